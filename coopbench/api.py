@@ -1,0 +1,55 @@
+"""The public functions beside the factories."""
+
+from typing import TYPE_CHECKING, Any
+
+from .primitives.knobs import SHAPE_KNOBS
+from .primitives.policies import all_knobs, resolve_policy
+from .primitives.targets import parse_arch
+from .results.policy import Policy
+from .workloads import find_workload
+
+if TYPE_CHECKING:
+    from .primitives.frontend import CompiledKernel
+
+
+def find_policy(
+    workload: str, dtype: Any, *, size: int | None = None, arch: str | None = None, **pinned: Any
+) -> Policy:
+    """The policy that a wrapper would use.
+
+    Args:
+        workload: ``copy``, ``reduce``, ``scan``, ``radix_sort`` or ``merge_sort``.
+        dtype: The item type.
+        size: The tile. Left out, a sort's is 2,048 and the others' is whatever is fastest.
+        arch: The target, such as ``"sm_80"``. By default this machine's GPU, else ``COOPBENCH_ARCH``.
+        pinned: Knobs that are fixed, by their names in a policy; also ``op`` or ``value_dtype``.
+
+    >>> find_policy("scan", "int32", size=2048, threads_per_block=128).knobs["items_per_thread"]
+    16
+    """
+    pinned = {name: value for name, value in pinned.items() if value is not None}
+    size = pinned.pop("tile_size", size)
+    meaning = {name: pinned.pop(name) for name in ("op", "value_dtype") if name in pinned}
+    primitive = find_workload(workload).primitive(dtype, **meaning)
+    names = {knob.keyword: knob.name for knob in (*SHAPE_KNOBS, *primitive.knobs)}
+    given = {names.get(name, name): value for name, value in pinned.items()}
+    known = [knob.name for knob in all_knobs(primitive)]
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(f"{workload} has no knob {unknown[0]!r}. Its knobs are {', '.join(known)}.")
+    return resolve_policy(primitive, given, tile=size, arch=arch)
+
+
+def compile(kernel: Any, signature: Any, *, arch: str) -> "CompiledKernel":
+    """Build and link a kernel for ``arch``. No GPU is needed.
+
+    Args:
+        kernel: A ``@cuda.jit`` kernel, or a plain function.
+        signature: Its argument types, such as ``"void(int32[::1], int32[::1])"`` or a tuple of Numba types.
+        arch: ``"sm_75"`` or later.
+
+    Returns:
+        An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes`` and ``local_bytes``.
+    """
+    from .primitives.frontend import compile_kernel
+
+    return compile_kernel(kernel, signature, parse_arch(arch))

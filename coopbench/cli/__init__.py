@@ -1,0 +1,27 @@
+"""The `coopbench` command."""
+
+import sys
+import warnings
+
+import typer
+
+from . import doctor, policy, tune
+
+app = typer.Typer(
+    help="Tune CUB's cooperative primitives for a GPU, and inspect the policies that kernels use.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(tune.tune)
+app.command()(doctor.doctor)
+app.add_typer(policy.app, name="policy")
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="coopbench")
+    except (ValueError, RuntimeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,112 @@
+"""`coopbench doctor`."""
+
+import importlib.metadata
+import tempfile
+from collections.abc import Callable
+
+import typer
+
+from ..api import compile, find_policy
+from ..primitives import toolchain
+from ..primitives.dtypes import INT32
+from ..primitives.targets import NoGpuError, current_gpu, find_target
+from ..results import paths
+from ..results.tables import read_table
+from ..workloads import find_workload
+
+
+def _driver() -> str:
+    try:
+        version = toolchain.driver_version()
+    except RuntimeError:
+        raise NoGpuError("not found. Install an NVIDIA driver to run kernels; building works without one.") from None
+    if version[0] < toolchain.nvrtc_version()[0]:
+        raise RuntimeError(
+            f"it supports CUDA {toolchain.dotted(version)}, but the compiler is "
+            f"{toolchain.dotted(toolchain.nvrtc_version())}. "
+            "Update the driver, or install coopbench with its cu12 extra in a fresh environment."
+        )
+    return f"supports CUDA {toolchain.dotted(version)}"
+
+
+def _gpu() -> str:
+    try:
+        gpu = current_gpu()
+    except NoGpuError as error:
+        raise NoGpuError(f"none ({error}). Name a target with --arch or COOPBENCH_ARCH.") from None
+    return f"{gpu.gpu} ({gpu.arch})"
+
+
+def _linker() -> str:
+    toolchain.check_linker()
+    return f"nvJitLink {toolchain.dotted(toolchain.linker_version())}"
+
+
+def _cub() -> str:
+    found = f"{toolchain.dotted(toolchain.cub_version())} in {toolchain.header_dir('cccl')}"
+    if toolchain.cub_version() < (2, 8):
+        raise RuntimeError(f"{found} is too old. Run: {toolchain.INSTALL} --upgrade")
+    return found
+
+
+def _numba() -> str:
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numba-cuda", "numba", "numpy"))
+    try:
+        importlib.import_module("numba.cuda")
+    except (ImportError, AttributeError) as error:
+        raise RuntimeError(
+            f'{versions} do not load ({error}). Run: pip install "numpy<2.5" "numba-cuda==0.30.*"'
+        ) from None
+    return versions
+
+
+def _folders() -> str:
+    for folder in (paths.data_dir(), paths.cache_dir()):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise RuntimeError(
+                f"cannot write to {folder} ({error.strerror}). Set COOPBENCH_HOME to a folder of yours."
+            ) from None
+    return f"{paths.data_dir()} for tables and records, {paths.cache_dir()} for the cache"
+
+
+def _tables() -> str:
+    found = [path for folder in (paths.tables_dir(), paths.SHIPPED_TABLES) for path in sorted(folder.glob("*.json"))]
+    return ", ".join(f"{path.stem} ({len(read_table(path))} entries)" for path in found) or "none"
+
+
+def _build() -> str:
+    target = find_target()
+    arch = target.arch.name if target else "sm_80"
+    kernel = find_workload("scan").kernel(INT32, find_policy("scan", INT32, arch=arch))
+    built = compile(kernel, "void(int32[::1], int32[::1])", arch=arch)
+    return f"a tile scan builds for {arch}, with {built.registers} registers"
+
+
+_CHECKS: dict[str, Callable[[], str]] = {
+    "driver": _driver,
+    "GPU": _gpu,
+    "compiler": lambda: f"NVRTC {toolchain.dotted(toolchain.nvrtc_version())}",
+    "linker": _linker,
+    "CUB": _cub,
+    "Numba": _numba,
+    "folders": _folders,
+    "tables": _tables,
+    "build": _build,
+}
+
+
+def doctor() -> None:
+    """Report the driver, GPU, compiler and CUB versions, and what to fix. Having no GPU is not a failure."""
+    failed = False
+    for name, check in _CHECKS.items():
+        try:
+            mark, finding = "ok", check()
+        except NoGpuError as error:
+            mark, finding = "note", str(error)
+        except Exception as error:  # A broken install can raise anything, and the other checks should still run.
+            mark, finding, failed = "FIX", str(error), True
+        print(f"{mark:4}  {name:8}  {finding}")
+    raise typer.Exit(int(failed))

@@ -1,0 +1,58 @@
+"""`coopbench policy`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..api import find_policy
+from ..primitives.targets import find_target
+from ..results import paths
+from ..results.policy import Policy
+from ..workloads import WORKLOADS
+
+app = typer.Typer(help="Inspect policy tables.", no_args_is_help=True)
+
+
+@app.command()
+def show(
+    workload: Annotated[str, typer.Argument(help=f"One of {', '.join(WORKLOADS)}.")],
+    dtype: Annotated[str, typer.Option(help="The item type.")] = "int32",
+    arch: Annotated[str | None, typer.Option(help="The target, such as sm_80.", show_default="this GPU")] = None,
+    size: Annotated[int | None, typer.Option(min=1, help="Items in a tile.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Say which knobs a wrapper would use, where they come from, and why."""
+    policy = find_policy(workload, dtype, size=size, arch=arch)
+    if as_json:
+        print(json.dumps({name: getattr(policy, name) for name in ("knobs", "source", "match", "arch", "table")}))
+        return
+    target = find_target(arch)
+    facts = {
+        "target": f"{target.arch.name}, {target.gpu or 'no such GPU here'}" if target else "none",
+        "source": policy.source,
+        "table": policy.table or "none",
+        "why": _why(policy),
+        "match": policy.match or "exact",
+    }
+    for rows in (facts, policy.knobs):
+        width = max(map(len, rows))
+        print("".join(f"{name:{width}}  {value}\n" for name, value in rows.items()))
+
+
+def _why(policy: Policy) -> str:
+    if policy._entry is None or policy.table is None:
+        return "no table applies, so these are CUB's defaults"
+    entry = policy._entry
+    whose = "the shipped" if Path(policy.table).parent == paths.SHIPPED_TABLES else "your"
+    role = "the winner" if entry.winner else "the best entry near this shape"
+    if entry.gpu:
+        gain = f", {entry.gain}× as fast as CUB's defaults" if entry.gain else ""
+        basis = f"{entry.time_ms} ms for {entry.items:,} items{gain}"
+    else:
+        basis = "nothing has been measured on this architecture"
+    nearest = (
+        "" if entry.arch == policy.arch else f"; no table for {policy.arch} applies, and {entry.arch} is the nearest"
+    )
+    return f"{role} in {whose} table for {entry.gpu or entry.arch} ({basis}){nearest}"

@@ -1,0 +1,55 @@
+"""What the radix sort and the merge sort share."""
+
+from dataclasses import dataclass
+
+from coopbench.results.entries import Problem
+from coopbench.results.policy import Knobs
+
+from .. import calls
+from ..calls import Argument, CallError, Parameter
+from ..dtypes import ItemType
+from ..knobs import ITEMS
+from ..primitive import Primitive
+from .transfer import Load, Store
+
+
+@dataclass(frozen=True)
+class Sort(Primitive):
+    value_dtype: ItemType | None = None
+    descending: bool = False
+
+    fixed_tile = True
+
+    def pipeline(self) -> tuple[Primitive, ...]:
+        return Load(self.dtype), self, Store(self.dtype)
+
+    def problem(self) -> Problem:
+        if self.value_dtype is None:
+            return super().problem()
+        return super().problem()._replace(value_dtype=self.value_dtype.name, value_bytes=self.value_dtype.size)
+
+    @property
+    def _widest(self) -> int:
+        return max(self.dtype.size, self.value_dtype.size if self.value_dtype else 0)
+
+    def _arrays(self, knobs: Knobs, keys: Argument, values: Argument | None) -> list[Parameter]:
+        arrays = [calls.items("keys", keys, self.dtype, knobs[ITEMS.name], writes=True)]
+        if values and self.value_dtype:
+            arrays.append(calls.items("values", values, self.value_dtype, knobs[ITEMS.name], writes=True))
+        elif self.value_dtype:
+            raise CallError(f"it was built with value_dtype={self.value_dtype.name!r}. Call sort(keys, values).")
+        elif values:
+            raise CallError(
+                f"it was built for keys only, and got {values.description} as values. "
+                "Build it with value_dtype=, or write valid=n for a count."
+            )
+        return arrays
+
+    def _aliases(self, knobs: Knobs, collective: str) -> str:
+        return f"""
+            using T = {self.dtype.cpp};
+            using Value = {self.value_dtype.cpp if self.value_dtype else "cub::NullType"};
+            constexpr int N = {knobs[ITEMS.name]};
+            constexpr bool descending = {str(self.descending).lower()};
+            using Collective = {collective};
+        """

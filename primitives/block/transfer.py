@@ -1,0 +1,218 @@
+"""cub::BlockLoad and cub::BlockStore."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Unpack
+
+from coopbench.results.policy import Knobs
+
+from .. import calls
+from ..calls import Argument, Call, Parameter
+from ..dtypes import INT32, parse_dtype
+from ..knobs import ITEMS, Knob, enum, thread_count
+from ..primitive import Primitive
+from ..targets import round_up
+from ..wrapper import Options, Threads, Wrapper, wrap
+
+_BLOCKED = ("direct", "vectorize", "transpose", "warp_transpose", "warp_transpose_timesliced")
+_ALGORITHM_DOC = (
+    "`direct` suits few items. `vectorize` uses wide accesses where the tile is full and aligned. The "
+    "transposes coalesce through shared memory; the `warp_` ones need a multiple of 32 threads. `striped` "
+    "changes the arrangement: slot `i` of thread `t` is item `i * threads + t`."
+)
+
+LOAD_ALGORITHM = Knob(
+    "load_algorithm",
+    "algorithm",
+    enum("BLOCK_LOAD_", *_BLOCKED, "striped"),
+    "direct",
+    _BLOCKED,
+    _ALGORITHM_DOC,
+)
+STORE_ALGORITHM = Knob(
+    "store_algorithm",
+    "algorithm",
+    enum("BLOCK_STORE_", *_BLOCKED, "striped"),
+    "direct",
+    _BLOCKED,
+    "As for loads.",
+)
+LOAD_MODIFIER = Knob(
+    "load_modifier",
+    "cache_modifier",
+    enum("LOAD_", "default", "ca", "cg", "cs", "cv", "ldg", "volatile"),
+    default="default",
+    searched=("default", "cg", "cs"),
+    doc="The PTX cache operator. `ldg` needs global memory that the kernel never writes.",
+)
+STORE_MODIFIER = Knob(
+    "store_modifier",
+    "cache_modifier",
+    enum("STORE_", "default", "wb", "cg", "cs", "wt", "volatile"),
+    default="default",
+    searched=("default", "cg", "cs"),
+    doc="The PTX cache operator. Any but `default` turns `vectorize` into `direct`.",
+)
+
+
+def exchange_bytes(threads: int, items: int, item_bytes: int) -> int:
+    """The scratch of cub::BlockExchange, which pads against bank conflicts."""
+    count = threads * items
+    return round_up((count + (count // 32 if items > 4 and items.bit_count() == 1 else 0)) * item_bytes, 16)
+
+
+@dataclass(frozen=True)
+class _Transfer(Primitive):
+    workload = "copy"
+    _cub_class: ClassVar[str]
+    _cub_iterator: ClassVar[str]
+
+    def _algorithm(self, knobs: Knobs) -> str:
+        return str(knobs[self.knobs[0].name])
+
+    def pipeline(self) -> tuple[Primitive, ...]:
+        return Load(self.dtype), Store(self.dtype)
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        algorithm = self._algorithm(knobs)
+        if "transpose" not in algorithm:
+            return 0
+        threads = 32 if algorithm.endswith("timesliced") else thread_count(knobs)
+        # A guarded store keeps its count beside the tile.
+        return exchange_bytes(threads, knobs[ITEMS.name], self.dtype.size) + 16
+
+    def objection(self, knobs: Knobs) -> str | None:
+        algorithm, threads = self._algorithm(knobs), thread_count(knobs)
+        if algorithm.startswith("warp_") and threads % 32:
+            nearest = " or ".join(str(n) for n in (threads // 32 * 32, round_up(threads, 32)) if n)
+            return (
+                f"{algorithm} needs a multiple of 32 threads per block; got {threads}. "
+                f'Use {nearest}, or algorithm="transpose".'
+            )
+        return None
+
+    def is_duplicate(self, knobs: Knobs) -> bool:
+        algorithm = self._algorithm(knobs)
+        if algorithm == "vectorize":
+            return not self._vectorizes(knobs)
+        # With one warp, the three transposes move the same items through the same memory.
+        return thread_count(knobs) == 32 and algorithm in ("transpose", "warp_transpose_timesliced")
+
+    def _vectorizes(self, knobs: Knobs) -> bool:
+        return bool(knobs[ITEMS.name] % 2 == 0)
+
+    def carries_over(self, measured: Knobs, knobs: Knobs) -> bool:
+        # Without a transpose, coalescing gets worse with every item that a thread takes.
+        return "transpose" in self._algorithm(knobs) or bool(measured[ITEMS.name] % knobs[ITEMS.name] == 0)
+
+    def _aliases(self, knobs: Knobs) -> str:
+        algorithm, modifier = self.knobs
+        iterator = "T*" if knobs[modifier.name] == "default" else f"{self._cub_iterator}<{modifier.cpp(knobs)}, T>"
+        return f"""
+            using T = {self.dtype.cpp};
+            constexpr int N = {knobs[ITEMS.name]};
+            using Collective = {self._cub_class}<T, X, N, {algorithm.cpp(knobs)}, Y, Z>;
+            using Iterator = {iterator};
+        """
+
+    @staticmethod
+    def _iterator(array: Parameter) -> str:
+        if array.kind == "span":
+            return f"Iterator({array.name}.data)"
+        return f"coopbench::Strided<T, Iterator>{{reinterpret_cast<char*>({array.name}.data), {array.name}.stride}}"
+
+
+@dataclass(frozen=True)
+class Load(_Transfer):
+    name = "block.load"
+    knobs = (LOAD_ALGORITHM, LOAD_MODIFIER)
+    _cub_class = "cub::BlockLoad"
+    _cub_iterator = "cub::CacheModifiedInputIterator"
+
+    def call(self, knobs: Knobs, src: Argument, items: Argument, fill: Argument | None = None) -> Call:
+        source = calls.span("src", src, self.dtype, writes=False)
+        parameters = [source, calls.items("items", items, self.dtype, knobs[ITEMS.name], writes=True)]
+        if fill:
+            parameters.append(calls.scalar("fill", fill, self.dtype))
+        body = f"""
+            const auto from = {self._iterator(source)};
+            result = coopbench::clamp(src.size, B * N);
+            if (src.size >= B * N) Collective(temp).Load(from, items);
+            else Collective(temp).Load(from, items, result, {"fill[0]" if fill else "T{}"});
+        """
+        return Call(tuple(parameters), self._aliases(knobs), body, result=INT32)
+
+
+@dataclass(frozen=True)
+class Store(_Transfer):
+    name = "block.store"
+    knobs = (STORE_ALGORITHM, STORE_MODIFIER)
+    _cub_class = "cub::BlockStore"
+    _cub_iterator = "cub::CacheModifiedOutputIterator"
+
+    def _vectorizes(self, knobs: Knobs) -> bool:
+        count = knobs[ITEMS.name]
+        return bool((count == 2 or count % 4 == 0) and knobs[STORE_MODIFIER.name] == "default")
+
+    def call(self, knobs: Knobs, dst: Argument, items: Argument) -> Call:
+        target = calls.span("dst", dst, self.dtype, writes=True)
+        whole = "dst.size >= B * N"
+        if self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs):
+            # CUB 3.0 vectorizes stores without checking alignment, so a slice like x[1:] would fault.
+            whole += " && reinterpret_cast<size_t>(dst.data) % (sizeof(T) * (N == 2 ? 2 : 4)) == 0"
+        body = f"""
+            const auto to = {self._iterator(target)};
+            T outgoing[N];  // The transposing stores permute what they are given.
+            coopbench::copy(items, outgoing);
+            if ({whole}) Collective(temp).Store(to, outgoing);
+            else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
+        """
+        parameters = target, calls.items("items", items, self.dtype, knobs[ITEMS.name], writes=False)
+        return Call(parameters, self._aliases(knobs), body)
+
+
+def load(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    algorithm: str | None = None,
+    *,
+    cache_modifier: str | None = None,
+    **options: Unpack[Options],
+) -> Wrapper:
+    """Load a tile from the start of a 1-D array: ``valid = load(src, items, fill=0)``.
+
+    Slots past the end of ``src`` get ``fill``. The call returns how many items were there.
+    """
+    primitive = Load(parse_dtype(dtype))
+    return wrap(
+        primitive,
+        threads_per_block,
+        items_per_thread,
+        options,
+        algorithm=algorithm,
+        cache_modifier=cache_modifier,
+    )
+
+
+def store(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    algorithm: str | None = None,
+    *,
+    cache_modifier: str | None = None,
+    **options: Unpack[Options],
+) -> Wrapper:
+    """Store a tile at the start of a 1-D array: ``store(dst, items)``.
+
+    Nothing is written past the end of ``dst``, and ``items`` stay as they were.
+    """
+    primitive = Store(parse_dtype(dtype))
+    return wrap(
+        primitive,
+        threads_per_block,
+        items_per_thread,
+        options,
+        algorithm=algorithm,
+        cache_modifier=cache_modifier,
+    )

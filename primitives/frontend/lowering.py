@@ -1,0 +1,97 @@
+"""Turns a wrapper call into a call of its C++ shim."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.cudaimpl import registry
+
+from ..calls import Parameter, Shim
+from .typing import WrapperType, call_wrapper, numba_type
+
+if TYPE_CHECKING:
+    from ..wrapper import Wrapper
+
+_POINTER = ir.IntType(8).as_pointer()
+_LENGTH_MARK = "// coopbench length"
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """A note among a function's linked files.
+
+    Numba compiles a device function once, and hands its files to every caller. So this is how a
+    kernel learns of all the wrappers that it reaches.
+    """
+
+    wrapper: "Wrapper"
+    shim: Shim
+
+
+def install() -> None:
+    registry.lower(call_wrapper, WrapperType, types.VarArg(types.Any))(_lower_call)
+    registry.lower_getattr_generic(WrapperType)(_lower_constant_attribute)
+    registry.lower_constant(WrapperType)(lambda context, builder, kind, value: context.get_dummy_value())
+
+
+def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, value: Any, name: str) -> Any:
+    result = context.typing_context.resolve_getattr(kind, name)
+    return context.get_constant_generic(builder, types.unliteral(result), getattr(kind.wrapper, name))
+
+
+def _lower_call(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+    wrapper_kind, *kinds = signature.args
+    wrapper, shim = wrapper_kind.wrapper, wrapper_kind.shim(kinds)
+    context.active_code_library.add_linking_file(CallSite(wrapper, shim))
+    passed = dict(zip(wrapper._signature().parameters, zip(kinds, values[1:], strict=True), strict=True))
+    operands = []
+    for parameter in shim.call.parameters:
+        operands += _operands(context, builder, shim, parameter, *passed[parameter.name])
+    if shim.call.result:
+        result = cgutils.alloca_once(builder, context.get_data_type(signature.return_type))
+        operands.append(builder.bitcast(result, _POINTER))
+    prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    builder.call(cgutils.get_or_insert_function(builder.module, prototype, shim.symbol), operands)
+    return context.unpack_value(builder, signature.return_type, result) if shim.call.result else None
+
+
+def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
+    if parameter.kind == "scalar":
+        wanted = numba_type(parameter.dtype)
+        slot = cgutils.alloca_once(builder, context.get_data_type(wanted))
+        context.pack_value(builder, wanted, context.cast(builder, value, kind, wanted), slot)
+        return [builder.bitcast(slot, _POINTER)]
+    array = context.make_array(kind)(context, builder, value)
+    data, length = builder.bitcast(array.data, _POINTER), builder.extract_value(array.shape, 0)
+    if parameter.kind == "items":
+        _guard_length(context, builder, shim, parameter, length)
+        return [data]
+    return [data, length] if parameter.kind == "span" else [data, length, builder.extract_value(array.strides, 0)]
+
+
+def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, length: Any) -> None:
+    """Trap on a wrong length, which is not part of an array's type.
+
+    The optimiser removes the trap where the length is right. Where it is wrong, `wrong_lengths`
+    finds the trap in the PTX. Only a length that is unknown until the kernel runs gets that far.
+    """
+    with builder.if_then(builder.icmp_signed("!=", length, length.type(parameter.length)), likely=False):
+        if "g" in context.active_code_library._nvvm_options:
+            message = f"{parameter.name} must have {parameter.length} items, as the wrapper was built for"
+            context.fndesc.call_conv.return_user_exc(builder, ValueError, (message,))
+        else:
+            text = f"trap; {_LENGTH_MARK} {shim.symbol} {parameter.name} $0"
+            builder.asm(ir.FunctionType(ir.VoidType(), [length.type]), text, "l", [length], side_effect=True)
+
+
+def wrong_lengths(ptx: str) -> list[tuple[str, str, int]]:
+    """The shim, the parameter and the length, for each local array that is known to be the wrong length."""
+    found = []
+    for function in re.split(r"\.(?:entry|func)\b", ptx):
+        for symbol, name, operand in re.findall(rf"{_LENGTH_MARK} (\w+) (\w+) (%?\w+)", function):
+            constants = re.findall(rf"mov\.[bu]64\s+{operand}, (\d+);", function) if "%" in operand else [operand]
+            found += [(symbol, name, int(constant)) for constant in constants]
+    return found

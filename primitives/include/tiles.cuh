@@ -1,0 +1,57 @@
+// Views of the arrays that a kernel passes, and helpers for partial tiles.
+#pragma once
+
+namespace coopbench {
+
+template <class T>
+struct Span {
+  T* data;
+  long long size;
+  long long stride;  // in bytes
+};
+
+// Walks a span of any stride. `Contiguous` is the iterator that reads or writes one item.
+template <class T, class Contiguous>
+struct Strided {
+  using value_type = T;
+  using difference_type = long long;
+  using pointer = T*;
+  using reference = decltype(*cuda::std::declval<Contiguous>());
+  using iterator_category = cuda::std::random_access_iterator_tag;
+
+  char* data;
+  long long stride;
+
+  COOPBENCH_INLINE reference operator*() const { return *Contiguous(reinterpret_cast<T*>(data)); }
+  COOPBENCH_INLINE Strided operator+(long long n) const { return {data + n * stride, stride}; }
+  COOPBENCH_INLINE reference operator[](long long n) const { return *(*this + n); }
+};
+
+template <class T, unsigned char... Bytes>
+COOPBENCH_INLINE T from_bytes() {
+  const unsigned char bytes[] = {Bytes...};
+  T value;
+  memcpy(&value, bytes, sizeof(T));
+  return value;
+}
+
+COOPBENCH_INLINE int clamp(long long count, int most) {
+  return count >= most ? most : count < 0 ? 0 : int(count);
+}
+
+template <class From, class To, int N>
+COOPBENCH_INLINE void copy(const From (&from)[N], To (&to)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) to[i] = from[i];
+}
+
+// Overwrites this thread's slots at and past position `valid` of a blocked tile.
+template <class T, int N>
+COOPBENCH_INLINE void pad(T (&items)[N], int tid, int threads, long long valid, T padding) {
+  if (valid >= threads * N) return;
+  const int mine = clamp(valid, threads * N) - tid * N;
+#pragma unroll
+  for (int i = 0; i < N; ++i) items[i] = i < mine ? items[i] : padding;
+}
+
+}  // namespace coopbench

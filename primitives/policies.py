@@ -1,0 +1,178 @@
+"""Fills in the knobs that the user left out: from a policy, else the tables, else CUB's defaults."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+from coopbench.results.entries import Entry
+from coopbench.results.lookup import Request, ranked_entries
+from coopbench.results.policy import Knobs, Policy
+
+from . import toolchain
+from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
+from .primitive import Primitive
+from .shapes import Shape
+from .targets import Arch, Target, find_target
+
+# With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
+_ROOMIEST = Arch(90)
+
+
+def all_knobs(primitive: Primitive) -> tuple[Knob, ...]:
+    return (*SHAPE_KNOBS, *(knob for member in primitive.pipeline() for knob in member.knobs))
+
+
+def objection(primitives: Iterable[Primitive], knobs: Knobs, arch: Arch | None) -> str | None:
+    """Why these primitives cannot work with these knobs on this architecture, or None if they can."""
+    threads, blocks = thread_count(knobs), knobs[MIN_BLOCKS.name]
+    where = str(arch) if arch else "a GPU"
+    arch = arch or _ROOMIEST
+    if blocks > (most := arch.resident_blocks(threads, 0, 0)):
+        return (
+            f"min_blocks_per_sm={blocks} cannot be met: {where} holds at most {most} blocks of "
+            f"{threads} threads on a multiprocessor. Use {most} or fewer."
+        )
+    for primitive in primitives:
+        if reason := primitive.objection(knobs):
+            return reason
+        if (needed := primitive.scratch_bytes(knobs)) > arch.shared_bytes_per_block:
+            return (
+                f"{primitive.name} of {threads} × {knobs[ITEMS.name]} {primitive.dtype} needs {needed:,} bytes "
+                f"of shared memory, and {where} has at most {arch.shared_bytes_per_block:,} for a block. "
+                "Use a smaller tile, or knobs that need less."
+            )
+    return None
+
+
+def parse_tile(tile: Any) -> int | None:
+    if tile is not None and (isinstance(tile, bool) or not isinstance(tile, Integral) or int(tile) < 1):
+        raise ValueError(f"tile_size={tile!r} is not valid. Use a positive integer, such as 2048.")
+    return None if tile is None else int(tile)
+
+
+def resolve_policy(
+    primitive: Primitive, given: Knobs, *, tile: Any = None, policy: Policy | None = None, arch: Any = None
+) -> Policy:
+    """The complete, valid policy for `primitive`, in which the `given` knobs stand."""
+    if policy is not None and not isinstance(policy, Policy):
+        raise TypeError(f"policy must be a Policy, such as another wrapper's .policy; got {policy!r}.")
+    target = find_target(policy.arch if policy and arch is None else arch)
+    given = _parsed(primitive, given)
+    shape = Shape(
+        thread_count(given) if THREADS.name in given else None, given.get(ITEMS.name), parse_tile(tile)
+    ).completed()
+    if policy is None:
+        return _Search(primitive, target, given, shape).from_tables()
+    return _Search(primitive, target, given, shape).from_policy(policy)
+
+
+def default_policy(primitive: Primitive, tile: int | None, arch: Arch) -> Policy:
+    """CUB's defaults, scaled to the tile."""
+    return _Search(primitive, Target(arch), {}, Shape(tile=parse_tile(tile)).completed()).from_defaults()
+
+
+def _parsed(primitive: Primitive, knobs: Knobs) -> dict[str, Any]:
+    return {knob.name: knob.parse(knobs[knob.name]) for knob in all_knobs(primitive) if knob.name in knobs}
+
+
+@dataclass(frozen=True)
+class _Search:
+    primitive: Primitive
+    target: Target | None
+    given: Knobs
+    shape: Shape
+
+    def from_policy(self, policy: Policy) -> Policy:
+        inherited = {**policy.knobs, **_parsed(self.primitive, policy.knobs)}
+        own = [knob.name for knob in self.primitive.knobs]
+        if THREADS.name in inherited and ITEMS.name in inherited:
+            fitted = next(self._fitted(inherited))
+            shaped = {knob.name: fitted[knob.name] for knob in SHAPE_KNOBS} | dict(self.given)
+            if all(name in inherited or name in self.given for name in own) and not self._objection(
+                fitted, [self.primitive]
+            ):
+                return replace(policy, knobs=fitted)
+        else:
+            shaped = {knob.name: inherited[knob.name] for knob in SHAPE_KNOBS if knob.name in inherited}
+            shaped |= self.given
+        # The policy lacks some of this primitive's knobs, or has ones that do not suit the given ones.
+        arch = self.target and self.target.arch
+        found = resolve_policy(self.primitive, shaped, tile=self.shape.tile, arch=arch)
+        settled = dict(found.knobs)
+        for name, value in inherited.items():
+            attempt = settled | {name: value}
+            if name not in shaped and name not in (THREADS.name, ITEMS.name) and not self._objection(attempt):
+                settled = attempt
+        return replace(found, knobs=settled)
+
+    def from_tables(self) -> Policy:
+        if self.primitive.fixed_tile and not self.shape.tile:
+            return replace(self, shape=self.shape.with_default_tile()).from_tables()
+        if self.target is None:
+            return self.from_defaults("there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
+        shape = {THREADS.name: self.shape.threads, ITEMS.name: self.shape.items}
+        pinned = {**self.given, **{name: value for name, value in shape.items() if value}}
+        problem = self.primitive.problem()._replace(size=self.shape.tile)
+        request = Request(problem, self.target.arch.name, self.target.gpu, pinned)
+        members = self.primitive.pipeline()
+        for entry, path in ranked_entries(request):
+            try:
+                measured = self._defaults() | _parsed(self.primitive, entry.knobs)
+            except ValueError:
+                continue  # A later release may store knob values that this one lacks.
+            knobs = next(self._fitted(measured))
+            fair = (m.carries_over(measured, knobs) or m.knobs[0].name in self.given for m in members)
+            if all(fair) and not self._objection(knobs):
+                return Policy(knobs, entry.source, _differences(entry, request, knobs), request.arch, str(path), entry)
+        return self.from_defaults(f"no table has {problem.workload} for {problem.item_bytes}-byte items that fits")
+
+    def from_defaults(self, why: str = "") -> Policy:
+        objections = []
+        for knobs in self._fitted(self._defaults()):
+            if not (reason := self._objection(knobs)):
+                return Policy(knobs, "default", why, self.target.arch.name if self.target else None)
+            objections.append(reason)
+        raise ValueError(objections[0])
+
+    def _defaults(self) -> dict[str, Any]:
+        return {knob.name: knob.default for knob in all_knobs(self.primitive)}
+
+    def _fitted(self, knobs: Knobs) -> Iterator[dict[str, Any]]:
+        """`knobs` under the given ones, at each shape that the request allows, the nearest first."""
+        start = thread_count(knobs), knobs[ITEMS.name]
+        for threads, items in self.shape.near(*start):
+            fitted = self._defaults() | dict(knobs)
+            if threads != start[0]:
+                fitted[THREADS.name] = threads
+            if (threads, items) != start:
+                # A register cap that suited one shape may make another spill.
+                fitted |= {ITEMS.name: items, MIN_BLOCKS.name: MIN_BLOCKS.default}
+            yield fitted | dict(self.given)
+
+    def _objection(self, knobs: Knobs, primitives: Iterable[Primitive] | None = None) -> str | None:
+        arch = self.target.arch if self.target else None
+        return objection(primitives or self.primitive.pipeline(), knobs, arch)
+
+
+def _differences(entry: Entry, request: Request, knobs: Knobs) -> str:
+    notes = []
+    if entry.gpu and request.gpu and entry.gpu != request.gpu and entry.arch == request.arch:
+        notes.append(f"measured on {entry.gpu}, not {request.gpu}")
+    if entry.arch != request.arch:
+        notes.append(f"{entry.source} for {entry.arch}, not {request.arch}")
+    for field in ("dtype", "value_dtype", "operator"):
+        if (have := getattr(entry.problem, field)) != (want := getattr(request.problem, field)):
+            notes.append(f"tuned for {field} {have}, not {want}")
+    if entry.shape != (thread_count(knobs), knobs[ITEMS.name]):
+        notes.append(
+            f"tuned for {entry.shape[0]} × {entry.shape[1]} (tile size {entry.tile_size}), "
+            f"not {thread_count(knobs)} × {knobs[ITEMS.name]} (tile size {tile_size(knobs)})"
+        )
+    for name, want in request.pinned.items():
+        if name not in (THREADS.name, ITEMS.name) and entry.knobs.get(name) != want:
+            notes.append(f"tuned with {name} {entry.knobs.get(name)}, not {want}")
+    for tool, version in toolchain.found_versions().items():
+        if entry.versions.get(tool, version) != version:
+            notes.append(f"tuned with {toolchain.LABELS[tool]} {entry.versions[tool]}, not {version}")
+    return "; ".join(notes)

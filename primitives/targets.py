@@ -1,0 +1,151 @@
+"""GPU architectures, their limits, and which one this process builds for."""
+
+import functools
+import os
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+STATIC_SHARED_BYTES = 48 * 1024
+REGISTERS_PER_SM = 65536
+
+
+class _Limits(NamedTuple):
+    threads: int
+    blocks: int
+    shared_kib: int
+
+
+# For each multiprocessor, as in libcu++'s arch_traits. An architecture not listed has the limits of the one before.
+_LIMITS = {
+    75: _Limits(1024, 16, 64),
+    80: _Limits(2048, 32, 164),
+    86: _Limits(1536, 16, 100),
+    87: _Limits(1536, 16, 164),
+    88: _Limits(1536, 16, 100),
+    89: _Limits(1536, 24, 100),
+    90: _Limits(2048, 32, 228),
+    107: _Limits(1024, 16, 228),
+    110: _Limits(1536, 24, 228),
+    120: _Limits(1536, 24, 100),
+}
+
+
+@dataclass(frozen=True)
+class Arch:
+    """A compute capability: `number` is 90 for sm_90, and `suffix` is the "a" of sm_90a."""
+
+    number: int
+    suffix: str = ""
+
+    def __post_init__(self) -> None:
+        if self.number < min(_LIMITS):
+            raise ValueError(f"sm_{self.number} is too old. Use sm_{min(_LIMITS)} or later.")
+
+    def __str__(self) -> str:
+        return self.name + self.suffix
+
+    @property
+    def name(self) -> str:
+        return f"sm_{self.number}"
+
+    @functools.cached_property
+    def limits(self) -> _Limits:
+        return _LIMITS[max(known for known in _LIMITS if known <= self.number)]
+
+    @property
+    def shared_bytes_per_block(self) -> int:
+        return self.limits.shared_kib * 1024 - self._reserved_shared_bytes
+
+    @property
+    def _reserved_shared_bytes(self) -> int:
+        return 1024 if self.number >= 80 else 0
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """How many such blocks fit on one multiprocessor at a time."""
+        warps = -(-threads // 32)
+        # Each quarter of the register file hands out 256 registers at a time, to whole warps.
+        warps_by_registers = REGISTERS_PER_SM // 4 // round_up(32 * max(registers, 1), 256) * 4
+        shared = round_up(shared_bytes + self._reserved_shared_bytes, 128 if self.number >= 80 else 256)
+        by_shared = self.limits.shared_kib * 1024 // max(shared, 1)
+        return min(self.limits.blocks, min(self.limits.threads // 32, warps_by_registers) // warps, by_shared)
+
+    def occupancy(self, threads: int, registers: int, shared_bytes: int) -> float:
+        """Resident warps, as a share of the most that a multiprocessor holds."""
+        return self.resident_blocks(threads, registers, shared_bytes) * round_up(threads, 32) / self.limits.threads
+
+
+def round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def parse_arch(spelling: Any, origin: str = "arch") -> Arch:
+    found = re.fullmatch(r"sm_(\d{2,3})([af]?)", str(spelling).strip().lower())
+    if not found:
+        raise ValueError(f"{origin}={spelling!r} is not an architecture. Write it like 'sm_80'.")
+    return Arch(int(found[1]), found[2])
+
+
+@dataclass(frozen=True)
+class Target:
+    """An architecture, and the GPU's model and ordinal if this machine has one of that architecture."""
+
+    arch: Arch
+    gpu: str | None = None
+    ordinal: int = 0
+
+
+class NoGpuError(RuntimeError):
+    """This machine has no GPU that can be used."""
+
+
+def checked(result: tuple[Any, ...]) -> Any:
+    """The value from a call to cuda.bindings, which puts a status first."""
+    status, *values = result
+    if status:
+        raise RuntimeError(status.name)
+    return values[0] if len(values) == 1 else values
+
+
+@functools.cache
+def _driver_problem() -> str | None:
+    from cuda.bindings import driver
+
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        return "no NVIDIA driver is installed"
+    return f"the driver reports {status.name}" if status else None
+
+
+def current_gpu() -> Target:
+    """The GPU of this thread's context, or else the first. No context is created."""
+    if problem := _driver_problem():
+        raise NoGpuError(problem)
+    from cuda.bindings import driver
+
+    status, device = driver.cuCtxGetDevice()
+    return _describe_gpu(0 if status else int(device))
+
+
+@functools.cache
+def _describe_gpu(ordinal: int) -> Target:
+    from cuda.core import Device
+
+    device = Device(ordinal)
+    try:
+        return Target(Arch(int(device.arch)), device.name, ordinal)
+    except ValueError as error:
+        raise NoGpuError(f"{device.name}: {error}") from None
+
+
+def find_target(arch: Any = None) -> Target | None:
+    """`arch` if given, else this machine's GPU, else `COOPBENCH_ARCH`, else nothing."""
+    asked = None if arch is None else parse_arch(arch)
+    try:
+        gpu = current_gpu()
+    except NoGpuError:
+        if asked is None and (named := os.environ.get("COOPBENCH_ARCH")):
+            asked = parse_arch(named, "COOPBENCH_ARCH")
+        return Target(asked) if asked else None
+    return gpu if asked is None or asked.number == gpu.arch.number else Target(asked)

@@ -1,0 +1,1 @@
+"""What tuning leaves behind: policy tables, their lookup, and trial records."""

@@ -1,0 +1,37 @@
+"""A set of knob values, and where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from .entries import Entry
+
+Knobs = Mapping[str, Any]
+Source = Literal["measured", "estimated", "default"]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The knobs of a load, a collective and a store that belong together.
+
+    Attributes:
+        knobs: Values by name, such as ``items_per_thread`` or ``load_algorithm``.
+        source: What the knobs that nobody pinned rest on.
+        match: How the table entry differs from what was asked. Empty if it does not.
+        arch: The architecture that the lookup was for, if there was one.
+        table: The file that the entry came from, if any.
+    """
+
+    knobs: Knobs
+    source: Source = "default"
+    match: str = ""
+    arch: str | None = None
+    table: str | None = None
+    _entry: "Entry | None" = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "knobs", dict(self.knobs))
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.knobs.items()), self.source))

@@ -1,0 +1,88 @@
+"""Trial records: one JSON Lines file for each study, a header and then a line for each trial."""
+
+import gzip
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from .entries import Problem
+from .policy import Knobs, Source
+
+FORMAT = 1
+
+Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study:
+    """What the trials of one file have in common. An estimate has no GPU, items or ceiling."""
+
+    problem: Problem
+    source: Source
+    arch: str
+    versions: Mapping[str, str]
+    gpu: str | None = None
+    items: int | None = None
+    memcpy_gb_per_s: float | None = None
+    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One configuration and what came of it.
+
+    `spread` is the interquartile range over the median. `score` is an estimate's order: lower is
+    better, and it is not a time. `final` marks a finalist's second, longer timing.
+    """
+
+    knobs: Knobs
+    status: Status = "ok"
+    reason: str | None = None
+    time_ms: float | None = None
+    spread: float | None = None
+    score: float | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    local_bytes: int | None = None
+    spill_bytes: int | None = None
+    occupancy: float | None = None
+    final: bool = False
+
+    @property
+    def cost(self) -> float:
+        """What the search minimises."""
+        cost = self.score if self.time_ms is None else self.time_ms
+        return float("inf") if cost is None else cost
+
+
+class Recorder:
+    """Appends each trial as it ends, so that a killed run keeps what it finished."""
+
+    def __init__(self, study: Study, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        problem = study.problem
+        self.path = folder / f"{problem.workload}-{problem.dtype}-{study.arch}-{uuid.uuid4().hex[:8]}.jsonl"
+        self._append({"format": FORMAT, **vars(study), "problem": problem._asdict()})
+
+    def add(self, trial: Trial) -> None:
+        self._append(asdict(trial))
+
+    def _append(self, row: Mapping[str, Any]) -> None:
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({name: value for name, value in row.items() if value is not None}) + "\n")
+
+
+def read_records(path: Path) -> tuple[Study, list[Trial]]:
+    """Read a `.jsonl` or `.jsonl.gz` file. A last line that a kill cut short is left out."""
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    try:
+        header, *rows = map(json.loads, data.split(b"\n")[:-1])
+        if (version := header.pop("format")) != FORMAT:
+            raise ValueError(f"they have format {version!r} and this release reads {FORMAT}; upgrade coopbench")
+        return Study(**header | {"problem": Problem(**header["problem"])}), [Trial(**row) for row in rows]
+    except (ValueError, TypeError, KeyError) as error:
+        raise ValueError(f"cannot read the trial records in {path}: {error}") from error

@@ -1,0 +1,23 @@
+"""Copies the measured tables and trial records of a COOPBENCH_HOME into the package: ship.py HOME"""
+
+import gzip
+import sys
+from pathlib import Path
+
+from coopbench.results import paths
+from coopbench.results.records import read_records
+from coopbench.results.tables import read_table, store_entries
+
+
+def main(home: Path) -> None:
+    for table in sorted((home / "tables").glob("*.json")):
+        if measured := [entry for entry in read_table(table) if entry.source == "measured"]:
+            print(store_entries(measured, paths.SHIPPED_TABLES))
+    (paths.SHIPPED_TABLES / ".lock").unlink(missing_ok=True)
+    for records in sorted((home / "trials").glob("*.jsonl")):
+        if read_records(records)[0].source == "measured":
+            (paths.SHIPPED_TRIALS / f"{records.name}.gz").write_bytes(gzip.compress(records.read_bytes(), mtime=0))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,113 @@
+"""Kernels and data that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from numba import cuda
+
+ROOT = Path(__file__).parent.parent
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+NUMBERS = [*INTEGERS, "float32", "float64"]
+BLOCKED = ["direct", "vectorize", "transpose", "warp_transpose", "warp_transpose_timesliced"]
+UFUNCS = {
+    "+": np.add,
+    "*": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+}
+
+
+def python(*args, env=None, **options):
+    command = [sys.executable, *map(str, args)]
+    environment = {**os.environ, **(env or {})}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False, **options)
+
+
+def coopbench(*args, **options):
+    return python("-m", "coopbench", *args, **options)
+
+
+def random_items(dtype, count, seed=0, op="+"):
+    """Integers over their whole range, or floats on which `op` is exact in any order."""
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind in "iu":
+        items = rng.integers(0, 1 << 8 * dtype.itemsize, count, f"u{dtype.itemsize}").view(dtype)
+        return items | 1 if op == "*" else items
+    return rng.choice([-1, 1] if op == "*" else np.arange(-99, 100), count).astype(dtype)
+
+
+def launch(kernel, blocks, threads, *arguments):
+    """Run on host arrays, which are copied there and back."""
+    kernel[blocks, threads](*arguments)
+    cuda.synchronize()
+
+
+@cuda.jit(device=True)
+def rank():
+    return cuda.threadIdx.x + cuda.blockDim.x * (cuda.threadIdx.y + cuda.blockDim.y * cuda.threadIdx.z)
+
+
+@cuda.jit(device=True)
+def read_blocked(src, items):
+    for i in range(len(items)):
+        items[i] = src[rank() * len(items) + i]
+
+
+@cuda.jit(device=True)
+def write_blocked(dst, items):
+    for i in range(len(items)):
+        dst[rank() * len(items) + i] = items[i]
+
+
+def copy_kernel(load, store, dtype, **options):
+    item = np.dtype(dtype).type
+
+    @cuda.jit(**options)
+    def copy(src, dst):
+        start = cuda.blockIdx.x * load.tile_size
+        items = cuda.local.array(load.items_per_thread, item)
+        load(src[start:], items)
+        store(dst[start:], items)
+
+    return copy
+
+
+def sort_kernel(sort, dtype, value_dtype=None):
+    key, value = np.dtype(dtype).type, np.dtype(value_dtype or dtype).type
+
+    @cuda.jit
+    def sort_keys(data, payload, valid):
+        keys = cuda.local.array(sort.items_per_thread, key)
+        read_blocked(data, keys)
+        sort(keys, valid=valid)
+        write_blocked(data, keys)
+
+    @cuda.jit
+    def sort_pairs(data, payload, valid):
+        keys = cuda.local.array(sort.items_per_thread, key)
+        values = cuda.local.array(sort.items_per_thread, value)
+        read_blocked(data, keys)
+        read_blocked(payload, values)
+        sort(keys, values, valid=valid)
+        write_blocked(data, keys)
+        write_blocked(payload, values)
+
+    return sort_pairs if value_dtype else sort_keys
+
+
+def stable_order(keys, descending=False):
+    """NumPy's stable argsort, with NaN as the largest key in either direction."""
+    if not descending:
+        return np.argsort(keys, kind="stable")
+    return len(keys) - 1 - np.argsort(keys[::-1], kind="stable")[::-1]
+
+
+def counts_around(tile, items):
+    return sorted({n for n in (1, items - 1, items + 1, tile // 2 + 1, tile - 1, tile) if 0 < n <= tile})

@@ -1,0 +1,239 @@
+"""Real kernels, built and linked with no GPU, and what their PTX shows."""
+
+import re
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from numba.cuda.core.errors import TypingError
+from support import BLOCKED, ROOT, copy_kernel, python, sort_kernel
+
+import coopbench as cb
+from coopbench.primitives import codegen, compiler, toolchain
+from coopbench.primitives.calls import Argument
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.targets import Arch
+from coopbench.workloads import WORKLOADS
+
+INTS = "void(int32[::1], int32[::1])"
+
+
+def build(kernel, signature=INTS, arch="sm_80"):
+    return cb.compile(kernel, signature, arch=arch)
+
+
+def copier(algorithm, items=4, load=None, store=None, **options):
+    load = cb.block.load(
+        "int32", 128, items, algorithm, **{"cache_modifier": "default", "min_blocks_per_sm": 0, **(load or {})}
+    )
+    store = cb.block.store("int32", 128, items, algorithm, **{"cache_modifier": "default", **(store or {})})
+    return copy_kernel(load, store, "int32", **options)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_wrappers_leave_no_call_and_no_local_memory(name):
+    policy = cb.find_policy(
+        name, "int32", arch="sm_90", threads_per_block=128, items_per_thread=16, min_blocks_per_sm=0
+    )
+    built = build(WORKLOADS[name].kernel(parse_dtype("int32"), policy), arch="sm_90")
+    assert not re.search(r"\bcall\b|\.local|\btrap\b", built.ptx)
+    assert built.local_bytes == 0
+    assert built.cubin.startswith(b"\x7fELF")
+    assert 8 < built.registers <= 255
+    assert ".maxntid 128" in built.ptx
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90a", "sm_120"])
+def test_builds_for_other_architectures(arch):
+    assert f".target {arch}" in build(copier("direct"), arch=arch).ptx
+
+
+@pytest.mark.parametrize(("arch", "message"), [("sm_70", "too old"), ("sm_99", "cannot build"), ("ampere", "sm_80")])
+def test_refuses_other_architectures(arch, message):
+    with pytest.raises(ValueError, match=message):
+        build(copier("direct"), arch=arch)
+
+
+def test_vectorize_makes_128_bit_accesses_and_no_barrier():
+    built = build(copier("vectorize"))
+    assert re.search(r"ld\.global\.(v4\.[ubs]32|v2\.[ubs]64)", built.ptx)
+    assert re.search(r"st\.global\.(v4\.[ubs]32|v2\.[ubs]64)", built.ptx)
+    assert "bar.sync" not in built.ptx
+    assert built.shared_bytes == 0
+
+
+def test_cache_modifiers_reach_the_ptx():
+    ptx = build(copier("direct", load={"cache_modifier": "ldg"}, store={"cache_modifier": "cs"})).ptx
+    assert "ld.global.nc" in ptx
+    assert "st.cs" in ptx
+
+
+def test_wrappers_share_their_scratch():
+    assert 128 * 64 * 4 <= build(copier("warp_transpose", 64)).shared_bytes < 1.1 * 128 * 64 * 4
+
+
+def test_scratch_over_48_kib_is_dynamic():
+    built = build(copier("transpose", 101))
+    assert built.shared_bytes == built.dynamic_shared_bytes >= 128 * 101 * 4
+    with pytest.raises(ValueError, match=r"bytes of shared memory.*sm_75 has 65,536"):
+        build(copier("transpose", 129), arch="sm_75")
+
+
+def test_launch_bounds():
+    assert ".minnctapersm 3" in build(copier("direct", load={"min_blocks_per_sm": 3})).ptx
+    ptx = build(copier("direct", load={"min_blocks_per_sm": 3}, launch_bounds=256)).ptx
+    assert ".maxntid 256" in ptx
+    assert ".minnctapersm" not in ptx
+    with pytest.raises(ValueError, match=r"launch_bounds of 64.*built for 128"):
+        build(copier("direct", launch_bounds=64))
+
+
+@pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"lineinfo": True}])
+def test_debug_builds_link(options):
+    assert build(copier("transpose", **options)).cubin.startswith(b"\x7fELF")
+
+
+def test_needs_pass_through_device_functions():
+    scan = cb.block.inclusive_sum("int32", (16, 4), 4, "raking")
+
+    @cuda.jit(device=True)
+    def inner(items):
+        return scan(items, items)
+
+    @cuda.jit(device=True)
+    def outer(items):
+        return inner(items) + inner(items)
+
+    def kernel(src, dst):
+        items = cuda.local.array(scan.items_per_thread, numba.int32)
+        items[:] = src[cuda.threadIdx.x]
+        dst[cuda.threadIdx.x] = outer(items) * scan.threads_per_block[0]
+
+    for _ in range(2):
+        built = build(cuda.jit(kernel))
+        assert ".maxntid 64" in built.ptx
+        assert built.shared_bytes >= 64 * 4
+        assert not re.search(r"\bcall\b|\.local", built.ptx)
+
+
+@pytest.mark.parametrize("length", [2, 8])
+def test_a_wrong_length_names_both_sides(length):
+    load = cb.block.load("int32", 32, 4)
+
+    @cuda.jit(device=True)
+    def fetch(src, items):
+        load(src, items)
+
+    def kernel(src, dst):
+        fetch(src, cuda.local.array(length, numba.int32))
+
+    with pytest.raises(ValueError, match=f"4 items per thread, but items is an array of {length}"):
+        build(kernel)
+
+
+def test_wrappers_that_disagree_on_threads():
+    with pytest.raises(ValueError, match=r"block.load.*built for 64 threads.*block.store.*built for 128"):
+        build(copy_kernel(cb.block.load("int32", 64, 4), cb.block.store("int32", 128, 4), "int32"))
+
+
+@pytest.mark.parametrize(
+    ("signature", "message"),
+    [
+        ("void(float64[::1], float32[::1])", "array of float64, but the wrapper was built for float32"),
+        ("void(float32[::1], int32[::1])", "array of int32, but the wrapper was built for float32"),
+        ("void(float32[:, ::1], float32[::1])", "must be a 1-D array of float32; got a 2-D"),
+    ],
+)
+def test_wrong_arrays_name_both_sides(signature, message):
+    with pytest.raises(TypingError, match=message):
+        build(copy_kernel(cb.block.load("float32", 32, 4), cb.block.store("float32", 32, 4), "float32"), signature)
+
+
+def test_wrong_calls_say_what_would_work():
+    add, scan = cb.block.sum("int32", 32, 1), cb.block.inclusive_sum("int32", 32, 1)
+
+    def fraction(src, dst):
+        add(0.5)
+
+    def keyword(src, dst):
+        add(1, count=3)
+
+    def no_output(src, dst):
+        scan(src)
+
+    for kernel, message in (
+        (fraction, "converts to int32"),
+        (keyword, "takes .items, valid"),
+        (no_output, "items, out"),
+    ):
+        with pytest.raises(TypingError, match=message):
+            build(kernel)
+    with pytest.raises(TypingError, match="built for keys only"):
+        build(sort_kernel(cb.block.merge_sort("int32", 32, 1), "int32", "int32"), "void(int32[::1], int32[::1], int64)")
+
+
+def test_a_plain_kernel_builds_too():
+    def kernel(src, dst):
+        dst[0] = src[0]
+
+    assert "st.global" in build(kernel, (numba.int32[::1], numba.int32[::1])).ptx
+
+
+def test_scratch_bounds_hold_and_are_close():
+    """Spaces and refusals rest on formulas, so the compiler checks them."""
+    rng, lines = np.random.default_rng(0), ["#include <coopbench.cuh>"]
+    for number in range(400):
+        dtype = str(rng.choice(["int8", "int16", "float32", "int64"]))
+        threads, items = int(rng.choice([1, 7, 32, 33, 64, 100, 256, 992, 1000, 1024])), int(rng.choice([1, 3, 8, 16]))
+        array, scan = Argument("", parse_dtype(dtype), 1), str(rng.choice(["raking", "raking_memoize", "warp_scans"]))
+        algorithm = str(rng.choice(BLOCKED[2:] if threads % 32 == 0 else ["transpose"]))
+        radix = {
+            "radix_bits": int(rng.integers(1, 6)),
+            "inner_scan": scan,
+            "bank_size": rng.choice(["four_byte", "eight_byte"]),
+        }
+        reduce = str(rng.choice(["raking", "raking_commutative_only", "warp_reductions"]))
+        wrapper, arguments = [
+            (cb.block.load(dtype, threads, items, algorithm), ["src", "items"]),
+            (cb.block.store(dtype, threads, items, algorithm), ["dst", "items"]),
+            (cb.block.inclusive_sum(dtype, threads, items, scan), ["items", "out"]),
+            (cb.block.sum(dtype, threads, items, reduce), ["items"]),
+            (cb.block.radix_sort(dtype, threads, items, **radix), ["keys"]),
+            (cb.block.merge_sort(dtype, 1 << threads.bit_length() - 1, items), ["keys"]),
+        ][number % 6]
+        shim = wrapper._shim(dict.fromkeys(arguments, array))
+        size, bound = f"sizeof(case{number}::{shim.symbol}_types::Storage)", shim.scratch_bytes
+        slack = 512 if threads % 32 == 0 else 24576
+        lines.append(f"namespace case{number} {{ {codegen._types(shim)} }}")
+        lines.append(f'static_assert({size} <= {bound} && {bound} <= {size} + {slack}, "{wrapper!r}");')
+    assert compiler.compile_source("\n".join(lines), Arch(80)).code
+
+
+def test_a_second_process_compiles_nothing(home):
+    script = f"""
+import runpy, sys
+import coopbench as cb
+from coopbench.primitives import compiler
+if sys.argv[1] == "second":
+    compiler.Program = compiler.Linker = None
+kernel = runpy.run_path({str(ROOT / "examples/scan_tiles.py")!r})["scan_tiles"]
+print(cb.compile(kernel, {INTS!r}, arch="sm_80").cubin.hex())
+"""
+    first, second = python("-c", script, "first"), python("-c", script, "second")
+    assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
+    assert first.stdout == second.stdout
+
+
+def test_a_damaged_cache_is_rebuilt(home):
+    kernel = copier("direct")
+    registers = build(kernel).registers
+    damaged = [path.write_bytes(path.read_bytes()[:100]) for path in (home / "cache").rglob("*") if path.is_file()]
+    assert damaged
+    assert build(kernel).registers == registers
+
+
+def test_an_old_linker_is_named(monkeypatch):
+    monkeypatch.setattr(toolchain, "linker_version", lambda: (12, 3))
+    with pytest.raises(RuntimeError, match=r"nvJitLink 12.3\) is older than the compiler.*pip install"):
+        build(copier("direct"))

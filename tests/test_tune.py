@@ -1,0 +1,131 @@
+import json
+
+import numba
+import pytest
+from numba import cuda
+from support import ROOT, coopbench, python
+
+import coopbench as cb
+from coopbench.primitives.targets import Arch, Target, current_gpu
+from coopbench.results.records import read_records
+from coopbench.results.tables import read_table
+from coopbench.tuning.tuner import Tuner
+from coopbench.workloads import WORKLOADS
+
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+
+class Unbuildable(type(WORKLOADS["copy"])):
+    def kernel(self, dtype, policy):
+        raise NotImplementedError("no kernel")
+
+
+class Treacherous(type(WORKLOADS["copy"])):
+    """By its thread count, a configuration writes half of its output, faults, or is right."""
+
+    def kernel(self, dtype, policy):
+        load, store = cb.block.load(dtype, policy=policy), cb.block.store(dtype, policy=policy)
+
+        @cuda.jit
+        def copy(src, dst):
+            start = cuda.blockIdx.x * load.tile_size
+            if load.threads_per_block == 32 and cuda.blockIdx.x % 2:
+                return
+            if load.threads_per_block == 64:
+                dst[1 << 44] = 1
+            items = cuda.local.array(load.items_per_thread, numba.int32)
+            load(src[start:], items)
+            store(dst[start:], items)
+
+        return copy
+
+
+def test_an_estimate_is_built_recorded_stored_and_used(home):
+    run = coopbench("tune", "scan", "--arch", "sm_86", "--dtype", "i4", "--trials", 4, "--jobs", 1, env=NO_GPU)
+    assert run.returncode == 0, run.stderr
+    assert "estimated" in run.stdout
+    assert "ms" not in run.stdout.split()
+
+    (table,) = (home / "tables").glob("*.json")
+    assert {(e.source, e.arch, e.gpu, e.time_ms, e.gain) for e in read_table(table)} == {
+        ("estimated", "sm_86", None, None, None)
+    }
+    study, trials = read_records(*(home / "trials").iterdir())
+    assert study.source == "estimated"
+    assert len({frozenset(trial.knobs.items()) for trial in trials}) == 4
+    assert all(trial.registers and trial.occupancy and trial.time_ms is None for trial in trials)
+
+    shown = json.loads(coopbench("policy", "show", "scan", "--dtype", "int32", "--arch", "sm_86", "--json").stdout)
+    assert (shown["source"], shown["match"]) == ("estimated", "")
+    assert shown["knobs"] == min(trials, key=lambda trial: trial.score).knobs
+    code = "import coopbench as cb; p = cb.block.inclusive_sum('int32', tile_size=2048).policy; print(p.table, p.match)"
+    assert python("-c", code, env=NO_GPU | {"COOPBENCH_ARCH": "sm_86"}).stdout.strip() == str(table)
+
+
+def test_when_nothing_works_no_table_is_written(home):
+    with Tuner(Target(Arch(80)), jobs=1) as tuner, pytest.raises(RuntimeError, match=r"3 × build_failed.*no kernel"):
+        tuner.tune(Unbuildable(), "int32", size=2048, trials=3)
+    assert not (home / "tables").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tune --arch sm_80 --require-gpu", "--require-gpu needs an sm_80 GPU"),
+        ("tune", "--arch sm_80"),
+        ("tune sort --arch sm_80", "radix_sort"),
+        ("tune --arch 80", "like 'sm_80'"),
+        ("tune --arch sm_80 --dtype int33", "not a dtype"),
+        ("tune merge_sort --arch sm_80 --size 1023", "power of two"),
+        ("policy show scann", "not a workload"),
+    ],
+)
+def test_a_mistake_gets_one_line(home, arguments, message):
+    run = coopbench(*arguments.split(), env=NO_GPU)
+    assert run.returncode == 1
+    (line,) = run.stderr.splitlines()
+    assert message in line
+    assert not home.exists()
+
+
+def test_policy_show_says_why(home):
+    assert "sm_90 is the nearest" in coopbench("policy", "show", "scan", "--arch", "sm_89", env=NO_GPU).stdout
+    assert "CUB's defaults" in coopbench("policy", "show", "scan", env=NO_GPU).stdout
+
+
+def test_doctor(home):
+    run = coopbench("doctor")
+    assert run.returncode == 0, run.stdout
+    assert {"driver", "GPU", "compiler", "CUB", "build"} <= {line.split()[1] for line in run.stdout.splitlines()}
+    (home / "tables").mkdir()
+    (home / "tables/broken.json").write_text("{")
+    run = coopbench("doctor")
+    assert run.returncode == 1
+    assert "broken.json" in run.stdout
+
+
+@pytest.mark.gpu
+def test_a_new_process_uses_what_tune_measured(home):
+    run = coopbench("tune", "scan", "--dtype", "int32", "--trials", 8, "--jobs", 4)
+    assert run.returncode == 0, run.stderr
+    assert "Gain over CUB's defaults" in run.stdout
+    (table,) = (home / "tables").glob("*.json")
+    assert {(e.source, e.gpu) for e in read_table(table)} == {("measured", current_gpu().gpu)}
+    example = python(ROOT / "examples/scan_tiles.py")
+    assert f"Matches NumPy, with measured knobs from {table}" in example.stdout, example.stderr
+
+
+@pytest.mark.gpu
+def test_another_cards_architecture_is_never_timed(home):
+    other = "sm_75" if current_gpu().arch.number != 75 else "sm_80"
+    assert coopbench("tune", "copy", "--arch", other, "--dtype", "int32", "--trials", 1).returncode == 0
+    assert [path.name for path in (home / "tables").glob("*.json")] == [f"{other}-estimated.json"]
+
+
+@pytest.mark.gpu
+def test_wrong_and_faulting_candidates_fail_alone(shipped):
+    with Tuner(current_gpu(), jobs=2, records=[]) as tuner:
+        outcome = tuner.tune(Treacherous(), "int32", size=256, trials=9)
+    statuses = {(trial.knobs["threads_per_block"], trial.status) for trial in outcome.trials}
+    assert statuses == {(32, "wrong_output"), (64, "run_failed"), (128, "ok"), (256, "ok")}
+    assert outcome.winners[0].trial.knobs["threads_per_block"] >= 128

@@ -1,0 +1,76 @@
+"""Builds candidates in parallel processes."""
+
+import os
+import queue
+from dataclasses import dataclass, field
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import thread_count, tile_size
+from coopbench.primitives.targets import Arch
+from coopbench.results.policy import Knobs, Policy
+from coopbench.results.records import Trial
+
+from .worker import Worker, WorkerError
+from .workload import Workload
+
+BUILD_TIMEOUT_S = 180
+# Each process holds about half a gigabyte of precompiled headers.
+MAX_DEFAULT_JOBS = 32
+
+
+@dataclass(frozen=True)
+class Binary:
+    """What it takes to launch a candidate."""
+
+    cubin: bytes = field(repr=False)
+    name: str
+    threads: int
+    tile: int
+    dynamic_shared_bytes: int = 0
+
+
+def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary]:
+    from coopbench.primitives.frontend import compile_kernel  # Only the workers need Numba.
+
+    kernel = workload.kernel(dtype, Policy(knobs, arch=arch.name))
+    built = compile_kernel(kernel, f"void({dtype}[::1], {dtype}[::1])", arch)
+    threads = thread_count(knobs)
+    trial = Trial(
+        knobs=knobs,
+        registers=built.registers,
+        shared_bytes=built.shared_bytes,
+        local_bytes=built.local_bytes,
+        spill_bytes=built.spill_bytes,
+        occupancy=round(arch.occupancy(threads, built.registers, built.shared_bytes), 4),
+    )
+    return trial, Binary(built.cubin, built.name, threads, tile_size(knobs), built.dynamic_shared_bytes)
+
+
+def default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MAX_DEFAULT_JOBS)
+
+
+class Builders:
+    """A pool that outlives a study, since a worker's first build is its slowest. Threads may share it."""
+
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+        self._workers = [Worker({"CUDA_VISIBLE_DEVICES": ""}) for _ in range(jobs)]
+        # The worker that was used last is the likeliest to be warm.
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            self._idle.put(worker)
+
+    def build(self, workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary | None]:
+        worker = self._idle.get()
+        try:
+            return worker.call(build, workload, dtype, knobs, arch, timeout=BUILD_TIMEOUT_S)
+        except WorkerError as error:
+            return Trial(knobs=knobs, status="build_failed", reason=str(error)), None
+        finally:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.close()

@@ -1,0 +1,45 @@
+"""Judges configurations for a GPU that is not here, from their builds and from earlier measurements."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from coopbench.primitives import toolchain
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import Target
+from coopbench.results.entries import Problem
+from coopbench.results.policy import Knobs
+from coopbench.results.records import Study, Trial
+
+from .builders import Builders
+from .prior import Prior
+from .runner import Contest, Runner, Verdict
+from .workload import Workload
+
+
+class EstimateRunner(Runner):
+    def __init__(self, workload: Workload, dtype: ItemType, target: Target, builders: Builders, prior: Prior) -> None:
+        if prior.is_empty:
+            raise RuntimeError(
+                f"there are no measurements of {workload.name} to estimate from. Tune on the GPU itself."
+            )
+        super().__init__(workload, dtype, target, builders)
+        self._prior = prior
+
+    def describe(self, problem: Problem) -> Study:
+        return Study(
+            problem=problem,
+            source="estimated",
+            arch=self.target.arch.name,
+            versions=toolchain.found_versions(),
+        )
+
+    def evaluate(self, knobs: Knobs) -> Trial:
+        trial, binary = self.builders.build(self.workload, self.dtype, knobs, self.target.arch)
+        if binary is None:
+            return trial
+        if not trial.occupancy:
+            return replace(trial, status="build_failed", reason=f"not one block fits on {self.target.arch}")
+        return replace(trial, score=round(self._prior.score(trial), 5))
+
+    def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
+        return Verdict([next(iter(contest.contenders), None) for contest in contests])
