@@ -19,6 +19,12 @@ def call_sites(library: Any) -> list[CallSite]:
     return sorted(sites, key=lambda site: (str(site.wrapper), site.shim.symbol))
 
 
+def llvm_texts(library: Any) -> list[str]:
+    # With lineinfo=True, Numba gives this flag another merge rule than NVRTC does, and the two would not link.
+    flag = '!"Debug Info Version"'
+    return [str(module).replace(f"i32 2, {flag}", f"i32 1, {flag}") for module in library.modules]
+
+
 @dataclass(frozen=True)
 class Block:
     """The block that a kernel's wrappers were built for."""
@@ -52,7 +58,7 @@ class KernelLink:
         self._inline_callers()
         self._set_bounds(user_bounds)
         library._linking_files.difference_update(self._sites)
-        library._llvm_strs = None
+        library._llvm_strs = llvm_texts(library)
         library._ptx_cache.clear()
         self.dynamic_shared_bytes = self._dynamic_scratch()
         shims = [site.shim for site in self._sites]
