@@ -64,16 +64,17 @@ def compare(workload: Workload, size: int | None, bench: Bench) -> list[str]:
     ours, cpp, stock, memcpy = (timing.time_ms for timing in time_interleaved([*runs, bench.memcpy], ROUNDS))
     calls = len(re.findall(r"\bcall\b", *kernel.inspect_lto_ptx().values()))
     (local,), twin_local = kernel.get_local_mem_per_thread().values(), twin.attributes.local_size_bytes
+    share = (bench.items + workload.output_count(bench.items, tile)) / (2 * bench.items) * memcpy / ours
     print(
         f"| {workload.name} | {size or 'free'} | {threads} × {policy.knobs['items_per_thread']} | {ours:.4f} "
-        f"| {cpp:.4f} | {ours / cpp:.3f} | {stock:.4f} | {stock / ours:.2f} | {memcpy:.4f} | {memcpy / ours:.1%} "
+        f"| {cpp:.4f} | {ours / cpp:.3f} | {stock:.4f} | {stock / ours:.2f} | {memcpy:.4f} | {share:.1%} "
         f"| {calls} | {local} / {twin_local} |"
     )
     targets = {
         "at most 1.02 times its twin": ours <= 1.02 * cpp,
         "no call": calls == 0,
         "no local memory unless the twin has it": not local or twin_local > 0,
-        "97% of memcpy": workload.name not in ("copy", "scan") or memcpy / ours >= 0.97,
+        "97% of memcpy": workload.name not in ("copy", "scan") or share >= 0.97,
         "1.7 times CUB's defaults": workload.name != "radix_sort" or stock / ours >= 1.7,
     }
     return [f"{workload.name}, tile {size or 'free'}: {target}" for target, met in targets.items() if not met]

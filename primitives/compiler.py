@@ -35,27 +35,33 @@ class Resources:
 
 def compile_source(source: str, arch: Arch) -> Any:
     """LTO-IR for C++ that may include coopbench.cuh."""
+    ltoir = cached(("ltoir", source, str(arch)), lambda: _run_nvrtc(source, arch))
+    return ObjectCode.from_ltoir(ltoir, name="coopbench_shims")
 
-    def build() -> bytes:
-        options = ProgramOptions(
-            name="coopbench_shims.cu",
-            arch=str(arch),
-            std="c++17",
-            include_path=toolchain.include_dirs(),
-            link_time_optimization=True,
-            relocatable_device_code=True,
-            disable_warnings=True,
-            no_cache=True,
-            pch=True,
-            pch_dir=_pch_dir().name,
-            pch_messages=False,
-        )
-        try:
-            return bytes(Program(source, "c++", options).compile("ltoir").code)
-        except Exception as error:  # cuda.core 1.2 does not export its error classes.
-            raise BuildError(f"NVRTC refused the kernel's C++: {_first_error(error)}") from error
 
-    return ObjectCode.from_ltoir(cached(("ltoir", source, str(arch)), build), name="coopbench_shims")
+@functools.cache
+def precompile_headers(arch: Arch) -> None:
+    _run_nvrtc("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
+
+
+def _run_nvrtc(source: str, arch: Arch) -> bytes:
+    options = ProgramOptions(
+        name="coopbench_shims.cu",
+        arch=str(arch),
+        std="c++17",
+        include_path=toolchain.include_dirs(),
+        link_time_optimization=True,
+        relocatable_device_code=True,
+        disable_warnings=True,
+        no_cache=True,
+        pch=True,
+        pch_dir=_pch_dir().name,
+        pch_messages=False,
+    )
+    try:
+        return bytes(Program(source, "c++", options).compile("ltoir").code)
+    except Exception as error:  # cuda.core 1.2 does not export its error classes.
+        raise BuildError(f"NVRTC refused the kernel's C++: {_first_error(error)}") from error
 
 
 @functools.cache

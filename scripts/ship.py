@@ -14,6 +14,7 @@ def main(home: Path) -> None:
         if measured := [entry for entry in read_table(table) if entry.source == "measured"]:
             print(store_entries(measured, paths.SHIPPED_TABLES))
     (paths.SHIPPED_TABLES / ".lock").unlink(missing_ok=True)
+    paths.SHIPPED_TRIALS.mkdir(exist_ok=True)
     for records in sorted((home / "trials").glob("*.jsonl")):
         if read_records(records)[0].source == "measured":
             (paths.SHIPPED_TRIALS / f"{records.name}.gz").write_bytes(gzip.compress(records.read_bytes(), mtime=0))

@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import numba
 import pytest
@@ -6,10 +7,14 @@ from numba import cuda
 from support import ROOT, coopbench, python
 
 import coopbench as cb
+from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.targets import Arch, Target, current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
+from coopbench.tuning.builders import Builders
+from coopbench.tuning.measure import GpuRunner
 from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.worker import Worker
 from coopbench.workloads import WORKLOADS
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -123,9 +128,12 @@ def test_another_cards_architecture_is_never_timed(home):
 
 
 @pytest.mark.gpu
-def test_wrong_and_faulting_candidates_fail_alone(shipped):
-    with Tuner(current_gpu(), jobs=2, records=[]) as tuner:
-        outcome = tuner.tune(Treacherous(), "int32", size=256, trials=9)
-    statuses = {(trial.knobs["threads_per_block"], trial.status) for trial in outcome.trials}
-    assert statuses == {(32, "wrong_output"), (64, "run_failed"), (128, "ok"), (256, "ok")}
-    assert outcome.winners[0].trial.knobs["threads_per_block"] >= 128
+def test_wrong_and_faulting_candidates_fail_alone():
+    with closing(Builders(1)) as builders, closing(Worker()) as gpu:
+        runner = GpuRunner(Treacherous(), INT32, current_gpu(), builders, gpu)
+        policies = [cb.find_policy("copy", "int32", threads_per_block=n, items_per_thread=4) for n in (32, 64, 128)]
+        half, fault, right = (runner.evaluate(policy.knobs) for policy in policies)
+    assert (half.status, fault.status, right.status) == ("wrong_output", "run_failed", "ok")
+    assert "items are wrong" in half.reason
+    assert "CUDA_ERROR" in fault.reason
+    assert right.time_ms > 0

@@ -1,7 +1,9 @@
 """Builds candidates in parallel processes."""
 
+import contextlib
 import os
 import queue
+import threading
 from dataclasses import dataclass, field
 
 from coopbench.primitives.dtypes import ItemType
@@ -46,6 +48,13 @@ def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tupl
     return trial, Binary(built.cubin, built.name, threads, tile_size(knobs), built.dynamic_shared_bytes)
 
 
+def _warm_up(arch: Arch) -> None:
+    from coopbench.primitives import compiler, frontend
+
+    frontend.load_registries()
+    compiler.precompile_headers(arch)
+
+
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, MAX_DEFAULT_JOBS)
@@ -61,6 +70,18 @@ class Builders:
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
+
+    def warm_up(self, arch: Arch, count: int) -> None:
+        """Have up to `count` workers load Numba and parse CUB in the background, while the caller gets ready."""
+
+        def warm(worker: Worker) -> None:
+            # If this fails, so will the worker's builds, and they report why.
+            with contextlib.suppress(WorkerError):
+                worker.call(_warm_up, arch, timeout=BUILD_TIMEOUT_S)
+            self._idle.put(worker)
+
+        for _ in range(min(count, self.jobs)):
+            threading.Thread(target=warm, args=(self._idle.get(),), daemon=True).start()
 
     def build(self, workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary | None]:
         worker = self._idle.get()

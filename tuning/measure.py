@@ -23,6 +23,12 @@ _FINALISTS = 6
 _CLEAR_LOSER = 1.15
 # A challenger must beat the incumbent by this share, or by half their spread if that is more.
 _NOISE_FLOOR = 0.002
+# A configuration that spills here has no registers left for the kernel that a user writes around it.
+_SPILL_HANDICAP = 1.01
+
+
+def _merit(trial: Trial) -> float:
+    return trial.cost * (_SPILL_HANDICAP if trial.local_bytes else 1)
 
 
 def _on_bench(*args: Any) -> Any:
@@ -76,7 +82,11 @@ class GpuRunner(Runner):
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
         entrants = [
             baseline,
-            *(t for contest in contests for t in (*contest.contenders[:_FINALISTS], contest.incumbent)),
+            *(
+                t
+                for contest in contests
+                for t in (*sorted(contest.contenders, key=_merit)[:_FINALISTS], contest.incumbent)
+            ),
         ]
         finals = {self._binary(trial): trial for trial in entrants if trial}
         timings, _ = self._bench("race", list(finals))
@@ -91,7 +101,7 @@ class GpuRunner(Runner):
 
         def handicapped(binary: Binary) -> float:
             trial = finals[binary]
-            return trial.cost * (1 - max(_NOISE_FLOOR, (trial.spread or 0) / 2) * (binary == incumbent))
+            return _merit(trial) * (1 - max(_NOISE_FLOOR, (trial.spread or 0) / 2) * (binary == incumbent))
 
         for binary in sorted({*map(self._binary, contest.contenders)} & finals.keys(), key=handicapped):
             if (fault := self._bench("check_whole", binary)) is None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesRegressor
 
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.policies import all_knobs
@@ -82,6 +81,8 @@ class Prior:
         return self._fit(built=True)
 
     def _fit(self, *, built: bool) -> Any:
+        from sklearn.ensemble import ExtraTreesRegressor  # It takes seconds to load, so the workers start first.
+
         columns, widths, slowness = self._training
         model = ExtraTreesRegressor(64, min_samples_leaf=2, max_features=0.7, random_state=0)
         return model.fit(self._features(columns, widths, built=built), slowness)

@@ -29,11 +29,13 @@ def sample_interleaved(actions: Sequence[Action], rounds: int) -> list[list[floa
 
     An untimed run comes before each timed one. It keeps the GPU busy while the host queues the next
     launch, and it takes the cost of writing back what the previous action left in the L2 cache.
+    Some of that outlasts a streaming kernel, so the order changes with every round.
     """
     pairs = [[[checked(driver.cuEventCreate(0)) for _ in range(2)] for _ in range(rounds)] for _ in actions]
+    shuffler = np.random.default_rng(0)
     for turn in range(rounds):
-        for action, events in zip(actions, pairs, strict=True):
-            start, end = events[turn]
+        for index in shuffler.permutation(len(actions)):
+            action, (start, end) = actions[index], pairs[index][turn]
             action()
             checked(driver.cuEventRecord(start, 0))
             action()

@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -27,7 +28,6 @@ from .estimate import EstimateRunner
 from .measure import GpuRunner
 from .prior import Prior, Records, shipped_records
 from .runner import Contest, Runner
-from .search import search
 from .space import Rows, Space, space_for
 from .worker import Worker
 from .workload import Workload
@@ -72,7 +72,7 @@ class Tuner:
         toolchain.check(target.arch)
         self.target = target
         self._seed = seed
-        self._records = shipped_records() if records is None else records
+        self._records = records
         self._builders = Builders(jobs or default_jobs())
         self._gpu = Worker()
 
@@ -94,26 +94,33 @@ class Tuner:
     ) -> Outcome:
         primitive, arch = workload.primitive(dtype), self.target.arch
         size = size or (DEFAULT_TILE if primitive.fixed_tile else None)
+        budget = trials or (MEASURED_TRIALS if self.target.gpu else ESTIMATED_TRIALS)
+        self._builders.warm_up(arch, budget)
+        prior = Prior(primitive, shipped_records() if self._records is None else self._records)
+        runner = self._runner(workload, parse_dtype(dtype), prior)
+        # The GPU's worker sets up its data while this process loads Optuna and lists the space.
+        background = ThreadPoolExecutor(1)
+        description = background.submit(runner.describe, primitive.problem()._replace(size=size))
+        background.shutdown(wait=False)
+        from .search import search
+
         # With a free tile, the default tile gets a winner too, since so many kernels pin it.
         sizes = [size] if size else [None, DEFAULT_TILE]
         defaults = default_policy(primitive, size, arch).knobs
         incumbents = [self._incumbent(primitive, each) or defaults for each in sizes]
         space = space_for(primitive, size, arch, include=[defaults, *incumbents])
-        budget = min(trials or (MEASURED_TRIALS if self.target.gpu else ESTIMATED_TRIALS), len(space))
-        prior = Prior(primitive, self._records)
-        runner = self._runner(workload, parse_dtype(dtype), prior)
 
         tiles = space.column(THREADS.name) * space.column(ITEMS.name)
         regions = [np.arange(len(space)) if each is None else np.flatnonzero(tiles == each) for each in sizes]
         known = [defaults, *incumbents] if self.target.gpu else []
         first = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in known))
         # A short study must still time the incumbents, or its winner could replace a better one.
-        budget = max(budget, len(first))
+        budget = min(max(budget, len(first)), len(space))
         guesses = budget // 4 if self.target.gpu else budget
         suggested = itertools.zip_longest(*(prior.suggest(space, rows, guesses) for rows in regions))
         first += list(dict.fromkeys(row for rows in suggested for row in rows if row is not None))[:guesses]
 
-        study = runner.describe(primitive.problem()._replace(size=size))
+        study = description.result()
         recorder = Recorder(study, paths.trials_dir())
         done = []
         plan = _plan(space, regions[1:], budget)

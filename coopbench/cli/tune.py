@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich import box
@@ -17,10 +17,8 @@ from ..primitives.policies import all_knobs, default_policy
 from ..primitives.targets import NoGpuError, Target, current_gpu, find_target
 from ..results import paths
 from ..results.records import Trial
+from ..tuning.tuner import Outcome, Tuner, Winner
 from ..workloads import WORKLOADS, find_workload
-
-if TYPE_CHECKING:
-    from ..tuning.tuner import Outcome, Winner
 
 _DTYPES = ("int32", "float32")
 
@@ -65,8 +63,6 @@ def tune(
         # A size that cannot work is refused before any study starts.
         default_policy(workload.primitive(item_type), tile, target.arch)
 
-    from ..tuning.tuner import Tuner  # Optuna and scikit-learn take seconds to load.
-
     out, log = Console(markup=False, highlight=False), Console(stderr=True, markup=False, highlight=False)
     if target.gpu:
         log.print(f"Measuring on {target.gpu} ({target.arch}).")
@@ -108,7 +104,7 @@ def _target(arch: str | None, require_gpu: bool) -> Target:
     )
 
 
-def _summary(outcomes: Sequence["Outcome"], target: Target) -> Table:
+def _summary(outcomes: Sequence[Outcome], target: Target) -> Table:
     title = f"Measured on {target.gpu}" if target.gpu else f"Winners for {target.arch.name}: estimated, not timed"
     figures = ("Time (ms)", "Gain over CUB's defaults", "Share of bandwidth")
     table = Table("Workload", "Dtype", "Tile", "Winner", title=title, box=box.SIMPLE_HEAD, pad_edge=False)
@@ -133,7 +129,7 @@ def _summary(outcomes: Sequence["Outcome"], target: Target) -> Table:
     return table
 
 
-def _figures(winner: "Winner") -> list[str]:
+def _figures(winner: Winner) -> list[str]:
     trial = winner.trial
     if trial.time_ms is None:
         return [

@@ -10,6 +10,7 @@ from typing import Any
 from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core import sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.descriptor import cuda_target
 
 from .. import toolchain
 from ..targets import Arch
@@ -87,6 +88,12 @@ def _pretend_device(cc: tuple[int, int]) -> Iterator[None]:
         yield
     finally:
         dispatcher.get_current_device = real
+
+
+def load_registries() -> None:
+    """Do now the half second of imports that Numba would put into its first build."""
+    cuda_target.typing_context.refresh()
+    cuda_target.target_context.refresh()
 
 
 def array_arguments(address: int, size: int, item_bytes: int) -> tuple[int, ...]:
