@@ -39,7 +39,6 @@ def compile_source(source: str, arch: Arch) -> Any:
     return ObjectCode.from_ltoir(ltoir, name="coopbench_shims")
 
 
-@functools.cache
 def precompile_headers(arch: Arch) -> None:
     _run_nvrtc("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
 

@@ -1,9 +1,12 @@
 """Builds candidates in parallel processes."""
 
 import contextlib
+import functools
+import gc
 import os
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from coopbench.primitives.dtypes import ItemType
@@ -48,11 +51,15 @@ def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tupl
     return trial, Binary(built.cubin, built.name, threads, tile_size(knobs), built.dynamic_shared_bytes)
 
 
+@functools.cache
 def _warm_up(arch: Arch) -> None:
     from coopbench.primitives import compiler, frontend
 
+    if hasattr(os, "nice"):
+        os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
     frontend.load_registries()
     compiler.precompile_headers(arch)
+    gc.freeze()  # Otherwise each build pays for collections that walk all of Numba.
 
 
 def default_jobs() -> int:
@@ -93,5 +100,5 @@ class Builders:
             self._idle.put(worker)
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        with ThreadPoolExecutor(self.jobs) as threads:
+            list(threads.map(Worker.close, self._workers))

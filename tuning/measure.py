@@ -19,7 +19,9 @@ from .worker import Worker, WorkerError
 from .workload import Workload
 
 RUN_TIMEOUT_S = 120
-_FINALISTS = 6
+_LEADERS = 4
+_MOST_FINALISTS = 16
+_WITHIN_REACH = 1.03
 _CLEAR_LOSER = 1.15
 # A challenger must beat the incumbent by this share, or by half their spread if that is more.
 _NOISE_FLOOR = 0.002
@@ -29,6 +31,21 @@ _SPILL_HANDICAP = 1.01
 
 def _merit(trial: Trial) -> float:
     return trial.cost * (_SPILL_HANDICAP if trial.local_bytes else 1)
+
+
+def _finalists(contest: Contest) -> list[Trial | None]:
+    """The leaders, and close rivals that differ from them.
+
+    Timed alone, a kernel finds the cache as it left it, which flatters some knobs. Leaders tend to share those.
+    """
+    ranked = sorted(contest.contenders, key=_merit)
+    chosen = ranked[:_LEADERS]
+    for trial in ranked[_LEADERS:]:
+        if len(chosen) == _MOST_FINALISTS or _merit(trial) > _WITHIN_REACH * _merit(ranked[0]):
+            break
+        if all(len(trial.knobs.items() - other.knobs.items()) > 2 for other in chosen):
+            chosen.append(trial)
+    return [*chosen, contest.incumbent]
 
 
 def _on_bench(*args: Any) -> Any:
@@ -49,8 +66,8 @@ class GpuRunner(Runner):
 
     @property
     def parallelism(self) -> int:
-        # The extra threads keep every builder busy while others wait for the GPU.
-        return self.builders.jobs + 3
+        # The extra threads keep every builder busy while others wait for the GPU or the sampler.
+        return self.builders.jobs * 3 // 2 + 1
 
     def describe(self, problem: Problem) -> Study:
         items = self._bench("count")
@@ -80,14 +97,7 @@ class GpuRunner(Runner):
         return replace(trial, **asdict(outcome))
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
-        entrants = [
-            baseline,
-            *(
-                t
-                for contest in contests
-                for t in (*sorted(contest.contenders, key=_merit)[:_FINALISTS], contest.incumbent)
-            ),
-        ]
+        entrants = [baseline, *(trial for contest in contests for trial in _finalists(contest))]
         finals = {self._binary(trial): trial for trial in entrants if trial}
         timings, _ = self._bench("race", list(finals))
         for binary, timing in zip(finals, timings, strict=True):

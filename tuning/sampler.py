@@ -85,7 +85,9 @@ class SpaceSampler(BaseSampler):
         return len(self._costs) >= _RANDOM_START
 
     def _next_batch(self) -> list[int]:
-        anywhere = self._untaken(np.flatnonzero(~self._taken))
+        anywhere = self._untaken(np.unique(self._rng.integers(len(self._space), size=_CANDIDATES)))
+        if anywhere.size < _CANDIDATES // 2:
+            anywhere = self._untaken(np.flatnonzero(~self._taken))
         if not anywhere.size:
             raise LookupError("every point of the space has been tried")
         if not self._can_fit:
