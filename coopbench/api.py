@@ -9,7 +9,7 @@ from .results.policy import Policy
 from .workloads import find_workload
 
 if TYPE_CHECKING:
-    from .primitives.frontend import CompiledKernel
+    from .primitives.frontend.offline import CompiledKernel
 
 
 def find_policy(

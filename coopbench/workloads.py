@@ -23,6 +23,9 @@ from .tuning.workload import Workload
 
 Array = NDArray[Any]
 
+#: The dtypes whose sums the references can give exactly.
+TUNABLE = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float32", "float64")
+
 
 def _by_tile(data: Array, tile: int, along_rows: Callable[[Array], Array]) -> Array:
     whole = data.size // tile * tile

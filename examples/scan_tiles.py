@@ -22,7 +22,7 @@ def scan_tiles(src, dst):
     store(dst[start:], items)
 
 
-def main(count: int = 1_000_000) -> None:
+def main(count: int = 10_000) -> None:
     data = np.random.default_rng(0).integers(-100, 100, count, np.int32)
     src, dst = cuda.to_device(data), cuda.device_array_like(data)
     scan_tiles[math.ceil(src.size / scan.tile_size), scan.threads_per_block](src, dst)

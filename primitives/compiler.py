@@ -35,17 +35,27 @@ class Resources:
 
 def compile_source(source: str, arch: Arch) -> Any:
     """LTO-IR for C++ that may include coopbench.cuh."""
-    ltoir = cached(("ltoir", source, str(arch)), lambda: _run_nvrtc(source, arch))
+    ltoir = cached(("ltoir", source, str(arch)), lambda: _compile_shims(source, arch))
     return ObjectCode.from_ltoir(ltoir, name="coopbench_shims")
 
 
+def compile_user_source(source: str, name: str, macro: str, arch: Arch) -> Any:
+    def build() -> bytes:
+        return _run_nvrtc(source, arch, name=name, define_macro=macro, device_as_default_execution_space=True)
+
+    return ObjectCode.from_ltoir(cached(("user", source, macro, str(arch)), build), name=name)
+
+
 def precompile_headers(arch: Arch) -> None:
-    _run_nvrtc("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
+    _compile_shims("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
 
 
-def _run_nvrtc(source: str, arch: Arch) -> bytes:
+def _compile_shims(source: str, arch: Arch) -> bytes:
+    return _run_nvrtc(source, arch, name="coopbench_shims.cu", pch=True, pch_dir=_pch_dir().name, pch_messages=False)
+
+
+def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
     options = ProgramOptions(
-        name="coopbench_shims.cu",
         arch=str(arch),
         std="c++17",
         include_path=toolchain.include_dirs(),
@@ -53,9 +63,7 @@ def _run_nvrtc(source: str, arch: Arch) -> bytes:
         relocatable_device_code=True,
         disable_warnings=True,
         no_cache=True,
-        pch=True,
-        pch_dir=_pch_dir().name,
-        pch_messages=False,
+        **extra,
     )
     try:
         return bytes(Program(source, "c++", options).compile("ltoir").code)

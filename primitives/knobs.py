@@ -1,7 +1,7 @@
 """How a knob is declared, and the knobs that every wrapper has."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -75,6 +75,12 @@ def parse_flag(keyword: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool):
         raise ValueError(f"{keyword}={value!r} is not valid. Use True or False.")
     return bool(value)
+
+
+def parse_choice(keyword: str, value: Any, choices: Iterable[Any]) -> Any:
+    """Check an argument that changes what a wrapper computes, and so is no knob."""
+    values = choices if isinstance(choices, range) else dict.fromkeys(choices, "")
+    return Knob(keyword, keyword, values, next(iter(values)), (), "").parse(value)
 
 
 FLAG = {True: "true", False: "false"}

@@ -1,9 +1,28 @@
 """The binary operators of reductions and scans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .dtypes import ItemType
+from .functions import Function, parse_function
+from .knobs import parse_flag
+
+# The functor, its identity in C++, the NumPy equivalent, and the kinds of dtype that it takes.
+_NAMED = {
+    "+": ("coopbench::Plus<T>{}", "coopbench::whole<T>(0)", np.add, "iufc"),
+    "*": ("coopbench::Times{}", "coopbench::whole<T>(1)", np.multiply, "iufc"),
+    "min": ("coopbench::Minimum<T>{}", "coopbench::highest<T>()", np.minimum, "iuf"),
+    "max": ("coopbench::Maximum<T>{}", "coopbench::lowest<T>()", np.maximum, "iuf"),
+    "&": ("cuda::std::bit_and<T>{}", "T(~T(0))", np.bitwise_and, "iu"),
+    "|": ("cuda::std::bit_or<T>{}", "T(0)", np.bitwise_or, "iu"),
+    "^": ("cuda::std::bit_xor<T>{}", "T(0)", np.bitwise_xor, "iu"),
+}
+# As in NumPy.
+_ON_BOOLS = {"+": "|", "max": "|", "|": "|", "*": "&", "min": "&", "&": "&", "^": "^"}
 
 
 @dataclass(frozen=True)
@@ -11,35 +30,76 @@ class Operator:
     """An associative operator on one item type.
 
     Attributes:
-        kind: Its part of a policy's key: operators of a kind are fastest with the same knobs.
+        kind: Its part of a policy's key: `sum`, `commutative` or `general`.
         cpp: A C++ expression for the functor, in terms of the item type `T`.
-        identity: A C++ expression for the value that changes no result.
+        identity: A C++ expression for the value that changes no result. The user's own have none.
         works_as: The type that C++ computes in, which has the item type's size.
     """
 
     name: str
     kind: str
     cpp: str
-    identity: str
+    identity: str | None
     works_as: ItemType
+    functions: tuple[Function, ...] = ()
+
+    def declarations(self, *, has_gaps: bool) -> str:
+        """Aliases for the item `T`, what a collective combines, `E`, and its functor `Op`, and `nothing()`.
+
+        With no identity to fill the gaps of a partial tile, each item carries a flag instead.
+        """
+        flagged = has_gaps and self.identity is None
+        return f"""
+            using T = {self.works_as.cpp};
+            using E = {"coopbench::Maybe<T>" if flagged else "T"};
+            using Op = {f"coopbench::SkipMissing<decltype({self.cpp})>" if flagged else f"decltype({self.cpp})"};
+            COOPBENCH_INLINE E nothing() {{ return {self.identity or "E{}"}; }}
+        """
+
+    @property
+    def most_bytes(self) -> int:
+        """A bound on the size of `E`."""
+        size = self.works_as.size
+        return size if self.identity else size + min(size & -size, 8)
+
+    def accumulate(self, items: Sequence[Any] | NDArray[Any], dtype: ItemType) -> NDArray[Any]:
+        """The inclusive scan on the CPU."""
+        results = np.array(items, dtype.numpy)
+        if self.identity:
+            return _NAMED[self.name][2].accumulate(results, dtype=dtype.numpy)
+        for index in range(1, len(results)):
+            results[index] = self.functions[0].python(results[index - 1], results[index])
+        return results
+
+    def python_identity(self, dtype: ItemType) -> Any:
+        if self.name not in ("min", "max"):
+            return np.array(_NAMED[self.name][2].identity).astype(dtype.numpy)[()]
+        if dtype.kind == "b":
+            return self.name == "min"
+        limits = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (-np.inf, np.inf)
+        return limits[self.name == "min"]
 
 
-_NAMED = {
-    "+": ("cuda::std::plus<>{}", "T(0)"),
-    "*": ("coopbench::Times{}", "T(1)"),
-    "min": ("coopbench::Minimum<T>{}", "coopbench::highest<T>()"),
-    "max": ("coopbench::Maximum<T>{}", "coopbench::lowest<T>()"),
-    "&": ("cuda::std::bit_and<T>{}", "T(~T(0))"),
-    "|": ("cuda::std::bit_or<T>{}", "T(0)"),
-    "^": ("cuda::std::bit_xor<T>{}", "T(0)"),
-}
-
-
-def parse_operator(op: Any, dtype: ItemType) -> Operator:
-    if not isinstance(op, str) or op not in _NAMED:
-        raise ValueError(f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}.")
-    if op in "&|^" and not dtype.is_integer:
-        raise ValueError(f"op={op!r} needs an integer dtype; got {dtype}. Use '+', '*', 'min' or 'max'.")
+def parse_operator(op: Any, dtype: ItemType, commutative: bool = False) -> Operator:
+    kind = "commutative" if parse_flag("commutative", commutative) else "general"
+    if not isinstance(op, str):
+        function = parse_function("op", op, (dtype, dtype), dtype)
+        return Operator(function.symbol, kind, function.functor("T"), None, dtype, (function,))
+    if op not in _NAMED:
+        raise ValueError(f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}, or a function.")
+    if dtype.kind == "b":
+        logical = _ON_BOOLS[op]
+        return Operator(op, "commutative", _NAMED[logical][0], f"T({int(logical == '&')})", dtype)
+    cpp, identity, _, kinds = _NAMED[op]
+    if dtype.kind not in kinds:
+        needs = "an integer" if kinds == "iu" else "a real" if kinds == "iuf" else "a numeric"
+        others = [repr(name) for name, (*_, takes) in _NAMED.items() if dtype.kind in takes]
+        raise ValueError(f"op={op!r} needs {needs} dtype; got {dtype}. Use {', '.join([*others, 'a function'])}.")
     # Signed overflow is undefined in C++, and these results must wrap.
     works_as = dtype.unsigned if dtype.is_integer and op in "+*" else dtype
-    return Operator(op, "sum" if op == "+" else "commutative", *_NAMED[op], works_as)
+    return Operator(op, "sum" if op == "+" else "commutative", cpp, identity, works_as)
+
+
+def constant(data: bytes) -> str:
+    """A C++ expression for the `T` with exactly these bytes."""
+    return f"coopbench::from_bytes<T, {', '.join(map(str, data))}>()"

@@ -13,7 +13,7 @@ from . import toolchain
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
 from .primitive import Primitive
 from .shapes import Shape
-from .targets import Arch, Target, find_target
+from .targets import Arch, Target, find_target, round_up
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
 _ROOMIEST = Arch(90)
@@ -34,9 +34,14 @@ def objection(primitives: Iterable[Primitive], knobs: Knobs, arch: Arch | None) 
             f"{threads} threads on a multiprocessor. Use {most} or fewer."
         )
     for primitive in primitives:
+        if primitive.lanes and threads % primitive.lanes:
+            return (
+                f"{threads} threads per block do not divide into warps of {primitive.lanes}. "
+                f"Use {round_up(threads, primitive.lanes)} threads."
+            )
         if reason := primitive.objection(knobs):
             return reason
-        if (needed := primitive.scratch_bytes(knobs)) > arch.shared_bytes_per_block:
+        if (needed := primitive.block_scratch_bytes(knobs)) > arch.shared_bytes_per_block:
             return (
                 f"{primitive.name} of {threads} × {knobs[ITEMS.name]} {primitive.dtype} needs {needed:,} bytes "
                 f"of shared memory, and {where} has at most {arch.shared_bytes_per_block:,} for a block. "
@@ -109,6 +114,8 @@ class _Search:
     def from_tables(self) -> Policy:
         if self.primitive.fixed_tile and not self.shape.tile:
             return replace(self, shape=self.shape.with_default_tile()).from_tables()
+        if not self.primitive.workload:
+            return self.from_defaults()
         if self.target is None:
             return self.from_defaults("there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
         shape = {THREADS.name: self.shape.threads, ITEMS.name: self.shape.items}

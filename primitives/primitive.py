@@ -2,15 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
 from .calls import Call
+from .codegen import SCRATCH_ALIGNMENT
 from .dtypes import ItemType
-from .knobs import Knob
+from .knobs import Knob, thread_count
+from .targets import round_up
 
 
 @dataclass(frozen=True)
@@ -18,28 +20,40 @@ class Primitive(ABC):
     """What a collective computes. How it does so comes separately, as knobs."""
 
     dtype: ItemType
+    #: The logical warp's width, for a warp's collective.
+    lanes: int | None = field(default=None, kw_only=True)
 
-    #: The workload whose table holds this primitive's defaults.
-    workload: ClassVar[str]
+    #: The workload whose table holds this primitive's defaults. Empty if there is none.
+    workload: ClassVar[str] = ""
     #: Its own knobs, beside the shape.
     knobs: ClassVar[tuple[Knob, ...]] = ()
     #: Whether the tile is part of the work, and so never the tuner's choice.
     fixed_tile: ClassVar[bool] = False
     #: Takes the knobs, then the `Argument`s of a call in a kernel, under the names that the kernel uses.
     call: ClassVar[Callable[..., Call]]
+    #: The same call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
+    #: a span as it is, anything else with a row for each thread. It returns one result, or one a thread.
+    simulate: ClassVar[Callable[..., Any]]
 
     @property
     @abstractmethod
     def name(self) -> str:
         """The factory's name, such as `block.load`."""
 
-    @abstractmethod
     def pipeline(self) -> tuple["Primitive", ...]:
         """The primitives that are tuned together in its workload, itself among them."""
+        return (self,)
+
+    def threads(self, knobs: Knobs) -> int:
+        """How many threads work together."""
+        return self.lanes or thread_count(knobs)
 
     @abstractmethod
     def scratch_bytes(self, knobs: Knobs) -> int:
-        """A close upper bound on its shared memory. Zero means that it needs no barrier either."""
+        """A close upper bound on one group's shared memory. Zero means that it needs no barrier either."""
+
+    def block_scratch_bytes(self, knobs: Knobs) -> int:
+        return round_up(self.scratch_bytes(knobs), SCRATCH_ALIGNMENT) * (thread_count(knobs) // self.threads(knobs))
 
     def problem(self) -> Problem:
         return Problem(self.workload, self.dtype.name, self.dtype.size)

@@ -75,6 +75,9 @@ class Arch:
         return self.resident_blocks(threads, registers, shared_bytes) * round_up(threads, 32) / self.limits.threads
 
 
+OLDEST = Arch(min(_LIMITS))
+
+
 def round_up(value: int, step: int) -> int:
     return -(-value // step) * step
 

@@ -1,15 +1,19 @@
 """The object that a factory returns and a kernel calls."""
 
+import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, ParamSpec, TypedDict
 
 from coopbench.results.policy import Policy
 
-from .calls import Argument, CallError, Shim
-from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim, tile_size
-from .policies import resolve_policy
+from . import calls
+from .calls import Argument, CallError, Parameter, Shim
+from .codegen import SCRATCH_ALIGNMENT
+from .dtypes import UINT8
+from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
+from .policies import parse_tile, resolve_policy
 from .primitive import Primitive
 
 
@@ -23,6 +27,7 @@ class Options(TypedDict, total=False):
     threads_in_block: int | None
 
 
+P = ParamSpec("P")
 Threads = int | tuple[int, ...] | None
 
 
@@ -36,6 +41,7 @@ class Wrapper:
         self._primitive = primitive
         self._policy = policy
         self._bounds_given = bounds_given
+        self._shims: dict[tuple[tuple[str, Argument], ...], Shim] = {}
         self._numba_type_ = frontend.wrapper_type(self)
 
     @property
@@ -54,7 +60,17 @@ class Wrapper:
 
     @property
     def tile_size(self) -> int:
-        return tile_size(self._policy.knobs)
+        """The items of one block, or of one logical warp."""
+        return self._primitive.threads(self._policy.knobs) * self.items_per_thread
+
+    @property
+    def threads_per_warp(self) -> int:
+        return self._primitive.lanes or 32
+
+    @property
+    def storage_bytes(self) -> int:
+        """The length of a uint8 ``cuda.shared.array`` to pass as ``storage=``. It has room to be aligned."""
+        return self._primitive.block_scratch_bytes(self._policy.knobs) + SCRATCH_ALIGNMENT
 
     @property
     def files(self) -> list[str]:
@@ -62,7 +78,9 @@ class Wrapper:
         return []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{self} runs on the GPU. Call it inside a @cuda.jit kernel.")
+        from . import frontend
+
+        return frontend.call_in_python(self, args, kwargs)
 
     def __str__(self) -> str:
         shape = f"{self.threads_per_block}, {self.items_per_thread}"
@@ -73,27 +91,51 @@ class Wrapper:
         return f"<{self} {knobs} from {self._policy.source} knobs>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._primitive, self._policy, self._bounds_given)
+        return _rebuild, (type(self), self._primitive, self._policy, self._bounds_given)
 
+    @functools.cached_property
     def _signature(self) -> inspect.Signature:
         """The parameters of a call inside a kernel."""
         _, *parameters = inspect.signature(self._primitive.call).parameters.values()
+        parameters.append(inspect.Parameter("storage", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None))
         return inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
 
-    def _shim(self, arguments: Mapping[str, Argument | None]) -> Shim:
-        knobs = self._policy.knobs
+    def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
+        if (key := tuple(arguments.items())) not in self._shims:
+            self._shims[key] = self._make_shim(arguments)
+        return self._shims[key]
+
+    def _make_shim(self, arguments: Mapping[str, Argument]) -> Shim:
+        primitive, knobs, arguments = self._primitive, self._policy.knobs, dict(arguments)
+        storage = arguments.pop("storage", None)
         try:
-            call = self._primitive.call(knobs, **arguments)
+            call = primitive.call(knobs, **arguments)
+            if storage:
+                calls.items("storage", storage, UINT8, self.storage_bytes, writes=True)
+                own = Parameter("storage", "storage", UINT8, UINT8.cpp, self.storage_bytes)
+                call = replace(call, parameters=(*call.parameters, own))
         except CallError as error:
             raise CallError(f"{self}: {error}") from None
-        return Shim(call, block_dim(knobs), self._primitive.scratch_bytes(knobs))
+        return Shim(call, block_dim(knobs), primitive.lanes, primitive.block_scratch_bytes(knobs))
+
+    def _wrong_length(self, parameter: Parameter, length: int) -> ValueError:
+        if parameter.kind == "storage":
+            return ValueError(
+                f"{self} needs {parameter.length} bytes of storage, but got an array of {length}. "
+                "Size it with cuda.shared.array(wrapper.storage_bytes, numba.uint8)."
+            )
+        return ValueError(
+            f"{self} was built for {parameter.length} items per thread, but {parameter.name} is an array of {length}. "
+            f"Give it {parameter.length}: size tiles by wrapper.items_per_thread, and build wrappers that share "
+            "one with the same policy=."
+        )
 
     def _min_blocks(self) -> int:
         return int(self._policy.knobs[MIN_BLOCKS.name])
 
 
-def _rebuild(primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:
-    return Wrapper(primitive, policy, bounds_given=bounds_given)
+def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:
+    return kind(primitive, policy, bounds_given=bounds_given)
 
 
 def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Options, **keywords: Any) -> Wrapper:
@@ -111,11 +153,26 @@ def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Opt
         for knob in (*SHAPE_KNOBS, *primitive.knobs)
         if values.get(knob.keyword) is not None
     }
-    policy = resolve_policy(
-        primitive,
-        given,
-        tile=options.get("tile_size"),
-        policy=options.get("policy"),
-        arch=options.get("arch"),
-    )
+    tile = parse_tile(options.get("tile_size"))
+    if tile and primitive.lanes:
+        if tile % primitive.lanes or given.setdefault(ITEMS.name, tile // primitive.lanes) * primitive.lanes != tile:
+            raise ValueError(f"tile_size={tile} must be threads_per_warp ({primitive.lanes}) × items_per_thread.")
+        tile = None
+    policy = resolve_policy(primitive, given, tile=tile, policy=options.get("policy"), arch=options.get("arch"))
     return Wrapper(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
+
+
+def summing(factory: Callable[P, Wrapper]) -> Callable[P, Wrapper]:
+    """The sum that goes with a reduction's or scan's factory."""
+    signature = inspect.signature(factory)
+
+    def add(*args: P.args, **kwargs: P.kwargs) -> Wrapper:
+        if "op" in kwargs:
+            raise TypeError(f"{add.__name__} has no argument 'op'. Use {factory.__name__}.")
+        return factory(*args, **kwargs)
+
+    add.__name__ = add.__qualname__ = factory.__name__.replace("reduce", "sum").replace("scan", "sum")
+    add.__module__, add.__doc__ = factory.__module__, f'`{factory.__name__}` with ``op="+"``.'
+    kept = [parameter for name, parameter in signature.parameters.items() if name not in ("op", "commutative")]
+    add.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
+    return add

@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from numba.cuda import config
 
 from coopbench.primitives.targets import NoGpuError, current_gpu
 from coopbench.results import paths
@@ -11,12 +12,20 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
+    """`kernel` tests run on a GPU or on Numba's simulator, `gpu` tests on a GPU, and the rest on the compiler."""
     try:
         current_gpu()
+        missing = None
     except NoGpuError as error:
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason=f"needs a GPU: {error}"))
+        missing = f"needs a GPU: {error}"
+    for item in items:
+        on_gpu, anywhere = item.get_closest_marker("gpu"), item.get_closest_marker("kernel")
+        if config.ENABLE_CUDASIM:
+            reason = "does not run on the simulator" if on_gpu or not anywhere else None
+        else:
+            reason = missing if on_gpu or anywhere else None
+        if reason:
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(autouse=True, scope="session")

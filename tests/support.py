@@ -37,6 +37,16 @@ def coopbench(*args, **options):
 def random_items(dtype, count, seed=0, op="+"):
     """Integers over their whole range, or floats on which `op` is exact in any order."""
     rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.names:
+        items = np.zeros(count, dtype)
+        for name in dtype.names:
+            field = items[name]
+            field[...] = random_items(field.dtype, field.size, rng.integers(1 << 30)).reshape(field.shape)
+        return items
+    if dtype.kind == "b":
+        return rng.random(count) < 0.5
+    if dtype.kind == "c":
+        return (random_items("f4", count, seed) + 1j * random_items("f4", count, seed + 1)).astype(dtype)
     if dtype.kind in "iu":
         items = rng.integers(0, 1 << 8 * dtype.itemsize, count, f"u{dtype.itemsize}").view(dtype)
         return items | 1 if op == "*" else items
@@ -67,7 +77,7 @@ def write_blocked(dst, items):
 
 
 def copy_kernel(load, store, dtype, **options):
-    item = np.dtype(dtype).type
+    item = np.dtype(dtype)
 
     @cuda.jit(**options)
     def copy(src, dst):
@@ -80,7 +90,7 @@ def copy_kernel(load, store, dtype, **options):
 
 
 def sort_kernel(sort, dtype, value_dtype=None):
-    key, value = np.dtype(dtype).type, np.dtype(value_dtype or dtype).type
+    key, value = np.dtype(dtype), np.dtype(dtype if value_dtype is None else value_dtype)
 
     @cuda.jit
     def sort_keys(data, payload, valid):
@@ -99,7 +109,62 @@ def sort_kernel(sort, dtype, value_dtype=None):
         write_blocked(data, keys)
         write_blocked(payload, values)
 
-    return sort_pairs if value_dtype else sort_keys
+    return sort_keys if value_dtype is None else sort_pairs
+
+
+def scalar_kernel(wrapper):
+    @cuda.jit
+    def kernel(src, out):
+        out[rank()] = wrapper(src[rank()])
+
+    return kernel
+
+
+def fold_kernel(reduce, scan, dtype):
+    """Each thread's reduction and aggregate, and the scan, of the first `valid` items of each group."""
+    item = np.dtype(dtype)
+
+    @cuda.jit
+    def kernel(src, valid, totals, aggregates, scanned):
+        items = cuda.local.array(scan.items_per_thread, item)
+        read_blocked(src, items)
+        totals[rank()] = reduce(items, valid=valid)
+        aggregates[rank()] = scan(items, items, valid=valid)
+        write_blocked(scanned, items)
+
+    return kernel
+
+
+def check_folds(reduce, scan, src, combine, valid_counts, initial=None, exclusive=False):
+    """Compare with `combine` folded from the left."""
+    kernel, threads = fold_kernel(reduce, scan, src.dtype), src.size // scan.items_per_thread
+    tiles = src.reshape(-1, scan.tile_size)
+
+    def running(items):
+        results = np.array(items, src.dtype)
+        with np.errstate(over="ignore"):
+            for i in range(1, len(results)):
+                results[i] = combine(results[i - 1], results[i])
+        return results
+
+    for valid in valid_counts:
+        totals, aggregates, scanned = (np.zeros(count, src.dtype) for count in (threads, threads, src.size))
+        launch(kernel, 1, scan.threads_per_block, src, valid, totals, aggregates, scanned)
+        expected = np.array([running(tile[:valid])[-1] for tile in tiles], src.dtype).repeat(threads // len(tiles))
+        assert_same(totals, expected)
+        assert_same(aggregates, expected)
+        for tile, found in zip(tiles, scanned.reshape(tiles.shape), strict=True):
+            through = running([*([] if initial is None else [initial]), *tile[:valid]])
+            assert_same(found[:valid], through[:-1] if exclusive else through[-valid:])
+
+
+def assert_same(found, expected):
+    """Field by field, since the bytes between fields may hold anything."""
+    assert found.dtype == expected.dtype
+    for name in found.dtype.names or ():
+        assert_same(found[name], expected[name])
+    if not found.dtype.names:
+        np.testing.assert_array_equal(*(a.astype("f4") if a.dtype.kind == "V" else a for a in (found, expected)))
 
 
 def stable_order(keys, descending=False):

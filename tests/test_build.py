@@ -205,9 +205,69 @@ def test_scratch_bounds_hold_and_are_close():
         shim = wrapper._shim(dict.fromkeys(arguments, array))
         size, bound = f"sizeof(case{number}::{shim.symbol}_types::Storage)", shim.scratch_bytes
         slack = 512 if threads % 32 == 0 else 24576
-        lines.append(f"namespace case{number} {{ {codegen._types(shim)} }}")
+        lines.append(f"namespace case{number} {{ {codegen.declarations(shim)} }}")
         lines.append(f'static_assert({size} <= {bound} && {bound} <= {size} + {slack}, "{wrapper!r}");')
     assert compiler.compile_source("\n".join(lines), Arch(80)).code
+
+
+def test_scratch_bounds_hold_for_the_other_collectives():
+    """With storage=, the compiler checks the bound."""
+    rng, shims = np.random.default_rng(0), []
+    block, warp, ints = cb.block, cb.warp, Argument("", parse_dtype("int32"), 1)
+    for dtype in (
+        "int8",
+        "float32",
+        "complex128",
+        [("key", "i1"), ("rest", "i1", (6,))],
+        [("key", "f8"), ("rest", "i4", (9,))],
+    ):
+        keep, item = (lambda a, b: a), Argument("", parse_dtype(dtype), 1)
+        order = {"less": lambda a, b: True}
+        threads, items, lanes = int(rng.choice([32, 64, 128])), int(rng.choice([1, 3, 8])), int(rng.choice([2, 8, 32]))
+        shape, count = (dtype, threads, items), Argument("", parse_dtype("int64"))
+        cases = [
+            (block.reduce(dtype, 100, items, "raking", op=keep), {"items": item, "valid": count}),
+            (block.inclusive_scan(*shape, "raking", op=keep), {"items": item, "out": item, "valid": count}),
+            (block.inclusive_scan(*shape, "warp_scans", op=keep), {"items": item, "out": item, "valid": count}),
+            (block.merge_sort(*shape, value_dtype="int32", striped=True, **order), {"keys": item, "values": ints}),
+            (block.exchange(*shape), {"items": item, "out": item}),
+            (block.discontinuity(*shape, op=order["less"]), {"items": item, "heads": ints}),
+            (block.adjacent_difference(*shape, op=keep), {"items": item, "out": item}),
+            (block.shuffle(*shape, mode="up"), {"items": item, "out": item}),
+            (block.run_length_decode(*shape, runs_per_thread=3), {"values": item, "lengths": ints, "out": item}),
+            (
+                block.histogram("int32", threads, items, bins=int(rng.integers(1, 2000))),
+                {"items": ints, "counts": ints},
+            ),
+            (warp.load(*shape, "transpose", threads_per_warp=lanes), {"src": item, "items": item}),
+            (warp.store(*shape, "transpose", threads_per_warp=lanes), {"dst": item, "items": item}),
+            (warp.merge_sort(*shape, threads_per_warp=lanes, striped=True, **order), {"keys": item}),
+            (warp.exchange(*shape, threads_per_warp=lanes), {"items": item, "out": item}),
+        ]
+        for algorithm in ("basic", "match", "match_early_counts_atomic_or"):
+            rank = block.radix_rank("int32", threads, items, algorithm, radix_bits=int(rng.integers(5, 9)))
+            cases.append((rank, {"keys": ints, "ranks": ints}))
+        if item.dtype.is_struct:
+            cases.append((block.radix_sort(*shape, fields="key", value_dtype="int32"), {"keys": item, "values": ints}))
+        words = Argument("", parse_dtype("uint64"), 1)
+        cases.append(
+            (block.look_back_scan(*shape, op=keep), {"items": item, "out": item, "state": words, "tile": count})
+        )
+        shims += [wrapper._shim({**passed, "storage": Argument("", parse_dtype("u1"), 1)}) for wrapper, passed in cases]
+    assert compiler.compile_source(codegen.translation_unit(shims, dynamic=False), Arch(80)).code
+
+
+def test_own_storage_leaves_the_barriers_to_the_user():
+    store = cb.block.store("int32", 64, 4, "warp_transpose", cache_modifier="default")
+
+    def kernel(src, dst):
+        items = cuda.local.array(4, numba.int32)
+        items[:] = src[cuda.threadIdx.x]
+        store(dst[:256], items, storage=cuda.shared.array(store.storage_bytes, numba.uint8))
+
+    built = build(kernel)
+    assert store.storage_bytes <= built.shared_bytes < store.storage_bytes + 16
+    assert not re.search(r"bar\.sync|\btrap\b", built.ptx)
 
 
 def test_a_second_process_compiles_nothing(home):

@@ -6,11 +6,11 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import ROOT, copy_kernel, launch, random_items, sort_kernel
+from support import ROOT, copy_kernel, launch, random_items, read_blocked, sort_kernel, write_blocked
 
 import coopbench as cb
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.kernel
 
 
 def copier(threads=128, **options):
@@ -24,8 +24,9 @@ def assert_copies(kernel, threads=128):
     np.testing.assert_array_equal(dst, src)
 
 
-def test_the_readme_example(capsys):
-    runpy.run_path(str(ROOT / "examples/scan_tiles.py"), run_name="__main__")
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
     assert "Matches NumPy" in capsys.readouterr().out
 
 
@@ -65,7 +66,7 @@ def test_kernels_that_share_a_device_function_each_get_scratch_bounds_and_guard(
         out = np.zeros(64)
         launch(kernel, 1, 64, out)
         assert set(out) == {expected}
-        assert list(kernel.get_max_threads_per_block().values()) == [64]
+        assert cuda.config.ENABLE_CUDASIM or list(kernel.get_max_threads_per_block().values()) == [64]
         with pytest.raises(ValueError, match="built for 64"):
             launch(kernel, 1, 32, out)
 
@@ -81,6 +82,7 @@ def test_a_wrong_local_array_is_refused_before_anything_runs():
         launch(kernel, 1, 32, np.zeros(128, "i4"))
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("factory", "dtype", "shape"),
     [
@@ -101,6 +103,7 @@ def test_numbas_options(options):
     assert_copies(copier(**options))
 
 
+@pytest.mark.gpu
 def test_numbas_cache_is_refused_by_name(tmp_path, monkeypatch):
     monkeypatch.setattr(cuda.config, "CACHE_DIR", str(tmp_path))
     add = cb.block.sum("int32", 32)
@@ -113,6 +116,7 @@ def test_numbas_cache_is_refused_by_name(tmp_path, monkeypatch):
         launch(kernel, 1, 32, np.zeros(1, "i4"))
 
 
+@pytest.mark.gpu
 def test_more_than_two_to_the_31_items():
     count = 2**31 + 1000
     load = cb.block.load("uint8", 256, 16, "vectorize")
@@ -128,3 +132,78 @@ def test_more_than_two_to_the_31_items():
         dst[:count],
     )
     np.testing.assert_array_equal(dst[-5016:].copy_to_host(), [*tail, *[7] * 16])
+
+
+def test_the_users_own_storage_and_barriers():
+    scan, sort = cb.block.inclusive_sum("int32", 64, 2, "raking"), cb.warp.merge_sort("int32", 64, 2)
+    size = max(scan.storage_bytes, sort.storage_bytes) + 1
+
+    @cuda.jit
+    def kernel(data):
+        storage = cuda.shared.array(size, numba.uint8)
+        items = cuda.local.array(2, numba.int32)
+        read_blocked(data, items)
+        sort(items, storage=storage[1:])
+        cuda.syncthreads()
+        scan(items, items, storage=storage)
+        write_blocked(data, items)
+
+    data = random_items("int8", 128).astype("i4")
+    expected = np.cumsum(np.sort(data.reshape(2, 64)))
+    launch(kernel, 1, 64, data)
+    np.testing.assert_array_equal(data, expected)
+
+
+def test_too_little_storage_is_refused():
+    add = cb.block.sum("int32", 64, 1, "raking")
+
+    @cuda.jit
+    def kernel(out):
+        out[0] = add(1, storage=cuda.shared.array(8, numba.uint8))
+
+    with pytest.raises(ValueError, match=f"needs {add.storage_bytes} bytes of storage, but got an array of 8"):
+        launch(kernel, 1, 64, np.zeros(1, "i4"))
+
+
+@pytest.mark.skipif(not cuda.config.ENABLE_CUDASIM, reason="only the simulator can tell")
+def test_the_simulator_reports_a_call_that_some_threads_skip():
+    add = cb.block.sum("int32", 32)
+
+    @cuda.jit
+    def kernel(out):
+        if cuda.threadIdx.x < 31:
+            out[0] = add(1)
+
+    with pytest.raises(RuntimeError, match="not every thread"):
+        launch(kernel, 1, 32, np.zeros(1, "i4"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_input_from_a_side_stream_is_waited_for(library):
+    xp, kernel, count = pytest.importorskip(library), copier(), 1 << 24
+    zeros = (
+        (lambda: xp.zeros(count, dtype=xp.int32, device="cuda"))
+        if library == "torch"
+        else lambda: xp.zeros(count, "i4")
+    )
+    src, dst = zeros(), zeros()
+    launch(kernel, count // 512, 128, src, dst)
+    stream = xp.cuda.Stream() if library == "torch" else xp.cuda.Stream(non_blocking=True)
+    with xp.cuda.stream(stream) if library == "torch" else stream:
+        for _ in range(300):
+            src += 1
+        launch(kernel, count // 512, 128, src, dst)
+    assert (int(dst.min()), int(dst.max())) == (300, 300)
+
+
+@pytest.mark.gpu
+def test_a_bfloat16_tensor_is_never_read_as_float16():
+    torch = pytest.importorskip("torch")
+    src = torch.arange(128, device="cuda").bfloat16()
+    dst = torch.zeros(128, device="cuda")
+    store = cb.block.store("float32", 32, 4)
+    launch(copy_kernel(cb.block.load("float32", 32, 4, memory_dtype="bfloat16"), store, "float32"), 1, 32, src, dst)
+    assert dst.tolist() == list(range(128))
+    with pytest.raises(Exception, match="array of bfloat16, but the wrapper was built for float16"):
+        launch(copy_kernel(cb.block.load("float32", 32, 4, memory_dtype="float16"), store, "float32"), 1, 32, src, dst)

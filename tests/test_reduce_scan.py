@@ -4,12 +4,22 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import NUMBERS, UFUNCS, counts_around, launch, random_items, rank, read_blocked, write_blocked
+from support import (
+    NUMBERS,
+    UFUNCS,
+    counts_around,
+    launch,
+    random_items,
+    rank,
+    read_blocked,
+    scalar_kernel,
+    write_blocked,
+)
 
 import coopbench as cb
 from coopbench.primitives import toolchain
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.kernel
 
 SHAPES = [(32, 3), (64, 4), (100, 2), (256, 1), (7, 5), ((8, 4, 2), 3), (33, 2), (1, 4)]
 PAIRS = [(dtype, op) for dtype in NUMBERS for op in UFUNCS if "int" in dtype or op not in "&|^"]
@@ -75,14 +85,6 @@ def test_scan(dtype, op, algorithm, shape):
         np.testing.assert_array_equal(scalars[1], ufunc.reduce(src, dtype=dtype))
         np.testing.assert_array_equal(scalars[2], ufunc.reduce(src[:valid], dtype=dtype))
     launch(kernel, 1, shape[0], src, 0, scanned, scalars)
-
-
-def scalar_kernel(wrapper):
-    @cuda.jit
-    def kernel(src, out):
-        out[rank()] = wrapper(src[rank()])
-
-    return kernel
 
 
 def test_exclusive_sum_starts_at_zero():

@@ -15,7 +15,7 @@ from support import (
 
 import coopbench as cb
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.kernel
 
 SORTS = [cb.block.radix_sort, cb.block.merge_sort]
 

@@ -8,7 +8,7 @@ from support import BLOCKED, NUMBERS, copy_kernel, launch, random_items, read_bl
 
 import coopbench as cb
 
-pytestmark = pytest.mark.gpu
+pytestmark = pytest.mark.kernel
 
 SHAPES = [(32, 4), (64, 7), (128, 16), (96, 2), (32, 1), (64, 6), ((16, 4), 8)]
 

@@ -10,7 +10,8 @@ from cuda.core import LEGACY_DEFAULT_STREAM, Device, LaunchConfig, ObjectCode, l
 from numpy.typing import NDArray
 
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.frontend import allow_dynamic_shared, array_arguments
+from coopbench.primitives.frontend.kernels import allow_dynamic_shared
+from coopbench.primitives.frontend.offline import array_arguments
 from coopbench.primitives.targets import checked
 
 from .builders import Binary

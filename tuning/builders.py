@@ -53,11 +53,12 @@ def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tupl
 
 @functools.cache
 def _warm_up(arch: Arch) -> None:
-    from coopbench.primitives import compiler, frontend
+    from coopbench.primitives import compiler
+    from coopbench.primitives.frontend.offline import load_registries
 
     if hasattr(os, "nice"):
         os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
-    frontend.load_registries()
+    load_registries()
     compiler.precompile_headers(arch)
     gc.freeze()  # Otherwise each build pays for collections that walk all of Numba.
 

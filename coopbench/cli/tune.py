@@ -18,7 +18,7 @@ from ..primitives.targets import NoGpuError, Target, current_gpu, find_target
 from ..results import paths
 from ..results.records import Trial
 from ..tuning.tuner import Outcome, Tuner, Winner
-from ..workloads import WORKLOADS, find_workload
+from ..workloads import TUNABLE, WORKLOADS, find_workload
 
 _DTYPES = ("int32", "float32")
 
@@ -56,6 +56,10 @@ def tune(
     """Search for the fastest knobs, and store them in the table that the wrappers use by default."""
     chosen = [find_workload(name) for name in dict.fromkeys(workloads or WORKLOADS)]
     dtypes = dict.fromkeys(parse_dtype(name) for name in dtype or _DTYPES)
+    if odd := [item for item in dtypes if item.name not in TUNABLE]:
+        raise ValueError(
+            f"the workloads cannot tune {odd[0]}. It uses the table of an integer of its width: tune that."
+        )
     sizes: list[int | None] = [*dict.fromkeys(size)] if size else [None]
     target = _target(arch, require_gpu)
     studies = list(itertools.product(chosen, dtypes, sizes))

@@ -1,20 +1,36 @@
 """Collectives for a whole thread block. Every thread of the block must make each call."""
 
+from .adjacent_difference import adjacent_difference
+from .discontinuity import discontinuity
+from .exchange import exchange
+from .histogram import histogram
+from .look_back import look_back_scan
 from .merge_sort import merge_sort
+from .radix_rank import radix_rank
 from .radix_sort import radix_sort
 from .reduce import reduce, sum
+from .run_length_decode import run_length_decode
 from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
+from .shuffle import shuffle
 from .transfer import load, store
 
 __all__ = [
+    "adjacent_difference",
+    "discontinuity",
+    "exchange",
     "exclusive_scan",
     "exclusive_sum",
+    "histogram",
     "inclusive_scan",
     "inclusive_sum",
     "load",
+    "look_back_scan",
     "merge_sort",
+    "radix_rank",
     "radix_sort",
     "reduce",
+    "run_length_decode",
+    "shuffle",
     "store",
     "sum",
 ]

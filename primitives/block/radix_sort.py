@@ -1,15 +1,19 @@
 """cub::BlockRadixSort."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Unpack
 
+import numpy as np
+
 from coopbench.results.policy import Knobs
 
-from .. import calls
+from .. import calls, layout, simulation
 from ..calls import Argument, Call
-from ..dtypes import parse_dtype
+from ..dtypes import ItemType, parse_dtype
 from ..knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
+from ..simulation import Array
 from ..wrapper import Options, Threads, Wrapper, wrap
 from .scan import SCAN_ALGORITHMS, is_duplicate_scan, raking_bytes
 from .sort import Sort
@@ -61,6 +65,8 @@ class RadixSort(Sort):
     knobs = (RADIX_BITS, MEMOIZE, INNER_SCAN, BANK_SIZE)
 
     def __post_init__(self) -> None:
+        if self.dtype.kind == "c":
+            raise ValueError(f"radix_sort has no order for {self.dtype}. Use merge_sort.")
         bits = self.begin_bit, self._end_bit
         if not all(isinstance(bit, Integral) for bit in bits) or not 0 <= bits[0] < bits[1] <= self._key_bits:
             raise ValueError(
@@ -99,18 +105,113 @@ class RadixSort(Sort):
         end_bit: Argument | None = None,
     ) -> Call:
         arrays = self._arrays(knobs, keys, values)
-        tuning = ", ".join(knob.cpp(knobs) for knob in self.knobs)
         begin = f"coopbench::clamp(begin_bit[0], {self._key_bits})" if begin_bit else int(self.begin_bit)
         end = f"coopbench::clamp(end_bit[0], {self._key_bits})" if end_bit else int(self._end_bit)
-        method = "SortDescending" if self.descending else "Sort"
+        method = "Sort" + "Descending" * self.descending + "BlockedToStriped" * self.striped
         # The sort is stable, so padding stays behind real keys that equal it.
         body = f"""
             {"coopbench::pad(keys, tid, B, valid[0], coopbench::last_radix_key<T, descending>());" if valid else ""}
             const int begin = {begin}, end = {end};
-            if (begin < end) Collective(temp).{method}({", ".join(array.name for array in arrays)}, begin, end);
+            // With no bits to sort by, one pass over none still arranges the output.
+            const int from = begin < end ? begin : 0, to = begin < end ? end : 0;
+            Collective(temp).{method}({", ".join(array.name for array in arrays)}, from, to);
         """
         parameters = *arrays, *calls.counts(valid=valid, begin_bit=begin_bit, end_bit=end_bit)
-        return Call(parameters, self._aliases(knobs, f"cub::BlockRadixSort<T, X, N, Value, {tuning}, Y, Z>"), body)
+        return Call(parameters, self._aliases(knobs, self._collective(knobs, "T", "Value")), body)
+
+    def _collective(self, knobs: Knobs, key: str, value: str) -> str:
+        tuning = ", ".join(knob.cpp(knobs) for knob in self.knobs)
+        return f"using Collective = cub::BlockRadixSort<{key}, X, N, {value}, {tuning}, Y, Z>;"
+
+    def simulate(
+        self,
+        knobs: Knobs,
+        keys: Array,
+        values: Array | None = None,
+        valid: Array | None = None,
+        begin_bit: Array | None = None,
+        end_bit: Array | None = None,
+    ) -> None:
+        begin = self.begin_bit if begin_bit is None else simulation.count(begin_bit, self._key_bits)
+        end = self._end_bit if end_bit is None else simulation.count(end_bit, self._key_bits)
+        bits = self._ordered(keys.ravel()[: simulation.count(valid, keys.size)], self.dtype)
+        self._permute(np.argsort(bits & max((1 << end) - (1 << begin), 0), kind="stable"), keys, values)
+
+    def _ordered(self, keys: Array, dtype: ItemType) -> Array:
+        return simulation.ordered_bits(keys, is_float=dtype.kind == "f", descending=self.descending)
+
+
+@dataclass(frozen=True)
+class RadixSortByFields(RadixSort):
+    """One stable sort for each field, the least significant first, with the struct as its value.
+
+    CUB's decomposer needs references to the fields, which a packed struct cannot give.
+    """
+
+    fields: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.begin_bit, self.end_bit) != (0, None):
+            raise ValueError("a bit range is for scalar keys. Choose a struct's part with fields= alone.")
+        if not self.fields:
+            raise ValueError(f"radix_sort needs fields= to order a struct, such as {self.dtype.numpy.names!r}.")
+        self._key_fields()
+
+    def _key_fields(self) -> list[tuple[ItemType, int]]:
+        """The type and offset of each field, the least significant first."""
+        found = []
+        for path in reversed(self.fields):
+            kind, offset = self.dtype.numpy, 0
+            for name in path.split(".") if path not in (kind.names or ()) else [path]:
+                members = {member: (inner, start) for member, inner, start in layout.fields(kind)}
+                if name not in members:
+                    raise ValueError(f"fields= names {path!r}, which {self.dtype} does not have. Use its field names.")
+                kind, offset = members[name][0], offset + members[name][1]
+            if kind.names or kind.subdtype or kind.kind == "c":
+                raise ValueError(
+                    f"field {path!r} is {kind}, and a key must be a real scalar. Name one, as 'outer.inner'."
+                )
+            found.append((parse_dtype(kind), offset))
+        return found
+
+    @property
+    def _widest(self) -> int:
+        # A struct and its value travel as one item, which may be padded.
+        return self.dtype.size + (self.value_dtype.size + 16 if self.value_dtype else 0)
+
+    def call(  # type: ignore[override]
+        self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None
+    ) -> Call:
+        fields = self._key_fields()
+        digits = max((kind for kind, _ in fields), key=lambda kind: kind.size).unsigned
+        aliases = f"""using Digits = {digits.cpp};
+            struct Pair {{ T key; {"Value value;" if values else ""} }};
+            {self._collective(knobs, "Digits", "Pair")}"""
+
+        def each(statement: str) -> str:
+            return f"\n#pragma unroll\nfor (int i = 0; i < N; ++i) {{ {statement} }}\n"
+
+        passes = [
+            each(f"digits[i] = coopbench::ordered_bits<descending>(coopbench::field<{kind.cpp}, {at}>(pairs[i].key));")
+            + ("coopbench::pad(digits, tid, B, valid[0], Digits(~Digits(0)));\n" if valid else "")
+            + f"Collective(temp).Sort{'BlockedToStriped' * (self.striped and number == len(fields))}"
+            + f"(digits, pairs, 0, {8 * kind.size});"
+            for number, (kind, at) in enumerate(fields, 1)
+        ]
+        body = "Digits digits[N]; Pair pairs[N];"
+        body += each("pairs[i].key = keys[i];" + " pairs[i].value = values[i];" * bool(values))
+        body += "\nsync();".join(passes)
+        body += each("keys[i] = pairs[i].key;" + " values[i] = pairs[i].value;" * bool(values))
+        return Call(
+            (*self._arrays(knobs, keys, values), *calls.counts(valid=valid)), self._aliases(knobs, aliases), body
+        )
+
+    def simulate(  # type: ignore[override]
+        self, knobs: Knobs, keys: Array, values: Array | None = None, valid: Array | None = None
+    ) -> None:
+        tile = keys.ravel()[: simulation.count(valid, keys.size)]
+        columns = [self._ordered(tile.getfield(kind.numpy, offset), kind) for kind, offset in self._key_fields()]
+        self._permute(np.lexsort(columns), keys, values)
 
 
 def radix_sort(
@@ -120,6 +221,8 @@ def radix_sort(
     *,
     value_dtype: Any = None,
     descending: bool = False,
+    striped: bool = False,
+    fields: str | Sequence[str] = (),
     begin_bit: int = 0,
     end_bit: int | None = None,
     radix_bits: int | None = None,
@@ -131,8 +234,14 @@ def radix_sort(
     """Sort a tile by its keys' bits, stably and in place: ``sort(keys, values, valid=n)``.
 
     Only bits ``begin_bit`` to ``end_bit - 1`` count. A call may pass its own range, by the same names.
+    Struct keys are ordered by ``fields``, the most significant first. ``striped`` is the output's arrangement.
     """
     values = None if value_dtype is None else parse_dtype(value_dtype)
-    primitive = RadixSort(parse_dtype(dtype), values, parse_flag("descending", descending), begin_bit, end_bit)
+    key, flags = parse_dtype(dtype), (parse_flag("descending", descending), parse_flag("striped", striped))
+    if key.is_struct or fields:
+        names = (fields,) if isinstance(fields, str) else tuple(map(str, fields))
+        primitive: RadixSort = RadixSortByFields(key, values, *flags, begin_bit, end_bit, names)
+    else:
+        primitive = RadixSort(key, values, *flags, begin_bit, end_bit)
     knobs = {"radix_bits": radix_bits, "memoize": memoize, "inner_scan": inner_scan, "bank_size": bank_size}
     return wrap(primitive, threads_per_block, items_per_thread, options, **knobs)

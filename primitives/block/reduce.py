@@ -1,18 +1,21 @@
 """cub::BlockReduce."""
 
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
 
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls, toolchain
+from .. import calls, simulation, toolchain
 from ..calls import Argument, Call
 from ..dtypes import parse_dtype
 from ..knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from ..operators import Operator, parse_operator
 from ..primitive import Primitive
-from ..wrapper import Options, Threads, Wrapper, wrap
+from ..simulation import Array
+from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .scan import raking_bytes
 from .transfer import Load
 
@@ -37,7 +40,8 @@ class Reduce(Primitive):
 
     name = "block.reduce"
     workload = "reduce"
-    knobs = (ALGORITHM,)
+    knobs: ClassVar[tuple[Knob, ...]] = (ALGORITHM,)
+    _broadcast = "if (tid == 0) temp.total = total; sync(); total = temp.total;"
 
     def pipeline(self) -> tuple[Primitive, ...]:
         return Load(self.dtype), self
@@ -46,13 +50,18 @@ class Reduce(Primitive):
         return super().problem()._replace(operator=self.op.kind)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), self.dtype.size, raking=knobs[ALGORITHM.name].startswith("raking"))
+        return raking_bytes(thread_count(knobs), self.op.most_bytes, raking=knobs[ALGORITHM.name].startswith("raking"))
 
     def objection(self, knobs: Knobs) -> str | None:
+        if knobs[ALGORITHM.name] == "raking_commutative_only" and self.op.kind == "general":
+            return (
+                "raking_commutative_only reorders the items, and the operator is not known to commute. "
+                'Pass commutative=True if it does, or use algorithm="raking".'
+            )
         if knobs[ALGORITHM.name] != _NONDETERMINISTIC:
             return None
-        if self.op.kind != "sum":
-            return f'{_NONDETERMINISTIC} can only add; got op={self.op.name!r}. Use algorithm="warp_reductions".'
+        if self.op.kind != "sum" or self.dtype.kind == "c" or self.dtype.name.endswith("float16"):
+            return f'{_NONDETERMINISTIC} can only add integers, float32 and float64. Use algorithm="warp_reductions".'
         if toolchain.cub_version() < (3, 2):
             found = toolchain.dotted(toolchain.cub_version())
             return f'{_NONDETERMINISTIC} needs CUB 3.2; found {found}. Upgrade, or use algorithm="warp_reductions".'
@@ -64,24 +73,29 @@ class Reduce(Primitive):
 
     def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> Call:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
-        aliases = f"""
-            using T = {source.cpp};
-            using Collective = cub::BlockReduce<T, X, {ALGORITHM.cpp(knobs)}, Y, Z>;
-            struct WithTotal {{ Collective::TempStorage cub; T total; }};
+        aliases = f"""{self.op.declarations(has_gaps=valid is not None)}
+            using Collective = {self._collective(knobs)};
+            struct WithTotal {{ Collective::TempStorage cub; E total; }};
         """
         body = f"""
-            T mine[{source.length}];
+            E mine[{source.length}];
             coopbench::copy(items, mine);
-            {f"coopbench::pad(mine, tid, B, valid[0], {self.op.identity});" if valid else ""}
-            result = Collective(temp.cub).Reduce(mine, {self.op.cpp});
+            {"coopbench::pad(mine, tid, B, valid[0], nothing());" if valid else ""}
+            E total = Collective(temp.cub).Reduce(mine, Op{{}});
+            {self._broadcast if self.broadcast else ""}
+            result = T(total);
         """
-        if self.broadcast:
-            body += """
-            if (tid == 0) temp.total = result;
-            __syncthreads();
-            result = temp.total;
-            """
-        return Call((source, *calls.counts(valid=valid)), aliases, body, self.dtype, storage="WithTotal")
+        parameters = source, *calls.counts(valid=valid)
+        return Call(parameters, aliases, body, self.dtype, storage="WithTotal", functions=self.op.functions)
+
+    def _collective(self, knobs: Knobs) -> str:
+        return f"cub::BlockReduce<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
+
+    def simulate(self, knobs: Knobs, items: Array, valid: Array | None = None) -> Array:
+        totals = np.zeros(len(items), items.dtype)
+        if count := simulation.count(valid, items.size):
+            totals[: None if self.broadcast else 1] = self.op.accumulate(items.ravel()[:count], self.dtype)[-1]
+        return totals
 
 
 def reduce(
@@ -91,26 +105,18 @@ def reduce(
     algorithm: str | None = None,
     *,
     op: Any = "+",
+    commutative: bool = False,
     broadcast: bool = True,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Fold a tile, or one value from each thread, with ``op``: ``total = reduce(items, valid=n)``.
 
     Every thread gets the result. With ``broadcast=False`` only thread 0 does, which saves a barrier.
+    ``commutative=True`` declares that a function's operands may be swapped, which opens faster algorithms.
     """
     item_type = parse_dtype(dtype)
-    primitive = Reduce(item_type, parse_operator(op, item_type), parse_flag("broadcast", broadcast))
+    primitive = Reduce(item_type, parse_operator(op, item_type, commutative), parse_flag("broadcast", broadcast))
     return wrap(primitive, threads_per_block, items_per_thread, options, algorithm=algorithm)
 
 
-def sum(
-    dtype: Any,
-    threads_per_block: Threads = None,
-    items_per_thread: int | None = None,
-    algorithm: str | None = None,
-    *,
-    broadcast: bool = True,
-    **options: Unpack[Options],
-) -> Wrapper:
-    """`reduce` with ``op="+"``."""
-    return reduce(dtype, threads_per_block, items_per_thread, algorithm, op="+", broadcast=broadcast, **options)
+sum = summing(reduce)

@@ -1,18 +1,22 @@
 """cub::BlockScan."""
 
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, ClassVar, Self, Unpack
+
+import numpy as np
 
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
+from .. import calls, simulation
+from ..calls import Argument, Call, CallError, Parameter
+from ..dtypes import ItemType, parse_dtype
+from ..functions import ArrayOf, Function, parse_function
 from ..knobs import ITEMS, Knob, enum, thread_count
-from ..operators import Operator, parse_operator
+from ..operators import Operator, constant, parse_operator
 from ..primitive import Primitive
-from ..wrapper import Options, Threads, Wrapper, wrap
+from ..simulation import Array
+from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .transfer import Load, Store
 
 SCAN_ALGORITHMS = enum("BLOCK_SCAN_", "raking", "raking_memoize", "warp_scans")
@@ -46,13 +50,40 @@ class Scan(Primitive):
     op: Operator
     exclusive: bool = False
     initial: bytes | None = None
+    prefix_op: Function | None = None
+    state_dtype: ItemType | None = None
 
     workload = "scan"
-    knobs = (ALGORITHM,)
+    knobs: ClassVar[tuple[Knob, ...]] = (ALGORITHM,)
+
+    @classmethod
+    def of(
+        cls,
+        dtype: Any,
+        op: Any,
+        initial: Any,
+        *,
+        exclusive: bool,
+        prefix_op: Any = None,
+        state_dtype: Any = None,
+        lanes: int | None = None,
+    ) -> Self:
+        item = parse_dtype(dtype)
+        start = None if initial is None else item.encode("initial", initial)
+        if prefix_op is None:
+            if state_dtype is not None:
+                raise ValueError("state_dtype= describes the state of a prefix_op=. Give both, or neither.")
+            return cls(item, parse_operator(op, item), exclusive, start, lanes=lanes)
+        if start is not None:
+            raise ValueError("initial= and prefix_op= both say how a tile starts. Keep the initial value in the state.")
+        state = item if state_dtype is None else parse_dtype(state_dtype)
+        callback = parse_function("prefix_op", prefix_op, (ArrayOf(state), item), item)
+        return cls(item, parse_operator(op, item), exclusive, None, callback, state)
 
     @property
     def name(self) -> str:
-        return f"block.{'exclusive' if self.exclusive else 'inclusive'}_{'sum' if self.op.name == '+' else 'scan'}"
+        scope, mode = "warp" if self.lanes else "block", "exclusive" if self.exclusive else "inclusive"
+        return f"{scope}.{mode}_{'sum' if self.op.name == '+' else 'scan'}"
 
     def pipeline(self) -> tuple[Primitive, ...]:
         return Load(self.dtype), self, Store(self.dtype)
@@ -61,37 +92,125 @@ class Scan(Primitive):
         return super().problem()._replace(operator=self.op.kind)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), self.dtype.size, raking=knobs[ALGORITHM.name] != "warp_scans")
+        return raking_bytes(thread_count(knobs), self.op.most_bytes, raking=knobs[ALGORITHM.name] != "warp_scans")
 
     def is_duplicate(self, knobs: Knobs) -> bool:
         return is_duplicate_scan(knobs[ALGORITHM.name], thread_count(knobs))
 
-    def call(self, knobs: Knobs, items: Argument, out: Argument | None = None, valid: Argument | None = None) -> Call:
+    def call(
+        self,
+        knobs: Knobs,
+        items: Argument,
+        out: Argument | None = None,
+        valid: Argument | None = None,
+        initial: Argument | None = None,
+        carry: Argument | None = None,
+        aggregate: Argument | None = None,
+        state: Argument | None = None,
+    ) -> Call:
+        if (state is None) != (self.prefix_op is None):
+            raise CallError("a scan takes state= if and only if it was built with prefix_op=.")
+        if sum(argument is not None for argument in (initial, carry, state)) > 1:
+            raise CallError("initial=, carry= and state= each say how the tile starts. Pass only one.")
+        parameters = self._tile_parameters(knobs, items, out, valid)
+        if initial:
+            parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
+        for name, cell in (("carry", carry), ("aggregate", aggregate)):
+            if cell:
+                parameters.append(calls.items(name, cell, self.dtype, 1, writes=True, seen_as=self.op.works_as))
+        if state and self.prefix_op and self.state_dtype:
+            parameters.append(calls.span("state", state, self.state_dtype, writes=True))
+            scan = self._with_callback(f"return tid == 0 ? E({self.prefix_op.functor('T')}(state, T(sum))) : sum;")
+        else:
+            start = "initial[0]" if initial else "carry[0]" if carry else self._start
+            scan = f"Collective(temp.cub).{self._method}(mine, mine, {f'E({start}), ' if start else ''}Op{{}}, total);"
+        scan += " carry[0] = T(Op{}(E(carry[0]), total));" if carry else ""
+        scan += " aggregate[0] = T(total);" if aggregate else ""
+        return self._call(knobs, parameters, scan, has_gaps=valid is not None)
+
+    @property
+    def _method(self) -> str:
+        return "ExclusiveScan" if self.exclusive else "InclusiveScan"
+
+    @property
+    def _start(self) -> str | None:
+        if self.initial is not None:
+            return constant(self.initial)
+        if self.exclusive and self.op.identity is None:
+            raise CallError("an exclusive scan with your own operator needs a first value. Give it initial=.")
+        return self.op.identity if self.exclusive else None
+
+    def _tile_parameters(
+        self, knobs: Knobs, items: Argument, out: Argument | None, valid: Argument | None
+    ) -> list[Parameter]:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
         if items.is_array != (out is not None):
             raise CallError("call it as aggregate = scan(items, out) on arrays, or as prefix = scan(value).")
         parameters = [source, *calls.counts(valid=valid)]
         if out:
             parameters.append(calls.items("out", out, self.dtype, source.length, writes=True, seen_as=self.op.works_as))
-        aliases = f"""
-            using T = {source.cpp};
-            using Collective = cub::BlockScan<T, X, {ALGORITHM.cpp(knobs)}, Y, Z>;
+        return parameters
+
+    def _with_callback(self, prefix_from_sum: str) -> str:
+        """The first warp runs a callback. CUB then gives no aggregate, so that goes through the scratch."""
+        return f"""
+            auto callback = [&](E sum) -> E {{
+              if (tid == 0) temp.total = sum;
+              {prefix_from_sum}
+            }};
+            Collective(temp.cub).{self._method}(mine, mine, Op{{}}, callback);
+            sync();
+            total = temp.total;
         """
-        initial = self.op.identity if self.initial is None else constant("T", self.initial)
-        method = f"ExclusiveScan(mine, mine, {initial}" if self.exclusive else "InclusiveScan(mine, mine"
+
+    def _collective(self, knobs: Knobs) -> str:
+        return f"cub::BlockScan<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
+
+    def _call(self, knobs: Knobs, parameters: list[Parameter], scan: str, *, has_gaps: bool) -> Call:
+        names = [parameter.name for parameter in parameters]
+        aliases = f"""{self.op.declarations(has_gaps=has_gaps)}
+            using Collective = {self._collective(knobs)};
+            struct WithTotal {{ Collective::TempStorage cub; E total; }};
+        """
         body = f"""
-            T mine[{source.length}], aggregate;
+            E mine[{parameters[0].length}], total;
             coopbench::copy(items, mine);
-            {f"coopbench::pad(mine, tid, B, valid[0], {self.op.identity});" if valid else ""}
-            Collective(temp).{method}, {self.op.cpp}, aggregate);
-            {"coopbench::copy(mine, out); result = aggregate;" if out else "result = mine[0];"}
+            {"coopbench::pad(mine, tid, B, valid[0], nothing());" if "valid" in names else ""}
+            {scan}
+            {"coopbench::copy(mine, out); result = T(total);" if "out" in names else "result = T(mine[0]);"}
         """
-        return Call(tuple(parameters), aliases, body, self.dtype)
+        functions = (*self.op.functions, *([self.prefix_op] if self.prefix_op else []))
+        return Call(tuple(parameters), aliases, body, self.dtype, storage="WithTotal", functions=functions)
 
+    def simulate(
+        self,
+        knobs: Knobs,
+        items: Array,
+        out: Array | None = None,
+        valid: Array | None = None,
+        initial: Array | None = None,
+        carry: Array | None = None,
+        aggregate: Array | None = None,
+        state: Array | None = None,
+    ) -> Any:
+        tile = items.ravel()[: simulation.count(valid, items.size)]
+        total = self.op.accumulate(tile, self.dtype)[-1] if tile.size else np.zeros((), items.dtype)[()]
+        start: list[Any] = [cell[0, 0] for cell in (initial, carry) if cell is not None] or self._python_start
+        if self.prefix_op:
+            start = [self.prefix_op.python(state, total)]
+        running = self.op.accumulate([*start, *tile], self.dtype)
+        scanned = np.zeros_like(items)
+        scanned.ravel()[: tile.size] = running[:-1] if self.exclusive else running[len(start) :]
+        for cell, value in ((carry, running[-1:]), (aggregate, total), (out, scanned)):
+            if cell is not None:
+                cell[:] = value
+        return scanned[:, 0] if out is None else total
 
-def constant(cpp_type: str, data: bytes) -> str:
-    """A C++ expression with exactly these bytes."""
-    return f"coopbench::from_bytes<{cpp_type}, {', '.join(map(str, data))}>()"
+    @property
+    def _python_start(self) -> list[Any]:
+        if self.initial is not None:
+            return list(np.frombuffer(self.initial, self.dtype.numpy))
+        return [self.op.python_identity(self.dtype)] if self.exclusive else []
 
 
 def inclusive_scan(
@@ -101,14 +220,22 @@ def inclusive_scan(
     algorithm: str | None = None,
     *,
     op: Any = "+",
+    initial: Any = None,
+    prefix_op: Any = None,
+    state_dtype: Any = None,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Running results of ``op``: ``aggregate = scan(items, out, valid=n)`` or ``prefix = scan(value)``.
 
-    ``out`` may be ``items``.
+    ``out`` may be ``items``. The aggregate leaves out whatever the tile starts from, which is one of:
+
+    - ``initial``, given here or in the call;
+    - ``carry=``, a local array of one item, which the call moves on past the tile;
+    - ``prefix_op(state, aggregate)``, which thread 0 runs on the array passed as ``state=``.
+
+    ``aggregate=``, a local array of one item, gives the scalar form its aggregate.
     """
-    item_type = parse_dtype(dtype)
-    primitive = Scan(item_type, parse_operator(op, item_type))
+    primitive = Scan.of(dtype, op, initial, exclusive=False, prefix_op=prefix_op, state_dtype=state_dtype)
     return wrap(primitive, threads_per_block, items_per_thread, options, algorithm=algorithm)
 
 
@@ -120,35 +247,17 @@ def exclusive_scan(
     *,
     op: Any = "+",
     initial: Any = None,
+    prefix_op: Any = None,
+    state_dtype: Any = None,
     **options: Unpack[Options],
 ) -> Wrapper:
-    """Like `inclusive_scan`, but each result leaves out its own item, and the first is ``initial``.
+    """Like `inclusive_scan`, but each result leaves out its own item.
 
-    ``initial`` defaults to the operator's identity. The aggregate leaves it out.
+    For a named operator, ``initial`` defaults to its identity.
     """
-    item_type = parse_dtype(dtype)
-    start = None if initial is None else item_type.encode("initial", initial)
-    primitive = Scan(item_type, parse_operator(op, item_type), exclusive=True, initial=start)
+    primitive = Scan.of(dtype, op, initial, exclusive=True, prefix_op=prefix_op, state_dtype=state_dtype)
     return wrap(primitive, threads_per_block, items_per_thread, options, algorithm=algorithm)
 
 
-def inclusive_sum(
-    dtype: Any,
-    threads_per_block: Threads = None,
-    items_per_thread: int | None = None,
-    algorithm: str | None = None,
-    **options: Unpack[Options],
-) -> Wrapper:
-    """`inclusive_scan` with ``op="+"``."""
-    return inclusive_scan(dtype, threads_per_block, items_per_thread, algorithm, op="+", **options)
-
-
-def exclusive_sum(
-    dtype: Any,
-    threads_per_block: Threads = None,
-    items_per_thread: int | None = None,
-    algorithm: str | None = None,
-    **options: Unpack[Options],
-) -> Wrapper:
-    """`exclusive_scan` with ``op="+"``."""
-    return exclusive_scan(dtype, threads_per_block, items_per_thread, algorithm, op="+", **options)
+inclusive_sum = summing(inclusive_scan)
+exclusive_sum = summing(exclusive_scan)

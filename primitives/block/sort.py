@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls
+from .. import calls, simulation
 from ..calls import Argument, CallError, Parameter
 from ..dtypes import ItemType
 from ..knobs import ITEMS
 from ..primitive import Primitive
+from ..simulation import Array
 from .transfer import Load, Store
 
 
@@ -17,6 +18,7 @@ from .transfer import Load, Store
 class Sort(Primitive):
     value_dtype: ItemType | None = None
     descending: bool = False
+    striped: bool = False
 
     fixed_tile = True
 
@@ -45,11 +47,19 @@ class Sort(Primitive):
             )
         return arrays
 
-    def _aliases(self, knobs: Knobs, collective: str) -> str:
+    def _aliases(self, knobs: Knobs, more: str) -> str:
         return f"""
             using T = {self.dtype.cpp};
             using Value = {self.value_dtype.cpp if self.value_dtype else "cub::NullType"};
             constexpr int N = {knobs[ITEMS.name]};
             constexpr bool descending = {str(self.descending).lower()};
-            using Collective = {collective};
+            {more}
         """
+
+    def _permute(self, order: Array, keys: Array, values: Array | None) -> None:
+        """Put the first `order.size` items in that order, in the simulator."""
+        for array in (keys, values):
+            if array is not None:
+                tile = array.ravel().copy()
+                tile[: order.size] = tile[order]
+                array[:] = tile[simulation.positions(array.shape, "striped" if self.striped else "blocked")]

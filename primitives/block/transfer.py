@@ -1,15 +1,18 @@
 """cub::BlockLoad and cub::BlockStore."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Self, Unpack
+
+import numpy as np
 
 from coopbench.results.policy import Knobs
 
-from .. import calls
+from .. import calls, simulation
 from ..calls import Argument, Call, Parameter
-from ..dtypes import INT32, parse_dtype
+from ..dtypes import INT32, ItemType, parse_dtype
 from ..knobs import ITEMS, Knob, enum, thread_count
 from ..primitive import Primitive
+from ..simulation import Array
 from ..targets import round_up
 from ..wrapper import Options, Threads, Wrapper, wrap
 
@@ -62,9 +65,32 @@ def exchange_bytes(threads: int, items: int, item_bytes: int) -> int:
 
 @dataclass(frozen=True)
 class _Transfer(Primitive):
+    """`dtype` is the type in memory, since that decides the speed, and `local` the type in registers."""
+
+    local: ItemType | None = None
+
     workload = "copy"
     _cub_class: ClassVar[str]
     _cub_iterator: ClassVar[str]
+
+    @classmethod
+    def of(cls, dtype: Any, memory_dtype: Any, lanes: int | None = None) -> Self:
+        local, memory = parse_dtype(dtype), parse_dtype(dtype if memory_dtype is None else memory_dtype)
+        if local != memory and not (local.is_real and memory.is_real):
+            raise ValueError(f"{local} and {memory} do not convert. memory_dtype= is for integers and floats.")
+        return cls(memory, None if local == memory else local, lanes=lanes)
+
+    @property
+    def _moved(self) -> ItemType:
+        # CUB vectorizes half types only as integers.
+        return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size == 2 else self.dtype
+
+    def _items(self, knobs: Knobs, items: Argument, *, writes: bool) -> Parameter:
+        local = self.local or self.dtype
+        return calls.items("items", items, local, knobs[ITEMS.name], writes=writes, seen_as=self.local or self._moved)
+
+    def _positions(self, knobs: Knobs, items: Array) -> Array:
+        return simulation.positions(items.shape, "striped" if self._algorithm(knobs) == "striped" else "blocked")
 
     def _algorithm(self, knobs: Knobs) -> str:
         return str(knobs[self.knobs[0].name])
@@ -76,9 +102,10 @@ class _Transfer(Primitive):
         algorithm = self._algorithm(knobs)
         if "transpose" not in algorithm:
             return 0
-        threads = 32 if algorithm.endswith("timesliced") else thread_count(knobs)
-        # A guarded store keeps its count beside the tile.
-        return exchange_bytes(threads, knobs[ITEMS.name], self.dtype.size) + 16
+        threads = 32 if algorithm.endswith("timesliced") else self.threads(knobs)
+        # A guarded store keeps its count beside the tile, and a warp's tile has a spare item.
+        spare = 16 + 2 * self.dtype.size * bool(self.lanes)
+        return exchange_bytes(threads, knobs[ITEMS.name], self.dtype.size) + spare
 
     def objection(self, knobs: Knobs) -> str | None:
         algorithm, threads = self._algorithm(knobs), thread_count(knobs)
@@ -108,9 +135,9 @@ class _Transfer(Primitive):
         algorithm, modifier = self.knobs
         iterator = "T*" if knobs[modifier.name] == "default" else f"{self._cub_iterator}<{modifier.cpp(knobs)}, T>"
         return f"""
-            using T = {self.dtype.cpp};
+            using T = {self._moved.cpp};
             constexpr int N = {knobs[ITEMS.name]};
-            using Collective = {self._cub_class}<T, X, N, {algorithm.cpp(knobs)}, Y, Z>;
+            using Collective = {self._cub_class.format(algorithm.cpp(knobs))};
             using Iterator = {iterator};
         """
 
@@ -125,28 +152,46 @@ class _Transfer(Primitive):
 class Load(_Transfer):
     name = "block.load"
     knobs = (LOAD_ALGORITHM, LOAD_MODIFIER)
-    _cub_class = "cub::BlockLoad"
+    _cub_class = "cub::BlockLoad<T, X, N, {}, Y, Z>"
     _cub_iterator = "cub::CacheModifiedInputIterator"
 
     def call(self, knobs: Knobs, src: Argument, items: Argument, fill: Argument | None = None) -> Call:
-        source = calls.span("src", src, self.dtype, writes=False)
-        parameters = [source, calls.items("items", items, self.dtype, knobs[ITEMS.name], writes=True)]
+        source = calls.span("src", src, self.dtype, writes=False, seen_as=self._moved)
+        parameters = [source, self._items(knobs, items, writes=True)]
         if fill:
-            parameters.append(calls.scalar("fill", fill, self.dtype))
+            parameters.append(calls.scalar("fill", fill, self.local or self.dtype, seen_as=self.local or self._moved))
+        target, padding = ("raw", "T{}") if self.local else ("items", "fill[0]" if fill else "T{}")
         body = f"""
             const auto from = {self._iterator(source)};
+            {"T raw[N];" if self.local else ""}
             result = coopbench::clamp(src.size, B * N);
-            if (src.size >= B * N) Collective(temp).Load(from, items);
-            else Collective(temp).Load(from, items, result, {"fill[0]" if fill else "T{}"});
+            if (src.size >= B * N) Collective(temp).Load(from, {target});
+            else Collective(temp).Load(from, {target}, result, {padding});
         """
+        if self.local:
+            # The fill keeps the precision of the registers.
+            position = "i * B + tid" if self._algorithm(knobs) == "striped" else "tid * N + i"
+            body += f"""
+            #pragma unroll
+            for (int i = 0; i < N; ++i) {{
+              items[i] = coopbench::convert<{self.local.cpp}>(coopbench::bit_cast<{self.dtype.cpp}>(raw[i]));
+              {f"if ({position} >= result) items[i] = fill[0];" if fill else ""}
+            }}
+            """
         return Call(tuple(parameters), self._aliases(knobs), body, result=INT32)
+
+    def simulate(self, knobs: Knobs, src: Array, items: Array, fill: Array | None = None) -> int:
+        positions = self._positions(knobs, items)
+        items[:] = np.zeros_like(items) if fill is None else fill
+        items[positions < src.size] = src[positions[positions < src.size]]
+        return min(src.size, items.size)
 
 
 @dataclass(frozen=True)
 class Store(_Transfer):
     name = "block.store"
     knobs = (STORE_ALGORITHM, STORE_MODIFIER)
-    _cub_class = "cub::BlockStore"
+    _cub_class = "cub::BlockStore<T, X, N, {}, Y, Z>"
     _cub_iterator = "cub::CacheModifiedOutputIterator"
 
     def _vectorizes(self, knobs: Knobs) -> bool:
@@ -154,20 +199,25 @@ class Store(_Transfer):
         return bool((count == 2 or count % 4 == 0) and knobs[STORE_MODIFIER.name] == "default")
 
     def call(self, knobs: Knobs, dst: Argument, items: Argument) -> Call:
-        target = calls.span("dst", dst, self.dtype, writes=True)
+        target = calls.span("dst", dst, self.dtype, writes=True, seen_as=self._moved)
         whole = "dst.size >= B * N"
         if self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs):
             # CUB 3.0 vectorizes stores without checking alignment, so a slice like x[1:] would fault.
             whole += " && reinterpret_cast<size_t>(dst.data) % (sizeof(T) * (N == 2 ? 2 : 4)) == 0"
+        item = f"coopbench::bit_cast<T>(coopbench::convert<{self.dtype.cpp}>(items[i]))" if self.local else "items[i]"
         body = f"""
             const auto to = {self._iterator(target)};
             T outgoing[N];  // The transposing stores permute what they are given.
-            coopbench::copy(items, outgoing);
+            #pragma unroll
+            for (int i = 0; i < N; ++i) outgoing[i] = {item};
             if ({whole}) Collective(temp).Store(to, outgoing);
             else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
         """
-        parameters = target, calls.items("items", items, self.dtype, knobs[ITEMS.name], writes=False)
-        return Call(parameters, self._aliases(knobs), body)
+        return Call((target, self._items(knobs, items, writes=False)), self._aliases(knobs), body)
+
+    def simulate(self, knobs: Knobs, dst: Array, items: Array) -> None:
+        positions = self._positions(knobs, items)
+        dst[positions[positions < dst.size]] = items[positions < dst.size]
 
 
 def load(
@@ -177,13 +227,15 @@ def load(
     algorithm: str | None = None,
     *,
     cache_modifier: str | None = None,
+    memory_dtype: Any = None,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Load a tile from the start of a 1-D array: ``valid = load(src, items, fill=0)``.
 
     Slots past the end of ``src`` get ``fill``. The call returns how many items were there.
+    With ``memory_dtype``, ``src`` has that type and its items are converted to ``dtype``.
     """
-    primitive = Load(parse_dtype(dtype))
+    primitive = Load.of(dtype, memory_dtype)
     return wrap(
         primitive,
         threads_per_block,
@@ -201,13 +253,15 @@ def store(
     algorithm: str | None = None,
     *,
     cache_modifier: str | None = None,
+    memory_dtype: Any = None,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Store a tile at the start of a 1-D array: ``store(dst, items)``.
 
     Nothing is written past the end of ``dst``, and ``items`` stay as they were.
+    With ``memory_dtype``, ``dst`` has that type and the items are converted to it.
     """
-    primitive = Store(parse_dtype(dtype))
+    primitive = Store.of(dtype, memory_dtype)
     return wrap(
         primitive,
         threads_per_block,

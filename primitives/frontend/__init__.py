@@ -1,18 +1,22 @@
 """The numba-cuda front end: the only code that touches Numba's extension and private API."""
 
-from . import kernels, lowering
-from .kernels import allow_dynamic_shared
-from .offline import CompiledKernel, array_arguments, compile_kernel, load_registries
-from .typing import wrapper_type
+from typing import TYPE_CHECKING, Any
 
-lowering.install()
-kernels.install()
+from numba.cuda import config
 
-__all__ = [
-    "CompiledKernel",
-    "allow_dynamic_shared",
-    "array_arguments",
-    "compile_kernel",
-    "load_registries",
-    "wrapper_type",
-]
+if config.ENABLE_CUDASIM and not TYPE_CHECKING:
+    from .simulator import call_in_python, compile_kernel, lower_function, wrapper_type
+else:
+    from . import kernels, lowering
+    from .functions import lower_function
+    from .offline import compile_kernel
+    from .typing import wrapper_type
+
+    lowering.install()
+    kernels.install()
+
+    def call_in_python(wrapper: Any, args: Any, kwargs: Any) -> Any:
+        raise TypeError(f"{wrapper} runs on the GPU. Call it inside a @cuda.jit kernel.")
+
+
+__all__ = ["call_in_python", "compile_kernel", "lower_function", "wrapper_type"]

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from dataclasses import dataclass
+import re
 from typing import Any
 
 from llvmlite import binding, ir
 from numba.cuda.cudadrv import driver, nvvm
 
 from .. import codegen, compiler, toolchain
+from ..block_shape import Block, describe_block
 from ..cache import cached
 from ..targets import STATIC_SHARED_BYTES, Arch, round_up
 from .lowering import CallSite, wrong_lengths
@@ -19,30 +20,20 @@ def call_sites(library: Any) -> list[CallSite]:
     return sorted(sites, key=lambda site: (str(site.wrapper), site.shim.symbol))
 
 
-def llvm_texts(library: Any) -> list[str]:
+_REPAIRS = {
     # With lineinfo=True, Numba gives this flag another merge rule than NVRTC does, and the two would not link.
-    flag = '!"Debug Info Version"'
-    return [str(module).replace(f"i32 2, {flag}", f"i32 1, {flag}") for module in library.modules]
+    r'i32 2(, !"Debug Info Version")': r"i32 1\1",
+    # To Numba an array of records is bytes, with no alignment, but C++ moves them as words.
+    r"(?m)(alloca \[\d+ x \[\d+ x i8\]\])(, align \d+)?": r"\1, align 16",
+    r"(?m)(addrspace\(3\) global \[\d+ x \[\d+ x i8\]\] undef), align [1248]$": r"\1, align 16",
+}
 
 
-@dataclass(frozen=True)
-class Block:
-    """The block that a kernel's wrappers were built for."""
-
-    dim: tuple[int, int, int]
-    built_by: str
-
-    def check_launch(self, dim: tuple[int, ...], kernel_name: str) -> None:
-        if tuple(dim) != self.dim:
-            raise ValueError(
-                f"{kernel_name} was launched with {_threads(dim)} threads per block, but its {self.built_by} was "
-                f"built for {_threads(self.dim)}. Launch with the wrapper's threads_per_block, or build the "
-                f"wrapper with threads_per_block={_threads(dim)}."
-            )
-
-
-def _threads(dim: tuple[int, ...]) -> str:
-    return str(dim[0] if math.prod(dim) == dim[0] else dim[:2] if dim[2] == 1 else dim)
+def llvm_texts(library: Any) -> list[str]:
+    texts = [str(module) for module in dict.fromkeys(library.modules)]
+    for pattern, replacement in _REPAIRS.items():
+        texts = [re.sub(pattern, replacement, text) for text in texts]
+    return texts
 
 
 class KernelLink:
@@ -62,6 +53,7 @@ class KernelLink:
         library._ptx_cache.clear()
         self.dynamic_shared_bytes = self._dynamic_scratch()
         shims = [site.shim for site in self._sites]
+        self._functions = sorted({f for shim in shims for f in shim.call.functions}, key=repr)
         self._source = codegen.translation_unit(shims, dynamic=self.dynamic_shared_bytes > 0) if shims else None
 
     def cubin(self) -> tuple[bytes, compiler.Resources]:
@@ -75,7 +67,7 @@ class KernelLink:
             # The user's own files can change while the kernel's code does not.
             return compiler.unpack(build())
         options = library._nvvm_options, library._max_registers, library._lto, nvvm.NVVM().get_version()
-        inputs = "cubin", sorted(set(library.llvm_strs)), self._source, str(self._arch), options
+        inputs = "cubin", sorted(set(library.llvm_strs)), self._source, self._functions, str(self._arch), options
         return compiler.unpack(cached(inputs, build))
 
     def ptx(self) -> str:
@@ -92,7 +84,7 @@ class KernelLink:
         shims = [compiler.compile_source(self._source, self._arch)] if self._source else []
         # The host may read globals by name: those of the user's own files, and a debug kernel's error code.
         prune = library._lto and not library._linking_files and "g" not in library._nvvm_options
-        objects = [*linker._object_codes, *shims]
+        objects = [*linker._object_codes, *shims, *(function.build(self._arch) for function in self._functions)]
         return compiler.Link(objects, self._arch, library._entry_name, library._max_registers, prune)
 
     def _agreed_block(self) -> Block | None:
@@ -102,9 +94,9 @@ class KernelLink:
         for site in self._sites:
             if site.shim.block_dim != first.shim.block_dim:
                 raise ValueError(
-                    f"one kernel calls {first.wrapper}, built for {_threads(first.shim.block_dim)} threads per "
-                    f"block, and {site.wrapper}, built for {_threads(site.shim.block_dim)}. Build one of them with "
-                    "policy=other.policy, so that they share a shape."
+                    f"one kernel calls {first.wrapper}, built for {describe_block(first.shim.block_dim)} threads "
+                    f"per block, and {site.wrapper}, built for {describe_block(site.shim.block_dim)}. Build one "
+                    "of them with policy=other.policy, so that they share a shape."
                 )
         return Block(first.shim.block_dim, str(first.wrapper))
 
@@ -156,7 +148,7 @@ class KernelLink:
         if any(array.linkage == "external" for array in arrays):
             raise ValueError(
                 f"{need}. Over {STATIC_SHARED_BYTES:,} the wrappers take the dynamic shared memory, which the "
-                "kernel already uses. Give its shared arrays fixed sizes, or use a smaller tile."
+                "kernel already uses. Give its shared arrays fixed sizes, or pass a part of one as storage=."
             )
         return scratch
 
@@ -165,10 +157,6 @@ class KernelLink:
             return
         for symbol, name, length in wrong_lengths(self._library.get_asm_str(self._cc)):
             site = next(site for site in self._sites if site.shim.symbol == symbol)
-            wanted = next(parameter.length for parameter in site.shim.call.parameters if parameter.name == name)
-            if length != wanted:
-                raise ValueError(
-                    f"{site.wrapper} was built for {wanted} items per thread, but {name} is an array of {length}. "
-                    "Size it with cuda.local.array(wrapper.items_per_thread, dtype), and give wrappers that "
-                    "share it one policy=."
-                )
+            parameter = next(parameter for parameter in site.shim.call.parameters if parameter.name == name)
+            if not parameter.fits(length):
+                raise site.wrapper._wrong_length(parameter, length)

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, types
+from numba.cuda import cgutils, cudaimpl, types
 from numba.cuda.cudaimpl import registry
 
 from ..calls import Parameter, Shim
-from .typing import WrapperType, call_wrapper, numba_type
+from . import values
+from .typing import WrapperType, call_wrapper
 
 if TYPE_CHECKING:
     from ..wrapper import Wrapper
 
-_POINTER = ir.IntType(8).as_pointer()
 _LENGTH_MARK = "// coopbench length"
 
 
@@ -35,6 +35,13 @@ def install() -> None:
     registry.lower(call_wrapper, WrapperType, types.VarArg(types.Any))(_lower_call)
     registry.lower_getattr_generic(WrapperType)(_lower_constant_attribute)
     registry.lower_constant(WrapperType)(lambda context, builder, kind, value: context.get_dummy_value())
+    allocate = cudaimpl._generic_array
+
+    # numba-cuda 0.30 has no local or shared arrays of bfloat16, which to LLVM are arrays of uint16.
+    def allocate_bfloat16_too(context: Any, builder: Any, shape: Any, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        return allocate(context, builder, shape, types.uint16 if dtype == types.bfloat16 else dtype, *args, **kwargs)
+
+    cudaimpl._generic_array = allocate_bfloat16_too
 
 
 def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, value: Any, name: str) -> Any:
@@ -42,31 +49,30 @@ def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, val
     return context.get_constant_generic(builder, types.unliteral(result), getattr(kind.wrapper, name))
 
 
-def _lower_call(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Sequence[Any]) -> Any:
     wrapper_kind, *kinds = signature.args
     wrapper, shim = wrapper_kind.wrapper, wrapper_kind.shim(kinds)
-    context.active_code_library.add_linking_file(CallSite(wrapper, shim))
-    passed = dict(zip(wrapper._signature().parameters, zip(kinds, values[1:], strict=True), strict=True))
+    for file in (CallSite(wrapper, shim), *(file for function in shim.call.functions for file in function.files)):
+        context.active_code_library.add_linking_file(file)
+    passed = dict(zip(wrapper._signature.parameters, zip(kinds, passed_values[1:], strict=True), strict=True))
     operands = []
     for parameter in shim.call.parameters:
         operands += _operands(context, builder, shim, parameter, *passed[parameter.name])
     if shim.call.result:
-        result = cgutils.alloca_once(builder, context.get_data_type(signature.return_type))
-        operands.append(builder.bitcast(result, _POINTER))
+        operands.append(values.new_slot(builder, shim.call.result.numpy))
     prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
     builder.call(cgutils.get_or_insert_function(builder.module, prototype, shim.symbol), operands)
-    return context.unpack_value(builder, signature.return_type, result) if shim.call.result else None
+    return values.read(context, builder, operands[-1], shim.call.result.numpy) if shim.call.result else None
 
 
 def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
     if parameter.kind == "scalar":
-        wanted = numba_type(parameter.dtype)
-        slot = cgutils.alloca_once(builder, context.get_data_type(wanted))
-        context.pack_value(builder, wanted, context.cast(builder, value, kind, wanted), slot)
-        return [builder.bitcast(slot, _POINTER)]
+        slot = values.new_slot(builder, parameter.dtype.numpy)
+        values.write(context, builder, slot, parameter.dtype.numpy, kind, value)
+        return [slot]
     array = context.make_array(kind)(context, builder, value)
-    data, length = builder.bitcast(array.data, _POINTER), builder.extract_value(array.shape, 0)
-    if parameter.kind == "items":
+    data, length = builder.bitcast(array.data, values.POINTER), builder.extract_value(array.shape, 0)
+    if parameter.kind in ("items", "storage"):
         _guard_length(context, builder, shim, parameter, length)
         return [data]
     return [data, length] if parameter.kind == "span" else [data, length, builder.extract_value(array.strides, 0)]
@@ -78,7 +84,8 @@ def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, 
     The optimiser removes the trap where the length is right. Where it is wrong, `wrong_lengths`
     finds the trap in the PTX. Only a length that is unknown until the kernel runs gets that far.
     """
-    with builder.if_then(builder.icmp_signed("!=", length, length.type(parameter.length)), likely=False):
+    wrong = "<" if parameter.kind == "storage" else "!="
+    with builder.if_then(builder.icmp_signed(wrong, length, length.type(parameter.length)), likely=False):
         if "g" in context.active_code_library._nvvm_options:
             message = f"{parameter.name} must have {parameter.length} items, as the wrapper was built for"
             context.fndesc.call_conv.return_user_exc(builder, ValueError, (message,))

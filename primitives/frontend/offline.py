@@ -51,7 +51,7 @@ def compile_kernel(kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
     arguments, _ = sigutils.normalize_signature(tuple(signature) if isinstance(signature, list) else signature)
     toolchain.check(arch)
     cc = divmod(arch.number, 10)
-    with global_compiler_lock, _pretend_device(cc):
+    with global_compiler_lock, pretend_device(cc):
         library, _ = compiler._compile_pyfunc_with_fixup(
             function,
             types.void(*arguments),
@@ -80,7 +80,7 @@ def compile_kernel(kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
 
 
 @contextmanager
-def _pretend_device(cc: tuple[int, int]) -> Iterator[None]:
+def pretend_device(cc: tuple[int, int]) -> Iterator[None]:
     """Numba asks the driver for the architecture whenever it compiles a device function."""
     real = dispatcher.get_current_device
     dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=cc)

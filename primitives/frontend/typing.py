@@ -8,16 +8,15 @@ from numba.cuda import types
 from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadecl import registry
 from numba.cuda.extending import core_models, register_model
-from numba.cuda.np import numpy_support
 from numba.cuda.typing.templates import AttributeTemplate, Signature
 
-from ..calls import Argument, CallError, Shim
-from ..dtypes import ItemType, parse_dtype
+from ..calls import CallError, Shim
+from .values import describe, numba_type
 
 if TYPE_CHECKING:
     from ..wrapper import Wrapper
 
-CONSTANTS = ("threads_per_block", "items_per_thread", "tile_size")
+CONSTANTS = ("threads_per_block", "items_per_thread", "tile_size", "threads_per_warp", "storage_bytes")
 
 
 def call_wrapper() -> None:
@@ -33,7 +32,7 @@ class WrapperType(types.Callable, types.Dummy):
         super().__init__(f"{wrapper._primitive.name}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]")
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        python_signature = self.wrapper._signature()
+        python_signature = self.wrapper._signature
         try:
             bound = python_signature.bind(*args, **dict(kws)).arguments
         except TypeError as error:
@@ -43,7 +42,7 @@ class WrapperType(types.Callable, types.Dummy):
             result = self.shim(folded).call.result
         except CallError as error:
             raise TypingError(str(error)) from None
-        return Signature(numba_type(result) if result else types.none, folded, self, python_signature)
+        return Signature(numba_type(result.numpy) if result else types.none, folded, self, python_signature)
 
     def get_call_signatures(self) -> tuple[tuple[()], bool]:
         return (), True
@@ -52,10 +51,10 @@ class WrapperType(types.Callable, types.Dummy):
         return call_wrapper
 
     def shim(self, argument_types: Sequence[Any]) -> Shim:
-        parameters = self.wrapper._signature().parameters.values()
+        parameters = self.wrapper._signature.parameters.values()
         return self.wrapper._shim(
             {
-                parameter.name: _describe(kind)
+                parameter.name: describe(kind)
                 for parameter, kind in zip(parameters, argument_types, strict=True)
                 if parameter.default is parameter.empty or not isinstance(kind, types.NoneType | types.Omitted)
             }
@@ -78,22 +77,3 @@ class _WrapperAttributes(AttributeTemplate):
 
 def wrapper_type(wrapper: "Wrapper") -> WrapperType:
     return WrapperType(wrapper)
-
-
-def numba_type(dtype: ItemType) -> Any:
-    return numpy_support.from_dtype(dtype.numpy)
-
-
-def _describe(kind: Any) -> Argument:
-    if not isinstance(kind, types.Array):
-        return Argument(str(kind), _item_type(types.uint8 if kind == types.boolean else kind))
-    layout = "" if kind.is_contig else "strided "
-    description = f"a {layout}{kind.ndim}-D array of {kind.dtype}"
-    return Argument(description, _item_type(kind.dtype), kind.ndim, kind.is_contig, kind.mutable)
-
-
-def _item_type(kind: Any) -> ItemType | None:
-    try:
-        return parse_dtype(kind)
-    except ValueError:
-        return None

@@ -2,21 +2,38 @@
 // precompiled header serves every kernel of a process.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cub/block/block_adjacent_difference.cuh>
+#include <cub/block/block_discontinuity.cuh>
+#include <cub/block/block_histogram.cuh>
 #include <cub/block/block_load.cuh>
 #include <cub/block/block_merge_sort.cuh>
 #include <cub/block/block_radix_sort.cuh>
 #include <cub/block/block_reduce.cuh>
+#include <cub/block/block_run_length_decode.cuh>
 #include <cub/block/block_scan.cuh>
+#include <cub/block/block_shuffle.cuh>
 #include <cub/block/block_store.cuh>
 #include <cub/iterator/cache_modified_input_iterator.cuh>
 #include <cub/iterator/cache_modified_output_iterator.cuh>
+#include <cub/warp/warp_load.cuh>
+#include <cub/warp/warp_merge_sort.cuh>
+#include <cub/warp/warp_store.cuh>
 #include <cuda/functional>
-#include <cuda/std/bit>
 #include <cuda/std/functional>
 #include <cuda/std/limits>
 #include <cuda/std/type_traits>
 
 #define COOPBENCH_INLINE __device__ __forceinline__
 
+#include "items.cuh"
 #include "operators.cuh"
 #include "tiles.cuh"
+#include "warps.cuh"
+
+// It brings in much of CUB's device layer, which would slow every other build.
+#ifdef COOPBENCH_LOOK_BACK
+#include "look_back.cuh"
+#endif

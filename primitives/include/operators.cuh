@@ -3,20 +3,28 @@
 
 namespace coopbench {
 
-template <class T>
-constexpr bool is_float = cuda::std::is_floating_point_v<T>;
+struct Add {
+  template <class T>
+  COOPBENCH_INLINE T operator()(T a, T b) const { return a + b; }
+};
 
+// CUB recognises its own functors, and reduces integers with one instruction a warp.
 template <class T>
-COOPBENCH_INLINE T highest() {
-  if constexpr (is_float<T>) return cuda::std::numeric_limits<T>::infinity();
-  else return cuda::std::numeric_limits<T>::max();
-}
+using Plus = cuda::std::conditional_t<cuda::std::is_arithmetic_v<T>, cuda::std::plus<>, Add>;
 
-template <class T>
-COOPBENCH_INLINE T lowest() {
-  if constexpr (is_float<T>) return -cuda::std::numeric_limits<T>::infinity();
-  else return cuda::std::numeric_limits<T>::min();
-}
+struct Minus {
+  template <class T>
+  COOPBENCH_INLINE T operator()(T a, T b) const { return T(a - b); }
+};
+
+struct Differ {
+  template <class T>
+  COOPBENCH_INLINE bool operator()(T a, T b) const {
+    // The half types' own != is false for NaN in some toolkits.
+    if constexpr (is_half<T>) return !(a == b);
+    else return a != b;
+  }
+};
 
 struct Times {
   // Two unsigned shorts would multiply as int, which may overflow.
@@ -39,11 +47,10 @@ struct FloatExtreme {
       return a;
     }
 #endif
-    return ((Largest ? a > b : a < b) || a != a) ? a : b;
+    return ((Largest ? a > b : a < b) || !(a == a)) ? a : b;
   }
 };
 
-// CUB recognises its own functors, and reduces integers with one instruction a warp.
 template <class T>
 using Minimum = cuda::std::conditional_t<is_float<T>, FloatExtreme<false>, cuda::minimum<>>;
 template <class T>
@@ -56,24 +63,57 @@ struct Order {
   COOPBENCH_INLINE bool operator()(const T& left, const T& right) const {
     const T& a = Descending ? right : left;
     const T& b = Descending ? left : right;
-    if constexpr (is_float<T>) return !(a >= b) && a == a;
+    if constexpr (is_complex<T>) return Order<false>{}(a.re, b.re) || (!Order<false>{}(b.re, a.re) && Order<false>{}(a.im, b.im));
+    else if constexpr (is_float<T>) return !(a >= b) && a == a;
     else return a < b;
   }
 
   template <class T>
   static COOPBENCH_INLINE T last() {
     if constexpr (Descending) return lowest<T>();
-    else if constexpr (is_float<T>) return cuda::std::numeric_limits<T>::quiet_NaN();
+    else if constexpr (is_float<T>) return T(cuda::std::numeric_limits<float>::quiet_NaN());
     else return highest<T>();
   }
 };
 
-// The key that a radix sort puts last, over any range of bits.
-template <class T, bool Descending>
-COOPBENCH_INLINE T last_radix_key() {
-  using Traits = cub::Traits<T>;
-  const typename Traits::UnsignedBits bits = Descending ? Traits::LOWEST_KEY : Traits::MAX_KEY;
-  return cuda::std::bit_cast<T>(bits);
-}
+template <class Less>
+struct Reversed {
+  template <class T>
+  COOPBENCH_INLINE bool operator()(const T& a, const T& b) const { return Less{}(b, a); }
+};
+
+// Calls a user's function. Its operands are copied, since C++ may want them more aligned than NumPy does.
+template <class Result, auto Function>
+struct Extern {
+  template <class A, class B>
+  COOPBENCH_INLINE Result operator()(const A& a, const B& b) const {
+    alignas(16) A left = a;
+    alignas(16) B right = b;
+    alignas(16) Result result{};
+    Function(&left, &right, &result);
+    return result;
+  }
+};
+
+// An item that may be missing. It gives any operator an identity, and keeps padding away from it.
+template <class T>
+struct Maybe {
+  T value;
+  bool present;
+
+  Maybe() = default;
+  COOPBENCH_INLINE Maybe(const T& value) : value(value), present(true) {}
+  COOPBENCH_INLINE operator T() const { return value; }
+};
+
+template <class Op>
+struct SkipMissing {
+  template <class T>
+  COOPBENCH_INLINE Maybe<T> operator()(Maybe<T> a, Maybe<T> b) const {
+    if (a.present && b.present) a.value = Op{}(a.value, b.value);
+    else if (b.present) a = b;
+    return a;
+  }
+};
 
 }  // namespace coopbench

@@ -8,6 +8,10 @@ struct Span {
   T* data;
   long long size;
   long long stride;  // in bytes
+
+  COOPBENCH_INLINE T& operator[](long long n) const {
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(data) + n * stride);
+  }
 };
 
 // Walks a span of any stride. `Contiguous` is the iterator that reads or writes one item.
@@ -27,12 +31,11 @@ struct Strided {
   COOPBENCH_INLINE reference operator[](long long n) const { return *(*this + n); }
 };
 
-template <class T, unsigned char... Bytes>
-COOPBENCH_INLINE T from_bytes() {
-  const unsigned char bytes[] = {Bytes...};
-  T value;
-  memcpy(&value, bytes, sizeof(T));
-  return value;
+// Finds aligned room in the shared memory that a user passed as storage.
+template <class Storage>
+COOPBENCH_INLINE Storage& place(void* memory, int offset) {
+  if (!__isShared(memory)) __trap();
+  return *reinterpret_cast<Storage*>(static_cast<char*>(memory) + (-reinterpret_cast<size_t>(memory) & 15) + offset);
 }
 
 COOPBENCH_INLINE int clamp(long long count, int most) {
@@ -42,7 +45,7 @@ COOPBENCH_INLINE int clamp(long long count, int most) {
 template <class From, class To, int N>
 COOPBENCH_INLINE void copy(const From (&from)[N], To (&to)[N]) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) to[i] = from[i];
+  for (int i = 0; i < N; ++i) to[i] = To(from[i]);
 }
 
 // Overwrites this thread's slots at and past position `valid` of a blocked tile.
@@ -51,7 +54,14 @@ COOPBENCH_INLINE void pad(T (&items)[N], int tid, int threads, long long valid, 
   if (valid >= threads * N) return;
   const int mine = clamp(valid, threads * N) - tid * N;
 #pragma unroll
-  for (int i = 0; i < N; ++i) items[i] = i < mine ? items[i] : padding;
+  for (int i = 0; i < N; ++i) {
+    // For a struct, ?: would choose between addresses, which sends the items to local memory.
+    if constexpr (cuda::std::is_class_v<T>) {
+      if (i >= mine) items[i] = padding;
+    } else {
+      items[i] = i < mine ? items[i] : padding;
+    }
+  }
 }
 
 }  // namespace coopbench

@@ -1,0 +1,126 @@
+"""cub::BlockExchange."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+
+from coopbench.results.policy import Knobs
+
+from .. import calls, simulation
+from ..calls import Argument, Call, CallError
+from ..dtypes import parse_dtype
+from ..knobs import FLAG, ITEMS, Knob, parse_choice
+from ..primitive import Primitive
+from ..simulation import Array
+from ..wrapper import Options, Threads, Wrapper, wrap
+from .transfer import exchange_bytes
+
+PATTERNS = (
+    "striped_to_blocked",
+    "blocked_to_striped",
+    "warp_striped_to_blocked",
+    "blocked_to_warp_striped",
+    "scatter_to_blocked",
+    "scatter_to_striped",
+    "scatter_to_striped_guarded",
+    "scatter_to_striped_flagged",
+)
+
+TIME_SLICING = Knob(
+    "warp_time_slicing",
+    "warp_time_slicing",
+    FLAG,
+    default=False,
+    searched=(False, True),
+    doc="Warps take turns, so the scratch is one warp's tile. Not for guarded or flagged scatters.",
+)
+
+
+@dataclass(frozen=True)
+class Exchange(Primitive):
+    pattern: str
+
+    name = "block.exchange"
+    knobs: ClassVar[tuple[Knob, ...]] = (TIME_SLICING,)
+
+    @property
+    def _is_partial(self) -> bool:
+        return self.pattern.endswith(("guarded", "flagged"))
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return exchange_bytes(
+            32 if knobs[TIME_SLICING.name] else self.threads(knobs), knobs[ITEMS.name], self.dtype.size
+        )
+
+    def objection(self, knobs: Knobs) -> str | None:
+        threads, sliced = self.threads(knobs), knobs[TIME_SLICING.name]
+        if sliced and self._is_partial:
+            return f"{self.pattern} indexes a whole tile of scratch. Use warp_time_slicing=False."
+        if (sliced or "warp" in self.pattern) and threads % 32:
+            what = "warp_time_slicing" if sliced else self.pattern
+            return f"{what} needs a multiple of 32 threads per block; got {threads}. Use {threads // 32 * 32 + 32}."
+        return None
+
+    def call(
+        self,
+        knobs: Knobs,
+        items: Argument,
+        out: Argument,
+        ranks: Argument | None = None,
+        flags: Argument | None = None,
+    ) -> Call:
+        count = knobs[ITEMS.name]
+        needed = ["ranks"] * self.pattern.startswith("scatter") + ["flags"] * self.pattern.endswith("flagged")
+        passed = {name: argument for name, argument in (("ranks", ranks), ("flags", flags)) if argument}
+        if list(passed) != needed:
+            raise CallError(f"{self.pattern} is called as exchange({', '.join(['items', 'out', *needed])}).")
+        parameters = (
+            calls.items("items", items, self.dtype, count, writes=False),
+            calls.items("out", out, self.dtype, count, writes=True),
+            *(calls.integer_items(name, argument, count, writes=False) for name, argument in passed.items()),
+        )
+        aliases = (
+            f"using T = {self.dtype.cpp}; constexpr int N = {count}; using Collective = {self._collective(knobs)};"
+        )
+        method = self.pattern.title().replace("_", "")
+        body = f"""
+            T mine[N];
+            coopbench::copy(items, mine);
+            {"int places[N]; coopbench::copy(ranks, places);" if ranks else ""}
+            Collective(temp).{method}(mine, out{", places" if ranks else ""}{", flags" if flags else ""});
+        """
+        return Call(parameters, aliases, body)
+
+    def _collective(self, knobs: Knobs) -> str:
+        return f"cub::BlockExchange<T, X, N, {TIME_SLICING.cpp(knobs)}, Y, Z>"
+
+    def simulate(
+        self, knobs: Knobs, items: Array, out: Array, ranks: Array | None = None, flags: Array | None = None
+    ) -> None:
+        before, after = self.pattern.removesuffix("_guarded").removesuffix("_flagged").split("_to_")
+        places = simulation.positions(items.shape, before) if ranks is None else ranks
+        moved = flags != 0 if flags is not None else places >= 0 if self._is_partial else np.full(items.shape, True)
+        if not ((places[moved] >= 0) & (places[moved] < items.size)).all():
+            raise IndexError(f"ranks must lie in the tile, from 0 to {items.size - 1}.")
+        tile = np.zeros(items.size, items.dtype)
+        tile[places[moved]] = items[moved]
+        out[:] = tile[simulation.positions(items.shape, after)]
+
+
+def exchange(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    *,
+    pattern: str = "striped_to_blocked",
+    warp_time_slicing: bool | None = None,
+    **options: Unpack[Options],
+) -> Wrapper:
+    """Rearrange a tile among the threads: ``exchange(items, out)``, or ``exchange(items, out, ranks, flags)``.
+
+    A scatter sends each item to the place in the tile that its rank gives. The guarded one skips negative
+    ranks, and the flagged one items whose flag is zero. Places that get no item hold anything.
+    """
+    primitive = Exchange(parse_dtype(dtype), parse_choice("pattern", pattern, PATTERNS))
+    return wrap(primitive, threads_per_block, items_per_thread, options, warp_time_slicing=warp_time_slicing)

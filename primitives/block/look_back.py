@@ -1,0 +1,155 @@
+"""A scan that runs on across blocks, with cub::TilePrefixCallbackOp."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from coopbench.results.policy import Knobs
+
+from .. import calls, simulation
+from ..calls import Argument, Call, CallError
+from ..dtypes import UINT64
+from ..knobs import Knob, block_dim, parse_flag
+from ..simulation import Array
+from ..wrapper import Options, Threads, Wrapper, wrap
+from .scan import ALGORITHM, Scan
+
+_DELAYS = (
+    "no_delay",
+    "fixed_delay",
+    "exponential_backoff",
+    "exponential_backoff_jitter",
+    "exponential_backoff_jitter_window",
+    "exponential_backon_jitter_window",
+    "exponential_backon_jitter",
+    "exponential_backon",
+)
+DELAY = Knob(
+    "delay",
+    "delay",
+    {name: f"cub::detail::{name}_constructor_t" for name in _DELAYS},
+    default="fixed_delay",
+    searched=_DELAYS,
+    doc="How a block waits between looks at the tiles before it.",
+)
+DELAY_NS = Knob("delay_ns", "delay_ns", range(1 << 16), 350, (50, 150, 350, 700, 1400), "The first wait.")
+L2_LATENCY = Knob(
+    "l2_write_latency_ns",
+    "l2_write_latency_ns",
+    range(1 << 16),
+    default=450,
+    searched=(0, 250, 450, 700, 1000),
+    doc="The wait before the first look, for the earlier tiles' writes to land.",
+)
+
+
+@dataclass(frozen=True)
+class LookBackScan(Scan):
+    knobs = (ALGORITHM, DELAY, DELAY_NS, L2_LATENCY)
+    # The scan's table favours tiles so small that blocks would mostly wait for each other.
+    fixed_tile = True
+
+    @property
+    def name(self) -> str:
+        return "block.look_back_scan"
+
+    @property
+    def words_per_tile(self) -> int:
+        return -(-self.op.most_bytes // 4)
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return super().scratch_bytes(knobs) + 4 * self.op.most_bytes + 32
+
+    def objection(self, knobs: Knobs) -> str | None:
+        x, y, z = block_dim(knobs)
+        if x % 32 or y * z > 1:
+            return (
+                f"look_back_scan needs a 1-D block of whole warps; got {knobs['threads_per_block']}. Use 128 threads."
+            )
+        return None
+
+    def call(  # type: ignore[override]
+        self,
+        knobs: Knobs,
+        items: Argument,
+        out: Argument,
+        state: Argument,
+        tile: Argument,
+        valid: Argument | None = None,
+    ) -> Call:
+        words = calls.span("state", state, UINT64, writes=True)
+        if words.kind != "span":
+            raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
+        parameters = [*self._tile_parameters(knobs, items, out, valid), words, *calls.counts(tile=tile)]
+        times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
+        first = f"E({self._start})" if self._start else "nothing()"
+        scan = """
+            States states{state.data};
+            if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
+            const bool is_stale = tid == 0 && states.load(tile[0] * States::WORDS) != 0;
+        """
+        scan += self._with_callback(f"""
+              if (tile[0] > 0) return LookBack(states, temp.look_back, Op{{}}, int(tile[0]))(sum);
+              if (tid == 0) states.SetInclusive(0, Op{{}}({first}, sum));
+              return {first};
+        """)
+        # A state that was not zeroed would give wrong prefixes with no other sign.
+        call = self._call(knobs, parameters, scan + "if (is_stale) __trap();", has_gaps=bool(valid or not self._start))
+        aliases = f"""{call.aliases}
+            using States = coopbench::TileStates<E>;
+            using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
+            using LookBack = cub::TilePrefixCallbackOp<E, Op, States, Delay>;
+            struct WithLookBack : WithTotal {{ LookBack::TempStorage look_back; }};
+        """
+        return replace(call, aliases=aliases, storage="WithLookBack", macros=("COOPBENCH_LOOK_BACK",))
+
+    def simulate(  # type: ignore[override]
+        self, knobs: Knobs, items: Array, out: Array, state: Array, tile: Array, valid: Array | None = None
+    ) -> Any:
+        """The simulator runs blocks in order. A slot's last byte tells whether it is set, and if it has a value."""
+        index, size = int(tile[0, 0]), 8 * self.words_per_tile
+        slots = state[: state.size - state.size % self.words_per_tile].view(np.uint8).reshape(-1, size)
+        if not 0 <= index < len(slots) or slots[index, -1] or (index and not slots[index - 1, -1]):
+            raise ValueError(f"tile {index} has no fresh state, or came before its predecessor. Use new_state(tiles).")
+        before = slots[index - 1, : self.dtype.size].view(self.dtype.numpy)
+        start = list(before) if index and slots[index - 1, -1] == 2 else self._python_start
+        through = self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype)[-1:]
+        slots[index, : through.nbytes], slots[index, -1] = through.view(np.uint8), 1 + through.size
+        initial = np.array([start], self.dtype.numpy) if start else None
+        return super().simulate(knobs, items, out, valid, initial)
+
+
+class LookBackWrapper(Wrapper):
+    _primitive: LookBackScan
+
+    def new_state(self, tiles: int, stream: Any = 0) -> Any:
+        """A device array of zeros for one launch. To use it again, zero it; a stale state traps."""
+        from numba import cuda
+
+        return cuda.to_device(np.zeros(max(tiles, 1) * self._primitive.words_per_tile, np.uint64), stream=stream)
+
+
+def look_back_scan(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    algorithm: str | None = None,
+    *,
+    op: Any = "+",
+    exclusive: bool = False,
+    initial: Any = None,
+    delay: str | None = None,
+    delay_ns: int | None = None,
+    l2_write_latency_ns: int | None = None,
+    **options: Unpack[Options],
+) -> LookBackWrapper:
+    """Scan a whole array in one pass: ``aggregate = scan(items, out, state, cuda.blockIdx.x, valid=n)``.
+
+    Each tile starts from all the tiles before it. ``state`` comes from ``scan.new_state(tiles)``. A block
+    waits for the earlier tiles, so tiles must be numbered in the order in which their blocks start.
+    """
+    primitive = LookBackScan.of(dtype, op, initial, exclusive=parse_flag("exclusive", exclusive))
+    knobs = {"algorithm": algorithm, "delay": delay, "delay_ns": delay_ns, "l2_write_latency_ns": l2_write_latency_ns}
+    plain = wrap(primitive, threads_per_block, items_per_thread, options, **knobs)
+    return LookBackWrapper(primitive, plain.policy, bounds_given=plain._bounds_given)

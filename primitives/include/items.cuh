@@ -1,0 +1,94 @@
+// The item types that C++ lacks, and conversions.
+#pragma once
+
+namespace coopbench {
+
+// A struct. Only the user's functions know its fields.
+template <class Word, int Count>
+struct Words {
+  Word words[Count];
+};
+
+// Aligned as NumPy aligns it, which libcu++'s complex is not.
+template <class Real>
+struct Complex {
+  Real re, im;
+
+  COOPBENCH_INLINE Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
+  COOPBENCH_INLINE Complex operator-(Complex b) const { return {re - b.re, im - b.im}; }
+  COOPBENCH_INLINE Complex operator*(Complex b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
+  COOPBENCH_INLINE bool operator!=(Complex b) const { return re != b.re || im != b.im; }
+};
+
+template <class T>
+constexpr bool is_half = cuda::std::is_same_v<T, __half> || cuda::std::is_same_v<T, __nv_bfloat16>;
+template <class T>
+constexpr bool is_float = cuda::std::is_floating_point_v<T> || is_half<T>;
+template <class T>
+constexpr bool is_complex = cuda::std::is_same_v<T, Complex<float>> || cuda::std::is_same_v<T, Complex<double>>;
+
+template <class To, class From>
+COOPBENCH_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+template <class T, unsigned char... Bytes>
+COOPBENCH_INLINE T from_bytes() {
+  const unsigned char bytes[] = {Bytes...};
+  return bit_cast<T>(bytes);
+}
+
+template <class To, class From>
+COOPBENCH_INLINE To convert(From from) {
+  if constexpr (is_half<From>) return To(float(from));
+  else if constexpr (is_half<To> && cuda::std::is_integral_v<From>) return To(double(from));
+  else return To(from);
+}
+
+template <class T>
+COOPBENCH_INLINE T whole(int value) {
+  if constexpr (is_complex<T>) return {float(value), 0};
+  else return convert<T>(float(value));
+}
+
+template <class T>
+COOPBENCH_INLINE T highest() {
+  if constexpr (is_float<T>) return T(cuda::std::numeric_limits<float>::infinity());
+  else return cuda::std::numeric_limits<T>::max();
+}
+
+template <class T>
+COOPBENCH_INLINE T lowest() {
+  if constexpr (is_float<T>) return T(-cuda::std::numeric_limits<float>::infinity());
+  else return cuda::std::numeric_limits<T>::min();
+}
+
+// The key that a radix sort puts last, over any range of bits.
+template <class T, bool Descending>
+COOPBENCH_INLINE T last_radix_key() {
+  using Traits = cub::Traits<T>;
+  const typename Traits::UnsignedBits bits = Descending ? Traits::LOWEST_KEY : Traits::MAX_KEY;
+  return bit_cast<T>(bits);
+}
+
+// An unsigned number that orders as a radix sort orders `key`.
+template <bool Descending, class T>
+COOPBENCH_INLINE auto ordered_bits(T key) {
+  using Bits = typename cub::Traits<T>::UnsignedBits;
+  Bits bits = bit_cast<Bits>(key);
+  if (is_float<T> && Bits(bits << 1) == 0) bits = 0;  // The two zeros tie.
+  bits = cub::Traits<T>::TwiddleIn(bits);
+  return Descending ? Bits(~bits) : bits;
+}
+
+template <class Field, int Offset, class T>
+COOPBENCH_INLINE Field field(const T& item) {
+  Field value;
+  memcpy(&value, reinterpret_cast<const char*>(&item) + Offset, sizeof(Field));
+  return value;
+}
+
+}  // namespace coopbench

@@ -1,0 +1,56 @@
+// The tile states for cub::TilePrefixCallbackOp. CUB's own need a kernel to set them up; these start as zeros.
+#pragma once
+
+#include <cub/agent/single_pass_scan_operators.cuh>
+
+namespace coopbench {
+
+// Each 32 bits of a value share a 64-bit word with the status. A reader that finds one status in all
+// the words has a whole value, so items of any size need no fence.
+template <class T>
+struct TileStates {
+  using StatusWord = unsigned;
+  static constexpr int WORDS = (sizeof(T) + 3) / 4;
+  unsigned long long* words;
+
+  COOPBENCH_INLINE void SetPartial(int tile, T value) { publish(tile, cub::SCAN_TILE_PARTIAL, value); }
+  COOPBENCH_INLINE void SetInclusive(int tile, T value) { publish(tile, cub::SCAN_TILE_INCLUSIVE, value); }
+
+  template <class Delay>
+  COOPBENCH_INLINE void WaitForValid(int tile, StatusWord& status, T& value, Delay delay) {
+    unsigned parts[WORDS] = {};
+    status = cub::SCAN_TILE_OOB;
+    while (__any_sync(~0u, tile >= 0 && !read(tile, status, parts))) delay();
+    memcpy(&value, parts, sizeof(T));
+  }
+
+  COOPBENCH_INLINE unsigned long long load(long long index) const {
+    unsigned long long word;
+    asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(word) : "l"(words + index) : "memory");
+    return word;
+  }
+
+ private:
+  COOPBENCH_INLINE void publish(long long tile, unsigned long long status, T value) {
+    unsigned parts[WORDS] = {};
+    memcpy(parts, &value, sizeof(T));
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) {
+      asm volatile("st.relaxed.gpu.u64 [%0], %1;" : : "l"(words + tile * WORDS + i), "l"(status << 32 | parts[i]) : "memory");
+    }
+  }
+
+  COOPBENCH_INLINE bool read(long long tile, StatusWord& status, unsigned (&parts)[WORDS]) const {
+    bool whole = true;
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) {
+      const unsigned long long word = load(tile * WORDS + i);
+      whole &= i == 0 || word >> 32 == status;
+      status = word >> 32;
+      parts[i] = unsigned(word);
+    }
+    return whole && status != 0;
+  }
+};
+
+}  // namespace coopbench

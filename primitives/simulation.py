@@ -1,0 +1,31 @@
+"""Small tools for the primitives' `simulate` methods."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def count(valid: Array | None, tile: int) -> int:
+    """A call's `valid`, within the tile."""
+    return tile if valid is None else min(max(int(valid[0, 0]), 0), tile)
+
+
+def positions(shape: tuple[int, ...], arrangement: str = "blocked") -> NDArray[np.intp]:
+    """The place in the tile of each slot of each thread."""
+    threads, items = shape
+    stripe = {"blocked": 1, "striped": threads, "warp_striped": min(threads, 32)}[arrangement]
+    return np.arange(threads * items).reshape(-1, items, stripe).transpose(0, 2, 1).reshape(shape)
+
+
+def ordered_bits(keys: Array, *, is_float: bool, descending: bool) -> Array:
+    """Unsigned numbers that order as a radix sort orders `keys`."""
+    bits = np.ascontiguousarray(keys).view(f"u{keys.itemsize}")
+    sign = bits.dtype.type(1 << 8 * keys.itemsize - 1)
+    if is_float:
+        bits = np.where(bits > sign, ~bits, bits | sign)
+    elif keys.dtype.kind == "i":
+        bits = bits ^ sign
+    return ~bits if descending else bits

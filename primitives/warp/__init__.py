@@ -1,0 +1,20 @@
+"""Collectives for a logical warp of `threads_per_warp` threads, each of which must make the call."""
+
+from .exchange import exchange
+from .merge_sort import merge_sort
+from .reduce import reduce, sum
+from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
+from .transfer import load, store
+
+__all__ = [
+    "exchange",
+    "exclusive_scan",
+    "exclusive_sum",
+    "inclusive_scan",
+    "inclusive_sum",
+    "load",
+    "merge_sort",
+    "reduce",
+    "store",
+    "sum",
+]

@@ -1,0 +1,59 @@
+"""cub::WarpScan."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from coopbench.results.policy import Knobs
+
+from ..block.scan import Scan as BlockScan
+from ..primitive import Primitive
+from ..wrapper import Options, Threads, Wrapper, summing, wrap
+from .lanes import parse_lanes
+
+
+@dataclass(frozen=True)
+class Scan(BlockScan):
+    workload = ""
+    knobs = ()
+    pipeline = Primitive.pipeline
+    is_duplicate = Primitive.is_duplicate
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return 0
+
+    def _collective(self, knobs: Knobs) -> str:
+        return "coopbench::WarpScan<E, B>"
+
+
+def inclusive_scan(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    *,
+    threads_per_warp: int = 32,
+    op: Any = "+",
+    initial: Any = None,
+    **options: Unpack[Options],
+) -> Wrapper:
+    """`block.inclusive_scan` for each logical warp, without the prefix callback."""
+    primitive = Scan.of(dtype, op, initial, exclusive=False, lanes=parse_lanes(threads_per_warp))
+    return wrap(primitive, threads_per_block, items_per_thread, options)
+
+
+def exclusive_scan(
+    dtype: Any,
+    threads_per_block: Threads = None,
+    items_per_thread: int | None = None,
+    *,
+    threads_per_warp: int = 32,
+    op: Any = "+",
+    initial: Any = None,
+    **options: Unpack[Options],
+) -> Wrapper:
+    """`block.exclusive_scan` for each logical warp, without the prefix callback."""
+    primitive = Scan.of(dtype, op, initial, exclusive=True, lanes=parse_lanes(threads_per_warp))
+    return wrap(primitive, threads_per_block, items_per_thread, options)
+
+
+inclusive_sum = summing(inclusive_scan)
+exclusive_sum = summing(exclusive_scan)

@@ -1,0 +1,109 @@
+"""The ways in which a scan can start: a value, a carry, a callback, or the tiles before it."""
+
+import numba
+import numpy as np
+import pytest
+from numba import cuda
+from support import assert_same, launch, random_items, rank, read_blocked, write_blocked
+from test_operators import AFFINE, compose
+
+import coopbench as cb
+from coopbench.primitives.block.look_back import DELAY
+
+pytestmark = pytest.mark.kernel
+
+
+@pytest.mark.parametrize("scope", [cb.block, cb.warp])
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_initial_values_aggregates_and_carries(scope, exclusive):
+    scan = (scope.exclusive_sum if exclusive else scope.inclusive_sum)("int32", 32, 3)
+
+    @cuda.jit
+    def kernel(src, carried, scalars):
+        items, cell = cuda.local.array(3, numba.int32), cuda.local.array(1, numba.int32)
+        scalars[0, rank()] = scan(src[rank()], initial=100, aggregate=cell)
+        scalars[1, rank()] = cell[0]
+        cell[0] = 7
+        for tile in range(3):
+            read_blocked(src[96 * tile :], items)
+            scan(items, items, carry=cell)
+            write_blocked(carried[96 * tile :], items)
+        scalars[2, rank()] = cell[0]
+
+    src, carried, scalars = random_items("int8", 288).astype("i4"), np.zeros(288, "i4"), np.zeros((3, 32), "i4")
+    launch(kernel, 1, 32, src, carried, scalars)
+    running = np.cumsum(src) - src * exclusive
+    np.testing.assert_array_equal(carried, 7 + running)
+    np.testing.assert_array_equal(scalars, [100 + running[:32], [src[:32].sum()] * 32, [7 + src.sum()] * 32])
+
+
+@pytest.mark.parametrize("algorithm", ["raking", "raking_memoize", "warp_scans"])
+def test_a_prefix_callback_keeps_state(algorithm):
+    books = np.dtype([("total", "i8"), ("calls", "i4")], align=True)
+
+    def running(state, aggregate):
+        before = state[0]["total"]
+        state[0]["total"] += aggregate
+        state[0]["calls"] += 1
+        return before
+
+    scan = cb.block.exclusive_sum("int32", 64, 2, algorithm, prefix_op=running, state_dtype=books)
+
+    @cuda.jit
+    def kernel(data, aggregates, state):
+        items = cuda.local.array(2, numba.int32)
+        for tile in range(3):
+            read_blocked(data[128 * tile :], items)
+            aggregates[tile, rank()] = scan(items, items, state=state)
+            write_blocked(data[128 * tile :], items)
+
+    src, aggregates, state = random_items("int8", 384).astype("i4"), np.zeros((3, 64), "i4"), np.array([(5, 0)], books)
+    launch(kernel, 1, 64, data := src.copy(), aggregates, state)
+    np.testing.assert_array_equal(data, 5 + np.cumsum(src) - src)
+    np.testing.assert_array_equal(aggregates, src.reshape(3, 128).sum(axis=1, keepdims=True).repeat(64, axis=1))
+    assert state.tolist() == [(5 + src.sum(), 3)]
+
+
+def whole_scan(scan, src):
+    load, store, item = (
+        cb.block.load(src.dtype, policy=scan.policy),
+        cb.block.store(src.dtype, policy=scan.policy),
+        src.dtype,
+    )
+
+    @cuda.jit
+    def kernel(src, dst, state):
+        items = cuda.local.array(scan.items_per_thread, item)
+        start = cuda.blockIdx.x * scan.tile_size
+        valid = load(src[start:], items)
+        scan(items, items, state, cuda.blockIdx.x, valid=valid)
+        store(dst[start:], items)
+
+    tiles, dst = -(-src.size // scan.tile_size), np.zeros_like(src)
+    launch(kernel, tiles, scan.threads_per_block, src, dst, scan.new_state(tiles))
+    return dst
+
+
+# Enough tiles that some look back over several windows, and that not all are resident at once.
+COUNT = 500 if cuda.config.ENABLE_CUDASIM else 1_000_003
+
+
+@pytest.mark.parametrize(
+    ("delay", "dtype"), list(zip(DELAY.values, ["int32", "int64", "uint8", "float64"] * 2, strict=True))
+)
+def test_look_back_with_each_delay(delay, dtype):
+    src = random_items(dtype, COUNT)
+    scan = cb.block.look_back_scan(dtype, 64, 2, delay=delay, delay_ns=100, l2_write_latency_ns=200)
+    np.testing.assert_array_equal(whole_scan(scan, src), np.cumsum(src, dtype=dtype))
+
+
+@pytest.mark.parametrize("initial", [None, (3, 5)])
+def test_look_back_keeps_the_order_of_structs(initial):
+    src = random_items(AFFINE, COUNT // 5)
+    src["a"] |= 1
+    scan = cb.block.look_back_scan(AFFINE, 32, 1, op=compose, initial=initial, exclusive=initial is not None)
+    expected = [initial] if initial else []
+    for a, b in src.tolist():
+        before = expected[-1] if expected else (1, 0)
+        expected.append((a * before[0] % 2**32, (a * before[1] + b) % 2**32))
+    assert_same(whole_scan(scan, src), np.array(expected[: src.size], AFFINE))
