@@ -258,16 +258,28 @@ def test_scratch_bounds_hold_for_the_other_collectives():
 
 
 def test_own_storage_leaves_the_barriers_to_the_user():
-    store = cb.block.store("int32", 64, 4, "warp_transpose", cache_modifier="default")
+    add = cb.block.sum("int32", 64, 1, "raking", broadcast=False)
+
+    def automatic(src, dst):
+        dst[0] = add(src[cuda.threadIdx.x])
+
+    def manual(src, dst):
+        dst[0] = add(src[cuda.threadIdx.x], storage=cuda.shared.array(add.storage_bytes, numba.uint8))
+
+    built = build(manual)
+    assert add.storage_bytes <= built.shared_bytes < add.storage_bytes + 16
+    assert built.ptx.count("bar.sync") == build(automatic).ptx.count("bar.sync") - 1
+    assert "trap" not in built.ptx
+
+
+def test_the_kernels_own_cpp_links_beside_the_wrappers():
+    source = cuda.CUSource('extern "C" __device__ int twice(int x) { return 2 * x; }')
+    twice, add = cuda.declare_device("twice", "int32(int32)", link=source, abi="c"), cb.block.sum("int32", 64)
 
     def kernel(src, dst):
-        items = cuda.local.array(4, numba.int32)
-        items[:] = src[cuda.threadIdx.x]
-        store(dst[:256], items, storage=cuda.shared.array(store.storage_bytes, numba.uint8))
+        dst[0] = add(twice(src[cuda.threadIdx.x]))
 
-    built = build(kernel)
-    assert store.storage_bytes <= built.shared_bytes < store.storage_bytes + 16
-    assert not re.search(r"bar\.sync|\btrap\b", built.ptx)
+    assert not re.search(r"\bcall\b", build(kernel).ptx)
 
 
 def test_a_second_process_compiles_nothing(home):

@@ -98,6 +98,7 @@ def test_large_tiles(factory, dtype, shape):
     np.testing.assert_array_equal(keys, expected)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"lineinfo": True}, {"launch_bounds": (256, 2)}])
 def test_numbas_options(options):
     assert_copies(copier(**options))

@@ -98,7 +98,7 @@ def test_a_changed_global_closure_or_helper_is_rebuilt(monkeypatch):
 def test_equal_closures_are_one_specialisation():
     def kind(bonus):
         helper = cuda.jit(device=True)(lambda a: a + bonus)
-        return numba.typeof(cb.block.reduce("int32", 32, op=lambda a, b: helper(a) + b))
+        return numba.typeof(cb.block.reduce("int32", 32, op=lambda a, b: helper(a) if a > b else b))
 
     assert kind(1) == kind(1) != kind(2)
 

@@ -21,10 +21,11 @@ from ..targets import OLDEST, Arch, find_target
 from . import values
 from .linking import llvm_texts
 from .offline import pretend_device
+from .origins import UNKNOWN, Origins
 
 _PLACEHOLDER = "coopbench_python_function"
-# Numba numbers each function that it compiles, in its symbol and its module's name.
-_SERIAL = re.compile(r'B\d+v\d+(?=B\d)|; ModuleID = ".*"')
+# Numba numbers each function that it compiles, in its symbol, its inlined variables and labels, and its module's name.
+_SERIAL = re.compile(r'B\d+v\d+(?=B\d)|(?<=_)v\d+(?=_)|(?<=["\n])B\d+|; ModuleID = ".*"')
 
 
 def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:
@@ -33,7 +34,8 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
     fastmath = getattr(given, "targetoptions", {}).get("fastmath", False)
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
     inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(python)
-    first, second = map(_reader, arguments)
+    origins = Origins()
+    first, second = (_reader(argument, origins) for argument in arguments)
     target = find_target()
     cc = divmod((target.arch if target else OLDEST).number, 10)
     with global_compiler_lock, pretend_device(cc):
@@ -45,11 +47,10 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
         if not (described := values.describe(returned)).converts_to(result.numpy):
             hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
             raise ValueError(f"{name} returns {described.description}, which is not {result}. Return {hint}.")
-        write = _writer(result)
+        write = _writer(result, origins)
 
         def adapter(a: Any, b: Any, out: Any) -> None:
-            left, right = first(a), second(b)
-            write(out, inner(left, right), left, right)
+            write(out, inner(first(a), second(b)))
 
         library, _ = compiler._compile_pyfunc_with_fixup(
             adapter,
@@ -61,6 +62,7 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
             abi_info={"abi_name": _PLACEHOLDER},
             forceinline=True,
         )
+    origins.answer()
     texts = sorted(set(llvm_texts(library)), key=lambda text: _SERIAL.sub("", text))
     serials: dict[str, str] = {}
     code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(texts))
@@ -86,43 +88,41 @@ def _seen_as(argument: ItemType | ArrayOf) -> Any:
     return values.numba_type(_accessible(argument.numpy))
 
 
-def _reader(argument: ItemType | ArrayOf) -> Any:
+def _reader(argument: ItemType | ArrayOf, origins: Origins) -> Any:
     kind = _seen_as(argument)
 
     def read(context: Any, builder: Any, signature: Any, operands: Sequence[Any]) -> Any:
-        (address,) = operands
         if isinstance(argument, ArrayOf):
-            array = context.make_array(kind)(context, builder)
-            members = ir.LiteralStructType([array.data.type, ir.IntType(64), ir.IntType(64)])
-            span = builder.load(builder.bitcast(address, members.as_pointer()))
-            data, size, stride = (builder.extract_value(span, index) for index in range(3))
-            context.populate_array(
-                array, data=data, shape=[size], strides=[stride], itemsize=argument.dtype.size, meminfo=None
-            )
-            return array._getvalue()
+            return _read_span(context, builder, kind, argument.dtype, *operands)
         shown = _accessible(argument.numpy)
-        values.copy_fields(context, builder, slot := values.new_slot(builder, shown), shown, address, argument.numpy)
-        return values.read(context, builder, slot, shown)
+        copy = values.new_slot(builder, shown.itemsize)
+        values.copy_fields(context, builder, copy, shown, operands[0], argument.numpy)
+        origins.addresses.append(values.read(context, builder, copy, shown))
+        return origins.addresses[-1]
 
-    return intrinsic(lambda typing_context, address: (kind(types.voidptr), read))
+    return intrinsic(lambda _, address: (kind(types.voidptr), read))
 
 
-def _writer(result: ItemType) -> Any:
+def _read_span(context: Any, builder: Any, kind: Any, item: ItemType, address: Any) -> Any:
+    """The array for a coopbench::Span."""
+    array = context.make_array(kind)(context, builder)
+    members = ir.LiteralStructType([array.data.type, ir.IntType(64), ir.IntType(64)])
+    span = builder.load(builder.bitcast(address, members.as_pointer()))
+    data, size, stride = (builder.extract_value(span, index) for index in range(3))
+    context.populate_array(array, data=data, shape=[size], strides=[stride], itemsize=item.size, meminfo=None)
+    return array._getvalue()
+
+
+def _writer(result: ItemType, origins: Origins) -> Any:
     def write(context: Any, builder: Any, signature: Any, operands: Sequence[Any]) -> Any:
-        address, value, left, right = operands
-        kind = signature.args[1]
-        if not (isinstance(kind, types.Record) and signature.args[1:] == (kind,) * 3):
-            values.write(context, builder, address, result.numpy, kind, value)
-            return context.get_dummy_value()
-        # A record is an address. Reading through a choice of two would keep both in local memory.
-        with builder.if_else(builder.icmp_unsigned("==", value, left)) as (is_left, is_not):
-            with is_left:
-                values.write(context, builder, address, result.numpy, kind, left)
-            with is_not, builder.if_else(builder.icmp_unsigned("==", value, right)) as (is_right, is_other):
-                with is_right:
-                    values.write(context, builder, address, result.numpy, kind, right)
-                with is_other:
-                    values.write(context, builder, address, result.numpy, kind, value)
+        (address, value), kind = operands, signature.args[1]
+        choices = {UNKNOWN: value}
+        if isinstance(kind, types.Record):
+            choices |= {index: known for index, known in enumerate(origins.addresses) if known.type == value.type}
+        origin = origins.ask(builder, value) if len(choices) > 1 else ir.IntType(8)(UNKNOWN)
+        for index, choice in choices.items():
+            with builder.if_then(builder.icmp_signed("==", origin, origin.type(index))):
+                values.write(context, builder, address, result.numpy, kind, choice)
         return context.get_dummy_value()
 
-    return intrinsic(lambda _, address, value, left, right: (types.void(types.voidptr, value, left, right), write))
+    return intrinsic(lambda _, address, value: (types.void(types.voidptr, value), write))

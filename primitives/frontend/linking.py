@@ -104,8 +104,10 @@ class KernelLink:
         """Local arrays stay in registers only if every function between the kernel and a shim is inlined."""
         if "g" in self._library._nvvm_options:
             return
-        for callee in self._library.linking_libraries:
-            if call_sites(callee):
+        waiting = list(self._library._linking_libraries)
+        while waiting:
+            if call_sites(callee := waiting.pop()):
+                waiting += callee._linking_libraries
                 for function in callee._module.functions:
                     if not function.is_declaration and "noinline" not in function.attributes:
                         function.attributes.add("alwaysinline")

@@ -59,7 +59,7 @@ def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Seque
     for parameter in shim.call.parameters:
         operands += _operands(context, builder, shim, parameter, *passed[parameter.name])
     if shim.call.result:
-        operands.append(values.new_slot(builder, shim.call.result.numpy))
+        operands.append(values.new_slot(builder, shim.call.result.size))
     prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
     builder.call(cgutils.get_or_insert_function(builder.module, prototype, shim.symbol), operands)
     return values.read(context, builder, operands[-1], shim.call.result.numpy) if shim.call.result else None
@@ -67,7 +67,7 @@ def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Seque
 
 def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
     if parameter.kind == "scalar":
-        slot = values.new_slot(builder, parameter.dtype.numpy)
+        slot = values.new_slot(builder, parameter.dtype.size)
         values.write(context, builder, slot, parameter.dtype.numpy, kind, value)
         return [slot]
     array = context.make_array(kind)(context, builder, value)

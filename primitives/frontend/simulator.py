@@ -64,7 +64,7 @@ class _Meeting:
     arguments: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     done: threading.Event = field(default_factory=threading.Event)
     results: Any = None
-    failed: bool = False
+    error: Exception | None = None
 
 
 def call_in_python(wrapper: "Wrapper", args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -109,8 +109,8 @@ def _run(wrapper: "Wrapper", meeting: _Meeting) -> None:
         if call.result:
             meeting.results = np.empty(len(threads), call.result.numpy)
             meeting.results[:] = result
-    except BaseException:
-        meeting.failed = True
+    except Exception as error:
+        meeting.error = error
         raise
     finally:
         meeting.done.set()
@@ -127,9 +127,9 @@ def _wait(wrapper: "Wrapper", meeting: _Meeting, thread: Any, group: range) -> N
         arrived = len(meeting.arguments)
         if strikes == 5:
             raise RuntimeError(f"not every thread of the group calls {wrapper}. On a GPU this hangs or goes wrong.")
-    if meeting.failed or thread.abort:
-        # The thread that found the fault reports it. This one must neither go on nor report in its place.
-        raise SystemExit
+    if meeting.error or thread.abort:
+        # The simulator reports whichever thread it sees first, so all of them give the cause.
+        raise meeting.error or RuntimeError("another thread of the block failed")
 
 
 def _gather(parameter: Parameter, threads: Sequence[Mapping[str, Any]]) -> Any:

@@ -40,8 +40,8 @@ def _item_type(kind: Any) -> ItemType | None:
         return None
 
 
-def new_slot(builder: Any, dtype: layout.DType) -> Any:
-    slot = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(8), dtype.itemsize), zfill=True)
+def new_slot(builder: Any, size: int) -> Any:
+    slot = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(8), size), zfill=True)
     slot.align = 16
     return builder.bitcast(slot, POINTER)
 

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+ARCH ?= sm_80
+
+.PHONY: install tune test lint sanitize docs tables
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+tune: install
+	$(BIN)/coopbench tune --arch $(ARCH)
+
+# Kernel tests run on the GPU if there is one, and then on Numba's simulator.
+test: install
+	$(BIN)/pytest -q -n auto --maxprocesses 16
+	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel and not gpu"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p coopbench
+
+# The tuner's tests are left out, since they fault on purpose.
+sanitize: install
+	for tool in memcheck racecheck; do \
+	  compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	    $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" --ignore tests/test_tune.py || exit; \
+	done
+
+docs: install
+	$(BIN)/python scripts/knob_reference.py > docs/knobs.md
+
+# Measures this machine's GPU, and adds its table and records to the package.
+tables: install
+	home=$$(mktemp -d) && \
+	  COOPBENCH_HOME=$$home $(BIN)/coopbench tune --require-gpu --dtype int32 --dtype float32 --dtype int64 && \
+	  $(BIN)/python scripts/ship.py $$home && rm -r $$home
