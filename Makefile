@@ -25,11 +25,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p coopbench
 
-# The tuner's tests are left out, since they fault on purpose.
+# The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
 sanitize: install
 	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
-	    $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" --ignore tests/test_tune.py || exit; \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/pytest -q -m "kernel or gpu" \
+	    --ignore tests/test_tune.py -k "not side_stream and not tensor" || exit; \
 	done
 
 docs: install

@@ -127,8 +127,9 @@ def current_gpu() -> Target:
         raise NoGpuError(problem)
     from cuda.bindings import driver
 
-    status, device = driver.cuCtxGetDevice()
-    return _describe_gpu(0 if status else int(device))
+    # Asking for the device with no context is an error, which compute-sanitizer would report.
+    has_context = int(checked(driver.cuCtxGetCurrent())) != 0
+    return _describe_gpu(int(checked(driver.cuCtxGetDevice())) if has_context else 0)
 
 
 @functools.cache

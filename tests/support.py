@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 from numba import cuda
 
@@ -54,9 +55,16 @@ def random_items(dtype, count, seed=0, op="+"):
 
 
 def launch(kernel, blocks, threads, *arguments):
-    """Run on host arrays, which are copied there and back."""
-    kernel[blocks, threads](*arguments)
+    """Run on host arrays, which are copied there and back. Numba can copy bfloat16 only as integers."""
+    copies = {
+        index: cuda.to_device(array.view("u2"))
+        for index, array in enumerate(arguments)
+        if isinstance(array, np.ndarray) and array.dtype == "bfloat16"
+    }
+    kernel[blocks, threads](*(copies[i].view("bfloat16") if i in copies else a for i, a in enumerate(arguments)))
     cuda.synchronize()
+    for index, copy in copies.items():
+        copy.copy_to_host(arguments[index].view("u2"))
 
 
 @cuda.jit(device=True)
