@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 STATIC_SHARED_BYTES = 48 * 1024
 REGISTERS_PER_SM = 65536
+MAX_REGISTERS = 255
 
 
 class _Limits(NamedTuple):
@@ -80,6 +81,12 @@ OLDEST = Arch(min(_LIMITS))
 
 def round_up(value: int, step: int) -> int:
     return -(-value // step) * step
+
+
+def register_cap(threads: int, blocks: int) -> int:
+    """The most registers that a thread can have under these launch bounds."""
+    warps_per_quarter = round_up(round_up(threads, 32) // 32 * max(blocks, 1), 4) // 4
+    return min(REGISTERS_PER_SM // 4 // warps_per_quarter // 256 * 8, MAX_REGISTERS)
 
 
 def parse_arch(spelling: Any, origin: str = "arch") -> Arch:

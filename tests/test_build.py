@@ -94,6 +94,23 @@ def test_debug_builds_link(options):
     assert build(copier("transpose", **options)).cubin.startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize(("threads", "blocks"), [(128, 12), (1024, 0), (96, 7)])
+def test_debug_builds_keep_to_the_launch_bounds(threads, blocks):
+    sort = cb.block.radix_sort("int32", threads, 8, min_blocks_per_sm=blocks)
+    kernel = cuda.jit(debug=True, opt=False)(sort_kernel(sort, "int32").py_func)
+    built = build(kernel, "void(int32[::1], int32[::1], int64)", arch="sm_90")
+    assert Arch(90).resident_blocks(threads, built.registers, 0) >= max(blocks, 1)
+
+
+def test_a_kernel_that_reshapes_links():
+    add = cb.block.sum("int32", 32)
+
+    def kernel(src, dst):
+        dst[0] = add(src.reshape(2, dst.size)[1, cuda.threadIdx.x])
+
+    assert build(kernel).registers
+
+
 def test_needs_pass_through_device_functions():
     scan = cb.block.inclusive_sum("int32", (16, 4), 4, "raking")
 

@@ -97,6 +97,13 @@ def test_sorts_give_striped_output(factory, descending):
     np.testing.assert_array_equal(keys, original[indices])
 
 
+def test_a_sort_by_fields_gives_striped_output():
+    original = random_items(PACKED, 192)
+    keys, sort = original.copy(), cb.block.radix_sort(PACKED, 64, 3, fields=("w", "key"), striped=True)
+    launch(sort_kernel(sort, PACKED), 1, 64, keys, keys[:1].copy(), 192)
+    assert_same(keys, striped(original[np.lexsort((original["key"], original["w"]))], 64, 3))
+
+
 @pytest.mark.parametrize(("op", "reference"), [(None, np.not_equal), (lambda a, b: b > a, np.less)])
 def test_discontinuity(op, reference):
     flag = cb.block.discontinuity("int32", 40, 3, op=op)

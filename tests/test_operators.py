@@ -157,6 +157,14 @@ def test_raw_operators_in_cpp_layout():
 
 
 @pytest.mark.gpu
+def test_a_raw_order():
+    less = cb.RawOp('extern "C" __device__ void less(int* a, int* b, bool* r) { *r = *a % 7 < *b % 7; }', "less")
+    keys = np.arange(64, dtype="i4")
+    launch(sort_kernel(cb.block.merge_sort("int32", 32, 2, less=less), "int32"), 1, 32, keys, keys[:1].copy(), 50)
+    np.testing.assert_array_equal(keys[:50], stable_order(np.arange(50) % 7))
+
+
+@pytest.mark.gpu
 def test_a_raw_operator_on_pointers_never_sees_padding():
     values = cuda.to_device(random_items("complex128", 64))
     addresses = (values.__cuda_array_interface__["data"][0] + 16 * np.arange(64)).astype("u8")

@@ -1,7 +1,6 @@
 """Builds candidates in parallel processes."""
 
 import contextlib
-import functools
 import gc
 import os
 import queue
@@ -51,7 +50,6 @@ def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tupl
     return trial, Binary(built.cubin, built.name, threads, tile_size(knobs), built.dynamic_shared_bytes)
 
 
-@functools.cache
 def _warm_up(arch: Arch) -> None:
     from coopbench.primitives import compiler
     from coopbench.primitives.frontend.offline import load_registries
@@ -74,13 +72,12 @@ class Builders:
     def __init__(self, jobs: int) -> None:
         self.jobs = jobs
         self._workers = [Worker({"CUDA_VISIBLE_DEVICES": ""}) for _ in range(jobs)]
-        # The worker that was used last is the likeliest to be warm.
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
+        self._unstarted = list(self._workers)
+        self._starting = threading.Lock()
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
 
     def warm_up(self, arch: Arch, count: int) -> None:
-        """Have up to `count` workers load Numba and parse CUB in the background, while the caller gets ready."""
+        """Start workers until there are `count`. They load Numba and parse CUB while the caller gets ready."""
 
         def warm(worker: Worker) -> None:
             # If this fails, so will the worker's builds, and they report why.
@@ -88,10 +85,12 @@ class Builders:
                 worker.call(_warm_up, arch, timeout=BUILD_TIMEOUT_S)
             self._idle.put(worker)
 
-        for _ in range(min(count, self.jobs)):
-            threading.Thread(target=warm, args=(self._idle.get(),), daemon=True).start()
+        with self._starting:
+            while len(self._unstarted) > max(self.jobs - count, 0):
+                threading.Thread(target=warm, args=(self._unstarted.pop(),), daemon=True).start()
 
     def build(self, workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary | None]:
+        self.warm_up(arch, 1)
         worker = self._idle.get()
         try:
             return worker.call(build, workload, dtype, knobs, arch, timeout=BUILD_TIMEOUT_S)

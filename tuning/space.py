@@ -11,14 +11,13 @@ from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.policies import all_knobs
 from coopbench.primitives.primitive import Primitive
 from coopbench.primitives.shapes import Shape
-from coopbench.primitives.targets import REGISTERS_PER_SM, STATIC_SHARED_BYTES, Arch
+from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch, register_cap
 from coopbench.results.policy import Knobs
 
 Rows = NDArray[np.intp]
 
 # What a thread needs for addresses and counters, beside its items.
 _SPARE_REGISTERS = 16
-_MOST_REGISTERS = 255
 
 
 class Space:
@@ -120,11 +119,9 @@ def _options(member: Primitive, shape: Knobs) -> list[tuple[dict[str, Any], int]
 def _bounds(threads: int, item_registers: int, arch: Arch) -> list[int]:
     """The launch bounds that differ in effect, and that leave room for a thread's items."""
 
-    def cap(blocks: int) -> int:
-        return min(REGISTERS_PER_SM // (threads * blocks) // 8 * 8, _MOST_REGISTERS)
-
     by_cap: dict[int, int] = {}
     for blocks in MIN_BLOCKS.searched:
-        if 0 < blocks <= arch.resident_blocks(threads, 0, 0) and cap(blocks) >= item_registers + _SPARE_REGISTERS:
-            by_cap.setdefault(cap(blocks), blocks)
+        cap = register_cap(threads, blocks)
+        if 0 < blocks <= arch.resident_blocks(threads, 0, 0) and cap >= item_registers + _SPARE_REGISTERS:
+            by_cap.setdefault(cap, blocks)
     return [0, *by_cap.values()]

@@ -46,13 +46,10 @@ L2_LATENCY = Knob(
 
 @dataclass(frozen=True)
 class LookBackScan(Scan):
+    name = "block.look_back_scan"
     knobs = (ALGORITHM, DELAY, DELAY_NS, L2_LATENCY)
     # The scan's table favours tiles so small that blocks would mostly wait for each other.
     fixed_tile = True
-
-    @property
-    def name(self) -> str:
-        return "block.look_back_scan"
 
     @property
     def words_per_tile(self) -> int:

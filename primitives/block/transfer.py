@@ -37,7 +37,7 @@ STORE_ALGORITHM = Knob(
     enum("BLOCK_STORE_", *_BLOCKED, "striped"),
     "direct",
     _BLOCKED,
-    "As for loads.",
+    "As for a load.",
 )
 LOAD_MODIFIER = Knob(
     "load_modifier",

@@ -11,7 +11,7 @@ from numba.cuda.cudadrv import driver, nvvm
 from .. import codegen, compiler, toolchain
 from ..block_shape import Block, describe_block
 from ..cache import cached
-from ..targets import STATIC_SHARED_BYTES, Arch, round_up
+from ..targets import STATIC_SHARED_BYTES, Arch, register_cap, round_up
 from .lowering import CallSite, wrong_lengths
 
 
@@ -116,20 +116,23 @@ class KernelLink:
     def _set_bounds(self, user_bounds: Any) -> None:
         if self.block is None:
             return
-        threads = math.prod(self.block.dim)
-        if user_bounds is not None:
-            if (most := user_bounds if isinstance(user_bounds, int) else user_bounds[0]) < threads:
-                raise ValueError(
-                    f"the kernel has launch_bounds of {most} threads, but its {self.block.built_by} was built for "
-                    f"{threads}. Leave launch_bounds out, or raise it to {threads}."
-                )
-            return
-        # A bound that the user gave wins. Otherwise the loosest does, since a tight one can cause spills.
-        wrappers = [site.wrapper for site in self._sites]
-        given = [wrapper._min_blocks() for wrapper in wrappers if wrapper._bounds_given]
-        blocks = max(given) if given else min(wrapper._min_blocks() for wrapper in wrappers)
-        kernel = self._library.get_function(self._library._entry_name)
-        nvvm.set_launch_bounds(kernel, (threads, blocks) if blocks else threads)
+        library, threads = self._library, math.prod(self.block.dim)
+        if user_bounds is None:
+            # A bound that the user gave wins. Otherwise the loosest does, since a tight one can cause spills.
+            wrappers = [site.wrapper for site in self._sites]
+            given = [wrapper._min_blocks() for wrapper in wrappers if wrapper._bounds_given]
+            most, blocks = threads, max(given) if given else min(wrapper._min_blocks() for wrapper in wrappers)
+            nvvm.set_launch_bounds(library.get_function(library._entry_name), (most, blocks) if blocks else most)
+        else:
+            most, blocks, *_ = (user_bounds, 0) if isinstance(user_bounds, int) else (*user_bounds, 0)
+        if most < threads:
+            raise ValueError(
+                f"the kernel has launch_bounds of {most} threads, but its {self.block.built_by} was built for "
+                f"{threads}. Leave launch_bounds out, or raise it to {threads}."
+            )
+        if not library._lto:
+            # The shims are then compiled apart from the kernel, and its bounds do not reach them.
+            library._max_registers = library._max_registers or register_cap(most, blocks)
 
     def _dynamic_scratch(self) -> int:
         """The bytes that a launch must add: none while the kernel's shared memory fits in 48 KiB."""

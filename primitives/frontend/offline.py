@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -69,6 +70,8 @@ def compile_kernel(kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
         library.needs_cudadevrt = library.use_cooperative
         for file in options.get("link") or ():
             library.add_linking_file(file)
+        if any(name in module.globals for module in library.modules for name in dispatcher.reshape_funcs):
+            library.add_linking_file(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
         link = KernelLink(library, arch, options.get("launch_bounds"))
         cubin, resources = link.cubin()
     dynamic = link.dynamic_shared_bytes

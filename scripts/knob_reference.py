@@ -1,0 +1,41 @@
+"""Prints docs/knobs.md from the knob declarations."""
+
+from collections.abc import Iterable
+
+from coopbench.primitives.knobs import SHAPE_KNOBS, Knob
+from coopbench.primitives.primitive import Primitive
+
+HEAD = """# Knob reference
+
+`make docs` writes this page from the knob declarations.
+
+A knob changes how a wrapper works, not what it computes, unless its note says so. One that you leave out
+comes from `policy=`, else from the [tables](policies.md). The default below is CUB's, and applies when neither has it.
+`cb.find_policy` and `policy.knobs` use the name in a policy.
+"""
+
+
+def section(title: str, knobs: Iterable[Knob]) -> str:
+    rows = [f"## {title}", "", "| Keyword | Name in a policy | Values | Default | Notes |", "|---|---|---|---|---|"]
+    for knob in knobs:
+        values = knob.legal_values if isinstance(knob.values, range) else ", ".join(f"`{v}`" for v in knob.values)
+        rows.append(f"| `{knob.keyword}` | `{knob.name}` | {values} | `{knob.default}` | {knob.doc} |")
+    return "\n".join(rows) + "\n"
+
+
+def descendants(kind: type[Primitive]) -> list[type[Primitive]]:
+    return [found for child in kind.__subclasses__() for found in (child, *descendants(child))]
+
+
+def page() -> str:
+    titled = {
+        (str(kind.name) if isinstance(kind.name, str) else "block scans"): kind.knobs
+        for kind in descendants(Primitive)
+        if vars(kind).get("knobs")
+    }
+    sections = [section(title, knobs) for title, knobs in sorted(titled.items())]
+    return "\n".join([HEAD, section("Every wrapper", SHAPE_KNOBS), *sections])
+
+
+if __name__ == "__main__":
+    print(page(), end="")

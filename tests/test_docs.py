@@ -1,0 +1,29 @@
+import re
+
+import pytest
+from support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_examples_run(name):
+    """Each has assertions of its own."""
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {"__name__": "example"})
+
+
+def test_the_knob_reference_is_current():
+    assert python(ROOT / "scripts/knob_reference.py").stdout == (ROOT / "docs/knobs.md").read_text(), "run make docs"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
