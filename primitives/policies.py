@@ -103,7 +103,14 @@ class _Search:
             shaped |= self.given
         # The policy lacks some of this primitive's knobs, or has ones that do not suit the given ones.
         arch = self.target and self.target.arch
-        found = resolve_policy(self.primitive, shaped, tile=self.shape.tile, arch=arch)
+        try:
+            found = resolve_policy(self.primitive, shaped, tile=self.shape.tile, arch=arch)
+        except ValueError as error:
+            if THREADS.name in self.given:
+                raise
+            raise ValueError(
+                f"{error} The shape came from policy=. Build this wrapper first, and give its policy to the others."
+            ) from None
         settled = dict(found.knobs)
         for name, value in inherited.items():
             attempt = settled | {name: value}

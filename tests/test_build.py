@@ -149,6 +149,16 @@ def test_a_wrong_length_names_both_sides(length):
         build(kernel)
 
 
+def test_swapped_arguments_are_refused():
+    store = cb.block.store("int32", 32, 4)
+
+    def kernel(src, dst):
+        store(cuda.local.array(4, numba.int32), dst)
+
+    with pytest.raises(ValueError, match=r"cuda.local.array of 4 as items.*order of the arguments"):
+        build(kernel)
+
+
 def test_wrappers_that_disagree_on_threads():
     with pytest.raises(ValueError, match=r"block.load.*built for 64 threads.*block.store.*built for 128"):
         build(copy_kernel(cb.block.load("int32", 64, 4), cb.block.store("int32", 128, 4), "int32"))

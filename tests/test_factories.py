@@ -69,6 +69,7 @@ def test_bad_dtypes(dtype):
         (lambda: block.radix_rank("i4", 100, 1, "match"), "whole warps"),
         (lambda: block.look_back_scan("i4", (16, 16)), "1-D block of whole warps"),
         (lambda: block.inclusive_sum("i4", initial=1, prefix_op=lambda s, a: a), "both say how a tile starts"),
+        (lambda: block.merge_sort("i4", policy=block.load("i4", 96).policy), "got 96.*came from policy="),
         (lambda: block.load("i4", arch="h100"), "like 'sm_80'"),
         (lambda: block.load("i4", policy=cb.Policy({"load_algorithm": "x>"})), "not valid"),
     ],

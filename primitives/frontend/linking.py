@@ -12,7 +12,7 @@ from .. import codegen, compiler, toolchain
 from ..block_shape import Block, describe_block
 from ..cache import cached
 from ..targets import STATIC_SHARED_BYTES, Arch, register_cap, round_up
-from .lowering import CallSite, wrong_lengths
+from .lowering import CallSite, doubtful_lengths
 
 
 def call_sites(library: Any) -> list[CallSite]:
@@ -160,8 +160,13 @@ class KernelLink:
     def _check_lengths(self) -> None:
         if not self._sites:
             return
-        for symbol, name, length in wrong_lengths(self._library.get_asm_str(self._cc)):
+        for symbol, name, length in doubtful_lengths(self._library.get_asm_str(self._cc)):
             site = next(site for site in self._sites if site.shim.symbol == symbol)
             parameter = next(parameter for parameter in site.shim.call.parameters if parameter.name == name)
-            if not parameter.fits(length):
+            if length is None and parameter.kind == "items" and self._library._nvvm_options["opt"]:
+                raise ValueError(
+                    f"{site.wrapper} needs a cuda.local.array of {parameter.length} as {name}, but got an array "
+                    "whose length is not a constant. Check the order of the arguments."
+                )
+            if length is not None and not parameter.fits(length):
                 raise site.wrapper._wrong_length(parameter, length)

@@ -81,8 +81,8 @@ def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind
 def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, length: Any) -> None:
     """Trap on a wrong length, which is not part of an array's type.
 
-    The optimiser removes the trap where the length is right. Where it is wrong, `wrong_lengths`
-    finds the trap in the PTX. Only a length that is unknown until the kernel runs gets that far.
+    The optimiser removes the trap where the length is right. Otherwise `doubtful_lengths` finds
+    it in the PTX, and the kernel is refused. Only storage of a size that the launch decides gets to run.
     """
     wrong = "<" if parameter.kind == "storage" else "!="
     with builder.if_then(builder.icmp_signed(wrong, length, length.type(parameter.length)), likely=False):
@@ -94,11 +94,11 @@ def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, 
             builder.asm(ir.FunctionType(ir.VoidType(), [length.type]), text, "l", [length], side_effect=True)
 
 
-def wrong_lengths(ptx: str) -> list[tuple[str, str, int]]:
-    """The shim, the parameter and the length, for each local array that is known to be the wrong length."""
-    found = []
+def doubtful_lengths(ptx: str) -> list[tuple[str, str, int | None]]:
+    """The shim, the parameter and the length, if it is a constant, for each trap that was not removed."""
+    found: list[tuple[str, str, int | None]] = []
     for function in re.split(r"\.(?:entry|func)\b", ptx):
         for symbol, name, operand in re.findall(rf"{_LENGTH_MARK} (\w+) (\w+) (%?\w+)", function):
             constants = re.findall(rf"mov\.[bu]64\s+{operand}, (\d+);", function) if "%" in operand else [operand]
-            found += [(symbol, name, int(constant)) for constant in constants]
+            found += [(symbol, name, None if constant is None else int(constant)) for constant in constants or [None]]
     return found
