@@ -98,9 +98,18 @@ def check_linker() -> None:
         )
 
 
+def check_cub() -> None:
+    if cub_version() < (3, 0):
+        raise ToolchainError(
+            f"CUB {dotted(cub_version())} in {header_dir('cccl')} is too old; 3.0 is needed. "
+            'Run: pip install "nvidia-cuda-cccl>=13"'
+        )
+
+
 def check(arch: Arch) -> None:
     """Raise unless the installed tools can build for `arch`."""
     include_dirs()
+    check_cub()
     check_linker()
     if arch.number not in supported_archs():
         known = ", ".join(f"sm_{number}" for number in supported_archs())

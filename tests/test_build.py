@@ -332,7 +332,15 @@ def test_a_damaged_cache_is_rebuilt(home):
     assert build(kernel).registers == registers
 
 
-def test_an_old_linker_is_named(monkeypatch):
-    monkeypatch.setattr(toolchain, "linker_version", lambda: (12, 3))
-    with pytest.raises(RuntimeError, match=r"nvJitLink 12.3\) is older than the compiler.*pip install"):
-        build(copier("direct"))
+@pytest.mark.parametrize(
+    ("tool", "version", "message"),
+    [
+        ("linker_version", (12, 3), r"nvJitLink 12.3\) is older than the compiler"),
+        ("cub_version", (2, 8, 2), "CUB 2.8.2 in .* is too old"),
+    ],
+)
+def test_an_old_tool_is_named(monkeypatch, tool, version, message):
+    kernel = copier("direct")
+    monkeypatch.setattr(toolchain, tool, lambda: version)
+    with pytest.raises(RuntimeError, match=f"{message}.*pip install"):
+        build(kernel)

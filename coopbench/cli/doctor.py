@@ -43,10 +43,8 @@ def _linker() -> str:
 
 
 def _cub() -> str:
-    found = f"{toolchain.dotted(toolchain.cub_version())} in {toolchain.header_dir('cccl')}"
-    if toolchain.cub_version() < (2, 8):
-        raise RuntimeError(f"{found} is too old. Run: {toolchain.INSTALL} --upgrade")
-    return found
+    toolchain.check_cub()
+    return f"{toolchain.dotted(toolchain.cub_version())} in {toolchain.header_dir('cccl')}"
 
 
 def _numba() -> str:
