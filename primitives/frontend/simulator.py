@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
+from numba import cuda
 from numba.cuda.simulator.cudadrv.devicearray import FakeWithinKernelCUDAArray
 from numba.cuda.simulator.kernel import BlockThread
 from numba.cuda.simulator.kernelapi import FakeCUDALocal
@@ -47,7 +48,13 @@ def _local_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None
     return array.view(np.recarray).view(_Records) if item.is_struct else array
 
 
+def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
+    """The simulator's own refuses even an empty list of files, which is what `link=wrapper.files` gives."""
+    return _plain_jit(*args, link=link or None, **kwargs)
+
+
 _plain_local_array, FakeCUDALocal.array = FakeCUDALocal.array, _local_array
+_plain_jit, cuda.jit = cuda.jit, _jit
 
 
 @functools.cache
