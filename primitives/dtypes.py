@@ -116,6 +116,14 @@ def parse_dtype(spelling: Any) -> ItemType:
     return ItemType(_struct_name(dtype), dtype, cpp)
 
 
+def supported_dtype(spelling: Any) -> ItemType | None:
+    """`parse_dtype`, with None for a type that no wrapper takes."""
+    try:
+        return parse_dtype(spelling)
+    except ValueError:
+        return None
+
+
 def _check(dtype: DType, depth: int) -> None:
     if depth > MAX_NESTING:
         raise ValueError(f"the dtype is nested more than {MAX_NESTING} deep. Flatten it.")

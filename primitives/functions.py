@@ -27,7 +27,6 @@ class Function:
     symbol: str
     digest: str
     arity: int
-    name: str = field(compare=False, repr=False)
     build: Callable[[Arch], Any] = field(compare=False, repr=False)
     python: Callable[..., Any] = field(compare=False, repr=False)
     files: tuple[Any, ...] = field(default=(), compare=False, repr=False)
@@ -91,7 +90,7 @@ class RawOp:
         def refuse(*_: Any) -> NoReturn:
             raise NotImplementedError(f"the simulator cannot run {self}. Use a Python operator there.")
 
-        return Function(symbol, digest, 2, repr(self), build, refuse)
+        return Function(symbol, digest, 2, build, refuse)
 
 
 def parse_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:

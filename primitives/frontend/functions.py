@@ -74,7 +74,7 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
         ltoir = nvvm.compile_ir([text.replace(_PLACEHOLDER, symbol) for text in texts], **options)
         return ObjectCode.from_ltoir(ltoir, name=symbol)
 
-    return Function(symbol, digest, len(arguments), name, build, python, tuple(library._linking_files))
+    return Function(symbol, digest, len(arguments), build, python, tuple(library._linking_files))
 
 
 def _accessible(dtype: layout.DType) -> layout.DType:

@@ -19,7 +19,7 @@ from numba.cuda.simulator.kernelapi import FakeCUDALocal
 
 from ..block_shape import Block
 from ..calls import Argument, Parameter, Shim, parts_of
-from ..dtypes import ItemType, parse_dtype
+from ..dtypes import ItemType, supported_dtype
 from ..functions import ArrayOf, Function
 from ..layout import DType
 
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _POLL_S = 0.2
 _lock = threading.Lock()
+# Every thread asks at every call.
+_item_type = functools.cache(supported_dtype)
 
 # The simulator's main thread spins, and would hold the GIL for 5 ms each time a waiting thread wakes.
 sys.setswitchinterval(min(sys.getswitchinterval(), 1e-4))
@@ -55,14 +57,6 @@ def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
 
 _plain_local_array, FakeCUDALocal.array = FakeCUDALocal.array, _local_array
 _plain_jit, cuda.jit = cuda.jit, _jit
-
-
-@functools.cache
-def _item_type(dtype: Any) -> ItemType | None:
-    try:
-        return parse_dtype(dtype)
-    except ValueError:
-        return None
 
 
 @dataclass
@@ -183,19 +177,16 @@ def _describe(value: Any) -> Argument:
 
 def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:
     def call(*values: Any) -> Any:
-        # Numba widens small integers before it computes, and so must this.
-        widened = [
-            np.int64(value)
-            if isinstance(value, np.signedinteger)
-            else np.uint64(value)
-            if isinstance(value, np.unsignedinteger)
-            else value
-            for value in values
-        ]
-        return _converted(given(*map(_shown, widened)), result.numpy)
+        return _converted(given(*(_shown(_widened(value)) for value in values)), result.numpy)
 
-    name = f"{keyword}={getattr(given, 'py_func', given).__name__}"
-    return Function(f"python_{id(call)}", "", len(arguments), name, compile_kernel, call)
+    return Function(f"python_{id(call)}", "", len(arguments), compile_kernel, call)
+
+
+def _widened(value: Any) -> Any:
+    """Numba widens small integers before it computes, and so must an operator here."""
+    if isinstance(value, np.signedinteger):
+        return np.int64(value)
+    return np.uint64(value) if isinstance(value, np.unsignedinteger) else value
 
 
 def compile_kernel(*_: Any) -> NoReturn:

@@ -9,7 +9,7 @@ from numba.cuda.np import numpy_support
 
 from .. import layout
 from ..calls import Argument, parts_of
-from ..dtypes import ItemType, parse_dtype
+from ..dtypes import parse_dtype, supported_dtype
 
 POINTER = ir.IntType(8).as_pointer()
 
@@ -22,22 +22,15 @@ def describe(kind: Any) -> Argument:
     kind = types.unliteral(kind)
     if isinstance(kind, types.NestedArray):
         row = kind.dtype if kind.ndim == 1 else types.NestedArray(kind.dtype, kind.shape[1:])
-        return Argument(str(kind), _item_type(kind.dtype), kind.ndim, members=(describe(row),) * kind.shape[0])
+        return Argument(str(kind), supported_dtype(kind.dtype), kind.ndim, members=(describe(row),) * kind.shape[0])
     if isinstance(kind, types.Array):
-        item = _item_type(kind.dtype)
+        item = supported_dtype(kind.dtype)
         description = f"a {'' if kind.is_contig else 'strided '}{kind.ndim}-D array of {item or kind.dtype}"
         return Argument(description, item, kind.ndim, kind.is_contig, kind.mutable)
     if isinstance(kind, types.BaseTuple):
         members = tuple(map(describe, kind))
         return Argument(f"a tuple ({', '.join(member.description for member in members)})", members=members)
-    return Argument(str(_item_type(kind) or kind), _item_type(kind))
-
-
-def _item_type(kind: Any) -> ItemType | None:
-    try:
-        return parse_dtype(kind)
-    except ValueError:
-        return None
+    return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
 
 
 def new_slot(builder: Any, size: int) -> Any:
