@@ -15,7 +15,7 @@ from numba import cuda
 import coopbench as cb
 from coopbench.primitives import toolchain
 from coopbench.primitives.targets import current_gpu
-from coopbench.tuning.timing import time_interleaved
+from coopbench.tuning.gpu.timing import time_interleaved
 
 AFFINE = np.dtype([("a", np.float32), ("b", np.float32)])
 COUNT, ROUNDS = 1 << 26, 101

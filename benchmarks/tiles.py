@@ -10,6 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from common import ROUNDS, open_bench
+from cuda.bindings import driver
 from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptions, launch
 from numba import cuda
 
@@ -19,16 +21,16 @@ from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.policies import all_knobs, default_policy
 from coopbench.primitives.targets import current_gpu
-from coopbench.tuning.bench import Bench
-from coopbench.tuning.timing import Action, time_interleaved
+from coopbench.tuning.cases import Case
+from coopbench.tuning.gpu.bench import Bench
+from coopbench.tuning.gpu.device import Action
+from coopbench.tuning.gpu.timing import time_interleaved
 from coopbench.tuning.workload import Workload
 from coopbench.workloads import WORKLOADS
 
-ROUNDS = 101
-
 
 def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
-    knobs = [f"K_{knob.name.upper()}={knob.cpp(policy.knobs)}" for knob in all_knobs(workload.primitive(INT32))]
+    knobs = [f"K_{knob.name.upper()}={knob.cpp(policy.knobs)}" for knob in all_knobs(workload.collective(INT32))]
     macros = [f"K_{workload.name.upper()}", *knobs]
     options = ProgramOptions(arch=arch, std="c++17", include_path=toolchain.include_dirs()[1:], define_macro=macros)
     return Program(Path(__file__).with_name("twins.cu").read_text(), "c++", options).compile("cubin")
@@ -37,34 +39,38 @@ def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
 def numba_launcher(bench: Bench, kernel: Any, policy: cb.Policy) -> Action:
     """An ordinary launch of the `@cuda.jit` kernel, on the bench's memory."""
     views = [
-        {"shape": (bench.items,), "typestr": "<i4", "data": (at, False), "version": 3} for at in (bench.src, bench.dst)
+        {"shape": b.array.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
+        for b in bench.buffers.values()
     ]
     arrays = [cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]
-    blocks = -(-bench.items // tile_size(policy.knobs))
+    blocks = -(-arrays[0].size // tile_size(policy.knobs))
     return functools.partial(kernel[blocks, policy.knobs["threads_per_block"]], *arrays)
 
 
-def compare(workload: Workload, size: int | None, bench: Bench) -> list[str]:
+def compare(workload: Workload, size: int | None, case: Case, bench: Bench) -> list[str]:
     """Print one row, and return the targets that it misses."""
-    arch = current_gpu().arch
+    arch, items = current_gpu().arch, case.arrays["src"].size
+    src, dst = (buffer.address for buffer in bench.buffers.values())
     policy = cb.find_policy(workload.name, INT32, size=size)
-    defaults = default_policy(workload.primitive(INT32), size, arch)
+    defaults = default_policy(workload.collective(INT32), size, arch)
     threads, tile = policy.knobs["threads_per_block"], tile_size(policy.knobs)
-    kernel = workload.kernel(INT32, policy)
+    kernel = workload.kernel(INT32, size, policy)
     twin = compile_twin(workload, policy, arch.name).get_kernel("twin")
-    config = LaunchConfig(grid=-(-bench.items // tile), block=threads)
+    config = LaunchConfig(grid=-(-items // tile), block=threads)
     runs = [
         numba_launcher(bench, kernel, policy),
-        functools.partial(launch, LEGACY_DEFAULT_STREAM, config, twin, bench.src, bench.dst, bench.items),
-        numba_launcher(bench, workload.kernel(INT32, defaults), defaults),
+        functools.partial(launch, LEGACY_DEFAULT_STREAM, config, twin, src, dst, items),
+        numba_launcher(bench, workload.kernel(INT32, size, defaults), defaults),
     ]
-    for run, its_tile in zip(runs, (tile, tile, tile_size(defaults.knobs)), strict=True):
-        if fault := bench.check(run, its_tile):
+    for run, its_policy in zip(runs, (policy, policy, defaults), strict=True):
+        bench.expect(case.expected(its_policy.knobs))
+        if fault := bench.check_action(run):
             sys.exit(f"{workload.name}: {fault}")
-    ours, cpp, stock, memcpy = (timing.time_ms for timing in time_interleaved([*runs, bench.memcpy], ROUNDS))
+    runs.append(lambda: driver.cuMemcpyDtoDAsync(dst, src, 4 * items, 0))
+    ours, cpp, stock, memcpy = (timing.time_ms for timing in time_interleaved(runs, ROUNDS))
     calls = len(re.findall(r"\bcall\b", *kernel.inspect_lto_ptx().values()))
     (local,), twin_local = kernel.get_local_mem_per_thread().values(), twin.attributes.local_size_bytes
-    share = (bench.items + workload.output_count(bench.items, tile)) / (2 * bench.items) * memcpy / ours
+    share = (items + case.expected(policy.knobs)["dst"].values.size) / (2 * items) * memcpy / ours
     print(
         f"| {workload.name} | {size or 'free'} | {threads} × {policy.knobs['items_per_thread']} | {ours:.4f} "
         f"| {cpp:.4f} | {ours / cpp:.3f} | {stock:.4f} | {stock / ours:.2f} | {memcpy:.4f} | {share:.1%} "
@@ -85,10 +91,9 @@ def main() -> None:
     print("| Workload | Tile | Shape | Ours | C++ | Ratio | Defaults | Gain | memcpy | Share | Calls | Local bytes |")
     missed = []
     for workload in WORKLOADS.values():
-        bench = Bench(workload, INT32)
-        for size in [2048] if workload.primitive(INT32).fixed_tile else [None, 2048]:
-            missed += compare(workload, size, bench)
-        bench.close()
+        with open_bench(workload, INT32) as (case, bench):
+            for size in [2048] if workload.collective(INT32).fixed_tile else [None, 2048]:
+                missed += compare(workload, size, case, bench)
     sys.exit("Missed: " + "; ".join(missed) if missed else 0)
 
 

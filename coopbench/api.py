@@ -6,7 +6,7 @@ from .primitives.knobs import SHAPE_KNOBS
 from .primitives.policies import all_knobs, resolve_policy
 from .primitives.targets import parse_arch
 from .results.policy import Policy
-from .workloads import find_workload
+from .workloads import find_collective
 
 if TYPE_CHECKING:
     from .primitives.frontend.offline import CompiledKernel
@@ -30,7 +30,7 @@ def find_policy(
     pinned = {name: value for name, value in pinned.items() if value is not None}
     size = pinned.pop("tile_size", size)
     meaning = {name: pinned.pop(name) for name in ("op", "value_dtype") if name in pinned}
-    primitive = find_workload(workload).primitive(dtype, **meaning)
+    primitive = find_collective(workload, dtype, **meaning)
     names = {knob.keyword: knob.name for knob in (*SHAPE_KNOBS, *primitive.knobs)}
     given = {names.get(name, name): value for name, value in pinned.items()}
     known = [knob.name for knob in all_knobs(primitive)]

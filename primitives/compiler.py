@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -51,7 +52,9 @@ def precompile_headers(arch: Arch) -> None:
 
 
 def _compile_shims(source: str, arch: Arch) -> bytes:
-    return _run_nvrtc(source, arch, name="coopbench_shims.cu", pch=True, pch_dir=_pch_dir().name, pch_messages=False)
+    # Forked workers share the plain header that they inherit. One with macros is each process's own to write.
+    folder = _pch_dir(os.getpid() if source.startswith("#define") else 0)
+    return _run_nvrtc(source, arch, name="coopbench_shims.cu", pch=True, pch_dir=folder.name, pch_messages=False)
 
 
 def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
@@ -72,8 +75,8 @@ def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
 
 
 @functools.cache
-def _pch_dir() -> tempfile.TemporaryDirectory[str]:
-    """A precompiled header holds addresses, so only the process that made it can use it."""
+def _pch_dir(owner: int) -> tempfile.TemporaryDirectory[str]:
+    """A precompiled header holds addresses, so only the process that made it, and its forks, can use it."""
     checked(nvrtc.nvrtcSetPCHHeapSize(_PCH_HEAP_BYTES))
     return tempfile.TemporaryDirectory(prefix="coopbench-pch-")
 

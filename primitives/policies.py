@@ -16,7 +16,7 @@ from .shapes import Shape
 from .targets import Arch, Target, find_target, round_up
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
-_ROOMIEST = Arch(90)
+ROOMIEST = Arch(90)
 
 
 def all_knobs(primitive: Primitive) -> tuple[Knob, ...]:
@@ -27,7 +27,7 @@ def objection(primitives: Iterable[Primitive], knobs: Knobs, arch: Arch | None) 
     """Why these primitives cannot work with these knobs on this architecture, or None if they can."""
     threads, blocks = thread_count(knobs), knobs[MIN_BLOCKS.name]
     where = str(arch) if arch else "a GPU"
-    arch = arch or _ROOMIEST
+    arch = arch or ROOMIEST
     if blocks > (most := arch.resident_blocks(threads, 0, 0)):
         return (
             f"min_blocks_per_sm={blocks} cannot be met: {where} holds at most {most} blocks of "
@@ -138,7 +138,8 @@ class _Search:
             knobs = next(self._fitted(measured))
             fair = (m.carries_over(measured, knobs) or m.knobs[0].name in self.given for m in members)
             if all(fair) and not self._objection(knobs):
-                return Policy(knobs, entry.source, _differences(entry, request, knobs), request.arch, str(path), entry)
+                match = differences(entry, request, _changed_knobs(entry, request, knobs))
+                return Policy(knobs, entry.source, match, request.arch, str(path), entry)
         return self.from_defaults(f"no table has {problem.workload} for {problem.item_bytes}-byte items that fits")
 
     def from_defaults(self, why: str = "") -> Policy:
@@ -169,24 +170,29 @@ class _Search:
         return objection(primitives or self.primitive.pipeline(), knobs, arch)
 
 
-def _differences(entry: Entry, request: Request, knobs: Knobs) -> str:
-    notes = []
+def differences(entry: Entry, request: Request, notes: Iterable[str]) -> str:
+    """A policy's `match`: how the entry's GPU, types and toolchain differ from the request, with more `notes`."""
+    found = []
     if entry.gpu and request.gpu and entry.gpu != request.gpu and entry.arch == request.arch:
-        notes.append(f"measured on {entry.gpu}, not {request.gpu}")
+        found.append(f"measured on {entry.gpu}, not {request.gpu}")
     if entry.arch != request.arch:
-        notes.append(f"{entry.source} for {entry.arch}, not {request.arch}")
+        found.append(f"{entry.source} for {entry.arch}, not {request.arch}")
     for field in ("dtype", "value_dtype", "operator"):
         if (have := getattr(entry.problem, field)) != (want := getattr(request.problem, field)):
-            notes.append(f"tuned for {field} {have}, not {want}")
+            found.append(f"tuned for {field} {have}, not {want}")
+    found += notes
+    for tool, version in toolchain.found_versions().items():
+        if entry.versions.get(tool, version) != version:
+            found.append(f"tuned with {toolchain.LABELS[tool]} {entry.versions[tool]}, not {version}")
+    return "; ".join(found)
+
+
+def _changed_knobs(entry: Entry, request: Request, knobs: Knobs) -> Iterator[str]:
     if entry.shape != (thread_count(knobs), knobs[ITEMS.name]):
-        notes.append(
+        yield (
             f"tuned for {entry.shape[0]} × {entry.shape[1]} (tile size {entry.tile_size}), "
             f"not {thread_count(knobs)} × {knobs[ITEMS.name]} (tile size {tile_size(knobs)})"
         )
     for name, want in request.pinned.items():
         if name not in (THREADS.name, ITEMS.name) and entry.knobs.get(name) != want:
-            notes.append(f"tuned with {name} {entry.knobs.get(name)}, not {want}")
-    for tool, version in toolchain.found_versions().items():
-        if entry.versions.get(tool, version) != version:
-            notes.append(f"tuned with {toolchain.LABELS[tool]} {entry.versions[tool]}, not {version}")
-    return "; ".join(notes)
+            yield f"tuned with {name} {entry.knobs.get(name)}, not {want}"

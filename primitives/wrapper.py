@@ -158,7 +158,10 @@ def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Opt
         if tile % primitive.lanes or given.setdefault(ITEMS.name, tile // primitive.lanes) * primitive.lanes != tile:
             raise ValueError(f"tile_size={tile} must be threads_per_warp ({primitive.lanes}) × items_per_thread.")
         tile = None
-    policy = resolve_policy(primitive, given, tile=tile, policy=options.get("policy"), arch=options.get("arch"))
+    parent = options.get("policy")
+    policy = resolve_policy(primitive, given, tile=tile, policy=parent, arch=options.get("arch"))
+    if parent and parent._listener:
+        policy = replace(policy, _listener=parent._listener(primitive, given, tile))
     return Wrapper(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
 
 

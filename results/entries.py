@@ -10,7 +10,11 @@ from .policy import Knobs, Source
 
 
 class Problem(NamedTuple):
-    """What is being tuned. `size` is the tile, or None where the tile is free."""
+    """What is being tuned.
+
+    For a block workload `size` is the tile, or None where the tile is free. `code` is the fingerprint
+    of a user's kernel.
+    """
 
     workload: str
     dtype: str
@@ -19,6 +23,11 @@ class Problem(NamedTuple):
     value_bytes: int = 0
     operator: str | None = None
     size: int | None = None
+    code: str | None = None
+
+    def is_like(self, other: "Problem") -> bool:
+        """Whether both are one workload. A user's kernel may have the name of a built-in one."""
+        return (self.workload, self.code is None) == (other.workload, other.code is None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +65,11 @@ class Entry:
         return self.knobs["threads_per_block"], self.knobs["items_per_thread"]
 
     @property
+    def key(self) -> tuple[str, Problem]:
+        """Entries with equal keys compete."""
+        return self.gpu or self.arch, self.problem
+
+    @property
     def tile_size(self) -> int:
         return math.prod(self.shape)
 
@@ -79,21 +93,21 @@ class Entry:
 
 
 def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
-    """Keep one entry for each problem and shape.
+    """Keep one entry for each GPU, problem and shape.
 
     A new winner always stands, since the tuner timed it beside the old one. For other shapes a short
     study must not undo a long one, so the faster entry stays, unless the toolchain has changed.
     """
     new = list(new)
-    decided = {entry.problem for entry in new if entry.winner}
+    decided = {entry.key for entry in new if entry.winner}
     kept = {
-        (entry.problem, entry.shape): replace(entry, winner=False) if entry.problem in decided else entry
+        (entry.key, entry.shape): replace(entry, winner=False) if entry.key in decided else entry
         for entry in old
-        # Ranks compare only within the study that gave them.
-        if not (entry.source == "estimated" and entry.problem in decided)
+        # Ranks compare only within the study that gave them, and a user's kernel has only its winner.
+        if not (entry.key in decided and (entry.source == "estimated" or entry.problem.code))
     }
     for entry in new:
-        rival = kept.get((entry.problem, entry.shape))
+        rival = kept.get((entry.key, entry.shape))
         if rival is None or entry.winner or entry.versions != rival.versions or entry.cost < rival.cost:
-            kept[entry.problem, entry.shape] = entry
-    return sorted(kept.values(), key=lambda entry: (str(entry.problem), entry.shape))
+            kept[entry.key, entry.shape] = entry
+    return sorted(kept.values(), key=lambda entry: (str(entry.key), entry.shape))

@@ -1,6 +1,8 @@
 """Orders the table entries that could answer a request."""
 
 import math
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,13 +29,7 @@ class Request:
 def ranked_entries(request: Request) -> list[tuple[Entry, Path]]:
     """Entries for the same workload and item width, the most fitting first."""
     asked = request.problem
-    found = [
-        (entry, path)
-        for path, entries in all_tables()
-        for entry in entries
-        if (entry.problem.workload, entry.problem.item_bytes, entry.problem.value_bytes)
-        == (asked.workload, asked.item_bytes, asked.value_bytes)
-    ]
+    found = list(_related(asked))
     best: dict[tuple[str, Problem], float] = {}
     for entry, _ in found:
         best[_peers(entry)] = min(best.get(_peers(entry), math.inf), entry.cost)
@@ -52,6 +48,34 @@ def ranked_entries(request: Request) -> list[tuple[Entry, Path]]:
         )
 
     return sorted(found, key=order)
+
+
+def ranked_winners(request: Request, own_table: Path | None) -> list[tuple[Entry, Path]]:
+    """The winners for a whole kernel and item width, the most fitting first. Those for other code come last."""
+    asked = request.problem
+
+    def order(pair: tuple[Entry, Path]) -> tuple[object, ...]:
+        entry, path = pair
+        size = entry.problem.size
+        return (
+            entry.problem.code != asked.code,
+            _tier(entry, request),
+            entry.problem.dtype != asked.dtype,
+            # A kernel for a larger size can mostly do a smaller one as it is.
+            _octaves(size or 1, asked.size) + 0.5 * ((size or 0) < (asked.size or 0)),
+            # A table that cannot be written leaves new results to the user's own folder.
+            not os.access(path.parent, os.W_OK),
+        )
+
+    return sorted(((entry, path) for entry, path in _related(asked, own_table) if entry.winner), key=order)
+
+
+def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:
+    for path, entries in all_tables(own_table):
+        for entry in entries:
+            have = entry.problem
+            if have.is_like(asked) and (have.item_bytes, have.value_bytes) == (asked.item_bytes, asked.value_bytes):
+                yield entry, path
 
 
 def _peers(entry: Entry) -> tuple[str, Problem]:

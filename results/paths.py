@@ -26,6 +26,10 @@ def trials_dir() -> Path:
     return data_dir() / "trials"
 
 
+def studies_dir() -> Path:
+    return data_dir() / "studies"
+
+
 def cache_dir() -> Path:
     home = _home()
     return home / "cache" if home else platformdirs.user_cache_path("coopbench")

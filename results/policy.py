@@ -1,6 +1,6 @@
 """A set of knob values, and where it came from."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -29,6 +29,8 @@ class Policy:
     arch: str | None = None
     table: str | None = None
     _entry: "Entry | None" = field(default=None, repr=False, compare=False)
+    #: Hears of each wrapper that is built from this policy, and gives that wrapper's own listener.
+    _listener: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "knobs", dict(self.knobs))

@@ -2,12 +2,12 @@
 
 import gzip
 import json
-import uuid
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from .entries import Problem
 from .policy import Knobs, Source
@@ -15,6 +15,7 @@ from .policy import Knobs, Source
 FORMAT = 1
 
 Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
+Disturbance = Literal["busy", "throttled"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class Study:
     versions: Mapping[str, str]
     gpu: str | None = None
     items: int | None = None
+    bytes_moved: int | None = None
     memcpy_gb_per_s: float | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -36,7 +38,8 @@ class Trial:
     """One configuration and what came of it.
 
     `spread` is the interquartile range over the median. `score` is an estimate's order: lower is
-    better, and it is not a time. `final` marks a finalist's second, longer timing.
+    better, and it is not a time. `final` marks a finalist's second, longer timing. `elapsed_s` is the
+    study's age when the trial ended.
     """
 
     knobs: Knobs
@@ -44,6 +47,8 @@ class Trial:
     reason: str | None = None
     time_ms: float | None = None
     spread: float | None = None
+    samples: int | None = None
+    disturbance: Disturbance | None = None
     score: float | None = None
     registers: int | None = None
     shared_bytes: int | None = None
@@ -51,6 +56,7 @@ class Trial:
     spill_bytes: int | None = None
     occupancy: float | None = None
     final: bool = False
+    elapsed_s: float | None = None
 
     @property
     def cost(self) -> float:
@@ -59,21 +65,16 @@ class Trial:
         return float("inf") if cost is None else cost
 
 
-class Recorder:
-    """Appends each trial as it ends, so that a killed run keeps what it finished."""
+def record_line(record: Study | Trial) -> bytes:
+    row = asdict(record)
+    if isinstance(record, Study):
+        row = {"format": FORMAT, **row, "problem": record.problem._asdict()}
+    return json.dumps({name: value for name, value in row.items() if value is not None}).encode() + b"\n"
 
-    def __init__(self, study: Study, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        problem = study.problem
-        self.path = folder / f"{problem.workload}-{problem.dtype}-{study.arch}-{uuid.uuid4().hex[:8]}.jsonl"
-        self._append({"format": FORMAT, **vars(study), "problem": problem._asdict()})
 
-    def add(self, trial: Trial) -> None:
-        self._append(asdict(trial))
-
-    def _append(self, row: Mapping[str, Any]) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({name: value for name, value in row.items() if value is not None}) + "\n")
+def file_stem(workload: str) -> str:
+    """How the names of a workload's record files start."""
+    return re.sub(r"[^\w.]", "_", workload, flags=re.ASCII)[:60] + "-"
 
 
 def read_records(path: Path) -> tuple[Study, list[Trial]]:

@@ -1,4 +1,4 @@
-"""Policy tables on disk: one JSON file for each GPU model or estimated architecture."""
+"""Policy tables on disk: one JSON file for each GPU model or estimated architecture, or for a user's kernels."""
 
 import functools
 import itertools
@@ -13,6 +13,7 @@ from . import paths
 from .entries import Entry, merge
 
 FORMAT = 1
+LOCK_NAME = ".coopbench.lock"
 MAX_TABLE_BYTES = 64 << 20
 
 
@@ -40,29 +41,43 @@ def _parse(path: Path, inode: int, modified: int, size: int) -> tuple[Entry, ...
     return tuple(Entry.from_json(row) for row in table["entries"])
 
 
-def all_tables() -> Iterator[tuple[Path, tuple[Entry, ...]]]:
-    """The user's tables, then the shipped ones. One that cannot be read is passed over with a warning."""
+def all_tables(own: Path | None = None) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
+    """A kernel's `own` table, the user's tables, then the shipped ones.
+
+    One that cannot be read is passed over with a warning.
+    """
+    found = list(itertools.takewhile(Path.exists, _numbered(own))) if own else []
     for folder in (paths.tables_dir(), paths.SHIPPED_TABLES):
-        for path in sorted(folder.glob("*.json")):
-            try:
-                yield path, read_table(path)
-            except TableError as error:
-                warnings.warn(f"{error}. Using the other tables.", stacklevel=2)
+        found += sorted(folder.glob("*.json"))
+    for path in found:
+        try:
+            yield path, read_table(path)
+        except TableError as error:
+            warnings.warn(f"{error}. Using the other tables.", stacklevel=2)
 
 
-def store_entries(entries: Sequence[Entry], folder: Path) -> Path:
-    """Merge the entries of one study into their table in `folder`, and return its path.
+def _numbered(path: Path) -> Iterator[Path]:
+    """A table, and those that stand in for it when it cannot be read."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(2))
+
+
+def table_for(entry: Entry, folder: Path) -> Path:
+    """The table in `folder` for an entry's GPU model, or estimated architecture."""
+    name = re.sub(r"[^a-z0-9_]+", "-", (entry.gpu or f"{entry.arch}-estimated").lower()).strip("-")
+    return folder / f"{name}.json"
+
+
+def store_entries(entries: Sequence[Entry], table: Path) -> Path:
+    """Merge entries into a table, and return its path.
 
     A table that cannot be read is left as it is, and the entries go into a numbered one beside it.
     """
     import filelock  # It loads asyncio, which a lookup should not pay for.
 
-    first = entries[0]
-    name = re.sub(r"[^a-z0-9_]+", "-", (first.gpu or f"{first.arch}-estimated").lower()).strip("-")
-    folder.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder / ".lock"):
-        for number in itertools.count(1):
-            path = folder / (f"{name}.json" if number == 1 else f"{name}.{number}.json")
+    table.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(table.with_name(LOCK_NAME)):
+        for path in _numbered(table):
             try:
                 old = read_table(path) if path.exists() else ()
                 break

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from coopbench.results import paths
 from coopbench.results.records import read_records
-from coopbench.results.tables import read_table, store_entries
+from coopbench.results.tables import LOCK_NAME, read_table, store_entries, table_for
 
 
 def main(home: Path) -> None:
     for table in sorted((home / "tables").glob("*.json")):
-        if measured := [entry for entry in read_table(table) if entry.source == "measured"]:
-            print(store_entries(measured, paths.SHIPPED_TABLES))
-    (paths.SHIPPED_TABLES / ".lock").unlink(missing_ok=True)
+        if measured := [entry for entry in read_table(table) if entry.gpu and not entry.problem.code]:
+            print(store_entries(measured, table_for(measured[0], paths.SHIPPED_TABLES)))
+    (paths.SHIPPED_TABLES / LOCK_NAME).unlink(missing_ok=True)
     paths.SHIPPED_TRIALS.mkdir(exist_ok=True)
     for records in sorted((home / "trials").glob("*.jsonl")):
-        if read_records(records)[0].source == "measured":
+        if (study := read_records(records)[0]).gpu and not study.problem.code:
             (paths.SHIPPED_TRIALS / f"{records.name}.gz").write_bytes(gzip.compress(records.read_bytes(), mtime=0))
 
 

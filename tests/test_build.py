@@ -36,7 +36,7 @@ def test_wrappers_leave_no_call_and_no_local_memory(name):
     policy = cb.find_policy(
         name, "int32", arch="sm_90", threads_per_block=128, items_per_thread=16, min_blocks_per_sm=0
     )
-    built = build(WORKLOADS[name].kernel(parse_dtype("int32"), policy), arch="sm_90")
+    built = build(WORKLOADS[name].kernel(parse_dtype("int32"), None, policy), arch="sm_90")
     assert not re.search(r"\bcall\b|\.local|\btrap\b", built.ptx)
     assert built.local_bytes == 0
     assert built.cubin.startswith(b"\x7fELF")

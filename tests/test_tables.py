@@ -10,7 +10,11 @@ from coopbench.primitives.targets import Arch, Target
 from coopbench.results import paths
 from coopbench.results.entries import Entry, Problem
 from coopbench.results.records import Recorder, Study, Trial, read_records
-from coopbench.results.tables import read_table, store_entries
+from coopbench.results.tables import read_table, store_entries, table_for
+
+
+def store(entries, folder):
+    return store_entries(entries, table_for(entries[0], folder))
 
 
 def entry(
@@ -65,21 +69,21 @@ def test_sources_take_over_in_order(card_a, shipped):
         (entry(192, ms=2.0), paths.tables_dir(), "measured", ""),
     ]
     for new, folder, source, match in steps:
-        path = store_entries([new], folder)
+        path = store([new], folder)
         policy = lookup()
         assert (policy.knobs["threads_per_block"], policy.source, policy.match) == (new.shape[0], source, match)
         assert policy.table == str(path)
 
 
 def test_a_dtype_of_the_same_width_stands_in(card_a, shipped):
-    store_entries([entry(64), entry(96, dtype="float32")], shipped)
+    store([entry(64), entry(96, dtype="float32")], shipped)
     assert lookup("float32").knobs["threads_per_block"] == 96
     assert "not uint32" in lookup("uint32").match
     assert lookup("int64").source == "default"
 
 
 def test_sizes_and_pinned_shapes(card_a, shipped):
-    store_entries(
+    store(
         [
             entry(128, 39, load_modifier="cs"),
             entry(64, 32, size=2048, ms=1.02),
@@ -101,7 +105,7 @@ def test_sizes_and_pinned_shapes(card_a, shipped):
 
 
 def test_an_entry_that_does_not_fit_the_target_is_passed_over(shipped):
-    store_entries(
+    store(
         [entry(1024, 24, gpu="Big", arch="sm_90"), entry(64, 8, gpu="Big", arch="sm_90", winner=False, ms=2.0)], shipped
     )
     assert lookup(arch="sm_90").knobs["threads_per_block"] == 1024
@@ -109,14 +113,14 @@ def test_an_entry_that_does_not_fit_the_target_is_passed_over(shipped):
 
 
 def test_another_toolchains_entry_is_used_and_says_so(card_a, shipped):
-    store_entries([entry(64, versions={"cub": "2.8.0", "nvrtc": "12.1"})], shipped)
+    store([entry(64, versions={"cub": "2.8.0", "nvrtc": "12.1"})], shipped)
     assert lookup().knobs["threads_per_block"] == 64
     assert "tuned with CUB 2.8.0" in lookup().match
     assert "12.1" in lookup().match
 
 
 def test_an_unknown_knob_value_is_passed_over(card_a, shipped):
-    store_entries([entry(64, load_algorithm="x>; evil"), entry(96, winner=False, ms=2.0)], shipped)
+    store([entry(64, load_algorithm="x>; evil"), entry(96, winner=False, ms=2.0)], shipped)
     assert lookup().knobs["threads_per_block"] == 96
 
 
@@ -132,21 +136,21 @@ def test_an_unknown_knob_value_is_passed_over(card_a, shipped):
     ],
 )
 def test_a_bad_table_is_named_skipped_and_never_overwritten(card_a, shipped, damage):
-    store_entries([entry(64)], shipped)
-    path = store_entries([entry(96)], paths.tables_dir())
+    store([entry(64)], shipped)
+    path = store([entry(96)], paths.tables_dir())
     path.write_text(text := damage(path.read_text()))
     with pytest.warns(UserWarning, match=path.name):
         assert lookup().knobs["threads_per_block"] == 64
     with pytest.warns(UserWarning, match=path.name):
-        store_entries([entry(128)], paths.tables_dir())
+        store([entry(128)], paths.tables_dir())
     with pytest.warns(UserWarning, match=path.name):
         assert lookup().knobs["threads_per_block"] == 128
     assert path.read_text() == text
 
 
 def test_a_short_study_does_not_undo_a_long_one(tmp_path):
-    store_entries([entry(64, ms=1.0), entry(96, winner=False, ms=1.1)], tmp_path)
-    path = store_entries([entry(128, ms=0.9), entry(96, winner=False, ms=3.0)], tmp_path)
+    store([entry(64, ms=1.0), entry(96, winner=False, ms=1.1)], tmp_path)
+    path = store([entry(128, ms=0.9), entry(96, winner=False, ms=3.0)], tmp_path)
     assert [(e.shape[0], e.time_ms, e.winner) for e in read_table(path)] == [
         (64, 1.0, False),
         (96, 1.1, False),
@@ -157,7 +161,7 @@ def test_a_short_study_does_not_undo_a_long_one(tmp_path):
 def test_eight_writers_lose_nothing(tmp_path):
     batches = [[entry(size=size)] for size in range(1, 65)]
     with ProcessPoolExecutor(8, get_context("spawn")) as pool:
-        (path,) = set(pool.map(store_entries, batches, [tmp_path] * 64))
+        (path,) = set(pool.map(store, batches, [tmp_path] * 64))
     assert sorted(e.problem.size for e in read_table(path)) == list(range(1, 65))
     assert len(path.read_text().splitlines()) == 66
 

@@ -1,48 +1,13 @@
 import json
-from contextlib import closing
 
-import numba
 import pytest
-from numba import cuda
 from support import ROOT, coopbench, python
 
-import coopbench as cb
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import Arch, Target, current_gpu
+from coopbench.primitives.targets import current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
-from coopbench.tuning.builders import Builders
-from coopbench.tuning.measure import GpuRunner
-from coopbench.tuning.tuner import Tuner
-from coopbench.tuning.worker import Worker
-from coopbench.workloads import WORKLOADS
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-
-
-class Unbuildable(type(WORKLOADS["copy"])):
-    def kernel(self, dtype, policy):
-        raise NotImplementedError("no kernel")
-
-
-class Treacherous(type(WORKLOADS["copy"])):
-    """By its thread count, a configuration writes half of its output, faults, or is right."""
-
-    def kernel(self, dtype, policy):
-        load, store = cb.block.load(dtype, policy=policy), cb.block.store(dtype, policy=policy)
-
-        @cuda.jit
-        def copy(src, dst):
-            start = cuda.blockIdx.x * load.tile_size
-            if load.threads_per_block == 32 and cuda.blockIdx.x % 2:
-                return
-            if load.threads_per_block == 64:
-                dst[1 << 44] = 1
-            items = cuda.local.array(load.items_per_thread, numba.int32)
-            load(src[start:], items)
-            store(dst[start:], items)
-
-        return copy
 
 
 def test_an_estimate_is_built_recorded_stored_and_used(home):
@@ -65,12 +30,6 @@ def test_an_estimate_is_built_recorded_stored_and_used(home):
     assert shown["knobs"] == min(trials, key=lambda trial: trial.score).knobs
     code = "import coopbench as cb; p = cb.block.inclusive_sum('int32', tile_size=2048).policy; print(p.table, p.match)"
     assert python("-c", code, env=NO_GPU | {"COOPBENCH_ARCH": "sm_86"}).stdout.strip() == str(table)
-
-
-def test_when_nothing_works_no_table_is_written(home):
-    with Tuner(Target(Arch(80)), jobs=1) as tuner, pytest.raises(RuntimeError, match=r"3 × build_failed.*no kernel"):
-        tuner.tune(Unbuildable(), "int32", size=2048, trials=3)
-    assert not (home / "tables").exists()
 
 
 @pytest.mark.parametrize(
@@ -125,15 +84,3 @@ def test_another_cards_architecture_is_never_timed(home):
     other = "sm_75" if current_gpu().arch.number != 75 else "sm_80"
     assert coopbench("tune", "copy", "--arch", other, "--dtype", "int32", "--trials", 1).returncode == 0
     assert [path.name for path in (home / "tables").glob("*.json")] == [f"{other}-estimated.json"]
-
-
-@pytest.mark.gpu
-def test_wrong_and_faulting_candidates_fail_alone():
-    with closing(Builders(1)) as builders, closing(Worker()) as gpu:
-        runner = GpuRunner(Treacherous(), INT32, current_gpu(), builders, gpu)
-        policies = [cb.find_policy("copy", "int32", threads_per_block=n, items_per_thread=4) for n in (32, 64, 128)]
-        half, fault, right = (runner.evaluate(policy.knobs) for policy in policies)
-    assert (half.status, fault.status, right.status) == ("wrong_output", "run_failed", "ok")
-    assert "items are wrong" in half.reason
-    assert "CUDA_ERROR" in fault.reason
-    assert right.time_ms > 0

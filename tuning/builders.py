@@ -1,104 +1,128 @@
 """Builds candidates in parallel processes."""
 
-import contextlib
-import gc
+import functools
+import inspect
 import os
+import pickle
 import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
 
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import thread_count, tile_size
+from coopbench.primitives.knobs import block_dim
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Trial
 
-from .worker import Worker, WorkerError
-from .workload import Workload
+from .gpu.device import Binary
+from .worker import Nursery, Worker, WorkerError
+from .workload import Workload, make_kernel
 
 BUILD_TIMEOUT_S = 180
-# Each process holds about half a gigabyte of precompiled headers.
-MAX_DEFAULT_JOBS = 32
+MAX_DEFAULT_JOBS = 64
 
 
 @dataclass(frozen=True)
-class Binary:
-    """What it takes to launch a candidate."""
+class Recipe:
+    """All that a builder needs but the knobs. `make` is pickled by value, since it may be from a notebook."""
 
-    cubin: bytes = field(repr=False)
-    name: str
-    threads: int
-    tile: int
-    dynamic_shared_bytes: int = 0
+    make: bytes
+    dtype: ItemType
+    size: int | None
+    types: Mapping[str, Any]
+    arch: Arch
+
+    @classmethod
+    def of(
+        cls, workload: Workload, dtype: ItemType, size: int | None, arguments: Mapping[str, Any], arch: Arch
+    ) -> "Recipe":
+        from coopbench.primitives.frontend.offline import argument_type
+
+        try:
+            make = cloudpickle.dumps(workload.make)
+        except Exception as error:
+            raise ValueError(
+                f"{workload.name} cannot be sent to the processes that build it: {error}. "
+                "Keep open files, streams and GPU arrays out of its globals and closure."
+            ) from error
+        return cls(make, dtype, size, {name: argument_type(value) for name, value in arguments.items()}, arch)
 
 
-def build(workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary]:
-    from coopbench.primitives.frontend import compile_kernel  # Only the workers need Numba.
+_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
 
-    kernel = workload.kernel(dtype, Policy(knobs, arch=arch.name))
-    built = compile_kernel(kernel, f"void({dtype}[::1], {dtype}[::1])", arch)
-    threads = thread_count(knobs)
+
+def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Binary]:
+    from coopbench.primitives.frontend import compile_kernel
+
+    arch = recipe.arch
+    kernel = make_kernel(_unpickled(recipe.make), recipe.dtype, recipe.size, Policy(knobs, arch=arch.name))
+    parameters = tuple(inspect.signature(kernel.py_func).parameters)
+    built = compile_kernel(kernel, tuple(recipe.types[name] for name in parameters), arch)
+    x, y, z = built._block or block_dim(knobs)
     trial = Trial(
         knobs=knobs,
         registers=built.registers,
         shared_bytes=built.shared_bytes,
         local_bytes=built.local_bytes,
         spill_bytes=built.spill_bytes,
-        occupancy=round(arch.occupancy(threads, built.registers, built.shared_bytes), 4),
+        occupancy=round(arch.occupancy(x * y * z, built.registers, built.shared_bytes), 4),
     )
-    return trial, Binary(built.cubin, built.name, threads, tile_size(knobs), built.dynamic_shared_bytes)
+    return trial, Binary(built.cubin, built.name, parameters, (x, y, z), built.dynamic_shared_bytes)
 
 
 def _warm_up(arch: Arch) -> None:
+    """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives import compiler
-    from coopbench.primitives.frontend.offline import load_registries
 
-    if hasattr(os, "nice"):
-        os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
-    load_registries()
-    compiler.precompile_headers(arch)
-    gc.freeze()  # Otherwise each build pays for collections that walk all of Numba.
+    parsing = threading.Thread(target=compiler.precompile_headers, args=(arch,))
+    parsing.start()
+    try:
+        from coopbench.primitives.frontend import compile_kernel
+
+        def kernel(array: Any) -> None:
+            array[1:][0] = 1
+
+        compile_kernel(kernel, "void(int32[::1])", arch)
+    finally:
+        parsing.join()
+    os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
 
 
 def default_jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_DEFAULT_JOBS)
+    return min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
 
 
 class Builders:
-    """A pool that outlives a study, since a worker's first build is its slowest. Threads may share it."""
+    """A pool that outlives a study. Threads may share it."""
 
-    def __init__(self, jobs: int) -> None:
+    def __init__(self, jobs: int, arch: Arch) -> None:
         self.jobs = jobs
-        self._workers = [Worker({"CUDA_VISIBLE_DEVICES": ""}) for _ in range(jobs)]
-        self._unstarted = list(self._workers)
-        self._starting = threading.Lock()
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-
-    def warm_up(self, arch: Arch, count: int) -> None:
-        """Start workers until there are `count`. They load Numba and parse CUB while the caller gets ready."""
-
-        def warm(worker: Worker) -> None:
-            # If this fails, so will the worker's builds, and they report why.
-            with contextlib.suppress(WorkerError):
-                worker.call(_warm_up, arch, timeout=BUILD_TIMEOUT_S)
+        self._nursery = Nursery(_warm_up, arch, environment={"CUDA_VISIBLE_DEVICES": ""})
+        self._workers = [Worker(self._nursery) for _ in range(jobs)]
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        self._busy: set[Worker] = set()
+        for worker in self._workers:
             self._idle.put(worker)
 
-        with self._starting:
-            while len(self._unstarted) > max(self.jobs - count, 0):
-                threading.Thread(target=warm, args=(self._unstarted.pop(),), daemon=True).start()
-
-    def build(self, workload: Workload, dtype: ItemType, knobs: Knobs, arch: Arch) -> tuple[Trial, Binary | None]:
-        self.warm_up(arch, 1)
-        worker = self._idle.get()
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Binary | None]:
+        self._busy.add(worker := self._idle.get())
         try:
-            return worker.call(build, workload, dtype, knobs, arch, timeout=BUILD_TIMEOUT_S)
+            if abandoned.is_set():
+                raise WorkerError("the search has ended")
+            return worker.call(build, recipe, knobs, timeout=BUILD_TIMEOUT_S)
         except WorkerError as error:
             return Trial(knobs=knobs, status="build_failed", reason=str(error)), None
         finally:
+            self._busy.remove(worker)
             self._idle.put(worker)
 
+    def interrupt(self) -> None:
+        for worker in self._busy.copy():
+            worker.interrupt()
+
     def close(self) -> None:
-        with ThreadPoolExecutor(self.jobs) as threads:
-            list(threads.map(Worker.close, self._workers))
+        self._nursery.close()

@@ -3,38 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coopbench.primitives import toolchain
-from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 
 from .builders import Builders
+from .cases import Case
+from .design import Design
 from .prior import Prior
-from .runner import Contest, Runner, Verdict
-from .workload import Workload
+from .runner import Contest, Runner, Verdict, versions
 
 
 class EstimateRunner(Runner):
-    def __init__(self, workload: Workload, dtype: ItemType, target: Target, builders: Builders, prior: Prior) -> None:
+    def __init__(self, design: Design, case: Case, target: Target, builders: Builders, prior: Prior) -> None:
         if prior.is_empty:
-            raise RuntimeError(
-                f"there are no measurements of {workload.name} to estimate from. Tune on the GPU itself."
-            )
-        super().__init__(workload, dtype, target, builders)
+            name = design.workload.name
+            raise RuntimeError(f"there are no measurements of {name} to estimate from. Tune on the GPU itself.")
+        super().__init__(design, case, target, builders)
         self._prior = prior
 
     def describe(self, problem: Problem) -> Study:
-        return Study(
-            problem=problem,
-            source="estimated",
-            arch=self.target.arch.name,
-            versions=toolchain.found_versions(),
-        )
+        return Study(problem=problem, source="estimated", arch=self.target.arch.name, versions=versions(self.target))
 
     def evaluate(self, knobs: Knobs) -> Trial:
-        trial, binary = self.builders.build(self.workload, self.dtype, knobs, self.target.arch)
+        trial, binary = self.build(knobs)
         if binary is None:
             return trial
         if not trial.occupancy:

@@ -2,132 +2,190 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from coopbench.primitives import toolchain
+from cuda.bindings import driver
+
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.targets import Target
+from coopbench.primitives.targets import Target, checked
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
-from coopbench.results.records import Study, Trial
+from coopbench.results.records import Status, Study, Trial
 
-from .builders import Binary, Builders
-from .runner import Contest, Runner, Verdict
+from .builders import Builders
+from .cases import Case
+from .design import Design
+from .finals import hold_finals
+from .gpu import bench
+from .gpu.device import Binary
+from .gpu.timing import Patience
+from .runner import Contest, Runner, Verdict, versions
 from .worker import Worker, WorkerError
-from .workload import Workload
 
-RUN_TIMEOUT_S = 120
-_LEADERS = 4
-_MOST_FINALISTS = 16
-_WITHIN_REACH = 1.03
+T = TypeVar("T")
+
+TRIAL = Patience(least=10, most=100, error=0.002, seconds=0.05)
+FINAL = Patience(least=21, most=401, error=0.0005, seconds=0.5)
 _CLEAR_LOSER = 1.15
-# A challenger must beat the incumbent by this share, or by half their spread if that is more.
-_NOISE_FLOOR = 0.002
-# A configuration that spills here has no registers left for the kernel that a user writes around it.
-_SPILL_HANDICAP = 1.01
+#: A candidate has this long, or once one has been timed, some seconds and some multiple of the best time.
+FIRST_TIMEOUT_S, _GRACE_S, _GRACE_RUNS = 30, 3, 500
+_SET_UP_TIMEOUT_S = 300
 
 
-def _merit(trial: Trial) -> float:
-    return trial.cost * (_SPILL_HANDICAP if trial.local_bytes else 1)
-
-
-def _finalists(contest: Contest) -> list[Trial | None]:
-    """The leaders, and close rivals that differ from them.
-
-    Timed alone, a kernel finds the cache as it left it, which flatters some knobs. Leaders tend to share those.
-    """
-    ranked = sorted(contest.contenders, key=_merit)
-    chosen = ranked[:_LEADERS]
-    for trial in ranked[_LEADERS:]:
-        if len(chosen) == _MOST_FINALISTS or _merit(trial) > _WITHIN_REACH * _merit(ranked[0]):
-            break
-        if all(len(trial.knobs.items() - other.knobs.items()) > 2 for other in chosen):
-            chosen.append(trial)
-    return [*chosen, contest.incumbent]
-
-
-def _on_bench(*args: Any) -> Any:
-    from .bench import on_bench  # Only the GPU's worker needs Numba and a context.
-
-    return on_bench(*args)
+def timed_items(dtype: ItemType, ordinal: int) -> int:
+    """Several times any L2 cache, so more of narrow items; but few enough to leave a small GPU room."""
+    memory = int(checked(driver.cuDeviceTotalMem(ordinal)))
+    return min((1 << 26) * max(4 // dtype.size, 1), 1 << (memory // 12 // dtype.size).bit_length() - 1)
 
 
 class GpuRunner(Runner):
-    """Candidates run in a worker of their own, so a fault costs one trial and not the caller's context."""
+    """Candidates run in a worker of their own, so a fault costs one trial and not the caller's context.
 
-    def __init__(self, workload: Workload, dtype: ItemType, target: Target, builders: Builders, gpu: Worker) -> None:
-        super().__init__(workload, dtype, target, builders)
+    Each is checked on the `small` case and timed on the `large` one. They may be the same.
+    """
+
+    def __init__(
+        self, design: Design, small: Case, large: Future[Case], target: Target, builders: Builders, gpu: Worker
+    ) -> None:
+        super().__init__(design, small, target, builders)
+        self._small, self._large = small, large
+        # A mistake in the user's functions shows now, and not after the first build.
+        self._sample = design.nearest({})
+        self._outputs = small.expected(self._sample)
+        small.grid(self._sample)
         self._gpu = gpu
-        self._turn = threading.Lock()
+        self._turn = threading.RLock()
+        self._is_set_up = False
+        self._expecting: dict[str, object] = {}
         self._binaries: dict[frozenset[Any], Binary] = {}
         self._best_ms = math.inf
 
     @property
     def parallelism(self) -> int:
         # The extra threads keep every builder busy while others wait for the GPU or the sampler.
-        return self.builders.jobs * 3 // 2 + 1
+        return self._builders.jobs * 9 // 8 + 1
 
     def describe(self, problem: Problem) -> Study:
-        items = self._bench("count")
-        _, memcpy = self._bench("race", [])
+        large, moved = self._large.result(), 0.0
+        with self._turn:
+            self._set_up()
+        for name, array in large.arrays.items():
+            written = (
+                self._outputs[name].values.size / max(self._small.arrays[name].size, 1) if name in self._outputs else 0
+            )
+            moved += array.nbytes * (written + (not written or name in self.design.workload.reference.names))
         return Study(
             problem=problem,
             source="measured",
             arch=self.target.arch.name,
             gpu=self.target.gpu,
-            versions={"driver": toolchain.dotted(toolchain.driver_version()), **toolchain.found_versions()},
-            items=items,
-            memcpy_gb_per_s=round(2 * items * self.dtype.size / memcpy.time_ms / 1e6, 1),
+            versions=versions(self.target),
+            items=max(array.size for array in large.arrays.values()),
+            bytes_moved=round(moved),
+            memcpy_gb_per_s=self._call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=_SET_UP_TIMEOUT_S),
         )
 
     def evaluate(self, knobs: Knobs) -> Trial:
-        trial, binary = self.builders.build(self.workload, self.dtype, knobs, self.target.arch)
+        trial, binary = self.build(knobs)
         if binary is None:
             return trial
-        try:
-            outcome = self._bench("measure", binary, self._best_ms * _CLEAR_LOSER)
-        except WorkerError as error:
-            return replace(trial, status="run_failed", reason=str(error))
-        if isinstance(outcome, str):
-            return replace(trial, status="wrong_output", reason=outcome)
         self._binaries[frozenset(knobs.items())] = binary
-        self._best_ms = min(self._best_ms, outcome.time_ms)
-        return replace(trial, **asdict(outcome))
+        with self._turn:
+            if self._abandoned.is_set() or (trial := self._checked(trial, self._small)).status != "ok":
+                return trial
+            (trial,) = self._timed([trial], TRIAL, self._best_ms * _CLEAR_LOSER)
+            self._best_ms = min(self._best_ms, trial.cost)
+        return trial
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
-        entrants = [baseline, *(trial for contest in contests for trial in _finalists(contest))]
-        finals = {self._binary(trial): trial for trial in entrants if trial}
-        timings, _ = self._bench("race", list(finals))
-        for binary, timing in zip(finals, timings, strict=True):
-            finals[binary] = replace(finals[binary], final=True, **asdict(timing))
-        winners = [self._winner(contest, finals) for contest in contests]
-        return Verdict(winners, list(finals.values()))
+        self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
+        shun_spills = self.design.workload.collective is not None
+        return hold_finals(contests, baseline, self._race, self._verified, shun_spills=shun_spills)
 
-    def _winner(self, contest: Contest, finals: dict[Binary, Trial]) -> Trial | None:
-        """The best finalist that is also right on the whole input. Those that are not are marked in `finals`."""
-        incumbent = contest.incumbent and self._binary(contest.incumbent)
+    def _race(self, trials: Sequence[Trial]) -> list[Trial]:
+        # Those of an earlier run of this study have yet to be built, mostly from the cache.
+        with ThreadPoolExecutor(self._builders.jobs) as threads:
+            trials = list(threads.map(self._built, trials))
+        failed = [trial for trial in trials if trial.status != "ok"]
+        raced = self._timed([trial for trial in trials if trial.status == "ok"], FINAL)
+        if len(raced) > 1 and raced[0].status != "ok":
+            # One of them faults now and then. Alone, it shows which.
+            alone = [self._timed([trial], FINAL)[0] for trial in trials if trial.status == "ok"]
+            failed += [trial for trial in alone if trial.status != "ok"]
+            raced = self._timed([trial for trial in alone if trial.status == "ok"], FINAL)
+        return [*raced, *failed]
 
-        def handicapped(binary: Binary) -> float:
-            trial = finals[binary]
-            return _merit(trial) * (1 - max(_NOISE_FLOOR, (trial.spread or 0) / 2) * (binary == incumbent))
+    def _built(self, trial: Trial) -> Trial:
+        if (key := frozenset(trial.knobs.items())) not in self._binaries:
+            attempt, binary = self.build(trial.knobs, threading.Event())
+            if binary is None:
+                return attempt
+            self._binaries[key] = binary
+        return trial
 
-        for binary in sorted({*map(self._binary, contest.contenders)} & finals.keys(), key=handicapped):
-            if (fault := self._bench("check_whole", binary)) is None:
-                return finals[binary]
-            finals[binary] = replace(finals[binary], status="wrong_output", reason=fault, time_ms=None, spread=None)
-        return None
+    def _verified(self, trial: Trial) -> Trial:
+        return self._checked(trial, self._large.result())
 
-    def _binary(self, trial: Trial) -> Binary:
-        return self._binaries[frozenset(trial.knobs.items())]
+    def _checked(self, trial: Trial, case: Case) -> Trial:
+        name, launch = self._name(case), self._launch(trial, case)
+        with self._turn:
+            self._set_up()
+            if name not in self._expecting or self._expecting[name] != case.reference_key(trial.knobs):
+                self._call(bench.on_bench, name, "expect", case.expected(trial.knobs), timeout=_SET_UP_TIMEOUT_S)
+                self._expecting[name] = case.reference_key(trial.knobs)
+            try:
+                fault = self._call(bench.on_bench, name, "check", launch, timeout=self._timeout(1))
+            except WorkerError as error:
+                return _failed(trial, "run_failed", str(error))
+        return _failed(trial, "wrong_output", fault) if fault else trial
 
-    def _bench(self, method: str, *args: Any) -> Any:
+    def _timed(self, trials: Sequence[Trial], patience: Patience, cutoff_ms: float = math.inf) -> list[Trial]:
+        if not trials:
+            return []
+        launches = [self._launch(trial, self._large.result()) for trial in trials]
+        timeout = self._timeout(len(trials)) + sum(trial.time_ms or 0 for trial in trials) * _GRACE_RUNS / 1000
+        with self._turn:
+            self._set_up()
+            try:
+                timings = self._call(bench.on_bench, "large", "time", launches, patience, cutoff_ms, timeout=timeout)
+            except WorkerError as error:
+                return [_failed(trial, "run_failed", str(error)) for trial in trials]
+        return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
+
+    def _launch(self, trial: Trial, case: Case) -> bench.Launch:
+        return self._binaries[frozenset(trial.knobs.items())], case.grid(trial.knobs)
+
+    def _name(self, case: Case) -> str:
+        return "large" if case is self._large.result() else "small"
+
+    def _timeout(self, candidates: int) -> float:
+        if self._best_ms == math.inf:
+            return FIRST_TIMEOUT_S
+        return candidates * (_GRACE_S + _GRACE_RUNS * self._best_ms / 1000)
+
+    def _set_up(self) -> None:
+        """Give the worker the data. If that fails, no candidate is to blame, and the study ends."""
+        if not self._is_set_up:
+            cases = {self._name(case): case.for_gpu(self._outputs) for case in (self._small, self._large.result())}
+            try:
+                self._call(bench.set_up, cases, self.target.ordinal, timeout=_SET_UP_TIMEOUT_S)
+            except WorkerError as error:
+                raise RuntimeError(f"the inputs could not be put on {self.target.gpu}: {error}") from None
+            self._is_set_up, self._expecting = True, {}
+
+    def _call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:
         with self._turn:
             try:
-                bench = self.workload, self.dtype, self.target.ordinal
-                return self._gpu.call(_on_bench, *bench, method, *args, timeout=RUN_TIMEOUT_S)
+                return self._gpu.call(function, *args, timeout=timeout)
             except WorkerError:
                 # After a fault, a context refuses all further work.
-                self._gpu.restart()
+                self._gpu.stop()
+                self._is_set_up = False
                 raise
+
+
+def _failed(trial: Trial, status: Status, reason: str) -> Trial:
+    return replace(trial, status=status, reason=reason, time_ms=None, spread=None, samples=None, disturbance=None)

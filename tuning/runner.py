@@ -1,17 +1,20 @@
 """The interface of whatever judges a study's configurations."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives import toolchain
 from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 
-from .builders import Builders
-from .workload import Workload
+from .builders import Builders, Recipe
+from .cases import Case
+from .design import Design
+from .gpu.device import Binary
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,28 @@ class Verdict:
 
 
 class Runner(ABC):
-    def __init__(self, workload: Workload, dtype: ItemType, target: Target, builders: Builders) -> None:
-        self.workload, self.dtype, self.target, self.builders = workload, dtype, target, builders
+    """`case` has the types of the kernel's arguments."""
+
+    def __init__(self, design: Design, case: Case, target: Target, builders: Builders) -> None:
+        for name in (name for branch in design.branches for name in branch.parameters if name not in case.arguments):
+            given = ", ".join(map(str, case.arguments))
+            raise ValueError(f"{design.workload.name}'s kernel takes {name!r}, but inputs gave only {given}.")
+        self.design, self.target = design, target
+        self._builders = builders
+        self._recipe = Recipe.of(design.workload, design.dtype, design.size, case.arguments, design.arch)
+        self._abandoned = threading.Event()
 
     @property
     def parallelism(self) -> int:
-        return self.builders.jobs
+        return self._builders.jobs
+
+    def abandon(self) -> None:
+        """Cut short the evaluations that are under way. Their results mean nothing."""
+        self._abandoned.set()
+        self._builders.interrupt()
+
+    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Binary | None]:
+        return self._builders.build(self._recipe, knobs, abandoned or self._abandoned)
 
     @abstractmethod
     def describe(self, problem: Problem) -> Study:
@@ -54,3 +73,8 @@ class Runner(ABC):
     @abstractmethod
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
         """Pick the winners. `baseline` is the trial of CUB's defaults, if it succeeded."""
+
+
+def versions(target: Target) -> dict[str, str]:
+    driver = {"driver": toolchain.dotted(toolchain.driver_version())} if target.gpu else {}
+    return driver | toolchain.found_versions()

@@ -1,123 +1,188 @@
-"""A process that runs functions on request, can be killed and replaced, and dies with its parent.
+"""Processes that run functions on request, can be killed and replaced, and die with their parent.
 
-multiprocessing is not used, since it would import the user's main script again in each worker.
+Workers are forked from a nursery process that has done the slow set-up once, so they start in
+milliseconds and share its memory. multiprocessing would import the user's main script again.
 """
 
 import contextlib
+import ctypes
+import gc
 import os
 import pickle
-import queue
 import shutil
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
+
+#: Set in a worker's environment.
+MARK = "COOPBENCH_WORKER"
+_SET_UP_TIMEOUT_S = 300
+_PR_SET_PDEATHSIG = 1
 
 
 class WorkerError(RuntimeError):
     """The function raised, or the worker died or ran out of time."""
 
 
+class Nursery:
+    """Runs `set_up(*args)` in a new process, and forks workers from it. `set_up` must not create a CUDA context."""
+
+    def __init__(self, set_up: Callable[..., None], *args: Any, environment: Mapping[str, str] | None = None) -> None:
+        self._set_up = pickle.dumps((set_up, args))
+        self._environment = dict(environment or {})
+        self._lock = threading.Lock()
+        self._closed = False
+        self._start()
+
+    def fork(self, end: socket.socket) -> int:
+        """The id of a new process that serves requests on `end`."""
+        if (reply := self._ask(b"0", end.fileno())) is None:
+            raise WorkerError("the worker did not start")
+        return reply
+
+    def reap(self, pid: int) -> int | None:
+        """Kill a worker, wait until it has gone, and give its exit status."""
+        return self._ask(b"%d" % pid)
+
+    def close(self) -> None:
+        self._closed = True
+        self._kill()
+
+    def _start(self) -> None:
+        # Temporary files, precompiled headers above all, must go even if the workers are killed.
+        self._folder = tempfile.mkdtemp(prefix="coopbench-worker-")
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control.settimeout(_SET_UP_TIMEOUT_S)
+        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._folder, "OMP_NUM_THREADS": "1"}
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import _breed; _breed()"],
+                stdin=theirs.fileno(),
+                env={**os.environ, **environment, MARK: "1", **self._environment},
+                start_new_session=True,  # Ctrl-C is for the parent.
+            )
+        self._control.send(self._set_up)
+
+    def _kill(self) -> None:
+        if self._process.returncode is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._control.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _ask(self, message: bytes, *files: int) -> int | None:
+        with self._lock:
+            try:
+                socket.send_fds(self._control, [message], files)
+                return int(self._control.recv(32))
+            except (OSError, ValueError):
+                if not self._closed:
+                    self._kill()
+                    self._start()
+                return None
+
+
 class Worker:
     """One call at a time. After a worker has died, the next call starts another."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._environment = dict(environment or {})
-        self._process: subprocess.Popen[bytes] | None = None
-        self._folder = ""
-        self._closed = False
-        self._lock = threading.RLock()
-
-    def start(self) -> subprocess.Popen[bytes]:
-        with self._lock:
-            if self._closed:
-                raise WorkerError("the worker was closed")
-            if self._process is None:
-                # Its temporary files, precompiled headers above all, must go even if it is killed.
-                self._folder = tempfile.mkdtemp(prefix="coopbench-worker-")
-                environment = {
-                    "PYTHONPATH": os.pathsep.join(sys.path),
-                    "TMPDIR": self._folder,
-                    "OMP_NUM_THREADS": "1",
-                }
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env={**os.environ, **environment, **self._environment},
-                    start_new_session=True,  # Ctrl-C is for the parent.
-                )
-            return self._process
+    def __init__(self, nursery: Nursery) -> None:
+        self._nursery = nursery
+        self._channel: socket.socket | None = None
+        self._pid = 0
+        self._is_interrupted = False
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:
-        process = self.start()
-        assert process.stdin
-        assert process.stdout
-        request = pickle.dumps((function, args))
-        watchdog = threading.Timer(timeout, process.kill)
-        watchdog.daemon = True
-        watchdog.start()
+        if self._is_interrupted:
+            self.stop()
+        channel = self._channel or self._start()
+        channel.settimeout(timeout)
         try:
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
-            result: T
-            error, result = pickle.load(process.stdout)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            status = process.wait()
-            watchdog.join(0.1)
-            self.restart()
-            cause = f"died with status {status}" if watchdog.is_alive() else f"gave no answer in {timeout:g} s"
-            raise WorkerError(f"the worker {cause}") from None
-        finally:
-            watchdog.cancel()
+            with channel.makefile("rwb") as stream:
+                pickle.dump((function, args), stream, protocol=5)
+                stream.flush()
+                result: T
+                error, result = pickle.load(stream)
+        except TimeoutError:
+            self.stop()
+            raise WorkerError(f"the worker gave no answer in {timeout:.3g} s") from None
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise WorkerError(f"the worker died with status {self.stop()}") from None
         if error:
             raise WorkerError(error)
         return result
 
-    def restart(self) -> None:
-        """Kill the process. The next call starts a fresh one."""
-        with self._lock:
-            process, self._process = self._process, None
-            if process:
-                process.kill()
-                with contextlib.suppress(OSError), process:
-                    pass
-                shutil.rmtree(self._folder, ignore_errors=True)
+    def interrupt(self) -> None:
+        """End the call that another thread is in."""
+        if channel := self._channel:
+            self._is_interrupted = True
+            with contextlib.suppress(OSError):
+                channel.shutdown(socket.SHUT_RDWR)
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self.restart()
+    def stop(self) -> int | None:
+        """Kill the process, and give its exit status."""
+        channel, self._channel, self._is_interrupted = self._channel, None, False
+        if channel is None:
+            return None
+        with channel:
+            return self._nursery.reap(self._pid)
 
-
-def serve() -> None:
-    """The worker's side."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a library prints must not end up among the replies.
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
-    while True:
-        try:
-            function, args = pickle.loads(requests.get())
-            reply = pickle.dumps((None, function(*args)))
-        except Exception as error:
-            reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
-        with contextlib.suppress(BrokenPipeError):
-            replies.write(reply)
-            replies.flush()
+    def _start(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._pid = self._nursery.fork(theirs)
+        self._channel = ours
+        return ours
 
 
-def _listen(pipe: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
-    """The pipe closes however the parent ends, and this thread sees it even while a call hangs."""
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+def _breed() -> None:
+    """The nursery's side. Its socket closes however the parent ends."""
+    control = socket.socket(fileno=0)
+    children = set()
+    try:
+        # If this fails, so will the workers' calls, and they report why.
+        with contextlib.suppress(Exception):
+            set_up, args = pickle.loads(control.recv(1 << 16))
+            set_up(*args)
+        gc.freeze()  # Otherwise each collection walks, and so copies, all that the set-up made.
         while True:
-            requests.put(pickle.load(pipe))
-    folder = Path(os.environ["TMPDIR"])
-    if folder.name.startswith("coopbench-worker-"):
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(0)
+            message, files, _, _ = socket.recv_fds(control, 32, 1)
+            reply = pid = int(message)
+            if files:
+                if (reply := os.fork()) == 0:
+                    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+                    _serve(socket.socket(fileno=files[0]))
+                children.add(reply)
+                os.close(files[0])
+            elif pid in children:
+                children.remove(pid)
+                os.kill(pid, signal.SIGKILL)
+                reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            control.send(b"%d" % reply)
+    finally:
+        shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
+        os.killpg(0, signal.SIGKILL)
+
+
+def _serve(channel: socket.socket) -> NoReturn:
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.dup2(2, 1)  # The parent's standard output may be a table or JSON.
+        stream = channel.makefile("rwb")
+        while True:
+            function, args = pickle.load(stream)
+            try:
+                reply = pickle.dumps((None, function(*args)))
+            except Exception as error:
+                reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
+            del function, args
+            stream.write(reply)
+            stream.flush()
+    finally:
+        os._exit(1)

@@ -5,7 +5,8 @@ import warnings
 
 import typer
 
-from . import doctor, policy, tune
+from . import doctor, policy, replay, tune
+from .sources import users_line
 
 app = typer.Typer(
     help="Tune CUB's cooperative primitives for a GPU, and inspect the policies that kernels use.",
@@ -14,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(tune.tune)
+app.command()(replay.replay)
 app.command()(doctor.doctor)
 app.add_typer(policy.app, name="policy")
 
@@ -22,6 +24,9 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="coopbench")
-    except (ValueError, RuntimeError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+    except Exception as error:
+        if place := users_line(error):
+            sys.exit(f"error: {place}: {type(error).__name__}: {error}")
+        if isinstance(error, ValueError | RuntimeError | OSError):
+            sys.exit(f"error: {error}")
+        raise

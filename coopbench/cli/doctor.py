@@ -12,7 +12,7 @@ from ..primitives.dtypes import INT32
 from ..primitives.targets import NoGpuError, current_gpu, find_target
 from ..results import paths
 from ..results.tables import read_table
-from ..workloads import find_workload
+from ..workloads import WORKLOADS
 
 
 def _driver() -> str:
@@ -78,7 +78,7 @@ def _tables() -> str:
 def _build() -> str:
     target = find_target()
     arch = target.arch.name if target else "sm_80"
-    kernel = find_workload("scan").kernel(INT32, find_policy("scan", INT32, arch=arch))
+    kernel = WORKLOADS["scan"].kernel(INT32, None, find_policy("scan", INT32, arch=arch))
     built = compile(kernel, "void(int32[::1], int32[::1])", arch=arch)
     return f"a tile scan builds for {arch}, with {built.registers} registers"
 

@@ -6,29 +6,32 @@ from typing import Annotated
 
 import typer
 
-from ..api import find_policy
+from ..primitives.dtypes import parse_dtype
 from ..primitives.targets import find_target
 from ..results import paths
 from ..results.policy import Policy
-from ..workloads import WORKLOADS
+from ..tuning.choice import choose_policy
+from .sources import HELP, find_workload
 
 app = typer.Typer(help="Inspect policy tables.", no_args_is_help=True)
 
 
 @app.command()
 def show(
-    workload: Annotated[str, typer.Argument(help=f"One of {', '.join(WORKLOADS)}.")],
-    dtype: Annotated[str, typer.Option(help="The item type.")] = "int32",
+    workload: Annotated[str, typer.Argument(help=f"One of {HELP}.")],
+    dtype: Annotated[
+        str | None, typer.Option(help="The item type.", show_default="int32, or your kernel's first")
+    ] = None,
     arch: Annotated[str | None, typer.Option(help="The target, such as sm_80.", show_default="this GPU")] = None,
-    size: Annotated[int | None, typer.Option(min=1, help="Items in a tile.")] = None,
+    size: Annotated[int | None, typer.Option(min=1, help="Items in a tile, or your kernel's size.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say which knobs a wrapper would use, where they come from, and why."""
-    policy = find_policy(workload, dtype, size=size, arch=arch)
+    found, target = find_workload(workload), find_target(arch)
+    policy = choose_policy(found, parse_dtype(dtype or found.dtypes[0]), size or found.sizes[0], target)
     if as_json:
         print(json.dumps({name: getattr(policy, name) for name in ("knobs", "source", "match", "arch", "table")}))
         return
-    target = find_target(arch)
     facts = {
         "target": f"{target.arch.name}, {target.gpu or 'no such GPU here'}" if target else "none",
         "source": policy.source,
@@ -43,7 +46,7 @@ def show(
 
 def _why(policy: Policy) -> str:
     if policy._entry is None or policy.table is None:
-        return "no table applies, so these are CUB's defaults"
+        return "no table has it, so these are CUB's defaults, or for a kernel of your own what its wrappers' tables say"
     entry = policy._entry
     whose = "the shipped" if Path(policy.table).parent == paths.SHIPPED_TABLES else "your"
     role = "the winner" if entry.winner else "the best entry near this shape"

@@ -69,8 +69,10 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
     digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
     symbol = f"coopbench_function_{digest}"
 
+    nvvm_options = library._nvvm_options  # `build` may be pickled for a worker, and the library cannot be.
+
     def build(arch: Arch) -> Any:
-        options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **library._nvvm_options}
+        options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
         ltoir = nvvm.compile_ir([text.replace(_PLACEHOLDER, symbol) for text in texts], **options)
         return ObjectCode.from_ltoir(ltoir, name=symbol)
 

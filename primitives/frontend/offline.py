@@ -8,14 +8,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from numba.cuda import compiler, dispatcher, types
 from numba.cuda.core import sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
-from numba.cuda.descriptor import cuda_target
 
 from .. import toolchain
 from ..targets import Arch
 from .linking import KernelLink
+from .values import numba_type
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class CompiledKernel:
     dynamic_shared_bytes: int
     local_bytes: int
     spill_bytes: int
+    _block: tuple[int, int, int] | None = field(repr=False)
     _make_ptx: Callable[[], str] = field(repr=False, compare=False)
 
     @functools.cached_property
@@ -79,7 +81,8 @@ def compile_kernel(kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
         "shared_bytes": resources.shared_bytes + dynamic,
         "dynamic_shared_bytes": dynamic,
     }
-    return CompiledKernel(library._entry_name, cubin, _make_ptx=link.ptx, **needs)
+    block = link.block.dim if link.block else None
+    return CompiledKernel(library._entry_name, cubin, _block=block, _make_ptx=link.ptx, **needs)
 
 
 @contextmanager
@@ -93,12 +96,9 @@ def pretend_device(cc: tuple[int, int]) -> Iterator[None]:
         dispatcher.get_current_device = real
 
 
-def load_registries() -> None:
-    """Do now the half second of imports that Numba would put into its first build."""
-    cuda_target.typing_context.refresh()
-    cuda_target.target_context.refresh()
-
-
-def array_arguments(address: int, size: int, item_bytes: int) -> tuple[int, ...]:
-    """The launch arguments that stand for one contiguous 1-D array in a Numba kernel."""
-    return 0, 0, size, item_bytes, address, size, item_bytes
+def argument_type(value: Any) -> Any:
+    """The Numba type of a NumPy array or scalar, as a launch would see it on the GPU."""
+    item = numba_type(value.dtype)
+    if not isinstance(value, np.ndarray):
+        return item
+    return types.Array(item, value.ndim, "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A")

@@ -1,0 +1,64 @@
+"""What several benchmarks share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.targets import current_gpu
+from coopbench.results.policy import Knobs
+from coopbench.tuning.builders import Recipe, build
+from coopbench.tuning.cases import Case
+from coopbench.tuning.gpu.bench import Bench
+from coopbench.tuning.gpu.timing import Patience
+from coopbench.tuning.measure import timed_items
+from coopbench.tuning.workload import Workload
+
+ROUNDS = 101
+_WITHOUT_SHIPPED = """
+import os, pathlib
+from coopbench.results import paths
+paths.SHIPPED_TABLES = paths.SHIPPED_TRIALS = pathlib.Path(os.environ["COOPBENCH_HOME"], "nothing")
+from coopbench.cli import main
+main()
+"""
+
+
+@contextlib.contextmanager
+def tune_cold(*arguments: object) -> Iterator[tuple[Path, float]]:
+    """Run `coopbench tune` with no cache, table or earlier trial. Gives its home and its wall time."""
+    with tempfile.TemporaryDirectory() as home:
+        command = [sys.executable, "-c", _WITHOUT_SHIPPED, "tune", "--require-gpu", *map(str, arguments)]
+        start = time.perf_counter()
+        run = subprocess.run(command, env=os.environ | {"COOPBENCH_HOME": home}, capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+        if run.returncode:
+            sys.exit(run.stderr)
+        yield Path(home), seconds
+
+
+@contextlib.contextmanager
+def open_bench(workload: Workload, dtype: ItemType, size: int | None = None) -> Iterator[tuple[Case, Bench]]:
+    """The tuner's own large input, on the GPU."""
+    case = Case(workload, dtype, size, timed_items(dtype, 0))
+    outputs = Case(workload, dtype, size, 1000).expected({THREADS.name: 32, ITEMS.name: 1})
+    with contextlib.closing(Bench(case.for_gpu(outputs))) as bench:
+        yield case, bench
+
+
+def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants: Sequence[Knobs]) -> list[float]:
+    """Each configuration's time in ms, after its output is checked."""
+    with open_bench(workload, dtype, size) as (case, bench):
+        recipe = Recipe.of(workload, dtype, size, case.arguments, current_gpu().arch)
+        launches = [(build(recipe, knobs)[1], case.grid(knobs)) for knobs in entrants]
+        for knobs, launch in zip(entrants, launches, strict=True):
+            bench.expect(case.expected(knobs))
+            if fault := bench.check(launch):
+                sys.exit(f"{workload.name} with {knobs}: {fault}")
+        return [timing.time_ms for timing in bench.time(launches, Patience(ROUNDS, ROUNDS, 0, 0))]

@@ -1,0 +1,42 @@
+"""Two spaces that are small enough to measure whole. Running this records them in tests/spaces. Needs a GPU."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from common import tune_cold
+
+from coopbench.autotuned import Autotuned
+from coopbench.primitives.dtypes import INT32
+from coopbench.results.records import read_records
+from coopbench.tuning.recorded import write_space
+from coopbench.workloads import WORKLOADS
+
+FOLDER = Path(__file__).parent.parent / "tests/spaces"
+_PLAIN = {"min_blocks_per_sm": [0], "load_modifier": ["default"], "store_modifier": ["default"]}
+_TRANSFERS = ["direct", "warp_transpose"]
+
+
+def _narrowed(name: str, size: int | None, **pin: list[object]) -> Autotuned:
+    return Autotuned(replace(WORKLOADS[name], collective=None, dtypes=[INT32], sizes=[size], pin=_PLAIN | pin))
+
+
+scan = _narrowed("scan", None, threads_per_block=[64, 128, 256, 512], items_per_thread=[4, 8, 15, 16, 32])
+radix_sort = _narrowed("radix_sort", 2048, load_algorithm=_TRANSFERS, store_algorithm=_TRANSFERS)
+SPACES = {"scan": scan, "radix_sort": radix_sort}
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    for name in SPACES:
+        with tune_cold(f"{__file__}:{name}", "--sampler", "exhaustive") as (home, seconds):
+            study, trials = read_records(*(home / "trials").iterdir())
+        trials = [trial for trial in trials if not trial.final]
+        write_space(FOLDER / f"{name}.csv.gz", trials)
+        failed, disturbed = (
+            sum(map(bool, each)) for each in zip(*((t.reason, t.disturbance) for t in trials), strict=True)
+        )
+        print(f"{name} on {study.gpu}: {len(trials)} points in {seconds:.1f} s, {failed} failed, {disturbed} disturbed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Finds the workload that a command's argument names: a built-in one, or `file.py:name`."""
+
+import functools
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ..autotuned import Autotuned
+from ..tuning.workload import Workload
+from ..workloads import WORKLOADS
+
+HELP = f"{', '.join(WORKLOADS)}, or file.py:name for a kernel of your own"
+
+_loaded: list[str] = []
+
+
+def find_workload(name: str) -> Workload:
+    if name in WORKLOADS:
+        return WORKLOADS[name]
+    file, _, attribute = name.rpartition(":") if ":" in name else (name, "", "")
+    if not file.endswith(".py"):
+        raise ValueError(f"{name!r} is not a workload. Use {HELP}.")
+    found = {key: value for key, value in _run(Path(file).absolute()).items() if isinstance(value, Autotuned)}
+    if attribute not in found:
+        choices = " or ".join(f"{file}:{key}" for key in found) or "@cb.autotune on a function at its top level"
+        raise ValueError(f"{file} has no autotuned kernel named {attribute!r}. Use {choices}.")
+    return found[attribute]._workload
+
+
+def users_line(error: BaseException) -> str | None:
+    """The last place in a loaded file that the error passed through."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in _loaded]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else None
+
+
+@functools.cache
+def _run(path: Path) -> dict[str, Any]:
+    """As Python would run the script, but not as `__main__`."""
+    sys.path.insert(0, str(path.parent))
+    _loaded.append(str(path))
+    try:
+        code = compile(path.read_bytes(), path, "exec")
+    except SyntaxError as error:
+        raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
+    # No module has this name, so its functions go to the builders by value.
+    scope = {"__name__": "coopbench_script", "__file__": str(path)}
+    exec(code, scope)
+    return scope

@@ -1,0 +1,57 @@
+"""Finds the policy that a workload's kernel gets without tuning."""
+
+import warnings
+from typing import Any
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.policies import ROOMIEST, differences, resolve_policy
+from coopbench.primitives.targets import Target
+from coopbench.results.lookup import Request, ranked_winners
+from coopbench.results.policy import Policy
+
+from .design import Design
+from .workload import Workload
+
+
+class StaleWarning(UserWarning):
+    """A kernel has changed since it was tuned."""
+
+
+def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+    """The most fitting winner, moved to the nearest valid configuration if it has to be. Else `_untuned`."""
+    if workload.collective:
+        return resolve_policy(workload.collective(dtype), {}, tile=size, arch=target and target.arch)
+    design = Design(workload, dtype, size, target.arch if target else ROOMIEST)
+    if target is None:
+        return Policy(design.nearest({}), match="there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
+    request = Request(workload.problem(dtype, size), target.arch.name, target.gpu, {})
+    winners = ranked_winners(request, workload.table)
+    if not winners:
+        return _untuned(design, f"{workload.name} has not been tuned for {dtype.size}-byte items")
+    entry, path = winners[0]
+    if entry.problem.code != request.problem.code:
+        stale = f"{workload.name}'s code has changed since it was tuned"
+        warnings.warn(f"{stale}, so the winners in {path} do not apply. Tune it again.", StaleWarning, stacklevel=2)
+        return _untuned(design, stale)
+    knobs = design.nearest(entry.knobs)
+    notes = [f"tuned for size {entry.problem.size}, not {size}"] * (entry.problem.size != size)
+    notes += [f"tuned with {name} {entry.knobs.get(name)}, not {v}" for name, v in knobs.items() - entry.knobs.items()]
+    return Policy(knobs, entry.source, differences(entry, request, sorted(notes)), request.arch, str(path), entry)
+
+
+def _untuned(design: Design, why: str) -> Policy:
+    """What the wrappers' own tables say. A sort has the last word, then any other collective."""
+    uses = sorted(design.branches[0].uses, key=lambda use: (use.primitive.fixed_tile, use.primitive.workload != "copy"))
+    uses = [use for use in uses if use.primitive.workload]
+    knobs: dict[str, Any] = {}
+    if uses:
+        leader = uses[-1]
+        start = design.nearest(resolve_policy(leader.primitive, leader.given, tile=leader.tile, arch=design.arch).knobs)
+        shape = {name: start[name] for name in (THREADS.name, ITEMS.name)}
+        for use in uses:
+            try:
+                knobs |= resolve_policy(use.primitive, {**shape, **use.given}, arch=design.arch).knobs
+            except ValueError:
+                knobs |= shape  # That shape is for another of the kernel's branches.
+    return Policy(design.nearest(knobs), match=why, arch=design.arch.name)

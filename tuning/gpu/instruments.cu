@@ -1,0 +1,89 @@
+// The kernels that check and time a candidate. They include nothing, so they compile at once.
+using u64 = unsigned long long;
+
+#define EACH(i, begin, end) \
+  for (u64 i = (begin) + u64(blockIdx.x) * blockDim.x + threadIdx.x; i < (end); i += u64(gridDim.x) * blockDim.x)
+
+__device__ u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %globaltimer;" : "=l"(now));
+  return now;
+}
+
+// Holds the stream until the host has queued a batch. It gives up in case the host is waiting for it.
+extern "C" __global__ void gate(const volatile u64* opened, u64 ticket) {
+  const u64 start = nanoseconds();
+  while (*opened < ticket && nanoseconds() - start < 100'000'000) {}
+}
+
+// Reports the cycles and the time that passed, and the longest pause: another process's turn on the GPU.
+extern "C" __global__ void watch(u64 duration, u64* report) {
+  const u64 start = nanoseconds(), cycles = clock64();
+  u64 now = start, longest = 0;
+  while (now - start < duration) {
+    const u64 next = nanoseconds();
+    longest = max(longest, next - now);
+    now = next;
+  }
+  report[0] = clock64() - cycles, report[1] = now - start, report[2] = longest;
+}
+
+// Fills the cache with clean lines. Dirty ones would be written back at the next kernel's expense.
+extern "C" __global__ void flush(uint4* zeros, u64 count) {
+  unsigned any = 0;
+  EACH(i, 0, count) {
+    const uint4 v = zeros[i];
+    any |= v.x | v.y | v.z | v.w;
+  }
+  if (any) zeros[0].x = 0;
+}
+
+// No number is close to its own complement, so an item that a kernel leaves out is always wrong.
+extern "C" __global__ void poison(unsigned char* output, const unsigned char* expected, u64 bytes) {
+  EACH(i, 0, bytes) output[i] = ~expected[i];
+}
+
+// Both comparisons add the number of differences to report[0], and lower report[1] to the first one's index.
+__device__ void tally(u64* report, u64 count, u64 first) {
+  if (count) atomicAdd(report, count), atomicMin(report + 1, first);
+}
+
+extern "C" __global__ void compare_bytes(const unsigned char* a, const unsigned char* b, u64 begin, u64 end, u64* report) {
+  u64 count = 0, first = ~0ull;
+  EACH(word, begin / 8, (end + 7) / 8) {
+    if (reinterpret_cast<const u64*>(a)[word] == reinterpret_cast<const u64*>(b)[word]) continue;
+    for (u64 i = max(8 * word, begin); i < min(8 * word + 8, end); ++i) {
+      if (a[i] != b[i]) ++count, first = min(first, i);
+    }
+  }
+  tally(report, count, first);
+}
+
+enum Kind { EXACT, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
+
+__device__ double as_double(u64 bits, u64 kind) {
+  if (kind == FLOAT64) return __longlong_as_double(bits);
+  if (kind != FLOAT16) return __uint_as_float(kind == BFLOAT16 ? bits << 16 : bits);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
+  return value;
+}
+
+// Compares one field of each item. It may be misaligned, so it is read by the byte.
+extern "C" __global__ void compare_field(const unsigned char* found, const unsigned char* expected, u64 items,
+                                         u64 stride, u64 width, u64 kind, double rtol, double atol, u64* report) {
+  u64 count = 0, first = ~0ull;
+  EACH(i, 0, items) {
+    u64 a = 0, b = 0;
+    for (u64 byte = 0; byte < width; ++byte) {
+      a |= u64(found[i * stride + byte]) << 8 * byte, b |= u64(expected[i * stride + byte]) << 8 * byte;
+    }
+    if (a == b) continue;
+    if (kind != EXACT && (a ^ b) != ~0ull >> (64 - 8 * width)) {
+      const double x = as_double(a, kind), y = as_double(b, kind);
+      if ((x != x && y != y) || (isfinite(y) && fabs(x - y) <= atol + rtol * fabs(y))) continue;
+    }
+    ++count, first = min(first, i);
+  }
+  tally(report, count, first);
+}

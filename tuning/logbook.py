@@ -1,0 +1,96 @@
+"""Keeps a study on disk as it goes, as trial records and as an Optuna study, so that it can be continued."""
+
+import fcntl
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Self
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from coopbench.results import paths
+from coopbench.results.records import Study, Trial, file_stem, read_records, record_line
+
+from .search import as_optuna_trial, quiet_optuna
+
+
+class _NoLock:
+    """The records' lock covers the journal too. Optuna's own would outlive a killed process."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Logbook:
+    """Continues the latest study with this `identity`, unless another process has it or none of it worked.
+
+    Attributes:
+        earlier: The trials that it had.
+    """
+
+    def __init__(self, workload: str, identity: str, *, fresh: bool = False) -> None:
+        folder, stem = paths.trials_dir(), f"{file_stem(workload)}{identity}"
+        self.earlier: list[Trial] = []
+        self._file: IO[bytes] | None = None
+        self._optuna: optuna.Study | None = None
+        self.path = folder / f"{stem}-{uuid.uuid4().hex[:6]}.jsonl"
+        if not fresh and (found := list(folder.glob(f"{stem}-*.jsonl"))):
+            self._reopen(max(found, key=lambda path: path.stat().st_mtime_ns))
+
+    @property
+    def journal(self) -> Path:
+        return paths.studies_dir() / f"{self.path.stem}.log"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def begin(self, study: Study, distributions: Mapping[str, BaseDistribution]) -> None:
+        """Write the header if the study is new, and make the journal afresh from the records. Only once."""
+        if self._optuna:
+            return
+        for path in (self.path, self.journal):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        if self._file is None:
+            self._file = self.path.open("ab", buffering=0)
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+            self._file.write(record_line(study))
+        self._distributions = distributions
+        self.journal.unlink(missing_ok=True)
+        storage = JournalStorage(JournalFileBackend(str(self.journal), _NoLock()))  # type: ignore[arg-type]
+        with quiet_optuna():
+            self._optuna = optuna.create_study(study_name=self.path.stem, storage=storage, direction="minimize")
+        for name, value in {**study.problem._asdict(), "gpu": study.gpu, "arch": study.arch}.items():
+            self._optuna.set_user_attr(name, value)
+        self._optuna.add_trials(as_optuna_trial(trial, distributions) for trial in self.earlier)
+
+    def add(self, trial: Trial) -> None:
+        assert self._file
+        assert self._optuna
+        self._file.write(record_line(trial))
+        if not trial.final:
+            self._optuna.add_trial(as_optuna_trial(trial, self._distributions))
+
+    def _reopen(self, path: Path) -> None:
+        file = path.open("ab", buffering=0)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _, trials = read_records(path)
+        except (BlockingIOError, ValueError):
+            trials = []
+        # A finalist that failed its last check stays failed.
+        failed = {frozenset(trial.knobs.items()): trial for trial in trials if trial.status != "ok"}
+        trials = [failed.get(frozenset(trial.knobs.items()), trial) for trial in trials if not trial.final]
+        if not any(trial.status == "ok" for trial in trials):
+            file.close()
+            return
+        file.truncate(path.read_bytes().rfind(b"\n") + 1)  # A kill may have cut the last line short.
+        self.path, self._file, self.earlier = path, file, trials

@@ -1,0 +1,178 @@
+"""One study from end to end: space, search, finals, records and table."""
+
+import itertools
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, wait
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.shapes import DEFAULT_TILE
+from coopbench.results import paths
+from coopbench.results.policy import Knobs
+from coopbench.results.records import Trial
+from coopbench.results.tables import store_entries, table_for
+
+from .cases import CHECKED_ITEMS, Case
+from .choice import StaleWarning, choose_policy
+from .design import Design
+from .effort import Settings
+from .estimate import EstimateRunner
+from .fingerprint import fingerprint
+from .logbook import Logbook
+from .measure import GpuRunner, timed_items
+from .outcome import Outcome, best_first, find, nothing_worked
+from .prior import Prior, earlier_studies
+from .runner import Contest, Runner, versions
+from .samplers import find_sampler
+from .samplers.base import Advice, warm_trials
+from .search import search
+from .space import Rows, Space
+from .workload import TILE, Workload
+
+if TYPE_CHECKING:
+    from .tuner import Progress, Tuner
+
+# People often fix the shape, and these are the ones that they pick.
+_COMMON_SHAPES = list(itertools.product((256, 128, 512, 64), (8, 4, 16, 32)))
+
+
+class Tuning:
+    """Setting one up starts the slow work: the inputs are made and sent to the GPU while the space is listed."""
+
+    def __init__(
+        self, tuner: "Tuner", workload: Workload, dtype: ItemType, size: int | None, settings: Settings, pool: Executor
+    ) -> None:
+        self._tuner, self._workload, self._settings, self._pool = tuner, workload, settings, pool
+        target = tuner.target
+        if workload.collective and workload.collective(dtype).fixed_tile:
+            size = size or DEFAULT_TILE
+        self._design = design = Design(workload, dtype, size, target.arch)
+        self._problem = workload.problem(dtype, size)
+        self._case = Case(workload, dtype, size, CHECKED_ITEMS)
+        self._runner: Runner | None = None
+        if tuner.gpu:
+            large = pool.submit(lambda: self._case)
+            if "items" in workload.inputs.names:
+                large = pool.submit(Case, workload, dtype, size, timed_items(dtype, target.ordinal))
+            self._runner = GpuRunner(design, self._case, large, target, tuner.builders, tuner.gpu)
+            if not {TILE, *design.defaults} & {*workload.reference.names}:
+                pool.submit(lambda: large.result().expected({}))  # The finals need it, and it can take seconds.
+            self._header = pool.submit(self._runner.describe, self._problem)
+        # With a free tile, the default tile gets a winner too, since so many kernels pin it.
+        self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
+        self._defaults = design.nearest({})
+        self._incumbents = [self._incumbent(each) for each in self._sizes]
+        self._known = [self._defaults, *filter(None, self._incumbents)] if tuner.gpu else []
+        self._own_space = design.space()
+
+    def run(self, started: float, progress: "Progress") -> Outcome:
+        with Logbook(self._workload.name, self._identity(), fresh=self._settings.fresh) as logbook:
+            space = self._own_space.including([*self._known, *(trial.knobs for trial in logbook.earlier)])
+            records = self._tuner.records
+            records = earlier_studies(self._problem, but=logbook.path) if records is None else records
+            prior = Prior(space, self._design.defaults, self._problem, self._tuner.target.gpu, records)
+            if (runner := self._runner) is None:
+                runner = EstimateRunner(self._design, self._case, self._tuner.target, self._tuner.builders, prior)
+                self._header = self._pool.submit(runner.describe, self._problem)
+            started -= max((trial.elapsed_s or 0 for trial in logbook.earlier), default=0)
+            trials = self._search(runner, space, prior, logbook, lambda: time.monotonic() - started, progress)
+            ranked = best_first(trials)
+            contests = [
+                Contest([trial for trial in ranked if self._competes(trial, size)], find(ranked, incumbent))
+                for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
+            ]
+            verdict = runner.decide(contests, find(ranked, self._defaults))
+            for trial in verdict.finals:
+                logbook.add(trial)
+        outcome = Outcome(
+            study=self._header.result(),
+            winners={size: trial for size, trial in zip(self._sizes, verdict.winners, strict=True) if trial},
+            trials=[find(verdict.finals, trial.knobs) or trial for trial in trials],
+            defaults=self._defaults,
+            resumed=len(logbook.earlier),
+            records=logbook.path,
+            journal=logbook.journal,
+        )
+        if not outcome.winners:
+            raise nothing_worked(outcome)
+        return replace(outcome, table=self._store(outcome))
+
+    def _search(
+        self, runner: Runner, space: Space, prior: Prior, logbook: Logbook, age: Callable[[], float], tell: "Progress"
+    ) -> list[Trial]:
+        settings, trials = self._settings, list(logbook.earlier)
+        budget = settings.budget(self._tuner.builders.jobs, measured=self._tuner.gpu is not None)
+        # Even a short study must time the incumbents, or its winner could replace a better one.
+        first = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in self._known if not find(trials, knobs)))
+        advice = self._advice(space, prior, warm_trials(budget.most) if self._tuner.gpu else budget.most)
+        required, first = len(first), first if self._tuner.gpu else list(advice.guesses())
+        sampler = find_sampler(settings.sampler)(space, first=first, seed=settings.seed, advice=advice)
+        futures: list[Future[Trial]] = []
+
+        def submit(knobs: Knobs) -> Future[Trial]:
+            futures.append(self._pool.submit(runner.evaluate, knobs))
+            return futures[-1]
+
+        arguments = {"parallelism": runner.parallelism, "required": required}
+        for trial in search(sampler, submit, budget, earlier=logbook.earlier, age=age, **arguments):
+            logbook.begin(self._header.result(), sampler.distributions)
+            trials.append(trial := replace(trial, elapsed_s=round(age(), 2)))
+            logbook.add(trial)
+            tell(trial, budget.share(len(trials), len(space), age()))
+        logbook.begin(self._header.result(), sampler.distributions)
+        runner.abandon()
+        wait(futures)
+        return trials
+
+    def _advice(self, space: Space, prior: Prior, guesses: int) -> Advice:
+        regions = [np.arange(len(space))]
+        shapes: list[Rows] = []
+        if self._workload.collective:
+            tiles = space.column(THREADS.name) * space.column(ITEMS.name)
+            regions += [np.flatnonzero(tiles == size) for size in self._sizes[1:]]
+            shapes = [space.where({THREADS.name: threads, ITEMS.name: items}) for threads, items in _COMMON_SHAPES]
+
+        def suggest() -> list[int]:
+            turns = itertools.zip_longest(*(prior.suggest(rows, guesses) for rows in regions))
+            return list(dict.fromkeys(row for rows in turns for row in rows if row is not None))[:guesses]
+
+        # A fixed tile has few shapes, and the search gets to them anyway.
+        focus = [rows for shape in shapes for region in regions[1:] for rows in (region, shape) if rows.size]
+        return Advice(suggest, None if prior.is_empty else prior.rank, focus)
+
+    def _incumbent(self, size: int | None) -> Knobs | None:
+        if not self._tuner.gpu:
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", StaleWarning)
+            return choose_policy(self._workload, self._design.dtype, size, self._tuner.target).knobs
+
+    def _competes(self, trial: Trial, size: int | None) -> bool:
+        return not self._workload.collective or size in (None, tile_size(trial.knobs))
+
+    def _identity(self) -> str:
+        """Equal for two studies of which one may go on from the other."""
+        workload, target = self._workload, self._tuner.target
+        callbacks = workload.make, workload.inputs, workload.reference, workload.grid, *workload.constraints
+        what = tuple(self._problem), [callback.function for callback in callbacks], workload.rtol, workload.atol
+        where = target.gpu, target.arch.name, versions(target)
+        how = self._own_space.parameters, len(self._own_space), self._settings.sampler, self._settings.seed
+        return fingerprint(what, where, how)
+
+    def _store(self, outcome: Outcome) -> Path:
+        entries = outcome.entries(every_shape=self._workload.collective is not None)
+        usual = table_for(entries[0], paths.tables_dir())
+        try:
+            return store_entries(entries, self._workload.table or usual)
+        except OSError as error:
+            if not self._workload.table:
+                raise
+            warnings.warn(f"cannot write {self._workload.table}: {error}. Using {usual} instead.", stacklevel=2)
+            return store_entries(entries, usual)
