@@ -16,6 +16,7 @@ from .tuning.callbacks import Callback
 from .tuning.choice import choose_policy
 from .tuning.design import Design
 from .tuning.effort import Settings, check_count
+from .tuning.samplers import DEFAULT_SAMPLER
 from .tuning.uses import Use, listener
 from .tuning.workload import Workload, names_for, parse_tolerance, parse_values
 
@@ -127,7 +128,7 @@ class Autotuned:
         effort: str = "default",
         trials: int | None = None,
         time_budget: float | None = None,
-        sampler: str = "trees",
+        sampler: str = DEFAULT_SAMPLER,
         seed: int = 0,
         fresh: bool = False,
         jobs: int | None = None,

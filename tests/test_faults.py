@@ -146,6 +146,7 @@ def test_a_winner_must_be_right_on_the_large_input_too(home, tuner):
         def kernel(x, out):
             i = cuda.grid(1)
             if i < min(x.size, limit):
+                cuda.nanosleep(20_000)
                 out[i] = x[i]
 
         return kernel

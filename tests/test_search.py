@@ -1,51 +1,52 @@
 import itertools
+import json
 import math
 import os
 import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
+import optuna
 import pytest
+from support import ROOT, coopbench
 
-from coopbench.primitives.policies import objection
 from coopbench.primitives.targets import Arch
-from coopbench.results.records import Trial
-from coopbench.tuning.search import search
-from coopbench.tuning.space import Space, space_for
-from coopbench.tuning.worker import Worker, WorkerError
-from coopbench.workloads import WORKLOADS
+from coopbench.tuning.recorded import RecordedSpace, read_space
+from coopbench.tuning.replay import advice_from, replay
+from coopbench.tuning.samplers import DEFAULT_SAMPLER, SAMPLERS, find_sampler
+from coopbench.tuning.samplers.base import Advice
+from coopbench.tuning.space import Space
+from coopbench.tuning.worker import Nursery, Worker, WorkerError
+
+RADIX_SORT = ROOT / "tests/spaces/radix_sort.csv.gz"
 
 
-def grid(**parameters):
+def recorded(time_ms, **parameters):
     codes = itertools.product(*(range(len(values)) for values in parameters.values()))
-    return Space(parameters, np.array(list(codes), np.int16))
+    space = Space(parameters, np.array(list(codes), np.int16))
+    return RecordedSpace(space, np.array([time_ms(**space[row]) for row in range(len(space))], float))
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
-@pytest.mark.parametrize("tile", [2048, 1000])
-def test_spaces_hold_distinct_valid_points_only(name, tile):
-    primitive, arch = WORKLOADS[name].primitive("float64"), Arch(75)
-    space = space_for(primitive, tile, arch)
-    assert len(np.unique(space.codes, axis=0)) == len(space) > 0
-    for row in np.random.default_rng(0).choice(len(space), 200):
-        knobs = space[row]
-        assert knobs["threads_per_block"] * knobs["items_per_thread"] == tile
-        assert objection(primitive.pipeline(), knobs, arch) is None
-        assert not {"striped", "ldg"} & set(knobs.values())
+def bowl(x, y):
+    def time_ms(a, b, c):
+        return math.inf if c == "s" else 1 + math.hypot(a - x, b - y) + 5 * (c != "q")
+
+    return recorded(time_ms, a=range(1, 41), b=range(1, 41), c="pqrs")
 
 
-def test_silent_duplicates_are_collapsed():
-    space = space_for(WORKLOADS["scan"].primitive("int32"), None, Arch(90))
-    assert space.where({"items_per_thread": 39, "load_algorithm": "direct"}).size
-    assert not space.where({"items_per_thread": 39, "load_algorithm": "vectorize"}).size
-    assert space.where({"items_per_thread": 6, "load_algorithm": "vectorize"}).size
-    assert not space.where({"items_per_thread": 6, "store_algorithm": "vectorize"}).size
-    assert not space.where({"store_algorithm": "vectorize", "store_modifier": "cs"}).size
-    assert (
-        not space_for(WORKLOADS["scan"].primitive("int32"), 100, Arch(90)).where({"scan_algorithm": "warp_scans"}).size
-    )
+def optimize(record, sampler, trials):
+    """With Optuna's own loop."""
+    study = optuna.create_study(sampler=sampler)
+
+    def objective(trial):
+        knobs = {name: trial.suggest_categorical(name, values) for name, values in record.space.parameters.items()}
+        return record.times_ms[record.space.where(knobs)[0]]
+
+    study.optimize(objective, trials)
+    return study
 
 
 @pytest.mark.parametrize(
@@ -56,31 +57,95 @@ def test_resident_blocks(arch, threads, registers, shared, blocks):
     assert Arch(arch).resident_blocks(threads, registers, shared) == blocks
 
 
-def test_a_small_space_is_tried_once_and_the_search_ends():
-    space = grid(a=[1, 2, 3, 4], b=["x", "y", "z"])
-    trials = list(search(space, lambda knobs: Trial(knobs=knobs, time_ms=1.0), plan=[None] * 50, parallelism=5))
-    assert sorted(tuple(trial.knobs.values()) for trial in trials) == list(itertools.product([1, 2, 3, 4], "xyz"))
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_samplers_offer_each_valid_point_once(name):
+    whole = recorded(lambda a, b, c: a + b, a=range(6), b=[-1.5, 0.5, 2.0], c=[True, False])
+    record = RecordedSpace(Space(whole.space.parameters, whole.space.codes[5:]), whole.times_ms[5:])
+    study = optimize(record, find_sampler(name)(record.space, first=[7]), 31)
+    assert study.trials[0].params == record.space[7]
+    assert len({tuple(trial.params.values()) for trial in study.trials}) == 31
+    assert replay(record, trials=50, seed=0, sampler=name, jobs=5).evaluated == 31
 
 
-def test_the_search_learns_and_gets_past_failures():
-    space = grid(a=range(1, 41), b=range(1, 41), c=["p", "q", "r", "s"])
-
-    def evaluate(knobs):
-        if knobs["c"] == "s":
-            return Trial(knobs=knobs, status="run_failed")
-        return Trial(knobs=knobs, time_ms=1 + math.hypot(knobs["a"] - 29, knobs["b"] - 11) + 5 * (knobs["c"] != "q"))
-
-    trials = list(search(space, evaluate, plan=[None] * 120, first=[7]))
-    assert trials[0].knobs == space[7]
-    assert len({tuple(trial.knobs.values()) for trial in trials}) == 120
-    assert min(trial.cost for trial in trials) == 1
+@pytest.mark.parametrize("jobs", [1, 16])
+def test_the_search_learns_and_gets_past_failures(jobs):
+    assert replay(bowl(29, 11), trials=120, seed=0, sampler=DEFAULT_SAMPLER, jobs=jobs).best_ms == 1
 
 
-def test_a_plan_steers_trials_into_a_region():
-    space = grid(a=range(30), b=range(30))
-    plan = [None] * 15 + [space.where({"a": 3})] * 5
-    trials = list(search(space, lambda knobs: Trial(knobs=knobs, time_ms=50.0 - knobs["a"]), plan=plan))
-    assert [trial.knobs["a"] for trial in trials[15:]] == [3] * 5
+def test_a_warm_start_helps_and_a_misleading_one_is_left():
+    here = bowl(29, 11)
+    assert (
+        replay(here, trials=12, seed=0, sampler=DEFAULT_SAMPLER, advice=advice_from(bowl(28, 11), here, 12)).best_ms
+        <= 3
+    )
+    assert (
+        replay(here, trials=120, seed=0, sampler=DEFAULT_SAMPLER, advice=advice_from(bowl(3, 38), here, 120)).best_ms
+        == 1
+    )
+
+
+def test_a_region_gets_its_turns():
+    record = recorded(lambda a, b: 50 - a, a=range(30), b=range(30))
+    study = optimize(
+        record, find_sampler(DEFAULT_SAMPLER)(record.space, advice=Advice(regions=[record.space.where({"a": 3})])), 72
+    )
+    assert sum(trial.params["a"] == 3 for trial in study.trials[48:]) >= 5
+
+
+def test_replay_beats_random_search_on_a_measured_space():
+    def runs(*options):
+        report = json.loads(coopbench("replay", RADIX_SORT, "--trials", 64, "--seeds", 5, "--json", *options).stdout)
+        assert report["optimum_ms"] == read_space(RADIX_SORT).times_ms.min()
+        assert [(run["seed"], run["evaluated"]) for run in report["runs"]] == [(seed, 64) for seed in range(5)]
+        return [run["best_ms"] / report["optimum_ms"] for run in report["runs"]]
+
+    ours = runs()
+    assert ours == runs()
+    assert np.median(ours) <= 1.02 < np.median(runs("--sampler", "random"))
+
+
+CSV = "size,mode,time_ms,status\n32,a,2.5,ok\n64,a,,compile_failed\n8,b,1.25,ok\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV.replace(",", ";"),
+        CSV.replace(",", "\t").replace("\n", "\r\n"),
+        CSV.replace(",", " , "),
+        "\ufeffMy results,,,\n\n" + CSV.replace("\n", "\n,,,\n"),
+        CSV.replace("time_ms,status", "Time_MS,STATUS").replace("ok", "OK"),
+        CSV.replace("32", "32.0").replace("\n", ",\n"),
+        "status,size,time_ms,mode\nok,8,1.25,b\nfailed,64,0,a\nok,32,2.5,a",
+    ],
+)
+def test_a_recorded_space_as_people_save_it(tmp_path, text):
+    (path := tmp_path / "space.csv").write_text(text)
+    found = read_space(path)
+    assert [tuple(found.space[row].values()) for row in range(3)] == [(8, "b"), (32, "a"), (64, "a")]
+    assert found.times_ms.tolist() == [1.25, 2.5, math.inf]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "no header with the columns time_ms and status"),
+        (CSV.encode("utf-16"), "not UTF-8"),
+        (CSV.replace(",", ";").replace(".", ",").encode(), "line 2 has the time_ms '2,5'"),
+        (CSV.replace(".", ",").encode(), "line 2 has 5 cells"),
+        (CSV.replace("2.5", "nan").encode(), "line 2 has the time_ms 'nan'"),
+        (CSV.replace("64", "32").encode(), "lines 2 and 3 have the same parameters"),
+        (CSV.replace("8,b", "8,").encode(), "line 4 has no mode"),
+        (CSV.replace("ok", "failed").encode(), "no row has the status ok"),
+        (CSV.replace("mode", "size").encode(), "no two columns of one name"),
+        (b"x" * 100_000, "the limit"),
+    ],
+    ids=range(10),
+)
+def test_a_bad_recorded_space_names_the_cause(tmp_path, data, message):
+    (path := tmp_path / "space.csv").write_bytes(data)
+    with pytest.raises(ValueError, match=message):
+        read_space(path)
 
 
 @pytest.mark.parametrize(
@@ -92,21 +157,27 @@ def test_a_plan_steers_trials_into_a_region():
     ],
 )
 def test_a_worker_outlives_a_fault(call, timeout, message):
-    worker = Worker()
-    try:
+    with closing(Nursery(int)) as nursery:
+        worker = Worker(nursery)
         with pytest.raises(WorkerError, match=message):
             worker.call(*call, timeout=timeout)
         assert worker.call(print, "noise", timeout=60) is None
         assert worker.call(abs, -2, timeout=60) == 2
-    finally:
-        worker.close()
+
+
+def test_a_nursery_that_dies_is_replaced():
+    with closing(Nursery(int)) as nursery:
+        worker = Worker(nursery)
+        with pytest.raises(WorkerError, match="died"):
+            worker.call(exec, "import os, time; os.kill(os.getppid(), 9); time.sleep(60)", timeout=60)
+        assert worker.call(abs, -2, timeout=60) == 2
 
 
 def test_a_busy_worker_dies_with_its_parent():
     code = """
 import os, time
-from coopbench.tuning.worker import Worker
-worker = Worker()
+from coopbench.tuning.worker import Nursery, Worker
+worker = Worker(Nursery(int))
 print(worker.call(os.getenv, "TMPDIR", timeout=60), flush=True)
 worker.call(time.sleep, 600, timeout=600)
 """

@@ -9,7 +9,7 @@ from coopbench.primitives import policies, toolchain
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results import paths
 from coopbench.results.entries import Entry, Problem
-from coopbench.results.records import Recorder, Study, Trial, read_records
+from coopbench.results.records import Study, Trial, read_records, record_line
 from coopbench.results.tables import read_table, store_entries, table_for
 
 
@@ -180,12 +180,8 @@ def test_format_1_opens(tmp_path):
 def test_records_survive_a_kill_in_mid_line(tmp_path):
     study = Study(problem=Problem("copy", "int32", 4), source="measured", arch="sm_80", versions={"cub": "3.0.1"})
     trials = [Trial(knobs={"a": 1}, time_ms=0.5), Trial(knobs={"a": 2}, status="run_failed", reason="a\nb")]
-    recorder = Recorder(study, tmp_path)
-    for trial in trials:
-        recorder.add(trial)
-    with recorder.path.open("a") as file:
-        file.write('{"knobs": {"a"')
-    assert read_records(recorder.path) == (study, trials)
+    (path := tmp_path / "cut.jsonl").write_bytes(b"".join(map(record_line, [study, *trials])) + b'{"knobs": {"a"')
+    assert read_records(path) == (study, trials)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "float32"])

@@ -137,13 +137,16 @@ class Design:
         """Build the kernel's wrappers at a shape that they take. None if the constraints rule the choice out."""
         own = {name: values[0] for name, values in self.workload.knobs.items()} | dict(choice)
         shapes = _nearest_first(self._shapes(Branch(choice, (), ())), {k.name: k.default for k in SHAPE_KNOBS})
-        errors = []
-        for shape in shapes[:: max(len(shapes) // _PROBED_SHAPES, 1)]:
+        errors: list[ValueError] = []
+        for shape in (attempts := shapes[:: max(len(shapes) // _PROBED_SHAPES, 1)]):
             uses: list[Use] = []
             policy = Policy({**shape, MIN_BLOCKS.name: 0, **own}, arch=self.arch.name, _listener=listener(uses))
             try:
                 kernel = self.workload.kernel(self.dtype, self.size, policy)
             except ValueError as error:
+                if not errors:
+                    # The wrappers that were built may have fixed a tile, and then only its own shapes count.
+                    attempts += _splits([use.tile for use in uses if use.tile][:1])
                 errors.append(error)
                 continue
             code = getattr(kernel, "py_func", getattr(kernel, "fn", kernel)).__code__
@@ -161,10 +164,8 @@ class Design:
         if branch.parameters and not branch.uses and not {ITEMS.name, TILE} & {*self.workload.make.names}:
             fixed.setdefault(ITEMS.name, [1])
         tiles = [use.tile for use in branch.uses if use.tile][:1] or self._pin.get(TILE, ())
-        pairs = [pair for tile in tiles for pair in Shape(tile=tile).completed().near(THREADS.default, ITEMS.default)]
-        if not tiles:
-            pairs = list(itertools.product(*(fixed.get(knob.name, knob.searched) for knob in (THREADS, ITEMS))))
-        shapes = [dict(zip(_SHAPE, pair, strict=True)) for pair in pairs]
+        pairs = itertools.product(*(fixed.get(knob.name, knob.searched) for knob in (THREADS, ITEMS)))
+        shapes = _splits(tiles) if tiles else [dict(zip(_SHAPE, pair, strict=True)) for pair in pairs]
         shapes = [shape for shape in shapes if all(shape[name] in values for name, values in fixed.items())]
         early = [rule for rule in self.workload.constraints if self._is_early(rule, branch)]
         shapes = [shape for shape in shapes if all(rule(self._names({**shape, **branch.own})) for rule in early)]
@@ -262,6 +263,11 @@ class Design:
             f"no configuration of {self.workload.name} for {self.dtype}{size} meets its pins and constraints "
             f"and suits its wrappers on {self.arch}. Loosen them, or name other shapes in pin=."
         )
+
+
+def _splits(tiles: Sequence[int]) -> list[dict[str, int]]:
+    pairs = (pair for tile in tiles for pair in Shape(tile=tile).completed().near(THREADS.default, ITEMS.default))
+    return [dict(zip(_SHAPE, pair, strict=True)) for pair in pairs]
 
 
 def _takes(use: Use, shape: Knobs) -> bool:

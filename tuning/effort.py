@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from .samplers import check_sampler
+from .samplers import DEFAULT_SAMPLER, check_sampler
 
 _ESTIMATED_SHARE = 16
 _REFERENCE_JOBS = 16
@@ -29,7 +29,7 @@ class Budget:
 #: Their seconds are for 16 jobs, and stretch with fewer.
 EFFORTS = {
     "quick": Budget(24, 64, 7),
-    "default": Budget(64, 200, 11.5),
+    "default": Budget(64, 200, 10.5),
     "thorough": Budget(1000, 1000),
 }
 
@@ -41,7 +41,7 @@ class Settings:
     effort: str = "default"
     trials: int | None = None
     time_budget: float | None = None
-    sampler: str = "trees"
+    sampler: str = DEFAULT_SAMPLER
     seed: int = 0
     fresh: bool = False
 

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from ..tuning.samplers import SAMPLERS, check_sampler
+from ..tuning.samplers import DEFAULT_SAMPLER, SAMPLERS, check_sampler
 
 
 def replay(
     file: Annotated[Path, typer.Argument(help="CSV or .csv.gz: a column for each parameter, time_ms and status.")],
     trials: Annotated[int, typer.Option(min=1, help="Points that each search may try.")] = 200,
     seeds: Annotated[int, typer.Option(min=1, help="Searches, with the seeds 0, 1 and so on.")] = 10,
-    sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = "trees",
+    sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = DEFAULT_SAMPLER,
     jobs: Annotated[int, typer.Option(min=1, help="Trials under way at once, as with that many builders.")] = 1,
     warm_start: Annotated[Path | None, typer.Option(help="The same space, as recorded on another GPU.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,

@@ -7,7 +7,7 @@ import typer
 from ..primitives.dtypes import parse_dtype
 from ..primitives.targets import NoGpuError, Target, current_gpu, find_target
 from ..tuning.effort import EFFORTS, Settings
-from ..tuning.samplers import SAMPLERS
+from ..tuning.samplers import DEFAULT_SAMPLER, SAMPLERS
 from ..workloads import TUNABLE, WORKLOADS
 from .sources import HELP, find_workload
 
@@ -38,7 +38,7 @@ def tune(
     effort: Annotated[str, typer.Option(help=f"How long to search: {', '.join(EFFORTS)}.")] = "default",
     trials: Annotated[int | None, typer.Option(min=1, help="Configurations for each study, not an effort.")] = None,
     time_budget: Annotated[float | None, typer.Option(help="Seconds for each study, not an effort.")] = None,
-    sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = "trees",
+    sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = DEFAULT_SAMPLER,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, rather than go on from an earlier run.")] = False,
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail rather than estimate.")] = False,
     jobs: Annotated[

@@ -104,10 +104,11 @@ class Bench:
 
     def time_actions(self, actions: Sequence[Action], patience: Patience, cutoff_ms: float = math.inf) -> list[Timing]:
         """Whatever the actions change of their input is put back before each run."""
-        _restore(self.buffers.values())
+        changed: set[_Buffer] = set()
         for action in actions:
+            _restore(self.buffers.values())
             action()
-        changed = [b for b in self.buffers.values() if not b.is_blank and self._changed(b, 0, b.size)]
+            changed |= {b for b in self.buffers.values() if not b.is_blank and self._changed(b, 0, b.size)}
         restore = functools.partial(_restore, changed) if changed else None
         streams = max((b.array.span for b in self.buffers.values()), default=0) >= STREAMING * self._tools.cache_bytes
         return self._timer.time([Run(action, restore, streams) for action in actions], patience, cutoff_ms)

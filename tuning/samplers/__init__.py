@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .base import SpaceSampler
 
-#: By name, since Optuna takes a while to load. The first is the default.
+DEFAULT_SAMPLER = "guided"
+#: By name, since Optuna takes a while to load.
 SAMPLERS = {
-    "trees": "trees.TreeSampler",
+    DEFAULT_SAMPLER: "guided.GuidedSampler",
     "tpe": "tpe.TpeSampler",
     "random": "plain.RandomSampler",
     "exhaustive": "plain.ExhaustiveSampler",

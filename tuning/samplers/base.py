@@ -51,6 +51,7 @@ class SpaceSampler(BaseSampler):
         #: Which rows have been offered, and the cost of those that have ended. A failure's is infinite.
         self.taken = np.zeros(len(space), bool)
         self.costs: dict[int, float] = {}
+        self.pending: set[int] = set()
         self.distributions = distributions(space)
         self._first = deque(first)
         self._row_of_trial: dict[int, int] = {}
@@ -75,6 +76,7 @@ class SpaceSampler(BaseSampler):
         row = self.next_free(self._first)
         self._row_of_trial[trial.number] = row = self.pick() if row is None else row
         self._take(row)
+        self.pending.add(row)
         return self.space[row]
 
     def sample_independent(
@@ -84,6 +86,7 @@ class SpaceSampler(BaseSampler):
 
     def after_trial(self, study: Study, trial: FrozenTrial, state: TrialState, values: Sequence[float] | None) -> None:
         if (row := self._row_of_trial.pop(trial.number, None)) is not None:
+            self.pending.remove(row)
             self.costs[row] = values[0] if values else math.inf
 
     def next_free(self, waiting: deque[int]) -> int | None:

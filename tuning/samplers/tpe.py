@@ -1,39 +1,32 @@
 """Optuna's TPE, kept to a listed space."""
 
-import functools
 import math
+from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
+from ..search import quiet_optuna
+from ..space import Space
 from .base import SpaceSampler
 
 
 class TpeSampler(SpaceSampler):
     """A suggestion that is invalid or a repeat moves to the nearest free point, so no trial is wasted."""
 
-    @functools.cached_property
-    def _tpe(self) -> optuna.samplers.TPESampler:
-        return optuna.samplers.TPESampler(seed=int(self.rng.integers(1 << 31)))
-
-    @functools.cached_property
-    def _study(self) -> optuna.Study:
-        return optuna.create_study(sampler=self._tpe)
-
-    @functools.cached_property
-    def _axes(self) -> dict[str, BaseDistribution]:
-        """Over each parameter's codes. Numbers keep their order."""
-        return {
+    def __init__(self, space: Space, **options: Any) -> None:
+        super().__init__(space, **options)
+        with quiet_optuna():
+            self._study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=int(self.rng.integers(1 << 31))))
+        # Over each parameter's codes. Numbers keep their order.
+        self._axes: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(range(len(values)))
             if isinstance(values[0], str | bool)
             else IntDistribution(0, len(values) - 1)
-            for name, values in self.space.parameters.items()
+            for name, values in space.parameters.items()
         }
-
-    @functools.cached_property
-    def _told(self) -> set[int]:
-        return set()
+        self._told: set[int] = set()
 
     def pick(self) -> int:
         for row in [row for row in self.costs if row not in self._told]:

@@ -1,0 +1,90 @@
+"""A tuner with real builders and a scripted GPU, and a small kernel for it.
+
+As a program it tunes that kernel, on the real GPU if there is one: scripted.py TABLE SIZE TRIALS
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from numba import cuda
+
+import coopbench as cb
+from coopbench.primitives import toolchain
+from coopbench.primitives.targets import Arch, Target, find_target
+from coopbench.tuning.effort import Settings
+from coopbench.tuning.gpu import bench
+from coopbench.tuning.stats import Timing
+from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.worker import WorkerError
+
+
+def doubling(**options):
+    """Its grid is `(a, b)`, which is how the scripted GPU knows a candidate's knobs."""
+    settings = {
+        "inputs": lambda dtype: {"x": np.arange(32, dtype=dtype), "out": np.empty(32, dtype)},
+        "reference": lambda x: {"out": 2 * x},
+        "grid": lambda a, b: (a, b),
+        "dtypes": ["int32"],
+        "sizes": [32],
+        "pin": {"threads_per_block": 32},
+        "knobs": {"a": [1, 2, 3, 4], "b": [1, 2, 3]},
+    }
+
+    @cb.autotune(**settings | options)
+    def double(policy):
+        @cuda.jit
+        def kernel(x, out):
+            out[cuda.threadIdx.x] = 2 * x[cuda.threadIdx.x]
+
+        return kernel
+
+    return double
+
+
+class ScriptedGpu:
+    """`sample(a, b)` gives one time, and `fault(a, b)` what a check finds. Either may raise a WorkerError."""
+
+    def __init__(self, sample=lambda a, b: 1 + abs(a - 3) + abs(b - 2), fault=lambda a, b: None):
+        self.sample, self.fault = sample, fault
+        self.timed, self.is_set_up = [], False
+
+    def stop(self):
+        self.is_set_up = False
+
+    def call(self, function, *args, timeout):
+        self.is_set_up |= function is bench.set_up
+        if function is not bench.on_bench:
+            return 1000.0
+        if not self.is_set_up:
+            raise WorkerError("no data")
+        _, method, launches, *rest = args
+        if method == "check":
+            return self.fault(*launches[1][:2])
+        if method == "time":
+            self.timed.append(points := [grid[:2] for _, grid in launches])
+            return [Timing.of([self.sample(*point) for _ in range(rest[0].least)]) for point in points]
+        return None
+
+
+TARGET = Target(Arch(90), "Scripted GPU")
+
+
+def main(table, size, trials):
+    real = find_target()
+    with Tuner(real or TARGET, jobs=2) as tuner:
+        if not real:
+            toolchain.driver_version = lambda: (13, 0)
+            tuner.gpu = ScriptedGpu()
+        workload = doubling(table=Path(table))._workload
+
+        def progress(trial, share):
+            print(trial.knobs["a"], trial.knobs["b"], flush=True)
+            time.sleep(0.1)
+
+        tuner.tune(workload, workload.dtypes[0], int(size), Settings(trials=int(trials)), progress)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
