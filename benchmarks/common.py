@@ -46,7 +46,7 @@ def tune_cold(*arguments: object) -> Iterator[tuple[Path, float]]:
 @contextlib.contextmanager
 def open_bench(workload: Workload, dtype: ItemType, size: int | None = None) -> Iterator[tuple[Case, Bench]]:
     """The tuner's own large input, on the GPU."""
-    case = Case(workload, dtype, size, timed_items(dtype, 0))
+    case = Case(workload, dtype, size, timed_items(dtype, current_gpu()))
     outputs = Case(workload, dtype, size, 1000).expected({THREADS.name: 32, ITEMS.name: 1})
     with contextlib.closing(Bench(case.for_gpu(outputs))) as bench:
         yield case, bench

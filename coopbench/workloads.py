@@ -131,6 +131,11 @@ def _by_tile(along_rows: Callable[[Array], Array]) -> Callable[[Array, int], dic
     return reference
 
 
+def _sorted(rows: Array) -> Array:
+    # For narrow items the stable sort is a radix sort, and ten times as fast.
+    return np.sort(rows, kind="stable" if rows.itemsize <= 2 else None)
+
+
 def _folding(kind: type[Reduce | Scan]) -> Callable[..., Primitive]:
     return lambda dtype, op="+": kind(item := parse_dtype(dtype), parse_operator(op, item))
 
@@ -159,8 +164,8 @@ WORKLOADS = {
         _workload(copy, _addends, lambda src: {"dst": src}, lambda dtype: Load(parse_dtype(dtype))),
         _workload(reduce, _addends, _by_tile(lambda rows: rows.sum(1, rows.dtype)), _folding(Reduce)),
         _workload(scan, _addends, _by_tile(lambda rows: rows.cumsum(1, rows.dtype)), _folding(Scan)),
-        _workload(radix_sort, _keys, _by_tile(np.sort), _ordering(RadixSort)),
-        _workload(merge_sort, _keys, _by_tile(np.sort), _ordering(MergeSort)),
+        _workload(radix_sort, _keys, _by_tile(_sorted), _ordering(RadixSort)),
+        _workload(merge_sort, _keys, _by_tile(_sorted), _ordering(MergeSort)),
     )
 }
 

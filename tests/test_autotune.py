@@ -315,8 +315,8 @@ def test_a_call_looks_up_and_launches():
     made = []
 
     @cb.autotune(
-        inputs=dict,
-        reference=dict,
+        inputs=lambda: {},
+        reference=lambda: {},
         grid=lambda x: x.shape[0],
         dtypes=["int32"],
         sizes=[64],

@@ -1,14 +1,15 @@
 """Finds the policy that a workload's kernel gets without tuning."""
 
+import contextlib
 import warnings
 from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.knobs import ITEMS, SHAPE_KNOBS, THREADS
 from coopbench.primitives.policies import ROOMIEST, differences, resolve_policy
 from coopbench.primitives.targets import Target
 from coopbench.results.lookup import Request, ranked_winners
-from coopbench.results.policy import Policy
+from coopbench.results.policy import Knobs, Policy
 
 from .design import Design
 from .workload import Workload
@@ -40,18 +41,25 @@ def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target:
     return Policy(knobs, entry.source, differences(entry, request, sorted(notes)), request.arch, str(path), entry)
 
 
-def _untuned(design: Design, why: str) -> Policy:
-    """What the wrappers' own tables say. A sort has the last word, then any other collective."""
-    uses = sorted(design.branches[0].uses, key=lambda use: (use.primitive.fixed_tile, use.primitive.workload != "copy"))
-    uses = [use for use in uses if use.primitive.workload]
+def from_wrappers_tables(design: Design, shape: Knobs) -> dict[str, Any]:
+    """What the tables say for the kernel's wrappers at one shape, or at their own best. Empty if they have nothing.
+
+    A sort has the last word, then any other collective but a load or store.
+    """
+    uses = [use for use in design.branches[0].uses if use.primitive.workload]
     knobs: dict[str, Any] = {}
-    if uses:
-        leader = uses[-1]
-        start = design.nearest(resolve_policy(leader.primitive, leader.given, tile=leader.tile, arch=design.arch).knobs)
-        shape = {name: start[name] for name in (THREADS.name, ITEMS.name)}
-        for use in uses:
-            try:
-                knobs |= resolve_policy(use.primitive, {**shape, **use.given}, arch=design.arch).knobs
-            except ValueError:
-                knobs |= shape  # That shape is for another of the kernel's branches.
-    return Policy(design.nearest(knobs), match=why, arch=design.arch.name)
+    for use in sorted(uses, key=lambda use: (use.primitive.fixed_tile, use.primitive.workload != "copy")):
+        # The shape may be for another of the kernel's branches.
+        with contextlib.suppress(ValueError):
+            policy = resolve_policy(use.primitive, {**shape, **use.given}, tile=use.tile, arch=design.arch)
+            # A reduction's table has a load too, but for items of its own width.
+            own = {knob.name for knob in (*SHAPE_KNOBS, *use.primitive.knobs)}
+            keeps = own if use.primitive.dtype.size != design.dtype.size else policy.knobs
+            knobs |= {name: policy.knobs[name] for name in keeps if policy.source != "default"}
+    return knobs
+
+
+def _untuned(design: Design, why: str) -> Policy:
+    start = design.nearest(from_wrappers_tables(design, {}))
+    shape = {name: start[name] for name in (THREADS.name, ITEMS.name)}
+    return Policy(design.nearest(from_wrappers_tables(design, shape) | shape), match=why, arch=design.arch.name)

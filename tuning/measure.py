@@ -35,9 +35,9 @@ FIRST_TIMEOUT_S, _GRACE_S, _GRACE_RUNS = 30, 3, 500
 _SET_UP_TIMEOUT_S = 300
 
 
-def timed_items(dtype: ItemType, ordinal: int) -> int:
+def timed_items(dtype: ItemType, gpu: Target) -> int:
     """Several times any L2 cache, so more of narrow items; but few enough to leave a small GPU room."""
-    memory = int(checked(driver.cuDeviceTotalMem(ordinal)))
+    memory = int(checked(driver.cuDeviceTotalMem(gpu.ordinal)))
     return min((1 << 26) * max(4 // dtype.size, 1), 1 << (memory // 12 // dtype.size).bit_length() - 1)
 
 

@@ -53,7 +53,7 @@ def advice_from(other: RecordedSpace, space_of: RecordedSpace, trials: int) -> A
     rows = np.random.default_rng(0).permutation(len(other.space))[:100_000]
     prior = Prior(space, space[0], problem, None, [(study, [_trial(other, int(row)) for row in rows])])
     guesses = prior.suggest(np.arange(len(space)), warm_trials(trials))
-    return Advice(lambda: guesses, None if prior.is_empty else prior.rank)
+    return Advice(lambda: guesses, lambda rows: [] if prior.is_empty else [prior.rank(rows)])
 
 
 def _trial(recorded: RecordedSpace, row: int) -> Trial:

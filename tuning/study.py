@@ -1,6 +1,5 @@
 """One study from end to end: space, search, finals, records and table."""
 
-import itertools
 import time
 import warnings
 from collections.abc import Callable
@@ -9,16 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.shapes import DEFAULT_TILE
 from coopbench.results import paths
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.results.tables import store_entries, table_for
 
+from .advice import advise
 from .cases import CHECKED_ITEMS, Case
 from .choice import StaleWarning, choose_policy
 from .design import Design
@@ -31,16 +29,13 @@ from .outcome import Outcome, best_first, find, nothing_worked
 from .prior import Prior, earlier_studies
 from .runner import Contest, Runner, versions
 from .samplers import find_sampler
-from .samplers.base import Advice, warm_trials
+from .samplers.base import warm_trials
 from .search import search
-from .space import Rows, Space
-from .workload import TILE, Workload
+from .space import Space
+from .workload import Workload
 
 if TYPE_CHECKING:
     from .tuner import Progress, Tuner
-
-# People often fix the shape, and these are the ones that they pick.
-_COMMON_SHAPES = list(itertools.product((256, 128, 512, 64), (8, 4, 16, 32)))
 
 
 class Tuning:
@@ -60,17 +55,19 @@ class Tuning:
         if tuner.gpu:
             large = pool.submit(lambda: self._case)
             if "items" in workload.inputs.names:
-                large = pool.submit(Case, workload, dtype, size, timed_items(dtype, target.ordinal))
+                large = pool.submit(Case, workload, dtype, size, timed_items(dtype, target))
             self._runner = GpuRunner(design, self._case, large, target, tuner.builders, tuner.gpu)
-            if not {TILE, *design.defaults} & {*workload.reference.names}:
-                pool.submit(lambda: large.result().expected({}))  # The finals need it, and it can take seconds.
             self._header = pool.submit(self._runner.describe, self._problem)
         # With a free tile, the default tile gets a winner too, since so many kernels pin it.
         self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
         self._defaults = design.nearest({})
         self._incumbents = [self._incumbent(each) for each in self._sizes]
         self._known = [self._defaults, *filter(None, self._incumbents)] if tuner.gpu else []
-        self._own_space = design.space()
+        self._own_space = space = design.space()
+        if self._runner:
+            sample = (space[row] for row in range(0, len(space), -(-len(space) // 97)))
+            if all(self._case.reference_key(knobs) == self._case.reference_key(space[0]) for knobs in sample):
+                pool.submit(lambda: large.result().expected(space[0]))  # The finals need it, and it can take seconds.
 
     def run(self, started: float, progress: "Progress") -> Outcome:
         with Logbook(self._workload.name, self._identity(), fresh=self._settings.fresh) as logbook:
@@ -111,7 +108,8 @@ class Tuning:
         budget = settings.budget(self._tuner.builders.jobs, measured=self._tuner.gpu is not None)
         # Even a short study must time the incumbents, or its winner could replace a better one.
         first = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in self._known if not find(trials, knobs)))
-        advice = self._advice(space, prior, warm_trials(budget.most) if self._tuner.gpu else budget.most)
+        guesses = warm_trials(budget.most) if self._tuner.gpu else budget.most
+        advice = advise(self._design, space, prior, [size for size in self._sizes[1:] if size], guesses)
         required, first = len(first), first if self._tuner.gpu else list(advice.guesses())
         sampler = find_sampler(settings.sampler)(space, first=first, seed=settings.seed, advice=advice)
         futures: list[Future[Trial]] = []
@@ -130,22 +128,6 @@ class Tuning:
         runner.abandon()
         wait(futures)
         return trials
-
-    def _advice(self, space: Space, prior: Prior, guesses: int) -> Advice:
-        regions = [np.arange(len(space))]
-        shapes: list[Rows] = []
-        if self._workload.collective:
-            tiles = space.column(THREADS.name) * space.column(ITEMS.name)
-            regions += [np.flatnonzero(tiles == size) for size in self._sizes[1:]]
-            shapes = [space.where({THREADS.name: threads, ITEMS.name: items}) for threads, items in _COMMON_SHAPES]
-
-        def suggest() -> list[int]:
-            turns = itertools.zip_longest(*(prior.suggest(rows, guesses) for rows in regions))
-            return list(dict.fromkeys(row for rows in turns for row in rows if row is not None))[:guesses]
-
-        # A fixed tile has few shapes, and the search gets to them anyway.
-        focus = [rows for shape in shapes for region in regions[1:] for rows in (region, shape) if rows.size]
-        return Advice(suggest, None if prior.is_empty else prior.rank, focus)
 
     def _incumbent(self, size: int | None) -> Knobs | None:
         if not self._tuner.gpu:

@@ -23,12 +23,12 @@ class Advice:
 
     Attributes:
         guesses: Gives rows that earlier studies speak for, best first.
-        ranking: Scores rows by earlier studies. Lower is better.
+        features: Gives columns that may explain the rows' times, each with a range of about one.
         regions: Rows that need good points of their own, in the order in which they get a turn.
     """
 
     guesses: Callable[[], Iterable[int]] = tuple
-    ranking: Callable[[Rows], NDArray[Any]] | None = None
+    features: Callable[[Rows], Sequence[NDArray[Any]]] = lambda rows: ()
     regions: Sequence[Rows] = ()
 
 

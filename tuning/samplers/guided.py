@@ -119,8 +119,8 @@ class GuidedSampler(SpaceSampler):
 
     def _features(self, rows: Rows) -> Matrix:
         parts = [table[codes] for table, codes in zip(self._tables, self.space.codes[rows].T, strict=True)]
-        # The model weighs the earlier studies' opinion by how well it explains this one's results.
-        return np.column_stack([*parts, self.advice.ranking(rows)] if self.advice.ranking else parts)
+        # The model weighs advice, such as the earlier studies' opinion, by how well it explains the results.
+        return np.column_stack([*parts, *self.advice.features(rows)])
 
 
 def _feature_table(values: tuple[Any, ...]) -> Matrix:
