@@ -31,7 +31,7 @@ from coopbench.workloads import WORKLOADS
 SEEDS = 3
 #: Its two best on the recorded radix sort space, and random search.
 STRATEGIES = ("bayes_opt", "adaptive_tabu_greywolf", "random_sample")
-LIMIT_S = 150
+LIMIT_S = 75
 ITEMS = 1 << 26
 
 

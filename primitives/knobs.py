@@ -24,6 +24,7 @@ class Knob:
         values: The legal values: a range, or a mapping to their C++ spelling.
         default: CUB's default.
         searched: The values that the tuner tries. None of them changes what a kernel computes.
+        minor: Whether its default is seldom far from the best. A search settles the other knobs first.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Knob:
     default: Any
     searched: Sequence[Any]
     doc: str
+    minor: bool = False
 
     def parse(self, value: Any) -> Any:
         plain = value.item() if isinstance(value, np.generic) else value
@@ -108,6 +110,7 @@ MIN_BLOCKS = Knob(
     default=0,
     searched=(0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32),
     doc="The second launch bound: registers are capped so that this many blocks fit. 0 leaves it unset.",
+    minor=True,
 )
 SHAPE_KNOBS = (THREADS, ITEMS, MIN_BLOCKS)
 

@@ -44,7 +44,8 @@ def advise(design: Design, space: Space, prior: Prior, more_tiles: Sequence[int]
 
     shapes = [space.where({THREADS.name: t, ITEMS.name: n}) for t, n in _COMMON_SHAPES] if regions else []
     turns = [rows for shape in shapes for region in regions for rows in (region, shape) if rows.size]
-    return Advice(suggest, features, turns)
+    plain = {name: design.defaults[name] for name in design.minor if design.defaults[name] in space.parameters[name]}
+    return Advice(suggest, features, turns, core=space.where(plain))
 
 
 def _from_tables(design: Design, space: Space, count: int) -> list[int]:

@@ -66,6 +66,7 @@ class Design:
         stock = {knob.name: knob.default for knob in (*SHAPE_KNOBS, *free.values())}
         #: CUB's defaults and the first of the kernel's own values, whether or not they are valid here.
         self.defaults = stock | {name: values[0] for name, values in workload.knobs.items()}
+        self.minor = [knob.name for knob in (MIN_BLOCKS, *free.values()) if knob.minor]
         for constraint in workload.constraints:
             constraint.pick(self._names(self.defaults))
 

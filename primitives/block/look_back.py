@@ -33,7 +33,7 @@ DELAY = Knob(
     searched=_DELAYS,
     doc="How a block waits between looks at the tiles before it.",
 )
-DELAY_NS = Knob("delay_ns", "delay_ns", range(1 << 16), 350, (50, 150, 350, 700, 1400), "The first wait.")
+DELAY_NS = Knob("delay_ns", "delay_ns", range(1 << 16), 350, (50, 150, 350, 700, 1400), "The first wait.", minor=True)
 L2_LATENCY = Knob(
     "l2_write_latency_ns",
     "l2_write_latency_ns",
@@ -41,6 +41,7 @@ L2_LATENCY = Knob(
     default=450,
     searched=(0, 250, 450, 700, 1000),
     doc="The wait before the first look, for the earlier tiles' writes to land.",
+    minor=True,
 )
 
 

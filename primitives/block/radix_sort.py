@@ -29,7 +29,9 @@ RADIX_BITS = Knob(
     searched=range(3, 9),
     doc="Key bits sorted in each pass. Every further bit doubles the counters in shared memory.",
 )
-MEMOIZE = Knob("memoize", "memoize", FLAG, True, (True, False), "Keeps the counters in registers during their scan.")
+MEMOIZE = Knob(
+    "memoize", "memoize", FLAG, True, (True, False), "Keeps the counters in registers during their scan.", minor=True
+)
 INNER_SCAN = Knob(
     "inner_scan",
     "inner_scan",
@@ -37,6 +39,7 @@ INNER_SCAN = Knob(
     "warp_scans",
     tuple(SCAN_ALGORITHMS),
     "The scan of the counters.",
+    minor=True,
 )
 BANK_SIZE = Knob(
     "bank_size",
@@ -45,6 +48,7 @@ BANK_SIZE = Knob(
     default="four_byte",
     searched=("four_byte", "eight_byte"),
     doc="Packs the counters into 32-bit or 64-bit words.",
+    minor=True,
 )
 
 

@@ -46,6 +46,7 @@ LOAD_MODIFIER = Knob(
     default="default",
     searched=("default", "cg", "cs"),
     doc="The PTX cache operator. `ldg` needs global memory that the kernel never writes.",
+    minor=True,
 )
 STORE_MODIFIER = Knob(
     "store_modifier",
@@ -54,6 +55,7 @@ STORE_MODIFIER = Knob(
     default="default",
     searched=("default", "cg", "cs"),
     doc="The PTX cache operator. Any but `default` turns `vectorize` into `direct`.",
+    minor=True,
 )
 
 

@@ -25,11 +25,13 @@ class Advice:
         guesses: Gives rows that earlier studies speak for, best first.
         features: Gives columns that may explain the rows' times, each with a range of about one.
         regions: Rows that need good points of their own, in the order in which they get a turn.
+        core: Rows to keep to at first. Fewer knobs vary there, so their effects show sooner.
     """
 
     guesses: Callable[[], Iterable[int]] = tuple
     features: Callable[[Rows], Sequence[NDArray[Any]]] = lambda rows: ()
     regions: Sequence[Rows] = ()
+    core: Rows | None = None
 
 
 def warm_trials(budget: int) -> int:

@@ -14,6 +14,8 @@ from .base import SpaceSampler
 from .process import Matrix, Process
 
 _START = 8
+_CORE_TRIALS = 56
+_MANY_PENDING = 4
 _LEADERS = 4
 _NEIGHBOURS, _STRANGERS, _SHORTLIST = 400, 600, 200
 _PICKS_FROM_A_SHORTLIST = 4
@@ -56,9 +58,16 @@ class GuidedSampler(SpaceSampler):
                 return int(rows[self._ranked(model, self._features(rows))[0]])
             return self._near_the_best(model)
 
+    @property
+    def _core(self) -> Rows | None:
+        """The rows to keep to, for now."""
+        core = self.advice.core
+        is_early = len(self.costs) + len(self.pending) < _CORE_TRIALS
+        return core if is_early and core is not None and not self.taken[core].all() else None
+
     def _novel(self) -> int:
         """Of some random points, the one whose values have been tried least."""
-        rows = self.free(None, 32)
+        rows = self.free(self._core, 32)
         used = sum(uses[codes] * len(uses) for uses, codes in zip(self._uses, self.space.codes[rows].T, strict=True))
         row = int(rows[np.argmin(used)])
         for uses, code in zip(self._uses, self.space.codes[row], strict=True):
@@ -77,12 +86,16 @@ class GuidedSampler(SpaceSampler):
     def _near_the_best(self, model: Process) -> int:
         leaders = sorted(self.costs, key=self.costs.__getitem__)[:_LEADERS]
         rows, features = self._shortlist
+        core = self._core
         is_stale = leaders[0] != self._leader or self._picks >= self._listed_at + _PICKS_FROM_A_SHORTLIST
         if is_stale or not (free := ~self.taken[rows]).any():
             distance = np.min([self.space.distances(self.space[row]) for row in leaders], axis=0)
             # A constraint may tie two parameters, as a fixed tile does, so neighbours reach two steps.
-            near = [self.free(np.flatnonzero(distance == step), _NEIGHBOURS) for step in (1, 2)]
-            rows = self.rng.permutation(np.unique(np.concatenate([*near, self.free(None, _STRANGERS)])))
+            steps = [
+                np.flatnonzero(distance == step) if core is None else core[distance[core] == step] for step in (1, 2)
+            ]
+            near = [self.free(step, _NEIGHBOURS) for step in steps]
+            rows = self.rng.permutation(np.unique(np.concatenate([*near, self.free(core, _STRANGERS)])))
             order = self._ranked(model, features := self._features(rows))[:_SHORTLIST]
             self._shortlist, self._leader, self._listed_at = (rows[order], features[order]), leaders[0], self._picks
             return int(rows[order[0]])
@@ -90,6 +103,9 @@ class GuidedSampler(SpaceSampler):
 
     def _ranked(self, model: Process, features: Matrix) -> Rows:
         mean, deviation = model.predict(features, self._remembered([*self.pending]).reshape(-1, features.shape[1]))
+        # With many trials under way, the improvement alone would spread nearly all of them far and wide.
+        if len(self.pending) >= _MANY_PENDING and self._picks % 2:
+            return np.argsort(mean)
         z = -mean / deviation
         improvement = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
         return np.lexsort((mean, -improvement))
