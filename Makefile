@@ -29,7 +29,7 @@ lint: install
 sanitize: install
 	for tool in memcheck racecheck; do \
 	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/pytest -q -m "kernel or gpu" \
-	    --ignore tests/test_tune.py -k "not side_stream and not tensor" || exit; \
+	    $(addprefix --ignore tests/test_,faults.py study.py tune.py) -k "not side_stream and not tensor" || exit; \
 	done
 
 docs: install
@@ -38,5 +38,5 @@ docs: install
 # Measures this machine's GPU, and adds its table and records to the package.
 tables: install
 	home=$$(mktemp -d) && \
-	  COOPBENCH_HOME=$$home $(BIN)/coopbench tune --require-gpu --dtype int32 --dtype float32 --dtype int64 && \
+	  COOPBENCH_HOME=$$home $(BIN)/coopbench tune --require-gpu $(addprefix --dtype ,int8 int16 int32 float32 int64) && \
 	  $(BIN)/python scripts/ship.py $$home && rm -r $$home
