@@ -189,7 +189,7 @@ class Autotuned:
         array = next((value for value in arguments.values() if getattr(value, "ndim", 0)), None)
         if array is None:
             raise TypeError(f"{self.__name__} was given no array to take a dtype from. Give autotune a key=.")
-        return array.dtype, None if self._workload.sizes[0] is None else array.shape[-1]
+        return array.dtype, None if self._workload.sizes[0] is None else tuple(array.shape)[-1]
 
 
 def _as_array(value: Any) -> Any:
