@@ -136,11 +136,11 @@ def current_gpu() -> Target:
 
     # Asking for the device with no context is an error, which compute-sanitizer would report.
     has_context = int(checked(driver.cuCtxGetCurrent())) != 0
-    return _describe_gpu(int(checked(driver.cuCtxGetDevice())) if has_context else 0)
+    return describe_gpu(int(checked(driver.cuCtxGetDevice())) if has_context else 0)
 
 
 @functools.cache
-def _describe_gpu(ordinal: int) -> Target:
+def describe_gpu(ordinal: int) -> Target:
     from cuda.core import Device
 
     device = Device(ordinal)

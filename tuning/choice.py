@@ -25,7 +25,8 @@ def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target:
         return resolve_policy(workload.collective(dtype), {}, tile=size, arch=target and target.arch)
     design = Design(workload, dtype, size, target.arch if target else ROOMIEST)
     if target is None:
-        return Policy(design.nearest({}), match="there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
+        knobs = design.nearest(workload.guess(dtype, size) if workload.guess else {})
+        return Policy(knobs, match="there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
     request = Request(workload.problem(dtype, size), target.arch.name, target.gpu, {})
     winners = ranked_winners(request, workload.table)
     if not winners:
@@ -60,6 +61,8 @@ def from_wrappers_tables(design: Design, shape: Knobs) -> dict[str, Any]:
 
 
 def _untuned(design: Design, why: str) -> Policy:
+    if guess := design.workload.guess:
+        return Policy(design.nearest(guess(design.dtype, design.size)), match=why, arch=design.arch.name)
     start = design.nearest(from_wrappers_tables(design, {}))
     shape = {name: start[name] for name in (THREADS.name, ITEMS.name)}
     return Policy(design.nearest(from_wrappers_tables(design, shape) | shape), match=why, arch=design.arch.name)

@@ -29,6 +29,8 @@ class Workload:
         pin: The values to try for some of the wrappers' knobs, or for the tile.
         knobs: The values of the kernel's own knobs, the default first.
         collective: Set for a block workload, whose winners become the wrappers' defaults. It takes a dtype.
+        code: Stands for the kernel's fingerprint, where shipped tables are to outlast changes to it.
+        guess: Gives knobs for a dtype and size that no table covers.
     """
 
     name: str
@@ -45,11 +47,13 @@ class Workload:
     atol: float | None = None
     table: Path | None = None
     collective: Callable[..., Primitive] | None = None
+    code: str | None = None
+    guess: Callable[[ItemType, Any], Knobs] | None = None
 
     def problem(self, dtype: ItemType, size: int | None) -> Problem:
         if self.collective:
             return self.collective(dtype).problem()._replace(size=size)
-        return Problem(self.name, dtype.name, dtype.size, size=size, code=fingerprint(self.make.function))
+        return Problem(self.name, dtype.name, dtype.size, size=size, code=self.code or fingerprint(self.make.function))
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         return make_kernel(self.make, dtype, size, policy)

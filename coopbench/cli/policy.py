@@ -11,7 +11,7 @@ from ..primitives.targets import find_target
 from ..results import paths
 from ..results.policy import Policy
 from ..tuning.choice import choose_policy
-from .sources import HELP, find_workload
+from .sources import HELP, find_workloads
 
 app = typer.Typer(help="Inspect policy tables.", no_args_is_help=True)
 
@@ -27,7 +27,9 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say which knobs a wrapper would use, where they come from, and why."""
-    found, target = find_workload(workload), find_target(arch)
+    (found, *others), target = find_workloads(workload), find_target(arch)
+    if others:
+        raise ValueError(f"{workload!r} names several workloads. Use one, such as {found.name}.")
     policy = choose_policy(found, parse_dtype(dtype or found.dtypes[0]), size or found.sizes[0], target)
     if as_json:
         print(json.dumps({name: getattr(policy, name) for name in ("knobs", "source", "match", "arch", "table")}))

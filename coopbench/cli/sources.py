@@ -1,5 +1,6 @@
 """Finds the workload that a command's argument names: a built-in one, or `file.py:name`."""
 
+import fnmatch
 import functools
 import sys
 import traceback
@@ -10,14 +11,23 @@ from ..autotuned import Autotuned
 from ..tuning.workload import Workload
 from ..workloads import WORKLOADS
 
-HELP = f"{', '.join(WORKLOADS)}, or file.py:name for a kernel of your own"
+HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 
 _loaded: list[str] = []
 
 
-def find_workload(name: str) -> Workload:
-    if name in WORKLOADS:
-        return WORKLOADS[name]
+def find_workloads(name: str) -> list[Workload]:
+    """`ops.*` names all the operations' kernels."""
+    if not name.startswith("ops.") or ".py" in name:
+        return [WORKLOADS.get(name) or _from_file(name)]
+    from ..ops.workloads import WORKLOADS as OPERATIONS
+
+    if not (found := fnmatch.filter(OPERATIONS, name)):
+        raise ValueError(f"{name!r} is not an operation's kernel. Use ops.*, or one of {', '.join(OPERATIONS)}.")
+    return [OPERATIONS[each] for each in found]
+
+
+def _from_file(name: str) -> Workload:
     file, _, attribute = name.rpartition(":") if ":" in name else (name, "", "")
     if not file.endswith(".py"):
         raise ValueError(f"{name!r} is not a workload. Use {HELP}.")

@@ -1,15 +1,17 @@
 """`coopbench tune`."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
-from ..primitives.dtypes import parse_dtype
+from ..primitives.dtypes import ItemType, parse_dtype
 from ..primitives.targets import NoGpuError, Target, current_gpu, find_target
 from ..tuning.effort import EFFORTS, Settings
 from ..tuning.samplers import DEFAULT_SAMPLER, SAMPLERS
+from ..tuning.workload import Workload
 from ..workloads import TUNABLE, WORKLOADS
-from .sources import HELP, find_workload
+from .sources import HELP, find_workloads
 
 
 def tune(
@@ -31,7 +33,7 @@ def tune(
         list[int] | None,
         typer.Option(
             min=1,
-            help="Items in a tile, or your kernel's size. May be repeated.",
+            help="Items in a tile, an operation's row width, or your kernel's size. May be repeated.",
             show_default="2048 for sorts, else searched; or your kernel's",
         ),
     ] = None,
@@ -54,15 +56,26 @@ def tune(
     dtypes = dict.fromkeys(map(parse_dtype, dtype or ()))
     studies = [
         (workload, item, each)
-        for workload in map(find_workload, dict.fromkeys(workloads or WORKLOADS))
+        for name in dict.fromkeys(workloads or WORKLOADS)
+        for workload in find_workloads(name)
         for item in dtypes or workload.dtypes
-        for each in dict.fromkeys(size or workload.sizes)
+        for each in _sizes(workload, item, size or workload.sizes)
     ]
     if odd := [item for workload, item, _ in studies if workload.collective and item.name not in TUNABLE]:
         raise ValueError(
             f"the workloads cannot tune {odd[0]}. It uses the table of an integer of its width: tune that."
         )
+    if not studies:
+        raise ValueError("no call uses those kernels for these dtypes and sizes. Leave --dtype or --size out.")
     run_studies(studies, _target(arch, require_gpu), settings, jobs)
+
+
+def _sizes(workload: Workload, dtype: ItemType, asked: Iterable[int | None]) -> Iterable[int | None]:
+    if not workload.name.startswith("ops."):
+        return dict.fromkeys(asked)
+    from ..ops.workloads import used_sizes
+
+    return used_sizes(workload, dtype, asked)
 
 
 def _target(arch: str | None, require_gpu: bool) -> Target:

@@ -14,6 +14,7 @@ from numba.cuda.core import sigutils
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from .. import toolchain
+from ..dtypes import ItemType
 from ..targets import Arch
 from .linking import KernelLink
 from .values import numba_type
@@ -102,3 +103,8 @@ def argument_type(value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return item
     return types.Array(item, value.ndim, "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else "A")
+
+
+def array_type(layout: tuple[ItemType, int, bool] | None) -> Any:
+    """The Numba type for an item type, a number of axes and whether it is C-contiguous. None is an integer."""
+    return types.Array(numba_type(layout[0].numpy), layout[1], "C" if layout[2] else "A") if layout else types.int64

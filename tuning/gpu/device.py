@@ -36,12 +36,16 @@ class Module:
     def __init__(self, cubin: bytes) -> None:
         self._handle = checked(driver.cuModuleLoadData(cubin))
 
-    def launcher(self, name: str, grid: Dim, block: Dim, arguments: Sequence[Any], shared_bytes: int = 0) -> Action:
-        """Arguments are NumPy scalars of the parameters' types, or ints for those of 64 bits."""
+    def function(self, name: str, shared_bytes: int) -> Any:
         function = checked(driver.cuModuleGetFunction(self._handle, name.encode()))
         if shared_bytes:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(function, limit, shared_bytes))
+        return function
+
+    def launcher(self, name: str, grid: Dim, block: Dim, arguments: Sequence[Any], shared_bytes: int = 0) -> Action:
+        """Arguments are NumPy scalars of the parameters' types, or ints for those of 64 bits."""
+        function = self.function(name, shared_bytes)
         cells = [np.array(value, np.int64 if type(value) is int else None) for value in arguments]
         table = np.array([cell.ctypes.data for cell in cells] or [0], np.uint64)
         address = table.ctypes.data

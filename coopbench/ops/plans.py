@@ -1,0 +1,110 @@
+"""An operation's launches for one layout of its arrays, worked out once so that a warm call only fills in addresses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..primitives.dtypes import ItemType
+from ..primitives.targets import Target, round_up
+from ..results.policy import Policy
+from ..tuning.choice import choose_policy
+from ..tuning.workload import Workload
+from .views import Shape, View, dense_strides
+
+WORKSPACE = -1
+_MAX_BLOCKS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`make(**options)` gives the `@cuda.jit` kernel. Equal options must give equal code."""
+
+    make: Any
+    threads: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    blocks: int
+    arguments: tuple[View | int, ...]
+
+
+@dataclass(frozen=True)
+class Clear:
+    """Sets a contiguous array to zeros."""
+
+    view: View
+
+
+class Plan:
+    """Slots are numbered: the inputs, then the outputs. `given` are the caller's own outputs, if any.
+
+    Attributes:
+        addresses: The low bits of the inputs' and given outputs' addresses.
+        overlaps: For each given output: 0 if it is apart from the inputs, 1 if it is exactly the first, else 2.
+    """
+
+    def __init__(self, target: Target | None, given: list[View], addresses: Shape, overlaps: Shape, slots: int) -> None:
+        self.steps: list[Launch | Clear] = []
+        self.outputs: list[View] = []
+        self.workspace_bytes = 0
+        self._target, self._given, self._addresses, self._overlaps = target, given, addresses, overlaps
+        self._first_output = slots
+        self._copies_back: list[tuple[View, View]] = []
+
+    def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
+        return choose_policy(workload, dtype, size, self._target)
+
+    def launch(self, kernel: Kernel, blocks: int, *arguments: View | int) -> None:
+        if blocks > _MAX_BLOCKS:
+            raise ValueError(f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it.")
+        if blocks:
+            self.steps.append(Launch(kernel, blocks, arguments))
+
+    def temporary(self, shape: Shape, item: ItemType) -> View:
+        view = View(WORKSPACE, self.workspace_bytes, item, shape, dense_strides(shape, item.size))
+        self.workspace_bytes += round_up(view.size * item.size, 256)
+        return view
+
+    def matrix(self, view: View, split: int) -> View:
+        """An input as rows of the axes from `split` on. It is copied only if no strides describe those."""
+        if self._is_aligned(view) and (rows := view.reshaped(split)):
+            return rows
+        self.copy(view, dense := self.temporary(view.shape, view.item))
+        return self.matrix(dense, split)
+
+    def output(self, shape: Shape, item: ItemType, split: int, *, in_place: bool = False) -> View:
+        """The next result, as rows. With `in_place`, the kernels allow it to be the first input itself."""
+        number = len(self.outputs)
+        view = View(self._first_output + number, 0, item, shape, dense_strides(shape, item.size))
+        self.outputs.append(view)
+        if number < len(self._given):
+            view = self._given[number]
+            if (view.shape, view.item) != (shape, item):
+                raise ValueError(
+                    f"out has shape {view.shape} and dtype {view.item}; the result has {shape} and {item}."
+                )
+            if any(stride == 0 and count > 1 for count, stride in zip(shape, view.strides, strict=True)) and view.size:
+                raise ValueError("out is broadcast, so its items share memory. Pass an array with room for each.")
+            if self._overlaps[number] > in_place or not self._is_aligned(view) or not view.reshaped(split):
+                self._copies_back.append((dense := self.temporary(shape, item), view))
+                view = dense
+        return self.matrix(view, split)
+
+    def copy(self, source: View, target: View) -> None:
+        from .copying import plan_copy
+
+        if not (self._is_aligned(source) and self._is_aligned(target)):
+            source, target = source.as_bytes(), target.as_bytes()
+        plan_copy(self, source, target)
+
+    def finish(self) -> None:
+        if self._given and len(self._given) != len(self.outputs):
+            raise ValueError(f"out has {len(self._given)} arrays, and the call has {len(self.outputs)} results.")
+        for source, target in self._copies_back:
+            self.copy(source, target)
+
+    def _is_aligned(self, view: View) -> bool:
+        return view.is_aligned(self._addresses[view.slot] if 0 <= view.slot < len(self._addresses) else 0)

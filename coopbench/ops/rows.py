@@ -1,0 +1,128 @@
+"""How the row kernels divide their work, and what their workloads have in common.
+
+A group is a block, or a logical warp of `lanes` threads, so that several short rows share a block. Each
+group takes one row, or one part of a row that is longer than any tile.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from ..autotuned import autotune
+from ..primitives import block, warp
+from ..primitives.knobs import ITEMS, THREADS
+from ..results.policy import Policy
+from ..tuning.workload import Workload
+from .plans import Kernel
+
+DType = np.dtype[Any]
+
+#: The size under which parts of long rows are tuned.
+LONG = 1 << 26
+#: The most bytes of a row that one group sorts, scans or reduces.
+TILE_BYTES = 1 << 15
+MOST_ITEMS = 8192
+LANES = (0, 32, 16, 8, 4, 2, 1)
+DTYPES = ("float16", "float32", "int32", "int64")
+WIDTHS = (32, 128, 512, 2048, 8192)
+
+
+class Group:
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self.lanes = policy, policy.knobs.get("lanes", 0)
+        self.threads, self.items = policy.knobs[THREADS.name], policy.knobs[ITEMS.name]
+        self.size = self.lanes or self.threads
+        self.tile = self.size * self.items
+
+    def wrapper(self, factory: str, dtype: Any, **options: Any) -> Any:
+        scope: dict[str, Any] = {"threads_per_warp": self.lanes} if self.lanes else {}
+        return getattr(warp if self.lanes else block, factory)(dtype, policy=self._policy, **scope, **options)
+
+    def locator(self, step: int | None) -> Any:
+        """A device function from a row's width to this thread's row, part of that row, and rank in its group.
+
+        With no `step`, a row is one part.
+        """
+        size, per_block, is_split, length = self.size, self.threads // self.size, step is not None, step or 1
+
+        @cuda.jit(device=True)
+        def locate(width: int) -> tuple[int, int, int]:
+            unit, rank = np.int64(cuda.blockIdx.x), np.int64(cuda.threadIdx.x)
+            if per_block > 1:
+                unit, rank = unit * per_block + rank // size, rank % size
+            if not is_split:
+                return unit, np.int64(0), rank  # type: ignore[return-value]
+            parts = (width + length - 1) // length
+            # A 64-bit division would cost more than a small tile's work.
+            row = np.int64(np.uint32(unit) // np.uint32(parts))
+            return row, unit - row * parts, rank  # type: ignore[return-value]
+
+        return locate
+
+    def blocks(self, rows: int, parts: int = 1) -> int:
+        return int(-(-rows * parts * self.size // self.threads))
+
+    def kernel(self, make: Callable[..., Any], **options: Any) -> Kernel:
+        return Kernel(make, self.threads, {"policy": self._policy, **options})
+
+
+def longest(item_bytes: int) -> int:
+    """The widest row that one group takes: a power of two."""
+    return min(MOST_ITEMS, 1 << (TILE_BYTES // item_bytes).bit_length() - 1)
+
+
+def size_for(width: int, most: int) -> int:
+    """Widths share a kernel, four sizes to an octave."""
+    step = 1 << max((width - 1).bit_length() - 3, 0)
+    return LONG if width > most else max(-(-width // step) * step, 1)
+
+
+def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
+    """The group holds a row with little to spare, and its threads have neither too little to do nor too much."""
+    group, most = lanes or threads_per_block, longest(dtype.itemsize)
+    if items_per_thread > max(min(256 // dtype.itemsize, 32 if lanes else 64), 2):
+        return False
+    if size == LONG:
+        return not lanes and most // 4 <= group * items_per_thread <= 2 * most
+    if (lanes and threads_per_block not in (64, 128, 256)) or group > max(size // 2, 1):
+        return False
+    return size <= group * items_per_thread and (items_per_thread - 1) * group < size * 1.25
+
+
+def first_guess(size: int, items: int = 16, **knobs: Any) -> dict[str, Any]:
+    """Knobs for a GPU that no table covers."""
+    group = 1 << ((4096 if size == LONG else size) // items // 2).bit_length()
+    shape = {"lanes": group * (group <= 32), THREADS.name: group if group > 32 else 128}
+    transposes = {f"{name}_algorithm": "warp_transpose" for name in ("load", "store")}
+    transposes |= {f"warp_{name}_algorithm": "transpose" for name in ("load", "store")}
+    return {**shape, ITEMS.name: items if size == LONG else -(-size // group), **transposes, **knobs}
+
+
+def random_rows(rng: Any, dtype: DType, size: int, items: int, *, small: bool) -> Any:
+    """With `small`, sums of these are exact."""
+    shape = max(items // size, 1), min(size, items)
+    if small:
+        return rng.integers(-3, 4, shape, np.int8).astype(dtype)
+    if dtype.kind in "iu":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+    return rng.standard_normal(shape, np.float32).astype(dtype)
+
+
+def blocks_for(x: Any, threads_per_block: int, tile_size: int, size: int, lanes: int = 0) -> int:
+    parts = -(-x.shape[1] // tile_size) if size == LONG else 1
+    return int(-(-len(x) * parts * (lanes or threads_per_block) // threads_per_block))
+
+
+def workload(
+    name: str,
+    make: Callable[..., Any],
+    guess: Callable[[Any, int], Mapping[str, Any]],
+    sizes: Sequence[int] = WIDTHS,
+    **declaration: Any,
+) -> Workload:
+    usual: dict[str, Any] = {"grid": blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
+    tunable = autotune(sizes=sizes, **usual | declaration)(make)
+    return replace(tunable._workload, name=f"ops.{name}", code="ops", guess=guess)

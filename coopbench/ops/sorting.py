@@ -1,0 +1,222 @@
+"""`cb.ops.sort`. Keys travel with narrow indices, by which anything else is fetched at the end."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from ..primitives.dtypes import BOOL, INT64, UINT8, parse_dtype
+from ..primitives.knobs import parse_flag
+from ..results.policy import Policy
+from . import rows
+from .calling import call
+from .folds import widened
+from .merging import plan_merge
+from .plans import Kernel, Plan
+from .rows import Group
+from .views import View
+
+_GATHER_THREADS = 128
+
+
+def sort(
+    x: Any,
+    *,
+    values: Any = None,
+    descending: bool = False,
+    return_indices: bool = False,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Sort each row along the last axis, stably. NaN counts as the largest key, and the two zeros as equal.
+
+    Returns:
+        The sorted keys; then ``values``, which has their shape, in their order; then their int64 indices.
+        With more than one result it is a tuple, and so is ``out``.
+    """
+    options = parse_flag("descending", descending), parse_flag("return_indices", return_indices)
+    if values is None:
+        return call(_plan_keys, options, (x,), out, stream)
+    return call(_plan, options, (x, values), out, stream)
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """Where rows go once they are in order. If `values` is set, its items go to `moved`."""
+
+    keys: View
+    indices: View | None = None
+    values: View | None = None
+    moved: View | None = None
+
+    @property
+    def options(self) -> dict[str, bool]:
+        return {"writes_indices": self.indices is not None, "moves_values": self.moved is not None}
+
+    @property
+    def arguments(self) -> list[View]:
+        """A kernel has a parameter for each. It does not touch those that stand in for missing ones."""
+        spare = self.keys._replace(item=INT64)
+        return [self.keys, self.indices or spare, self.values or spare, self.moved or spare]
+
+
+def sort_tiles(
+    policy: Policy,
+    dtype: Any,
+    size: int,
+    is_split: bool = False,
+    descending: bool = False,
+    writes_indices: bool = False,
+    moves_values: bool = False,
+) -> Any:
+    """Sorts each row, or each part of `size` items, and writes the first `kept` of them."""
+    group, key = Group(policy), parse_dtype(dtype)
+    is_radix, is_indexed = policy.knobs["method"] == "radix" and not group.lanes, writes_indices or moves_values
+    narrow = np.dtype(np.int32 if key.size >= 4 else np.uint16)
+    load, store = group.wrapper("load", key), group.wrapper("store", key, algorithm="striped")
+    options = {"value_dtype": narrow if is_indexed else None, "descending": descending, "striped": True}
+    arrange = group.wrapper("radix_sort" if is_radix else "merge_sort", key, **options)
+    count, stride, item, locate = group.items, group.size, key.numpy, group.locator(size if is_split else None)
+    # A radix sort orders NaNs by their bits, and would put a negative one first.
+    mends_nans, real = is_radix and key.kind == "f", widened(key).numpy.type
+
+    @cuda.jit
+    def sort_part(x: Any, keys: Any, indices: Any, values: Any, moved: Any, kept: int) -> None:
+        row, part, rank = locate(x.shape[1])
+        if row >= x.shape[0]:
+            return
+        items, origins = cuda.local.array(count, item), cuda.local.array(count, narrow)
+        start, end = part * size, part * kept
+        valid = load(x[row, start : start + size], items)
+        if mends_nans:
+            for i in range(count):
+                if math.isnan(real(items[i])):
+                    items[i] = real(math.nan)
+        if is_indexed:
+            for i in range(count):
+                origins[i] = rank * count + i
+            arrange(items, origins, valid=valid)
+        else:
+            arrange(items, valid=valid)
+        written = min(valid, kept)
+        store(keys[row, end : end + written], items)
+        for i in range(count if is_indexed else 0):
+            at = i * stride + rank
+            if at < written:
+                if writes_indices:
+                    indices[row, np.uint64(end + at)] = start + np.int64(origins[i])
+                if moves_values:
+                    moved[row, np.uint64(end + at)] = values[row, np.uint64(start + np.int64(origins[i]))]
+
+    return sort_part
+
+
+def argsort_tiles(policy: Policy, dtype: Any, size: int) -> Any:
+    return sort_tiles(policy, dtype, size, writes_indices=True)
+
+
+def gather() -> Any:
+    @cuda.jit
+    def gather_item(values: Any, indices: Any, moved: Any) -> None:
+        row, at = divmod(np.int64(cuda.blockIdx.x) * _GATHER_THREADS + cuda.threadIdx.x, moved.shape[1])
+        if row < moved.shape[0]:
+            moved[row, at] = values[row, indices[row, at]]
+
+    return gather_item
+
+
+def plan_tiles(plan: Plan, x: View, to: Sorted, size: int, kept: int, *, descending: bool) -> None:
+    """Sort each part of `size` items, and keep its first `kept`."""
+    count, parts = x.shape[0], -(-x.shape[1] // size)
+    group = Group(plan.policy(INDEXED_WORKLOAD if to.indices or to.moved else WORKLOAD, x.item, size))
+    kernel = group.kernel(sort_tiles, dtype=x.item, size=size, is_split=parts > 1, descending=descending, **to.options)
+    plan.launch(kernel, group.blocks(count, parts), x, *to.arguments, kept)
+
+
+def plan_rows(plan: Plan, x: View, to: Sorted, *, descending: bool) -> None:
+    width, most = x.shape[1], rows.longest(x.item.size)
+    if width <= most:
+        plan_tiles(plan, x, to, rows.size_for(width, most), width, descending=descending)
+        return
+    indices = to.indices or (to.moved and plan.temporary(x.shape, INT64))
+    final = [to.keys, indices] if indices else [to.keys]
+    spare = [plan.temporary(x.shape, view.item) for view in final]
+    run = most // 2
+    passes = ((width - 1) // run).bit_length()
+    source, target = (spare, final) if passes % 2 else (final, spare)
+    plan_tiles(plan, x, Sorted(*source), run, run, descending=descending)
+    for number in range(passes):
+        plan_merge(plan, source, target, run << number, descending=descending)
+        source, target = target, source
+    if to.values and to.moved and indices:
+        plan.launch(Kernel(gather, _GATHER_THREADS), -(-x.size // _GATHER_THREADS), to.values, indices, to.moved)
+
+
+def as_keys(view: View, operation: str) -> View:
+    if not view.shape or not (view.item.is_real or view.item == BOOL):
+        raise ValueError(f"{operation} needs integers or floats, with an axis; got {view.item} of shape {view.shape}.")
+    return view.seen_as(UINT8) if view.item == BOOL else view
+
+
+def _plan_keys(plan: Plan, x: View, descending: bool, return_indices: bool) -> None:
+    _plan(plan, x, None, descending, return_indices)
+
+
+def _plan(plan: Plan, x: View, values: View | None, descending: bool, return_indices: bool) -> None:
+    keys, last = as_keys(x, "sort"), len(x.shape) - 1
+    if values and values.shape != x.shape:
+        raise ValueError(f"values has shape {values.shape}, and the keys have {x.shape}. They must be the same.")
+    sorted_keys = as_keys(plan.output(x.shape, x.item, last, in_place=True), "sort")
+    moved = values and _as_words(plan.output(x.shape, values.item, last))
+    indices = plan.output(x.shape, INT64, last) if return_indices else None
+    if x.size:
+        to = Sorted(sorted_keys, indices, values and _as_words(plan.matrix(values, last)), moved)
+        plan_rows(plan, plan.matrix(keys, last), to, descending=descending)
+
+
+def _as_words(view: View) -> View:
+    """Values are only moved, so those of one width share a kernel."""
+    return view.seen_as(view.item.unsigned) if view.item.is_real else view
+
+
+def inputs(rng: Any, dtype: rows.DType, size: int, items: int, kept: int | None = None) -> dict[str, Any]:
+    x = rows.random_rows(rng, dtype, size, items, small=False)
+    shape, spare = (len(x), min(kept or size, size)), np.zeros((1, 1), np.int64)
+    results = {"keys": np.empty(shape, dtype), "indices": np.empty(shape, np.int64)}
+    return {"x": x, **results, "values": spare, "moved": spare, "kept": shape[1]}
+
+
+def _key_inputs(rng: Any, dtype: rows.DType, size: int, items: int) -> dict[str, Any]:
+    return inputs(rng, dtype, size, items) | {"indices": np.zeros((1, 1), np.int64)}
+
+
+def _with_indices(x: Any) -> dict[str, Any]:
+    order = np.argsort(x.astype(widened(parse_dtype(x.dtype)).numpy, copy=False), kind="stable")
+    return {"keys": np.take_along_axis(x, order, 1), "indices": order}
+
+
+def _guess(dtype: Any, size: int) -> dict[str, Any]:
+    if size < 1024:
+        return rows.first_guess(size, 8, method="merge")
+    return rows.first_guess(size, 32 if dtype.size <= 4 else 16, method="radix", radix_bits=5)
+
+
+def _is_a_sort(method: str, lanes: int) -> bool:
+    return method == "merge" or not lanes
+
+
+_DECLARATION: dict[str, Any] = {
+    "knobs": {"lanes": rows.LANES, "method": ["radix", "merge"]},
+    "constraints": [rows.fits, _is_a_sort],
+    "pin": {"load_modifier": ["default", "cs"], "store_modifier": ["default", "cs"]},
+    "sizes": (32, 128, 512, 2048, 4096, 8192),
+    "rtol": 0,
+}
+WORKLOAD = rows.workload(
+    "sort", sort_tiles, _guess, inputs=_key_inputs, reference=lambda x: {"keys": np.sort(x)}, **_DECLARATION
+)
+INDEXED_WORKLOAD = rows.workload(
+    "argsort", argsort_tiles, _guess, inputs=inputs, reference=_with_indices, **_DECLARATION
+)

@@ -1,0 +1,195 @@
+"""`cb.ops` against NumPy. On the simulator, tiles are made small so that long rows are short enough to run."""
+
+import numpy as np
+import pytest
+from numba import cuda
+from numba.cuda import config
+from support import assert_same, stable_order
+
+import coopbench as cb
+from coopbench.ops import calling, rows, selecting
+
+pytestmark = pytest.mark.kernel
+
+AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
+MID, LONG = (100, 700) if config.ENABLE_CUDASIM else (5000, 70_001)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_tiles():
+    with pytest.MonkeyPatch.context() as patch:
+        if config.ENABLE_CUDASIM:
+            patch.setattr(rows, "MOST_ITEMS", 128)
+            patch.setattr(selecting, "NARROWEST", 128)
+        yield
+    calling._program.cache_clear()
+
+
+def numbers(dtype, *shape):
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
+
+
+def keys(dtype, *shape):
+    """With many ties, and for floats both zeros, infinities, and NaNs of both signs."""
+    x = np.random.default_rng(0).integers(-40, 40, shape).astype(dtype)
+    if x.dtype.kind in "fV":
+        for value, special in enumerate([-0.0, np.inf, -np.inf, np.nan, -np.nan], 1):
+            x[x == value] = special
+    return x
+
+
+def in_order(x, descending):
+    """Through float64, since NumPy has no order for bfloat16's NaNs."""
+    return np.array([stable_order(row.astype(float), descending) for row in x])
+
+
+def then(first, second):
+    return second.a * first.a, second.a * first.b + second.b
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("int32", 1), ("float16", 33), ("bfloat16", 5), ("int64", MID), ("float32", LONG)]
+)
+def test_sums_of_rows(dtype, width):
+    x = numbers(dtype, 3, width)
+    exact = x.astype(np.float64)
+    assert_same(cb.ops.reduce(x, axis=-1), exact.sum(axis=1).astype(dtype))
+    assert_same(cb.ops.scan(x, axis=1), exact.cumsum(axis=1).astype(dtype))
+
+
+def test_whole_arrays_with_an_initial_value_and_another_dtype():
+    x = numbers("int8", 2, LONG) * 40
+    total = cb.ops.reduce(x, initial=7, dtype="int64")
+    assert (type(total), total) == (np.int64, x.sum() + 7)
+    assert_same(cb.ops.scan(x, exclusive=True, initial=7, dtype="int64"), 7 + x.cumsum() - x.ravel())
+    assert cb.ops.reduce(x[0, :9] > 0, dtype="int32") == (x[0, :9] > 0).sum()
+
+
+@pytest.mark.parametrize("width", [20, LONG])
+def test_an_operator_on_structs_that_does_not_commute(width):
+    x = np.zeros(width, AFFINE)
+    x["a"], x["b"] = numbers("int32", width) | 1, np.arange(width)
+    expected, a, b = np.zeros_like(x), 1, 5
+    for index, (factor, term) in enumerate(x.tolist()):
+        a, b = a * factor % 2**32, (factor * b + term) % 2**32
+        expected.view(np.uint32)[2 * index : 2 * index + 2] = a, b
+    assert_same(cb.ops.scan(x, then, initial=(1, 5)), expected)
+    assert cb.ops.reduce(x, then, initial=(1, 5)) == expected[-1]
+
+
+def test_an_operator_is_built_again_when_its_closure_changes():
+    x = np.array([1, 2, 3], np.int32)
+    for extra in (0, 10):
+        assert cb.ops.reduce(x, lambda a, b: a + b + extra) == 6 + 2 * extra  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "descending"),
+    [
+        ("int32", 1, False),
+        ("float16", 33, True),
+        ("bfloat16", MID, False),
+        ("float32", MID, True),
+        ("float32", LONG, False),
+        ("int64", LONG // 2, True),
+    ],
+)
+def test_sort(dtype, width, descending):
+    x, values = keys(dtype, 2, width), numbers("int16", 2, width)
+    order = in_order(x, descending)
+    found = cb.ops.sort(x, values=values, descending=descending, return_indices=True)
+    assert_same(found[2], order)
+    assert_same(found[1], np.take_along_axis(values, order, 1))
+    np.testing.assert_array_equal(found[0].astype(float), np.take_along_axis(x, order, 1).astype(float))
+
+
+def test_a_long_sort_of_keys_alone_or_with_values_alone():
+    x, values = keys("int16", LONG), np.arange(2 * LONG, dtype=np.int32).view(AFFINE)
+    assert_same(cb.ops.sort(x), np.sort(x))
+    assert_same(cb.ops.sort(x, values=values)[1], values[np.argsort(x, kind="stable")])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "k", "largest"),
+    [
+        ("int64", 33, 33, True),
+        ("float16", MID + 20, 32, False),
+        ("float32", LONG, 7, True),
+        ("uint8", LONG // 2, LONG // 4, True),
+    ],
+)
+def test_topk(dtype, width, k, largest):
+    x = keys(dtype, 2, width)
+    order = in_order(x, largest)[:, :k]
+    values, indices = cb.ops.topk(x, k, largest=largest)
+    assert_same(indices, order)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("dtype", "width"), [("float64", 1), ("float16", 33), ("float32", 4 * MID), ("float32", LONG)])
+def test_softmax(dtype, width):
+    x = (np.random.default_rng(0).normal(500, 3, (3, width))).astype(dtype)
+    x[1, : width // 2], x[2, -1] = -np.inf, np.nan
+    powers = np.exp(x.astype(float) - x.astype(float).max(axis=1, keepdims=True))
+    tolerance = {"rtol": 1e-3, "atol": 1e-7} if dtype == "float16" else {"rtol": 2e-5}
+    np.testing.assert_allclose(cb.ops.softmax(x), powers / powers.sum(axis=1, keepdims=True), **tolerance)
+
+
+def test_empty_arrays():
+    assert_same(cb.ops.reduce(np.zeros((2, 0), np.int32), "*", axis=-1), np.ones(2, np.int32))
+    assert cb.ops.reduce(np.zeros(0, np.float32), "max", initial=-1) == -1
+    for shape in ((0, 4), (4, 0)):
+        x = np.zeros(shape, np.float32)
+        assert cb.ops.scan(x, axis=-1).shape == cb.ops.sort(x).shape == cb.ops.softmax(x).shape == shape
+        assert cb.ops.topk(x, 0)[1].shape == (shape[0], 0)
+
+
+@pytest.mark.parametrize("index", [np.s_[:, :, 1:], np.s_[0, :, ::2], np.s_[::2, 1:, :5]], ids=str)
+def test_strided_arrays_in_and_out(index):
+    x = numbers("int32", 3, 3, 9)
+    on_gpu, out = cuda.to_device(x), cuda.to_device(np.full_like(x, 99))
+    view = out[index]
+    assert cb.ops.scan(on_gpu[index], axis=-1, out=view) is view
+    expected = np.full_like(x, 99)
+    expected[index] = x[index].cumsum(axis=-1)
+    assert_same(out.copy_to_host(), expected)
+
+
+def test_out_may_be_the_input_or_overlap_it():
+    x = numbers("int32", LONG)
+    on_gpu = cuda.to_device(x)
+    cb.ops.scan(on_gpu[:-3], out=on_gpu[3:])
+    x[3:] = x[:-3].cumsum()
+    cb.ops.sort(on_gpu, out=on_gpu)
+    assert_same(on_gpu.copy_to_host(), np.sort(x))
+
+
+X = np.ones((2, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: cb.ops.reduce([1, 2]), "a list is not an array"),
+        (lambda: cb.ops.reduce(X, axis=0), "not the last of 2 axes"),
+        (lambda: cb.ops.reduce(X, "-"), "not an operator"),
+        (lambda: cb.ops.reduce(X, "&"), "needs an integer"),
+        (lambda: cb.ops.reduce(X[:0], "max"), "Pass initial="),
+        (lambda: cb.ops.reduce(X.astype(int), initial=0.5), "not a value of int64"),
+        (lambda: cb.ops.reduce(X, dtype="complex64"), "does not convert"),
+        (lambda: cb.ops.scan(X, lambda a, b: a, exclusive=True), "Pass initial="),
+        (lambda: cb.ops.scan(X, out=X), r"out has shape \(2, 4\).*the result has \(8,\)"),
+        (lambda: cb.ops.scan(X.astype(">f4")), "big-endian"),
+        (lambda: cb.ops.scan(X, stream="main"), "not a stream"),
+        (lambda: cb.ops.sort(X.astype(complex)), "needs integers or floats"),
+        (lambda: cb.ops.sort(X, values=X[0]), "must be the same"),
+        (lambda: cb.ops.sort(np.ma.array(X)), "mask"),
+        (lambda: cb.ops.topk(X, 5), "from 0 to the rows' width, 4"),
+        (lambda: cb.ops.topk(X, 4, out=X.copy()), "out has 1 arrays, and the call has 2"),
+        (lambda: cb.ops.softmax(X.astype(int)), "needs an array of floats"),
+    ],
+)
+def test_a_mistake_is_refused(mistake, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        mistake()

@@ -1,0 +1,70 @@
+"""The operations' kernels as the compiler and the tuner see them. No GPU is needed."""
+
+import re
+
+import numpy as np
+import pytest
+
+from coopbench.ops import binaries, reducing, scanning, selecting, softmaxing, sorting
+from coopbench.ops.folds import fold
+from coopbench.ops.plans import Launch, Plan
+from coopbench.ops.views import View, dense_strides
+from coopbench.ops.workloads import WORKLOADS, used_sizes
+from coopbench.primitives import frontend
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.targets import Arch, Target
+from coopbench.tuning.cases import Case
+from coopbench.tuning.design import Design
+
+HOPPER = Arch(90)
+ROWS, WHOLE = fold("+", -1, None, None), fold("+", None, None, None)
+
+
+def planned(planner, dtype, shape, *options):
+    item, plan = parse_dtype(dtype), Plan(Target(HOPPER), [], (0,), (), 1)
+    planner(plan, View(0, 0, item, shape, dense_strides(shape, item.size)), *options)
+    return plan
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (reducing._plan, "int32", (1 << 26,), WHOLE),
+        (scanning._plan, "float16", (9, 33), ROWS, False),
+        (scanning._plan, "int32", (1 << 32,), WHOLE, False),
+        (sorting._plan_keys, "float32", (9, 2048), True, True),
+        (selecting._plan, "float32", (9, 2048), 32, True),
+        (softmaxing._plan, "bfloat16", (9, 4096)),
+    ],
+    ids=["reduce", "scan", "long_scan", "sort", "topk", "softmax"],
+)
+def test_kernels_are_whole_and_are_built_once(home, monkeypatch, call):
+    built, compile_kernel = [], frontend.compile_kernel
+    monkeypatch.setattr(frontend, "compile_kernel", lambda *args: built.append(compile_kernel(*args)) or built[-1])
+    plan = planned(*call)
+    first, again = (next(step for step in each.steps if isinstance(step, Launch)) for each in (plan, planned(*call)))
+    assert binaries.build(first, HOPPER) == binaries.build(again, HOPPER)
+    (kernel,) = built
+    assert kernel.local_bytes == 0
+    assert not re.search(r"\bcall\b", kernel.ptx)
+    assert plan.workspace_bytes < np.prod(call[2]) / 100
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_workload_has_a_space_and_a_reference_at_its_smallest_and_largest_size(name):
+    workload = WORKLOADS[name]
+    for end in (0, -1):
+        size = used_sizes(workload, dtype := workload.dtypes[end], workload.sizes)[end]
+        design, case = Design(workload, dtype, size, HOPPER), Case(workload, dtype, size, 40_000)
+        knobs = design.nearest(workload.guess(dtype, size))
+        assert design.space().where(knobs).size == 1
+        assert set(design.branches[0].parameters) <= case.arguments.keys()
+        assert case.grid(knobs)[0] >= 1
+        assert all(output.values.size for output in case.expected(knobs).values())
+
+
+def test_a_width_is_tuned_under_the_size_that_calls_look_up():
+    found = {name: used_sizes(each, parse_dtype("int32"), [33, 1000, 10**6]) for name, each in WORKLOADS.items()}
+    assert found["ops.reduce"] == [40, 1024, 1 << 26]
+    assert (found["ops.scan"], found["ops.long_scan"]) == ([40, 1024], [1 << 26])
+    assert (found["ops.topk"], found["ops.softmax"]) == ([1024], [])

@@ -1,0 +1,94 @@
+"""`cb.ops` with other libraries' arrays, streams and graphs, and at sizes that only a GPU can run."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba import cuda
+
+import coopbench as cb
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def test_tensors_in_and_out(torch):
+    x = torch.randn(3, 5, 1000, device="cuda").bfloat16()
+    for found, expected in zip(cb.ops.sort(x, return_indices=True), x.sort(stable=True), strict=True):
+        assert torch.equal(found, expected)
+    assert torch.equal(cb.ops.reduce(x.permute(2, 0, 1), "max", axis=-1), x.amax(1).T)
+    assert cb.ops.reduce(x, "max").shape == ()
+    for bad, message in ((x.cpu(), "not on a GPU"), (x.clone().requires_grad_(), "gradient")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            cb.ops.softmax(bad)
+
+
+def test_a_tensor_from_a_side_stream_is_waited_for(torch):
+    x, side, other = torch.zeros(1000, dtype=torch.int32, device="cuda"), torch.cuda.Stream(), torch.cuda.Stream()
+    # The first round loads the kernels, which may wait for the GPU.
+    for cycles in (1, 1_000_000_000):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(cycles)
+            x += 1
+            totals = [cb.ops.reduce(x), cb.ops.reduce(x, stream=other)]
+    assert not side.query(), "a call must not wait"
+    torch.cuda.synchronize()
+    assert [total.item() for total in totals] == [2000, 2000]
+
+
+def test_a_tensor_operation_is_captured_in_a_graph(torch):
+    x, graph = torch.ones(100_000, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+    cb.ops.scan(x)
+    with torch.cuda.graph(graph):
+        result = cb.ops.scan(x)
+    for value in (2, 3):
+        x.fill_(value)
+        graph.replay()
+        assert torch.equal(result, x.cumsum(0).int())
+
+
+def test_a_tensor_of_more_than_two_to_the_31_items(torch):
+    x = torch.ones(2**31 + 1000, dtype=torch.uint8, device="cuda")
+    x[-3] = 9
+    assert cb.ops.reduce(x, dtype="int64").item() == len(x) + 8
+    assert cb.ops.scan(x)[-1].item() == (len(x) + 8) % 256
+    assert cb.ops.topk(x, 2)[1].tolist() == [len(x) - 3, 0]
+
+
+def test_cupy_tensors_reversed_and_misaligned(cupy):
+    x = cupy.arange(3000, dtype=cupy.int32)
+    assert isinstance(found := cb.ops.sort(x[::-1]), cupy.ndarray)
+    assert (found == x).all()
+    memory = cupy.concatenate([cupy.zeros(1, cupy.uint8), x.view(cupy.uint8)])
+    crooked = cupy.ndarray(x.shape, x.dtype, memory.data + 1)
+    cb.ops.scan(crooked, out=crooked)
+    assert (memory[1:].copy().view(cupy.int32) == x.cumsum()).all()
+
+
+@pytest.mark.parametrize(
+    "protocol", [["__dlpack__", "__dlpack_device__"], ["__cuda_array_interface__"]], ids=["dl", "cai"]
+)
+def test_any_tensor_with_a_protocol(cupy, protocol):
+    x = cupy.arange(12, dtype=cupy.int32).reshape(3, 4).T
+    foreign = type("Foreign", (), {name: getattr(x, name) for name in protocol})()
+    assert cb.ops.reduce(foreign, axis=1).copy_to_host().tolist() == x.sum(axis=1).tolist()
+
+
+def test_numba_arrays_streams_threads_and_a_raw_operator():
+    larger = cb.RawOp('extern "C" __device__ void op(int* a, int* b, int* c) { *c = max(*a, *b); }', "op")
+    stream = cuda.stream()
+    arrays = [cuda.to_device(np.arange(50_000, dtype=np.int32) % n, stream=stream) for n in range(1, 9)]
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda x: cb.ops.reduce(x, larger), arrays))
+    stream.synchronize()
+    assert [int(total.copy_to_host()) for total in found] == list(range(8))
