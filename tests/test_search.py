@@ -122,8 +122,8 @@ CSV = "size,mode,time_ms,status\n32,a,2.5,ok\n64,a,,compile_failed\n8,b,1.25,ok\
 def test_a_recorded_space_as_people_save_it(tmp_path, text):
     (path := tmp_path / "space.csv").write_text(text)
     found = read_space(path)
-    assert [tuple(found.space[row].values()) for row in range(3)] == [(8, "b"), (32, "a"), (64, "a")]
-    assert found.times_ms.tolist() == [1.25, 2.5, math.inf]
+    assert [tuple(found.space[row].values()) for row in range(3)] == [("a", 32), ("a", 64), ("b", 8)]
+    assert found.times_ms.tolist() == [2.5, math.inf, 1.25]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ docstrings, layout and the file's path do not count.
 """
 
 import ast
+import contextlib
 import copy
 import functools
 import hashlib
@@ -77,18 +78,16 @@ class _Reader:
         if _is_library(function.__module__ or ""):
             return function.__name__
         source, names = _read(function, with_decorators=is_jitted)
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        scope = function.__globals__ | {name: cell.cell_contents for name, cell in cells if _is_set(cell)}
+        scope = dict(function.__globals__)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # The cell may not be set yet.
+                scope[name] = cell.cell_contents
         reached = [(name, self.describe(scope[name], names)) for name in names if name in scope]
         return source, reached, self.describe(function.__defaults__), self.describe(function.__kwdefaults__)
 
 
 def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES or module == "coopbench" or module.startswith("coopbench.primitives")
-
-
-def _is_set(cell: Any) -> bool:
-    return not repr(cell).endswith(": empty>")
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -69,6 +69,7 @@ def _parse(lines: Iterator[str]) -> RecordedSpace:
     header, delimiter, skipped = _find_header(lines)
     time_at, status_at = ([name.lower() for name in header].index(name) for name in (_TIME, _STATUS))
     places = [at for at, name in enumerate(header) if name and at not in (time_at, status_at)]
+    places.sort(key=lambda at: header[at].lower())  # A seed's search must not depend on the columns' order.
     if (
         not 0 < len(places) <= MAX_PARAMETERS
         or len({header[at].lower() for at in places} | {_TIME, _STATUS}) != len(places) + 2
