@@ -12,33 +12,41 @@ from pathlib import Path
 
 import numpy as np
 
+from coopbench.primitives.policies import all_knobs
 from coopbench.tuning.recorded import read_space
 from coopbench.tuning.replay import replay
 from coopbench.tuning.samplers import DEFAULT_SAMPLER
+from coopbench.tuning.samplers.base import Advice
+from coopbench.workloads import find_collective
 
 OWN = sorted(Path(__file__).parent.parent.glob("tests/spaces/*.csv.gz"))
-#: Samplers, and trials under way at once. The tuner has 19 on 16 cores.
-SETUPS = [(DEFAULT_SAMPLER, 1), (DEFAULT_SAMPLER, 19), ("tpe", 1), ("random", 1)]
+#: Samplers, trials under way at once, and whether minor knobs wait. The tuner has 19 on 16 cores, and they do.
+SETUPS = [(DEFAULT_SAMPLER, 1, False), (DEFAULT_SAMPLER, 19, False), ("tpe", 1, False), ("random", 1, False)]
+AS_THE_TUNER = (DEFAULT_SAMPLER, 19, True)
+MINOR = [knob for knob in all_knobs(find_collective("radix_sort", "int32")) if knob.minor]
 space_in = cache(read_space)
 
 
-def ratio(path: Path, trials: int, sampler: str, jobs: int, seed: int) -> float:
-    best = replay(space_in(path), trials=trials, seed=seed, sampler=sampler, jobs=jobs).best_ms
-    return (best or np.inf) / space_in(path).times_ms.min()
+def ratio(path: Path, trials: int, setup: tuple[str, int, bool], seed: int) -> float:
+    (sampler, jobs, is_staged), recorded = setup, space_in(path)
+    plain = {knob.name: str(knob.default) for knob in MINOR}
+    advice = Advice(core=recorded.space.where(plain)) if is_staged else None
+    best = replay(recorded, trials=trials, seed=seed, sampler=sampler, jobs=jobs, advice=advice).best_ms
+    return (best or np.inf) / recorded.times_ms.min()
 
 
 def main(files: list[Path]) -> None:
     paths, trials, margin, seeds = (files, 200, 1.05, 20) if files else (OWN, 64, 1.02, 50)
     print(f"Runs of {trials} trials that end within {margin - 1:.0%} of the optimum, of {seeds} for each space")
-    print(f"| Sampler | At once | {' | '.join(path.name for path in paths)} | All |")
+    print(f"| Set-up | {' | '.join(path.name for path in paths)} | All |")
     shares = []
     with ProcessPoolExecutor() as pool:
-        for sampler, jobs in SETUPS:
-            runs = itertools.product(paths, [trials], [sampler], [jobs], range(seeds))
+        for setup in SETUPS if files else [*SETUPS, AS_THE_TUNER]:
+            runs = itertools.product(paths, [trials], [setup], range(seeds))
             hits = np.reshape(list(pool.map(ratio, *zip(*runs, strict=True))), (len(paths), seeds)) <= margin
-            print(f"| {sampler} | {jobs} | {' | '.join(map(str, hits.sum(axis=1)))} | {hits.mean():.0%} |", flush=True)
+            print(f"| {setup} | {' | '.join(map(str, hits.sum(axis=1)))} | {hits.mean():.0%} |", flush=True)
             shares.append(hits.mean(axis=1))
-    ours, _, tpe, random = shares
+    ours, _, tpe, random, *_ = shares
     is_met = ours.mean() >= 0.85 and ours.mean() > max(tpe.mean(), random.mean()) if files else ours.min() >= 0.9
     sys.exit(0 if is_met else "A target was missed.")
 
