@@ -41,8 +41,12 @@ def run_studies(
                 TaskProgressColumn(),
                 TimeElapsedColumn(),
             )
-            with Progress(*columns, console=log) as bar:
-                bar.add_task(f"{workload.name} {dtype} {size or ''}".ljust(24), total=1)
+            title = f"{workload.name} {dtype} {size or ''}"
+            # In a notebook without ipywidgets, a bar would warn each time it moves.
+            if log.is_jupyter:
+                log.print(title)
+            with Progress(*columns, console=log, disable=log.is_jupyter) as bar:
+                bar.add_task(title.ljust(24), total=1)
 
                 def advance(trial: Trial | None, share: float, bar: Progress = bar) -> None:
                     bar.update(bar.task_ids[0], completed=share)
