@@ -110,4 +110,4 @@ def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
         rival = kept.get((entry.key, entry.shape))
         if rival is None or entry.winner or entry.versions != rival.versions or entry.cost < rival.cost:
             kept[entry.key, entry.shape] = entry
-    return sorted(kept.values(), key=lambda entry: (str(entry.key), entry.shape))
+    return list(kept.values())

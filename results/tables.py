@@ -6,7 +6,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from . import paths
@@ -68,8 +68,8 @@ def table_for(entry: Entry, folder: Path) -> Path:
     return folder / f"{name}.json"
 
 
-def store_entries(entries: Sequence[Entry], table: Path) -> Path:
-    """Merge entries into a table, and return its path.
+def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., list[Entry]] = merge) -> Path:
+    """Merge entries into a table by `rule(old, new)`, and return its path.
 
     A table that cannot be read is left as it is, and the entries go into a numbered one beside it.
     """
@@ -83,7 +83,8 @@ def store_entries(entries: Sequence[Entry], table: Path) -> Path:
                 break
             except TableError as error:
                 warnings.warn(f"{error}. Leaving it as it is.", stacklevel=2)
-        rows = ",\n".join(json.dumps(entry.to_json()) for entry in merge(old, entries))
+        merged = sorted(rule(old, entries), key=lambda entry: (str(entry.key), entry.shape))
+        rows = ",\n".join(json.dumps(entry.to_json()) for entry in merged)
         draft = path.with_suffix(".draft")
         with draft.open("w", encoding="utf-8") as file:
             file.write(f'{{"format": {FORMAT}, "entries": [\n{rows}\n]}}\n')

@@ -11,9 +11,13 @@ from ..primitives.targets import find_target
 from ..results import paths
 from ..results.policy import Policy
 from ..tuning.choice import choose_policy
+from . import tables
 from .sources import HELP, find_workloads
 
-app = typer.Typer(help="Inspect policy tables.", no_args_is_help=True)
+app = typer.Typer(help="Inspect, merge and export policy tables.", no_args_is_help=True)
+app.command("list")(tables.list_entries)
+for command in (tables.diff, tables.merge, tables.export):
+    app.command()(command)
 
 
 @app.command()
