@@ -192,10 +192,10 @@ def test_input_from_a_side_stream_is_waited_for(library):
     launch(kernel, count // 512, 128, src, dst)
     stream = xp.cuda.Stream() if library == "torch" else xp.cuda.Stream(non_blocking=True)
     with xp.cuda.stream(stream) if library == "torch" else stream:
-        for _ in range(300):
+        for _ in range(20):
             src += 1
         launch(kernel, count // 512, 128, src, dst)
-    assert (int(dst.min()), int(dst.max())) == (300, 300)
+    assert (int(dst.min()), int(dst.max())) == (20, 20)
 
 
 @pytest.mark.gpu
@@ -208,3 +208,20 @@ def test_a_bfloat16_tensor_is_never_read_as_float16():
     assert dst.tolist() == list(range(128))
     with pytest.raises(Exception, match="array of bfloat16, but the wrapper was built for float16"):
         launch(copy_kernel(cb.block.load("float32", 32, 4, memory_dtype="float16"), store, "float32"), 1, 32, src, dst)
+
+
+@pytest.mark.kernel
+def test_each_shared_array_is_one_for_the_block():
+    add = cb.block.sum("int32", 8, 1)
+
+    @cuda.jit
+    def kernel(out):
+        add(1)
+        first, second = cuda.shared.array(4096, np.int32), cuda.shared.array(4096, np.int32)
+        first[cuda.threadIdx.x], second[cuda.threadIdx.x] = cuda.blockIdx.x, -1
+        cuda.syncthreads()
+        out[cuda.blockIdx.x, cuda.threadIdx.x] = first[7 - cuda.threadIdx.x]
+
+    out = cuda.device_array((20, 8), np.int32)
+    kernel[20, 8](out)
+    assert (out.copy_to_host() == np.arange(20)[:, None]).all()

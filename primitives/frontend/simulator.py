@@ -15,7 +15,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.cudadrv.devicearray import FakeWithinKernelCUDAArray
 from numba.cuda.simulator.kernel import BlockThread
-from numba.cuda.simulator.kernelapi import FakeCUDALocal
+from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAShared
 
 from ..block_shape import Block
 from ..calls import Argument, Parameter, Shim, parts_of
@@ -50,12 +50,23 @@ def _local_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None
     return array.view(np.recarray).view(_Records) if item.is_struct else array
 
 
+def _shared_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None) -> Any:
+    """The simulator's own can give two racing threads an array each, and gives one to all the calls on a line."""
+    if shape == 0:
+        return _plain_shared_array(self, shape, dtype, alignment)
+    caller = sys._getframe(1)
+    item = _item_type(dtype)
+    fresh = np.empty(shape, item.numpy) if item else _plain_local_array(self, shape, dtype, alignment)
+    return self._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
+
+
 def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
     """The simulator's own refuses even an empty list of files, which is what `link=wrapper.files` gives."""
     return _plain_jit(*args, link=link or None, **kwargs)
 
 
 _plain_local_array, FakeCUDALocal.array = FakeCUDALocal.array, _local_array
+_plain_shared_array, FakeCUDAShared.array = FakeCUDAShared.array, _shared_array
 _plain_jit, cuda.jit = cuda.jit, _jit
 
 
