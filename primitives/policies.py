@@ -17,6 +17,7 @@ from .targets import Arch, Target, find_target, round_up
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
 ROOMIEST = Arch(90)
+NO_TARGET = "there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target"
 
 
 def all_knobs(primitive: Primitive) -> tuple[Knob, ...]:
@@ -124,7 +125,7 @@ class _Search:
         if not self.primitive.workload:
             return self.from_defaults()
         if self.target is None:
-            return self.from_defaults("there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
+            return self.from_defaults(NO_TARGET)
         shape = {THREADS.name: self.shape.threads, ITEMS.name: self.shape.items}
         pinned = {**self.given, **{name: value for name, value in shape.items() if value}}
         problem = self.primitive.problem()._replace(size=self.shape.tile)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from .entries import Problem
 from .policy import Knobs, Source
@@ -57,6 +57,11 @@ class Trial:
     occupancy: float | None = None
     final: bool = False
     elapsed_s: float | None = None
+
+    @property
+    def key(self) -> frozenset[tuple[str, Any]]:
+        """Equal for two trials of one configuration."""
+        return frozenset(self.knobs.items())
 
     @property
     def cost(self) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, SHAPE_KNOBS, THREADS
-from coopbench.primitives.policies import ROOMIEST, differences, resolve_policy
+from coopbench.primitives.policies import NO_TARGET, ROOMIEST, differences, resolve_policy
 from coopbench.primitives.targets import Target
 from coopbench.results.lookup import Request, ranked_winners
 from coopbench.results.policy import Knobs, Policy
@@ -26,7 +26,7 @@ def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target:
     design = Design(workload, dtype, size, target.arch if target else ROOMIEST)
     if target is None:
         knobs = design.nearest(workload.guess(dtype, size) if workload.guess else {})
-        return Policy(knobs, match="there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target")
+        return Policy(knobs, match=NO_TARGET)
     request = Request(workload.problem(dtype, size), target.arch.name, target.gpu, {})
     winners = ranked_winners(request, workload.table)
     if not winners:

@@ -43,7 +43,8 @@ class _Slab:
 
     factors: Sequence[tuple[Sequence[str], Sequence[Sequence[Any]]]]
 
-    def __len__(self) -> int:
+    @property
+    def size(self) -> int:
         return math.prod(len(options) for _, options in self.factors)
 
 
@@ -75,7 +76,7 @@ class Design:
         for branch in self.branches:
             for slab in (slab for shape in self._shapes(branch) for slab in self._slabs(branch, shape)):
                 slabs.append(slab)
-                count = self._within_limit(count + math.prod(len(options) for _, options in slab.factors))
+                count = self._within_limit(count + slab.size)
         if not len(space := self._listed(slabs)):
             raise self._no_configuration()
         return space
@@ -86,7 +87,7 @@ class Design:
         for branch in sorted(self.branches, key=lambda branch: len(branch.own.items() - wanted.items())):
             for shape in _nearest_first(self._shapes(branch), wanted):
                 slabs = list(self._slabs(branch, shape))
-                self._within_limit(sum(math.prod(len(options) for _, options in slab.factors) for slab in slabs))
+                self._within_limit(sum(slab.size for slab in slabs))
                 if len(space := self._listed(slabs)):
                     # A register cap that suited one shape may make another spill.
                     cap = {} if shape.items() <= wanted.items() else {MIN_BLOCKS.name: MIN_BLOCKS.default}
@@ -214,7 +215,7 @@ class Design:
         return [0, *by_cap.values()]
 
     def _listed(self, slabs: Sequence[_Slab]) -> Space:
-        slabs = [slab for slab in slabs if len(slab)]
+        slabs = [slab for slab in slabs if slab.size]
         seen: dict[str, set[Any]] = {name: set() for name in self.defaults}
         for names, options in (factor for slab in slabs for factor in slab.factors):
             for name, values in zip(names, zip(*options, strict=True), strict=True):
@@ -222,18 +223,18 @@ class Design:
         parameters = {name: sorted(values) for name, values in seen.items()}
         code = {name: {value: index for index, value in enumerate(values)} for name, values in parameters.items()}
         place = {name: index for index, name in enumerate(parameters)}
-        codes: Codes = np.empty((sum(map(len, slabs)), len(parameters)), np.int16, order="F")
+        codes: Codes = np.empty((sum(slab.size for slab in slabs), len(parameters)), np.int16, order="F")
         start = 0
         for slab in slabs:
             # Each factor varies along an axis of its own.
             axes = [len(options) for _, options in slab.factors]
             for axis, (names, options) in enumerate(slab.factors):
                 for name, values in zip(names, zip(*options, strict=True), strict=True):
-                    column = codes[start : start + len(slab), place[name]].reshape(
+                    column = codes[start : start + slab.size, place[name]].reshape(
                         math.prod(axes[:axis]), axes[axis], -1
                     )
                     column[:] = np.array([code[name][value] for value in values])[:, None]
-            start += len(slab)
+            start += slab.size
         space = Space(parameters, codes)
         for rule in self.workload.constraints:
             if len(space) and not all(self._is_early(rule, branch) for branch in self.branches):

@@ -38,26 +38,22 @@ def hold_finals(
     for _ in range(_MOST_RACES):
         failed = {key for key, trial in finals.items() if trial.status != "ok"}
         fields = {
-            index: _finalists([t for t in contest.contenders if _key(t) not in failed], contest.incumbent, merit)
+            index: _finalists([t for t in contest.contenders if t.key not in failed], contest.incumbent, merit)
             for index, contest in enumerate(contests)
             if winners[index] is None
         }
         if not (entrants := [trial for field in fields.values() for trial in field]):
             break
-        unique = {_key(trial): trial for trial in (baseline, *entrants) if trial and _key(trial) not in failed}
-        finals |= {_key(trial): replace(trial, final=True) for trial in race(list(unique.values()))}
+        unique = {trial.key: trial for trial in (baseline, *entrants) if trial and trial.key not in failed}
+        finals |= {trial.key: replace(trial, final=True) for trial in race(list(unique.values()))}
         for index, field in fields.items():
-            raced = [finals[_key(trial)] for trial in field if finals[_key(trial)].status == "ok"]
+            raced = [finals[trial.key] for trial in field if finals[trial.key].status == "ok"]
             for trial in _in_order(raced, contests[index].incumbent, merit):
-                finals[_key(trial)] = verified = verify(trial)
+                finals[trial.key] = verified = verify(trial)
                 if verified.status == "ok":
                     winners[index] = verified
                     break
     return Verdict(winners, list(finals.values()))
-
-
-def _key(trial: Trial) -> object:
-    return frozenset(trial.knobs.items())
 
 
 def _finalists(contenders: Sequence[Trial], incumbent: Trial | None, merit: Callable[[Trial], float]) -> list[Trial]:

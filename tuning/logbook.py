@@ -87,8 +87,8 @@ class Logbook:
         except (BlockingIOError, ValueError):
             trials = []
         # A finalist that failed its last check stays failed.
-        failed = {frozenset(trial.knobs.items()): trial for trial in trials if trial.status != "ok"}
-        trials = [failed.get(frozenset(trial.knobs.items()), trial) for trial in trials if not trial.final]
+        failed = {trial.key: trial for trial in trials if trial.status != "ok"}
+        trials = [failed.get(trial.key, trial) for trial in trials if not trial.final]
         if not any(trial.status == "ok" for trial in trials):
             file.close()
             return

@@ -92,7 +92,7 @@ class GpuRunner(Runner):
         trial, binary = self.build(knobs)
         if binary is None:
             return trial
-        self._binaries[frozenset(knobs.items())] = binary
+        self._binaries[trial.key] = binary
         with self._turn:
             if self._abandoned.is_set() or (trial := self._checked(trial, self._small)).status != "ok":
                 return trial
@@ -119,11 +119,11 @@ class GpuRunner(Runner):
         return [*raced, *failed]
 
     def _built(self, trial: Trial) -> Trial:
-        if (key := frozenset(trial.knobs.items())) not in self._binaries:
+        if trial.key not in self._binaries:
             attempt, binary = self.build(trial.knobs, threading.Event())
             if binary is None:
                 return attempt
-            self._binaries[key] = binary
+            self._binaries[trial.key] = binary
         return trial
 
     def _verified(self, trial: Trial) -> Trial:
@@ -156,7 +156,7 @@ class GpuRunner(Runner):
         return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
     def _launch(self, trial: Trial, case: Case) -> bench.Launch:
-        return self._binaries[frozenset(trial.knobs.items())], case.grid(trial.knobs)
+        return self._binaries[trial.key], case.grid(trial.knobs)
 
     def _name(self, case: Case) -> str:
         return "large" if case is self._large.result() else "small"
