@@ -95,10 +95,13 @@ class Wrapper:
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        """The parameters of a call inside a kernel."""
+        """The parameters of a call inside a kernel. Those that `call` takes by keyword alone come after `storage`."""
         _, *parameters = inspect.signature(self._primitive.call).parameters.values()
         parameters.append(inspect.Parameter("storage", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None))
-        return inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters])
+        parameters.sort(key=lambda each: each.kind)
+        return inspect.Signature(
+            [each.replace(annotation=each.empty, kind=each.POSITIONAL_OR_KEYWORD) for each in parameters]
+        )
 
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
         if (key := tuple(arguments.items())) not in self._shims:

@@ -1,10 +1,12 @@
 """The ways in which a scan can start: a value, a carry, a callback, or the tiles before it."""
 
+import sys
+
 import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import assert_same, launch, random_items, rank, read_blocked, write_blocked
+from support import assert_same, launch, python, random_items, rank, read_blocked, write_blocked
 from test_operators import AFFINE, compose
 
 import coopbench as cb
@@ -107,3 +109,53 @@ def test_look_back_keeps_the_order_of_structs(initial):
         before = expected[-1] if expected else (1, 0)
         expected.append((a * before[0] % 2**32, (a * before[1] + b) % 2**32))
     assert_same(whole_scan(scan, src), np.array(expected[: src.size], AFFINE))
+
+
+def stamped_sums(dtype):
+    """Gives each thread of `tiles` blocks the running sum of `value`. All its launches share a state."""
+    scan = cb.block.look_back_scan(dtype, 32, 1)
+    state, item = scan.new_state(COUNT // 128), np.dtype(dtype)
+
+    @cuda.jit
+    def kernel(dst, state, value, stamp):
+        items = cuda.local.array(1, item)
+        items[0] = value
+        scan(items, items, state, cuda.blockIdx.x, stamp=stamp)
+        dst[cuda.grid(1)] = items[0]
+
+    def run(value, stamp, tiles=COUNT // 128):
+        dst = cuda.to_device(np.zeros(32 * tiles, dtype))
+        kernel[tiles, 32](dst, state, value, stamp)
+        return dst.copy_to_host()
+
+    return run
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_launches_with_stamps_of_their_own_share_a_state(dtype):
+    run = stamped_sums(dtype)
+    for value, stamp in enumerate([0, 1, 2**30 - 1, 2**30, -2, 2**40 + 7], 1):
+        found = run(value, stamp)
+        np.testing.assert_array_equal(found, value * np.arange(1, found.size + 1))
+
+
+def test_a_stamp_that_the_state_holds_is_refused():
+    """In a process of its own, since a trap ends the GPU's context."""
+    code = "import test_prefixes as t; run = t.stamped_sums('i4'); run(1, 5, 1); print('once'); run(1, 5 + 2**30, 1)"
+    run = python("-c", f"import sys; sys.path[:0] = {sys.path}; {code}")
+    assert run.stdout == "once\n"
+    assert ("a stamp= of its own" if cuda.config.ENABLE_CUDASIM else "CUDA_ERROR") in run.stderr
+
+
+def test_storage_may_follow_valid_without_its_name():
+    scan = cb.block.look_back_scan("int32", 32, 1)
+
+    @cuda.jit
+    def kernel(dst, state):
+        items, storage = cuda.local.array(1, numba.int32), cuda.shared.array(scan.storage_bytes, numba.uint8)
+        items[0] = 1
+        scan(items, items, state, 0, 32, storage)
+        dst[rank()] = items[0]
+
+    launch(kernel, 1, 32, dst := np.zeros(32, np.int32), scan.new_state(1))
+    np.testing.assert_array_equal(dst, np.arange(1, 33))

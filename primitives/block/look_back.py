@@ -15,6 +15,7 @@ from ..simulation import Array
 from ..wrapper import Options, Threads, Wrapper, wrap
 from .scan import ALGORITHM, Scan
 
+_STAMPS = 1 << 30
 _DELAYS = (
     "no_delay",
     "fixed_delay",
@@ -75,15 +76,17 @@ class LookBackScan(Scan):
         state: Argument,
         tile: Argument,
         valid: Argument | None = None,
+        *,
+        stamp: Argument | None = None,
     ) -> Call:
         words = calls.span("state", state, UINT64, writes=True)
         if words.kind != "span":
             raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
-        parameters = [*self._tile_parameters(knobs, items, out, valid), words, *calls.counts(tile=tile)]
+        parameters = [*self._tile_parameters(knobs, items, out, valid), words, *calls.counts(tile=tile, stamp=stamp)]
         times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
         first = f"E({self._start})" if self._start else "nothing()"
-        scan = """
-            States states{state.data};
+        scan = "States states{state.data, unsigned(stamp[0])};" if stamp else "States states{state.data};"
+        scan += """
             if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
             const unsigned long long found = tid == 0 ? states.load(tile[0] * States::WORDS) : 0;
         """
@@ -92,8 +95,8 @@ class LookBackScan(Scan):
               if (tid == 0) states.SetInclusive(0, Op{{}}({first}, sum));
               return {first};
         """)
-        # A state that was not zeroed would give wrong prefixes with no other sign.
-        scan += "States::trap_unless_zero(found);"
+        # A stale state would give wrong prefixes with no other sign.
+        scan += "states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"
         call = self._call(knobs, parameters, scan, has_gaps=bool(valid or not self._start))
         aliases = f"""{call.aliases}
             using States = coopbench::TileStates<E>;
@@ -104,17 +107,31 @@ class LookBackScan(Scan):
         return replace(call, aliases=aliases, storage="WithLookBack", macros=("COOPBENCH_LOOK_BACK",))
 
     def simulate(  # type: ignore[override]
-        self, knobs: Knobs, items: Array, out: Array, state: Array, tile: Array, valid: Array | None = None
+        self,
+        knobs: Knobs,
+        items: Array,
+        out: Array,
+        state: Array,
+        tile: Array,
+        valid: Array | None = None,
+        stamp: Array | None = None,
     ) -> Any:
-        """The simulator runs blocks in order. A slot's last byte tells whether it is set, and if it has a value."""
-        index, size = int(tile[0, 0]), 8 * self.words_per_tile
-        slots = state[: state.size - state.size % self.words_per_tile].view(np.uint8).reshape(-1, size)
-        if not 0 <= index < len(slots) or slots[index, -1] or (index and not slots[index - 1, -1]):
-            raise ValueError(f"tile {index} has no fresh state, or came before its predecessor. Use new_state(tiles).")
-        before = slots[index - 1, : self.dtype.size].view(self.dtype.numpy)
-        start = list(before) if index and slots[index - 1, -1] == 2 else self._python_start
+        """The simulator runs blocks in order. A word's high half holds the stamp, and if the tile has a value."""
+        index, words = int(tile[0, 0]), self.words_per_tile
+        values, tags = state[: state.size - state.size % words].view(np.uint32).reshape(-1, words, 2).transpose(2, 0, 1)
+        empty = (0 if stamp is None else int(stamp[0, 0]) % _STAMPS) << 2 | 1
+        is_set = np.isin(tags[:, 0], (empty, empty + 1))
+        is_stale = tags[:, 0] if stamp is None else is_set
+        if not 0 <= index < len(tags) or is_stale[index] or (index and not is_set[index - 1]):
+            raise ValueError(
+                f"tile {index} has no fresh state, or came before its predecessor. "
+                "Use new_state(tiles), or give each launch a stamp= of its own."
+            )
+        before = np.frombuffer(values[index - 1].tobytes(), self.dtype.numpy, 1).copy()
+        start = list(before) if index and tags[index - 1, 0] == empty + 1 else self._python_start
         through = self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype)[-1:]
-        slots[index, : through.nbytes], slots[index, -1] = through.view(np.uint8), 1 + through.size
+        values[index] = np.frombuffer(through.tobytes().ljust(4 * words, b"\0"), np.uint32)
+        tags[index] = empty + through.size
         initial = np.array([start], self.dtype.numpy) if start else None
         return super().simulate(knobs, items, out, valid, initial)
 
@@ -123,7 +140,7 @@ class LookBackWrapper(Wrapper):
     _primitive: LookBackScan
 
     def new_state(self, tiles: int, stream: Any = 0) -> Any:
-        """A device array of zeros for one launch. To use it again, zero it; a stale state traps."""
+        """A device array of zeros. To use it again, zero it, or pass each launch its own ``stamp=``."""
         from numba import cuda
 
         return cuda.to_device(np.zeros(max(tiles, 1) * self._primitive.words_per_tile, np.uint64), stream=stream)

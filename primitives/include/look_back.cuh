@@ -5,16 +5,17 @@
 
 namespace coopbench {
 
-// Each 32 bits of a value share a 64-bit word with the status. A reader that finds one status in all
-// the words has a whole value, so items of any size need no fence.
+// Each 32 bits of a value share a 64-bit word with a tag: the launch's stamp, then two bits of status. A reader that
+// finds one tag in all the words has a whole value, so items of any size need no fence. Another stamp reads as unset.
 template <class T>
 struct TileStates {
   using StatusWord = unsigned;
   static constexpr int WORDS = (sizeof(T) + 3) / 4;
   unsigned long long* words;
+  unsigned stamp = 0;
 
-  COOPBENCH_INLINE void SetPartial(int tile, T value) { publish(tile, cub::SCAN_TILE_PARTIAL, value); }
-  COOPBENCH_INLINE void SetInclusive(int tile, T value) { publish(tile, cub::SCAN_TILE_INCLUSIVE, value); }
+  COOPBENCH_INLINE void SetPartial(int tile, T value) { publish(tile, partial(), value); }
+  COOPBENCH_INLINE void SetInclusive(int tile, T value) { publish(tile, partial() + 1, value); }
 
   template <class Delay>
   COOPBENCH_INLINE void WaitForValid(int tile, StatusWord& status, T& value, Delay delay) {
@@ -35,26 +36,37 @@ struct TileStates {
     asm volatile("{ .reg .pred stale; setp.ne.u64 stale, %0, 0; @stale trap; }" : : "l"(word) : "memory");
   }
 
+  COOPBENCH_INLINE void trap_if_stamped(unsigned long long word) const {
+    asm volatile(
+        "{ .reg .pred stale; .reg .u32 value, tag; mov.b64 {value, tag}, %0;"
+        "  sub.u32 tag, tag, %1; setp.lt.u32 stale, tag, 2; @stale trap; }"
+        : : "l"(word), "r"(partial()) : "memory");
+  }
+
  private:
-  COOPBENCH_INLINE void publish(long long tile, unsigned long long status, T value) {
+  COOPBENCH_INLINE unsigned partial() const { return stamp << 2 | 1; }
+
+  COOPBENCH_INLINE void publish(long long tile, unsigned long long tag, T value) {
     unsigned parts[WORDS] = {};
     memcpy(parts, &value, sizeof(T));
 #pragma unroll
     for (int i = 0; i < WORDS; ++i) {
-      asm volatile("st.relaxed.gpu.u64 [%0], %1;" : : "l"(words + tile * WORDS + i), "l"(status << 32 | parts[i]) : "memory");
+      asm volatile("st.relaxed.gpu.u64 [%0], %1;" : : "l"(words + tile * WORDS + i), "l"(tag << 32 | parts[i]) : "memory");
     }
   }
 
   COOPBENCH_INLINE bool read(long long tile, StatusWord& status, unsigned (&parts)[WORDS]) const {
     bool whole = true;
+    unsigned tag = 0;
 #pragma unroll
     for (int i = 0; i < WORDS; ++i) {
       const unsigned long long word = load(tile * WORDS + i);
-      whole &= i == 0 || word >> 32 == status;
-      status = word >> 32;
+      whole &= i == 0 || word >> 32 == tag;
+      tag = word >> 32;
       parts[i] = unsigned(word);
     }
-    return whole && status != 0;
+    status = tag == partial() ? cub::SCAN_TILE_PARTIAL : cub::SCAN_TILE_INCLUSIVE;
+    return whole && tag - partial() < 2;
   }
 };
 
