@@ -82,9 +82,30 @@ def test_long_rows_of_structs_of_odd_sizes(field, count):
 
 
 def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
-    monkeypatch.setattr(reducing, "_FEW_BLOCKS", 3)
+    monkeypatch.setattr(reducing, "_FEW_ROWS", 3)
     x = numbers("int32", 4, LONG)
     assert_same(cb.ops.reduce(x, axis=-1, initial=7), x.sum(axis=1, dtype=np.int32) + 7)
+
+
+@pytest.mark.parametrize(("dtype", "op", "reference"), [("int64", "+", np.sum), ("int16", "max", np.max)])
+def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
+    def small(workload, item, size, target):
+        return cb.Policy(
+            choose_policy(workload, item, size, target).knobs | {"threads_per_block": 32, "items_per_thread": 4}
+        )
+
+    x, token = (numbers(dtype, 1, 8300) - 4) * 1000, calling.chooser.set(small)
+    try:
+        assert_same(cb.ops.reduce(x, op, axis=-1), reference(x, axis=1))
+    finally:
+        calling.chooser.reset(token)
+
+
+def test_a_call_owes_nothing_to_the_state_that_others_left():
+    for turn in range(2):
+        for x in (numbers("int64", 1, LONG) + turn, numbers("int32", 2, LONG // 2) - turn):
+            assert_same(cb.ops.scan(x, axis=-1), x.cumsum(axis=1, dtype=x.dtype))
+            assert_same(cb.ops.reduce(x, axis=-1), x.sum(axis=1, dtype=x.dtype))
 
 
 def test_whole_arrays_with_an_initial_value_and_another_dtype():
@@ -247,7 +268,7 @@ def test_softmax(dtype, width):
 def test_empty_arrays():
     assert_same(cb.ops.reduce(np.zeros((2, 0), np.int32), "*", axis=-1), np.ones(2, np.int32))
     assert cb.ops.reduce(np.zeros(0, np.float32), "max", initial=-1) == -1
-    for shape in ((0, 4), (4, 0)):
+    for shape in ((0, 4), (4, 0), (0, 70_001)):
         x = np.zeros(shape, np.float32)
         assert cb.ops.scan(x, axis=-1).shape == cb.ops.sort(x).shape == cb.ops.softmax(x).shape == shape
         assert cb.ops.topk(x, 0)[1].shape == (shape[0], 0)

@@ -8,7 +8,7 @@ import pytest
 import coopbench as cb
 from coopbench.ops import binaries, reducing, rows, scanning, selecting, softmaxing, sorting
 from coopbench.ops.folds import fold
-from coopbench.ops.plans import Launch, Plan
+from coopbench.ops.plans import Plan
 from coopbench.ops.views import View, dense_strides
 from coopbench.ops.workloads import WORKLOADS, used_sizes
 from coopbench.primitives import frontend
@@ -31,24 +31,26 @@ def planned(planner, dtype, shape, *options):
     "call",
     [
         (reducing._plan, "int32", (1 << 26,), WHOLE),
+        (reducing._plan, "float64", (9, 1 << 20), ROWS),
+        (reducing._plan, "int8", (1 << 20,), WHOLE),
         (scanning._plan, "float16", (9, 33), ROWS, False),
         (scanning._plan, "int32", (1 << 32,), WHOLE, False),
         (sorting._plan_keys, "float32", (9, 2048), True, True),
         (selecting._plan, "float32", (9, 2048), 32, True),
         (softmaxing._plan, "bfloat16", (9, 4096)),
     ],
-    ids=["reduce", "scan", "long_scan", "sort", "topk", "softmax"],
+    ids=["reduce", "wide_reduce", "narrow_reduce", "scan", "long_scan", "sort", "topk", "softmax"],
 )
 def test_kernels_are_whole_and_are_built_once(home, monkeypatch, call):
     built, compile_kernel = [], frontend.compile_kernel
     monkeypatch.setattr(frontend, "compile_kernel", lambda *args: built.append(compile_kernel(*args)) or built[-1])
     plan = planned(*call)
-    first, again = (next(step for step in each.steps if isinstance(step, Launch)) for each in (plan, planned(*call)))
-    assert binaries.build(first, HOPPER) == binaries.build(again, HOPPER)
+    assert len(plan.steps) == 1
+    assert binaries.build(plan.steps[0], HOPPER) == binaries.build(planned(*call).steps[0], HOPPER)
     (kernel,) = built
     assert kernel.local_bytes == 0
     assert not re.search(r"\bcall\b", kernel.ptx)
-    assert plan.workspace_bytes < np.prod(call[2]) / 100
+    assert plan.workspace_bytes + plan.state_bytes < np.prod(call[2]) / 100
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -86,5 +88,5 @@ def test_a_long_scan_can_ask_for_later_tiles(arch, instruction):
     workload, item = WORKLOADS["ops.long_scan"], parse_dtype("int32")
     knobs = Design(workload, item, rows.LONG, Arch(arch)).nearest({"ahead_kib": 4096})
     kernel = workload.kernel(item, rows.LONG, cb.Policy(knobs, arch=f"sm_{arch}"))
-    signature = "void(int32[:, ::1], int32[:, ::1], uint64[:, ::1])"
+    signature = "void(int32[:, ::1], int32[:, ::1], uint64[:, ::1], int64)"
     assert instruction in cb.compile(kernel, signature, arch=f"sm_{arch}").ptx

@@ -14,12 +14,13 @@ from cuda.bindings import driver as bindings
 import coopbench as cb
 from coopbench.ops import calling, launching, running
 from coopbench.ops.libraries import Library, stream_handle
-from coopbench.ops.plans import Clear, Kernel, Plan
+from coopbench.ops.plans import Kernel, PerCall, Plan
 from coopbench.ops.views import View
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.targets import Arch, Target
 
 CONTEXT, FUNCTION, FAR = 77, 2**47 + 5, 2**63 + 16
+NEAR = 0, 3, 8192, 512, 1, 64
 WORD = ctypes.c_uint64
 
 
@@ -46,7 +47,7 @@ def driver(monkeypatch):
         calls=[],
         context=CONTEXT,
         status=0,
-        words=22,
+        words=30,
         cuCtxGetCurrent=ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(WORD))(get_context),
         cuMemsetD8Async=step(clear),
         cuLaunchKernelEx=step(launch),
@@ -59,44 +60,49 @@ def driver(monkeypatch):
 def calls(driver):
     plan = Plan(None, [], (0, 0), (), 2)
     plan.temporary((1,), INT32)
-    plan.steps.append(Clear(state := plan.temporary((3,), INT32)))
-    plan.launch(Kernel(None, 96), 2**31 - 1, View(1, 0, INT32, (5,), (-4,)), state, View(0, 0, INT32, (0,), (4,)), 9)
+    backwards, empty = View(1, 0, INT32, (5,), (-4,)), View(0, 0, INT32, (0,), (4,))
+    plan.stamped((1,))
+    arguments = backwards, plan.temporary((3,), INT32), empty, 9, plan.stamped((2,)), PerCall.STAMP
+    plan.launch(Kernel(None, 96), 2**31 - 1, *arguments)
     made = launching.DriverCalls(plan, lambda launch: (FUNCTION, 50_000), CONTEXT, launching.Mutex())
     gc.collect()
     return made
 
 
-def expected(stream, workspace, address):
+def expected(stream, stamp, state, workspace, _, address):
     words = [0, 0, 5, 4, address, 5, -4, 0, 0, 3, 4, workspace + 256, 3, 4, 0, 0, 0, 4, 0, 0, 4, 9]
+    words += [0, 0, 2, 8, state + 256, 2, 8, stamp]
     launch = "launch", FUNCTION, [2**31 - 1, 1, 1, 96, 1, 1, 50_000], [stream, 0, 0], words, 0
-    return [("clear", workspace + 256, 0, 12, stream), launch]
+    return [("clear", state, 0, 512, stream), launch]
 
 
 def test_each_call_gives_the_driver_its_own_addresses_and_stream(driver, calls):
-    assert calls.run(FAR, 2**40, 1, 2**46) == calls.run(0, 512, 1, 64) == 0
-    assert driver.calls == expected(FAR, 2**40, 2**46) + expected(0, 512, 64)
+    far = FAR, 2**33, 2**41, 2**40, 1, 2**46
+    assert calls.clear_and_run(*far) == calls.run(*NEAR) == 0
+    assert driver.calls == expected(*far) + expected(*NEAR)[1:]
 
 
 def test_a_failed_step_ends_the_call_and_the_next_one_works(driver, calls):
     driver.status = 700
-    assert calls.run(0, 512, 1, 64) == 700
+    assert calls.clear_and_run(*NEAR) == 700
     driver.status = 0
-    assert calls.run(0, 512, 1, 64) == 0
+    assert calls.clear_and_run(*NEAR) == 0
     assert [call[0] for call in driver.calls] == ["clear", "clear", "launch"]
 
 
 @pytest.mark.parametrize("context", [0, CONTEXT + 1])
 def test_nothing_runs_in_another_context(driver, calls, context):
     driver.context = context
-    assert (calls.run(0, 512, 1, 64), driver.calls) == (launching.ELSEWHERE, [])
+    assert (calls.run(*NEAR), driver.calls) == (launching.ELSEWHERE, [])
 
 
 def test_the_steps_of_two_threads_do_not_mix(driver, calls):
+    given = [(n, 2 * n, 4096 * n, 1024 * n, 1, 64 * n) for n in range(40)]
     with ThreadPoolExecutor(4) as threads:
-        assert not any(threads.map(lambda n: calls.run(n, 1024 * n, 1, 64 * n), range(40)))
+        assert not any(threads.map(lambda each: calls.clear_and_run(*each), given))
     streams = [call[-1] for call in driver.calls[::2]]
     assert sorted(streams) == list(range(40))
-    assert driver.calls == [call for n in streams for call in expected(n, 1024 * n, 64 * n)]
+    assert driver.calls == [call for n in streams for call in expected(*given[n])]
 
 
 @pytest.fixture
@@ -121,6 +127,7 @@ def pool(driver, monkeypatch):
         "cuDeviceTotalMem": lambda _: 2**34,
         "cuMemPoolCreate": lambda _: "pool",
         "cuMemAlloc": lambda _: 4096,
+        "cuMemsetD8Async": lambda *arguments: driver.calls.append(("clear all", *arguments[:3], driver.context)),
         "cuMemAllocFromPoolAsync": allocate,
         "cuMemFreeAsync": lambda address, stream: held.pop(address),
     }
@@ -140,23 +147,46 @@ def pool(driver, monkeypatch):
     return held
 
 
-@pytest.mark.parametrize("stream", [None, 99])
-@pytest.mark.parametrize(("width", "steps"), [(3, ["launch"]), (100_000, ["clear", "launch"])])
+@pytest.mark.parametrize(
+    ("width", "stream", "steps"),
+    [(3, None, ["launch"]), (3, 99, ["launch"]), (100_000, None, ["launch"]), (100_000, 99, ["clear", "launch"])],
+)
 def test_the_first_call_of_a_process_may_be_on_a_numpy_array(driver, pool, width, steps, stream):
     assert cb.ops.scan(np.ones(width, np.int32), stream=stream).shape == (width,)
-    assert [call[0] for call in driver.calls] == steps
+    assert [call[0] for call in driver.calls] == ["clear all", *steps]
     assert (pool, driver.context) == ({}, 0)
 
 
-@pytest.mark.parametrize(("stream", "workspace"), [(0, 4096), (99, 2**32)])
-def test_a_program_enters_its_context_and_frees_its_workspace_after_an_error(driver, pool, stream, workspace):
+@pytest.mark.parametrize(("stream", "words"), [(0, 2**17 + 32), (99, 32)])
+def test_a_program_enters_its_context_and_frees_its_workspace_after_an_error(driver, pool, stream, words):
     plan = Plan(None, [], (0,), (), 1)
-    plan.steps.append(Clear(plan.temporary((3,), INT32)))
+    plan.temporary((3,), INT32)
+    plan.stamped((words,))
     driver.status = 700
     with pytest.raises(RuntimeError, match="ILLEGAL_ADDRESS"):
         running.Program(plan, 0).run([64], stream)
-    assert driver.calls == [("clear", workspace, 0, 12, stream)]
+    assert driver.calls[1:] == [("clear", 2**32 + 256, 0, 8 * words, stream)]
     assert (pool, driver.context) == ({}, 0)
+
+
+def test_calls_that_share_the_standing_state_have_stamps_of_their_own(driver, pool, monkeypatch):
+    monkeypatch.setattr(running, "_STAMPS_PER_CLEARING", 4)
+    plan = Plan(None, [], (0,), (), 1)
+    plan.launch(Kernel(None, 32), 1, plan.stamped((2,)), PerCall.STAMP)
+    driver.context, driver.words = CONTEXT, 8
+    for program in [running.Program(plan, 0), running.Program(plan, 0)] * 3:
+        program.run([64], 0)
+    clearing = "clear all", 4096, 0, 2**20, CONTEXT
+    assert [call[4][-1] if call[0] == "launch" else call for call in driver.calls] == [
+        clearing,
+        1,
+        2,
+        3,
+        clearing,
+        4,
+        5,
+        6,
+    ]
 
 
 class OnStreams(Library):

@@ -8,6 +8,7 @@ from numba import cuda
 from support import python
 
 import coopbench as cb
+from coopbench.ops import running
 
 pytestmark = pytest.mark.gpu
 
@@ -51,21 +52,23 @@ def test_a_tensor_from_a_side_stream_is_waited_for(torch):
 
 def test_a_tensor_operation_is_captured_in_a_graph(torch):
     x, graph = torch.ones(100_000, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
-    cb.ops.scan(x)
+    cb.ops.scan(x), cb.ops.reduce(x)
     with torch.cuda.graph(graph):
-        result = cb.ops.scan(x)
+        result, total = cb.ops.scan(x), cb.ops.reduce(x)
     for value in (2, 3):
         x.fill_(value)
         graph.replay()
         assert torch.equal(result, x.cumsum(0).int())
+        assert total.item() == value * len(x)
 
 
-@pytest.mark.parametrize("shape", [(1, 2**22), (50, 70_001), (1, 2**26)], ids=str)
-def test_the_sum_of_a_tensor_misses_no_block(torch, shape):
+@pytest.mark.parametrize("shape", [(1, 2**22), (50, 70_001), (512, 100_000), (1, 2**26)], ids=str)
+def test_the_sums_of_a_tensor_miss_no_block(torch, shape):
     x = torch.zeros(shape, dtype=torch.int32, device="cuda")
     for _ in range(50):
         x.random_(100)
         assert torch.equal(cb.ops.reduce(x, axis=-1), x.sum(1, dtype=torch.int32))
+        assert torch.equal(cb.ops.scan(x, axis=-1), x.cumsum(1, dtype=torch.int32))
 
 
 def test_a_tensor_of_more_than_two_to_the_31_items(torch):
@@ -119,6 +122,16 @@ def test_numba_arrays_streams_threads_and_a_raw_operator():
         found = list(threads.map(lambda x: cb.ops.reduce(x, larger), arrays))
     stream.synchronize()
     assert [int(total.copy_to_host()) for total in found] == list(range(8))
+
+
+def test_threads_share_the_state_of_tensor_scans_while_it_is_cleared(torch, monkeypatch):
+    def is_right(n):
+        x = torch.full((100_000 * (n % 7 + 1),), n, dtype=(torch.int32, torch.int64)[n % 2], device="cuda")
+        return torch.equal(cb.ops.scan(x), x.cumsum(0, dtype=x.dtype)) and cb.ops.reduce(x).item() == n * len(x)
+
+    monkeypatch.setattr(running, "_STAMPS_PER_CLEARING", 50)
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(is_right, range(1000)))
 
 
 @pytest.mark.parametrize("seed", range(12))

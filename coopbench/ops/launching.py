@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from llvmlite import binding
 
 from ..primitives.parameters import ADDRESS, array_words
-from .plans import WORKSPACE, Clear, Launch, Plan
+from .plans import STATE, Launch, PerCall, Plan
 from .views import View
 
 #: The status of a call that did nothing, because another context was current.
@@ -30,7 +30,8 @@ class _Given(NamedTuple):
 
 
 _Word = int | _Given
-_STREAM = _Given(0)
+# Then come the slots, from STATE up.
+_STREAM, _STAMP, _STATE = map(_Given, range(3))
 
 
 @functools.cache
@@ -81,7 +82,9 @@ _builtin = functools.cache(_Builtin)
 
 
 class DriverCalls:
-    """A plan's steps. `run(stream, workspace, *addresses)` gives the driver's status, and needs this to be kept.
+    """A plan's steps. `run(stream, stamp, state, workspace, *addresses)` gives the driver's status.
+
+    `clear_and_run` first sets the state to zeros. Both need this to be kept.
 
     Args:
         load: Gives a launch's function, and its bytes of dynamic shared memory.
@@ -90,18 +93,12 @@ class DriverCalls:
 
     def __init__(self, plan: Plan, load: Callable[[Launch], tuple[Any, int]], context: int, mutex: Any) -> None:
         self._kept, self._patches = [mutex], list[int]()
-        steps = [
-            word
-            for step in plan.steps
-            for word in (self._clearing(step.view) if isinstance(step, Clear) else self._launching(step, *load(step)))
-        ]
-        step_list = self._table(*steps, 0, 0, 0, 0, 0)
-        patch_list = self._table(*self._patches, 0, 0, 0)
-        tables = self._table(_address_of("cuCtxGetCurrent"), context, ctypes.addressof(mutex), patch_list, step_list)
-        self.run = _builtin().bound(tables)
-
-    def _clearing(self, view: View) -> tuple[_Word, ...]:
-        return _address_of("cuMemsetD8Async"), _start_of(view), 0, view.size * view.item.size, _STREAM
+        clearing = (_address_of("cuMemsetD8Async"), _STATE, 0, plan.state_bytes, _STREAM) if plan.state_bytes else ()
+        launches = [word for step in plan.steps for word in self._launching(step, *load(step))]
+        step_list = self._table(*clearing, *launches, 0, 0, 0, 0, 0)
+        common = _address_of("cuCtxGetCurrent"), context, ctypes.addressof(mutex), self._table(*self._patches, 0, 0, 0)
+        self.clear_and_run = _builtin().bound(self._table(*common, step_list))
+        self.run = _builtin().bound(self._table(*common, step_list + 8 * len(clearing)))
 
     def _launching(self, launch: Launch, function: Any, shared_bytes: int) -> tuple[_Word, ...]:
         words: list[_Word] = []
@@ -111,7 +108,7 @@ class DriverCalls:
                 words += array_words(0, argument.item.size, argument.shape, argument.strides)
                 words[at] = _start_of(argument)
             else:
-                words.append(argument)
+                words.append(_STAMP if argument is PerCall.STAMP else argument)
         first = self._table(*words)
         parameters = self._table(*range(first, first + 8 * len(words), 8))
         # A CUlaunchConfig: seven 32-bit fields, the stream, and no attributes.
@@ -131,7 +128,7 @@ class DriverCalls:
 
 
 def _start_of(view: View) -> _Word:
-    return _Given(1 if view.slot == WORKSPACE else 2 + view.slot, view.offset) if view.size else 0
+    return _Given(_STATE.argument + view.slot - STATE, view.offset) if view.size else 0
 
 
 def _address_of(name: str) -> int:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
-from ..primitives.dtypes import ItemType
+from ..primitives.dtypes import UINT64, ItemType
 from ..primitives.targets import Target, round_up
 from ..results.policy import Policy
 from ..tuning.choice import choose_policy
 from ..tuning.workload import Workload
 from .views import Shape, View, dense_strides
 
-WORKSPACE = -1
+#: The slots of the temporaries, and of the stamped words.
+WORKSPACE, STATE = -1, -2
 VECTOR_BYTES = 16
 _MAX_BLOCKS = 2**31 - 1
 _MANY_TILES = 8
@@ -28,18 +30,16 @@ class Kernel:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
+class PerCall(Enum):
+    #: A number that no stamped word holds yet.
+    STAMP = "stamp"
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
     blocks: int
-    arguments: tuple[View | int, ...]
-
-
-@dataclass(frozen=True)
-class Clear:
-    """Sets a contiguous array to zeros."""
-
-    view: View
+    arguments: tuple[View | PerCall | int, ...]
 
 
 class Plan:
@@ -59,9 +59,9 @@ class Plan:
         slots: int,
         choose: Chooser = choose_policy,
     ) -> None:
-        self.steps: list[Launch | Clear] = []
+        self.steps: list[Launch] = []
         self.outputs: list[View] = []
-        self.workspace_bytes = 0
+        self.workspace_bytes = self.state_bytes = 0
         self._target, self._given, self._addresses, self._overlaps = target, given, addresses, overlaps
         self._first_output, self._choose = slots, choose
         self._copies_back: list[tuple[View, View]] = []
@@ -78,7 +78,7 @@ class Plan:
                 return False
         return True
 
-    def launch(self, kernel: Kernel, blocks: int, *arguments: View | int) -> None:
+    def launch(self, kernel: Kernel, blocks: int, *arguments: View | PerCall | int) -> None:
         if blocks > _MAX_BLOCKS:
             raise ValueError(f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it.")
         if blocks:
@@ -87,6 +87,12 @@ class Plan:
     def temporary(self, shape: Shape, item: ItemType) -> View:
         view = View(WORKSPACE, self.workspace_bytes, item, shape, dense_strides(shape, item.size))
         self.workspace_bytes += round_up(view.size * item.size, 256)
+        return view
+
+    def stamped(self, shape: Shape) -> View:
+        """Words for one launch, which is given `PerCall.STAMP` too. They start as zeros, or with other stamps."""
+        view = View(STATE, self.state_bytes, UINT64, shape, dense_strides(shape, UINT64.size))
+        self.state_bytes += round_up(view.size * UINT64.size, 256)
         return view
 
     def matrix(self, view: View, split: int) -> View:

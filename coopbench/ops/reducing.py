@@ -6,19 +6,19 @@ import numpy as np
 from numba import cuda
 
 from ..primitives import warp
-from ..primitives.dtypes import INT32, ItemType, parse_dtype
+from ..primitives.dtypes import ItemType, parse_dtype
 from ..primitives.operators import parse_operator
 from ..results.policy import Policy
 from . import rows
 from .calling import call
 from .folds import Fold, decoded, fold, group_for
-from .plans import Clear, Plan
+from .gathering import gatherers, words_per_total
+from .plans import PerCall, Plan
 from .rows import LONG, Group, widened
 from .views import View
 
-# Up to this many blocks end their rows in one launch, which saves the host's time. With more, the GPU's time counts,
-# and each block's fence costs up to a tenth of it.
-_FEW_BLOCKS = 512
+# Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
+_FEW_ROWS = 1024
 
 
 def reduce(
@@ -42,14 +42,12 @@ def reduce(
     return call(_plan, (fold(op, axis, initial, dtype),), (x,), out, stream)
 
 
-def _folder(group: Group, dtype: Any, op: Any, work: ItemType, is_striped: bool, **loading: Any) -> Any:
+def _folder(group: Group, dtype: Any, op: Any, work: ItemType, is_striped: bool) -> Any:
     """A device function that gives the group's first thread the fold of an array's first tile.
 
     A striped load coalesces at any width and alignment, but only an operator that commutes can take its order.
     """
-    if is_striped:
-        loading["algorithm"] = "striped"
-    load = group.wrapper("load", work, memory_dtype=dtype, **loading)
+    load = group.wrapper("load", work, memory_dtype=dtype, algorithm="striped" if is_striped else None)
     identity = work.numpy.type(parse_operator(op, work).python_identity(work)) if is_striped else 0
     combine, count, item = group.wrapper("reduce", work, op=op, broadcast=False), group.items, work.numpy
 
@@ -109,24 +107,20 @@ def reduce_tiles(
     return reduce_tile
 
 
-def reduce_parts(policy: Policy, dtype: Any, op: Any, work: ItemType, initial: bytes | None, is_striped: bool) -> Any:
-    """Of a row's blocks, the last to end folds their totals, in order. `ended` starts as zeros."""
+def reduce_parts(policy: Policy, dtype: Any, op: str, work: ItemType, initial: bytes | None, is_striped: bool) -> Any:
+    """The block with a row's last tile also folds all the tiles' totals."""
     group, finish = Group(policy), _finisher(policy, op, work, initial)
     fold_tile, tile, locate = _folder(group, dtype, op, work, is_striped), group.tile, group.locator(group.tile)
-    # Other blocks wrote the totals, so the load must pass by this one's L1 cache.
-    fold_totals = _folder(group, work, op, work, isinstance(op, str), algorithm="direct", cache_modifier="cg")
+    publish, gather = gatherers(policy, op, work)
 
     @cuda.jit
-    def reduce_part(x: Any, totals: Any, ended: Any, out: Any) -> None:
+    def reduce_part(x: Any, state: Any, out: Any, stamp: int) -> None:
         row, part, rank = locate(x.shape[1])
-        total, is_last = fold_tile(x[row, part * tile :]), False
+        total = fold_tile(x[row, part * tile :])
         if rank == 0:
-            totals[row, part] = total
-            cuda.threadfence()
-            is_last = cuda.atomic.add(ended, row, 1) == totals.shape[1] - 1
-        if cuda.syncthreads_or(np.int32(is_last)):
-            cuda.threadfence()
-            whole = fold_totals(totals[row])
+            publish(state[row], stamp, part, total)
+        if part == state.shape[2] - 1:
+            whole = gather(state[row], stamp)
             if rank == 0:
                 finish(out, row, whole)
 
@@ -144,12 +138,12 @@ def plan_rows(plan: Plan, x: View, out: View, op: Any, work: ItemType, initial: 
     if (parts := -(-width // group.tile)) <= 1:
         kernel = group.kernel(reduce_tiles, **options, size=size, initial=initial, is_empty=not width)
         plan.launch(kernel, group.blocks(count), x, out)
-        return
-    totals = plan.temporary((count, parts), work)
-    if parts <= group.tile and count * parts <= _FEW_BLOCKS:
-        plan.steps.append(Clear(ended := plan.temporary((count,), INT32)))
-        plan.launch(group.kernel(reduce_parts, **options, initial=initial), count * parts, x, totals, ended, out)
+    elif isinstance(op, str) and parts <= group.tile and count <= _FEW_ROWS:
+        state = plan.stamped((count, words_per_total(work), parts))
+        kernel = group.kernel(reduce_parts, **options, initial=initial)
+        plan.launch(kernel, count * parts, x, state, out, PerCall.STAMP)
     else:
+        totals = plan.temporary((count, parts), work)
         plan.launch(group.kernel(reduce_tiles, **options, size=size), group.blocks(count, parts), x, totals.flat())
         plan_rows(plan, totals, out, op, work, initial)
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +15,14 @@ from ..primitives.targets import checked, describe_gpu
 from ..tuning.gpu.device import Module
 from .binaries import build
 from .launching import ELSEWHERE, DriverCalls, Mutex, context_getter
-from .plans import Clear, Launch, Plan
+from .plans import Launch, PerCall, Plan
 from .views import View, on_host
 
 #: The pool keeps up to this share of the GPU's memory between calls. Mapping it again can take as long as a sort.
 _KEPT_SHARE = 1 / 16
 _STANDING_BYTES = 1 << 20
+#: The standing state is cleared after this many calls, long before a stamp's 30 bits come round again.
+_STAMPS_PER_CLEARING = 1 << 20
 
 
 class Gpu:
@@ -37,6 +40,9 @@ class Gpu:
         self._preparing = threading.Lock()
         #: For the default stream, whose calls run in order and are never captured. It saves two driver calls.
         self.standing_workspace = 0
+        #: Likewise. Each call has its own stamp, so this needs no clearing between them, which saves a third.
+        self.standing_state = 0
+        self._stamps = itertools.count(1)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -65,7 +71,18 @@ class Gpu:
             threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
             kept = int(checked(driver.cuDeviceTotalMem(self._ordinal)) * _KEPT_SHARE)
             checked(driver.cuMemPoolSetAttribute(self._pool, threshold, driver.cuuint64_t(kept)))
-            self.standing_workspace = int(checked(driver.cuMemAlloc(_STANDING_BYTES)))
+            self.standing_state = int(checked(driver.cuMemAlloc(2 * _STANDING_BYTES)))
+            self._clear_state()
+            self.standing_workspace = self.standing_state + _STANDING_BYTES
+
+    def new_stamp(self) -> int:
+        if not (stamp := next(self._stamps)) % _STAMPS_PER_CLEARING:
+            with self.current():
+                self._clear_state()
+        return stamp
+
+    def _clear_state(self) -> None:
+        checked(driver.cuMemsetD8Async(self.standing_state, 0, _STANDING_BYTES, driver.CU_STREAM_LEGACY))
 
     def allocate(self, size: int, stream: int) -> int:
         status, address = driver.cuMemAllocFromPoolAsync(size, self._pool, stream)
@@ -90,19 +107,22 @@ class Program:
     """A plan, built and loaded."""
 
     def __init__(self, plan: Plan, ordinal: int) -> None:
-        self.outputs, self._workspace_bytes = plan.outputs, plan.workspace_bytes
+        self.outputs, self._workspace_bytes, self._state_bytes = plan.outputs, plan.workspace_bytes, plan.state_bytes
+        self._larger_bytes = max(plan.workspace_bytes, plan.state_bytes)
         self._gpu, self._current_context = gpu(ordinal), context_getter()
         with self._gpu.current():
-            if self._workspace_bytes:
+            if self._larger_bytes:
                 self._gpu.prepare_workspace()
             self._calls = DriverCalls(plan, self._gpu.function, self._gpu.context_handle, self._gpu.mutex)
-        self._run, self._standing = self._calls.run, self._gpu.standing_workspace
+        self._run = self._calls.run
+        self._state, self._workspace = self._gpu.standing_state, self._gpu.standing_workspace
 
     def run(self, addresses: list[int], stream: int) -> None:
-        if (needed := self._workspace_bytes) and (stream or needed > _STANDING_BYTES):
+        if (needed := self._larger_bytes) and (stream or needed > _STANDING_BYTES):
             status = self._run_pooled(addresses, stream)
         else:
-            status = self._run(stream, self._standing, *addresses)
+            stamp = self._state_bytes and self._gpu.new_stamp()
+            status = self._run(stream, stamp, self._state, self._workspace, *addresses)
         if status == ELSEWHERE:
             with self._gpu.current():
                 self.run(addresses, stream)
@@ -112,27 +132,28 @@ class Program:
     def _run_pooled(self, addresses: list[int], stream: int) -> int:
         if self._current_context() != self._gpu.context_handle:
             return ELSEWHERE
-        workspace = self._gpu.allocate(self._workspace_bytes, stream)
+        workspace = self._gpu.allocate(self._workspace_bytes + self._state_bytes, stream)
         try:
-            return self._run(stream, workspace, *addresses)
+            return self._calls.clear_and_run(stream, 0, workspace + self._workspace_bytes, workspace, *addresses)
         finally:
             driver.cuMemFreeAsync(workspace, stream)
 
 
 class Simulation:
-    """A plan whose addresses are on the host."""
+    """A plan whose addresses are on the host. It keeps its state between calls, as the default stream does."""
 
     def __init__(self, plan: Plan, ordinal: int) -> None:
         self.outputs, self._plan = plan.outputs, plan
+        self._state, self._stamps = ctypes.create_string_buffer(plan.state_bytes + 8), itertools.count(1)
 
     def run(self, addresses: list[int], stream: int) -> None:
         workspace = ctypes.create_string_buffer(b"\xa5" * (self._plan.workspace_bytes + 8))
-        addresses = [*addresses, ctypes.addressof(workspace)]
+        addresses, stamp = [*addresses, *map(ctypes.addressof, (self._state, workspace))], next(self._stamps)
         for step in self._plan.steps:
-            if isinstance(step, Clear):
-                on_host(step.view, addresses[step.view.slot])[...] = 0
-                continue
-            arguments = [on_host(a, addresses[a.slot]) if isinstance(a, View) else a for a in step.arguments]
+            arguments = [
+                on_host(a, addresses[a.slot]) if isinstance(a, View) else stamp if a is PerCall.STAMP else a
+                for a in step.arguments
+            ]
             kernel = step.kernel.make(**step.kernel.options)
             kernel[step.blocks, step.kernel.threads](*map(_AsItIs, arguments))
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import UINT64, ItemType, parse_dtype
+from ..primitives.dtypes import ItemType, parse_dtype
 from ..primitives.knobs import parse_flag
 from ..primitives.operators import parse_operator
 from ..results.policy import Policy
 from . import rows
 from .calling import call
 from .folds import Fold, decoded, fold, group_for
-from .plans import Clear, Plan
+from .plans import PerCall, Plan
 from .rows import LONG, Group, widened
 from .views import View
 
@@ -60,7 +60,7 @@ def scan_tiles(
     fetches = fetch_ahead is not None
 
     @cuda.jit
-    def scan_part(x: Any, out: Any, state: Any) -> None:
+    def scan_part(x: Any, out: Any, state: Any, stamp: int) -> None:
         row, part, _ = locate(x.shape[1])
         if row >= x.shape[0]:
             return
@@ -71,9 +71,9 @@ def scan_tiles(
         # The user's own operator never sees padding.
         if is_split:
             if is_named:
-                run(items, items, state[row], part)
+                run(items, items, state[row], part, stamp=stamp)
             else:
-                run(items, items, state[row], part, valid=valid)
+                run(items, items, state[row], part, valid=valid, stamp=stamp)
         elif is_named:
             run(items, items)
         else:
@@ -86,11 +86,10 @@ def scan_tiles(
 def plan_rows(plan: Plan, x: View, out: View, op: Any, work: ItemType, initial: bytes | None, exclusive: bool) -> None:
     group, size = group_for(plan, (WORKLOAD, LONG_WORKLOAD), x, work)
     group, count, parts = group.coalescing(plan, x, out), x.shape[0], -(-x.shape[1] // group.tile)
-    state = plan.temporary((count, parts * -(-parse_operator(op, work).most_bytes // 4) * (size == LONG)), UINT64)
-    if state.size:
-        plan.steps.append(Clear(state))
+    state = plan.stamped((count, parts * -(-parse_operator(op, work).most_bytes // 4) * (size == LONG)))
     options = {"op": op, "work": work, "result": out.item, "initial": initial, "exclusive": exclusive}
-    plan.launch(group.kernel(scan_tiles, dtype=x.item, size=size, **options), group.blocks(count, parts), x, out, state)
+    kernel = group.kernel(scan_tiles, dtype=x.item, size=size, **options)
+    plan.launch(kernel, group.blocks(count, parts), x, out, state, PerCall.STAMP)
 
 
 def _plan(plan: Plan, x: View, how: Fold, exclusive: bool) -> None:
@@ -108,7 +107,7 @@ def _plan(plan: Plan, x: View, how: Fold, exclusive: bool) -> None:
 def _inputs(rng: Any, dtype: rows.DType, size: int, items: int) -> dict[str, Any]:
     x = rows.random_rows(rng, dtype, size, items, small=True)
     state = np.zeros((len(x), x.shape[1] // 128 + 2) if size == LONG else (1, 1), np.uint64)
-    return {"x": x, "out": np.empty_like(x), "state": state}
+    return {"x": x, "out": np.empty_like(x), "state": state, "stamp": 0}
 
 
 def reference(x: Any) -> dict[str, Any]:
