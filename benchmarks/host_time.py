@@ -4,7 +4,6 @@ Exits with 1 if a call takes over half of a launch.
 """
 
 import functools
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -35,8 +34,8 @@ def plain(x: Any, out: Any) -> None:
     out[0, 0] = x[0, 0]
 
 
-def microseconds(calls: list[Callable[[], object]]) -> list[float]:
-    """In turns, and with so few calls between waits that the queue never fills."""
+def microseconds(calls: list[Callable[[], object]]) -> np.ndarray:
+    """A row of rounds for each call: in turns, and with so few calls between waits that the queue never fills."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, taken in zip(calls, samples, strict=True):
@@ -45,13 +44,13 @@ def microseconds(calls: list[Callable[[], object]]) -> list[float]:
             for _ in range(CALLS):
                 call()
             taken.append((time.perf_counter() - start) / CALLS * 1e6)
-    return [statistics.median(taken) for taken in samples]
+    return np.array(samples)
 
 
 def missed_at(shape: tuple[int, int]) -> list[str]:
     x = np.ones(shape, np.float32)
     tensor, cupys, numbas, other = torch.tensor(x).cuda(), cupy.asarray(x), cuda.to_device(x), cuda.to_device(x)
-    print(f"| Call on {shape} | PyTorch | PyTorch, out= | CuPy | Numba, out= | Plain launch |")
+    print(f"| Call on {shape} | PyTorch | PyTorch, out= | CuPy | Numba, out= | Plain launch | Worst share |")
     missed = []
     for name, operation in OPERATIONS.items():
         calls = [
@@ -60,9 +59,11 @@ def missed_at(shape: tuple[int, int]) -> list[str]:
             functools.partial(operation, cupys),
             functools.partial(operation, numbas, out=operation(numbas)),
         ]
-        *ours, launch = microseconds([*calls, lambda: plain[1, 32](numbas, other)])
-        print(f"| {name} |", *(f"{each:.1f} |" for each in (*ours, launch)), flush=True)
-        missed += [f"{name} on {shape}"] * (max(ours) > launch / 2)
+        times = microseconds([*calls, lambda: plain[1, 32](numbas, other)])
+        # A host's speed drifts, so each batch is set against the launches of its own round.
+        share = np.median(times[:-1] / times[-1], axis=1).max()
+        print(f"| {name} |", *(f"{each:.1f} |" for each in np.median(times, axis=1)), f"{share:.3f} |", flush=True)
+        missed += [f"{name} on {shape}"] * int(share > 0.5)
     return missed
 
 
