@@ -3,6 +3,7 @@
 As a program it tunes that kernel, on the real GPU if there is one: scripted.py TABLE SIZE TRIALS
 """
 
+import signal
 import sys
 import time
 from pathlib import Path
@@ -85,4 +86,6 @@ def main(table, size, trials):
 
 
 if __name__ == "__main__":
+    # A shell's background job passes on that Ctrl-C is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     main(*sys.argv[1:])
