@@ -10,6 +10,7 @@ import numpy as np
 from numba import cuda
 
 from ..primitives import block
+from ..primitives.block.look_back import state_words
 from ..primitives.dtypes import UINT64, ItemType, parse_dtype
 from ..primitives.operators import parse_operator
 from ..results.policy import Policy
@@ -18,17 +19,13 @@ from .rows import Group
 _MOST_WORDS = 16
 
 
-def words_per_total(work: ItemType) -> int:
-    return -(-work.size // 4)
-
-
 def gatherers(policy: Policy, op: str, work: ItemType) -> tuple[Any, Any]:
     """Two device functions over `state[word, part]`. The operator is a named one, since they take any order.
 
     One thread calls `publish(state, stamp, part, total)`. A block calls `gather(state, stamp)`, which waits for every
     part, and gives the first thread their fold.
     """
-    group, words, item = Group(policy), words_per_total(work), work.numpy
+    group, words, item = Group(policy), state_words(work.size), work.numpy
     # The totals are read in chunks, so as to need no more registers than a tile does.
     count = min(max(group.items // 2, 1), _MOST_WORDS)
     chunk, room, piece = group.threads * count, count + 1, parse_dtype(f"uint{8 * work.size // words}").numpy.type

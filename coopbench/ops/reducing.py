@@ -6,13 +6,14 @@ import numpy as np
 from numba import cuda
 
 from ..primitives import warp
+from ..primitives.block.look_back import state_words
 from ..primitives.dtypes import ItemType, parse_dtype
 from ..primitives.operators import parse_operator
 from ..results.policy import Policy
 from . import rows
 from .calling import call
 from .folds import Fold, decoded, fold, group_for
-from .gathering import gatherers, words_per_total
+from .gathering import gatherers
 from .plans import PerCall, Plan
 from .rows import LONG, Group, widened
 from .views import View
@@ -139,7 +140,7 @@ def plan_rows(plan: Plan, x: View, out: View, op: Any, work: ItemType, initial: 
         kernel = group.kernel(reduce_tiles, **options, size=size, initial=initial, is_empty=not width)
         plan.launch(kernel, group.blocks(count), x, out)
     elif isinstance(op, str) and parts <= group.tile and count <= _FEW_ROWS:
-        state = plan.stamped((count, words_per_total(work), parts))
+        state = plan.stamped((count, state_words(work.size), parts))
         kernel = group.kernel(reduce_parts, **options, initial=initial)
         plan.launch(kernel, count * parts, x, state, out, PerCall.STAMP)
     else:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from ..primitives.block.look_back import state_words
 from ..primitives.dtypes import ItemType, parse_dtype
 from ..primitives.knobs import parse_flag
 from ..primitives.operators import parse_operator
@@ -86,7 +87,7 @@ def scan_tiles(
 def plan_rows(plan: Plan, x: View, out: View, op: Any, work: ItemType, initial: bytes | None, exclusive: bool) -> None:
     group, size = group_for(plan, (WORKLOAD, LONG_WORKLOAD), x, work)
     group, count, parts = group.coalescing(plan, x, out), x.shape[0], -(-x.shape[1] // group.tile)
-    state = plan.stamped((count, parts * -(-parse_operator(op, work).most_bytes // 4) * (size == LONG)))
+    state = plan.stamped((count, parts * state_words(parse_operator(op, work).most_bytes) * (size == LONG)))
     options = {"op": op, "work": work, "result": out.item, "initial": initial, "exclusive": exclusive}
     kernel = group.kernel(scan_tiles, dtype=x.item, size=size, **options)
     plan.launch(kernel, group.blocks(count, parts), x, out, state, PerCall.STAMP)

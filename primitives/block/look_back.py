@@ -46,6 +46,11 @@ L2_LATENCY = Knob(
 )
 
 
+def state_words(size: int) -> int:
+    """How many words of a state hold a value of `size` bytes. Each has 32 bits of the value, and a tag."""
+    return -(-size // 4)
+
+
 @dataclass(frozen=True)
 class LookBackScan(Scan):
     name = "block.look_back_scan"
@@ -55,7 +60,7 @@ class LookBackScan(Scan):
 
     @property
     def words_per_tile(self) -> int:
-        return -(-self.op.most_bytes // 4)
+        return state_words(self.op.most_bytes)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return super().scratch_bytes(knobs) + 4 * self.op.most_bytes + 32
