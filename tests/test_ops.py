@@ -1,5 +1,6 @@
 """`cb.ops` against NumPy. On the simulator, tiles are made small so that long rows are short enough to run."""
 
+import contextlib
 import dataclasses
 import types
 
@@ -31,6 +32,15 @@ def _small_tiles():
             patch.setattr(selecting, "NARROWEST", 128)
         yield
     calling._signature.cache_clear()
+
+
+@contextlib.contextmanager
+def policies_from(choose):
+    token = calling.chooser.set(choose)
+    try:
+        yield
+    finally:
+        calling.chooser.reset(token)
 
 
 def numbers(dtype, *shape):
@@ -94,11 +104,9 @@ def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
             choose_policy(workload, item, size, target).knobs | {"threads_per_block": 32, "items_per_thread": 4}
         )
 
-    x, token = (numbers(dtype, 1, 8300) - 4) * 1000, calling.chooser.set(small)
-    try:
+    x = (numbers(dtype, 1, 8300) - 4) * 1000
+    with policies_from(small):
         assert_same(cb.ops.reduce(x, op, axis=-1), reference(x, axis=1))
-    finally:
-        calling.chooser.reset(token)
 
 
 def test_a_call_owes_nothing_to_the_state_that_others_left():
@@ -147,13 +155,11 @@ def test_knobs_that_were_tuned_on_whole_tiles_suit_any_row(width):
         vectors = {name: "vectorize" for name in policy.knobs if name.endswith(("load_algorithm", "store_algorithm"))}
         return dataclasses.replace(policy, source="measured", knobs=policy.knobs | vectors)
 
-    x, token = numbers("float32", 5, width) - 9, calling.chooser.set(tuned)
-    try:
+    x = numbers("float32", 5, width) - 9
+    with policies_from(tuned):
         assert_same(cb.ops.reduce(x, "max", axis=-1), x.max(axis=1))
         assert_same(cb.ops.reduce(x, lambda a, b: b, axis=-1), x[:, -1])
         assert_same(cb.ops.scan(x, axis=-1), x.cumsum(axis=1))
-    finally:
-        calling.chooser.reset(token)
 
 
 @pytest.mark.parametrize(
@@ -185,11 +191,8 @@ def test_each_way_to_sort_a_short_row(dtype, knobs, packed):
         return cb.Policy(design.nearest({"threads_per_block": 64, **knobs, "packed": packed}))
 
     x = np.concatenate([keys(dtype, 3, 60), random_items(dtype, 3 * 61).reshape(3, -1) // 3], axis=1, dtype=dtype)
-    token = calling.chooser.set(chosen)
-    try:
+    with policies_from(chosen):
         found, indices = cb.ops.sort(x, descending=True, return_indices=True)
-    finally:
-        calling.chooser.reset(token)
     assert_same(indices, np.array([stable_order(row, descending=True) for row in x]))
     np.testing.assert_array_equal(found, np.take_along_axis(x, indices, 1))
 
