@@ -13,11 +13,11 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, THREADS
 from coopbench.primitives.targets import current_gpu
 from coopbench.results.policy import Knobs
-from coopbench.tuning.builders import Recipe, build
-from coopbench.tuning.cases import Case
-from coopbench.tuning.gpu.bench import Bench
-from coopbench.tuning.gpu.timing import Patience
-from coopbench.tuning.measure import timed_items
+from coopbench.tuning.measure.bench import Bench
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.measure.gpu_runner import timed_items
+from coopbench.tuning.measure.timing import StopRule
+from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload import Workload
 
 ROUNDS = 101
@@ -61,4 +61,4 @@ def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants
             bench.expect(case.expected(knobs))
             if fault := bench.check(launch):
                 sys.exit(f"{workload.name} with {knobs}: {fault}")
-        return [timing.time_ms for timing in bench.time(launches, Patience(ROUNDS, ROUNDS, 0, 0))]
+        return [timing.time_ms for timing in bench.time(launches, StopRule(ROUNDS, ROUNDS, 0, 0))]

@@ -14,7 +14,7 @@ import coopbench as cb
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.policies import default_policy
 from coopbench.primitives.targets import Target, current_gpu
-from coopbench.tuning.prior import earlier_studies
+from coopbench.tuning.search.prior import earlier_studies
 from coopbench.tuning.tuner import Tuner
 from coopbench.workloads import WORKLOADS
 

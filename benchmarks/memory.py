@@ -13,10 +13,10 @@ from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.design import Design
 from coopbench.tuning.effort import Budget
-from coopbench.tuning.samplers import DEFAULT_SAMPLER, find_sampler
-from coopbench.tuning.search import search
+from coopbench.tuning.search.loop import search
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, find_sampler
+from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.workloads import WORKLOADS
 
 
@@ -33,7 +33,9 @@ def main() -> None:
     for copies in (1, 8, 9):
         start = time.perf_counter()
         try:
-            space = Design(replace(WORKLOADS["scan"], knobs={"copy": range(copies)}), INT32, None, Arch(90)).space()
+            space = SpaceBuilder(
+                replace(WORKLOADS["scan"], knobs={"copy": range(copies)}), INT32, None, Arch(90)
+            ).space()
         except ValueError as error:
             print(f"Refused in {time.perf_counter() - start:.1f} s: {error}")
             break

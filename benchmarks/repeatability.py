@@ -12,7 +12,7 @@ from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.targets import current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
-from coopbench.tuning.samplers import DEFAULT_SAMPLER
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.workloads import WORKLOADS
 
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from coopbench.primitives.policies import all_knobs
-from coopbench.tuning.recorded import read_space
-from coopbench.tuning.replay import replay
-from coopbench.tuning.samplers import DEFAULT_SAMPLER
-from coopbench.tuning.samplers.base import Advice
+from coopbench.tuning.search.replay import replay
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
+from coopbench.tuning.search.samplers.base import Advice
+from coopbench.tuning.space.recorded import read_space
 from coopbench.workloads import find_collective
 
 OWN = sorted(Path(__file__).parent.parent.glob("tests/spaces/*.csv.gz"))

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from common import tune_cold
 
-from coopbench.autotuned import Autotuned
+from coopbench.autotuning import Autotuned
 from coopbench.primitives.dtypes import INT32
 from coopbench.results.records import read_records
-from coopbench.tuning.recorded import write_space
+from coopbench.tuning.space.recorded import write_space
 from coopbench.workloads import WORKLOADS
 
 FOLDER = Path(__file__).parent.parent / "tests/spaces"

@@ -13,9 +13,9 @@ from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptio
 from numba import cuda
 
 import coopbench as cb
-from coopbench.primitives import toolchain
+from coopbench.primitives.build import toolchain
 from coopbench.primitives.targets import current_gpu
-from coopbench.tuning.gpu.timing import time_interleaved
+from coopbench.tuning.measure.timing import time_interleaved
 
 AFFINE = np.dtype([("a", np.float32), ("b", np.float32)])
 COUNT, ROUNDS = 1 << 26, 101

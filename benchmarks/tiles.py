@@ -16,15 +16,15 @@ from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptio
 from numba import cuda
 
 import coopbench as cb
-from coopbench.primitives import toolchain
+from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.policies import all_knobs, default_policy
 from coopbench.primitives.targets import current_gpu
-from coopbench.tuning.cases import Case
-from coopbench.tuning.gpu.bench import Bench
-from coopbench.tuning.gpu.device import Action
-from coopbench.tuning.gpu.timing import time_interleaved
+from coopbench.tuning.measure.bench import Bench
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.measure.instruments import Action
+from coopbench.tuning.measure.timing import time_interleaved
 from coopbench.tuning.workload import Workload
 from coopbench.workloads import WORKLOADS
 

@@ -20,12 +20,12 @@ import numpy as np
 from common import tune_cold
 from spaces import FOLDER, SPACES
 
-from coopbench.primitives import toolchain
+from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.policies import all_knobs
 from coopbench.results.records import read_records
-from coopbench.tuning.recorded import read_space
-from coopbench.tuning.samplers import DEFAULT_SAMPLER
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
+from coopbench.tuning.space.recorded import read_space
 from coopbench.workloads import WORKLOADS
 
 SEEDS = 3
@@ -65,11 +65,11 @@ def theirs(name: str, strategy: str, seed: str, lock: str, started: str) -> None
     from kernel_tuner.observers import BenchmarkObserver
 
     from coopbench.primitives.targets import current_gpu
-    from coopbench.tuning.design import Design
+    from coopbench.tuning.space.builder import SpaceBuilder
 
     preparing = time.time()
     workload, good = SPACES[name]._workload, good_points(name)
-    space = Design(workload, INT32, workload.sizes[0], current_gpu().arch).space()
+    space = SpaceBuilder(workload, INT32, workload.sizes[0], current_gpu().arch).space()
     fixed = {key: values[0] for key, values in space.parameters.items() if len(values) == 1}
     parameters = {key: list(values) for key, values in space.parameters.items() if key not in fixed}
     if workload.sizes[0]:

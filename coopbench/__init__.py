@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .api import compile, find_policy
-from .autotuned import autotune
+from .autotuning import autotune
 from .primitives import block, warp
 from .primitives.dtypes import cpp_dtype, pointer
 from .primitives.functions import RawOp

@@ -9,7 +9,7 @@ from .results.policy import Policy
 from .workloads import find_collective
 
 if TYPE_CHECKING:
-    from .primitives.frontend.offline import CompiledKernel
+    from .primitives.frontends.numba_cuda.offline import CompiledKernel
 
 
 def find_policy(
@@ -50,6 +50,6 @@ def compile(kernel: Any, signature: Any, *, arch: str) -> "CompiledKernel":
     Returns:
         An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes`` and ``local_bytes``.
     """
-    from .primitives.frontend import compile_kernel
+    from .primitives.frontends import compile_kernel
 
     return compile_kernel(kernel, signature, parse_arch(arch))

@@ -51,7 +51,7 @@ def run_studies(jobs: Sequence[Job], fleet: Fleet, settings: Settings) -> list[O
         out.print(_summary([outcome for outcome in outcomes if outcome.study.gpu == gpu], Target(arch, gpu)))
     places = [f"Table: {table}" for table in dict.fromkeys(outcome.table for outcome in outcomes)]
     places += [f"Trial records: {paths.trials_dir()}, as {fleet.run}"]
-    from .tuning.mirror import without_password  # It loads Optuna, which should not delay the workers' start.
+    from .tuning.optuna_storage import without_password  # It loads Optuna, which should not delay the workers' start.
 
     places += [f"Optuna studies: {without_password(settings.storage) if settings.storage else paths.studies_dir()}"]
     out.print("\n".join(places), soft_wrap=True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .autotuned import autotune
+from .autotuning import autotune
 from .primitives import block
 from .primitives.block.merge_sort import MergeSort
 from .primitives.block.radix_sort import RadixSort

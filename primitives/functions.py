@@ -81,7 +81,7 @@ class RawOp:
         def build(arch: Arch) -> Any:
             from cuda.core import ObjectCode
 
-            from . import compiler
+            from .build import compiler
 
             if isinstance(code, bytes):
                 return ObjectCode.from_ltoir(code, name=name)
@@ -101,6 +101,6 @@ def parse_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
     python = getattr(given, "py_func", given)
     if not hasattr(python, "__code__"):
         raise ValueError(f"{keyword}={given!r} is not an operator. Use a Python function or a device function.")
-    from . import frontend
+    from . import frontends
 
-    return frontend.lower_function(keyword, given, arguments, result)
+    return frontends.lower_function(keyword, given, arguments, result)

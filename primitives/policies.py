@@ -9,10 +9,10 @@ from coopbench.results.entries import Entry
 from coopbench.results.lookup import Request, ranked_entries
 from coopbench.results.policy import Knobs, Policy
 
-from . import toolchain
+from .build import toolchain
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
 from .primitive import Primitive
-from .shapes import Shape
+from .shapes import BlockShape
 from .targets import Arch, Target, find_target, round_up
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
@@ -65,7 +65,7 @@ def resolve_policy(
         raise TypeError(f"policy must be a Policy, such as another wrapper's .policy; got {policy!r}.")
     target = find_target(policy.arch if policy and arch is None else arch)
     given = _parsed(primitive, given)
-    shape = Shape(
+    shape = BlockShape(
         thread_count(given) if THREADS.name in given else None, given.get(ITEMS.name), parse_tile(tile)
     ).completed()
     if policy is None:
@@ -75,7 +75,7 @@ def resolve_policy(
 
 def default_policy(primitive: Primitive, tile: int | None, arch: Arch) -> Policy:
     """CUB's defaults, scaled to the tile."""
-    return _Search(primitive, Target(arch), {}, Shape(tile=parse_tile(tile)).completed()).from_defaults()
+    return _Search(primitive, Target(arch), {}, BlockShape(tile=parse_tile(tile)).completed()).from_defaults()
 
 
 def _parsed(primitive: Primitive, knobs: Knobs) -> dict[str, Any]:
@@ -87,7 +87,7 @@ class _Search:
     primitive: Primitive
     target: Target | None
     given: Knobs
-    shape: Shape
+    shape: BlockShape
 
     def from_policy(self, policy: Policy) -> Policy:
         inherited = {**policy.knobs, **_parsed(self.primitive, policy.knobs)}

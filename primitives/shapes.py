@@ -10,17 +10,17 @@ DEFAULT_TILE = 2048
 
 
 @dataclass(frozen=True)
-class Shape:
+class BlockShape:
     """Threads, items and tile, each None where it is free. Any two fix the third."""
 
     threads: int | None = None
     items: int | None = None
     tile: int | None = None
 
-    def completed(self) -> "Shape":
+    def completed(self) -> "BlockShape":
         threads, items, tile = self.threads, self.items, self.tile
         if tile is None:
-            return Shape(threads, items, threads and items and threads * items)
+            return BlockShape(threads, items, threads and items and threads * items)
         options = _splits(tile)
         matching = [(t, n) for t, n in options if threads in (None, t) and items in (None, n)]
         if not matching:
@@ -30,17 +30,19 @@ class Shape:
                 raise ValueError(f"tile_size={tile} cannot be split into {limits}. Use a tile such as 2048.")
             t, n = min(options, key=lambda split: _awkwardness(split[0], threads or THREADS.default))
             raise ValueError(f"tile_size={tile} cannot be split into {given}. Use {t} threads and {n} items.")
-        return Shape(*matching[0], tile) if threads or items else self
+        return BlockShape(*matching[0], tile) if threads or items else self
 
-    def with_default_tile(self) -> "Shape":
+    def with_default_tile(self) -> "BlockShape":
         """Fix a free tile at the default, or as near to it as the given threads or items allow."""
         if self.tile:
             return self
         if self.threads:
-            return Shape(self.threads, min(round(DEFAULT_TILE / self.threads), MAX_ITEMS)).completed()
+            return BlockShape(self.threads, min(round(DEFAULT_TILE / self.threads), MAX_ITEMS)).completed()
         if self.items:
-            return Shape(min(2 ** round(math.log2(DEFAULT_TILE / self.items)), MAX_THREADS), self.items).completed()
-        return Shape(tile=DEFAULT_TILE)
+            return BlockShape(
+                min(2 ** round(math.log2(DEFAULT_TILE / self.items)), MAX_THREADS), self.items
+            ).completed()
+        return BlockShape(tile=DEFAULT_TILE)
 
     def near(self, threads: int, items: int) -> Iterator[tuple[int, int]]:
         """The whole shapes that agree with this one, nearest to the given one first."""

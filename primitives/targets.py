@@ -155,7 +155,7 @@ def describe_gpu(ordinal: int) -> Target:
     from cuda.bindings import driver
     from cuda.core import Device
 
-    from .toolchain import dotted, driver_version
+    from .build.toolchain import dotted, driver_version
 
     device, memory = Device(ordinal), int(checked(driver.cuDeviceTotalMem(ordinal)))
     try:

@@ -9,8 +9,8 @@ from typing import Any, ParamSpec, TypedDict
 from coopbench.results.policy import Policy
 
 from . import calls
+from .build.codegen import SCRATCH_ALIGNMENT
 from .calls import Argument, CallError, Parameter, Shim
-from .codegen import SCRATCH_ALIGNMENT
 from .dtypes import UINT8
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from .policies import parse_tile, resolve_policy
@@ -36,13 +36,13 @@ class Wrapper:
 
     def __init__(self, primitive: Primitive, policy: Policy, *, bounds_given: bool) -> None:
         # The front end has to be in place before Numba starts on a kernel that calls this.
-        from . import frontend
+        from . import frontends
 
         self._primitive = primitive
         self._policy = policy
         self._bounds_given = bounds_given
         self._shims: dict[tuple[tuple[str, Argument], ...], Shim] = {}
-        self._numba_type_ = frontend.wrapper_type(self)
+        self._numba_type_ = frontends.wrapper_type(self)
 
     @property
     def policy(self) -> Policy:
@@ -78,9 +78,9 @@ class Wrapper:
         return []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from . import frontend
+        from . import frontends
 
-        return frontend.call_in_python(self, args, kwargs)
+        return frontends.call_in_python(self, args, kwargs)
 
     def __str__(self) -> str:
         shape = f"{self.threads_per_block}, {self.items_per_thread}"

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typer.testing import CliRunner
 
 from coopbench.cli import app
-from coopbench.results.entries import Problem
+from coopbench.primitives.build import toolchain
+from coopbench.results.entries import Entry, Problem
 from coopbench.results.records import Study, Trial, record_line
 
 AWKWARD = [
@@ -27,6 +28,37 @@ AWKWARD = [
     "größe 大",
 ]
 MARKUP = "<img src=x onerror=\"document.title='ran'\">|[red]*a*[/](b)\x1b[2J&amp;"
+
+
+def entry(
+    threads=128,
+    items=16,
+    *,
+    gpu="Card A",
+    arch="sm_80",
+    dtype="int32",
+    size=None,
+    winner=True,
+    ms=1.0,
+    versions=None,
+    **knobs,
+):
+    figures = {"gpu": gpu, "items": 1 << 26, "time_ms": ms, "spread": 0.01, "gain": 2.0} if gpu else {"rank": 1}
+    return Entry(
+        problem=Problem("copy", dtype, int(dtype[-2:]) // 8, size=size),
+        knobs={
+            "threads_per_block": threads,
+            "items_per_thread": items,
+            "load_algorithm": "transpose",
+            "store_algorithm": "transpose",
+            **knobs,
+        },
+        winner=winner,
+        source="measured" if gpu else "estimated",
+        arch=arch,
+        versions=versions or toolchain.found_versions(),
+        **figures,
+    )
 
 
 def trial(threads=256, items=8, ms=1.0, *, knobs=(), **fields):

@@ -14,10 +14,10 @@ from numba import cuda
 import coopbench as cb
 from coopbench.primitives.targets import Arch, Target, find_target
 from coopbench.tuning.effort import Settings
-from coopbench.tuning.gpu import bench
-from coopbench.tuning.stats import Timing
+from coopbench.tuning.measure import bench
+from coopbench.tuning.measure.stats import Timing
 from coopbench.tuning.tuner import Tuner
-from coopbench.tuning.worker import WorkerError
+from coopbench.tuning.workers.fork_server import WorkerError
 
 
 def doubling(**options):

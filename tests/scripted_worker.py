@@ -30,7 +30,7 @@ class LoggingGpu(ScriptedGpu):
 
 
 def dask_setup(worker):
-    agent.LocalGpu = LoggingGpu
+    agent.LocalGpuWorker = LoggingGpu
     agent.all_gpus = lambda: [replace(TARGET, gpu=gpu, uuid=uuid, ordinal=n) for n, (gpu, uuid, _) in enumerate(CARDS)]
     if "PRETEND_CUB" in os.environ:
         agent.installation()["cub"] = os.environ["PRETEND_CUB"]

@@ -12,16 +12,16 @@ from scripted import TARGET, doubling
 from support import ROOT, coopbench, python
 
 import coopbench as cb
+from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.policies import objection
 from coopbench.primitives.targets import Arch
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries
-from coopbench.tuning.builders import Recipe, build
-from coopbench.tuning.cases import Case
-from coopbench.tuning.design import Design
-from coopbench.tuning.fingerprint import fingerprint
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.workloads import WORKLOADS
 
 SHAPE = ["threads_per_block", "items_per_thread", "min_blocks_per_sm"]
@@ -39,7 +39,7 @@ def tunable(wrappers, **options):
 
 
 def space_of(kernel, size=None, arch=90):
-    return Design(getattr(kernel, "_workload", kernel), INT32, size, Arch(arch)).space()
+    return SpaceBuilder(getattr(kernel, "_workload", kernel), INT32, size, Arch(arch)).space()
 
 
 def loading(policy):

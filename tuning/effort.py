@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
-from .samplers import DEFAULT_SAMPLER, check_sampler
+from .search.samplers import DEFAULT_SAMPLER, check_sampler
 
 _ESTIMATED_SHARE = 16
 _REFERENCE_JOBS = 16

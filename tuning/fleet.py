@@ -14,12 +14,12 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
 from coopbench.results.records import Trial, new_run
 
-from .builders import default_jobs
 from .effort import Settings, check_count
-from .gpu.owner import CardLostError
+from .measure.gpu_worker import CardLostError
 from .outcome import Outcome
 from .tuner import Progress, Tuner
-from .worker import ClosedError
+from .workers.builders import default_jobs
+from .workers.fork_server import ClosedError
 from .workload import Workload
 
 #: One study: its workload, dtype and size.

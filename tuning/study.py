@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.shapes import DEFAULT_TILE
@@ -16,22 +17,21 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 from coopbench.results.tables import store_entries, table_for
 
-from .advice import advise
-from .cases import CHECKED_ITEMS, Case
-from .choice import StaleWarning, choose_policy
-from .design import Design
 from .effort import Settings
-from .estimate import EstimateRunner
-from .fingerprint import fingerprint
-from .logbook import Logbook
-from .measure import GpuRunner, timed_items
+from .measure.cases import CHECKED_ITEMS, Case
+from .measure.estimate import EstimateRunner
+from .measure.gpu_runner import GpuRunner, timed_items
+from .measure.runner import Contest, Runner, versions
 from .outcome import Outcome, best_first, find, nothing_worked
-from .prior import Prior, earlier_studies
-from .runner import Contest, Runner, versions
-from .samplers import find_sampler
-from .samplers.base import warm_trials
-from .search import search
-from .space import Space
+from .policy_choice import StaleWarning, choose_policy
+from .search.advice import advise
+from .search.loop import search
+from .search.prior import Prior, earlier_studies
+from .search.samplers import find_sampler
+from .search.samplers.base import warm_trials
+from .space.builder import SpaceBuilder
+from .space.configurations import Space
+from .trial_log import TrialLog
 from .workload import Workload
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Tuning:
         target = tuner.target
         if workload.collective and workload.collective(dtype).fixed_tile:
             size = size or DEFAULT_TILE
-        self._design = design = Design(workload, dtype, size, target.arch)
+        self._space_builder = space_builder = SpaceBuilder(workload, dtype, size, target.arch)
         self._problem = workload.problem(dtype, size)
         self._case = Case(workload, dtype, size, CHECKED_ITEMS)
         self._runner: Runner | None = None
@@ -56,31 +56,33 @@ class Tuning:
             large = pool.submit(lambda: self._case)
             if "items" in workload.inputs.names:
                 large = pool.submit(Case, workload, dtype, size, timed_items(dtype, target))
-            self._runner = GpuRunner(design, self._case, large, target, tuner.builders, tuner.gpu)
+            self._runner = GpuRunner(space_builder, self._case, large, target, tuner.builders, tuner.gpu)
             self._header = pool.submit(self._describe, self._runner)
         # With a free tile, the default tile gets a winner too, since so many kernels pin it.
         self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
-        self._defaults = design.nearest({})
+        self._defaults = space_builder.nearest({})
         self._incumbents = [self._incumbent(each) for each in self._sizes]
-        guess = workload.guess and design.nearest(workload.guess(dtype, size))
+        guess = workload.guess and space_builder.nearest(workload.guess(dtype, size))
         self._known = [self._defaults, *filter(None, (*self._incumbents, guess))] if tuner.gpu else []
-        self._own_space = space = design.space()
+        self._own_space = space = space_builder.space()
         if self._runner:
             sample = (space[row] for row in range(0, len(space), -(-len(space) // 97)))
             if all(self._case.reference_key(knobs) == self._case.reference_key(space[0]) for knobs in sample):
                 pool.submit(lambda: large.result().expected(space[0]))  # The finals need it, and it can take seconds.
 
     def run(self, started: float, progress: "Progress") -> Outcome:
-        with Logbook(self._workload.name, self._identity(), self._settings) as logbook:
-            space = self._own_space.including([*self._known, *(trial.knobs for trial in logbook.earlier)])
+        with TrialLog(self._workload.name, self._identity(), self._settings) as trial_log:
+            space = self._own_space.including([*self._known, *(trial.knobs for trial in trial_log.earlier)])
             records = self._tuner.records
-            records = earlier_studies(self._problem, but=logbook.path) if records is None else records
-            prior = Prior(space, self._design.defaults, self._problem, self._tuner.target.gpu, records)
+            records = earlier_studies(self._problem, but=trial_log.path) if records is None else records
+            prior = Prior(space, self._space_builder.defaults, self._problem, self._tuner.target.gpu, records)
             if (runner := self._runner) is None:
-                runner = EstimateRunner(self._design, self._case, self._tuner.target, self._tuner.builders, prior)
+                runner = EstimateRunner(
+                    self._space_builder, self._case, self._tuner.target, self._tuner.builders, prior
+                )
                 self._header = self._pool.submit(self._describe, runner)
-            started -= max((trial.elapsed_s or 0 for trial in logbook.earlier), default=0)
-            trials = self._search(runner, space, prior, logbook, lambda: time.monotonic() - started, progress)
+            started -= max((trial.elapsed_s or 0 for trial in trial_log.earlier), default=0)
+            trials = self._search(runner, space, prior, trial_log, lambda: time.monotonic() - started, progress)
             ranked = best_first(trials)
             contests = [
                 Contest([trial for trial in ranked if self._competes(trial, size)], find(ranked, incumbent))
@@ -89,29 +91,35 @@ class Tuning:
             verdict = runner.decide(contests, find(ranked, self._defaults))
             for trial in verdict.finals:
                 is_baseline = trial.knobs == self._defaults
-                logbook.add(replace(trial, winner=trial in verdict.winners or None, baseline=is_baseline or None))
+                trial_log.add(replace(trial, winner=trial in verdict.winners or None, baseline=is_baseline or None))
         outcome = Outcome(
             study=self._header.result(),
             winners={size: trial for size, trial in zip(self._sizes, verdict.winners, strict=True) if trial},
             trials=[find(verdict.finals, trial.knobs) or trial for trial in trials],
             defaults=self._defaults,
-            resumed=len(logbook.earlier),
-            records=logbook.path,
-            journal=logbook.journal,
+            resumed=len(trial_log.earlier),
+            records=trial_log.path,
+            journal=trial_log.journal,
         )
         if not outcome.winners:
             raise nothing_worked(outcome)
         return replace(outcome, table=self._store(outcome))
 
     def _search(
-        self, runner: Runner, space: Space, prior: Prior, logbook: Logbook, age: Callable[[], float], tell: "Progress"
+        self,
+        runner: Runner,
+        space: Space,
+        prior: Prior,
+        trial_log: TrialLog,
+        age: Callable[[], float],
+        tell: "Progress",
     ) -> list[Trial]:
-        settings, trials = self._settings, list(logbook.earlier)
+        settings, trials = self._settings, list(trial_log.earlier)
         budget = settings.budget(self._tuner.builders.jobs, measured=self._tuner.gpu is not None)
         # Even a short study must time the incumbents, or its winner could replace a better one.
         first = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in self._known if not find(trials, knobs)))
         guesses = warm_trials(budget.most) if self._tuner.gpu else budget.most
-        advice = advise(self._design, space, prior, [size for size in self._sizes[1:] if size], guesses)
+        advice = advise(self._space_builder, space, prior, [size for size in self._sizes[1:] if size], guesses)
         required, first = len(first), first if self._tuner.gpu else list(advice.guesses())
         sampler = find_sampler(settings.sampler)(space, first=first, seed=settings.seed, advice=advice)
         futures: list[Future[Trial]] = []
@@ -122,14 +130,14 @@ class Tuning:
 
         arguments = {"parallelism": runner.parallelism, "required": required}
         try:
-            for trial in search(sampler, submit, budget, earlier=logbook.earlier, age=age, **arguments):
-                logbook.begin(self._header.result(), sampler.distributions)
+            for trial in search(sampler, submit, budget, earlier=trial_log.earlier, age=age, **arguments):
+                trial_log.begin(self._header.result(), sampler.distributions)
                 trials.append(trial := replace(trial, elapsed_s=round(age(), 2)))
-                logbook.add(trial)
+                trial_log.add(trial)
                 tell(trial, budget.share(len(trials), len(space), age()))
         finally:
             runner.abandon()
-        logbook.begin(self._header.result(), sampler.distributions)
+        trial_log.begin(self._header.result(), sampler.distributions)
         wait(futures)
         return trials
 
@@ -141,7 +149,7 @@ class Tuning:
             return None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", StaleWarning)
-            return choose_policy(self._workload, self._design.dtype, size, self._tuner.target).knobs
+            return choose_policy(self._workload, self._space_builder.dtype, size, self._tuner.target).knobs
 
     def _competes(self, trial: Trial, size: int | None) -> bool:
         return not self._workload.collective or size in (None, tile_size(trial.knobs))

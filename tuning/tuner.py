@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
-from coopbench.primitives import toolchain
+from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.policies import default_policy
 from coopbench.primitives.targets import Target
 from coopbench.results.records import Trial, new_run
 
-from .builders import Builders, Pool, default_jobs
-from .design import Design
 from .effort import Settings
-from .gpu.owner import Gpu, LocalGpu
+from .measure.gpu_worker import GpuWorker, LocalGpuWorker
 from .outcome import Outcome
-from .prior import Records
-from .worker import MARK
+from .search.prior import PastStudies
+from .space.builder import SpaceBuilder
+from .workers.builders import Builders, Pool, default_jobs
+from .workers.fork_server import MARK
 from .workload import Workload
 
 #: Told of each trial as it ends, with the share of the study that is done.
@@ -39,10 +39,10 @@ class Tuner:
         target: Target,
         *,
         jobs: int | None = None,
-        records: Records | None = None,
+        records: PastStudies | None = None,
         run: str | None = None,
         builders: Pool | None = None,
-        gpu: Gpu | None = None,
+        gpu: GpuWorker | None = None,
     ) -> None:
         if os.environ.get(MARK):
             raise RuntimeError('a module starts tuning when it is imported. Move that under if __name__ == "__main__".')
@@ -50,7 +50,7 @@ class Tuner:
         toolchain.check(target.arch)
         self.target, self.records, self.run = target, records, run or new_run()
         self.builders = builders or Builders(jobs or default_jobs(), target.arch)
-        self.gpu = gpu or (LocalGpu(target.ordinal) if target.gpu else None)
+        self.gpu = gpu or (LocalGpuWorker(target.ordinal) if target.gpu else None)
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +69,7 @@ class Tuner:
             if workload.collective:
                 default_policy(workload.collective(dtype), size, self.target.arch)
             else:
-                Design(workload, dtype, size, self.target.arch).nearest({})
+                SpaceBuilder(workload, dtype, size, self.target.arch).nearest({})
 
     def tune(
         self,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.primitive import Primitive
@@ -15,8 +16,7 @@ from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .callbacks import Callback
-from .fingerprint import fingerprint
-from .space import MAX_VALUES
+from .space.configurations import MAX_VALUES
 
 TILE = "tile_size"
 

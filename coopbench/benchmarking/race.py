@@ -7,19 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from ..results import paths
-from ..results.records import Study, Trial, file_stem, record_line
-from ..tuning.gpu.bench import Bench, memcpy
-from ..tuning.gpu.device import download
-from ..tuning.gpu.timing import Patience
-from ..tuning.gpu.turns import turn
-from ..tuning.runner import versions
+from coopbench.results import paths
+from coopbench.results.records import Study, Trial, file_stem, record_line
+from coopbench.tuning.measure.bench import Bench, memcpy
+from coopbench.tuning.measure.gpu_lock import turn
+from coopbench.tuning.measure.instruments import download
+from coopbench.tuning.measure.runner import versions
+from coopbench.tuning.measure.timing import StopRule
+
 from . import peers
 from .tasks import Task
 from .work import Entrant, UnsuitedError, Work
 
 MEMCPY = "memcpy"
-_PROBE = Patience(3, 3, 0, 0)
+_PROBE = StopRule(3, 3, 0, 0)
 # An entrant that is this many times slower than ours keeps the time of its first few runs.
 _FAR_BEHIND = 10
 
@@ -112,8 +113,8 @@ def misplaced(x: np.ndarray, keys: np.ndarray, indices: np.ndarray) -> str | Non
 def _timed(entrants: Sequence[Entrant], trials: list[Trial], bench: Bench, rounds: int) -> list[Trial]:
     """One trial for each name, in the order of the entrants."""
 
-    def time(chosen: Sequence[int], patience: Patience) -> None:
-        for at, timing in zip(chosen, bench.time_actions([entrants[at].run for at in chosen], patience), strict=True):
+    def time(chosen: Sequence[int], stop_rule: StopRule) -> None:
+        for at, timing in zip(chosen, bench.time_actions([entrants[at].run for at in chosen], stop_rule), strict=True):
             trials[at] = replace(trials[at], **asdict(timing))
 
     time([at for at, trial in enumerate(trials) if trial.status == "ok"], _PROBE)
@@ -121,7 +122,7 @@ def _timed(entrants: Sequence[Entrant], trials: list[Trial], bench: Bench, round
     for at, entrant in enumerate(entrants):
         best[entrant.name] = min(best.get(entrant.name, at), at, key=lambda at: trials[at].cost)
     near = [at for at in best.values() if trials[at].cost < _FAR_BEHIND * trials[0].cost]
-    time(near, Patience(rounds, rounds, 0, 0))
+    time(near, StopRule(rounds, rounds, 0, 0))
     return [trials[at] for at in best.values()]
 
 

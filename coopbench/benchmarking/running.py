@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from ..primitives.dtypes import ItemType
-from ..primitives.targets import Target
-from ..results.records import new_run
-from ..tuning.measure import timed_items
-from ..tuning.workload import Workload
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import Target
+from coopbench.results.records import new_run
+from coopbench.tuning.measure.gpu_runner import timed_items
+from coopbench.tuning.workload import Workload
+
 from .race import Result, race
 from .tasks import Task, make_task
 

@@ -8,20 +8,21 @@ from typing import Any, cast
 import numpy as np
 from numba import cuda
 
-from .. import ops
-from ..ops import calling, plans, rows, scanning, selecting, softmaxing, sorting
-from ..ops.views import dense_strides
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..primitives.shapes import DEFAULT_TILE
-from ..primitives.targets import Target
-from ..results.policy import Knobs, Policy
-from ..tuning.builders import Recipe, build
-from ..tuning.callbacks import Callback
-from ..tuning.cases import Case
-from ..tuning.choice import choose_policy
-from ..tuning.design import Design
-from ..tuning.gpu.bench import Bench
-from ..tuning.workload import Workload
+from coopbench import ops
+from coopbench.ops import calling, plans, rows, scanning, selecting, softmaxing, sorting
+from coopbench.ops.views import dense_strides
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.shapes import DEFAULT_TILE
+from coopbench.primitives.targets import Target
+from coopbench.results.policy import Knobs, Policy
+from coopbench.tuning.callbacks import Callback
+from coopbench.tuning.measure.bench import Bench
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.workers.builders import Recipe, build
+from coopbench.tuning.workload import Workload
+
 from .work import Entrant, Memory, Operation, Work
 
 OURS, DEFAULTS = "coopbench", "defaults"
@@ -142,7 +143,7 @@ _OF_SUMS = _sums, scanning.reference
 
 def _defaults(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
     assert target
-    return Policy(Design(workload, dtype, size, target.arch).nearest({}), arch=target.arch.name)
+    return Policy(SpaceBuilder(workload, dtype, size, target.arch).nearest({}), arch=target.arch.name)
 
 
 def _as_numba(memory: Memory) -> Any:

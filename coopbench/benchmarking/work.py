@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..primitives.dtypes import ItemType
-from ..primitives.targets import Target
-from ..results.policy import Knobs
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import Target
+from coopbench.results.policy import Knobs
 
 Operation = Literal["copy", "reduce", "scan", "sort", "argsort", "topk", "softmax"]
 

@@ -9,12 +9,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..primitives.targets import NoGpuError, current_gpu
-from ..results import paths
+from coopbench.primitives.targets import NoGpuError, current_gpu
+from coopbench.results import paths
+
 from .sources import HELP, list_studies
 
 if TYPE_CHECKING:
-    from ..benchmarking.race import Result
+    from coopbench.benchmarking.race import Result
 
 # The peers count items in an int.
 _MOST_ITEMS = 2**31 - 1
@@ -48,8 +49,8 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each benchmark.")] = False,
 ) -> None:
     """Time tuned kernels beside CUB's default knobs, memcpy and other libraries, and save the records."""
-    from ..benchmarking.peers import PEERS
-    from ..benchmarking.running import run_benchmarks
+    from coopbench.benchmarking.peers import PEERS
+    from coopbench.benchmarking.running import run_benchmarks
 
     if unknown := [name for name in peer or () if name not in (*PEERS, "none")]:
         raise ValueError(f"{unknown[0]!r} is not a peer. Use {', '.join(PEERS)} or none.")

@@ -52,11 +52,11 @@ def compare(
             f"--fail-on-regression cannot be {fail_on_regression:g}. Use a percentage from 0 up, such as 5."
         )
     form = choose_format(form, output, [a, b, *(records or ())])
-    from ..results.reports.comparing import compare_runs
-    from ..results.reports.csv_out import csv_text
-    from ..results.reports.differences import describe, differences
-    from ..results.reports.page import page_text
-    from ..results.reports.text import markdown_text, terminal_text
+    from coopbench.results.reports.comparing import compare_runs
+    from coopbench.results.reports.csv_out import csv_text
+    from coopbench.results.reports.differences import describe, differences
+    from coopbench.results.reports.page import page_text
+    from coopbench.results.reports.text import markdown_text, terminal_text
 
     first, second = _sides((a, b), records, only)
     comparison = compare_runs(first, second)
@@ -79,8 +79,8 @@ def compare(
 
 
 def _sides(names: tuple[str, str], records: list[str] | None, only: list[str] | None) -> list["pd.DataFrame"]:
-    from ..results.reports.loading import SHIPPED, load_everything, load_results
-    from ..results.reports.selecting import select
+    from coopbench.results.reports.loading import SHIPPED, load_everything, load_results
+    from coopbench.results.reports.selecting import select
 
     pool = functools.cache(lambda: load_results(records) if records else load_everything())
     sides = []
@@ -92,7 +92,7 @@ def _sides(names: tuple[str, str], records: list[str] | None, only: list[str] | 
 
 
 def _failure(comparison: "pd.DataFrame", percent: float) -> str | None:
-    from ..results.reports.comparing import FASTER, SAME, SLOWER, regressions
+    from coopbench.results.reports.comparing import FASTER, SAME, SLOWER, regressions
 
     if count := len(regressions(comparison, percent)):
         return f"regression: {count} of {len(comparison)} rows failed or slowed by more than {percent:g}%."

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import typer
 
-from ..api import compile, find_policy
-from ..primitives import toolchain
-from ..primitives.dtypes import INT32
-from ..primitives.targets import NoGpuError, current_gpu, find_target
-from ..results import paths
-from ..results.tables import read_table
-from ..workloads import WORKLOADS
+from coopbench.api import compile, find_policy
+from coopbench.primitives.build import toolchain
+from coopbench.primitives.dtypes import INT32
+from coopbench.primitives.targets import NoGpuError, current_gpu, find_target
+from coopbench.results import paths
+from coopbench.results.tables import read_table
+from coopbench.workloads import WORKLOADS
 
 
 def _driver() -> str:

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from ..primitives.dtypes import parse_dtype
-from ..primitives.targets import find_target
-from ..results import paths
-from ..results.policy import Policy
-from ..tuning.choice import choose_policy
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.targets import find_target
+from coopbench.results import paths
+from coopbench.results.policy import Policy
+from coopbench.tuning.policy_choice import choose_policy
+
 from . import tables
 from .sources import HELP, find_workloads, sizes_for
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..tuning.samplers import DEFAULT_SAMPLER, SAMPLERS, check_sampler
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, check_sampler
 
 
 def replay(
@@ -21,8 +21,8 @@ def replay(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Run the search against a recorded space, to see how near it gets to the optimum. No GPU is needed."""
-    from ..tuning import replay as replaying
-    from ..tuning.recorded import read_space
+    from coopbench.tuning.search import replay as replaying
+    from coopbench.tuning.space.recorded import read_space
 
     check_sampler(sampler)
     recorded = read_space(file)

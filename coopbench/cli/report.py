@@ -67,12 +67,12 @@ def report(
     Example: coopbench report --only H200 --only scan -o scan.html
     """
     form = choose_format(form, output, sources or ())
-    from ..results.reports import page
-    from ..results.reports.csv_out import csv_text
-    from ..results.reports.loading import SHIPPED, load_results, own_records
-    from ..results.reports.selecting import select
-    from ..results.reports.summary import summarize, winner_rows
-    from ..results.reports.text import markdown_text, terminal_text
+    from coopbench.results.reports import page
+    from coopbench.results.reports.csv_out import csv_text
+    from coopbench.results.reports.loading import SHIPPED, load_results, own_records
+    from coopbench.results.reports.selecting import select
+    from coopbench.results.reports.summary import summarize, winner_rows
+    from coopbench.results.reports.text import markdown_text, terminal_text
 
     trials = load_results(*sources or ())
     for selector in only or ():

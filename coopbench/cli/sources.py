@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..autotuned import Autotuned
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..tuning.workload import Workload
-from ..workloads import TUNABLE, WORKLOADS
+from coopbench.autotuning import Autotuned
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.tuning.workload import Workload
+from coopbench.workloads import TUNABLE, WORKLOADS
 
 HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 
@@ -43,7 +43,7 @@ def sizes_for(
 ) -> Iterable[int | None]:
     if workload.code != "ops":
         return dict.fromkeys(asked)
-    from ..ops.workloads import takes, used_sizes
+    from coopbench.ops.workloads import takes, used_sizes
 
     if not dtype.is_real:
         raise ValueError(f"{workload.name} is measured on integers and floats; got {dtype}. Use one of its width.")
@@ -56,7 +56,7 @@ def find_workloads(name: str) -> list[Workload]:
     """`ops.*` names all the operations' kernels."""
     if not name.startswith("ops.") or ".py" in name:
         return [WORKLOADS.get(name) or _from_file(name)]
-    from ..ops.workloads import WORKLOADS as OPERATIONS
+    from coopbench.ops.workloads import WORKLOADS as OPERATIONS
 
     if not (found := fnmatch.filter(OPERATIONS, name)):
         raise ValueError(f"{name!r} is not an operation's kernel. Use ops.*, or one of {', '.join(OPERATIONS)}.")

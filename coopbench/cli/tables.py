@@ -10,11 +10,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ..header import cpp_header
-from ..primitives.dtypes import parse_dtype
-from ..results.combining import combine, paired_winners
-from ..results.entries import Entry
-from ..results.tables import all_tables, read_table, store_entries
+from coopbench.header import cpp_header
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.results.combining import combine, paired_winners
+from coopbench.results.entries import Entry
+from coopbench.results.tables import all_tables, read_table, store_entries
 
 Tables = Annotated[
     list[Path] | None,

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..primitives.targets import NoGpuError, Target, all_gpus, current_gpu, find_target, parse_arch
-from ..tuning.effort import EFFORTS, Settings
-from ..tuning.samplers import DEFAULT_SAMPLER, SAMPLERS
+from coopbench.primitives.targets import NoGpuError, Target, all_gpus, current_gpu, find_target, parse_arch
+from coopbench.tuning.effort import EFFORTS, Settings
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS
+
 from .sources import HELP, list_studies
 
 if TYPE_CHECKING:
-    from ..tuning.fleet import Fleet
+    from coopbench.tuning.fleet import Fleet
 
 
 def tune(
@@ -65,15 +66,15 @@ def tune(
     ] = None,
 ) -> None:
     """Search for the fastest knobs, and store them in the table that later lookups use."""
-    from ..studies import run_studies
-    from ..tuning.fleet import Fleet
+    from coopbench.studies import run_studies
+    from coopbench.tuning.fleet import Fleet
 
     settings = Settings(
         effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh, storage=storage
     )
     studies = list_studies(workloads, dtype, size)
     if storage is not None:
-        from ..tuning.mirror import database
+        from coopbench.tuning.optuna_storage import database
 
         database(storage)
     if scheduler is None:
@@ -106,7 +107,7 @@ def _cards(devices: str, arch: str | None) -> list[Target]:
 def _cluster(address: str, arch: str | None, jobs: int | None, require_gpu: bool) -> "Fleet":
     if not importlib.util.find_spec("distributed"):
         raise RuntimeError('--scheduler needs Dask. Install coopbench with ".[dask]".')
-    from ..tuning.cluster.client import Cluster
+    from coopbench.tuning.cluster.client import Cluster
 
     # It logs tracebacks when the scheduler goes away, and the command says so in a line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)

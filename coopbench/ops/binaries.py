@@ -7,19 +7,20 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..primitives.cache import cached
-from ..primitives.dtypes import ItemType
-from ..primitives.operators import parse_operator
-from ..primitives.targets import Arch
-from ..results.policy import Policy
+from coopbench.primitives.build.cache import cached
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.targets import Arch
+from coopbench.results.policy import Policy
+
 from .plans import Launch
 from .views import View
 
 
 def build(launch: Launch, arch: Arch) -> tuple[bytes, str, int]:
     """The cubin, its entry point, and its bytes of dynamic shared memory."""
-    from ..primitives.frontend import compile_kernel
-    from ..primitives.frontend.offline import array_type
+    from coopbench.primitives.frontends import compile_kernel
+    from coopbench.primitives.frontends.numba_cuda.offline import array_type
 
     kernel = launch.kernel
     layouts = [(a.item, len(a.shape), a.is_contiguous) if isinstance(a, View) else None for a in launch.arguments]

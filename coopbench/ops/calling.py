@@ -9,9 +9,10 @@ import numpy as np
 from cuda.bindings import driver
 from numba.cuda import config
 
-from ..primitives.targets import NoGpuError, checked, current_gpu, describe_gpu
-from ..tuning.choice import choose_policy
-from ..tuning.gpu.device import upload
+from coopbench.primitives.targets import NoGpuError, checked, current_gpu, describe_gpu
+from coopbench.tuning.measure.instruments import upload
+from coopbench.tuning.policy_choice import choose_policy
+
 from .libraries import DEVICE, HOST, LOW_BITS, Allocator, Layout, library_of, stream_handle
 from .plans import Chooser, Plan
 from .running import Program, Simulation, gpu

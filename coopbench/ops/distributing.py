@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives import block, warp
-from ..primitives.dtypes import INT32, INT64, ItemType, parse_dtype
-from ..primitives.knobs import MIN_BLOCKS
-from ..primitives.targets import round_up
-from ..results.policy import Policy
+from coopbench.primitives import block, warp
+from coopbench.primitives.dtypes import INT32, INT64, ItemType, parse_dtype
+from coopbench.primitives.knobs import MIN_BLOCKS
+from coopbench.primitives.targets import round_up
+from coopbench.results.policy import Policy
+
 from . import rows, scanning
 from .ordering import Sorted, ordered_bits, zeros_place
 from .plans import Plan

@@ -9,10 +9,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..primitives.dtypes import BOOL, UINT8, ItemType, parse_dtype
-from ..primitives.operators import parse_operator
-from ..results.policy import Policy
-from ..tuning.workload import Workload
+from coopbench.primitives.dtypes import BOOL, UINT8, ItemType, parse_dtype
+from coopbench.primitives.operators import parse_operator
+from coopbench.results.policy import Policy
+from coopbench.tuning.workload import Workload
+
 from . import rows
 from .plans import Plan
 from .rows import Group, widened

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives import block
-from ..primitives.block.look_back import state_words
-from ..primitives.dtypes import UINT64, ItemType, parse_dtype
-from ..primitives.operators import parse_operator
-from ..results.policy import Policy
+from coopbench.primitives import block
+from coopbench.primitives.block.look_back import state_words
+from coopbench.primitives.dtypes import UINT64, ItemType, parse_dtype
+from coopbench.primitives.operators import parse_operator
+from coopbench.results.policy import Policy
+
 from .rows import Group
 
 _MOST_WORDS = 16

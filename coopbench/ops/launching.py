@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding
 
-from ..primitives.parameters import ADDRESS, array_words
+from coopbench.primitives.build.parameters import ADDRESS, array_words
+
 from .plans import STATE, Launch, PerCall, Plan
 from .views import View
 

@@ -8,8 +8,9 @@ from typing import Any, Final
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..primitives.targets import current_gpu
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.targets import current_gpu
+
 from .launching import context_getter
 from .plans import VECTOR_BYTES
 from .views import Shape, View, dense_strides

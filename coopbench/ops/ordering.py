@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import INT64, ItemType
+from coopbench.primitives.dtypes import INT64, ItemType
+
 from .views import View
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import ItemType
-from ..primitives.targets import STATIC_SHARED_BYTES, parse_arch
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import STATIC_SHARED_BYTES, parse_arch
+
 from .ordering import last_bits, ordered_bits
 from .rows import Group
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
-from ..primitives.dtypes import UINT64, ItemType
-from ..primitives.targets import Target, round_up
-from ..results.policy import Policy
-from ..tuning.choice import choose_policy
-from ..tuning.workload import Workload
+from coopbench.primitives.dtypes import UINT64, ItemType
+from coopbench.primitives.targets import Target, round_up
+from coopbench.results.policy import Policy
+from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.workload import Workload
+
 from .views import Shape, View, dense_strides
 
 #: The slots of the temporaries, and of the stamped words.

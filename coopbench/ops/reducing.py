@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives import warp
-from ..primitives.block.look_back import state_words
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..primitives.operators import parse_operator
-from ..results.policy import Policy
+from coopbench.primitives import warp
+from coopbench.primitives.block.look_back import state_words
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.operators import parse_operator
+from coopbench.results.policy import Policy
+
 from . import rows
 from .calling import call
 from .folds import Fold, decoded, fold, group_for

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..autotuned import autotune
-from ..primitives import block, warp
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from ..results.policy import Policy
-from ..tuning.workload import Workload
+from coopbench.autotuning import autotune
+from coopbench.primitives import block, warp
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.results.policy import Policy
+from coopbench.tuning.workload import Workload
+
 from .plans import Kernel, Plan
 from .views import View
 

@@ -11,8 +11,9 @@ from typing import Any
 from cuda.bindings import driver
 from numba import cuda
 
-from ..primitives.targets import checked, describe_gpu
-from ..tuning.gpu.device import Module
+from coopbench.primitives.targets import checked, describe_gpu
+from coopbench.tuning.measure.instruments import Module
+
 from .binaries import build
 from .launching import ELSEWHERE, DriverCalls, Mutex, context_getter
 from .plans import Launch, PerCall, Plan

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import INT64, ItemType, parse_dtype
-from ..primitives.knobs import parse_flag
-from ..results.policy import Policy
+from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
+from coopbench.primitives.knobs import parse_flag
+from coopbench.results.policy import Policy
+
 from . import rows, sorting
 from .calling import call
 from .ordering import Sorted, last_bits, ordered_bits

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import ItemType, parse_dtype
-from ..results.policy import Policy
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.results.policy import Policy
+
 from . import rows
 from .calling import call
 from .plans import Plan

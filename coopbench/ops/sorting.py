@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from ..primitives.dtypes import BOOL, INT64, UINT8, ItemType, parse_dtype
-from ..primitives.knobs import ITEMS, parse_flag
-from ..results.policy import Policy
+from coopbench.primitives.dtypes import BOOL, INT64, UINT8, ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, parse_flag
+from coopbench.results.policy import Policy
+
 from . import rows
 from .calling import call
 from .distributing import plan_passes

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..primitives import layout
-from ..primitives.dtypes import UINT8, ItemType, parse_dtype
+from coopbench.primitives import layout
+from coopbench.primitives.dtypes import UINT8, ItemType, parse_dtype
 
 Shape = tuple[int, ...]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from ..primitives.dtypes import ItemType
-from ..tuning.workload import Workload
+from coopbench.primitives.dtypes import ItemType
+from coopbench.tuning.workload import Workload
+
 from . import distributing, reducing, rows, scanning, selecting, softmaxing, sorting
 
 WORKLOADS = {

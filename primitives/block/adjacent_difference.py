@@ -4,16 +4,15 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.knobs import ITEMS, parse_choice
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
-
-from .. import calls, simulation
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
-from ..functions import Function, parse_function
-from ..knobs import ITEMS, parse_choice
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,15 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives import calls
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import BOOL, parse_dtype
+from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.knobs import ITEMS
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
-
-from .. import calls
-from ..calls import Argument, Call, CallError
-from ..dtypes import BOOL, parse_dtype
-from ..functions import Function, parse_function
-from ..knobs import ITEMS
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 
 
 @dataclass(frozen=True)

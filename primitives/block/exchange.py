@@ -5,15 +5,15 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_choice
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
-from ..knobs import FLAG, ITEMS, Knob, parse_choice
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .transfer import exchange_bytes
 
 PATTERNS = (

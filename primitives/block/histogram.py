@@ -5,15 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_choice, parse_flag, tile_size
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
-from ..knobs import ITEMS, Knob, enum, parse_choice, parse_flag, tile_size
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .radix_sort import BANK_SIZE, INNER_SCAN, MAX_TILE, RADIX_BITS, rank_bytes
 from .transfer import exchange_bytes
 

@@ -5,14 +5,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import UINT64
+from coopbench.primitives.knobs import Knob, block_dim, parse_flag
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, Call, CallError
-from ..dtypes import UINT64
-from ..knobs import Knob, block_dim, parse_flag
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .scan import ALGORITHM, Scan
 
 _STAMPS = 1 << 30

@@ -6,15 +6,16 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.build import toolchain
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import BOOL, parse_dtype
+from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation, toolchain
-from ..calls import Argument, Call
-from ..dtypes import BOOL, parse_dtype
-from ..functions import Function, parse_function
-from ..knobs import FLAG, ITEMS, Knob, parse_flag
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .sort import Sort
 from .transfer import exchange_bytes
 

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives import calls
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import tile_size
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
-
-from .. import calls
-from ..calls import Argument, Call
-from ..dtypes import parse_dtype
-from ..knobs import tile_size
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import INT32, parse_dtype
+from coopbench.primitives.knobs import ITEMS, Knob, block_dim, parse_choice, parse_flag, tile_size
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.targets import round_up
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, Call
-from ..dtypes import INT32, parse_dtype
-from ..knobs import ITEMS, Knob, block_dim, parse_choice, parse_flag, tile_size
-from ..primitive import Primitive
-from ..simulation import Array
-from ..targets import round_up
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .radix_sort import BANK_SIZE, INNER_SCAN, MAX_TILE, RADIX_BITS, rank_bytes
 from .scan import raking_bytes
 from .transfer import exchange_bytes

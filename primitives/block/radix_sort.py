@@ -7,14 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, layout, simulation
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls, layout, simulation
-from ..calls import Argument, Call
-from ..dtypes import ItemType, parse_dtype
-from ..knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .scan import SCAN_ALGORITHMS, is_duplicate_scan, raking_bytes
 from .sort import Sort
 from .transfer import exchange_bytes

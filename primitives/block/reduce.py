@@ -5,17 +5,18 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.build import toolchain
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_flag, thread_count
+from coopbench.primitives.operators import Operator, parse_operator
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation, toolchain
-from ..calls import Argument, Call
-from ..dtypes import parse_dtype
-from ..knobs import ITEMS, Knob, enum, parse_flag, thread_count
-from ..operators import Operator, parse_operator
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .scan import raking_bytes
 from .transfer import Load
 

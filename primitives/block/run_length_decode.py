@@ -5,15 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls
+from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, MAX_ITEMS, parse_choice
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls
-from ..calls import Argument, Call
-from ..dtypes import INT64, ItemType, parse_dtype
-from ..knobs import ITEMS, MAX_ITEMS, parse_choice
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .scan import raking_bytes
 
 

@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.functions import ArrayOf, Function, parse_function
+from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
+from coopbench.primitives.operators import Operator, constant, parse_operator
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, Call, CallError, Parameter
-from ..dtypes import ItemType, parse_dtype
-from ..functions import ArrayOf, Function, parse_function
-from ..knobs import ITEMS, Knob, enum, thread_count
-from ..operators import Operator, constant, parse_operator
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .transfer import Load, Store
 
 SCAN_ALGORITHMS = enum("BLOCK_SCAN_", "raking", "raking_memoize", "warp_scans")

@@ -5,15 +5,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import ITEMS, parse_choice
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
-
-from .. import calls
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
-from ..knobs import ITEMS, parse_choice
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, wrap
 
 
 @dataclass(frozen=True)

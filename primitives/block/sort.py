@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, CallError, Parameter
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .. import calls, simulation
-from ..calls import Argument, CallError, Parameter
-from ..dtypes import ItemType
-from ..knobs import ITEMS
-from ..primitive import Primitive
-from ..simulation import Array
 from .transfer import Load, Store
 
 

@@ -5,16 +5,15 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls, simulation
+from coopbench.primitives.calls import Argument, Call, Parameter
+from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.targets import round_up
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
-
-from .. import calls, simulation
-from ..calls import Argument, Call, Parameter
-from ..dtypes import INT32, ItemType, parse_dtype
-from ..knobs import ITEMS, Knob, enum, thread_count
-from ..primitive import Primitive
-from ..simulation import Array
-from ..targets import round_up
-from ..wrapper import Options, Threads, Wrapper, wrap
 
 _BLOCKED = ("direct", "vectorize", "transpose", "warp_transpose", "warp_transpose_timesliced")
 _ALGORITHM_DOC = (

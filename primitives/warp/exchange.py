@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives.block.exchange import Exchange as BlockExchange
+from coopbench.primitives.block.transfer import exchange_bytes
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_choice
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from ..block.exchange import Exchange as BlockExchange
-from ..block.transfer import exchange_bytes
-from ..dtypes import parse_dtype
-from ..knobs import ITEMS, Knob, enum, parse_choice
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .lanes import parse_lanes
 
 PATTERNS = ("striped_to_blocked", "blocked_to_striped", "scatter_to_striped")

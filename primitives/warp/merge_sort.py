@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives.block.merge_sort import MergeSort as BlockMergeSort
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from ..block.merge_sort import MergeSort as BlockMergeSort
-from ..primitive import Primitive
-from ..wrapper import Options, Threads, Wrapper, wrap
 from .lanes import parse_lanes
 
 

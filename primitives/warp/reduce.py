@@ -5,17 +5,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives import calls
+from coopbench.primitives.block.reduce import Reduce as BlockReduce
+from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import FLAG, parse_flag
+from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.simulation import Array
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
 
-from .. import calls
-from ..block.reduce import Reduce as BlockReduce
-from ..calls import Argument, Call, CallError
-from ..dtypes import parse_dtype
-from ..knobs import FLAG, parse_flag
-from ..operators import parse_operator
-from ..primitive import Primitive
-from ..simulation import Array
-from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .lanes import parse_lanes
 
 

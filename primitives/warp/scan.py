@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives.block.scan import Scan as BlockScan
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
 
-from ..block.scan import Scan as BlockScan
-from ..primitive import Primitive
-from ..wrapper import Options, Threads, Wrapper, summing, wrap
 from .lanes import parse_lanes
 
 

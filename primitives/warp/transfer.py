@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from ..block import transfer as block
-from ..knobs import enum
-from ..primitive import Primitive
-from ..wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.block import transfer as block
+from coopbench.primitives.knobs import enum
+from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+
 from .lanes import parse_lanes
 
 _BLOCKED = ("direct", "vectorize", "transpose")

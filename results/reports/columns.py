@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..policy import Source
-from ..records import Disturbance, Status
+from coopbench.results.policy import Source
+from coopbench.results.records import Disturbance, Status
 
 MAX_TRIALS = 5_000_000
 MAX_KNOBS = 256

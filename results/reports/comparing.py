@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..records import standard_error
+from coopbench.results.records import standard_error
+
 from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
 from .labels import changes_text, knobs_text
 from .loading import Source, load_results

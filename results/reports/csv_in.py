@@ -12,19 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from .cells import read_cell
-from .columns import (
-    FLAG,
-    ITEMS,
-    KNOB,
-    MAX_TRIALS,
-    THREADS,
-    TYPES,
-    VERSION,
-    check_size,
-    column,
-    encoded,
-    numbers,
-)
+from .columns import FLAG, ITEMS, KNOB, MAX_TRIALS, THREADS, TYPES, VERSION, check_size, column, encoded, numbers
 
 _MAX_TITLE_LINES, _MAX_LINE = 100, 1 << 16
 _CHUNK_ROWS = 50_000

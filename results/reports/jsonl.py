@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..entries import Problem
-from ..records import FORMAT, Study
+from coopbench.results.entries import Problem
+from coopbench.results.records import FORMAT, Study
+
 from .columns import CHOICES, FLAG, ITEMS, KNOB, REAL, THREADS, TYPES, VERSION, WHOLE, check_size, column
 from .roles import assign_roles
 
@@ -35,7 +36,7 @@ class _Chunk(NamedTuple):
     knobs: NDArray[np.int32]
 
 
-class Records:
+class RecordColumns:
     """Gathers files. One that fails adds nothing."""
 
     def __init__(self) -> None:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import paths
+from coopbench.results import paths
+
 from .columns import KNOB, check_size, column, encoded, in_order, named, numbers
 from .csv_in import read_csv
-from .jsonl import Records
+from .jsonl import RecordColumns
 
 SHIPPED = "shipped"
 _RECORDS, _EXPORTS = (".jsonl", ".jsonl.gz"), (".csv", ".tsv", ".txt")
@@ -65,7 +66,7 @@ def _files(source: Source) -> list[Path]:
 
 
 def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
-    records, parts = Records(), []
+    records, parts = RecordColumns(), []
     for path in files:
         try:
             if path.name.lower().endswith(_EXPORTS):

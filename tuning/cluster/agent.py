@@ -17,14 +17,13 @@ from typing import Any
 from distributed import get_worker
 
 import coopbench
-from coopbench.primitives import toolchain
+from coopbench.primitives.build import toolchain
 from coopbench.primitives.targets import NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-
-from ..builders import Builders, Recipe
-from ..gpu.device import Binary
-from ..gpu.owner import CardLostError, LocalGpu
+from coopbench.tuning.measure.gpu_worker import CardLostError, LocalGpuWorker
+from coopbench.tuning.measure.instruments import Binary
+from coopbench.tuning.workers.builders import Builders, Recipe
 
 # A command that was killed never says that it has ended.
 _IDLE_S = 900
@@ -85,7 +84,7 @@ def build(run: str, wanted: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> 
 
 
 def open_card(run: str, ordinal: int) -> None:
-    with _using((run, ordinal), lambda: LocalGpu(ordinal)):
+    with _using((run, ordinal), lambda: LocalGpuWorker(ordinal)):
         pass
 
 

@@ -15,13 +15,13 @@ from distributed.comm import get_address_host_port
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
+from coopbench.tuning import fleet
+from coopbench.tuning.measure.gpu_worker import CardLostError
+from coopbench.tuning.measure.instruments import Binary
+from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.workers.builders import Recipe
+from coopbench.tuning.workers.fork_server import ClosedError
 
-from .. import fleet
-from ..builders import Recipe
-from ..gpu.device import Binary
-from ..gpu.owner import CardLostError
-from ..tuner import Tuner
-from ..worker import ClosedError
 from . import agent
 
 T = TypeVar("T")

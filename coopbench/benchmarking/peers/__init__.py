@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import shutil
 
-from ..work import Entrant, UnsuitedError, Work
+from coopbench.benchmarking.work import Entrant, UnsuitedError, Work
 
 PEERS = {"cub": "CUB", "torch": "PyTorch", "cupy": "CuPy", "triton": "Triton"}
 # Triton launches on PyTorch's tensors.

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from ...primitives.cache import cached
-from ...primitives.dtypes import ItemType
-from ...primitives.targets import Arch, checked
-from ...tuning.gpu.device import allocate, upload
-from ..work import Entrant, UnsuitedError, Work
+from coopbench.benchmarking.work import Entrant, UnsuitedError, Work
+from coopbench.primitives.build.cache import cached
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import Arch, checked
+from coopbench.tuning.measure.instruments import allocate, upload
 
 _SOURCE = Path(__file__).with_name("device_wide.cu")
 _SORTS = ["DeviceRadixSort"], ["DeviceSegmentedSort", "DeviceSegmentedRadixSort"]

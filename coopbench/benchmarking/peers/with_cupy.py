@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from ..work import Entrant, Memory, Work
+from coopbench.benchmarking.work import Entrant, Memory, Work
 
 
 def version() -> dict[str, str]:

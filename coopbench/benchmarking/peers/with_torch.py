@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..work import Entrant, Memory, UnsuitedError, Work
+from coopbench.benchmarking.work import Entrant, Memory, UnsuitedError, Work
 
 
 def version() -> dict[str, str]:

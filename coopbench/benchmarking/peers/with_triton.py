@@ -6,7 +6,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ..work import Entrant, UnsuitedError, Work
+from coopbench.benchmarking.work import Entrant, UnsuitedError, Work
+
 from .with_torch import tensor
 
 _WIDEST, _WIDEST_SORT, _LEAST_TILE = 65536, 8192, 1024

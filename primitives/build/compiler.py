@@ -1,0 +1,141 @@
+"""Compiles C++ with NVRTC and links with nvJitLink."""
+
+import functools
+import json
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cuda.bindings import nvrtc
+from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
+
+from coopbench.primitives.targets import Arch, checked
+
+from . import toolchain
+from .cache import cached
+
+# CUB 3.5 outgrows the default 256 MiB, and NVRTC then quietly parses the headers again for every source.
+_PCH_HEAP_BYTES = 1 << 30
+
+
+class BuildError(RuntimeError):
+    """A kernel could not be compiled or linked. The compiler's whole log is the error's cause."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Registers, local and spill bytes for each thread, and static shared bytes for each block."""
+
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+    spill_bytes: int
+
+
+def compile_source(source: str, arch: Arch) -> Any:
+    """LTO-IR for C++ that may include coopbench.cuh."""
+    ltoir = cached(("ltoir", source, str(arch)), lambda: _compile_shims(source, arch))
+    return ObjectCode.from_ltoir(ltoir, name="coopbench_shims")
+
+
+def compile_user_source(source: str, name: str, macro: str, arch: Arch) -> Any:
+    def build() -> bytes:
+        return _run_nvrtc(source, arch, name=name, define_macro=macro, device_as_default_execution_space=True)
+
+    return ObjectCode.from_ltoir(cached(("user", source, macro, str(arch)), build), name=name)
+
+
+def precompile_headers(arch: Arch) -> None:
+    _compile_shims("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
+
+
+def _compile_shims(source: str, arch: Arch) -> bytes:
+    # Forked workers share the plain header that they inherit. One with macros is each process's own to write.
+    folder = _pch_dir(os.getpid() if source.startswith("#define") else 0)
+    return _run_nvrtc(source, arch, name="coopbench_shims.cu", pch=True, pch_dir=folder.name, pch_messages=False)
+
+
+def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
+    options = ProgramOptions(
+        arch=str(arch),
+        std="c++17",
+        include_path=toolchain.include_dirs(),
+        link_time_optimization=True,
+        relocatable_device_code=True,
+        disable_warnings=True,
+        no_cache=True,
+        **extra,
+    )
+    try:
+        return bytes(Program(source, "c++", options).compile("ltoir").code)
+    except Exception as error:  # cuda.core 1.2 does not export its error classes.
+        raise BuildError(f"NVRTC refused the kernel's C++: {_first_error(error)}") from error
+
+
+@functools.cache
+def _pch_dir(owner: int) -> tempfile.TemporaryDirectory[str]:
+    """A precompiled header holds addresses, so only the process that made it, and its forks, can use it."""
+    checked(nvrtc.nvrtcSetPCHHeapSize(_PCH_HEAP_BYTES))
+    return tempfile.TemporaryDirectory(prefix="coopbench-pch-")
+
+
+@dataclass(frozen=True)
+class Link:
+    """One kernel's objects. With `prune`, the globals that it does not use go: libcu++ brings hundreds."""
+
+    objects: Sequence[Any]
+    arch: Arch
+    entry: str
+    max_registers: int | None
+    prune: bool
+
+    def cubin(self) -> bytes:
+        """The cubin and its resources, in one piece so that they cache as one. `unpack` splits them."""
+        # On a hit in its own cache, the linker would not report the resources.
+        cubin, log = self._run(self.objects, "cubin", verbose=True, no_cache=True)
+        return json.dumps(asdict(_resources(log, self.entry))).encode() + b"\n" + cubin
+
+    def ptx(self) -> str:
+        ptx, _ = self._run([code for code in self.objects if code.code_type == "ltoir"], "ptx", ptx=True)
+        return ptx.decode().rstrip("\0")
+
+    def _run(self, objects: Sequence[Any], output: str, **extra: Any) -> tuple[bytes, str]:
+        if self.prune:
+            extra |= {"kernels_used": self.entry, "optimize_unused_variables": True}
+        options = LinkerOptions(
+            arch=str(self.arch), link_time_optimization=True, max_register_count=self.max_registers, **extra
+        )
+        try:
+            linker = Linker(*objects, options=options)
+            return bytes(linker.link(output).code), linker.get_info_log()
+        except Exception as error:
+            raise BuildError(f"nvJitLink could not link the kernel: {_first_error(error)}") from error
+
+
+def unpack(linked: bytes) -> tuple[bytes, Resources]:
+    header, cubin = linked.split(b"\n", 1)
+    return cubin, Resources(**json.loads(header))
+
+
+def _resources(log: str, entry: str) -> Resources:
+    _, found, report = log.partition(f"Compiling entry function '{entry}'")
+    if not found:
+        raise BuildError("nvJitLink gave no report of the kernel's registers and memory.")
+
+    def number(pattern: str) -> int:
+        return max(map(int, re.findall(pattern, report)), default=0)
+
+    return Resources(
+        registers=number(r"Used (\d+) registers"),
+        shared_bytes=number(r"(\d+) bytes smem"),
+        local_bytes=number(r"(\d+) bytes (?:stack frame|cumulative stack)"),
+        spill_bytes=number(r"(\d+) bytes spill stores"),
+    )
+
+
+def _first_error(error: Exception) -> str:
+    lines = str(error).splitlines()
+    return next((line for line in lines[1:] if "error" in line.lower()), lines[0]).strip()

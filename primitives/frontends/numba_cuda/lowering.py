@@ -1,0 +1,105 @@
+"""Turns a wrapper call into a call of its C++ shim."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+from numba.cuda import cgutils, cudaimpl, types
+from numba.cuda.cudaimpl import registry
+
+from coopbench.primitives.calls import Parameter, Shim
+
+from . import values
+from .typing import WrapperType, call_wrapper
+
+if TYPE_CHECKING:
+    from coopbench.primitives.wrapper import Wrapper
+
+_LENGTH_MARK = "// coopbench length"
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """A note among a function's linked files.
+
+    Numba compiles a device function once, and hands its files to every caller. So this is how a
+    kernel learns of all the wrappers that it reaches.
+    """
+
+    wrapper: "Wrapper"
+    shim: Shim
+
+
+def install() -> None:
+    registry.lower(call_wrapper, WrapperType, types.VarArg(types.Any))(_lower_call)
+    registry.lower_getattr_generic(WrapperType)(_lower_constant_attribute)
+    registry.lower_constant(WrapperType)(lambda context, builder, kind, value: context.get_dummy_value())
+    allocate = cudaimpl._generic_array
+
+    # numba-cuda 0.30 has no local or shared arrays of bfloat16, which to LLVM are arrays of uint16.
+    def allocate_bfloat16_too(context: Any, builder: Any, shape: Any, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        return allocate(context, builder, shape, types.uint16 if dtype == types.bfloat16 else dtype, *args, **kwargs)
+
+    cudaimpl._generic_array = allocate_bfloat16_too
+
+
+def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, value: Any, name: str) -> Any:
+    result = context.typing_context.resolve_getattr(kind, name)
+    return context.get_constant_generic(builder, types.unliteral(result), getattr(kind.wrapper, name))
+
+
+def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Sequence[Any]) -> Any:
+    wrapper_kind, *kinds = signature.args
+    wrapper, shim = wrapper_kind.wrapper, wrapper_kind.shim(kinds)
+    for file in (CallSite(wrapper, shim), *(file for function in shim.call.functions for file in function.files)):
+        context.active_code_library.add_linking_file(file)
+    passed = dict(zip(wrapper._signature.parameters, zip(kinds, passed_values[1:], strict=True), strict=True))
+    operands = []
+    for parameter in shim.call.parameters:
+        operands += _operands(context, builder, shim, parameter, *passed[parameter.name])
+    if shim.call.result:
+        operands.append(values.new_slot(builder, shim.call.result.size))
+    prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    builder.call(cgutils.get_or_insert_function(builder.module, prototype, shim.symbol), operands)
+    return values.read(context, builder, operands[-1], shim.call.result.numpy) if shim.call.result else None
+
+
+def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind: Any, value: Any) -> list[Any]:
+    if parameter.kind == "scalar":
+        slot = values.new_slot(builder, parameter.dtype.size)
+        values.write(context, builder, slot, parameter.dtype.numpy, kind, value)
+        return [slot]
+    array = context.make_array(kind)(context, builder, value)
+    data, length = builder.bitcast(array.data, values.POINTER), builder.extract_value(array.shape, 0)
+    if parameter.kind in ("items", "storage"):
+        _guard_length(context, builder, shim, parameter, length)
+        return [data]
+    return [data, length] if parameter.kind == "span" else [data, length, builder.extract_value(array.strides, 0)]
+
+
+def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, length: Any) -> None:
+    """Trap on a wrong length, which is not part of an array's type.
+
+    The optimiser removes the trap where the length is right. Otherwise `doubtful_lengths` finds
+    it in the PTX, and the kernel is refused. Only storage of a size that the launch decides gets to run.
+    """
+    wrong = "<" if parameter.kind == "storage" else "!="
+    with builder.if_then(builder.icmp_signed(wrong, length, length.type(parameter.length)), likely=False):
+        if "g" in context.active_code_library._nvvm_options:
+            message = f"{parameter.name} must have {parameter.length} items, as the wrapper was built for"
+            context.fndesc.call_conv.return_user_exc(builder, ValueError, (message,))
+        else:
+            text = f"trap; {_LENGTH_MARK} {shim.symbol} {parameter.name} $0"
+            builder.asm(ir.FunctionType(ir.VoidType(), [length.type]), text, "l", [length], side_effect=True)
+
+
+def doubtful_lengths(ptx: str) -> list[tuple[str, str, int | None]]:
+    """The shim, the parameter and the length, if it is a constant, for each trap that was not removed."""
+    found: list[tuple[str, str, int | None]] = []
+    for function in re.split(r"\.(?:entry|func)\b", ptx):
+        for symbol, name, operand in re.findall(rf"{_LENGTH_MARK} (\w+) (\w+) (%?\w+)", function):
+            constants = re.findall(rf"mov\.[bu]64\s+{operand}, (\d+);", function) if "%" in operand else [operand]
+            found += [(symbol, name, None if constant is None else int(constant)) for constant in constants or [None]]
+    return found

@@ -1,0 +1,82 @@
+"""Moves values between Numba and the memory that C++ reads."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.cuda import cgutils, types
+from numba.cuda.np import numpy_support
+
+from coopbench.primitives import layout
+from coopbench.primitives.calls import Argument, parts_of
+from coopbench.primitives.dtypes import parse_dtype, supported_dtype
+
+POINTER = ir.IntType(8).as_pointer()
+
+
+def numba_type(dtype: layout.DType) -> Any:
+    return numpy_support.from_dtype(dtype)
+
+
+def describe(kind: Any) -> Argument:
+    kind = types.unliteral(kind)
+    if isinstance(kind, types.NestedArray):
+        row = kind.dtype if kind.ndim == 1 else types.NestedArray(kind.dtype, kind.shape[1:])
+        return Argument(str(kind), supported_dtype(kind.dtype), kind.ndim, members=(describe(row),) * kind.shape[0])
+    if isinstance(kind, types.Array):
+        item = supported_dtype(kind.dtype)
+        description = f"a {'' if kind.is_contig else 'strided '}{kind.ndim}-D array of {item or kind.dtype}"
+        return Argument(description, item, kind.ndim, kind.is_contig, kind.mutable)
+    if isinstance(kind, types.BaseTuple):
+        members = tuple(map(describe, kind))
+        return Argument(f"a tuple ({', '.join(member.description for member in members)})", members=members)
+    return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
+
+
+def new_slot(builder: Any, size: int) -> Any:
+    slot = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(8), size), zfill=True)
+    slot.align = 16
+    return builder.bitcast(slot, POINTER)
+
+
+def read(context: Any, builder: Any, address: Any, dtype: layout.DType) -> Any:
+    """The value at an address. For a record, that is a view."""
+    kind = numba_type(dtype)
+    return context.unpack_value(builder, kind, builder.bitcast(address, context.get_data_type(kind).as_pointer()))
+
+
+def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: Any, value: Any) -> None:
+    """Convert a value for which `describe(kind).converts_to(dtype)`, and store it with any alignment."""
+    if isinstance(kind, types.BaseTuple):
+        for index, (part, offset) in enumerate(parts_of(dtype)):
+            write(
+                context,
+                builder,
+                _offset(builder, address, offset),
+                part,
+                kind[index],
+                builder.extract_value(value, index),
+            )
+    elif isinstance(kind, types.Record):
+        copy_fields(context, builder, address, dtype, builder.bitcast(value, POINTER), parse_dtype(kind).numpy)
+    elif isinstance(kind, types.NestedArray):
+        data = builder.bitcast(context.make_array(kind)(context, builder, value).data, POINTER)
+        source = np.dtype((parse_dtype(kind.dtype).numpy, kind.shape))
+        copy_fields(context, builder, address, dtype, data, source)
+    else:
+        wanted = numba_type(dtype)
+        converted = context.get_value_as_data(builder, wanted, context.cast(builder, value, kind, wanted))
+        builder.store(converted, builder.bitcast(address, converted.type.as_pointer()), align=1)
+
+
+def copy_fields(context: Any, builder: Any, to: Any, to_dtype: layout.DType, source: Any, dtype: layout.DType) -> None:
+    """Copy between two layouts of the same fields."""
+    for (to_offset, to_leaf), (offset, leaf) in zip(layout.leaves(to_dtype), layout.leaves(dtype), strict=True):
+        kind = numba_type(leaf)
+        address = builder.bitcast(_offset(builder, source, offset), context.get_data_type(kind).as_pointer())
+        value = context.unpack_value(builder, kind, address, align=1)
+        write(context, builder, _offset(builder, to, to_offset), to_leaf, kind, value)
+
+
+def _offset(builder: Any, address: Any, offset: int) -> Any:
+    return builder.gep(address, [ir.IntType(64)(offset)], inbounds=True)

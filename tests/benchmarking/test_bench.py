@@ -1,0 +1,106 @@
+"""`coopbench bench`."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import ROOT, coopbench
+
+from coopbench.benchmarking import peers, race, tasks
+from coopbench.benchmarking.peers import with_cub
+from coopbench.benchmarking.work import Entrant
+from coopbench.cli.sources import list_studies
+from coopbench.primitives.dtypes import INT32, parse_dtype
+from coopbench.primitives.targets import Arch, Target, current_gpu
+from coopbench.results.records import read_records
+from coopbench.tuning.measure.instruments import upload
+from coopbench.tuning.search.prior import earlier_studies
+
+HOPPER = Target(Arch(90))
+
+
+def task(name, dtype, size, items, target=HOPPER):
+    (asked,) = list_studies([name], [dtype], [size], whole_calls=True)
+    return tasks.make_task(*asked, items, target)
+
+
+@pytest.mark.parametrize(
+    ("name", "right"),
+    [
+        ("ops.reduce", lambda x: [x.sum(1)]),
+        ("ops.long_scan", lambda x: [x.cumsum(1)]),
+        ("ops.argsort", lambda x: [np.sort(x), np.argsort(x, kind="stable")]),
+        ("ops.topk", lambda x: [-np.sort(-x)[:, :32], np.argsort(-x, kind="stable")[:, :32]]),
+    ],
+)
+def test_an_operation_is_asked_for_at_the_very_width_and_its_answers_are_numpys(name, right):
+    case = task(name, "float32", 1000, 7_000_000).case
+    assert case.arrays["x"].shape == (7000, 1000)
+    for output, expected in zip(case.expected({}).values(), right(case.arrays["x"]), strict=True):
+        np.testing.assert_array_equal(output.values, expected)
+    assert case.bytes_moved(case, {}) == sum(array.nbytes for array in case.arrays.values())
+
+
+def test_a_tile_workload_gets_whole_tiles():
+    assert task("scan", "int32", 96, 1000).case.items == 960
+
+
+def test_indices_may_choose_among_ties_but_must_lead_to_the_keys():
+    x, keys = np.array([[5, 9, 9, 9]]), np.array([[9, 9]])
+    assert race.misplaced(x, keys, np.array([[3, 1]])) is None
+    assert "twice" in race.misplaced(x, keys, np.array([[1, 1]]))
+    for wrong in ([0, 1], [1, 4], [1, -1]):
+        assert "do not lead" in race.misplaced(x, keys, np.array([wrong]))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cubs_peer_builds():
+    assert with_cub.library("DeviceScanByKey", parse_dtype("float16"), Arch(80), pairs=False).run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--peer", "jax"], "'jax' is not a peer"),
+        (["ops.softmax", "--dtype", "int32"], "no call uses those kernels"),
+        (["ops.sort", "--dtype", "complex64"], "measured on integers and floats"),
+        (["scan"], "bench needs a GPU"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, message):
+    run = coopbench("bench", *arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert run.returncode == 1
+    (line,) = run.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name", ["merge_sort", "ops.topk", f"{ROOT}/examples/rms_norm.py:rms_norm"], ids=lambda s: s[-8:]
+)
+def test_every_entrant_is_checked_timed_and_recorded(home, name):
+    dtype = "float16" if "rms" in name else "float32"
+    run = coopbench("bench", name, "--dtype", dtype, "--size", "256", "--items", "100000", "--rounds", "5", "--json")
+    assert run.returncode == 0, run.stderr
+    (path,) = (home / "trials").iterdir()
+    study, trials = read_records(path)
+    assert [trial.entrant for trial in trials[:3]] == ["coopbench", "defaults", "memcpy"]
+    assert [trial.reason for trial in trials if trial.status != "ok"] == []
+    assert [trial["time_ms"] for trial in json.loads(run.stdout)["trials"]] == [trial.time_ms for trial in trials]
+    assert study not in [earlier for earlier, _ in earlier_studies(study.problem)]
+
+
+@pytest.mark.gpu
+def test_a_peer_that_is_wrong_or_fails_is_not_timed(monkeypatch):
+    def enter(name, work):
+        wrong = Entrant("Wrong", lambda: upload(work.outputs[0].address, np.zeros(9, np.int32)))
+        return {}, [wrong, Entrant("Failing", lambda: 1 / 0)]
+
+    monkeypatch.setattr(peers, "enter", enter)
+    result = race.race(task("ops.scan", INT32.name, 33, 1000, current_gpu()), ["torch"], 3, "test")
+    assert [(trial.status, trial.time_ms) for trial in result.trials[3:]] == [
+        ("wrong_output", None),
+        ("run_failed", None),
+    ]
+    assert all(trial.time_ms > 0 for trial in result.trials[:3])

@@ -1,0 +1,37 @@
+"""The tables and records that come with the package."""
+
+import pytest
+
+from coopbench.cli.sources import list_studies
+from coopbench.primitives.targets import Arch, Target
+from coopbench.results import paths
+from coopbench.results.records import read_records
+from coopbench.results.tables import read_table
+from coopbench.tuning.policy_choice import choose_policy
+
+GPUS = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, gpu):
+    blocks = list_studies(None, ["int8", "int16", "int32", "float32", "int64"], None)
+    for workload, dtype, size in (*blocks, *list_studies(["ops.*"], None, None)):
+        policy = choose_policy(workload, dtype, size, Target(Arch(90), gpu))
+        entry = policy._entry
+        assert (entry.gpu, entry.problem.dtype, entry.winner) == (gpu, dtype.name, True), (workload.name, dtype, size)
+        assert entry.knobs.items() <= policy.knobs.items(), (workload.name, dtype, size)
+
+
+def test_every_winner_has_its_record_and_the_records_are_small():
+    files = list(paths.SHIPPED_TRIALS.iterdir())
+    records = map(read_records, files)
+    timed = {(study.gpu, trial.key, trial.time_ms) for study, trials in records for trial in trials}
+    for table in paths.SHIPPED_TABLES.glob("*.json"):
+        for entry in read_table(table):
+            assert (entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) in timed
+    assert sum(path.stat().st_size for path in files) < 5_000_000
+
+
+def test_another_card_borrows_from_the_faster_one(home):
+    for study in list_studies(["scan", "ops.scan"], ["int32"], [2048]):
+        assert choose_policy(*study, Target(Arch(90), "Another"))._entry.gpu == "NVIDIA H200"

@@ -1,0 +1,246 @@
+"""Studies over several cards, through a real Dask scheduler and workers, and into a real PostgreSQL."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import replace
+
+import optuna
+import pytest
+from scripted import TARGET, ScriptedGpu, doubling
+from support import ROOT, coopbench
+
+from coopbench.cli import tune as command
+from coopbench.primitives.dtypes import INT32
+from coopbench.primitives.targets import Arch
+from coopbench.results.records import read_records
+from coopbench.results.tables import read_table
+from coopbench.studies import run_studies
+from coopbench.tuning import fleet, tuner
+from coopbench.tuning import optuna_storage as mirror
+from coopbench.tuning.effort import Settings
+
+DATABASE = os.environ.get("COOPBENCH_TEST_DATABASE")
+LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+
+
+class Dask:
+    def __init__(self, folder):
+        self.folder, self.processes, self.file = folder, [], folder / "scheduler.json"
+        self.start("scheduler", "--port", "0")
+        until(lambda: self.file.exists() and self.file.read_text().endswith("}"))
+        self.address = json.loads(self.file.read_text())["address"]
+
+    def start(self, *arguments, **environment):
+        environment |= {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT), *sys.path])}
+        arguments = sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", self.file
+        self.processes.append(subprocess.Popen(arguments, env=os.environ | environment, cwd=self.folder))
+        return self.processes[-1]
+
+    def workers(self, *cards, threads=1, **environment):
+        """A worker for each list of scripted cards. With None, it has this machine's real ones."""
+        from distributed import Client
+
+        started = []
+        for own in cards:
+            preload = ("--preload", "scripted_worker") * (own is not None)
+            environment |= {"CARDS": json.dumps(own), "TIMINGS": str(self.folder / "timings")}
+            started.append(self.start("worker", "--no-nanny", "--nthreads", str(threads), *preload, **environment))
+        with Client(self.address, set_as_default=False) as client:
+            client.wait_for_workers(sum(process.poll() is None for process in self.processes) - 1, timeout=200)
+        return started
+
+    def timings(self):
+        log = self.folder / "timings"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def until(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def dask(home, tmp_path):
+    pytest.importorskip("distributed")
+    cluster = Dask(tmp_path)
+    yield cluster
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "kernels.py").write_text((ROOT / "tests/scripted.py").read_text() + "\ndouble = doubling()\n")
+    return f"{tmp_path}/kernels.py:double"
+
+
+def winners(home):
+    entries = [entry for table in sorted((home / "tables").glob("*.json")) for entry in read_table(table)]
+    return [(entry.gpu, entry.problem.size, entry.knobs["a"], entry.knobs["b"]) for entry in entries]
+
+
+def tune_on(cluster, progress):
+    cluster.start([(doubling()._workload, INT32, 32)])
+    return cluster.tune(Settings(trials=12, fresh=True), lambda *_: contextlib.nullcontext((progress, [])))
+
+
+def test_each_model_gets_a_table_and_any_worker_builds(dask, home, script):
+    # The second worker sees a card that the first does too, and the third has none.
+    dask.workers([["Big", "big-0", 3], ["Small", "small-0", 1]], [["Big", "big-0", 3], ["Big", "big-1", 3]], [])
+    run = coopbench("tune", script, "--scheduler", dask.address, "--size", "32", "--size", "64", "--trials", "12")
+    assert run.returncode == 0, run.stderr
+    assert "Measuring on 2 × Big" in run.stderr
+    assert winners(home) == [("Big", 32, 3, 2), ("Big", 64, 3, 2), ("Small", 32, 1, 2), ("Small", 64, 1, 2)]
+    finals = sorted(card for card, points in dask.timings() if len(points) > 1)
+    assert finals == ["big-0", "big-1", "small-0", "small-0"]
+
+
+def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
+    from coopbench.tuning.cluster.client import Cluster
+
+    workers = dict(zip("xy", dask.workers([["Big", "x", 3]], [["Big", "y", 3]]), strict=True))
+    finished, killed = [], []
+
+    def progress(trial, share):
+        finished.append([trial.knobs["a"], trial.knobs["b"]])
+        if len(finished) == 5:
+            killed.append(dask.timings()[0][0])
+            workers[killed[0]].kill()
+
+    with Cluster(dask.address, None, None) as cluster, pytest.warns(UserWarning, match="is gone"):
+        (outcome,) = tune_on(cluster, progress)
+    assert winners(home) == [("Big", 32, 3, 2)]
+    _, trials = read_records(outcome.records)
+    assert [[trial.knobs["a"], trial.knobs["b"]] for trial in trials if not trial.final] == finished
+    assert len(finished) == len({*map(tuple, finished)}) == 12
+    assert all(trial.status == "ok" for trial in trials)
+    later = [points for card, points in dask.timings() if card != killed[0]]
+    assert not any([point] in later for point in finished[:5])
+    assert len(later[-1]) == sum(trial.final for trial in trials)
+
+
+def test_a_search_that_has_no_worker_left_ends_with_an_error(dask, home, monkeypatch):
+    from coopbench.tuning.cluster.client import Cluster
+
+    (worker,) = dask.workers([["Big", "x", 3]])
+    monkeypatch.setattr(fleet, "REJOIN_S", 1)
+    with Cluster(dask.address, None, None) as cluster, pytest.raises(RuntimeError, match="no worker"):
+        tune_on(cluster, lambda *_: worker.kill())
+    (records,) = (home / "trials").iterdir()
+    assert {trial.status for trial in read_records(records)[1]} == {"ok"}
+
+
+def test_workers_without_a_gpu_or_with_another_toolchain_are_named(dask):
+    dask.workers([])
+    assert "no worker of tcp" in coopbench("tune", "--scheduler", dask.address).stderr
+    dask.workers([["Big", "x", 3]], PRETEND_CUB="2.0.0")
+    (line,) = coopbench("tune", "--scheduler", dask.address).stderr.splitlines()
+    assert "has cub 2.0.0, and this command has" in line
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_worker(dask, home):
+    dask.workers(None, threads=4)
+    run = coopbench("tune", "reduce", "--dtype", "int32", "--trials", "8", "--scheduler", dask.address)
+    assert run.returncode == 0, run.stderr
+    print(run.stdout)
+    (records,) = (home / "trials").iterdir()
+    study, trials = read_records(records)
+    assert study.source == "measured"
+    assert all(trial.time_ms for trial in trials)
+    assert any(trial.winner for trial in trials)
+
+
+CARDS = [
+    replace(TARGET, gpu=gpu, arch=Arch(arch), ordinal=n, uuid=str(n))
+    for n, (gpu, arch) in enumerate([("Big", 90), ("Big", 90), ("Small", 80)])
+]
+
+
+def test_devices_share_the_studies_of_their_model(home, monkeypatch):
+    gpus = [ScriptedGpu() for _ in CARDS]
+    monkeypatch.setattr(tuner, "LocalGpuWorker", gpus.__getitem__)
+    workload = doubling(knobs={"a": [1, 3], "b": [2]})._workload
+    run_studies([(workload, INT32, 32), (workload, INT32, 64)], fleet.Fleet(CARDS, 3), Settings())
+    assert winners(home) == [(gpu, size, 3, 2) for gpu in ("Big", "Small") for size in (32, 64)]
+    assert [sum(len(points) > 1 for points in gpu.timed) for gpu in gpus] == [1, 1, 2]
+
+
+def test_devices_are_named_by_number(monkeypatch):
+    monkeypatch.setattr(command, "all_gpus", lambda: CARDS)
+    assert command._cards("ALL", None) == CARDS
+    assert command._cards("2, 0,2", None) == [CARDS[2], CARDS[0]]
+    assert command._cards("all", "sm_90") == CARDS[:2]
+    for devices, arch in (("0,3", None), ("2", "sm_90"), ("all", "sm_75")):
+        with pytest.raises(ValueError, match=r"This machine has 0 \(Big, sm_90\)"):
+            command._cards(devices, arch)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--devices", "-1"], "Use all, or GPUs' numbers"),
+        (["--devices", "all"], "--devices needs a GPU"),
+        (["--devices", "all", "--scheduler", "tcp://127.0.0.1:1"], "Give one"),
+        (["--scheduler", "slurm://x"], "Dask"),
+        (["--storage", "studies.db"], "not a database's URL"),
+        (["--storage", "sqlite:////no/such/folder/x.db"], "cannot use the database"),
+    ],
+)
+def test_a_mistake_gets_one_line(arguments, message):
+    run = coopbench("tune", "--arch", "sm_80", *arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    (line,) = run.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.skipif(not DATABASE, reason="needs COOPBENCH_TEST_DATABASE, the URL of a PostgreSQL database")
+class TestPostgres:
+    @pytest.fixture
+    def server(self):
+        with pytest.importorskip("psycopg").connect(DATABASE, autocommit=True) as connection:
+            self.name = f"test_{uuid.uuid4().hex}"
+            self.url = f"{DATABASE.rpartition('/')[0]}/{self.name}"
+            connection.execute(f"CREATE DATABASE {self.name}")
+            yield connection
+            connection.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+    @pytest.fixture
+    def tune(self, home, server):
+        with tuner.Tuner(TARGET, jobs=1, gpu=ScriptedGpu()) as own:
+            workload = doubling()._workload
+            yield lambda trials, *told: own.tune(workload, INT32, 32, Settings(trials=trials, storage=self.url), *told)
+
+    def stored(self, outcome):
+        return optuna.load_study(study_name=outcome.records.stem, storage=mirror.database(self.url))
+
+    def test_a_study_is_stored_and_goes_on(self, tune):
+        assert len(self.stored(tune(3)).trials) == 3
+        study = self.stored(outcome := tune(12))
+        assert (len(study.trials), study.best_params["a"], study.user_attrs["gpu"]) == (12, 3, TARGET.gpu)
+        assert not outcome.journal.exists()
+
+    def test_a_database_that_fails_midway_costs_no_trial(self, tune, server):
+        def cut_off(*_):
+            server.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS false")
+            server.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [self.name])
+
+        with pytest.warns(UserWarning, match="the Optuna study is incomplete"):
+            tune(4, cut_off)
+        server.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS true")
+        outcome = tune(4)
+        assert outcome.resumed == len(self.stored(outcome).trials) == 4
+
+    def test_an_error_does_not_show_the_password(self):
+        address = DATABASE.rpartition("@")[2]
+        run = coopbench("tune", "--arch", "sm_80", "--storage", f"postgresql://nobody:hunter2@{address}")
+        (line,) = run.stderr.splitlines()
+        assert "cannot use the database" in line
+        assert "hunter2" not in line
