@@ -56,7 +56,7 @@ def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants
     """Each configuration's time in ms, after its output is checked."""
     with open_bench(workload, dtype, size) as (case, bench):
         recipe = Recipe.of(workload, dtype, size, case.arguments, current_gpu().arch)
-        launches = [(build(recipe, knobs)[1], case.grid(knobs)) for knobs in entrants]
+        launches = [case.launch(build(recipe, knobs)[1], knobs) for knobs in entrants]
         for knobs, launch in zip(entrants, launches, strict=True):
             bench.expect(case.expected(knobs))
             if fault := bench.check(launch):

@@ -9,8 +9,8 @@ import sys
 from coopbench.benchmarking.peers import PEERS
 from coopbench.benchmarking.race import Result
 from coopbench.benchmarking.running import run_benchmarks
-from coopbench.ops.rows import LONG
-from coopbench.ops.workloads import WORKLOADS
+from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.registry import workloads
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import current_gpu
 
@@ -44,7 +44,7 @@ def speed_up(result: Result, entrant: str) -> float:
 
 
 def main() -> None:
-    asked = [(WORKLOADS[f"ops.{operation}"], parse_dtype(dtype), width) for operation, dtype, width in CASES]
+    asked = [(workloads()[f"ops.{operation}"], parse_dtype(dtype), width) for operation, dtype, width in CASES]
     missed, sorts = [], []
     print(f"{current_gpu().gpu}, median of {ROUNDS}, times in ms")
     for (case, target), result in zip(CASES.items(), run_benchmarks(asked, current_gpu(), PEERS, ROUNDS), strict=True):

@@ -39,7 +39,7 @@ def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
 def numba_launcher(bench: Bench, kernel: Any, policy: cb.Policy) -> Action:
     """An ordinary launch of the `@cuda.jit` kernel, on the bench's memory."""
     views = [
-        {"shape": b.array.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
+        {"shape": b.array.view.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
         for b in bench.buffers.values()
     ]
     arrays = [cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .api import compile, find_policy
-from .autotuning import autotune
-from .primitives import block, warp
-from .primitives.dtypes import cpp_dtype, pointer
-from .primitives.functions import RawOp
-from .results.policy import Policy
-
 if TYPE_CHECKING:
     from . import ops
+    from .api import compile, find_policy
+    from .autotuning import autotune
+    from .jitting import jit
+    from .primitives import block, warp
+    from .primitives.dtypes import cpp_dtype, pointer
+    from .primitives.functions import RawOp
+    from .results.policy import Policy
     from .results.reports.comparing import compare_runs
     from .results.reports.loading import load_results
     from .results.reports.winners import best_per_key, gain_over_defaults
@@ -27,24 +27,41 @@ __all__ = [
     "cpp_dtype",
     "find_policy",
     "gain_over_defaults",
+    "jit",
     "load_results",
     "ops",
     "pointer",
     "warp",
 ]
 
-_REPORTS = {
-    "best_per_key": "winners",
-    "compare_runs": "comparing",
-    "gain_over_defaults": "winners",
-    "load_results": "loading",
+# Each name is imported when it is first used: `ops` loads Numba, and the reports load pandas.
+_MODULES = {"block": "primitives.block", "ops": "ops", "warp": "primitives.warp"}
+_HOMES = {
+    "Policy": "results.policy",
+    "RawOp": "primitives.functions",
+    "autotune": "autotuning",
+    "best_per_key": "results.reports.winners",
+    "compare_runs": "results.reports.comparing",
+    "compile": "api",
+    "cpp_dtype": "primitives.dtypes",
+    "find_policy": "api",
+    "gain_over_defaults": "results.reports.winners",
+    "jit": "jitting",
+    "load_results": "results.reports.loading",
+    "pointer": "primitives.dtypes",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # `ops` loads Numba and the reports load pandas, which a policy lookup should not pay for.
-    if name == "ops":
-        return importlib.import_module(f"{__name__}.ops")
-    if name in _REPORTS:
-        return getattr(importlib.import_module(f"{__name__}.results.reports.{_REPORTS[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in _MODULES:
+        value = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    elif name in _HOMES:
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,15 +1,14 @@
 """The public functions beside the factories."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .primitives import frontends
+from .primitives.build.kernels import CompiledKernel
 from .primitives.knobs import SHAPE_KNOBS
 from .primitives.policies import all_knobs, resolve_policy
 from .primitives.targets import parse_arch
 from .results.policy import Policy
 from .workloads import find_collective
-
-if TYPE_CHECKING:
-    from .primitives.frontends.numba_cuda.offline import CompiledKernel
 
 
 def find_policy(
@@ -39,17 +38,15 @@ def find_policy(
     return resolve_policy(primitive, given, tile=size, arch=arch)
 
 
-def compile(kernel: Any, signature: Any, *, arch: str) -> "CompiledKernel":
+def compile(kernel: Any, signature: Any, *, arch: str) -> CompiledKernel:
     """Build and link a kernel for ``arch``. No GPU is needed.
 
     Args:
-        kernel: A ``@cuda.jit`` kernel, or a plain function.
+        kernel: A ``@cb.jit`` or ``@cuda.jit`` kernel, or a plain function.
         signature: Its argument types, such as ``"void(int32[::1], int32[::1])"`` or a tuple of Numba types.
         arch: ``"sm_75"`` or later.
 
     Returns:
         An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes`` and ``local_bytes``.
     """
-    from .primitives.frontends import compile_kernel
-
-    return compile_kernel(kernel, signature, parse_arch(arch))
+    return frontends.active().compile(kernel, signature, parse_arch(arch))

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from .autotuning import autotune
 from .primitives import block
 from .primitives.block.merge_sort import MergeSort
 from .primitives.block.radix_sort import RadixSort
@@ -21,6 +20,7 @@ from .primitives.operators import parse_operator
 from .primitives.primitive import Primitive
 from .primitives.wrapper import Wrapper
 from .results.policy import Policy
+from .tuning.declaration import declare_workload
 from .tuning.workload import Workload
 
 Array = NDArray[Any]
@@ -147,7 +147,8 @@ def _ordering(kind: type[Sort]) -> Callable[..., Primitive]:
 
 
 def _workload(make: Any, inputs: Any, reference: Any, collective: Callable[..., Primitive]) -> Workload:
-    tunable = autotune(
+    workload = declare_workload(
+        make,
         inputs=inputs,
         reference=reference,
         grid=lambda src, tile_size: -(-src.size // tile_size),
@@ -155,7 +156,7 @@ def _workload(make: Any, inputs: Any, reference: Any, collective: Callable[..., 
         rtol=0,
         atol=0,
     )
-    return replace(tunable(make)._workload, collective=collective)
+    return replace(workload, collective=collective)
 
 
 WORKLOADS = {

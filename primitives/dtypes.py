@@ -95,12 +95,11 @@ _SUPPORTED = f"Use one of {', '.join(_SCALARS)}, or a structured dtype of them."
 
 
 def parse_dtype(spelling: Any) -> ItemType:
-    """The item type for a name, a NumPy type or dtype, or a Numba type."""
+    """The item type for a name, or for a type or dtype of NumPy, Numba, PyTorch or a library that follows NumPy."""
     if isinstance(spelling, ItemType):
         return spelling
     try:
-        # NumPy reads None as float64.
-        dtype = _from_numba(spelling) if _is_numba(spelling) else np.dtype("" if spelling is None else spelling)
+        dtype: DType = np.dtype(_as_numpy(spelling))
     except (TypeError, ValueError, SyntaxError, RecursionError):
         raise ValueError(f"{spelling!r} is not a dtype. {_SUPPORTED}") from None
     if dtype.subdtype:
@@ -124,6 +123,18 @@ def supported_dtype(spelling: Any) -> ItemType | None:
         return None
 
 
+def kernel_item(spelling: Any) -> ItemType:
+    """`parse_dtype`, and also what a kernel can hold though no wrapper takes it: dates, text and large structs."""
+    try:
+        return parse_dtype(spelling)
+    except ValueError:
+        if not isinstance(spelling, np.dtype) or spelling.hasobject or not spelling.isnative:
+            raise
+        if not spelling.names and spelling.kind not in "mMSU":
+            raise
+    return ItemType(str(spelling), spelling, cpp="")
+
+
 def _check(dtype: DType, depth: int) -> None:
     if depth > MAX_NESTING:
         raise ValueError(f"the dtype is nested more than {MAX_NESTING} deep. Flatten it.")
@@ -144,8 +155,15 @@ def _struct_name(dtype: DType) -> str:
     return f"struct({members}; {dtype.itemsize} bytes)" if members else dtype.name
 
 
-def _is_numba(spelling: Any) -> bool:
-    return type(spelling).__module__.startswith("numba")
+def _as_numpy(spelling: Any) -> Any:
+    package = type(spelling).__module__.partition(".")[0]
+    if package == "numba":
+        return _from_numba(spelling)
+    if package == "torch":
+        return str(spelling).removeprefix("torch.")
+    if spelling is None:
+        raise TypeError("NumPy would read None as float64")
+    return spelling
 
 
 def _from_numba(kind: Any) -> Any:

@@ -1,46 +1,15 @@
-"""The user's own functions, in Python or C++, as something that a shim can call."""
+"""The user's own operators and callbacks, in Python or C++."""
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from . import layout
+from . import frontends, layout
+from .build.externs import ArrayOf, ExternFunction
+from .build.headers import CppSource
 from .dtypes import ItemType
 from .targets import Arch
-
-
-@dataclass(frozen=True)
-class Function:
-    """An ``extern "C"`` function of pointers: one for each argument, and the last for the result.
-
-    Two functions are equal if their code is.
-
-    Attributes:
-        digest: A hash of its code.
-        build: Gives its LTO-IR for an architecture.
-        python: What the simulator calls.
-        files: What Numba must link for it.
-    """
-
-    symbol: str
-    digest: str
-    arity: int
-    build: Callable[[Arch], Any] = field(compare=False, repr=False)
-    python: Callable[..., Any] = field(compare=False, repr=False)
-    files: tuple[Any, ...] = field(default=(), compare=False, repr=False)
-
-    def functor(self, result: str) -> str:
-        """A C++ expression for it."""
-        return f"coopbench::Extern<{result}, {self.symbol}>{{}}"
-
-
-@dataclass(frozen=True)
-class ArrayOf:
-    """Marks an argument as a 1-D array."""
-
-    dtype: ItemType
 
 
 class RawOp:
@@ -62,38 +31,46 @@ class RawOp:
         if isinstance(code, str) and not (re.search(rf"\b{name}\b", code) and re.search(r'extern\s*"C"', code)):
             raise ValueError(f'the source has no extern "C" function {name}. Declare it so, or correct name=.')
         self._code = code if isinstance(code, str) else bytes(code)
+        self._source = CppSource(code) if isinstance(code, str) else None
+        self._digest = hashlib.sha256(repr((self._code, name)).encode()).hexdigest()[:16]
         self.name = name
 
     def __repr__(self) -> str:
         return f"RawOp(name={self.name!r})"
 
-    def _function(self, dtype: ItemType) -> Function:
+    def _identity_parts(self, *, exact: bool) -> object:
+        return (self._digest, self._source) if exact else {"_code": self._code, "name": self.name}
+
+    def _function(self, dtype: ItemType) -> ExternFunction:
         if mismatch := layout.cpp_mismatch(dtype.numpy):
             raise ValueError(
                 f"{self} cannot take this dtype: {mismatch}. "
                 "Use cb.cpp_dtype(dtype) for the wrapper and its arrays, or a Python operator."
             )
-        code, name = self._code, self.name
-        digest = hashlib.sha256(repr((code, name)).encode()).hexdigest()[:16]
+        code = self._code
+        source = self._source
+        name = self.name
         # Source is compiled under a name of its own, so that two operators may both be called `op`.
-        symbol = f"{name}_{digest}" if isinstance(code, str) else name
+        symbol = f"{name}_{self._digest}" if isinstance(code, str) else name
 
         def build(arch: Arch) -> Any:
             from cuda.core import ObjectCode
 
             from .build import compiler
 
-            if isinstance(code, bytes):
+            if source is None:
                 return ObjectCode.from_ltoir(code, name=name)
-            return compiler.compile_user_source(code, f"{name}.cu", f"{name}={symbol}", arch)
+            return compiler.compile_user_source(source, f"{name}.cu", f"{name}={symbol}", arch)
 
         def refuse(*_: Any) -> NoReturn:
             raise NotImplementedError(f"the simulator cannot run {self}. Use a Python operator there.")
 
-        return Function(symbol, digest, 2, build, refuse)
+        return ExternFunction(symbol, self._digest, 2, build, refuse, source=source)
 
 
-def parse_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:
+def parse_function(
+    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
+) -> ExternFunction:
     """A Python function is typed here and now, which freezes the globals and closure that it reads."""
     first = arguments[0]
     if isinstance(given, RawOp) and isinstance(first, ItemType):
@@ -101,6 +78,4 @@ def parse_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
     python = getattr(given, "py_func", given)
     if not hasattr(python, "__code__"):
         raise ValueError(f"{keyword}={given!r} is not an operator. Use a Python function or a device function.")
-    from . import frontends
-
-    return frontends.lower_function(keyword, given, arguments, result)
+    return frontends.active().lower_function(keyword, given, arguments, result)

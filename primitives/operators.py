@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coopbench.primitives.build.externs import ExternFunction
+
 from .dtypes import ItemType
-from .functions import Function, parse_function
+from .functions import parse_function
 from .knobs import parse_flag
 
 # The functor, its identity in C++, the NumPy equivalent, and the kinds of dtype that it takes.
@@ -41,7 +43,7 @@ class Operator:
     cpp: str
     identity: str | None
     works_as: ItemType
-    functions: tuple[Function, ...] = ()
+    functions: tuple[ExternFunction, ...] = ()
 
     def declarations(self, *, has_gaps: bool) -> str:
         """Aliases for the item `T`, what a collective combines, `E`, and its functor `Op`, and `nothing()`.

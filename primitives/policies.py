@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from coopbench.results.entries import Entry
@@ -12,8 +13,8 @@ from coopbench.results.policy import Knobs, Policy
 from .build import toolchain
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
 from .primitive import Primitive
-from .shapes import BlockShape
-from .targets import Arch, Target, find_target, round_up
+from .shapes import BlockShape, moved_to_shape
+from .targets import Arch, Target, lookup_target, round_up
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
 ROOMIEST = Arch(90)
@@ -63,7 +64,7 @@ def resolve_policy(
     """The complete, valid policy for `primitive`, in which the `given` knobs stand."""
     if policy is not None and not isinstance(policy, Policy):
         raise TypeError(f"policy must be a Policy, such as another wrapper's .policy; got {policy!r}.")
-    target = find_target(policy.arch if policy and arch is None else arch)
+    target = lookup_target(policy.arch if policy and arch is None else arch)
     given = _parsed(primitive, given)
     shape = BlockShape(
         thread_count(given) if THREADS.name in given else None, given.get(ITEMS.name), parse_tile(tile)
@@ -139,8 +140,7 @@ class _Search:
             knobs = next(self._fitted(measured))
             fair = (m.carries_over(measured, knobs) or m.knobs[0].name in self.given for m in members)
             if all(fair) and not self._objection(knobs):
-                match = differences(entry, request, _changed_knobs(entry, request, knobs))
-                return Policy(knobs, entry.source, match, request.arch, str(path), entry)
+                return policy_from_entry(knobs, entry, path, request, _changed_knobs(entry, request, knobs))
         return self.from_defaults(f"no table has {problem.workload} for {problem.item_bytes}-byte items that fits")
 
     def from_defaults(self, why: str = "") -> Policy:
@@ -156,23 +156,16 @@ class _Search:
 
     def _fitted(self, knobs: Knobs) -> Iterator[dict[str, Any]]:
         """`knobs` under the given ones, at each shape that the request allows, the nearest first."""
-        start = thread_count(knobs), knobs[ITEMS.name]
-        for threads, items in self.shape.near(*start):
-            fitted = self._defaults() | dict(knobs)
-            if threads != start[0]:
-                fitted[THREADS.name] = threads
-            if (threads, items) != start:
-                # A register cap that suited one shape may make another spill.
-                fitted |= {ITEMS.name: items, MIN_BLOCKS.name: MIN_BLOCKS.default}
-            yield fitted | dict(self.given)
+        for threads, items in self.shape.near(thread_count(knobs), knobs[ITEMS.name]):
+            yield moved_to_shape(self._defaults() | dict(knobs), threads, items) | dict(self.given)
 
     def _objection(self, knobs: Knobs, primitives: Iterable[Primitive] | None = None) -> str | None:
         arch = self.target.arch if self.target else None
         return objection(primitives or self.primitive.pipeline(), knobs, arch)
 
 
-def differences(entry: Entry, request: Request, notes: Iterable[str]) -> str:
-    """A policy's `match`: how the entry's GPU, types and toolchain differ from the request, with more `notes`."""
+def policy_from_entry(knobs: Knobs, entry: Entry, table: Path, request: Request, notes: Iterable[str]) -> Policy:
+    """For knobs fitted from an entry. Its `match` says how the GPU, types and toolchain differ, and has `notes`."""
     found = []
     if entry.gpu and request.gpu and entry.gpu != request.gpu and entry.arch == request.arch:
         found.append(f"measured on {entry.gpu}, not {request.gpu}")
@@ -185,7 +178,7 @@ def differences(entry: Entry, request: Request, notes: Iterable[str]) -> str:
     for tool, version in toolchain.found_versions().items():
         if entry.versions.get(tool, version) != version:
             found.append(f"tuned with {toolchain.LABELS[tool]} {entry.versions[tool]}, not {version}")
-    return "; ".join(found)
+    return Policy(knobs, entry.source, "; ".join(found), request.arch, str(table), entry)
 
 
 def _changed_knobs(entry: Entry, request: Request, knobs: Knobs) -> Iterator[str]:

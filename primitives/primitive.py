@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
+from .build.calls import Call
 from .build.codegen import SCRATCH_ALIGNMENT
-from .calls import Call
 from .dtypes import ItemType
 from .knobs import Knob, thread_count
 from .targets import round_up

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from .knobs import MAX_ITEMS, MAX_THREADS, THREADS
+from coopbench.results.policy import Knobs
+
+from .knobs import ITEMS, MAX_ITEMS, MAX_THREADS, MIN_BLOCKS, THREADS, thread_count
 
 DEFAULT_TILE = 2048
 
@@ -50,6 +53,18 @@ class BlockShape:
             yield from sorted(_splits(self.tile), key=lambda split: _awkwardness(split[0], threads))
         else:
             yield self.threads or threads, self.items or items
+
+
+def moved_to_shape(knobs: Knobs, threads: int, items: int) -> dict[str, Any]:
+    """The same knobs at another shape. A block of several dimensions stays, if it has that many threads."""
+    moved = dict(knobs)
+    if threads != thread_count(knobs):
+        moved[THREADS.name] = threads
+    if (threads, items) != (thread_count(knobs), knobs[ITEMS.name]):
+        moved[ITEMS.name] = items
+        # A register cap that suited one shape may make another spill.
+        moved[MIN_BLOCKS.name] = MIN_BLOCKS.default
+    return moved
 
 
 def _splits(tile: int) -> list[tuple[int, int]]:

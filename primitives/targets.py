@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from . import nvml
+
 STATIC_SHARED_BYTES = 48 * 1024
 REGISTERS_PER_SM = 65536
 MAX_REGISTERS = 255
@@ -130,19 +132,40 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 @functools.cache
 def _driver_problem() -> str | None:
+    """Starts the driver."""
     from cuda.bindings import driver
 
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError:
         return "no NVIDIA driver is installed"
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        return (
+            "this process was forked from one that had started CUDA, which does not survive a fork. "
+            'Start processes with multiprocessing.get_context("spawn"), or fork before the first use of the GPU'
+        )
     return f"the driver reports {status.name}" if status else None
+
+
+os.register_at_fork(after_in_child=_driver_problem.cache_clear)
+
+
+def start_driver() -> None:
+    if problem := _driver_problem():
+        raise NoGpuError(problem)
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports."""
+    from cuda.bindings import driver
+
+    number = checked(driver.cuDriverGetVersion())
+    return number // 1000, number % 1000 // 10
 
 
 def current_gpu() -> Target:
     """The GPU of this thread's context, or else the first. No context is created."""
-    if problem := _driver_problem():
-        raise NoGpuError(problem)
+    start_driver()
     from cuda.bindings import driver
 
     # Asking for the device with no context is an error, which compute-sanitizer would report.
@@ -155,18 +178,17 @@ def describe_gpu(ordinal: int) -> Target:
     from cuda.bindings import driver
     from cuda.core import Device
 
-    from .build.toolchain import dotted, driver_version
-
-    device, memory = Device(ordinal), int(checked(driver.cuDeviceTotalMem(ordinal)))
+    device = Device(ordinal)
+    memory = int(checked(driver.cuDeviceTotalMem(ordinal)))
+    major, minor = driver_version()
     try:
-        return Target(Arch(int(device.arch)), device.name, ordinal, device.uuid, memory, dotted(driver_version()))
+        return Target(Arch(int(device.arch)), device.name, ordinal, device.uuid, memory, f"{major}.{minor}")
     except ValueError as error:
         raise NoGpuError(f"{device.name}: {error}") from None
 
 
 def gpu_count() -> int:
-    if problem := _driver_problem():
-        raise NoGpuError(problem)
+    start_driver()
     from cuda.bindings import driver
 
     return int(checked(driver.cuDeviceGetCount()))
@@ -193,3 +215,17 @@ def find_target(arch: Any = None) -> Target | None:
             asked = parse_arch(named, "COOPBENCH_ARCH")
         return Target(asked) if asked else None
     return gpu if asked is None or asked.number == gpu.arch.number else Target(asked)
+
+
+def lookup_target(arch: Any = None) -> Target | None:
+    """`find_target` for a policy lookup, which needs only the model and architecture.
+
+    It avoids starting the driver, so that a module can build wrappers and the process can still fork.
+    """
+    has_started = _driver_problem.cache_info().currsize > 0 and not _driver_problem()
+    model = None if has_started or isinstance(arch, Target) else nvml.only_model()
+    if model is None or model.capability < OLDEST.number:
+        return find_target(arch)
+    if arch is None or parse_arch(arch).number == model.capability:
+        return Target(Arch(model.capability), model.name)
+    return Target(parse_arch(arch))

@@ -8,13 +8,16 @@ from typing import Any, ParamSpec, TypedDict
 
 from coopbench.results.policy import Policy
 
-from . import calls
+from . import frontends
+from .build import calls
+from .build.calls import Argument, CallError, Parameter, Shim
 from .build.codegen import SCRATCH_ALIGNMENT
-from .calls import Argument, CallError, Parameter, Shim
+from .build.needs import Block, CallSite
 from .dtypes import UINT8
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from .policies import parse_tile, resolve_policy
 from .primitive import Primitive
+from .probe import ProbePolicy
 
 
 class Options(TypedDict, total=False):
@@ -32,17 +35,15 @@ Threads = int | tuple[int, ...] | None
 
 
 class Wrapper:
-    """A collective with all its knobs fixed. Call it inside a ``@cuda.jit`` kernel or device function."""
+    """A collective with all its knobs fixed. Call it inside a kernel or a device function."""
 
     def __init__(self, primitive: Primitive, policy: Policy, *, bounds_given: bool) -> None:
-        # The front end has to be in place before Numba starts on a kernel that calls this.
-        from . import frontends
-
         self._primitive = primitive
         self._policy = policy
         self._bounds_given = bounds_given
         self._shims: dict[tuple[tuple[str, Argument], ...], Shim] = {}
-        self._numba_type_ = frontends.wrapper_type(self)
+        # This also puts the front end in place, before Numba starts on a kernel that calls the wrapper.
+        self._numba_type_ = frontends.active().wrapper_type(self)
 
     @property
     def policy(self) -> Policy:
@@ -78,9 +79,7 @@ class Wrapper:
         return []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from . import frontends
-
-        return frontends.call_in_python(self, args, kwargs)
+        return frontends.active().call_in_python(self, args, kwargs)
 
     def __str__(self) -> str:
         shape = f"{self.threads_per_block}, {self.items_per_thread}"
@@ -121,20 +120,20 @@ class Wrapper:
             raise CallError(f"{self}: {error}") from None
         return Shim(call, block_dim(knobs), primitive.lanes, primitive.block_scratch_bytes(knobs))
 
-    def _wrong_length(self, parameter: Parameter, length: int) -> ValueError:
-        if parameter.kind == "storage":
-            return ValueError(
-                f"{self} needs {parameter.length} bytes of storage, but got an array of {length}. "
-                "Size it with cuda.shared.array(wrapper.storage_bytes, numba.uint8)."
-            )
-        return ValueError(
-            f"{self} was built for {parameter.length} items per thread, but {parameter.name} is an array of {length}. "
-            f"Give it {parameter.length}: size tiles by wrapper.items_per_thread, and build wrappers that share "
-            "one with the same policy=."
-        )
+    def _block(self) -> Block:
+        return Block(block_dim(self._policy.knobs), str(self))
 
-    def _min_blocks(self) -> int:
-        return int(self._policy.knobs[MIN_BLOCKS.name])
+    def _call_site(self, shim: Shim) -> CallSite:
+        return CallSite(str(self), shim, int(self._policy.knobs[MIN_BLOCKS.name]), self._bounds_given)
+
+    def _identity_parts(self, *, exact: bool) -> object:
+        if exact:
+            return self._primitive, sorted(self._policy.knobs.items()), self._bounds_given
+        # The knobs depend on the GPU, and a kernel's fingerprint must not.
+        return self._primitive
+
+    def _simulate(self, **arguments: Any) -> Any:
+        return self._primitive.simulate(self._policy.knobs, **arguments)
 
 
 def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:
@@ -163,8 +162,8 @@ def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Opt
         tile = None
     parent = options.get("policy")
     policy = resolve_policy(primitive, given, tile=tile, policy=parent, arch=options.get("arch"))
-    if parent and parent._listener:
-        policy = replace(policy, _listener=parent._listener(primitive, given, tile))
+    if isinstance(parent, ProbePolicy):
+        policy = parent.record(primitive, given, tile, policy)
     return Wrapper(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
 
 

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from .policy import Knobs, Source
+Knobs = Mapping[str, Any]
+Source = Literal["measured", "estimated", "default"]
 
 
 class Problem(NamedTuple):

@@ -50,25 +50,37 @@ def ranked_entries(request: Request) -> list[tuple[Entry, Path]]:
     return sorted(found, key=order)
 
 
-def ranked_winners(request: Request, own_table: Path | None) -> list[tuple[Entry, Path]]:
-    """The winners for a whole kernel and item width, the most fitting first. Those for other code come last."""
-    asked = request.problem
+class KernelWinners:
+    """The winners for a whole kernel and item width that fit a request best, but for their size.
 
-    def order(pair: tuple[Entry, Path]) -> tuple[object, ...]:
-        entry, path = pair
-        size = entry.problem.size
-        return (
-            entry.problem.code != asked.code,
-            _tier(entry, request),
-            entry.problem.dtype != asked.dtype,
-            # A kernel for a larger size can mostly do a smaller one as it is.
-            _octaves(size or 1, asked.size) + 0.5 * ((size or 0) < (asked.size or 0)),
+    If there are none for the kernel's code, those for other code stand in, so that the caller can warn of them.
+    """
+
+    def __init__(self, request: Request, own_table: Path | None) -> None:
+        asked = request.problem
+
+        def misfit(entry: Entry) -> tuple[object, ...]:
+            return entry.problem.code != asked.code, _tier(entry, request), entry.problem.dtype != asked.dtype
+
+        def tie_break(pair: tuple[Entry, Path]) -> tuple[bool, float]:
+            entry, path = pair
             # A table that cannot be written leaves new results to the user's own folder.
-            not os.access(path.parent, os.W_OK),
-            path.parent == paths.SHIPPED_TABLES and entry.cost,
-        )
+            return not os.access(path.parent, os.W_OK), entry.cost if path.parent == paths.SHIPPED_TABLES else 0
 
-    return sorted(((entry, path) for entry, path in _related(asked, own_table) if entry.winner), key=order)
+        winners = [(entry, path) for entry, path in _related(asked, own_table) if entry.winner]
+        least = min((misfit(entry) for entry, _ in winners), default=None)
+        self._winners = sorted((pair for pair in winners if misfit(pair[0]) == least), key=tie_break)
+        self._sizes = [entry.problem.size or 0 for entry, _ in self._winners]
+
+    def __bool__(self) -> bool:
+        return bool(self._winners)
+
+    def nearest(self, size: int | None) -> tuple[Entry, Path]:
+        if not size:
+            return self._winners[0]
+        # A kernel for a larger size can mostly do a smaller one as it is, so a smaller one's is half an octave further.
+        distances = [_octaves(tuned or 1, size) + (0.5 if tuned < size else 0) for tuned in self._sizes]
+        return self._winners[distances.index(min(distances))]
 
 
 def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:

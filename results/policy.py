@@ -1,14 +1,10 @@
 """A set of knob values, and where it came from."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
 
-if TYPE_CHECKING:
-    from .entries import Entry
+from .entries import Entry, Knobs, Source
 
-Knobs = Mapping[str, Any]
-Source = Literal["measured", "estimated", "default"]
+__all__ = ["Knobs", "Policy", "Source"]
 
 
 @dataclass(frozen=True)
@@ -28,9 +24,7 @@ class Policy:
     match: str = ""
     arch: str | None = None
     table: str | None = None
-    _entry: "Entry | None" = field(default=None, repr=False, compare=False)
-    #: Hears of each wrapper that is built from this policy, and gives that wrapper's own listener.
-    _listener: Callable[..., Any] | None = field(default=None, repr=False, compare=False)
+    _entry: Entry | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "knobs", dict(self.knobs))

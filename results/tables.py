@@ -6,11 +6,15 @@ import json
 import os
 import re
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from . import paths
 from .entries import Entry, merge
+
+T = TypeVar("T")
 
 FORMAT = 1
 LOCK_NAME = ".coopbench.lock"
@@ -19,6 +23,14 @@ MAX_TABLE_BYTES = 64 << 20
 
 class TableError(ValueError):
     """A table cannot be read."""
+
+
+_subscribers: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
+
+
+def subscribe(owner: T, forget: Callable[[T], None]) -> None:
+    """Call `forget(owner)` whenever this process stores entries, for as long as the owner lives."""
+    _subscribers[owner] = forget
 
 
 def read_table(path: Path) -> tuple[Entry, ...]:
@@ -91,4 +103,6 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    for owner, forget in list(_subscribers.items()):
+        forget(owner)
     return path

@@ -199,8 +199,8 @@ def test_a_kernel_from_a_notebook_reaches_the_builders():
     exec(textwrap.dedent(cell), scope := {"__name__": "__main__", "cb": cb, "cuda": cuda, "np": np})
     workload = scope["shifted"]._workload
     recipe = Recipe.of(workload, INT32, None, Case(workload, INT32, None, 1).arguments, Arch(80))
-    trial, binary = build(recipe, scope["shifted"].policy().knobs)
-    assert (binary.block, binary.parameters, trial.local_bytes) == ((64, 1, 1), ("x",), 0)
+    trial, candidate = build(recipe, scope["shifted"].policy().knobs)
+    assert (candidate.block, candidate.parameters, trial.local_bytes) == ((64, 1, 1), ("x",), 0)
 
 
 SCRIPT = '''

@@ -1,18 +1,26 @@
 """Finds the policy that a workload's kernel gets without tuning."""
 
 import contextlib
+import functools
+import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, SHAPE_KNOBS, THREADS
-from coopbench.primitives.policies import NO_TARGET, ROOMIEST, differences, resolve_policy
+from coopbench.primitives.policies import NO_TARGET, ROOMIEST, policy_from_entry, resolve_policy
 from coopbench.primitives.targets import Target
-from coopbench.results.lookup import Request, ranked_winners
+from coopbench.results.lookup import KernelWinners, Request
 from coopbench.results.policy import Knobs, Policy
 
 from .space.builder import SpaceBuilder
 from .workload import Workload
+
+#: The type of `choose_policy`. A benchmark has another, which gives CUB's defaults.
+ChoosePolicy = Callable[[Workload, ItemType, int | None, Target | None], Policy]
+
+_KEPT_SPACES = 64
 
 
 class StaleWarning(UserWarning):
@@ -20,64 +28,114 @@ class StaleWarning(UserWarning):
 
 
 def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
-    """The most fitting winner, moved to the nearest valid configuration if it has to be. Else `_untuned`."""
+    """From the tables as they are now."""
     if workload.collective:
         return resolve_policy(workload.collective(dtype), {}, tile=size, arch=target)
-    space_builder = SpaceBuilder(workload, dtype, size, target.arch if target else ROOMIEST)
-    if target is None:
-        knobs = space_builder.nearest(workload.guess(dtype, size) if workload.guess else {})
-        return Policy(knobs, match=NO_TARGET)
-    request = Request(workload.problem(dtype, size), target.arch.name, target.gpu, {})
-    winners = ranked_winners(request, workload.table)
-    if not winners:
-        return _untuned(space_builder, f"{workload.name} has not been tuned for {dtype.size}-byte items")
-    entry, path = winners[0]
-    if entry.problem.code != request.problem.code:
-        stale = f"{workload.name}'s code has changed since it was tuned"
-        warnings.warn(f"{stale}, so the winners in {path} do not apply. Tune it again.", StaleWarning, stacklevel=2)
-        return _untuned(space_builder, stale)
-    rescale, tuned = workload.rescale, entry.problem.size
-    knobs = space_builder.nearest(
-        rescale(entry.knobs, tuned, size) if rescale and size and tuned and size != tuned else entry.knobs
-    )
-    notes = [f"tuned for size {entry.problem.size}, not {size}"] * (entry.problem.size != size)
-    notes += [
-        f"tuned with {name} {was}, not {knobs[name]}"
-        for name, was in entry.knobs.items() - knobs.items()
-        if name in knobs
-    ]
-    return Policy(knobs, entry.source, differences(entry, request, sorted(notes)), request.arch, str(path), entry)
+    return PolicyChooser(workload, dtype, target).policy(size)
 
 
-def from_wrappers_tables(space_builder: SpaceBuilder, shape: Knobs) -> dict[str, Any]:
+class PolicyChooser:
+    """Chooses for one kernel, dtype and target at any size, from the tables as they were when it was made.
+
+    The most fitting winner is moved to the nearest valid configuration if it has to be. With no winner, the
+    workload's own guess is, or else what the tables say for the kernel's wrappers.
+    """
+
+    def __init__(self, workload: Workload, dtype: ItemType, target: Target | None) -> None:
+        self._workload = workload
+        self._dtype = dtype
+        self._target = target
+        self._arch = target.arch if target else ROOMIEST
+        self._space = functools.lru_cache(_KEPT_SPACES)(self._build_space)
+        self._wrappers_knobs = functools.lru_cache(_KEPT_SPACES**2)(_wrappers_knobs)
+        self._winners: KernelWinners | None = None
+        self._why_untuned = NO_TARGET
+        if target:
+            self._request = Request(workload.problem(dtype, None), target.arch.name, target.gpu, {})
+            self._find_winners()
+
+    def knobs(self, size: int | None) -> Knobs:
+        """Once a near size has been seen, this takes microseconds. The result must not be changed."""
+        workload = self._workload
+        if self._winners:
+            entry, _ = self._winners.nearest(size)
+            tuned = entry.problem.size
+            rescale = workload.rescale
+            if rescale and size and tuned and size != tuned:
+                return self._nearest(size, tuned, lambda _: rescale(entry.knobs, tuned, size))
+            return self._nearest(size, tuned, lambda _: entry.knobs)
+        declared = min(workload.sizes, key=lambda each: abs(math.log2(each / size)) if each and size else 0)
+        if guess := workload.guess:
+            return self._nearest(size, declared, lambda _: guess(self._dtype, size))
+        if self._target is None:
+            return self._nearest(size, declared, lambda _: {})
+        start = self._nearest(size, declared, self._wrappers_knobs)
+        threads, items = start[THREADS.name], start[ITEMS.name]
+        return self._nearest(size, declared, lambda space: self._wrappers_knobs(space, threads, items))
+
+    def policy(self, size: int | None) -> Policy:
+        knobs = self.knobs(size)
+        if not self._winners:
+            return Policy(knobs, match=self._why_untuned, arch=self._arch.name if self._target else None)
+        entry, path = self._winners.nearest(size)
+        notes = [
+            f"tuned with {name} {was}, not {knobs[name]}"
+            for name, was in entry.knobs.items() - knobs.items()
+            if name in knobs
+        ]
+        if entry.problem.size != size:
+            notes.append(f"tuned for size {entry.problem.size}, not {size}")
+        return policy_from_entry(knobs, entry, path, self._request, sorted(notes))
+
+    def _find_winners(self) -> None:
+        name = self._workload.name
+        winners = KernelWinners(self._request, self._workload.table)
+        if not winners:
+            self._why_untuned = f"{name} has not been tuned for {self._dtype.size}-byte items"
+            return
+        entry, path = winners.nearest(None)
+        if entry.problem.code == self._request.problem.code:
+            self._winners = winners
+            return
+        self._why_untuned = f"{name}'s code has changed since it was tuned"
+        message = f"{self._why_untuned}, so the winners in {path} do not apply. Tune it again."
+        warnings.warn(message, StaleWarning, stacklevel=3)
+
+    def _nearest(self, size: int | None, near_size: int | None, wanted: Callable[[SpaceBuilder], Knobs]) -> Knobs:
+        """Unless the kernel's function takes the size, the space of `near_size` serves for other sizes too."""
+        if "size" not in self._workload.make.names and (space := self._space(near_size)):
+            knobs = space.nearest_at(wanted(space), size)
+            if knobs is not None:
+                return knobs
+        space = self._space(size) or SpaceBuilder(self._workload, self._dtype, size, self._arch)
+        return space.nearest(wanted(space))
+
+    def _build_space(self, size: int | None) -> SpaceBuilder | None:
+        """None if it cannot be built. That is an error only for the size that was asked for."""
+        try:
+            return SpaceBuilder(self._workload, self._dtype, size, self._arch)
+        except ValueError:
+            return None
+
+
+def _wrappers_knobs(space: SpaceBuilder, *threads_and_items: int) -> Knobs:
+    shape = dict(zip((THREADS.name, ITEMS.name), threads_and_items, strict=False))
+    return from_wrappers_tables(space, shape) | shape
+
+
+def from_wrappers_tables(space: SpaceBuilder, shape: Knobs) -> dict[str, Any]:
     """What the tables say for the kernel's wrappers at one shape, or at their own best. Empty if they have nothing.
 
     A sort has the last word, then any other collective but a load or store.
     """
-    uses = [use for use in space_builder.branches[0].uses if use.primitive.workload]
+    uses = [use for use in space.branches[0].uses if use.primitive.workload]
     knobs: dict[str, Any] = {}
     for use in sorted(uses, key=lambda use: (use.primitive.fixed_tile, use.primitive.workload != "copy")):
         # The shape may be for another of the kernel's branches.
         with contextlib.suppress(ValueError):
-            policy = resolve_policy(use.primitive, {**shape, **use.given}, tile=use.tile, arch=space_builder.arch)
+            policy = resolve_policy(use.primitive, {**shape, **use.given}, tile=use.tile, arch=space.arch)
             # A reduction's table has a load too, but for items of its own width.
             own = {knob.name for knob in (*SHAPE_KNOBS, *use.primitive.knobs)}
-            keeps = own if use.primitive.dtype.size != space_builder.dtype.size else policy.knobs
-            knobs |= {name: policy.knobs[name] for name in keeps if policy.source != "default"}
+            kept = own if use.primitive.dtype.size != space.dtype.size else policy.knobs
+            knobs |= {name: policy.knobs[name] for name in kept if policy.source != "default"}
     return knobs
-
-
-def _untuned(space_builder: SpaceBuilder, why: str) -> Policy:
-    if guess := space_builder.workload.guess:
-        return Policy(
-            space_builder.nearest(guess(space_builder.dtype, space_builder.size)),
-            match=why,
-            arch=space_builder.arch.name,
-        )
-    start = space_builder.nearest(from_wrappers_tables(space_builder, {}))
-    shape = {name: start[name] for name in (THREADS.name, ITEMS.name)}
-    return Policy(
-        space_builder.nearest(from_wrappers_tables(space_builder, shape) | shape),
-        match=why,
-        arch=space_builder.arch.name,
-    )

@@ -1,22 +1,19 @@
 """What the tuner needs to know about a kernel. `cb.autotune` documents each part."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from coopbench.primitives.build.identity import fingerprint
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.primitive import Primitive
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .callbacks import Callback
-from .space.configurations import MAX_VALUES
+from .effort import check_count
 
 TILE = "tile_size"
 
@@ -39,6 +36,7 @@ class Workload:
     inputs: Callback
     reference: Callback
     grid: Callback
+    shared_bytes: Callback | None = None
     dtypes: Sequence[ItemType] = ()
     sizes: Sequence[int | None] = (None,)
     pin: Mapping[str, Sequence[Any]] = field(default_factory=dict)
@@ -52,10 +50,18 @@ class Workload:
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
 
+    def parse_problem(self, dtype: Any, size: int | None) -> tuple[ItemType, int | None]:
+        """A dtype and size as the user gave them. For None, each is the first that the workload lists."""
+        if type(size) is not int or size < 0:
+            check_count("size", size, 0)
+        item = self.dtypes[0] if dtype is None else parse_dtype(dtype)
+        return item, self.sizes[0] if size is None else max(int(size), 1)
+
     def problem(self, dtype: ItemType, size: int | None) -> Problem:
         if self.collective:
             return self.collective(dtype).problem()._replace(size=size)
-        return Problem(self.name, dtype.name, dtype.size, size=size, code=self.code or fingerprint(self.make.function))
+        code = self.code or fingerprint(self.make.function)
+        return Problem(self.name, dtype.name, dtype.size, size=size, code=code)
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         return make_kernel(self.make, dtype, size, policy)
@@ -63,7 +69,7 @@ class Workload:
 
 def make_kernel(make: Callback, dtype: ItemType, size: int | None, policy: Policy) -> Any:
     kernel = make(names_for(dtype, size, policy.knobs), policy)
-    if not hasattr(kernel, "__getitem__") or not callable(kernel):
+    if not hasattr(kernel, "py_func"):
         raise ValueError(f"{make.role} returned {kernel!r}. It must return a @cuda.jit kernel.")
     return kernel
 
@@ -72,36 +78,3 @@ def names_for(dtype: ItemType, size: int | None, knobs: Knobs) -> dict[str, Any]
     """What any of the user's functions may ask for."""
     tile = {TILE: tile_size(knobs)} if THREADS.name in knobs and ITEMS.name in knobs else {}
     return {"dtype": dtype.numpy, "size": size, **tile, **knobs}
-
-
-def parse_values(keyword: str, given: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
-    """Each name's values, from one value or several."""
-    if not isinstance(given, Mapping | None):
-        raise TypeError(f"{keyword} must be a dict from names to values; got {given!r}.")
-    parsed = {}
-    for name, values in (given or {}).items():
-        several = isinstance(values, Iterable) and not isinstance(values, str)
-        listed = [value for value, _ in zip(values if several else [values], range(MAX_VALUES + 1), strict=False)]
-        listed = [value.item() if isinstance(value, np.generic) else value for value in listed]
-        kinds = {type(value) for value in listed}
-        if kinds == {int, float}:
-            kinds, listed = {float}, list(map(float, listed))
-        where = f"{keyword}[{name!r}]"
-        if not isinstance(name, str) or not name.isidentifier():
-            raise ValueError(f"{where} is not a name that a function's argument could have.")
-        if not 0 < len(listed) <= MAX_VALUES:
-            raise ValueError(f"{where} must have from 1 to {MAX_VALUES:,} values.")
-        if len(kinds) > 1 or not kinds < {bool, int, float, str} or not all(map(_is_finite, listed)):
-            raise ValueError(f"{where} has {listed[:4]}. Use values of one type: bool, int, finite float or str.")
-        parsed[name] = tuple(dict.fromkeys(listed))
-    return parsed
-
-
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, str) or (math.isfinite(value) and abs(value) < 2**63)
-
-
-def parse_tolerance(keyword: str, value: float | None) -> float | None:
-    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
-        raise ValueError(f"{keyword}={value!r} is not a tolerance. Use a number such as 1e-3, or 0 for equality.")
-    return value

@@ -1,29 +1,27 @@
 """A benchmark's data and right answers, and our own two entrants."""
 
-import functools
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from coopbench import ops
-from coopbench.ops import calling, plans, rows, scanning, selecting, softmaxing, sorting
-from coopbench.ops.views import dense_strides
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.ops import registry
+from coopbench.ops.common.samples import random_rows
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.shapes import DEFAULT_TILE
 from coopbench.primitives.targets import Target
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.callbacks import Callback
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload import Workload
 
-from .work import Entrant, Memory, Operation, Work
+from .work import Entrant, Memory, Work
 
 OURS, DEFAULTS = "coopbench", "defaults"
 
@@ -47,7 +45,7 @@ class Task:
         recipe = Recipe.of(self.workload, self.dtype, self.size, self.case.arguments, self.target.arch)
         defaults = _defaults(self.workload, self.dtype, self.size, self.target).knobs
         return [
-            Entrant(name, bench.launcher((build(recipe, knobs)[1], self.case.grid(knobs))), knobs=knobs)
+            Entrant(name, bench.launcher(self.case.launch(build(recipe, knobs)[1], knobs)), knobs=knobs)
             for name, knobs in ((OURS, self.knobs), (DEFAULTS, defaults))
         ]
 
@@ -68,24 +66,12 @@ class TileTask(Task):
         super().__init__(workload, dtype, size, max(items // size, 1) * size, target)
 
     def work(self, bench: Bench) -> Work:
-        operation = cast(Operation, self.workload.name.rpartition("_")[2])
+        operation = self.workload.name.rpartition("_")[2]
         shape = self.case.arrays["src"].size // self.size, self.size
-        out = Memory(bench.buffers["dst"].address, self.dtype, shape[:1] if operation == "reduce" else shape)
-        return Work(operation, Memory(bench.buffers["src"].address, self.dtype, shape), [out], self.target)
-
-
-def _sums(x: Any) -> dict[str, Any]:
-    return rows.for_each_row(x, lambda x: {"out": rows.widened_array(x).sum(1).astype(x.dtype)})
-
-
-_OPERATIONS: Mapping[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "reduce": (functools.partial(ops.reduce, axis=-1), _sums),
-    "scan": (functools.partial(ops.scan, axis=-1), scanning.reference),
-    "sort": (ops.sort, sorting.reference),
-    "argsort": (functools.partial(ops.sort, return_indices=True), sorting.indexed_reference),
-    "topk": (lambda x, out: ops.topk(x, out[0].shape[1], out=out), selecting.reference),
-    "softmax": (ops.softmax, softmaxing.reference),
-}
+        out = Memory(
+            bench.buffers["dst"].address, View.dense(self.dtype, shape[:1] if operation == "reduce" else shape)
+        )
+        return Work(operation, Memory(bench.buffers["src"].address, View.dense(self.dtype, shape)), [out], self.target)
 
 
 class OperationTask(Task):
@@ -94,11 +80,11 @@ class OperationTask(Task):
     size: int
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
-        self.operation = cast(Operation, workload.name.removeprefix("ops.").removeprefix("long_"))
-        self._call, reference = _OPERATIONS[self.operation]
+        self._operation = registry.operation_of(workload.name)
+        self._call = registry.workloads()[workload.name].whole_call
         size = min(size or items, items)
-        x = rows.random_rows(np.random.default_rng(0), dtype.numpy, size, items, small=reference in _OF_SUMS)
-        right = reference(x)
+        x = random_rows(np.random.default_rng(0), dtype.numpy, size, items, has_exact_sums=self._call.has_exact_sums)
+        right = self._call.reference(x)
         self._outputs = list(right)
         inputs = Callback("inputs", lambda: {"x": x, **{name: np.empty_like(each) for name, each in right.items()}})
         # The outputs are not among the reference's parameters, so they are poisoned before each check.
@@ -108,37 +94,28 @@ class OperationTask(Task):
     def entrants(self, bench: Bench) -> list[Entrant]:
         work = self.work(bench)
         x, *out = map(_as_numba, (work.x, *work.outputs))
-        return [self._entrant(*pair, x, out) for pair in ((OURS, choose_policy), (DEFAULTS, _defaults))]
+        return [self._entrant(OURS, choose_policy, x, out), self._entrant(DEFAULTS, _defaults, x, out)]
 
     def work(self, bench: Bench) -> Work:
-        x, *outputs = (
-            Memory(bench.buffers[name].address, parse_dtype((array := self.case.arrays[name]).dtype), array.shape)
-            for name in ("x", *self._outputs)
-        )
-        return Work(self.operation, x, outputs, self.target)
+        buffers = (bench.buffers[name] for name in ("x", *self._outputs))
+        x, *outputs = (Memory(buffer.address, buffer.array.view) for buffer in buffers)
+        return Work(self._call.work, x, outputs, self.target)
 
-    def _entrant(self, name: str, choose: plans.Chooser, x: Any, out: list[Any]) -> Entrant:
+    def _entrant(self, name: str, choose: ChoosePolicy, x: Any, out: list[Any]) -> Entrant:
+        """Its knobs are those of the call's first kernel, and are filled in when it first runs."""
         knobs: dict[str, Any] = {}
 
-        def noting(*problem: Any) -> Policy:
-            policy = choose(*problem)
-            knobs.update({} if knobs else policy.knobs)
+        def choose_and_note(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+            policy = choose(workload, dtype, size, target)
+            if not knobs:
+                knobs.update(policy.knobs)
             return policy
 
-        def run() -> None:
-            token = calling.chooser.set(noting)
-            try:
-                self._call(x, out=out)
-            finally:
-                calling.chooser.reset(token)
-
-        return Entrant(name, run, knobs=knobs)
+        function = type(self._operation)(choose_policy=choose_and_note).function
+        return Entrant(name, lambda: self._call.run(function, x, out), knobs=knobs)
 
     def _tuned(self) -> Knobs:
         return {}
-
-
-_OF_SUMS = _sums, scanning.reference
 
 
 def _defaults(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
@@ -147,5 +124,5 @@ def _defaults(workload: Workload, dtype: ItemType, size: int | None, target: Tar
 
 
 def _as_numba(memory: Memory) -> Any:
-    strides, owner = dense_strides(memory.shape, memory.item.size), cuda.as_cuda_array(memory).gpu_data
-    return cuda.devicearray.DeviceNDArray(memory.shape, strides, memory.item.numpy, gpu_data=owner)
+    owner = cuda.as_cuda_array(memory).gpu_data
+    return cuda.devicearray.DeviceNDArray(memory.shape, memory.view.strides, memory.item.numpy, gpu_data=owner)

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.targets import Target
 from coopbench.results.policy import Knobs
-
-Operation = Literal["copy", "reduce", "scan", "sort", "argsort", "topk", "softmax"]
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,15 @@ class Memory:
     """A contiguous array on the GPU. Other libraries see it as bytes, since not every dtype has a code."""
 
     address: int
-    item: ItemType
-    shape: tuple[int, ...]
+    view: View
+
+    @property
+    def item(self) -> ItemType:
+        return self.view.item
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.view.shape))
 
     @property
     def nbytes(self) -> int:
@@ -33,7 +39,8 @@ class Memory:
 class Work:
     """An operation on each row of `x`. Folds are sums in `x`'s dtype, sorts are stable, and indices are int64."""
 
-    operation: Operation
+    #: What the peers know it as, such as `scan` or `argsort`.
+    operation: str
     x: Memory
     outputs: Sequence[Memory]
     target: Target

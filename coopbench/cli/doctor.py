@@ -9,7 +9,7 @@ import typer
 from coopbench.api import compile, find_policy
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import NoGpuError, current_gpu, find_target
+from coopbench.primitives.targets import NoGpuError, current_gpu, driver_version, find_target
 from coopbench.results import paths
 from coopbench.results.tables import read_table
 from coopbench.workloads import WORKLOADS
@@ -17,7 +17,7 @@ from coopbench.workloads import WORKLOADS
 
 def _driver() -> str:
     try:
-        version = toolchain.driver_version()
+        version = driver_version()
     except RuntimeError:
         raise NoGpuError("not found. Install an NVIDIA driver to run kernels; building works without one.") from None
     if version[0] < toolchain.nvrtc_version()[0]:

@@ -43,24 +43,26 @@ def sizes_for(
 ) -> Iterable[int | None]:
     if workload.code != "ops":
         return dict.fromkeys(asked)
-    from coopbench.ops.workloads import takes, used_sizes
+    from coopbench.ops.registry import workloads
 
+    kernel = workloads()[workload.name]
     if not dtype.is_real:
         raise ValueError(f"{workload.name} is measured on integers and floats; got {dtype}. Use one of its width.")
     if whole_calls:
-        return dict.fromkeys(asked if takes(workload, dtype) else ())
-    return used_sizes(workload, dtype, asked)
+        return dict.fromkeys(asked if kernel.takes(dtype) else ())
+    return kernel.used_sizes(dtype, asked)
 
 
 def find_workloads(name: str) -> list[Workload]:
     """`ops.*` names all the operations' kernels."""
     if not name.startswith("ops.") or ".py" in name:
         return [WORKLOADS.get(name) or _from_file(name)]
-    from coopbench.ops.workloads import WORKLOADS as OPERATIONS
+    from coopbench.ops.registry import workloads
 
-    if not (found := fnmatch.filter(OPERATIONS, name)):
-        raise ValueError(f"{name!r} is not an operation's kernel. Use ops.*, or one of {', '.join(OPERATIONS)}.")
-    return [OPERATIONS[each] for each in found]
+    kernels = workloads()
+    if not (found := fnmatch.filter(kernels, name)):
+        raise ValueError(f"{name!r} is not an operation's kernel. Use ops.*, or one of {', '.join(kernels)}.")
+    return [kernels[each] for each in found]
 
 
 def _from_file(name: str) -> Workload:

@@ -4,10 +4,12 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.functions import parse_function
 from coopbench.primitives.knobs import ITEMS, parse_choice
 from coopbench.primitives.primitive import Primitive
 from coopbench.primitives.simulation import Array
@@ -17,7 +19,7 @@ from coopbench.results.policy import Knobs
 
 @dataclass(frozen=True)
 class AdjacentDifference(Primitive):
-    op: Function | None
+    op: ExternFunction | None
     direction: str
 
     name = "block.adjacent_difference"

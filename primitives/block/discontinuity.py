@@ -4,10 +4,11 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import calls
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.dtypes import BOOL, parse_dtype
-from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.functions import parse_function
 from coopbench.primitives.knobs import ITEMS
 from coopbench.primitives.primitive import Primitive
 from coopbench.primitives.simulation import Array
@@ -17,7 +18,7 @@ from coopbench.results.policy import Knobs
 
 @dataclass(frozen=True)
 class Discontinuity(Primitive):
-    op: Function | None
+    op: ExternFunction | None
 
     name = "block.discontinuity"
 

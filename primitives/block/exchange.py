@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_choice
 from coopbench.primitives.primitive import Primitive

@@ -5,8 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives import simulation, stamps
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.dtypes import UINT64
 from coopbench.primitives.knobs import Knob, block_dim, parse_flag
 from coopbench.primitives.simulation import Array
@@ -15,7 +16,6 @@ from coopbench.results.policy import Knobs
 
 from .scan import ALGORITHM, Scan
 
-_STAMPS = 1 << 30
 _DELAYS = (
     "no_delay",
     "fixed_delay",
@@ -46,11 +46,6 @@ L2_LATENCY = Knob(
 )
 
 
-def state_words(size: int) -> int:
-    """How many words of a state hold a value of `size` bytes. Each has 32 bits of the value, and a tag."""
-    return -(-size // 4)
-
-
 @dataclass(frozen=True)
 class LookBackScan(Scan):
     name = "block.look_back_scan"
@@ -60,7 +55,7 @@ class LookBackScan(Scan):
 
     @property
     def words_per_tile(self) -> int:
-        return state_words(self.op.most_bytes)
+        return stamps.state_words(self.op.most_bytes)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return super().scratch_bytes(knobs) + 4 * self.op.most_bytes + 32
@@ -83,13 +78,17 @@ class LookBackScan(Scan):
         valid: Argument | None = None,
         *,
         stamp: Argument | None = None,
+        initial: Argument | None = None,
     ) -> Call:
         words = calls.span("state", state, UINT64, writes=True)
         if words.kind != "span":
             raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
         parameters = [*self._tile_parameters(knobs, items, out, valid), words, *calls.counts(tile=tile, stamp=stamp)]
         times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
-        first = f"E({self._start})" if self._start else "nothing()"
+        if initial:
+            parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
+        start = "initial[0]" if initial else self._start
+        first = f"E({start})" if start else "nothing()"
         scan = "States states{state.data, unsigned(stamp[0])};" if stamp else "States states{state.data};"
         scan += """
             if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
@@ -102,9 +101,9 @@ class LookBackScan(Scan):
         """)
         # A stale state would give wrong prefixes with no other sign.
         scan += "states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"
-        call = self._call(knobs, parameters, scan, has_gaps=bool(valid or not self._start))
+        call = self._call(knobs, parameters, scan, has_gaps=bool(valid or not start))
         aliases = f"""{call.aliases}
-            using States = coopbench::TileStates<E>;
+            using States = coopbench::TileStates<E, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;
             using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
             using LookBack = cub::TilePrefixCallbackOp<E, Op, States, Delay>;
             struct WithLookBack : WithTotal {{ LookBack::TempStorage look_back; }};
@@ -120,11 +119,12 @@ class LookBackScan(Scan):
         tile: Array,
         valid: Array | None = None,
         stamp: Array | None = None,
+        initial: Array | None = None,
     ) -> Any:
         """The simulator runs blocks in order. A word's high half holds the stamp, and if the tile has a value."""
         index, words = int(tile[0, 0]), self.words_per_tile
         values, tags = state[: state.size - state.size % words].view(np.uint32).reshape(-1, words, 2).transpose(2, 0, 1)
-        empty = (0 if stamp is None else int(stamp[0, 0]) % _STAMPS) << 2 | 1
+        empty = stamps.partial_tag(0 if stamp is None else int(stamp[0, 0]) % stamps.STAMP_COUNT)
         is_set = np.isin(tags[:, 0], (empty, empty + 1))
         is_stale = tags[:, 0] if stamp is None else is_set
         if not 0 <= index < len(tags) or is_stale[index] or (index and not is_set[index - 1]):
@@ -133,12 +133,15 @@ class LookBackScan(Scan):
                 "Use new_state(tiles), or give each launch a stamp= of its own."
             )
         before = np.frombuffer(values[index - 1].tobytes(), self.dtype.numpy, 1).copy()
-        start = list(before) if index and tags[index - 1, 0] == empty + 1 else self._python_start
+        if index and tags[index - 1, 0] == empty + 1:
+            start = list(before)
+        else:
+            start = self._python_start if initial is None else [initial[0, 0]]
         through = self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype)[-1:]
         values[index] = np.frombuffer(through.tobytes().ljust(4 * words, b"\0"), np.uint32)
         tags[index] = empty + through.size
-        initial = np.array([start], self.dtype.numpy) if start else None
-        return super().simulate(knobs, items, out, valid, initial)
+        prefix = np.array([start], self.dtype.numpy) if start else None
+        return super().simulate(knobs, items, out, valid, prefix)
 
 
 class LookBackWrapper(Wrapper):
@@ -169,6 +172,7 @@ def look_back_scan(
 
     Each tile starts from all the tiles before it. ``state`` comes from ``scan.new_state(tiles)``. A block
     waits for the earlier tiles, so tiles must be numbered in the order in which their blocks start.
+    ``initial`` may be given here or in the call.
     """
     primitive = LookBackScan.of(dtype, op, initial, exclusive=parse_flag("exclusive", exclusive))
     knobs = {"algorithm": algorithm, "delay": delay, "delay_ns": delay_ns, "l2_write_latency_ns": l2_write_latency_ns}

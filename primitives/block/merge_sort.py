@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.build import toolchain
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls, toolchain
+from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.dtypes import BOOL, parse_dtype
-from coopbench.primitives.functions import Function, parse_function
+from coopbench.primitives.functions import parse_function
 from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag
 from coopbench.primitives.simulation import Array
 from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
@@ -31,7 +32,7 @@ UNROLL = Knob(
 
 @dataclass(frozen=True)
 class MergeSort(Sort):
-    less: Function | None = None
+    less: ExternFunction | None = None
 
     name = "block.merge_sort"
     workload = "merge_sort"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import calls
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.primitive import Primitive

@@ -5,8 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.dtypes import INT32, parse_dtype
 from coopbench.primitives.knobs import ITEMS, Knob, block_dim, parse_choice, parse_flag, tile_size
 from coopbench.primitives.primitive import Primitive

@@ -7,8 +7,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, layout, simulation
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives import layout, simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
 from coopbench.primitives.simulation import Array

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.build import toolchain
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls, toolchain
+from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from coopbench.primitives.operators import Operator, parse_operator

@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls
-from coopbench.primitives.calls import Argument, Call
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.knobs import ITEMS, MAX_ITEMS, parse_choice
 from coopbench.primitives.primitive import Primitive

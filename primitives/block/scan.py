@@ -5,10 +5,12 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.functions import ArrayOf, Function, parse_function
+from coopbench.primitives.functions import parse_function
 from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
 from coopbench.primitives.operators import Operator, constant, parse_operator
 from coopbench.primitives.primitive import Primitive
@@ -50,7 +52,7 @@ class Scan(Primitive):
     op: Operator
     exclusive: bool = False
     initial: bytes | None = None
-    prefix_op: Function | None = None
+    prefix_op: ExternFunction | None = None
     state_dtype: ItemType | None = None
 
     workload = "scan"

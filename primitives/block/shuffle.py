@@ -5,8 +5,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, parse_choice
 from coopbench.primitives.primitive import Primitive

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, CallError, Parameter
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, CallError, Parameter
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS
 from coopbench.primitives.primitive import Primitive

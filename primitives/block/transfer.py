@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls, simulation
-from coopbench.primitives.calls import Argument, Call, Parameter
+from coopbench.primitives import simulation
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, Parameter
 from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
 from coopbench.primitives.primitive import Primitive

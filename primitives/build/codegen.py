@@ -7,7 +7,7 @@ import math
 import textwrap
 from collections.abc import Iterable
 
-from coopbench.primitives.calls import Parameter, Shim
+from coopbench.primitives.build.calls import Parameter, Shim
 
 SCRATCH_ALIGNMENT = 16
 
@@ -89,6 +89,12 @@ def _function(shim: Shim) -> str:
         lines += ["Storage temp;", body]
     head = f'extern "C" __device__ __attribute__((always_inline)) void {shim.symbol}({", ".join(formals)})'
     return head + " {\n  " + "\n  ".join(lines) + "\n}"
+
+
+def written_formals(shim: Shim) -> list[int]:
+    """The numbers of the shim's formal parameters that point to an array which it writes."""
+    formals = [(parameter, formal) for parameter in shim.call.parameters for formal in _formals(parameter)]
+    return [number for number, (parameter, formal) in enumerate(formals) if parameter.writes and "*" in formal]
 
 
 def _formals(parameter: Parameter) -> list[str]:

@@ -1,12 +1,11 @@
 """Compiles C++ with NVRTC and links with nvJitLink."""
 
 import functools
-import json
 import os
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from cuda.bindings import nvrtc
@@ -16,6 +15,8 @@ from coopbench.primitives.targets import Arch, checked
 
 from . import toolchain
 from .cache import cached
+from .headers import CppSource
+from .kernels import Cubin
 
 # CUB 3.5 outgrows the default 256 MiB, and NVRTC then quietly parses the headers again for every source.
 _PCH_HEAP_BYTES = 1 << 30
@@ -25,27 +26,19 @@ class BuildError(RuntimeError):
     """A kernel could not be compiled or linked. The compiler's whole log is the error's cause."""
 
 
-@dataclass(frozen=True)
-class Resources:
-    """Registers, local and spill bytes for each thread, and static shared bytes for each block."""
-
-    registers: int
-    shared_bytes: int
-    local_bytes: int
-    spill_bytes: int
-
-
 def compile_source(source: str, arch: Arch) -> Any:
     """LTO-IR for C++ that may include coopbench.cuh."""
     ltoir = cached(("ltoir", source, str(arch)), lambda: _compile_shims(source, arch))
     return ObjectCode.from_ltoir(ltoir, name="coopbench_shims")
 
 
-def compile_user_source(source: str, name: str, macro: str, arch: Arch) -> Any:
+def compile_user_source(source: CppSource, name: str, macro: str, arch: Arch) -> Any:
     def build() -> bytes:
-        return _run_nvrtc(source, arch, name=name, define_macro=macro, device_as_default_execution_space=True)
+        return _run_nvrtc(source.text, arch, name=name, define_macro=macro, device_as_default_execution_space=True)
 
-    return ObjectCode.from_ltoir(cached(("user", source, macro, str(arch)), build), name=name)
+    headers = source.own_headers()
+    ltoir = build() if headers is None else cached(("user", source.text, headers, macro, str(arch)), build)
+    return ObjectCode.from_ltoir(ltoir, name=name)
 
 
 def precompile_headers(arch: Arch) -> None:
@@ -92,11 +85,10 @@ class Link:
     max_registers: int | None
     prune: bool
 
-    def cubin(self) -> bytes:
-        """The cubin and its resources, in one piece so that they cache as one. `unpack` splits them."""
+    def cubin(self) -> Cubin:
         # On a hit in its own cache, the linker would not report the resources.
-        cubin, log = self._run(self.objects, "cubin", verbose=True, no_cache=True)
-        return json.dumps(asdict(_resources(log, self.entry))).encode() + b"\n" + cubin
+        image, log = self._run(self.objects, "cubin", verbose=True, no_cache=True)
+        return _with_resources(image, log, self.entry)
 
     def ptx(self) -> str:
         ptx, _ = self._run([code for code in self.objects if code.code_type == "ltoir"], "ptx", ptx=True)
@@ -115,12 +107,7 @@ class Link:
             raise BuildError(f"nvJitLink could not link the kernel: {_first_error(error)}") from error
 
 
-def unpack(linked: bytes) -> tuple[bytes, Resources]:
-    header, cubin = linked.split(b"\n", 1)
-    return cubin, Resources(**json.loads(header))
-
-
-def _resources(log: str, entry: str) -> Resources:
+def _with_resources(image: bytes, log: str, entry: str) -> Cubin:
     _, found, report = log.partition(f"Compiling entry function '{entry}'")
     if not found:
         raise BuildError("nvJitLink gave no report of the kernel's registers and memory.")
@@ -128,9 +115,10 @@ def _resources(log: str, entry: str) -> Resources:
     def number(pattern: str) -> int:
         return max(map(int, re.findall(pattern, report)), default=0)
 
-    return Resources(
+    return Cubin(
+        image,
         registers=number(r"Used (\d+) registers"),
-        shared_bytes=number(r"(\d+) bytes smem"),
+        static_shared_bytes=number(r"(\d+) bytes smem"),
         local_bytes=number(r"(\d+) bytes (?:stack frame|cumulative stack)"),
         spill_bytes=number(r"(\d+) bytes spill stores"),
     )

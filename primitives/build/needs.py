@@ -1,14 +1,38 @@
-"""The guard on a launch's block."""
+"""What a kernel's wrappers need of it: one block shape, launch bounds, scratch, and arrays of the right length."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch
+
+from . import codegen
+from .calls import Parameter, Shim
+
+Dim = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class CallSite:
+    """One call of a wrapper in a kernel.
+
+    Attributes:
+        wrapper: The wrapper, as messages name it.
+        min_blocks: Its second launch bound.
+        is_bound_given: Whether the user chose that bound.
+    """
+
+    wrapper: str
+    shim: Shim
+    min_blocks: int
+    is_bound_given: bool
 
 
 @dataclass(frozen=True)
 class Block:
     """The block that a kernel's wrappers were built for."""
 
-    dim: tuple[int, int, int]
+    dim: Dim
     built_by: str
 
     def check_launch(self, dim: tuple[int, ...], kernel_name: str) -> None:
@@ -22,3 +46,63 @@ class Block:
 
 def describe_block(dim: tuple[int, ...]) -> str:
     return str(dim[0] if math.prod(dim) == dim[0] else dim[:2] if dim[2] == 1 else dim)
+
+
+def agreed_block(blocks: Sequence[Block]) -> Block | None:
+    """The one block that all of a kernel's wrappers were built for."""
+    for other in blocks[1:]:
+        if other.dim != blocks[0].dim:
+            raise ValueError(
+                f"one kernel calls {blocks[0].built_by}, built for {describe_block(blocks[0].dim)} threads "
+                f"per block, and {other.built_by}, built for {describe_block(other.dim)}. Build one "
+                "of them with policy=other.policy, so that they share a shape."
+            )
+    return blocks[0] if blocks else None
+
+
+def launch_bounds(block: Block, sites: Sequence[CallSite], given: int | Sequence[int] | None) -> tuple[int, int]:
+    """The most threads in a block, and the fewest blocks on a multiprocessor, or 0. `given` are the kernel's own."""
+    threads = math.prod(block.dim)
+    if given is None:
+        # A bound that the user gave a wrapper wins. Otherwise the loosest does, since a tight one can cause spills.
+        chosen = [site.min_blocks for site in sites if site.is_bound_given]
+        return threads, max(chosen) if chosen else min(site.min_blocks for site in sites)
+    most, blocks, *_ = (given, 0) if isinstance(given, int) else (*given, 0)
+    if most < threads:
+        raise ValueError(
+            f"the kernel has launch_bounds of {most} threads, but its {block.built_by} was built for "
+            f"{threads}. Leave launch_bounds out, or raise it to {threads}."
+        )
+    return most, blocks
+
+
+def dynamic_scratch_bytes(sites: Sequence[CallSite], own_bytes: int, has_own_dynamic: bool, arch: Arch) -> int:
+    """The shared memory that a launch must add: none while the scratch and the kernel's own arrays fit in 48 KiB."""
+    scratch = codegen.scratch_bytes(site.shim for site in sites)
+    if not scratch or scratch + own_bytes <= STATIC_SHARED_BYTES:
+        return 0
+    need = f"the kernel needs {scratch:,} bytes of shared memory for its wrappers and {own_bytes:,} for its own arrays"
+    if scratch + own_bytes > (limit := arch.shared_bytes_per_block):
+        raise ValueError(f"{need}, and {arch.name} has {limit:,} for a block. Use a smaller tile.")
+    if has_own_dynamic:
+        raise ValueError(
+            f"{need}. Over {STATIC_SHARED_BYTES:,} the wrappers take the dynamic shared memory, which the "
+            "kernel already uses. Give its shared arrays fixed sizes, or pass a part of one as storage=."
+        )
+    return scratch
+
+
+def check_length(wrapper: object, parameter: Parameter, length: int) -> None:
+    """Refuse a local array, or the user's storage, whose length does not suit the wrapper."""
+    if parameter.fits(length):
+        return
+    if parameter.kind == "storage":
+        raise ValueError(
+            f"{wrapper} needs {parameter.length} bytes of storage, but got an array of {length}. "
+            "Size it with cuda.shared.array(wrapper.storage_bytes, numba.uint8)."
+        )
+    raise ValueError(
+        f"{wrapper} was built for {parameter.length} items per thread, but {parameter.name} is an array of {length}. "
+        f"Give it {parameter.length}: size tiles by wrapper.items_per_thread, and build wrappers that share "
+        "one with the same policy=."
+    )

@@ -60,14 +60,6 @@ def linker_version() -> Version:
     return _library_version("nvJitLink", nvjitlink.version)
 
 
-def driver_version() -> Version:
-    """The newest CUDA that the driver supports."""
-    from cuda.bindings import driver
-
-    number = checked(driver.cuDriverGetVersion())
-    return number // 1000, number % 1000 // 10
-
-
 def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 

@@ -7,9 +7,9 @@ import functools
 import math
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numba import cuda
@@ -17,14 +17,12 @@ from numba.cuda.simulator.cudadrv.devicearray import FakeWithinKernelCUDAArray
 from numba.cuda.simulator.kernel import BlockThread
 from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAShared
 
-from coopbench.primitives.build.needs import Block
-from coopbench.primitives.calls import Argument, Parameter, Shim, parts_of
+from coopbench.primitives.build.calls import Argument, Parameter, Shim, parts_of
+from coopbench.primitives.build.externs import ArrayOf, ExternFunction
+from coopbench.primitives.build.needs import Block, Dim, check_length
 from coopbench.primitives.dtypes import ItemType, supported_dtype
-from coopbench.primitives.functions import ArrayOf, Function
+from coopbench.primitives.frontends.protocol import Collective, Declaration
 from coopbench.primitives.layout import DType
-
-if TYPE_CHECKING:
-    from coopbench.primitives.wrapper import Wrapper
 
 _POLL_S = 0.2
 _lock = threading.Lock()
@@ -79,17 +77,17 @@ class _Meeting:
     error: Exception | None = None
 
 
-def call_in_python(wrapper: "Wrapper", args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def call_in_python(wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     thread = threading.current_thread()
     if not isinstance(thread, BlockThread):
-        raise TypeError(f"{wrapper} runs on the GPU. Call it inside a @cuda.jit kernel.")
+        raise TypeError(f"{wrapper} runs on the GPU. Call it inside a @cb.jit or @cuda.jit kernel.")
     bound = wrapper._signature.bind(*args, **kwargs).arguments
     arguments = {name: _unwrapped(value) for name, value in bound.items() if value is not None}
     shim = wrapper._shim({name: _describe(value) for name, value in arguments.items()})
     Block(shim.block_dim, str(wrapper)).check_launch(thread._manager._block_dim, "the kernel")
     for parameter in shim.call.parameters:
-        if parameter.kind in ("items", "storage") and not parameter.fits(length := len(arguments[parameter.name])):
-            raise wrapper._wrong_length(parameter, length)
+        if parameter.kind in ("items", "storage"):
+            check_length(wrapper, parameter, len(arguments[parameter.name]))
 
     size = shim.lanes or math.prod(shim.block_dim)
     group, rank = divmod(thread.thread_id, size)
@@ -108,12 +106,12 @@ def call_in_python(wrapper: "Wrapper", args: Sequence[Any], kwargs: Mapping[str,
     return None if meeting.results is None else _shown(meeting.results[rank : rank + 1].copy()[0])
 
 
-def _run(wrapper: "Wrapper", meeting: _Meeting) -> None:
+def _run(wrapper: Collective, meeting: _Meeting) -> None:
     call, threads = meeting.shim.call, [meeting.arguments[rank] for rank in sorted(meeting.arguments)]
     try:
         with np.errstate(all="ignore"):
             gathered = {p.name: _gather(p, threads) for p in call.parameters if p.kind != "storage"}
-            result = wrapper._primitive.simulate(wrapper._policy.knobs, **gathered)
+            result = wrapper._simulate(**gathered)
         for parameter in call.parameters:
             if parameter.kind == "items" and parameter.writes:
                 for arguments, row in zip(threads, gathered[parameter.name], strict=True):
@@ -128,7 +126,7 @@ def _run(wrapper: "Wrapper", meeting: _Meeting) -> None:
         meeting.done.set()
 
 
-def _wait(wrapper: "Wrapper", meeting: _Meeting, thread: Any, group: range) -> None:
+def _wait(wrapper: Collective, meeting: _Meeting, thread: Any, group: range) -> None:
     """A thread of the group that has ended, or sits at a barrier, will never arrive."""
     strikes, before = 0, None
     while not meeting.done.wait(_POLL_S) and not thread.abort:
@@ -186,11 +184,13 @@ def _describe(value: Any) -> Argument:
     return Argument(f"a {array.ndim}-D array of {dtype or array.dtype}", dtype, array.ndim, True, array.flags.writeable)
 
 
-def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:
+def lower_function(
+    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
+) -> ExternFunction:
     def call(*values: Any) -> Any:
         return _converted(given(*(_shown(_widened(value)) for value in values)), result.numpy)
 
-    return Function(f"python_{id(call)}", "", len(arguments), compile_kernel, call)
+    return ExternFunction(f"python_{id(call)}", "", len(arguments), _refuse_to_compile, call)
 
 
 def _widened(value: Any) -> Any:
@@ -200,9 +200,42 @@ def _widened(value: Any) -> Any:
     return np.uint64(value) if isinstance(value, np.unsignedinteger) else value
 
 
-def compile_kernel(*_: Any) -> NoReturn:
+def _refuse_to_compile(*_: Any, **__: Any) -> NoReturn:
     raise RuntimeError("nothing can be compiled under Numba's simulator. Unset NUMBA_ENABLE_CUDASIM.")
 
 
-def wrapper_type(wrapper: "Wrapper") -> None:
-    return None
+class _InPlace(cuda.In):
+    """An array that the simulator is to use as it is. It would otherwise work on a copy."""
+
+    def to_device(self, *_: Any, **__: Any) -> Any:
+        return self.value
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return value.view(np.recarray).view(_Records)
+    if isinstance(value, tuple):
+        members = map(_as_argument, value)
+        return tuple(members) if type(value) is tuple else type(value)(*members)
+    return _shown(value)
+
+
+class Simulator:
+    """Numba's simulator behind the `FrontEnd` protocol."""
+
+    is_simulator = True
+    call_in_python = staticmethod(call_in_python)
+    lower_function = staticmethod(lower_function)
+    build = compile = warm_up = staticmethod(_refuse_to_compile)
+
+    def wrapper_type(self, wrapper: Collective) -> None:
+        return None
+
+    def declare(self, function: Callable[..., Any], signatures: Any, options: Mapping[str, Any], /) -> Declaration:
+        """As the simulator's own `cuda.jit`, it overlooks signatures, and the options that are for a compiler."""
+        if hasattr(function, "py_func"):
+            return Declaration(function)
+        return Declaration(cuda.jit(function, debug=bool(options.get("debug"))))
+
+    def simulate(self, kernel: Any, grid: Dim, block: Dim, shared_bytes: int, arguments: Sequence[Any], /) -> None:
+        kernel[grid, block, 0, shared_bytes](*(_InPlace(_as_argument(value)) for value in arguments))

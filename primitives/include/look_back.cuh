@@ -5,9 +5,9 @@
 
 namespace coopbench {
 
-// Each 32 bits of a value share a 64-bit word with a tag: the launch's stamp, then two bits of status. A reader that
-// finds one tag in all the words has a whole value, so items of any size need no fence. Another stamp reads as unset.
-template <class T>
+// The words are laid out as stamps.py says, which also gives STATUS_BITS and PARTIAL. A reader that finds one tag in
+// all the words has a whole value, so items of any size need no fence.
+template <class T, unsigned STATUS_BITS, unsigned PARTIAL>
 struct TileStates {
   using StatusWord = unsigned;
   static constexpr int WORDS = (sizeof(T) + 3) / 4;
@@ -44,7 +44,7 @@ struct TileStates {
   }
 
  private:
-  COOPBENCH_INLINE unsigned partial() const { return stamp << 2 | 1; }
+  COOPBENCH_INLINE unsigned partial() const { return stamp << STATUS_BITS | PARTIAL; }
 
   COOPBENCH_INLINE void publish(long long tile, unsigned long long tag, T value) {
     unsigned parts[WORDS] = {};

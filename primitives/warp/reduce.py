@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import calls
 from coopbench.primitives.block.reduce import Reduce as BlockReduce
-from coopbench.primitives.calls import Argument, Call, CallError
+from coopbench.primitives.build import calls
+from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import FLAG, parse_flag
 from coopbench.primitives.operators import parse_operator

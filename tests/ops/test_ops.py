@@ -1,6 +1,5 @@
 """`cb.ops` against NumPy. On the simulator, tiles are made small so that long rows are short enough to run."""
 
-import contextlib
 import dataclasses
 import types
 
@@ -11,7 +10,11 @@ from numba.cuda import config
 from support import assert_same, random_items, stable_order
 
 import coopbench as cb
-from coopbench.ops import calling, distributing, reducing, rows, selecting
+from coopbench.ops import registry
+from coopbench.ops.common import row_sizes
+from coopbench.ops.reduce import plan as reduce_plan
+from coopbench.ops.sort import plan as sort_plan
+from coopbench.ops.topk import kernels as topk_kernels
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
@@ -28,19 +31,14 @@ MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001,
 def _small_tiles():
     with pytest.MonkeyPatch.context() as patch:
         if config.ENABLE_CUDASIM:
-            patch.setattr(rows, "MOST_ITEMS", 128)
-            patch.setattr(selecting, "NARROWEST", 128)
+            patch.setattr(row_sizes, "MOST_ITEMS", 128)
+            patch.setattr(topk_kernels, "NARROWEST", 128)
         yield
-    calling._signature.cache_clear()
 
 
-@contextlib.contextmanager
-def policies_from(choose):
-    token = calling.chooser.set(choose)
-    try:
-        yield
-    finally:
-        calling.chooser.reset(token)
+def fresh(name, choose=choose_policy):
+    """An operation's function that has planned nothing yet, and takes its policies from `choose`."""
+    return type(registry.operations()[name])(choose_policy=choose).function
 
 
 def numbers(dtype, *shape):
@@ -92,9 +90,9 @@ def test_long_rows_of_structs_of_odd_sizes(field, count):
 
 
 def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
-    monkeypatch.setattr(reducing, "_FEW_ROWS", 3)
+    monkeypatch.setattr(reduce_plan, "FEW_ROWS", 3)
     x = numbers("int32", 4, LONG)
-    assert_same(cb.ops.reduce(x, axis=-1, initial=7), x.sum(axis=1, dtype=np.int32) + 7)
+    assert_same(fresh("reduce")(x, axis=-1, initial=7), x.sum(axis=1, dtype=np.int32) + 7)
 
 
 @pytest.mark.parametrize(("dtype", "op", "reference"), [("int64", "+", np.sum), ("int16", "max", np.max)])
@@ -105,8 +103,7 @@ def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
         )
 
     x = (numbers(dtype, 1, 8300) - 4) * 1000
-    with policies_from(small):
-        assert_same(cb.ops.reduce(x, op, axis=-1), reference(x, axis=1))
+    assert_same(fresh("reduce", small)(x, op, axis=-1), reference(x, axis=1))
 
 
 def test_a_call_owes_nothing_to_the_state_that_others_left():
@@ -122,6 +119,14 @@ def test_whole_arrays_with_an_initial_value_and_another_dtype():
     assert (type(total), total) == (np.int64, x.sum() + 7)
     assert_same(cb.ops.scan(x, exclusive=True, initial=7, dtype="int64"), 7 + x.cumsum() - x.ravel())
     assert cb.ops.reduce(x[0, :9] > 0, dtype="int32") == (x[0, :9] > 0).sum()
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("float16", 5), ("complex128", 5), ("uint64", LONG)])
+def test_each_call_has_its_own_initial_value(dtype, width):
+    x = (numbers("int8", 2, width) + 3).astype(dtype)
+    for initial in (0, 7, x.dtype.type(12)):
+        assert_same(cb.ops.reduce(x, axis=-1, initial=initial), x.sum(axis=1) + initial)
+        assert_same(cb.ops.scan(x, axis=-1, initial=initial, exclusive=True), x.cumsum(axis=1) - x + initial)
 
 
 @pytest.mark.parametrize("width", [20, LONG])
@@ -156,10 +161,9 @@ def test_knobs_that_were_tuned_on_whole_tiles_suit_any_row(width):
         return dataclasses.replace(policy, source="measured", knobs=policy.knobs | vectors)
 
     x = numbers("float32", 5, width) - 9
-    with policies_from(tuned):
-        assert_same(cb.ops.reduce(x, "max", axis=-1), x.max(axis=1))
-        assert_same(cb.ops.reduce(x, lambda a, b: b, axis=-1), x[:, -1])
-        assert_same(cb.ops.scan(x, axis=-1), x.cumsum(axis=1))
+    assert_same(fresh("reduce", tuned)(x, "max", axis=-1), x.max(axis=1))
+    assert_same(fresh("reduce", tuned)(x, lambda a, b: b, axis=-1), x[:, -1])
+    assert_same(fresh("scan", tuned)(x, axis=-1), x.cumsum(axis=1))
 
 
 @pytest.mark.parametrize(
@@ -191,8 +195,7 @@ def test_each_way_to_sort_a_short_row(dtype, knobs, packed):
         return cb.Policy(space_builder.nearest({"threads_per_block": 64, **knobs, "packed": packed}))
 
     x = np.concatenate([keys(dtype, 3, 60), random_items(dtype, 3 * 61).reshape(3, -1) // 3], axis=1, dtype=dtype)
-    with policies_from(chosen):
-        found, indices = cb.ops.sort(x, descending=True, return_indices=True)
+    found, indices = fresh("sort", chosen)(x, descending=True, return_indices=True)
     assert_same(indices, np.array([stable_order(row, descending=True) for row in x]))
     np.testing.assert_array_equal(found, np.take_along_axis(x, indices, 1))
 
@@ -204,21 +207,21 @@ def test_a_long_sort_of_keys_alone_or_with_values_alone():
 
 
 def test_a_long_sort_of_bytes_in_place_with_wide_places(monkeypatch):
-    monkeypatch.setattr(distributing, "NARROW", 0)
+    monkeypatch.setattr(sort_plan, "WIDEST_NARROW_ROW", 0)
     x = keys("int8", LONG + 1)
     on_gpu, order = cuda.to_device(x), cuda.to_device(np.zeros(x.size, np.int64))
-    cb.ops.sort(on_gpu, return_indices=True, out=(on_gpu, order))
+    fresh("sort")(on_gpu, return_indices=True, out=(on_gpu, order))
     assert_same(on_gpu.copy_to_host(), np.sort(x))
     assert_same(order.copy_to_host(), np.argsort(x, kind="stable"))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
 def test_the_long_sort_is_tuned_on_a_pass_that_its_reference_agrees_with(dtype):
-    workload, item = distributing.WORKLOAD, parse_dtype(dtype)
-    policy = choose_policy(workload, item, rows.LONG, None)
-    case = Case(workload, item, rows.LONG, LONG)
+    workload, item = registry.workloads()["ops.long_sort"], parse_dtype(dtype)
+    policy = choose_policy(workload, item, row_sizes.LONG, None)
+    case = Case(workload, item, row_sizes.LONG, LONG)
     arguments = {name: cuda.to_device(case.arrays[name]) if name in case.arrays else 0 for name in case.arguments}
-    kernel = workload.kernel(item, rows.LONG, policy)
+    kernel = workload.kernel(item, row_sizes.LONG, policy)
     order = "x", "starts", "origins", "keys", "indices", "values", "moved", "shift"
     kernel[case.grid(policy.knobs), policy.knobs["threads_per_block"]](*map(arguments.get, order))
     assert_same(arguments["keys"].copy_to_host(), case.expected(policy.knobs)["keys"].values)
@@ -297,7 +300,15 @@ def test_out_may_be_the_input_or_overlap_it():
     assert_same(on_gpu.copy_to_host(), np.sort(x))
 
 
+def test_two_outputs_may_be_columns_of_one_matrix():
+    x, both = keys("int64", 3, 20), cuda.to_device(np.zeros((3, 8), np.int64))
+    cb.ops.topk(cuda.to_device(x), 4, out=(both[:, :4], both[:, 4:]))
+    order = in_order(x, descending=True)[:, :4]
+    assert_same(both.copy_to_host(), np.hstack([np.take_along_axis(x, order, 1), order]))
+
+
 X = np.ones((2, 4), np.float32)
+SHARED = np.zeros(12, np.int64)
 
 
 @pytest.mark.parametrize(
@@ -319,6 +330,13 @@ X = np.ones((2, 4), np.float32)
         (lambda: cb.ops.sort(np.ma.array(X)), "mask"),
         (lambda: cb.ops.topk(X, 5), "from 0 to the rows' width, 4"),
         (lambda: cb.ops.topk(X, 4, out=X.copy()), "out has 1 arrays, and the call has 2"),
+        (
+            lambda: cb.ops.topk(X.astype(int), 4, out=(SHARED[:8].reshape(2, 4), SHARED[4:].reshape(2, 4))),
+            "same memory",
+        ),
+        (lambda: cb.ops.softmax(X, out=np.broadcast_to(X, X.shape)), "out is read-only"),
+        (lambda: cb.ops.reduce(np.float32(1)), "a float32 is not an array"),
+        (lambda: cb.ops.reduce(X.astype(int).astype("M8[D]")), "is not supported"),
         (lambda: cb.ops.softmax(X.astype(int)), "needs an array of floats"),
     ],
 )

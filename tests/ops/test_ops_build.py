@@ -4,60 +4,75 @@ import re
 
 import numpy as np
 import pytest
+from fake_driver import GPU_BYTES, DeviceArray, FakeDriver
 
 import coopbench as cb
-from coopbench.ops import binaries, reducing, rows, scanning, selecting, softmaxing, sorting
-from coopbench.ops.folds import fold
-from coopbench.ops.plans import Plan
-from coopbench.ops.views import View, dense_strides
-from coopbench.ops.workloads import WORKLOADS, used_sizes
+from coopbench.ops import registry
+from coopbench.ops.common.row_sizes import LONG
 from coopbench.primitives import frontends
 from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import Arch, Target
+from coopbench.primitives.frontends.numba_cuda import building
+from coopbench.primitives.frontends.numba_cuda.signatures import to_numba
+from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.policy_choice import choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
 
 HOPPER = Arch(90)
-ROWS, WHOLE = fold("+", -1, None, None), fold("+", None, None, None)
+WORKLOADS = registry.workloads()
 
 
-def planned(planner, dtype, shape, *options):
-    item, plan = parse_dtype(dtype), Plan(Target(HOPPER), [], (0,), (), 1)
-    planner(plan, View(0, 0, item, shape, dense_strides(shape, item.size)), *options)
-    return plan
+@pytest.fixture
+def built(monkeypatch):
+    """The kernels that operations ask for, each with its signature."""
+    asked, build = [], frontends.active().build
+    monkeypatch.setattr(frontends.active(), "build", lambda *arguments: asked.append(arguments) or build(*arguments))
+    return asked
+
+
+def called(name, *arrays, **options):
+    """The driver, after a call whose outputs are the arrays after the first."""
+    driver = FakeDriver()
+    sizes = []
+    driver.on_launch = lambda launch: sizes.extend(driver.allocations.values())
+    type(registry.operations()[name])(driver.runtime()).function(arrays[0], out=arrays[1:], stream=7, **options)
+    driver.workspace_bytes = max(sizes, default=0)
+    return driver
 
 
 @pytest.mark.parametrize(
-    "call",
+    ("name", "dtype", "shape", "outputs", "options"),
     [
-        (reducing._plan, "int32", (1 << 26,), WHOLE),
-        (reducing._plan, "float64", (9, 1 << 20), ROWS),
-        (reducing._plan, "int8", (1 << 20,), WHOLE),
-        (scanning._plan, "float16", (9, 33), ROWS, False),
-        (scanning._plan, "int32", (1 << 32,), WHOLE, False),
-        (sorting._plan_keys, "float32", (9, 2048), True, True),
-        (selecting._plan, "float32", (9, 2048), 32, True),
-        (softmaxing._plan, "bfloat16", (9, 4096)),
+        ("reduce", "int32", (1 << 26,), [()], {}),
+        ("reduce", "float64", (9, 1 << 20), [(9,)], {"axis": -1}),
+        ("reduce", "int8", (1 << 20,), [()], {"initial": 3}),
+        ("scan", "float16", (9, 33), [(9, 33)], {"axis": -1}),
+        ("scan", "int32", (1 << 32,), [(1 << 32,)], {}),
+        ("sort", "float32", (9, 2048), [(9, 2048)] * 2, {"descending": True, "return_indices": True}),
+        ("topk", "float32", (9, 2048), [(9, 32)] * 2, {"k": 32}),
+        ("softmax", "bfloat16", (9, 4096), [(9, 4096)], {}),
     ],
     ids=["reduce", "wide_reduce", "narrow_reduce", "scan", "long_scan", "sort", "topk", "softmax"],
 )
-def test_kernels_are_whole_and_are_built_once(home, monkeypatch, call):
-    built, compile_kernel = [], frontends.compile_kernel
-    monkeypatch.setattr(frontends, "compile_kernel", lambda *args: built.append(compile_kernel(*args)) or built[-1])
-    plan = planned(*call)
-    assert len(plan.steps) == 1
-    assert binaries.build(plan.steps[0], HOPPER) == binaries.build(planned(*call).steps[0], HOPPER)
-    (kernel,) = built
-    assert kernel.local_bytes == 0
-    assert not re.search(r"\bcall\b", kernel.ptx)
-    assert plan.workspace_bytes + plan.state_bytes < np.prod(call[2]) / 100
+def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype, shape, outputs, options):
+    x = DeviceArray(shape, dtype, address=GPU_BYTES + (1 << 39))
+    arrays = [x, *(DeviceArray(each, kind) for each, kind in zip(outputs, [dtype, "int64"], strict=False))]
+    driver = called(name, *arrays, **options)
+    assert len(driver.launches) == 1
+    assert driver.workspace_bytes < np.prod(shape) / 100
+    ((kernel, signature, _),) = built
+    compiled = cb.compile(kernel, tuple(map(to_numba, signature)), arch="sm_90")
+    assert compiled.local_bytes == 0
+    assert not re.search(r"\bcall\b", compiled.ptx)
+    monkeypatch.setattr(building, "lower", None)
+    assert list(called(name, *arrays, **options).modules.values()) == [compiled.cubin]
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_each_workload_has_a_space_and_a_reference_at_its_smallest_and_largest_size(name):
     workload = WORKLOADS[name]
     for end in (0, -1):
-        size = used_sizes(workload, dtype := workload.dtypes[end], workload.sizes)[end]
+        size = workload.used_sizes(dtype := workload.dtypes[end], workload.sizes)[end]
         space_builder, case = SpaceBuilder(workload, dtype, size, HOPPER), Case(workload, dtype, size, 40_000)
         knobs = space_builder.nearest(workload.guess(dtype, size))
         assert space_builder.space().where(knobs).size == 1
@@ -68,16 +83,21 @@ def test_each_workload_has_a_space_and_a_reference_at_its_smallest_and_largest_s
 
 @pytest.mark.parametrize("width", [3, 700, 8192, 20_000])
 def test_the_shipped_knobs_suit_other_widths_and_a_gpu_with_little_shared_memory(home, width):
-    plan = Plan(Target(Arch(75)), [], (0,), (), 1)
-    item = parse_dtype("float32")
-    sorting._plan_keys(plan, View(0, 0, item, (9, width), (4 * width, 4)), False, True)
-    launch = plan.steps[-1]
-    assert launch.kernel.options["policy"].source == "measured"
-    assert binaries.build(launch, Arch(75))[2] <= Arch(75).shared_bytes_per_block
+    policies = []
+
+    def choose(*problem):
+        policies.append(choose_policy(*problem))
+        return policies[-1]
+
+    driver = FakeDriver([75])
+    sort = type(registry.operations()["sort"])(driver.runtime(), choose).sort
+    sort(DeviceArray((9, width)), return_indices=True, out=(DeviceArray((9, width)), DeviceArray((9, width), "i8")))
+    assert policies[0].source == "measured"
+    assert driver.launches[-1].shared_bytes <= Arch(75).shared_bytes_per_block
 
 
 def test_a_width_is_tuned_under_the_size_that_calls_look_up():
-    found = {name: used_sizes(each, parse_dtype("int32"), [33, 1000, 10**6]) for name, each in WORKLOADS.items()}
+    found = {name: each.used_sizes(parse_dtype("int32"), [33, 1000, 10**6]) for name, each in WORKLOADS.items()}
     assert found["ops.reduce"] == [40, 1024, 1 << 26]
     assert (found["ops.scan"], found["ops.long_scan"]) == ([40, 1024], [1 << 26])
     assert (found["ops.topk"], found["ops.softmax"]) == ([1024], [])
@@ -86,7 +106,7 @@ def test_a_width_is_tuned_under_the_size_that_calls_look_up():
 @pytest.mark.parametrize(("arch", "instruction"), [(75, "prefetch.global.L2"), (90, "cp.async.bulk.prefetch.L2")])
 def test_a_long_scan_can_ask_for_later_tiles(arch, instruction):
     workload, item = WORKLOADS["ops.long_scan"], parse_dtype("int32")
-    knobs = SpaceBuilder(workload, item, rows.LONG, Arch(arch)).nearest({"ahead_kib": 4096})
-    kernel = workload.kernel(item, rows.LONG, cb.Policy(knobs, arch=f"sm_{arch}"))
-    signature = "void(int32[:, ::1], int32[:, ::1], uint64[:, ::1], int64)"
+    knobs = SpaceBuilder(workload, item, LONG, Arch(arch)).nearest({"ahead_kib": 4096})
+    kernel = workload.kernel(item, LONG, cb.Policy(knobs, arch=f"sm_{arch}"))
+    signature = "void(int32[:, ::1], int32[:, ::1], uint64[:, ::1], int64, int64)"
     assert instruction in cb.compile(kernel, signature, arch=f"sm_{arch}").ptx

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numba import cuda
-from support import python
 
 import coopbench as cb
-from coopbench.ops import running
+from coopbench.primitives.runtime import device
 
 pytestmark = pytest.mark.gpu
 
@@ -129,7 +128,7 @@ def test_threads_share_the_state_of_tensor_scans_while_it_is_cleared(torch, monk
         x = torch.full((100_000 * (n % 7 + 1),), n, dtype=(torch.int32, torch.int64)[n % 2], device="cuda")
         return torch.equal(cb.ops.scan(x), x.cumsum(0, dtype=x.dtype)) and cb.ops.reduce(x).item() == n * len(x)
 
-    monkeypatch.setattr(running, "_STAMPS_PER_CLEARING", 50)
+    monkeypatch.setattr(device, "STAMPS_PER_CLEARING", 50)
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(is_right, range(1000)))
 
@@ -152,11 +151,3 @@ def test_tensors_of_any_width_and_dtype_with_the_shipped_tables(torch, seed):
         assert torch.equal(cb.ops.scan(x, axis=-1), (sums.float() if x.is_floating_point() else sums).to(dtype))
         if x.is_floating_point():
             torch.testing.assert_close(cb.ops.softmax(x), x.double().softmax(-1).to(dtype))
-
-
-def test_a_second_process_compiles_nothing(home):
-    call = "import numpy, coopbench as cb; assert all(cb.ops.scan(numpy.ones(n, 'i4'))[-1] == n for n in (9, 10**5))"
-    forbid = "from coopbench.primitives import frontends; frontends.compile_kernel = None; "
-    for code in (call, forbid + call):
-        run = python("-c", code)
-        assert run.returncode == 0, run.stderr

@@ -21,8 +21,8 @@ from coopbench.primitives.build import toolchain
 from coopbench.primitives.targets import NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
+from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.measure.gpu_worker import CardLostError, LocalGpuWorker
-from coopbench.tuning.measure.instruments import Binary
 from coopbench.tuning.workers.builders import Builders, Recipe
 
 # A command that was killed never says that it has ended.
@@ -76,10 +76,10 @@ def cards(wanted: Mapping[str, str]) -> list[Target]:
         return []
 
 
-def build(run: str, wanted: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Binary | None]:
+def build(run: str, wanted: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate | None]:
     _check(wanted)
     with _using((run, recipe.arch), lambda: Builders(get_worker().state.nthreads, recipe.arch)) as builders:
-        built: tuple[Trial, Binary | None] = builders.build(recipe, knobs, threading.Event())
+        built: tuple[Trial, Candidate | None] = builders.build(recipe, knobs, threading.Event())
         return built
 
 

@@ -16,8 +16,8 @@ from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning import fleet
+from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.measure.gpu_worker import CardLostError
-from coopbench.tuning.measure.instruments import Binary
 from coopbench.tuning.tuner import Tuner
 from coopbench.tuning.workers.builders import Recipe
 from coopbench.tuning.workers.fork_server import ClosedError
@@ -117,7 +117,7 @@ class _Builders:
     def __init__(self, cluster: Cluster, jobs: int) -> None:
         self._cluster, self.jobs = cluster, jobs
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Binary | None]:
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
         """If its worker dies, Dask gives the build to another."""
         cluster, ended = self._cluster, threading.Event()
         task = functools.partial(agent.build, cluster.run, agent.installation(), recipe, knobs)
@@ -130,7 +130,7 @@ class _Builders:
                 return Trial(knobs=knobs, status="build_failed", reason="the search has ended"), None
             cluster._await_workers()
         try:
-            built: tuple[Trial, Binary | None] = future.result()
+            built: tuple[Trial, Candidate | None] = future.result()
         except KilledWorker:
             return Trial(knobs=knobs, status="build_failed", reason="every worker that tried to build it died"), None
         except CancelledError:

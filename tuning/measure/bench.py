@@ -9,19 +9,24 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from coopbench.primitives.build.parameters import array_words
+from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.signatures import ScalarType
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.runtime.plan import Argument, Launch, Plan, Scalar
+from coopbench.primitives.runtime.program import Program
+from coopbench.primitives.runtime.scalars import words_of
 from coopbench.primitives.targets import checked, round_up
+from coopbench.tuning.candidate import CandidateLaunch
 
 from .cases import Expected, HostArray
 from .gpu_lock import turn
-from .instruments import Action, Binary, Dim, Module, allocate, download, instruments, synchronize, upload
+from .instruments import Action, allocate, as_action, download, instruments, synchronize, upload
 from .stats import Timing
 from .timing import STREAMING, StopRule, TimedWork, timer
 
-Launch = tuple[Binary, Dim]
-
 _GUARD_BYTES = 1 << 20
 _FILLER = 0xA5
+# The members of instruments.cu's enum Kind. Any other dtype is compared exactly.
 _KINDS = {"float16": 1, "bfloat16": 2, "float32": 3, "float64": 4}
 
 
@@ -29,10 +34,12 @@ class _Buffer:
     """An array between two guard zones, and a copy of all that as it was at first."""
 
     def __init__(self, array: HostArray) -> None:
-        self.array, self.is_blank = array, array.data is None
+        self.array = array
+        self.is_blank = array.data is None
         self.size = round_up(array.span, 8) + 2 * _GUARD_BYTES
-        self.live, self.original = allocate(self.size, _FILLER), allocate(self.size, _FILLER)
-        self.address = self.live + _GUARD_BYTES + array.offset
+        self.live = allocate(self.size, _FILLER)
+        self.original = allocate(self.size, _FILLER)
+        self.address = self.live + _GUARD_BYTES + int(array.view.offset)
         if array.data is not None:
             upload(self.original + _GUARD_BYTES, array.data)
 
@@ -44,12 +51,16 @@ def _restore(buffers: Iterable[_Buffer]) -> None:
 
 class Bench:
     def __init__(self, arguments: Mapping[str, HostArray | np.generic], ordinal: int = 0) -> None:
-        self.ordinal, self._tools, self._timer = ordinal, instruments(ordinal), timer(ordinal)
+        self.ordinal = ordinal
+        self._tools = instruments(ordinal)
+        self._timer = timer(ordinal)
         self.buffers = {name: _Buffer(value) for name, value in arguments.items() if isinstance(value, HostArray)}
         self._scalars = {name: value for name, value in arguments.items() if not isinstance(value, HostArray)}
+        # For each output, its right values and their address on the GPU.
         self._expected: dict[str, tuple[Expected, int]] = {}
+        # A comparison's count of differences, and the index of the first.
         self._report = allocate(16, 0)
-        self._modules: list[Module] = []
+        self._loaded: list[BuiltKernel] = []
 
     def close(self) -> None:
         self.expect({})
@@ -66,20 +77,27 @@ class Bench:
                 self._expected[name] = output, allocate(output.values.nbytes, 0)
                 upload(self._expected[name][1], output.values)
 
-    def launcher(self, launch: Launch) -> Action:
-        binary, grid = launch
-        parameters: list[Any] = []
-        for name in binary.parameters:
-            if name in self.buffers:
-                array = self.buffers[name].array
-                parameters += array_words(self.buffers[name].address, array.dtype.itemsize, array.shape, array.strides)
+    def launcher(self, launch: CandidateLaunch) -> Action:
+        """The candidate on this case's data, as a program of the runtime that will launch it for the user."""
+        candidate, grid = launch
+        kernel = candidate.kernel
+        words: list[int] = []
+        arguments: list[Argument] = []
+        for name in candidate.parameters:
+            if buffer := self.buffers.get(name):
+                arguments.append(buffer.array.view._replace(slot=len(words), offset=0))
+                words.append(buffer.address)
             else:
                 value = self._scalars[name]
-                parameters += [value.real, value.imag] if isinstance(value, np.complexfloating) else [value]
-        self._modules.append(module := Module(binary.cubin))
-        return module.launcher(binary.name, grid, binary.block, parameters, binary.dynamic_shared_bytes)
+                arguments.append(Scalar(ScalarType(parse_dtype(value.dtype)), len(words)))
+                words += words_of(value)
+        plan = Plan(self._tools.device.target, len(words))
+        shared_bytes = kernel.scratch_bytes or candidate.shared_bytes
+        plan.launches.append(Launch(kernel, grid, candidate.block, tuple(arguments), shared_bytes))
+        self._loaded.append(kernel)
+        return as_action(Program(plan, self._tools.device), words)
 
-    def check(self, launch: Launch) -> str | None:
+    def check(self, launch: CandidateLaunch) -> str | None:
         self._unload()
         return self.check_action(self.launcher(launch))
 
@@ -99,7 +117,9 @@ class Bench:
                 return f"it wrote outside {name}"
         return None
 
-    def time(self, launches: Sequence[Launch], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Timing]:
+    def time(
+        self, launches: Sequence[CandidateLaunch], stop_rule: StopRule, cutoff_ms: float = math.inf
+    ) -> list[Timing]:
         self._unload()
         return self.time_actions([self.launcher(launch) for launch in launches], stop_rule, cutoff_ms)
 
@@ -115,14 +135,16 @@ class Bench:
         return self._timer.time([TimedWork(action, restore, streams) for action in actions], stop_rule, cutoff_ms)
 
     def _unload(self) -> None:
-        while self._modules:
-            self._modules.pop().close()
+        with self._tools.device.current() as context:
+            while self._loaded:
+                context.unload(self._loaded.pop())
 
     def _changed(self, buffer: _Buffer, begin: int, end: int) -> bool:
         return self._compare("compare_bytes", buffer.live, buffer.original, begin, end)[0] > 0
 
     def _wrong_values(self, name: str) -> str | None:
-        (output, expected), found = self._expected[name], self.buffers[name].address
+        output, expected = self._expected[name]
+        found = self.buffers[name].address
         values = output.values
         for part in output.fields:
             layout = values.size, values.itemsize, part.dtype.itemsize, _KINDS.get(part.dtype.name, 0)
@@ -131,7 +153,8 @@ class Bench:
                 "compare_field", found + part.offset, expected + part.offset, *layout, *tolerances
             )
             if count:
-                item, right = download(found + at * values.itemsize, 1, values.dtype), values.ravel()[at : at + 1]
+                item = download(found + at * values.itemsize, 1, values.dtype)
+                right = values.ravel()[at : at + 1]
                 is_poison = np.array_equal(item.view(np.uint8), ~right.view(np.uint8))
                 index = ", ".join(map(str, np.unravel_index(at, values.shape)))
                 detail = "was not written" if is_poison else f"is {item[0]}, not {right[0]}"
@@ -159,7 +182,8 @@ def memcpy(size: int) -> Iterator[Action]:
 @functools.cache
 def memcpy_gb_per_s(ordinal: int) -> float:
     """Bytes read and written, by a copy that dwarfs the cache."""
-    with turn(ordinal), memcpy(size := max(1 << 28, STREAMING * instruments(ordinal).cache_bytes)) as copy:
+    size = max(1 << 28, STREAMING * instruments(ordinal).cache_bytes)
+    with turn(ordinal), memcpy(size) as copy:
         (timing,) = timer(ordinal).time([TimedWork(copy)], StopRule(15, 15, 0, 0))
     return round(2 * size / timing.time_ms / 1e6, 1)
 
@@ -182,4 +206,4 @@ def on_bench(case: str, method: str, *args: Any) -> Any:
 
 
 def load() -> None:
-    """A nursery's set-up. Importing this module is all of it, since a context cannot be forked."""
+    """The fork server's set-up. Importing this module is all of it, since a context cannot be forked."""

@@ -3,17 +3,19 @@
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from coopbench.primitives import layout
+from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.dtypes import ItemType, kind_of, supported_dtype
+from coopbench.primitives.runtime.kernel_calls import parse_grid, parse_shared_bytes
+from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
+from coopbench.tuning.candidate import Candidate, CandidateLaunch
 from coopbench.tuning.workload import Workload, names_for
 
 Array = NDArray[Any]
@@ -21,19 +23,22 @@ Array = NDArray[Any]
 #: Prime, so that the last tile of any size is partial.
 CHECKED_ITEMS = 500_009
 _RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
 @dataclass(frozen=True)
 class HostArray:
-    """An array of any strides, as the bytes that it spans. An output that the kernel need not read has none."""
+    """An array of any strides, as the bytes that it spans. An output that the kernel need not read has none.
 
+    The view's offset counts from the lowest of those bytes.
+    """
+
+    view: View
     data: NDArray[np.uint8] | None
-    span: int
-    offset: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+
+    @property
+    def span(self) -> int:
+        low, high = self.view.extent()
+        return high - low
 
 
 @dataclass(frozen=True)
@@ -58,23 +63,32 @@ class Case:
     """One set of a kernel's arguments. The user's own arrays are only ever read."""
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int) -> None:
-        self._workload, self._dtype, self._size = workload, dtype, size
+        self._workload = workload
+        self._dtype = dtype
+        self._size = size
         made = workload.inputs({"rng": np.random.default_rng(0), "items": items, **names_for(dtype, size, {})})
         if not isinstance(made, Mapping):
             raise ValueError(f"inputs returned a {type(made).__name__}. Return a dict of the kernel's arguments.")
         self.arguments = {name: _on_host(name, value) for name, value in made.items()}
         self.arrays = {name: value for name, value in self.arguments.items() if isinstance(value, np.ndarray)}
+        #: The reference's last result, with the `reference_key` that it is for.
         self._latest: tuple[object, dict[str, Expected]] | None = None
         self._lock = threading.Lock()
 
-    def grid(self, knobs: Knobs) -> tuple[int, int, int]:
-        grid = self._workload.grid(names_for(self._dtype, self._size, knobs) | self.arguments)
-        counts = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
-        pairs = zip(counts, _MAX_GRID, strict=False)
-        if not 1 <= len(counts) <= 3 or not all(isinstance(n, Integral) and 1 <= int(n) <= most for n, most in pairs):
-            raise ValueError(f"grid returned {grid!r}. Return a count of blocks, or a tuple of two or three.")
-        x, y, z, *_ = (*map(int, counts), 1, 1)
-        return x, y, z
+    def grid(self, knobs: Knobs) -> Dim:
+        grid = self._workload.grid(self._offered(knobs))
+        try:
+            if 0 not in (dim := parse_grid(grid, self._workload.name)):
+                return dim
+        except ValueError:
+            pass
+        raise ValueError(f"grid returned {grid!r}. Return a count of blocks, or a tuple of two or three.")
+
+    def launch(self, candidate: Candidate, knobs: Knobs) -> CandidateLaunch:
+        if shared_bytes := self._workload.shared_bytes:
+            size = parse_shared_bytes(shared_bytes(self._offered(knobs)), self._workload.name)
+            candidate = candidate._replace(shared_bytes=size)
+        return CandidateLaunch(candidate, self.grid(knobs))
 
     def reference_key(self, knobs: Knobs) -> object:
         """Equal for two configurations that have the same right output."""
@@ -93,10 +107,13 @@ class Case:
 
     def bytes_moved(self, like: "Case", knobs: Knobs) -> int:
         """Inputs read once and outputs written once. `like` shows how much of each output is, and may be smaller."""
-        outputs, moved = like.expected(knobs), 0.0
+        outputs = like.expected(knobs)
+        moved = 0.0
         for name, array in self.arrays.items():
-            written = outputs[name].values.size / max(like.arrays[name].size, 1) if name in outputs else 0
-            moved += array.nbytes * (written + (not written or name in self._workload.reference.names))
+            written_share = outputs[name].values.size / max(like.arrays[name].size, 1) if name in outputs else 0
+            moved += array.nbytes * written_share
+            if not written_share or name in self._workload.reference.names:
+                moved += array.nbytes
         return round(moved)
 
     def for_gpu(self, outputs: Mapping[str, Any]) -> dict[str, HostArray | np.generic]:
@@ -104,8 +121,12 @@ class Case:
         blank = outputs.keys() - self._workload.reference.names
         return self.arguments | {name: _spanned(array, name in blank) for name, array in self.arrays.items()}
 
+    def _offered(self, knobs: Knobs) -> dict[str, Any]:
+        """What the user's functions may ask for."""
+        return names_for(self._dtype, self._size, knobs) | self.arguments
+
     def _compute(self, knobs: Knobs) -> dict[str, Expected]:
-        found = self._workload.reference(names_for(self._dtype, self._size, knobs) | self.arguments)
+        found = self._workload.reference(self._offered(knobs))
         if not isinstance(found, Mapping) or not found:
             raise ValueError("reference must return a dict from the names of the output arrays to their right values.")
         return {name: self._output(name, np.asarray(_on_host(name, values))) for name, values in found.items()}
@@ -124,7 +145,8 @@ class Case:
     def _field(self, values: Array, offset: int, dtype: np.dtype[Any]) -> Field:
         if kind_of(dtype) != "f":
             return Field(offset, dtype)
-        rtol, atol = _RTOL[dtype.name] if self._workload.rtol is None else self._workload.rtol, self._workload.atol
+        rtol = _RTOL[dtype.name] if self._workload.rtol is None else self._workload.rtol
+        atol = self._workload.atol
         if atol is None:
             # Sums that cancel are off by a share of their terms, not of their result.
             sample = values.ravel()[:: values.size // 65536 | 1].copy().view(np.uint8).reshape(-1, values.itemsize)
@@ -160,10 +182,11 @@ def _on_host(name: str, value: Any) -> Any:
     return value
 
 
-def _spanned(array: Array, blank: bool) -> HostArray:
-    low, high = byte_bounds(array)
+def _spanned(array: Array, is_blank: bool) -> HostArray:
+    view = View.of_numpy(array)
+    low, high = view.extent()
     data = None
-    if not blank and array.size:
+    if not is_blank and array.size:
         lowest = np.atleast_1d(array)[tuple(slice(-1, None) if step < 0 else slice(1) for step in array.strides)]
         data = as_strided(lowest.reshape(1).view(np.uint8), (high - low,), (1,), writeable=False)
-    return HostArray(data, high - low, array.ctypes.data - low, array.dtype, array.shape, array.strides)
+    return HostArray(view._replace(offset=-low), data)

@@ -12,6 +12,7 @@ from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Status, Study, Trial
+from coopbench.tuning.candidate import Candidate, CandidateLaunch
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workers.fork_server import WorkerError
@@ -20,7 +21,6 @@ from . import bench
 from .cases import Case
 from .finals import hold_finals
 from .gpu_worker import GpuWorker
-from .instruments import Binary
 from .runner import Contest, Runner, Verdict, versions
 from .timing import StopRule
 
@@ -64,7 +64,7 @@ class GpuRunner(Runner):
         self._turn = threading.RLock()
         self._is_set_up = False
         self._expecting: dict[str, object] = {}
-        self._binaries: dict[frozenset[Any], Binary] = {}
+        self._binaries: dict[frozenset[Any], Candidate] = {}
         self._best_ms = math.inf
 
     @property
@@ -155,8 +155,8 @@ class GpuRunner(Runner):
                 return [_failed(trial, "run_failed", str(error)) for trial in trials]
         return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
-    def _launch(self, trial: Trial, case: Case) -> bench.Launch:
-        return self._binaries[trial.key], case.grid(trial.knobs)
+    def _launch(self, trial: Trial, case: Case) -> CandidateLaunch:
+        return case.launch(self._binaries[trial.key], trial.knobs)
 
     def _name(self, case: Case) -> str:
         return "large" if case is self._large.result() else "small"

@@ -1,83 +1,65 @@
-"""Launches built kernels through the driver, on the default stream."""
+"""The kernels and memory with which the tuner checks and times, all on the default stream."""
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cuda import core
 from cuda.bindings import driver
-from cuda.core import Device, Program, ProgramOptions
 from numpy.typing import NDArray
 
 from coopbench.primitives.build.cache import cached
+from coopbench.primitives.build.kernels import BuiltKernel, Cubin
+from coopbench.primitives.build.signatures import ScalarType
+from coopbench.primitives.dtypes import UINT64
+from coopbench.primitives.runtime.device import DEFAULT_STREAM, Device
+from coopbench.primitives.runtime.driver import Driver
+from coopbench.primitives.runtime.plan import Launch, Plan, Scalar
+from coopbench.primitives.runtime.program import Program
+from coopbench.primitives.runtime.scalars import words_of
 from coopbench.primitives.targets import checked
 
+#: Queues some work on the GPU.
 Action = Callable[[], object]
-Dim = tuple[int, int, int]
 
 _THREADS = 256
-
-
-@dataclass(frozen=True)
-class Binary:
-    """What it takes to launch a candidate. `parameters` are its kernel's, by name."""
-
-    cubin: bytes = field(repr=False)
-    name: str
-    parameters: tuple[str, ...]
-    block: Dim
-    dynamic_shared_bytes: int = 0
-
-
-class Module:
-    def __init__(self, cubin: bytes) -> None:
-        self._handle = checked(driver.cuModuleLoadData(cubin))
-
-    def function(self, name: str, shared_bytes: int) -> Any:
-        function = checked(driver.cuModuleGetFunction(self._handle, name.encode()))
-        if shared_bytes:
-            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            checked(driver.cuFuncSetAttribute(function, limit, shared_bytes))
-        return function
-
-    def launcher(self, name: str, grid: Dim, block: Dim, arguments: Sequence[Any], shared_bytes: int = 0) -> Action:
-        """Arguments are NumPy scalars of the parameters' types, or ints for those of 64 bits."""
-        function = self.function(name, shared_bytes)
-        cells = [np.array(value, np.int64 if type(value) is int else None) for value in arguments]
-        table = np.array([cell.ctypes.data for cell in cells] or [0], np.uint64)
-        address = table.ctypes.data
-
-        def launch(kept_alive: object = (cells, table)) -> None:
-            checked(driver.cuLaunchKernel(function, *grid, *block, shared_bytes, 0, address, 0))
-
-        return launch
-
-    def close(self) -> None:
-        checked(driver.cuModuleUnload(self._handle))
+_BLOCKS_PER_MULTIPROCESSOR = 8
 
 
 class Instruments:
-    """The kernels of instruments.cu, in this thread's context."""
+    """The kernels of instruments.cu. Making this makes the GPU's context current in this thread."""
 
     def __init__(self, ordinal: int) -> None:
-        device = Device(ordinal)
-        device.set_current()
-        properties = device.properties
-        self.cache_bytes: int = properties.l2_cache_size
-        self.clock_ghz: float = properties.clock_rate / 1e6
-        self._blocks: int = 8 * properties.multiprocessor_count
-        self._module = Module(build_instruments(f"sm_{device.arch}"))
+        gpu = core.Device(ordinal)
+        gpu.set_current()
+        self.device = Device(Driver(), ordinal)
+        self.cache_bytes: int = gpu.properties.l2_cache_size
+        self.clock_ghz: float = gpu.properties.clock_rate / 1e6
+        self._blocks: int = _BLOCKS_PER_MULTIPROCESSOR * gpu.properties.multiprocessor_count
+        self._cubin = Cubin(build_instruments(f"sm_{gpu.arch}"))
+        self._program = functools.cache(self._load)
 
-    def spread(self, name: str, *arguments: Any) -> Action:
+    def spread(self, name: str, *arguments: int | np.float64) -> Action:
         """A launch across the whole GPU."""
-        return self._module.launcher(name, (self._blocks, 1, 1), (_THREADS, 1, 1), arguments)
+        return self._action(name, self._blocks, _THREADS, arguments)
 
-    def single(self, name: str, *arguments: Any) -> Action:
+    def single(self, name: str, *arguments: int | np.float64) -> Action:
         """A launch of one thread."""
-        return self._module.launcher(name, (1, 1, 1), (1, 1, 1), arguments)
+        return self._action(name, 1, 1, arguments)
+
+    def _action(self, name: str, blocks: int, threads: int, arguments: tuple[int | np.float64, ...]) -> Action:
+        words = [words_of(value)[0] if isinstance(value, np.generic) else value for value in arguments]
+        return as_action(self._program(name, blocks, threads, len(words)), words)
+
+    def _load(self, name: str, blocks: int, threads: int, parameter_count: int) -> Program:
+        plan = Plan(self.device.target, parameter_count)
+        # Each of these kernels' parameters is one word.
+        arguments = tuple(Scalar(ScalarType(UINT64), slot) for slot in range(parameter_count))
+        plan.launches.append(Launch(BuiltKernel(name, self._cubin), (blocks, 1, 1), (threads, 1, 1), arguments))
+        return Program(plan, self.device)
 
 
 @functools.cache
@@ -85,10 +67,18 @@ def instruments(ordinal: int) -> Instruments:
     return Instruments(ordinal)
 
 
+def as_action(program: Program, words: list[int]) -> Action:
+    """For a plan whose sizes are all known."""
+    return functools.partial(program.run, words, program.compute_sizes(()), DEFAULT_STREAM)
+
+
 def build_instruments(arch: str) -> bytes:
     source = Path(__file__).with_name("instruments.cu").read_text()
-    options = ProgramOptions(arch=arch, std="c++17")
-    return cached(("instruments", source, arch), lambda: bytes(Program(source, "c++", options).compile("cubin").code))
+
+    def build() -> bytes:
+        return bytes(core.Program(source, "c++", core.ProgramOptions(arch=arch, std="c++17")).compile("cubin").code)
+
+    return cached(("instruments", source, arch), build)
 
 
 def allocate(size: int, fill: int) -> int:
@@ -108,7 +98,7 @@ def download(address: int, count: int, dtype: Any) -> NDArray[Any]:
     return data
 
 
-def shared_words(count: int) -> tuple[NDArray[np.uint64], int]:
+def mapped_words(count: int) -> tuple[NDArray[np.uint64], int]:
     """Zeroed words that the host and kernels both see, and their address on the GPU."""
     host = int(checked(driver.cuMemHostAlloc(8 * count, driver.CU_MEMHOSTALLOC_DEVICEMAP)))
     words = np.ctypeslib.as_array((ctypes.c_uint64 * count).from_address(host))
@@ -117,4 +107,4 @@ def shared_words(count: int) -> tuple[NDArray[np.uint64], int]:
 
 
 def synchronize() -> None:
-    checked(driver.cuStreamSynchronize(0))
+    checked(driver.cuStreamSynchronize(DEFAULT_STREAM))

@@ -10,11 +10,11 @@ from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
+from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool, Recipe
 
 from .cases import Case
-from .instruments import Binary
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Runner(ABC):
         self._abandoned.set()
         self._builders.interrupt()
 
-    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Binary | None]:
+    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Candidate | None]:
         return self._builders.build(self._recipe, knobs, abandoned or self._abandoned)
 
     @abstractmethod

@@ -12,13 +12,15 @@ from cuda.bindings import driver
 from coopbench.primitives.targets import checked
 from coopbench.results.records import Disturbance
 
-from .instruments import Action, allocate, instruments, shared_words, synchronize
+from .instruments import Action, allocate, instruments, mapped_words, synchronize
 from .stats import Timing, disturbance
 
 # A stream holds only so many launches, and the host would then wait for its own gate.
 _BATCH = 24
-_LONG_WATCH_NS, _SHORT_WATCH_NS = 5_000_000, 50_000
-_RETRIES, _RECOVERY_S = 2, 0.05
+_LONG_WATCH_NS = 5_000_000
+_SHORT_WATCH_NS = 50_000
+_RETRIES = 2
+_RECOVERY_S = 0.05
 _FIRST_ROUNDS = 3
 #: Data of this many times the L2 cache is timed back to back.
 STREAMING = 4
@@ -51,8 +53,10 @@ class StopRule:
 
 class Timer:
     def __init__(self, ordinal: int) -> None:
-        self._tools = tools = instruments(ordinal)
-        self._words, self._address = shared_words(8)
+        tools = instruments(ordinal)
+        self._tools = tools
+        # Word 0 is the last ticket for which the gate is open. Words 1 to 3 are the watch's report.
+        self._words, self._address = mapped_words(8)
         self._flush = tools.spread("flush", allocate(2 * tools.cache_bytes, 0), tools.cache_bytes // 8)
         self._events = [[checked(driver.cuEventCreate(0)) for _ in range(2)] for _ in range(_BATCH)]
         self._shuffler = np.random.default_rng(0)
@@ -68,13 +72,13 @@ class Timer:
             timings = self._attempt(runs, stop_rule, cutoff_ms)
             if not timings[0].disturbance:
                 break
-        # There is no use in waiting for a GPU that stays that way.
+        # A GPU that stays disturbed gets no more retries until a timing is clean.
         self._retries = 0 if timings[0].disturbance else _RETRIES
         return timings
 
     def _attempt(self, runs: Sequence[TimedWork], stop_rule: StopRule, cutoff_ms: float) -> list[Timing]:
         deadline = time.monotonic() + stop_rule.seconds
-        # This also brings an idle GPU's clock up.
+        # A long watch notices another process, and also brings an idle GPU's clock up.
         self._tools.single("watch", _LONG_WATCH_NS, self._address + 8)()
         for run in runs:
             self._prepare(run)
@@ -91,7 +95,8 @@ class Timer:
                 trouble = trouble or seen
                 for index, sample in zip(batch, times, strict=True):
                     samples[index].append(sample)
-            timings, count = [Timing.of(each, trouble) for each in samples], len(samples[0])
+            timings = [Timing.of(each, trouble) for each in samples]
+            count = len(samples[0])
             settled = max(timing.error for timing in timings) <= stop_rule.error or time.monotonic() > deadline
             if count >= stop_rule.most or (count >= stop_rule.least and settled) or np.min(samples) > cutoff_ms:
                 return timings
@@ -99,7 +104,8 @@ class Timer:
 
     def _batch(self, runs: Sequence[TimedWork]) -> tuple[list[float], Disturbance | None]:
         """All of it is queued before any of it starts, so no time includes the host's."""
-        ticket, events = int(self._words[0]) + 1, self._events[: len(runs)]
+        ticket = int(self._words[0]) + 1
+        events = self._events[: len(runs)]
         self._tools.single("gate", self._address, ticket)()
         try:
             for run, (start, end) in zip(runs, events, strict=True):
@@ -118,7 +124,7 @@ class Timer:
     def _prepare(self, run: TimedWork) -> None:
         if run.restore:
             run.restore()
-        # Even large data needs it: a kernel that streams with `cs` never evicts what another left of that data.
+        # Even large data needs the flush: a kernel that streams with `cs` never evicts what another left of that data.
         self._flush()
         if run.streams and not run.restore:
             run.action()

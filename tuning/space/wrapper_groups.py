@@ -1,38 +1,20 @@
-"""The wrappers that a kernel builds from its policy, and the knobs that each leaves to the tuner."""
+"""Groups a kernel's wrappers by the knobs that they share, and lists each group's valid values."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from coopbench.primitives.knobs import Knob
-from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.probe import WrapperUse
 from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch
 from coopbench.results.policy import Knobs
 
 
-@dataclass(frozen=True)
-class Use:
-    """One wrapper. `given` and `tile` were fixed in its factory's call, or for the wrapper whose policy it took."""
+class Option(NamedTuple):
+    """A value for each of a group's knobs, and the scratch that its wrappers then need."""
 
-    primitive: Primitive
-    given: Knobs = field(hash=False)
-    tile: int | None
-
-    @property
-    def free(self) -> list[Knob]:
-        return [knob for knob in self.primitive.knobs if knob.name not in self.given]
-
-
-def listener(uses: list[Use], parent: Use | None = None) -> Callable[..., Any]:
-    """For `Policy._listener`: adds to `uses` each wrapper that descends from the policy."""
-
-    def hear(primitive: Primitive, given: Knobs, tile: int | None) -> Callable[..., Any]:
-        use = Use(primitive, {**parent.given, **given}, tile or parent.tile) if parent else Use(primitive, given, tile)
-        uses.append(use)
-        return listener(uses, use)
-
-    return hear
+    values: tuple[Any, ...]
+    scratch_bytes: int
 
 
 @dataclass(frozen=True)
@@ -40,31 +22,34 @@ class WrapperGroup:
     """Wrappers that share knobs. Given the shape, one group's valid values do not depend on another's."""
 
     names: tuple[str, ...]
-    uses: tuple[Use, ...]
+    uses: tuple[WrapperUse, ...]
 
-    def options(self, shape: Knobs, values: Mapping[str, Sequence[Any]], arch: Arch) -> list[tuple[Any, ...]]:
-        """Each distinct, valid choice of values at one shape, followed by its bytes of scratch."""
-        valid, distinct = [], []
+    def options(self, shape: Knobs, values: Mapping[str, Sequence[Any]], arch: Arch) -> list[Option]:
+        """The valid options at one shape, but for those that CUB builds as it does another."""
+        valid = []
+        distinct = []
         for choice in itertools.product(*(values[name] for name in self.names)):
             chosen = {**shape, **dict(zip(self.names, choice, strict=True))}
-            pairs = [(use.primitive, {**chosen, **use.given}) for use in self.uses]
-            if any(primitive.objection(knobs) for primitive, knobs in pairs):
+            wrappers = [(use.primitive, {**chosen, **use.given}) for use in self.uses]
+            if any(primitive.objection(knobs) for primitive, knobs in wrappers):
                 continue
-            scratch = max(primitive.block_scratch_bytes(knobs) for primitive, knobs in pairs)
-            if scratch <= arch.shared_bytes_per_block:
-                valid.append((*choice, scratch))
-                if not all(primitive.is_duplicate(knobs) for primitive, knobs in pairs):
+            scratch_bytes = max(primitive.block_scratch_bytes(knobs) for primitive, knobs in wrappers)
+            if scratch_bytes <= arch.shared_bytes_per_block:
+                valid.append(Option(choice, scratch_bytes))
+                if not all(primitive.is_duplicate(knobs) for primitive, knobs in wrappers):
                     distinct.append(valid[-1])
+        options = distinct or valid
         # Scratch within the static limit lets a winner build for any GPU.
-        return [option for option in distinct or valid if option[-1] <= STATIC_SHARED_BYTES] or distinct or valid
+        return [option for option in options if option.scratch_bytes <= STATIC_SHARED_BYTES] or options
 
 
-def groups(uses: Sequence[Use]) -> list[WrapperGroup]:
-    found: list[WrapperGroup] = []
+def group_wrappers(uses: Sequence[WrapperUse]) -> list[WrapperGroup]:
+    groups: list[WrapperGroup] = []
     for use in dict.fromkeys(uses):
-        names = [knob.name for knob in use.free]
-        joined = [group for group in found if not set(group.names).isdisjoint(names)]
-        names = [*(name for group in joined for name in group.names), *names]
+        own_names = [knob.name for knob in use.free]
+        joined = [group for group in groups if not set(group.names).isdisjoint(own_names)]
+        names = [*(name for group in joined for name in group.names), *own_names]
         members = (*(member for group in joined for member in group.uses), use)
-        found = [*(group for group in found if group not in joined), WrapperGroup(tuple(dict.fromkeys(names)), members)]
-    return found
+        groups = [group for group in groups if group not in joined]
+        groups.append(WrapperGroup(tuple(dict.fromkeys(names)), members))
+    return groups

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 import pickle
 import queue
@@ -11,13 +12,17 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import cloudpickle
+import numpy as np
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives import frontends
+from coopbench.primitives.build.signatures import ArgumentType, ScalarType
+from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.knobs import block_dim
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Trial
-from coopbench.tuning.measure.instruments import Binary
+from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.workload import Workload, make_kernel
 
 from .fork_server import ForkServer, Worker, WorkerError
@@ -33,15 +38,13 @@ class Recipe:
     make: bytes
     dtype: ItemType
     size: int | None
-    types: Mapping[str, Any]
+    types: Mapping[str, ArgumentType]
     arch: Arch
 
     @classmethod
     def of(
         cls, workload: Workload, dtype: ItemType, size: int | None, arguments: Mapping[str, Any], arch: Arch
     ) -> "Recipe":
-        from coopbench.primitives.frontends.numba_cuda.offline import argument_type
-
         try:
             make = cloudpickle.dumps(workload.make)
         except Exception as error:
@@ -49,29 +52,35 @@ class Recipe:
                 f"{workload.name} cannot be sent to the processes that build it: {error}. "
                 "Keep open files, streams and GPU arrays out of its globals and closure."
             ) from error
-        return cls(make, dtype, size, {name: argument_type(value) for name, value in arguments.items()}, arch)
+        return cls(make, dtype, size, {name: _argument_type(value) for name, value in arguments.items()}, arch)
 
 
 _unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
 
 
-def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Binary]:
-    from coopbench.primitives.frontends import compile_kernel
-
+def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
     arch = recipe.arch
     kernel = make_kernel(_unpickled(recipe.make), recipe.dtype, recipe.size, Policy(knobs, arch=arch.name))
     parameters = tuple(inspect.signature(kernel.py_func).parameters)
-    built = compile_kernel(kernel, tuple(recipe.types[name] for name in parameters), arch)
-    x, y, z = built._block or block_dim(knobs)
+    built = frontends.active().build(kernel, tuple(recipe.types[name] for name in parameters), arch)
+    block = built.block.dim if built.block else block_dim(knobs)
+    cubin = built.cubin
     trial = Trial(
         knobs=knobs,
-        registers=built.registers,
+        registers=cubin.registers,
         shared_bytes=built.shared_bytes,
-        local_bytes=built.local_bytes,
-        spill_bytes=built.spill_bytes,
-        occupancy=round(arch.occupancy(x * y * z, built.registers, built.shared_bytes), 4),
+        local_bytes=cubin.local_bytes,
+        spill_bytes=cubin.spill_bytes,
+        occupancy=round(arch.occupancy(math.prod(block), cubin.registers, built.shared_bytes), 4),
     )
-    return trial, Binary(built.cubin, built.name, parameters, (x, y, z), built.dynamic_shared_bytes)
+    return trial, Candidate(built, parameters, block)
+
+
+def _argument_type(value: Any) -> ArgumentType:
+    """Of a NumPy array or scalar, as a launch would see it on the GPU."""
+    if isinstance(value, np.ndarray):
+        return View.of_numpy(value).argument_type(tells_fortran=True)
+    return ScalarType(parse_dtype(value.dtype))
 
 
 def _warm_up(arch: Arch) -> None:
@@ -81,12 +90,7 @@ def _warm_up(arch: Arch) -> None:
     parsing = threading.Thread(target=compiler.precompile_headers, args=(arch,))
     parsing.start()
     try:
-        from coopbench.primitives.frontends import compile_kernel
-
-        def kernel(array: Any) -> None:
-            array[1:][0] = 1
-
-        compile_kernel(kernel, "void(int32[::1])", arch)
+        frontends.active().warm_up(arch)
     finally:
         parsing.join()
     os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
@@ -97,11 +101,11 @@ def default_jobs() -> int:
 
 
 class Pool(Protocol):
-    """It outlives a study. Threads may share it."""
+    """Processes that build candidates. A pool outlives a study, and threads may share it."""
 
     jobs: int
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Binary | None]: ...
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]: ...
 
     def interrupt(self) -> None:
         """Cut short the builds that are under way."""
@@ -121,8 +125,9 @@ class Builders:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Binary | None]:
-        self._busy.add(worker := self._idle.get())
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+        worker = self._idle.get()
+        self._busy.add(worker)
         try:
             if abandoned.is_set():
                 raise WorkerError("the search has ended")

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from coopbench.benchmarking.work import Entrant, Memory, Work
+from coopbench.benchmarking.work import Entrant, Memory, UnsuitedError, Work
 
 
 def version() -> dict[str, str]:
@@ -39,6 +39,9 @@ def entrants(work: Work) -> list[Entrant]:
         "topk": lambda: picked(cupy.argsort(-x if work.x.item.kind == "f" else ~x)[..., : work.k]),
         "softmax": softmax,
     }
+
+    if work.operation not in calls:
+        raise UnsuitedError(f"we know no call of it for {work.operation}")
 
     def deliver(results: Any) -> None:
         for memory, result in zip(work.outputs, results, strict=True):

@@ -31,6 +31,9 @@ def entrants(work: Work) -> list[Entrant]:
         "softmax": lambda: [x.softmax(-1)],
     }
 
+    if work.operation not in calls:
+        raise UnsuitedError(f"we know no call of it for {work.operation}")
+
     def deliver(results: Any) -> None:
         for memory, result in zip(work.outputs, results, strict=True):
             tensor(memory, work.target.ordinal).copy_(result.reshape(memory.shape))

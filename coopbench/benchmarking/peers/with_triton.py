@@ -73,6 +73,8 @@ def _padding(work: Work) -> float:
 
 
 def entrants(work: Work) -> list[Entrant]:
+    if work.operation not in ("copy", "reduce", "scan", "softmax", "sort", "argsort", "topk"):
+        raise UnsuitedError(f"our kernel for it has no {work.operation}")
     (count, width), item, sorts = work.x.shape, work.x.item, work.operation in ("sort", "argsort", "topk")
     if width > (widest := _WIDEST_SORT if sorts else _WIDEST):
         raise UnsuitedError(f"its kernel holds a row in one block, which takes up to {widest:,} items")

@@ -1,9 +1,12 @@
 """Compiles a Python function into one that C++ can call through pointers, so that no by-value ABI has to agree."""
 
 import hashlib
+import inspect
+import json
 import re
 from collections.abc import Sequence
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from cuda.core import ObjectCode
 from llvmlite import ir
@@ -15,13 +18,15 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.extending import intrinsic
 
 from coopbench.primitives import layout
+from coopbench.primitives.build import cache
+from coopbench.primitives.build.externs import ArrayOf, ExternFunction
+from coopbench.primitives.build.identity import identify
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.functions import ArrayOf, Function
-from coopbench.primitives.targets import OLDEST, Arch, find_target
+from coopbench.primitives.targets import OLDEST, Arch, lookup_target
 
-from . import values
+from . import freshness, values
+from .building import pretend_device
 from .linking import llvm_texts
-from .offline import pretend_device
 from .origins import UNKNOWN, Origins
 
 _PLACEHOLDER = "coopbench_python_function"
@@ -29,17 +34,63 @@ _PLACEHOLDER = "coopbench_python_function"
 _SERIAL = re.compile(r'B\d+v\d+(?=B\d)|(?<=_)v\d+(?=_)|(?<=["\n])B\d+|; ModuleID = ".*"')
 
 
-def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> Function:
+class _Lowered(NamedTuple):
+    """A function as LLVM modules, with what NVVM and the linker need for them."""
+
+    texts: list[str]
+    nvvm_options: dict[str, Any]
+    files: tuple[Any, ...] = ()
+
+
+def lower_function(
+    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
+) -> ExternFunction:
     python = getattr(given, "py_func", given)
-    name = f"{keyword}={python.__name__}"
     fastmath = getattr(given, "targetoptions", {}).get("fastmath", False)
+    with global_compiler_lock:
+        identity = identify(python, fastmath, tuple(arguments), result)
+
+        def lower() -> _Lowered:
+            freshness.refresh_device_functions(identity)
+            return _lower(f"{keyword}={python.__name__}", python, fastmath, arguments, result)
+
+        if disk_key := freshness.disk_key(identity, python):
+            stored = cache.cached(
+                ("function", disk_key, python.__module__, python.__qualname__), lambda: _dumps(lower())
+            )
+            texts, nvvm_options, files = _Lowered(*json.loads(stored))
+        else:
+            texts, nvvm_options, files = lower()
+    serials: dict[str, str] = {}
+    code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(texts))
+    digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
+    symbol = f"coopbench_function_{digest}"
+
+    def build(arch: Arch) -> Any:
+        options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
+        ltoir = nvvm.compile_ir([text.replace(_PLACEHOLDER, symbol) for text in texts], **options)
+        return ObjectCode.from_ltoir(ltoir, name=symbol)
+
+    return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files))
+
+
+def _dumps(lowered: _Lowered) -> bytes:
+    """The only files that code with a complete identity links are Numba's own, which are paths."""
+    return json.dumps(lowered).encode()
+
+
+def _lower(
+    name: str, python: Any, fastmath: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
+) -> _Lowered:
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
-    inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(python)
+    inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(
+        _with_defaults_bound(python)
+    )
     origins = Origins()
     first, second = (_reader(argument, origins) for argument in arguments)
-    target = find_target()
-    cc = divmod((target.arch if target else OLDEST).number, 10)
-    with global_compiler_lock, pretend_device(cc):
+    target = lookup_target()
+    arch = target.arch if target else OLDEST
+    with pretend_device(arch):
         try:
             returned = inner.compile_device(tuple(map(_seen_as, arguments))).signature.return_type
         except (NumbaError, TypeError, KeyError) as error:
@@ -56,7 +107,7 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
         library, _ = compiler._compile_pyfunc_with_fixup(
             adapter,
             types.void(types.voidptr, types.voidptr, types.voidptr),
-            cc=cc,
+            cc=divmod(arch.number, 10),
             debug=False,
             opt=True,
             fastmath=fastmath,
@@ -65,19 +116,23 @@ def lower_function(keyword: str, given: Any, arguments: Sequence[ItemType | Arra
         )
     origins.answer()
     texts = sorted(set(llvm_texts(library)), key=lambda text: _SERIAL.sub("", text))
-    serials: dict[str, str] = {}
-    code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(texts))
-    digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
-    symbol = f"coopbench_function_{digest}"
+    return _Lowered(texts, library._nvvm_options, tuple(library._linking_files))
 
-    nvvm_options = library._nvvm_options  # `build` may be pickled for a worker, and the library cannot be.
 
-    def build(arch: Arch) -> Any:
-        options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
-        ltoir = nvvm.compile_ir([text.replace(_PLACEHOLDER, symbol) for text in texts], **options)
-        return ObjectCode.from_ltoir(ltoir, name=symbol)
-
-    return Function(symbol, digest, len(arguments), build, python, tuple(library._linking_files))
+def _with_defaults_bound(python: Any) -> Any:
+    """A function of two arguments, for one that has more with defaults, as in ``def op(a, b, cap=4)``."""
+    code = python.__code__
+    count = code.co_argcount + code.co_kwonlyargcount
+    parameters = list(inspect.signature(python, follow_wrapped=False).parameters.values())[2:]
+    if not parameters or count != 2 + len(parameters) or any(each.default is each.empty for each in parameters):
+        return python
+    # Numba has no keyword-only parameters, so a copy takes them all by position. Each default becomes a global.
+    positional = FunctionType(
+        code.replace(co_argcount=count, co_kwonlyargcount=0), python.__globals__, closure=python.__closure__
+    )
+    defaults = {f"default_{number}": each.default for number, each in enumerate(parameters)}
+    scope = {"__name__": python.__module__, "function": cuda.jit(device=True, inline="always")(positional), **defaults}
+    return eval(f"lambda a, b: function(a, b, {', '.join(defaults)})", scope)
 
 
 def _accessible(dtype: layout.DType) -> layout.DType:

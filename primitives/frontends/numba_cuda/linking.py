@@ -1,24 +1,28 @@
-"""Finishes a kernel that calls wrappers: its shims, scratch, launch bounds and checks."""
+"""Finishes a kernel that Numba has lowered: its shims, scratch, launch bounds and checks."""
 
-import functools
-import math
+import hashlib
 import re
+from dataclasses import replace
 from typing import Any
 
+from cuda.core import ObjectCode
 from llvmlite import binding, ir
 from numba.cuda.cudadrv import driver, nvvm
+from numba.cuda.cudadrv.libs import get_cudalib
+from numba.cuda.cudadrv.linkable_code import LinkableCode
 
-from coopbench.primitives.build import codegen, compiler, toolchain
-from coopbench.primitives.build.cache import cached
-from coopbench.primitives.build.needs import Block, describe_block
-from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch, register_cap, round_up
+from coopbench.primitives.build import cache, codegen, compiler, needs, toolchain
+from coopbench.primitives.build.kernels import Cubin
+from coopbench.primitives.build.needs import Block, CallSite
+from coopbench.primitives.build.writes import written_parameters
+from coopbench.primitives.targets import Arch, register_cap, round_up
 
-from .lowering import CallSite, doubtful_lengths
+from .lowering import doubtful_lengths
 
 
 def call_sites(library: Any) -> list[CallSite]:
     sites = (file for file in library._linking_files if isinstance(file, CallSite))
-    return sorted(sites, key=lambda site: (str(site.wrapper), site.shim.symbol))
+    return sorted(sites, key=lambda site: (site.wrapper, site.shim.symbol))
 
 
 _REPAIRS = {
@@ -38,68 +42,85 @@ def llvm_texts(library: Any) -> list[str]:
 
 
 class KernelLink:
-    """Takes over a kernel's code library after Numba has lowered it."""
+    """Takes over a kernel's code library. It can then be linked for any number of architectures."""
 
-    def __init__(self, library: Any, arch: Arch, user_bounds: Any) -> None:
-        toolchain.check(arch)
+    def __init__(self, library: Any, user_bounds: Any) -> None:
         self._library = library
-        self._arch = arch
-        self._cc = (*divmod(arch.number, 10), arch.suffix)
         self._sites = call_sites(library)
-        self.block = self._agreed_block()
+        self._shims = [site.shim for site in self._sites]
+        self._functions = sorted({function for shim in self._shims for function in shim.call.functions}, key=repr)
+        self.block = needs.agreed_block([Block(site.shim.block_dim, site.wrapper) for site in self._sites])
         self._inline_callers()
-        self._set_bounds(user_bounds)
+        if self.block:
+            self._set_bounds(self.block, user_bounds)
         library._linking_files.difference_update(self._sites)
         library._llvm_strs = llvm_texts(library)
         library._ptx_cache.clear()
-        self.dynamic_shared_bytes = self._dynamic_scratch()
-        shims = [site.shim for site in self._sites]
-        self._functions = sorted({f for shim in shims for f in shim.call.functions}, key=repr)
-        self._source = codegen.translation_unit(shims, dynamic=self.dynamic_shared_bytes > 0) if shims else None
 
-    def cubin(self) -> tuple[bytes, compiler.Resources]:
+    def scratch_bytes(self, arch: Arch) -> int:
+        """The dynamic shared memory that a launch must give the wrappers."""
+        arrays = [
+            variable
+            for module in set(self._library.modules)
+            for variable in module.global_values
+            if isinstance(variable, ir.GlobalVariable) and variable.addrspace == nvvm.ADDRSPACE_SHARED
+        ]
+        layout = binding.create_target_data(nvvm.NVVM().data_layout)
+        own_bytes = sum(round_up(array.value_type.get_abi_size(layout), codegen.SCRATCH_ALIGNMENT) for array in arrays)
+        has_own_dynamic = any(array.linkage == "external" for array in arrays)
+        return needs.dynamic_scratch_bytes(self._sites, own_bytes, has_own_dynamic, arch)
+
+    def cubin(self, arch: Arch) -> tuple[Cubin, str]:
+        """The cubin, and its key in the cache."""
+        toolchain.check(arch)
         library = self._library
-
-        def build() -> bytes:
-            self._check_lengths()
-            return self._link.cubin()
-
-        if library._linking_files or library.needs_cudadevrt:
-            # The user's own files can change while the kernel's code does not.
-            return compiler.unpack(build())
+        source = self._shim_source(arch)
+        # The user's C++ counts as it compiles now, since its files and headers can change while the kernel does not.
+        files = self._compile_files(arch)
+        operators = [function.build(arch) for function in self._functions if function.source]
+        users_code = sorted(hashlib.sha256(code.code).hexdigest() for code in (*files, *operators))
         options = library._nvvm_options, library._max_registers, library._lto, nvvm.NVVM().get_version()
-        inputs = "cubin", sorted(set(library.llvm_strs)), self._source, self._functions, str(self._arch), options
-        return compiler.unpack(cached(inputs, build))
+        inputs = "cubin", sorted(set(library.llvm_strs)), source, self._functions, users_code, str(arch), options
 
-    def ptx(self) -> str:
+        def link() -> bytes:
+            ptx = library.get_asm_str(_capability(arch))
+            self._check_lengths(ptx)
+            written = written_parameters(ptx, library._entry_name, self._shims)
+            return replace(self._link(arch, source, files).cubin(), written_parameters=written).to_bytes()
+
+        return Cubin.from_bytes(cache.cached(inputs, link)), cache.key_for(inputs)
+
+    def ptx(self, arch: Arch) -> str:
         """The PTX after link-time optimisation. Without that, as under debug=True, each part's PTX."""
         if self._library._lto:
-            return self._link.ptx()
-        return str(self._library.get_asm_str(self._cc))
+            return self._link(arch, self._shim_source(arch), self._compile_files(arch)).ptx()
+        return str(self._library.get_asm_str(_capability(arch)))
 
-    @functools.cached_property
-    def _link(self) -> compiler.Link:
+    def _shim_source(self, arch: Arch) -> str | None:
+        return codegen.translation_unit(self._shims, dynamic=self.scratch_bytes(arch) > 0) if self._shims else None
+
+    def _compile_files(self, arch: Arch) -> list[Any]:
+        """The objects for what the kernel links. Given a path, Numba would keep the first text that it read there."""
+        linker = driver._Linker(cc=_capability(arch), lto=self._library._lto)
+        for file in self._library._linking_files:
+            linker.add_file_guess_ext(LinkableCode.from_path_or_obj(file))
+        if self._library.needs_cudadevrt:
+            linker.add_file_guess_ext(get_cudalib("cudadevrt", static=True))
+        return list(linker._object_codes)
+
+    def _link(self, arch: Arch, source: str | None, files: list[Any]) -> compiler.Link:
         library = self._library
-        linker = driver._Linker(cc=self._cc, lto=library._lto)
-        library._link_all(linker, self._cc)
-        shims = [compiler.compile_source(self._source, self._arch)] if self._source else []
+        if library._lto:
+            objects = [ObjectCode.from_ltoir(library.get_ltoir(_capability(arch)), name="kernel")]
+        else:
+            objects = [ObjectCode.from_ptx(ptx.encode()) for ptx in library.get_asm_strs(_capability(arch))]
+        objects += files
+        if source:
+            objects.append(compiler.compile_source(source, arch))
+        objects += [function.build(arch) for function in self._functions]
         # The host may read globals by name: those of the user's own files, and a debug kernel's error code.
         prune = library._lto and not library._linking_files and "g" not in library._nvvm_options
-        objects = [*linker._object_codes, *shims, *(function.build(self._arch) for function in self._functions)]
-        return compiler.Link(objects, self._arch, library._entry_name, library._max_registers, prune)
-
-    def _agreed_block(self) -> Block | None:
-        if not self._sites:
-            return None
-        first = self._sites[0]
-        for site in self._sites:
-            if site.shim.block_dim != first.shim.block_dim:
-                raise ValueError(
-                    f"one kernel calls {first.wrapper}, built for {describe_block(first.shim.block_dim)} threads "
-                    f"per block, and {site.wrapper}, built for {describe_block(site.shim.block_dim)}. Build one "
-                    "of them with policy=other.policy, so that they share a shape."
-                )
-        return Block(first.shim.block_dim, str(first.wrapper))
+        return compiler.Link(objects, arch, library._entry_name, library._max_registers, prune)
 
     def _inline_callers(self) -> None:
         """Local arrays stay in registers only if every function between the kernel and a shim is inlined."""
@@ -114,60 +135,27 @@ class KernelLink:
                         function.attributes.add("alwaysinline")
                         function._clear_string_cache()
 
-    def _set_bounds(self, user_bounds: Any) -> None:
-        if self.block is None:
-            return
-        library, threads = self._library, math.prod(self.block.dim)
+    def _set_bounds(self, block: Block, user_bounds: Any) -> None:
+        library = self._library
+        threads, blocks = needs.launch_bounds(block, self._sites, user_bounds)
         if user_bounds is None:
-            # A bound that the user gave wins. Otherwise the loosest does, since a tight one can cause spills.
-            wrappers = [site.wrapper for site in self._sites]
-            given = [wrapper._min_blocks() for wrapper in wrappers if wrapper._bounds_given]
-            most, blocks = threads, max(given) if given else min(wrapper._min_blocks() for wrapper in wrappers)
-            nvvm.set_launch_bounds(library.get_function(library._entry_name), (most, blocks) if blocks else most)
-        else:
-            most, blocks, *_ = (user_bounds, 0) if isinstance(user_bounds, int) else (*user_bounds, 0)
-        if most < threads:
-            raise ValueError(
-                f"the kernel has launch_bounds of {most} threads, but its {self.block.built_by} was built for "
-                f"{threads}. Leave launch_bounds out, or raise it to {threads}."
-            )
+            nvvm.set_launch_bounds(library.get_function(library._entry_name), (threads, blocks) if blocks else threads)
         if not library._lto:
             # The shims are then compiled apart from the kernel, and its bounds do not reach them.
-            library._max_registers = library._max_registers or register_cap(most, blocks)
+            library._max_registers = library._max_registers or register_cap(threads, blocks)
 
-    def _dynamic_scratch(self) -> int:
-        """The bytes that a launch must add: none while the kernel's shared memory fits in 48 KiB."""
-        scratch = codegen.scratch_bytes(site.shim for site in self._sites)
-        arrays = [
-            variable
-            for module in set(self._library.modules)
-            for variable in module.global_values
-            if isinstance(variable, ir.GlobalVariable) and variable.addrspace == nvvm.ADDRSPACE_SHARED
-        ]
-        layout = binding.create_target_data(nvvm.NVVM().data_layout)
-        own = sum(round_up(array.value_type.get_abi_size(layout), codegen.SCRATCH_ALIGNMENT) for array in arrays)
-        if not scratch or scratch + own <= STATIC_SHARED_BYTES:
-            return 0
-        need = f"the kernel needs {scratch:,} bytes of shared memory for its wrappers and {own:,} for its own arrays"
-        if scratch + own > (limit := self._arch.shared_bytes_per_block):
-            raise ValueError(f"{need}, and {self._arch.name} has {limit:,} for a block. Use a smaller tile.")
-        if any(array.linkage == "external" for array in arrays):
-            raise ValueError(
-                f"{need}. Over {STATIC_SHARED_BYTES:,} the wrappers take the dynamic shared memory, which the "
-                "kernel already uses. Give its shared arrays fixed sizes, or pass a part of one as storage=."
-            )
-        return scratch
-
-    def _check_lengths(self) -> None:
-        if not self._sites:
-            return
-        for symbol, name, length in doubtful_lengths(self._library.get_asm_str(self._cc)):
+    def _check_lengths(self, ptx: str) -> None:
+        for symbol, name, length in doubtful_lengths(ptx):
             site = next(site for site in self._sites if site.shim.symbol == symbol)
             parameter = next(parameter for parameter in site.shim.call.parameters if parameter.name == name)
-            if length is None and parameter.kind == "items" and self._library._nvvm_options["opt"]:
+            if length is not None:
+                needs.check_length(site.wrapper, parameter, length)
+            elif parameter.kind == "items" and self._library._nvvm_options["opt"]:
                 raise ValueError(
                     f"{site.wrapper} needs a cuda.local.array of {parameter.length} as {name}, but got an array "
                     "whose length is not a constant. Check the order of the arguments."
                 )
-            if length is not None and not parameter.fits(length):
-                raise site.wrapper._wrong_length(parameter, length)
+
+
+def _capability(arch: Arch) -> tuple[int, int, str]:
+    return *divmod(arch.number, 10), arch.suffix

@@ -2,34 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llvmlite import ir
 from numba.cuda import cgutils, cudaimpl, types
 from numba.cuda.cudaimpl import registry
 
-from coopbench.primitives.calls import Parameter, Shim
+from coopbench.primitives.build.calls import Parameter, Shim
 
 from . import values
 from .typing import WrapperType, call_wrapper
 
-if TYPE_CHECKING:
-    from coopbench.primitives.wrapper import Wrapper
-
 _LENGTH_MARK = "// coopbench length"
-
-
-@dataclass(frozen=True)
-class CallSite:
-    """A note among a function's linked files.
-
-    Numba compiles a device function once, and hands its files to every caller. So this is how a
-    kernel learns of all the wrappers that it reaches.
-    """
-
-    wrapper: "Wrapper"
-    shim: Shim
 
 
 def install() -> None:
@@ -53,7 +37,9 @@ def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, val
 def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Sequence[Any]) -> Any:
     wrapper_kind, *kinds = signature.args
     wrapper, shim = wrapper_kind.wrapper, wrapper_kind.shim(kinds)
-    for file in (CallSite(wrapper, shim), *(file for function in shim.call.functions for file in function.files)):
+    # Numba compiles a device function once, and hands its files to every caller. With the call site among those
+    # files, a kernel learns of all the wrappers that it reaches.
+    for file in (wrapper._call_site(shim), *(file for function in shim.call.functions for file in function.files)):
         context.active_code_library.add_linking_file(file)
     passed = dict(zip(wrapper._signature.parameters, zip(kinds, passed_values[1:], strict=True), strict=True))
     operands = []

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numba.cuda import types
 from numba.cuda.core.errors import TypingError
@@ -10,12 +10,10 @@ from numba.cuda.cudadecl import registry
 from numba.cuda.extending import core_models, register_model
 from numba.cuda.typing.templates import AttributeTemplate, Signature
 
-from coopbench.primitives.calls import CallError, Shim
+from coopbench.primitives.build.calls import CallError, Shim
+from coopbench.primitives.frontends.protocol import Collective
 
 from .values import describe, numba_type
-
-if TYPE_CHECKING:
-    from coopbench.primitives.wrapper import Wrapper
 
 CONSTANTS = ("threads_per_block", "items_per_thread", "tile_size", "threads_per_warp", "storage_bytes")
 
@@ -27,10 +25,10 @@ def call_wrapper() -> None:
 class WrapperType(types.Callable, types.Dummy):
     """Equal wrappers have one type, so a device function that takes one is compiled once."""
 
-    def __init__(self, wrapper: "Wrapper") -> None:
+    def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
-        identity = repr((wrapper._primitive, sorted(wrapper._policy.knobs.items()), wrapper._bounds_given))
-        super().__init__(f"{wrapper._primitive.name}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]")
+        identity = repr(wrapper._identity_parts(exact=True))
+        super().__init__(f"{str(wrapper).partition('(')[0]}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]")
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
         python_signature = self.wrapper._signature
@@ -74,7 +72,3 @@ class _WrapperAttributes(AttributeTemplate):
             return None
         value = getattr(kind.wrapper, name)
         return types.literal(value) if isinstance(value, int) else types.Tuple([types.literal(n) for n in value])
-
-
-def wrapper_type(wrapper: "Wrapper") -> WrapperType:
-    return WrapperType(wrapper)

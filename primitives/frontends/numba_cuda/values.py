@@ -8,7 +8,7 @@ from numba.cuda import cgutils, types
 from numba.cuda.np import numpy_support
 
 from coopbench.primitives import layout
-from coopbench.primitives.calls import Argument, parts_of
+from coopbench.primitives.build.calls import Argument, parts_of
 from coopbench.primitives.dtypes import parse_dtype, supported_dtype
 
 POINTER = ir.IntType(8).as_pointer()

@@ -11,7 +11,7 @@ from support import BLOCKED, ROOT, copy_kernel, python, sort_kernel
 
 import coopbench as cb
 from coopbench.primitives.build import codegen, compiler, toolchain
-from coopbench.primitives.calls import Argument
+from coopbench.primitives.build.calls import Argument
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import Arch
 from coopbench.workloads import WORKLOADS

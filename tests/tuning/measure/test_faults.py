@@ -207,7 +207,7 @@ def test_a_small_input_is_timed_cold_and_without_the_hosts_delays():
 
 def test_a_busy_gpu_is_noticed():
     hog = """
-from coopbench.tuning.gpu.device import *
+from coopbench.tuning.measure.instruments import *
 spin = instruments(0).single("watch", 20_000_000, allocate(24, 0))
 print(flush=True)
 while True:

@@ -1,0 +1,113 @@
+"""`cb.jit`: a Numba kernel on coopbench's runtime."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from .primitives import frontends
+from .primitives.build.needs import Dim
+from .primitives.frontends.protocol import Declaration
+from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
+from .primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
+from .primitives.runtime.runtime import Runtime, default_runtime
+from .primitives.runtime.user_kernel import UserKernel
+
+# A launch's grid, its block if it names one, and its bytes of dynamic shared memory.
+_Config = tuple[Dim, Dim | None, int]
+
+
+@overload
+def jit(func_or_sig: Callable[..., Any], **options: Any) -> "JitKernel": ...
+@overload
+def jit(func_or_sig: Any = None, **options: Any) -> Callable[[Callable[..., Any]], "JitKernel"]: ...
+def jit(func_or_sig: Any = None, **options: Any) -> Any:
+    """Make a kernel, as ``@cuda.jit`` does and with its arguments, or from a kernel that it made.
+
+    The kernel takes the arrays of PyTorch, CuPy, Numba, JAX or any library with DLPack as they are, runs on that
+    library's current stream, can be captured in a CUDA graph, and is cached on disk.
+
+    Launch it as ``kernel[grid](...)``, where the block is that of the wrappers that it calls, or as
+    ``kernel[grid, block, stream, shared_bytes](...)``.
+    """
+    from numba import cuda
+
+    if options.get("device"):
+        return cuda.jit(func_or_sig, **options)
+    is_function = hasattr(getattr(func_or_sig, "py_func", func_or_sig), "__code__")
+    signatures = None if is_function else func_or_sig
+    if not isinstance(signatures, str | tuple | list | None) and not hasattr(signatures, "return_type"):
+        raise TypeError(f"jit goes on a function or a @cuda.jit kernel, or takes a signature; got {func_or_sig!r}.")
+
+    def decorate(function: Callable[..., Any]) -> JitKernel:
+        if hasattr(function, "py_func") and (options or signatures is not None):
+            raise TypeError(f"{function.__name__} is a kernel already. Give these options where it is defined.")
+        if getattr(function, "targetoptions", {}).get("device"):
+            raise TypeError(f"{function.__name__} is a device function. Call it from a kernel as it is.")
+        return JitKernel(declaration_of(function, signatures, **options), default_runtime())
+
+    return decorate(func_or_sig) if is_function else decorate
+
+
+def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **options: Any) -> Declaration:
+    if isinstance(function, JitKernel):
+        return function._declaration
+    return frontends.active().declare(function, signatures, options)
+
+
+class JitKernel:
+    """What `jit` returns."""
+
+    __name__: str
+
+    def __init__(self, declaration: Declaration, runtime: Runtime) -> None:
+        self.py_func = declaration.kernel.py_func
+        self.targetoptions = getattr(declaration.kernel, "targetoptions", {})
+        functools.update_wrapper(self, self.py_func, updated=())
+        self._declaration = declaration
+        self._caller = KernelCaller(runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
+        kernel = UserKernel(runtime, declaration, self.__name__)
+
+        @functools.lru_cache(KEPT_BINDINGS)
+        def bind(block: Dim | None, shared_bytes: int, device: int | None, *layouts: Any) -> Binding:
+            return kernel.bind(block, shared_bytes, device, layouts)
+
+        self._bind = bind
+
+    def __repr__(self) -> str:
+        return f"<cb.jit kernel {self.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._declaration,)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        name = self.__name__
+        raise TypeError(f"{name} is a kernel, and needs a grid: {name}[blocks](...), or {name}[grid, block](...).")
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        """``[grid, block, stream, shared_bytes]``, as far as it is needed. Any but the grid may be None."""
+        name = self.__name__
+        if type(configuration) is not tuple:
+            return functools.partial(self._launch, (parse_grid(configuration, name), None, 0), None)
+        if not 1 <= len(configuration) <= 4:
+            raise ValueError(f"{name} is launched as {name}[grid, block, stream, shared_bytes]; got {configuration}.")
+        grid, block, stream, shared_bytes, *_ = *configuration, None, None, None
+        config = (
+            parse_grid(grid, name),
+            None if block is None else parse_block(block, name),
+            0 if shared_bytes is None else parse_shared_bytes(shared_bytes, name),
+        )
+        return functools.partial(self._launch, config, stream)
+
+    def _launch(self, config: _Config, stream: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._caller.call(self._prepare, config, stream, args, kwargs)
+
+    def _prepare(
+        self, config: _Config, arguments: Sequence[Any], device: int | None, layouts: Sequence[Any]
+    ) -> tuple[Binding, Dim]:
+        grid, block, shared_bytes = config
+        return self._bind(block, shared_bytes, device, *layouts), grid
+
+
+def _rebuild(declaration: Declaration) -> JitKernel:
+    return JitKernel(declaration, default_runtime())

@@ -1,0 +1,206 @@
+"""What every operation is, and the path of its calls: from the caller's arrays to a program and its results."""
+
+import functools
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.runtime.arrays.library import LIBRARY, NEEDS_LOAN, view_of
+from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher, Request
+from coopbench.primitives.runtime.exchange import Exchange
+from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
+from coopbench.primitives.runtime.plan import Plan
+from coopbench.primitives.runtime.runtime import Runtime, default_runtime
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import Shape, View
+from coopbench.results import tables
+from coopbench.tuning import policy_choice
+
+from .planner import KernelStore, Planner
+from .row_tuning import RowWorkload
+
+_KEPT_POLICIES = 4096
+
+
+class Call(NamedTuple):
+    """A call's arguments, as an operation plans it.
+
+    Attributes:
+        inputs: A `View` for each array. Any other value that changes from call to call has its layout here.
+        counts: Integers that change from call to call, and that the plan may depend on.
+        options: What the kernels are compiled for.
+    """
+
+    inputs: Sequence[Any]
+    counts: Sequence[Size]
+    options: Any
+
+
+class Output(NamedTuple):
+    item: ItemType
+    shape: Shape
+
+
+class _PlanKey(NamedTuple):
+    options: Hashable
+    input_count: int
+    #: For each array in `out`. None if they all lie apart from the inputs.
+    overlaps: tuple[Overlap, ...] | None
+
+
+class Operation(ABC):
+    """A subclass has a method of the operation's name, which is the public function and goes on to `_call`.
+
+    Args:
+        runtime: By default the process's own.
+        choose_policy: Gives each kernel its knobs. By default they are from the tables.
+    """
+
+    name: ClassVar[str]
+    workloads: ClassVar[tuple[RowWorkload, ...]]
+
+    def __init__(
+        self, runtime: Runtime | None = None, choose_policy: policy_choice.ChoosePolicy = policy_choice.choose_policy
+    ) -> None:
+        self._runtime = runtime or default_runtime()
+        self._arrays = self._runtime.arrays
+        self._readers = self._arrays.by_class
+        self._choose_policy = choose_policy
+        self._kernels = KernelStore()
+        self._forget_policies()
+        tables.subscribe(self, Operation._forget_policies)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (type(self).__module__,)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = getattr(self, self.name)
+        return function
+
+    @staticmethod
+    @abstractmethod
+    def outputs(call: Call) -> Sequence[Output]:
+        """The results' types and shapes, from those of the inputs alone. It refuses a call that cannot work."""
+
+    @staticmethod
+    @abstractmethod
+    def plan(planner: Planner, call: Call, results: Sequence[View]) -> None:
+        """Add the launches that fill the results."""
+
+    def _call(self, options: Hashable, counts: tuple[int, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> Any:
+        """Run, and give the one result or a tuple of them."""
+        first = inputs[0]
+        if out is None and stream is None and len(inputs) == 1:
+            # The commonest call. The general way below does the same, but takes a microsecond longer.
+            address, layout, own_stream = self._readers[type(first)](first)
+            if own_stream != NEEDS_LOAN and own_stream is not None:
+                binding, _ = self._bind(options, counts, 1, None, None, layout)
+                words = [address]
+                results = []
+                for allocate in binding.allocators:
+                    array, address = allocate(first, None)
+                    results.append(array)
+                    words.append(address)
+                binding.run(words, binding.sizes, own_stream)
+                return results[0] if len(results) == 1 else tuple(results)
+
+        results = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
+        values = [*inputs, *results]
+        if reading := self._arrays.read(values, stream):
+            words, layouts, handle = reading
+            binding, overlap_check = self._bind(options, counts, len(inputs), None, None, *layouts)
+            if overlap_check and (overlaps := overlap_check.find(words)):
+                binding, _ = self._bind(options, counts, len(inputs), overlaps, None, *layouts)
+            for allocate in binding.allocators:
+                array, address = allocate(first, None)
+                results.append(array)
+                words.append(address)
+            binding.launch(values, words, handle)
+        else:
+            results += self._call_with_loans(options, counts, values, len(inputs), stream)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _call_with_loans(
+        self, options: Hashable, counts: tuple[int, ...], values: Sequence[Any], input_count: int, stream: Any
+    ) -> list[Any]:
+        """Gives the results that it allocated."""
+        loans = [self._arrays.lend(value) for value in values]
+        with Exchange(self._runtime, loans, stream) as exchange:
+            layouts = exchange.layouts
+            binding, overlap_check = self._bind(options, counts, input_count, None, exchange.device, *layouts)
+            addresses = [loan.word for loan in loans]
+            if overlap_check and layouts[0][LIBRARY].is_copied:
+                # The copies on the GPU lie apart, so only the user's own outputs can be in each other's way.
+                outputs = [View.of_numpy(array) for array in values[input_count:]]
+                OverlapCheck(outputs, 0).find(addresses[input_count:])
+            elif overlap_check and (overlaps := overlap_check.find(addresses)):
+                binding, _ = self._bind(options, counts, input_count, overlaps, exchange.device, *layouts)
+            results = exchange.allocate_results(binding, self._arrays)
+            outputs_range = range(input_count, len(values) + len(results))
+            exchange.launch(binding, (), unread=outputs_range, unwritten=range(input_count))
+        # A new NumPy array with no axes becomes a scalar.
+        return [each[()] if isinstance(each, np.ndarray) and not each.ndim else each for each in results]
+
+    def _forget_policies(self) -> None:
+        choose_policy = functools.lru_cache(_KEPT_POLICIES)(self._choose_policy)
+        dispatcher = Dispatcher(self._runtime, functools.partial(self._plan, choose_policy))
+
+        @functools.lru_cache(KEPT_BINDINGS)
+        def bind(
+            options: Hashable,
+            counts: tuple[int, ...],
+            input_count: int,
+            overlaps: tuple[Overlap, ...] | None,
+            device: int | None,
+            *layouts: Any,
+        ) -> tuple[Binding, OverlapCheck | None]:
+            binding = dispatcher.bind(_PlanKey(options, input_count, overlaps), counts, device, layouts)
+            if len(layouts) == input_count or overlaps:
+                return binding, None
+            views = [view_of(layout) if type(layout) is tuple else None for layout in layouts]
+            return binding, OverlapCheck(views, input_count)
+
+        self._bind = bind
+
+    def _plan(self, choose_policy: policy_choice.ChoosePolicy, plan: Plan, request: Request, key: _PlanKey) -> None:
+        libraries = [library for library in request.libraries if library]
+        if len({library.is_on_host for library in libraries}) > 1:
+            raise TypeError("some of the arrays are NumPy's and some are on a GPU. Pass all of one sort.")
+        for value in request.values:
+            if isinstance(value, View):
+                parse_dtype(value.item.numpy)  # A kernel can hold more dtypes than the wrappers take.
+        call = Call(request.values[: key.input_count], request.counts, key.options)
+        outputs = self.outputs(call)
+        results = request.values[key.input_count :]
+        if results:
+            _check_given_results(results, outputs, request)
+            plan.written = [result.slot for result in results]
+        else:
+            results = [plan.new_result(*output) for output in outputs]
+        overlaps = dict(zip(plan.written, key.overlaps or (), strict=False))
+        planner = Planner(plan, overlaps, choose_policy, self._kernels)
+        self.plan(planner, call, results)
+        planner.finish()
+
+
+def _check_given_results(results: Sequence[View], outputs: Sequence[Output], request: Request) -> None:
+    if len(results) != len(outputs):
+        raise ValueError(f"out has {len(results)} arrays, and the call has {len(outputs)} results.")
+    for result, (item, shape) in zip(results, outputs, strict=True):
+        if result.item != item or len(result.shape) != len(shape) or result.shape != shape:
+            raise ValueError(
+                f"out has shape {result.shape} and dtype {result.item}; the result has {shape} and {item}."
+            )
+        library = request.libraries[result.slot]
+        if not result.is_writable or (library and library.is_immutable):
+            raise ValueError("out is read-only. Pass a writable array, or leave out= out to get a new one.")
+
+
+def _registered(module: str) -> Operation:
+    operation: Operation = importlib.import_module(module).OPERATION
+    return operation

@@ -1,0 +1,116 @@
+"""What an operation plans with: policies, launches, and arrays seen as rows."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build.identity import identify
+from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.signatures import Signature
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.overlaps import Overlap
+from coopbench.primitives.runtime.plan import Argument, Launch, Plan, signature_of
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, where
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.targets import Arch
+from coopbench.results.policy import Policy
+from coopbench.tuning.policy_choice import ChoosePolicy
+from coopbench.tuning.workload import Workload
+
+from . import copy
+
+_MAX_BLOCKS = 2**31 - 1
+# In a row of this many tiles, a partial one at the end costs little.
+_MANY_TILES = 8
+
+
+class Kernel(NamedTuple):
+    """`make(**options)` gives the `@cuda.jit` kernel."""
+
+    make: Callable[..., Any]
+    threads: int
+    options: Mapping[str, Any]
+
+
+class KernelStore:
+    """The kernels that this process has built, so that a new plan need not make their wrappers again."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, BuiltKernel] = {}
+
+    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
+        key = kernel.make, *kernel.options, identify(*kernel.options.values()).key, signature, arch
+        if key not in self._built:
+            self._built[key] = frontends.active().build(kernel.make(**kernel.options), signature, arch)
+        return self._built[key]
+
+
+class Planner:
+    """Fills in one plan. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
+
+    def __init__(
+        self, plan: Plan, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
+    ) -> None:
+        self.plan = plan
+        self.temporary = plan.temporary
+        self._overlaps = overlaps
+        self._choose_policy = choose_policy
+        self._kernels = kernels
+        self._copies_back: list[tuple[View, View]] = []
+
+    def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
+        return self._choose_policy(workload, dtype, size, self.plan.target)
+
+    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument) -> None:
+        """There must be at least one block."""
+        if blocks > _MAX_BLOCKS:
+            raise ValueError(f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it.")
+        grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
+        if target := self.plan.target:
+            built = self._kernels.build(kernel, signature_of(arguments), target.arch)
+            self.plan.launches.append(Launch(built, grid, block, arguments, built.scratch_bytes))
+        else:
+            self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments))
+
+    def input_rows(self, view: View, split: int) -> View:
+        """An input as rows of the axes from `split` on. It is copied only if no strides describe those."""
+        if view.is_aligned and (rows := view.as_matrix(split)):
+            return rows
+        dense = self.temporary(view.item, view.shape)
+        self.copy(view, dense)
+        return self.input_rows(dense, split)
+
+    def output_rows(self, view: View, split: int, *, in_place: bool = False) -> View:
+        """Likewise for a result. With `in_place`, the kernels allow it to be the first input itself."""
+        overlap = self._overlaps.get(view.slot, Overlap.NONE)
+        is_safe = overlap is Overlap.NONE or (overlap is Overlap.IN_PLACE and in_place)
+        if is_safe and view.is_aligned and (rows := view.as_matrix(split)):
+            return rows
+        dense = self.temporary(view.item, view.shape)
+        self._copies_back.append((dense, view))
+        return self.input_rows(dense, split)
+
+    def copy(self, source: View, target: View) -> None:
+        if source.size == 0:
+            return
+        # Numba cannot walk an array of bfloat16, or one with no axes, item by item.
+        if source.item.size == 2 or not source.shape or not source.is_aligned & target.is_aligned:
+            source, target = source.as_bytes(), target.as_bytes()
+        blocks = minimum(ceil_div(source.size, copy.THREADS), copy.MOST_BLOCKS)
+        self.launch(Kernel(copy.copy_items, copy.THREADS, {}), blocks, source, target)
+
+    def finish(self) -> None:
+        for source, target in self._copies_back:
+            self.copy(source, target)
+
+
+def suits_vectors(tile: int, *matrices: View) -> bool:
+    """Whether nearly all tiles are whole and aligned. CUB moves any other one item at a time."""
+    suits: Size = True
+    for view in matrices:
+        count, width = view.shape
+        pitch, stride = view.strides
+        is_aligned = (view.misalignment | where(count > 1, pitch, 0)) % VECTOR_BYTES == 0
+        has_whole_tiles = (width % tile == 0) | (width >= _MANY_TILES * tile)
+        suits &= is_aligned & (stride == view.item.size) & has_whole_tiles
+    return bool(suits)

@@ -1,0 +1,114 @@
+"""The kernels that fold tiles, and whole long rows."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.folds import InitialKind, initial_reader
+from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.common.row_sizes import LONG, widened
+from coopbench.primitives import warp
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.operators import parse_operator
+from coopbench.results.policy import Policy
+
+from .grid_reduce import grid_reduce
+
+
+def reduce_tiles(
+    policy: Policy,
+    dtype: Any,
+    size: int,
+    op: Any = "+",
+    work: ItemType | None = None,
+    initial_kind: InitialKind = InitialKind.ABSENT,
+    is_empty: bool = False,
+    is_striped: bool = False,
+) -> Any:
+    """One result for each short row, or for each tile of a long one."""
+    group = RowGroup(policy)
+    work = work or widened(parse_dtype(dtype))
+    is_split = size == LONG
+    tile = group.tile
+    locate = group.locator(tile if is_split else None)
+    fold_tile = _tile_folder(group, dtype, op, work, is_striped)
+    write_result = _result_writer(policy, op, work, initial_kind, is_empty)
+
+    @cuda.jit
+    def reduce_tile(x: Any, out: Any, initial: Any) -> None:
+        row, part, rank = locate(x.shape[1])
+        if row >= x.shape[0]:
+            return
+        total = fold_tile(x[row, part * tile :])
+        if rank == 0:
+            write_result(out, np.int64(cuda.blockIdx.x) if is_split else row, total, initial)
+
+    return reduce_tile
+
+
+def reduce_parts(
+    policy: Policy, dtype: Any, op: str, work: ItemType, initial_kind: InitialKind, is_striped: bool
+) -> Any:
+    """One result for each long row. The block with a row's last tile also folds all the tiles' totals."""
+    group = RowGroup(policy)
+    tile = group.tile
+    locate = group.locator(tile)
+    fold_tile = _tile_folder(group, dtype, op, work, is_striped)
+    write_result = _result_writer(policy, op, work, initial_kind, is_empty=False)
+    publish, gather = grid_reduce(policy, op, work)
+
+    @cuda.jit
+    def reduce_part(x: Any, state: Any, out: Any, stamp: int, initial: Any) -> None:
+        row, part, rank = locate(x.shape[1])
+        total = fold_tile(x[row, part * tile :])
+        if rank == 0:
+            publish(state[row], stamp, part, total)
+        if part == state.shape[2] - 1:
+            row_total = gather(state[row], stamp)
+            if rank == 0:
+                write_result(out, row, row_total, initial)
+
+    return reduce_part
+
+
+def _tile_folder(group: RowGroup, dtype: Any, op: Any, work: ItemType, is_striped: bool) -> Any:
+    """A device function that gives the group's first thread the fold of an array's first tile.
+
+    A striped load coalesces at any width and alignment, but only an operator that commutes can take its order.
+    """
+    load = group.wrapper("load", work, memory_dtype=dtype, algorithm="striped" if is_striped else None)
+    combine = group.wrapper("reduce", work, op=op, broadcast=False)
+    identity = work.numpy.type(parse_operator(op, work).python_identity(work)) if is_striped else 0
+    count = group.items
+    item = work.numpy
+
+    @cuda.jit(device=True)
+    def fold_tile(tile: Any) -> Any:
+        items = cuda.local.array(count, item)
+        if is_striped:
+            load(tile, items, identity)
+            return combine(items)
+        valid = load(tile, items)
+        return combine(items, valid=valid)
+
+    return fold_tile
+
+
+def _result_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, is_empty: bool) -> Any:
+    """A device function that writes a row's result."""
+    # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
+    # gives the initial value or the identity alone, which is an empty row's result.
+    factory = warp.exclusive_scan if is_empty else warp.inclusive_scan
+    prepend = factory(work, RowGroup(policy).threads, 1, threads_per_warp=1, op=op, arch=policy.arch)
+    read_initial = initial_reader(initial_kind)
+    is_total_alone = initial_kind is InitialKind.ABSENT and not is_empty
+
+    @cuda.jit(device=True)
+    def write_result(out: Any, index: int, total: Any, initial: Any) -> None:
+        if is_total_alone:
+            out[index] = total
+        else:
+            out[index] = prepend(total, initial=read_initial(initial))
+
+    return write_result

@@ -1,0 +1,51 @@
+"""The launches of a reduction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from coopbench.ops.common.folds import NO_INITIAL, Initial, folding_group, parse_fold, plan_initial
+from coopbench.ops.common.operation import Call
+from coopbench.ops.common.planner import Planner
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.plan import NEW_STAMP
+from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.stamps import state_words
+
+from .kernels import reduce_parts, reduce_tiles
+from .tuning import WORKLOAD
+
+#: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
+FEW_ROWS = 1024
+
+
+def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    fold = parse_fold(call.inputs[0], call.options)
+    initial = plan_initial(planner, call.inputs, fold.work)
+    if results[0].size:
+        out = planner.output_rows(results[0], fold.split)
+        x = planner.input_rows(fold.x, fold.split)
+        plan_rows(planner, x, out.flattened(), fold.op, fold.work, initial)
+
+
+def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL) -> None:
+    """Fold the rows of a matrix into a 1-D array."""
+    count, width = x.shape
+    is_named = isinstance(op, str)
+    group, size = folding_group(planner, x, work, WORKLOAD, WORKLOAD)
+    is_striped = is_named and group.needs_coalescing(x)
+    group = group.coalescing(x).striping() if is_striped else group.coalescing(x)
+    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
+    parts = ceil_div(width, group.tile)
+    if parts <= 1:
+        kernel = group.kernel(reduce_tiles, **options, size=size, initial_kind=initial.kind, is_empty=not width)
+        planner.launch(kernel, group.blocks(count), x, out, initial.argument)
+    elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
+        state = planner.plan.state((count, state_words(work.size), parts))
+        kernel = group.kernel(reduce_parts, **options, initial_kind=initial.kind)
+        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, initial.argument)
+    else:
+        totals = planner.temporary(work, (count, parts))
+        kernel = group.kernel(reduce_tiles, **options, size=size)
+        planner.launch(kernel, group.blocks(count, parts), x, totals.flattened(), NO_INITIAL.argument)
+        plan_rows(planner, totals, out, op, work, initial)

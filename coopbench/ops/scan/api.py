@@ -1,0 +1,51 @@
+"""The call, and the shape of its result."""
+
+from typing import Any
+
+from coopbench.ops.common.folds import fold_options, initial_input, parse_fold
+from coopbench.ops.common.operation import Call, Operation, Output
+from coopbench.primitives.knobs import parse_flag
+
+from .plan import plan_scan
+from .tuning import LONG_WORKLOAD, WORKLOAD
+
+
+class Scan(Operation):
+    name = "scan"
+    workloads = (WORKLOAD, LONG_WORKLOAD)
+    plan = staticmethod(plan_scan)
+
+    def scan(
+        self,
+        x: Any,
+        op: Any = "+",
+        *,
+        axis: int | None = None,
+        exclusive: bool = False,
+        initial: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """Running results over a whole array, or along each row. With ``axis=None`` the result is 1-D, as in NumPy.
+
+        An ``exclusive`` scan leaves out each result's own item. The other arguments are as for `reduce`.
+        """
+        if type(exclusive) is not bool:
+            exclusive = parse_flag("exclusive", exclusive)
+        options = fold_options(op, axis, dtype)
+        inputs = (x,) if initial is None else (x, initial_input(self._arrays, x, initial, options[2]))
+        return self._call((options, exclusive), (), inputs, out, stream)
+
+    @staticmethod
+    def outputs(call: Call) -> list[Output]:
+        options, exclusive = call.options
+        _, axis, _ = options
+        fold = parse_fold(call.inputs[0], options)
+        has_initial = len(call.inputs) > 1
+        if exclusive and not has_initial and not isinstance(fold.op, str):
+            raise ValueError("an exclusive scan with your own operator needs a first value. Pass initial=.")
+        return [Output(fold.result, (fold.x.size,) if axis is None else fold.x.shape)]
+
+
+OPERATION = Scan()

@@ -1,0 +1,74 @@
+"""The workloads that tune the scan of short rows and of long ones, and their reference."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.common.row_tuning import WholeCall, first_guess, row_workload
+from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+
+from .kernels import scan_tiles
+
+# No tile of a long row has fewer items for each word of its state.
+_ITEMS_PER_STATE_WORD = 128
+_TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
+
+
+def reference(x: Array) -> dict[str, Array]:
+    def running_sums(rows: Array) -> dict[str, Array]:
+        wide = widened_array(rows)
+        return {"out": wide.cumsum(1, wide.dtype).astype(rows.dtype)}
+
+    return for_each_row(x, running_sums)
+
+
+def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    x = random_rows(rng, dtype, size, items, has_exact_sums=True)
+    state_shape = (len(x), x.shape[1] // _ITEMS_PER_STATE_WORD + 2) if size == LONG else (1, 1)
+    return {"x": x, "out": np.empty_like(x), "state": np.zeros(state_shape, np.uint64), "stamp": 0, "initial": 0}
+
+
+def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
+    """Large tiles leave fewer blocks waiting for each other."""
+    most_items = 320 // max(dtype.itemsize, 4)
+    tile = threads_per_block * items_per_thread
+    return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= 45_000 // dtype.itemsize
+
+
+_WHOLE_CALL = WholeCall("scan", lambda scan, x, out: scan(x, axis=-1, out=out), reference, has_exact_sums=True)
+
+WORKLOAD = row_workload(
+    "scan",
+    scan_tiles,
+    guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"),
+    inputs=_inputs,
+    reference=reference,
+    whole_call=_WHOLE_CALL,
+)
+LONG_WORKLOAD = row_workload(
+    "long_scan",
+    scan_tiles,
+    guess=lambda dtype, size: first_guess(
+        size, 39, threads_per_block=128, ahead_kib=4096, scan_algorithm="warp_scans", delay="no_delay"
+    ),
+    sizes=[LONG],
+    inputs=_inputs,
+    reference=reference,
+    whole_call=_WHOLE_CALL,
+    knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
+    constraints=_fits_long,
+    pin={
+        "threads_per_block": (64, 128, 192, 256),
+        "min_blocks_per_sm": (0, 4, 6),
+        "load_algorithm": _TRANSPOSES,
+        "store_algorithm": _TRANSPOSES,
+        "load_modifier": ("default", "cs"),
+        "store_modifier": ("default", "cs"),
+        "scan_algorithm": ("raking_memoize", "warp_scans"),
+        "delay": ("no_delay", "fixed_delay", "exponential_backoff", "exponential_backon_jitter"),
+        "delay_ns": (50, 350, 1400),
+        "l2_write_latency_ns": (0, 450, 1000),
+    },
+)

@@ -1,0 +1,45 @@
+"""The launches of a softmax."""
+
+from collections.abc import Sequence
+
+from coopbench.ops.common.operation import Call
+from coopbench.ops.common.planner import Planner, suits_vectors
+from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.common.row_sizes import LONG, size_for
+from coopbench.ops.reduce.plan import plan_rows as plan_reduce_of_rows
+from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.views import View
+
+from .kernels import Stage, join_summaries, long_part_size, softmax_rows, summary_type, widest_whole_row
+from .tuning import WORKLOAD
+
+
+def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    (x,) = call.inputs
+    if x.size == 0:
+        return
+    last = len(x.shape) - 1
+    out = planner.output_rows(results[0], last, in_place=True)
+    x = planner.input_rows(x, last)
+    count, width = x.shape
+    size = size_for(width, widest_whole_row(x.item))
+    policy = planner.policy(WORKLOAD, x.item, long_part_size(x.item) if size == LONG else size)
+    group = RowGroup(policy)
+    vectors = policy.knobs["vectors"]
+    # Asking only where the answer changes the kernel lets more shapes share a plan.
+    if (vectors or group.striping() is not group) and not suits_vectors(group.tile, x, out):
+        group = group.striping()
+        vectors = False
+    options = {"dtype": x.item, "vectors": vectors}
+    summary = summary_type(x.item)
+    if size != LONG:
+        no_summaries = planner.temporary(summary, (0,))
+        planner.launch(group.kernel(softmax_rows, **options), group.blocks(count), x, out, no_summaries)
+        return
+    parts = ceil_div(width, group.tile)
+    of_parts = planner.temporary(summary, (count, parts))
+    of_rows = planner.temporary(summary, (count,))
+    summarise = group.kernel(softmax_rows, **options, stage=Stage.SUMMARISE)
+    planner.launch(summarise, count * parts, x, out, of_parts.flattened())
+    plan_reduce_of_rows(planner, of_parts, of_rows, join_summaries, summary)
+    planner.launch(group.kernel(softmax_rows, **options, stage=Stage.APPLY), count * parts, x, out, of_rows)

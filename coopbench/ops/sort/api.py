@@ -1,0 +1,55 @@
+"""The call, and the shapes of its results."""
+
+from typing import Any
+
+from coopbench.ops.common.keys import check_keys
+from coopbench.ops.common.operation import Call, Operation, Output
+from coopbench.primitives.dtypes import INT64
+from coopbench.primitives.knobs import parse_flag
+
+from .plan import plan_sort
+from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+
+
+class Sort(Operation):
+    name = "sort"
+    workloads = (WORKLOAD, INDEXED_WORKLOAD, LONG_WORKLOAD)
+    plan = staticmethod(plan_sort)
+
+    def sort(
+        self,
+        x: Any,
+        *,
+        values: Any = None,
+        descending: bool = False,
+        return_indices: bool = False,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """Sort each row along the last axis, stably. NaN counts as the largest key, and the two zeros as equal.
+
+        Returns:
+            The sorted keys; then ``values``, which has their shape, in their order; then their int64 indices.
+            With more than one result it is a tuple, and so is ``out``.
+        """
+        if type(descending) is not bool or type(return_indices) is not bool:
+            descending = parse_flag("descending", descending)
+            return_indices = parse_flag("return_indices", return_indices)
+        inputs = (x,) if values is None else (x, values)
+        return self._call((descending, return_indices), (), inputs, out, stream)
+
+    @staticmethod
+    def outputs(call: Call) -> list[Output]:
+        x = call.inputs[0]
+        _, return_indices = call.options
+        check_keys(x, "sort")
+        for values in call.inputs[1:]:
+            if len(values.shape) != len(x.shape) or values.shape != x.shape:
+                raise ValueError(
+                    f"values has shape {values.shape}, and the keys have {x.shape}. They must be the same."
+                )
+        outputs = [Output(view.item, x.shape) for view in call.inputs]
+        return [*outputs, Output(INT64, x.shape)] if return_indices else outputs
+
+
+OPERATION = Sort()

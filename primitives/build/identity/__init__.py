@@ -1,0 +1,10 @@
+"""The identity of code: a walk over a function and all that it reaches, at two levels of detail.
+
+A `fingerprint` keys a kernel's winners in tables, so it overlooks what cannot change the best knobs, such as
+comments and the Python version. `identify` keys compiled code in caches, so it overlooks nothing.
+"""
+
+from .exact import Identity, identify
+from .fingerprint import fingerprint
+
+__all__ = ["Identity", "fingerprint", "identify"]

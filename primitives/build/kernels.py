@@ -1,0 +1,165 @@
+"""A finished kernel: its cubin, and all that a launch must know of it."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from . import cache
+from .needs import Block
+
+
+class ArrayField(StrEnum):
+    """The 64-bit parameters that can stand for an array. `SHAPE` and `STRIDES` are one for each axis."""
+
+    ZERO = "zero"
+    SIZE = "size"
+    ITEM_BYTES = "item_bytes"
+    ADDRESS = "address"
+    SHAPE = "shape"
+    STRIDES = "strides"
+
+
+class DebugError(NamedTuple):
+    """An exception that a kernel with debug=True can raise, and where in its source."""
+
+    kind: type[BaseException]
+    args: tuple[object, ...]
+    place: str
+
+
+@dataclass(frozen=True)
+class Cubin:
+    """What the linker made of one kernel.
+
+    Attributes:
+        registers: For each thread, as are `local_bytes` and `spill_bytes`.
+        static_shared_bytes: For each block.
+        written_parameters: The kernel's pointer parameters, by number, through which it is seen to write.
+    """
+
+    image: bytes = field(repr=False)
+    registers: int = 0
+    static_shared_bytes: int = 0
+    local_bytes: int = 0
+    spill_bytes: int = 0
+    written_parameters: tuple[int, ...] = ()
+
+    def to_bytes(self) -> bytes:
+        facts = {name: value for name, value in vars(self).items() if name != "image"}
+        return json.dumps(facts).encode() + b"\n" + self.image
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Cubin":
+        header, image = data.split(b"\n", 1)
+        facts = json.loads(header)
+        return cls(image, **facts | {"written_parameters": tuple(facts["written_parameters"])})
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltKernel:
+    """A kernel that is ready to load.
+
+    Attributes:
+        name: The entry point's symbol in the cubin.
+        cubin_key: Where the cache has the cubin, if it does.
+        array_fields: How its front end passes an array.
+        block: The block that its wrappers were built for. None if it calls none.
+        scratch_bytes: The dynamic shared memory that its wrappers need.
+        is_cooperative: Whether it has a barrier for the whole grid.
+        carveout: The share of the L1 cache, in percent, that it prefers as shared memory.
+        debug_errors: With debug=True, the exceptions by the code that the kernel leaves in a global.
+        captured: Device arrays whose addresses are compiled in, and which must live as long as the kernel.
+    """
+
+    name: str
+    cubin: Cubin
+    cubin_key: str | None = None
+    array_fields: tuple[ArrayField, ...] = ()
+    block: Block | None = None
+    scratch_bytes: int = 0
+    is_cooperative: bool = False
+    carveout: int | None = None
+    debug_errors: Mapping[int, DebugError] | None = None
+    captured: tuple[object, ...] = ()
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.cubin.static_shared_bytes + self.scratch_bytes
+
+
+def cached_kernel(inputs: tuple[object, ...], build: Callable[[], BuiltKernel]) -> BuiltKernel:
+    """The kernel that `build` gave for these inputs in any process, or else its result now.
+
+    A cubin is stored once, under the hash of its lowered code. This entry only leads there, so that a later
+    process need not lower the kernel to find it.
+    """
+    key = cache.key_for(inputs)
+    if (note := cache.load(key)) and (kernel := _from_note(json.loads(note))):
+        return kernel
+    kernel = build()
+    if kernel.cubin_key and kernel.debug_errors is None and not kernel.captured:
+        cache.store(key, json.dumps(_as_note(kernel)).encode())
+    return kernel
+
+
+def _as_note(kernel: BuiltKernel) -> dict[str, Any]:
+    names = "name", "cubin_key", "array_fields", "scratch_bytes", "is_cooperative", "carveout"
+    return {name: getattr(kernel, name) for name in names} | {"block": kernel.block and asdict(kernel.block)}
+
+
+def _from_note(note: dict[str, Any]) -> BuiltKernel | None:
+    """None if the cache has dropped the cubin."""
+    data = cache.load(note["cubin_key"])
+    if data is None:
+        return None
+    block = note.pop("block")
+    array_fields = tuple(map(ArrayField, note.pop("array_fields")))
+    return BuiltKernel(
+        cubin=Cubin.from_bytes(data),
+        array_fields=array_fields,
+        block=Block(tuple(block["dim"]), block["built_by"]) if block else None,
+        **note,
+    )
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """What `cb.compile` shows of a kernel.
+
+    Attributes:
+        name: The entry point's symbol in the cubin.
+        registers: For each thread.
+        shared_bytes: For each block, including `dynamic_shared_bytes`, which a launch must ask for.
+        local_bytes: Each thread's stack, including `spill_bytes`.
+    """
+
+    name: str
+    cubin: bytes = field(repr=False)
+    registers: int
+    shared_bytes: int
+    dynamic_shared_bytes: int
+    local_bytes: int
+    spill_bytes: int
+    _make_ptx: Callable[[], str] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def ptx(self) -> str:
+        """The PTX after link-time optimisation. It takes a second link, so it is made on first use."""
+        return self._make_ptx()
+
+
+def shown_to_user(kernel: BuiltKernel, make_ptx: Callable[[], str]) -> CompiledKernel:
+    cubin = kernel.cubin
+    return CompiledKernel(
+        name=kernel.name,
+        cubin=cubin.image,
+        registers=cubin.registers,
+        shared_bytes=kernel.shared_bytes,
+        dynamic_shared_bytes=kernel.scratch_bytes,
+        local_bytes=cubin.local_bytes,
+        spill_bytes=cubin.spill_bytes,
+        _make_ptx=make_ptx,
+    )

@@ -1,0 +1,56 @@
+"""Finds the arrays that a kernel writes, by following its pointer parameters through its PTX.
+
+The PTX is the front end's, before linking, so a wrapper's call is still a call of its shim. A write that goes
+through a pointer which was kept in memory, or that the user's linked C++ makes, is not seen.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from . import codegen
+from .calls import Shim
+
+#: A register or parameter, within a function.
+Place = tuple[str, str]
+
+_FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
+_COPY = re.compile(r"\b(mov|cvta|selp|add|sub|mad)\.[\w.]+\s+(%\w+),([^;]*);")
+_LOAD_PARAMETER = re.compile(r"\bld\.param\.\w+\s+(%\w+),\s*\[([\w$]+)\]")
+_WRITE = re.compile(r"\b(?:st|atom|red)\.(?!param)[^\[;]*\[(%\w+)")
+_CALL = re.compile(r"// callseq(.*?)\bcall[.\w]*\s+(?:\([^)]*\)\s*,\s*)?([\w$]+)", re.DOTALL)
+_PASS_PARAMETER = re.compile(r"\bst\.param\.\w+\s+\[param(\d+)(?:\+0)?\],\s*(%\w+)")
+
+
+def written_parameters(ptx: str, entry: str, shims: Iterable[Shim]) -> tuple[int, ...]:
+    """The numbers of the entry point's parameters that the address of some write comes from."""
+    origins: dict[Place, list[Place]] = defaultdict(list)
+    written = [_parameter(shim.symbol, number) for shim in shims for number in codegen.written_formals(shim)]
+    _, *functions = _FUNCTION.split(ptx)
+    for function, body in zip(functions[::2], functions[1::2], strict=True):
+        for register, parameter in _LOAD_PARAMETER.findall(body):
+            origins[function, register].append((function, parameter))
+        for opcode, register, operands in _COPY.findall(body):
+            origins[function, register] += [(function, each) for each in _pointer_operands(opcode, operands)]
+        for preparation, callee in _CALL.findall(body):
+            for number, register in _PASS_PARAMETER.findall(preparation):
+                origins[_parameter(callee, number)].append((function, register))
+        written += [(function, register) for register in _WRITE.findall(body)]
+
+    reached = set(written)
+    while written:
+        new = set(origins[written.pop()]) - reached
+        reached |= new
+        written += new
+    prefix = f"{entry}_param_"
+    return tuple(sorted(int(name.removeprefix(prefix)) for _, name in reached if name.startswith(prefix)))
+
+
+def _parameter(function: str, number: int | str) -> Place:
+    return function, f"{function}_param_{number}"
+
+
+def _pointer_operands(opcode: str, operands: str) -> list[str]:
+    """The operands that the result points into, if they are pointers."""
+    names = [name.strip() for name in operands.split(",")]
+    return {"sub": names[:1], "mad": names[-1:]}.get(opcode, names)

@@ -1,0 +1,124 @@
+"""Builds a kernel for a named architecture, with no GPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from numba.cuda import compiler, config, dispatcher, types
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import nvvm
+
+from coopbench.primitives.build import toolchain
+from coopbench.primitives.build.identity import identify
+from coopbench.primitives.build.kernels import BuiltKernel, DebugError, cached_kernel
+from coopbench.primitives.targets import Arch
+
+from . import freshness
+from .linking import KernelLink
+from .signatures import ARRAY_FIELDS
+
+_CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
+
+
+class Lowered(NamedTuple):
+    """A kernel as LLVM IR. `debug_errors` is None unless it was built with debug=True."""
+
+    library: Any
+    link: KernelLink
+    debug_errors: dict[int, DebugError] | None
+
+
+def build(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launch: bool = True) -> BuiltKernel:
+    """`for_launch` refuses a kernel that only Numba's own launcher can set up."""
+    function = getattr(kernel, "py_func", kernel)
+    options = getattr(kernel, "targetoptions", {})
+    if not hasattr(function, "__code__") or options.get("device"):
+        raise TypeError(f"compile needs a @cuda.jit kernel or a plain function; got {kernel!r}.")
+
+    def lower_and_link() -> BuiltKernel:
+        library, link, debug_errors = lower(kernel, argument_types, arch)
+        if for_launch and (library._setup_functions or library._teardown_functions):
+            raise TypeError(
+                f"{function.__name__} links code with a setup or teardown callback, which only Numba's own launcher "
+                "calls. Use @cuda.jit for it."
+            )
+        carveout = options.get("shared_memory_carveout")
+        cubin, cubin_key = link.cubin(arch)
+        return BuiltKernel(
+            name=library._entry_name,
+            cubin=cubin,
+            cubin_key=cubin_key,
+            array_fields=ARRAY_FIELDS,
+            block=link.block,
+            scratch_bytes=link.scratch_bytes(arch),
+            is_cooperative=library.use_cooperative,
+            carveout=_CARVEOUTS[carveout.lower()] if isinstance(carveout, str) else carveout,
+            debug_errors=debug_errors,
+            captured=tuple(library.referenced_objects.values()),
+        )
+
+    # Under the lock, no other thread's build changes Numba's state between the identity and the lowering.
+    with global_compiler_lock:
+        key = freshness.disk_key(identify(kernel, argument_types), kernel)
+        if key is None:
+            return lower_and_link()
+        return cached_kernel(("kernel", key, function.__qualname__, str(arch)), lower_and_link)
+
+
+def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> Lowered:
+    """As Numba's dispatcher does, but with no GPU and nothing linked yet."""
+    function = getattr(kernel, "py_func", kernel)
+    options = getattr(kernel, "targetoptions", {})
+    is_debug = bool(options.get("debug", config.CUDA_DEBUGINFO_DEFAULT))
+    fastmath = options.get("fastmath", False)
+    nvvm_options = {"fastmath": fastmath, "opt": 3 if options.get("opt", config.OPT != 0) else 0}
+    if is_debug:
+        nvvm_options["g"] = None
+    toolchain.check(arch)
+    with global_compiler_lock, pretend_device(arch):
+        freshness.refresh_device_functions(identify(kernel))
+        result = compiler.compile_cuda(
+            function,
+            types.void,
+            argument_types,
+            debug=is_debug,
+            lineinfo=options.get("lineinfo", False),
+            fastmath=fastmath,
+            nvvm_options=nvvm_options,
+            cc=divmod(arch.number, 10),
+        )
+        library = result.library
+        library._entry_name = result.fndesc.llvm_func_name
+        compiler.kernel_fixup(library.get_function(library._entry_name), is_debug)
+        if options.get("launch_bounds") is not None:
+            nvvm.set_launch_bounds(library.get_function(library._entry_name), options["launch_bounds"])
+        library._lto = options.get("lto", not is_debug)
+        library._max_registers = options.get("max_registers")
+        library.needs_cudadevrt = library.use_cooperative
+        for file in options.get("link") or ():
+            library.add_linking_file(file)
+        if any(name in module.globals for module in library.modules for name in dispatcher.reshape_funcs):
+            library.add_linking_file(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
+        link = KernelLink(library, options.get("launch_bounds"))
+    return Lowered(library, link, _debug_errors(result.call_helper) if is_debug else None)
+
+
+def _debug_errors(call_helper: Any) -> dict[int, DebugError]:
+    errors = {}
+    for code, (kind, args, location) in call_helper.exceptions.items():
+        place = "in function {!r}, file {}, line {}".format(*location) if location else "in the kernel"
+        errors[code] = DebugError(kind, tuple(args or ()), place)
+    return errors
+
+
+@contextmanager
+def pretend_device(arch: Arch) -> Iterator[None]:
+    """Numba asks the driver for the architecture whenever it compiles a device function."""
+    real = dispatcher.get_current_device
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=divmod(arch.number, 10))
+    try:
+        yield
+    finally:
+        dispatcher.get_current_device = real

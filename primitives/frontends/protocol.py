@@ -1,0 +1,65 @@
+"""What the rest of the package asks of a front end, and what a front end may ask of a wrapper."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from coopbench.primitives.build.calls import Argument, Shim
+from coopbench.primitives.build.externs import ArrayOf, ExternFunction
+from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel
+from coopbench.primitives.build.needs import CallSite, Dim
+from coopbench.primitives.build.signatures import Signature
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.targets import Arch
+
+
+class Collective(Protocol):
+    """A wrapper, as a front end sees it."""
+
+    @property
+    def _signature(self) -> inspect.Signature: ...
+
+    def _shim(self, arguments: Mapping[str, Argument]) -> Shim: ...
+
+    def _call_site(self, shim: Shim) -> CallSite: ...
+
+    def _identity_parts(self, *, exact: bool) -> object: ...
+
+    def _simulate(self, **arguments: Any) -> Any: ...
+
+
+class Declaration(NamedTuple):
+    """A kernel of the front end's own, and the signatures that the user limited it to, if any."""
+
+    kernel: Any
+    signatures: tuple[Signature, ...] = ()
+
+
+class FrontEnd(Protocol):
+    is_simulator: bool
+
+    def wrapper_type(self, wrapper: Collective) -> object:
+        """The compiler's type for a wrapper."""
+
+    def call_in_python(self, wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What happens when the interpreter, and not compiled code, calls a wrapper."""
+
+    def lower_function(
+        self, keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
+    ) -> ExternFunction:
+        """A Python operator or callback, as C++ can call it. `keyword` names it in messages."""
+
+    def declare(self, function: Callable[..., Any], signatures: Any, options: Mapping[str, Any], /) -> Declaration:
+        """The kernel for a function and the options of `@cuda.jit`, or for a kernel that exists. Nothing compiles."""
+
+    def build(self, kernel: Any, signature: Signature, arch: Arch) -> BuiltKernel:
+        """From the disk cache, or else compiled. No GPU is needed."""
+
+    def compile(self, kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
+        """`build` for `cb.compile`, whose signature is in the compiler's own terms."""
+
+    def warm_up(self, arch: Arch) -> None:
+        """Take the compiler through its first build, which is far slower than the rest."""
+
+    def simulate(self, kernel: Any, grid: Dim, block: Dim, shared_bytes: int, arguments: Sequence[Any], /) -> None:
+        """Run a kernel on the CPU, on NumPy arrays and in place."""

@@ -1,0 +1,94 @@
+"""What the runtime asks of an array library."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, Final
+
+from coopbench.primitives.dtypes import ItemType, kernel_item
+from coopbench.primitives.runtime.streams import Stream, StreamScope
+from coopbench.primitives.runtime.views import View
+
+#: Stands for an array in a call's cache key: its library, its own dtype, its GPU, whether it is writable, its own
+#: shape and strides, and its address modulo `VECTOR_BYTES`. A plain tuple is the quickest to make and to hash.
+#: The GPU is None for memory that any can use.
+Layout = tuple["Library", Any, int | None, bool, Any, Any, Any]
+LIBRARY: Final = 0
+DTYPE: Final = 1
+DEVICE: Final = 2
+
+#: In place of a stream: the value cannot just be read, and takes a `Loan`.
+NEEDS_LOAN: Final = -1
+#: A value's word, its layout, and the stream that its library would use for it. A number has none.
+Reading = tuple[int, Hashable, int | None]
+#: Gives a new array and its address. It takes the call's first array, and the stream unless that is the array's own.
+Allocator = Callable[[Any, Stream | None], tuple[Any, int]]
+
+
+class Loan:
+    """A value, for the length of a call that needs more than its word: another stream, a copy, or an export."""
+
+    def __init__(self, value: Any, word: int, layout: Any, own_stream: int | None) -> None:
+        self.value = value
+        self.word = word
+        self.layout = layout
+        self.own_stream = own_stream
+        self.device: int | None = layout[DEVICE] if type(layout) is tuple else None
+
+    def offered_stream(self) -> Stream | None:
+        """The stream for the call to run on, if this value has a say."""
+        return Stream(self.own_stream) if self.own_stream else None
+
+    def open(self, scope: StreamScope) -> None:
+        """Complete `word` and `layout`, if those depend on the call's stream."""
+
+    def before_launch(self, scope: StreamScope, *, is_read: bool) -> None:
+        if self.own_stream is not None:
+            scope.wait_for(self.own_stream)
+
+    def after_launch(self, scope: StreamScope, *, may_be_written: bool) -> None:
+        if self.own_stream is None or self.own_stream == scope.stream.handle:
+            return
+        if scope.was_asked_for:
+            self.protect(scope)
+        else:
+            scope.make_wait(self.own_stream)
+
+    def protect(self, scope: StreamScope) -> None:
+        """See that the library does not hand the memory out again before the scope's stream is done with it."""
+        scope.keep(self.value)
+
+    def close(self, scope: StreamScope) -> None:
+        """Free what the loan allocated. It is called after an error too."""
+
+
+class Library(ABC):
+    is_on_host: ClassVar[bool] = False
+    #: Whether a call works on copies of its arrays.
+    is_copied: ClassVar[bool] = False
+    #: Whether its arrays are meant never to change, though it exports them as writable.
+    is_immutable: ClassVar[bool] = False
+    #: Tells the library that a call writes to an array, if it wants to know.
+    note_write: Callable[[Any], object] | None = None
+
+    def read(self, array: Any) -> Reading:
+        """This is on the path of every call, so each attribute that it looks up counts."""
+        return 0, None, NEEDS_LOAN
+
+    def lend(self, array: Any) -> Loan:
+        return Loan(array, *self.read(array))
+
+    @abstractmethod
+    def allocator(self, item: ItemType, shape: tuple[int, ...], device: int) -> Allocator: ...
+
+    def byte_strides(self, strides: Any, item: ItemType) -> tuple[Any, ...]:
+        return tuple(strides)
+
+
+item_of: Callable[[Any], ItemType] = functools.lru_cache(maxsize=256)(kernel_item)
+
+
+def view_of(layout: Layout, slot: int = 0) -> View:
+    library, dtype, _, is_writable, shape, strides, misalignment = layout
+    item = item_of(dtype)
+    return View(item, tuple(shape), library.byte_strides(strides, item), slot, 0, misalignment, is_writable)

@@ -1,0 +1,89 @@
+"""PyTorch's tensors. The private calls are those of torch.compile's own launches, and save microseconds each."""
+
+from typing import Any
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.streams import Stream, StreamScope
+from coopbench.primitives.runtime.views import VECTOR_BYTES, dense_strides
+
+from .library import Allocator, Library, Loan, Reading
+
+# Allocations are seldom this low. A tensor whose storage is missing or freed has its offset as its address.
+_LOWEST_ADDRESS = 1 << 32
+
+
+class TorchTensors(Library):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._has_one_gpu = torch.cuda.device_count() == 1
+        # A build without CUDA has no such function, and no tensor that would need it.
+        self._current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+        # Autograd then refuses to use a tensor that it saved before the write.
+        self.note_write = torch.autograd.graph.increment_version
+
+    def check_class(self, kind: Any) -> None:
+        if kind.__torch_dispatch__ is not self._torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"a {kind.__name__} is a tensor subclass that stands for its data and may not hold it. "
+                "Pass the plain tensor, from a method such as .wait() or .to_local()."
+            )
+
+    def read(self, array: Any) -> Reading:
+        if not array.is_cuda:
+            raise TypeError("the tensor is not on a GPU. Move it there with .cuda(), or pass .numpy().")
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ValueError(
+                "the tensor requires a gradient, and this call has none. Pass .detach(), or use torch.no_grad()."
+            )
+        if array.is_conj() or array.is_neg():
+            raise ValueError("the tensor is a lazy conjugate or negation. Pass .resolve_conj().resolve_neg().")
+        try:
+            address = array.data_ptr()
+            strides = array.stride()
+        except RuntimeError as error:
+            raise TypeError(f"the tensor has no strided memory of its own ({error}). Pass a dense tensor.") from None
+        if address < _LOWEST_ADDRESS and array.numel() and not (address and array.untyped_storage().nbytes()):
+            raise ValueError("the tensor has no memory: its storage is freed, or was never made. Pass one with data.")
+        device = 0 if self._has_one_gpu else array.get_device()
+        layout = self, array.dtype, device, True, array.shape, strides, address % VECTOR_BYTES
+        return address, layout, self._current_stream(device)
+
+    def lend(self, array: Any) -> Loan:
+        return _TensorLoan(array, self._torch.cuda, *self.read(array))
+
+    def byte_strides(self, strides: Any, item: ItemType) -> tuple[Any, ...]:
+        return tuple([stride * item.size for stride in strides])
+
+    def allocator(self, item: ItemType, shape: tuple[int, ...], device: int) -> Allocator:
+        torch = self._torch
+        dtype = getattr(torch, item.name)
+        strides = dense_strides(shape, 1)
+        plain = torch.Tensor
+        empty_strided = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+        current_device = torch._C._cuda_getDevice
+        has_one_gpu = self._has_one_gpu
+
+        def allocate(like: Any, stream: Stream | None) -> tuple[Any, int]:
+            if empty_strided and type(like) is plain and (has_one_gpu or current_device() == device):
+                array = empty_strided(shape, strides, dtype)
+            else:
+                array = like.new_empty(shape, dtype=dtype)
+            return array, array.data_ptr()
+
+        return allocate
+
+
+class _TensorLoan(Loan):
+    def __init__(self, tensor: Any, torch_cuda: Any, *reading: Any) -> None:
+        super().__init__(tensor, *reading)
+        self._torch_cuda = torch_cuda
+
+    def protect(self, scope: StreamScope) -> None:
+        """PyTorch uses the stream again when the tensor is freed, so only its own streams, which never die, will do."""
+        stream = scope.stream.owner
+        storage = self.value.untyped_storage()
+        # A storage that cannot be resized is another library's, and PyTorch's allocator has no say in it.
+        if type(stream) is self._torch_cuda.Stream and storage.resizable():
+            self.value.record_stream(stream)
+        else:
+            scope.keep(storage)

@@ -1,0 +1,145 @@
+"""Finds the program for a call's layouts, and plans one if there is none."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from coopbench.primitives.dtypes import ItemType
+
+from .arrays.library import DEVICE, LIBRARY, Allocator, Library, view_of
+from .plan import Conversion, Plan
+from .program import Program, Runnable
+from .runtime import Runtime
+from .simulation import Simulation
+from .symbols import DecisionTree, Formula, Size, Trace, formula
+
+Options = TypeVar("Options", bound=Hashable)
+
+#: How many exact layouts a caller keeps bindings for. One that has been dropped only takes microseconds more.
+KEPT_BINDINGS = 1024
+_KEPT_TREES = 256
+
+
+class Request(NamedTuple):
+    """What a planner gets of a call.
+
+    Attributes:
+        counts: The call's integers that the plan may depend on, such as `k`.
+        values: A `View` for each array, whose slot is its position, and for any other value its layout.
+        libraries: For each array, its library.
+    """
+
+    counts: Sequence[Size]
+    values: Sequence[Any]
+    libraries: Sequence[Library | None]
+
+
+class _Planned(NamedTuple):
+    """A program, with what its calls need besides. `compute_shapes` gives all its results' axes in a row."""
+
+    program: Runnable
+    device: int
+    results: Sequence[tuple[ItemType, slice]]
+    compute_shapes: Formula
+    conversions: Sequence[Conversion]
+    written: Sequence[int]
+    write_notes: Sequence[tuple[int, Callable[[Any], object]]]
+
+
+class Binding:
+    """A program, and its sizes for calls that differ only in their addresses and numbers."""
+
+    __slots__ = ("allocators", "conversions", "run", "sizes", "write_notes", "written")
+
+    def __init__(self, planned: _Planned, values: Sequence[int], allocators: Sequence[Allocator]) -> None:
+        self.run = planned.program.run
+        self.sizes = planned.program.compute_sizes(values)
+        self.allocators = allocators
+        self.conversions = planned.conversions
+        self.written = planned.written
+        self.write_notes = planned.write_notes
+
+    def launch(self, values: Sequence[Any], words: list[int], stream: int) -> None:
+        """`words` has all but those of the conversions."""
+        for position, encode in self.conversions:
+            words += encode(values[position])
+        for position, note_write in self.write_notes:
+            note_write(values[position])
+        self.run(words, self.sizes, stream)
+
+
+class Dispatcher(Generic[Options]):
+    """Keeps the programs of one planner.
+
+    `planner(plan, request, options)` must depend on nothing but its arguments. Equal options get the same plans.
+    """
+
+    def __init__(self, runtime: Runtime, planner: Callable[[Plan, Request, Options], None]) -> None:
+        self._runtime = runtime
+        self._planner = planner
+        self._trees = functools.lru_cache(_KEPT_TREES)(lambda *kinds: DecisionTree[_Planned]())
+
+    def bind(self, options: Options, counts: Sequence[int], device: int | None, layouts: Sequence[Any]) -> Binding:
+        """`device` is for arrays that do not tell theirs."""
+        kinds: list[Hashable] = [options, device]
+        values = [*counts]
+        for layout in layouts:
+            if type(layout) is tuple:
+                library, dtype, its_device, is_writable, shape, strides, misalignment = layout
+                kinds.append((library, dtype, its_device, is_writable, len(shape)))
+                values += *shape, *strides, misalignment
+            else:
+                kinds.append(layout)
+        values = [*map(int, values)]
+        tree = self._trees(*kinds)
+        planned = tree.find(values)
+        if planned is None:
+            trace = Trace(values)
+            planned = self._plan(trace, options, len(counts), _common_device(layouts, device), layouts)
+            tree.add(trace, planned)
+        if not planned.results:
+            return Binding(planned, values, ())
+        axes = planned.compute_shapes(values)
+        allocator = layouts[0][LIBRARY].allocator
+        return Binding(planned, values, [allocator(item, axes[own], planned.device) for item, own in planned.results])
+
+    def _plan(self, trace: Trace, options: Options, count: int, ordinal: int, layouts: Sequence[Any]) -> _Planned:
+        symbols = iter(trace.inputs)
+        counts = [next(symbols) for _ in range(count)]
+        values = []
+        for position, layout in enumerate(layouts):
+            if type(layout) is tuple:
+                library, dtype, device, is_writable, shape, _, _ = layout
+                shape, strides = ([next(symbols) for _ in shape] for _ in range(2))
+                values.append(view_of((library, dtype, device, is_writable, shape, strides, next(symbols)), position))
+            else:
+                values.append(layout)
+        libraries = [layout[LIBRARY] if type(layout) is tuple else None for layout in layouts]
+
+        gpu = None if self._runtime.is_simulated else self._runtime.device(ordinal)
+        plan = Plan(gpu.target if gpu else None, len(layouts))
+        self._planner(plan, Request(counts, values, libraries), options)
+
+        results = []
+        axes: list[Size] = []
+        for result in plan.results:
+            results.append((result.item, slice(len(axes), len(axes) + len(result.shape))))
+            axes += result.shape
+        notes = [(position, getattr(libraries[position], "note_write", None)) for position in plan.written]
+        return _Planned(
+            program=Program(plan, gpu) if gpu else Simulation(plan),
+            device=ordinal,
+            results=results,
+            compute_shapes=formula(axes),
+            conversions=plan.conversions,
+            written=plan.written,
+            write_notes=[(position, note) for position, note in notes if note],
+        )
+
+
+def _common_device(layouts: Sequence[Any], fallback: int | None) -> int:
+    devices = {layout[DEVICE] for layout in layouts if type(layout) is tuple} | {fallback}
+    ordinals = sorted(device for device in devices if device is not None)
+    if len(ordinals) > 1:
+        raise ValueError(f"the arrays are on different GPUs: {ordinals}. Move them to one.")
+    return int(ordinals[0])

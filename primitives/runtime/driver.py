@@ -1,0 +1,171 @@
+"""The CUDA driver's calls that the runtime makes, on plain integers. Tests give the runtime a stand-in for this."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+
+from cuda.bindings import driver as cuda
+
+from coopbench.primitives import targets
+from coopbench.primitives.targets import Target, checked
+
+
+class Driver:
+    def start(self) -> None:
+        """Raises `NoGpuError` if there is no GPU to use."""
+        targets.start_driver()
+
+    def entry_point(self, name: str) -> int:
+        """The address of one of the driver's C functions."""
+        return ctypes.cast(getattr(_libcuda(), name), ctypes.c_void_p).value or 0
+
+    def error_name(self, status: int) -> str:
+        return str(cuda.CUresult(status).name)
+
+    # Devices and contexts
+
+    def device_count(self) -> int:
+        return targets.gpu_count()
+
+    def describe(self, ordinal: int) -> Target:
+        return targets.describe_gpu(ordinal)
+
+    def current_device(self) -> int:
+        return targets.current_gpu().ordinal
+
+    def device_of(self, address: int) -> int | None:
+        """The GPU that has this memory. None if every GPU can use it, as with managed memory."""
+        names = cuda.CUpointer_attribute
+        asked = [
+            names.CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            names.CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            names.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ]
+        memory_type, is_managed, ordinal = checked(cuda.cuPointerGetAttributes(len(asked), asked, address))
+        if not memory_type:
+            raise ValueError(f"the address {address:#x} is not memory that a GPU can use. Has it been freed?")
+        return None if is_managed or memory_type == cuda.CUmemorytype.CU_MEMORYTYPE_HOST else int(ordinal)
+
+    def retain_context(self, ordinal: int) -> int:
+        """The device's primary context, which every array library shares."""
+        return int(checked(cuda.cuDevicePrimaryCtxRetain(ordinal)))
+
+    def release_context(self, ordinal: int) -> None:
+        checked(cuda.cuDevicePrimaryCtxRelease(ordinal))
+
+    def push_context(self, context: int) -> None:
+        checked(cuda.cuCtxPushCurrent(context))
+
+    def pop_context(self) -> None:
+        checked(cuda.cuCtxPopCurrent())
+
+    def context_id(self) -> int | None:
+        """Of this thread's context, if it has one. Unlike its handle, it changes when the context is reset."""
+        status, number = cuda.cuCtxGetId(0)
+        return None if status else int(number)
+
+    # Modules
+
+    def load_module(self, image: bytes) -> int:
+        return int(checked(cuda.cuModuleLoadData(image)))
+
+    def unload_module(self, module: int) -> None:
+        checked(cuda.cuModuleUnload(module))
+
+    def get_function(self, module: int, name: str) -> int:
+        return int(checked(cuda.cuModuleGetFunction(module, name.encode())))
+
+    def get_global(self, module: int, name: str) -> int:
+        address, _ = checked(cuda.cuModuleGetGlobal(module, name.encode()))
+        return int(address)
+
+    def allow_shared_bytes(self, function: int, size: int) -> None:
+        limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(cuda.cuFuncSetAttribute(function, limit, size))
+
+    def prefer_carveout(self, function: int, percent: int) -> None:
+        carveout = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        checked(cuda.cuFuncSetAttribute(function, carveout, percent))
+
+    # Memory
+
+    def create_pool(self, ordinal: int, kept_bytes: int) -> int | None:
+        """A stream-ordered pool, or None on a GPU that has none."""
+        supported = cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
+        if not checked(cuda.cuDeviceGetAttribute(supported, ordinal)):
+            return None
+        properties = cuda.CUmemPoolProps()
+        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = ordinal
+        pool = checked(cuda.cuMemPoolCreate(properties))
+        names = cuda.CUmemPool_attribute
+        checked(cuda.cuMemPoolSetAttribute(pool, names.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, cuda.cuuint64_t(kept_bytes)))
+        # Otherwise the pool may make an idle stream wait for a busy one, so as to reuse the memory that it frees.
+        checked(cuda.cuMemPoolSetAttribute(pool, names.CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, 0))
+        return int(pool)
+
+    def allocate(self, size: int) -> int:
+        return _address(cuda.cuMemAlloc(size), size)
+
+    def free(self, address: int) -> None:
+        checked(cuda.cuMemFree(address))
+
+    def allocate_from_pool(self, size: int, pool: int, stream: int) -> int:
+        return _address(cuda.cuMemAllocFromPoolAsync(size, pool, stream), size)
+
+    def free_to_pool(self, address: int, stream: int) -> None:
+        # This also runs after a launch has failed, and must not hide that error with its own.
+        cuda.cuMemFreeAsync(address, stream)
+
+    def fill(self, address: int, byte: int, size: int, stream: int) -> None:
+        checked(cuda.cuMemsetD8Async(address, byte, size, stream))
+
+    def copy(self, target: int, source: int, size: int, stream: int) -> None:
+        """Between any two of host and GPU memory."""
+        checked(cuda.cuMemcpyAsync(target, source, size, stream))
+
+    # Streams and events
+
+    def synchronize(self, stream: int) -> None:
+        checked(cuda.cuStreamSynchronize(stream))
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(checked(cuda.cuStreamIsCapturing(stream)))
+
+    @contextlib.contextmanager
+    def despite_captures(self) -> Iterator[None]:
+        """Lets this thread allocate and load, which while any stream is being captured would spoil that capture."""
+        before = checked(
+            cuda.cuThreadExchangeStreamCaptureMode(cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        )
+        try:
+            yield
+        finally:
+            cuda.cuThreadExchangeStreamCaptureMode(before)
+
+    def create_event(self) -> int:
+        return int(checked(cuda.cuEventCreate(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+
+    def record_event(self, event: int, stream: int) -> None:
+        checked(cuda.cuEventRecord(event, stream))
+
+    def wait_for_event(self, stream: int, event: int) -> None:
+        checked(cuda.cuStreamWaitEvent(stream, event, 0))
+
+    def is_pending(self, event: int) -> bool:
+        """False once the work before the event has ended, or has failed."""
+        (status,) = cuda.cuEventQuery(event)
+        return bool(status == cuda.CUresult.CUDA_ERROR_NOT_READY)
+
+
+@functools.cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _address(result: tuple[cuda.CUresult, cuda.CUdeviceptr], size: int) -> int:
+    if result[0] == cuda.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise MemoryError(f"the GPU has no room for {size:,} bytes of workspace. Free some, or split the array.")
+    return int(checked(result))

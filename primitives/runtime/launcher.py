@@ -1,0 +1,135 @@
+"""Lays out a plan's driver calls in memory, for `launcher.ll` to fill in and make."""
+
+import array
+import ctypes
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .driver import Driver
+from .plan import STATE, STREAM, Launch, Plan, Word, parameters_of
+from .symbols import Size, Symbol
+
+#: The status of a call that did nothing, because the launcher's context was not current.
+ELSEWHERE = -1
+
+_METH_FASTCALL = 0x80
+# launcher.ll's `given` starts with the frame's own address. Then come the slots, from the lowest up.
+_FRAME_ADDRESS = 0
+_FIRST_SLOT = 1 - STREAM
+_COOPERATIVE_ATTRIBUTE = 2
+_ATTRIBUTE_VALUE_WORDS = 8
+
+
+class _MachineCode:
+    """`launcher.ll`, compiled. Users need no C compiler for it, since Numba brings LLVM."""
+
+    def __init__(self) -> None:
+        from llvmlite import binding
+
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        module = binding.parse_assembly(Path(__file__).with_suffix(".ll").read_text(), binding.create_context())
+        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
+        self._engine = binding.create_mcjit_compiler(module, machine)
+        self._name = ctypes.create_string_buffer(b"run")
+        code = self._engine.get_function_address("run")
+        self._method = (ctypes.c_uint64 * 4)(ctypes.addressof(self._name), code, _METH_FASTCALL)
+        # Python reads a builtin's PyMethodDef until it frees the builtin, which may be after this module is gone.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def bound_to(self, tables_address: int) -> Callable[..., int]:
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        new_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        run: Callable[..., int] = new_builtin(self._method, tables_address, None)
+        return run
+
+
+_machine_code = functools.cache(_MachineCode)
+
+
+class _InFrame(int):
+    """The address of this many bytes into the frame."""
+
+
+class Frame:
+    """All that the driver reads for a plan's launches, with patches for what differs between calls.
+
+    Attributes:
+        sizes: What each call must compute, and pass after its words. The first two are the bytes of workspace
+            and of state.
+    """
+
+    def __init__(self, plan: Plan, functions: Sequence[int], driver: Driver) -> None:
+        self.sizes: list[Size] = [plan.workspace_bytes, plan.state_bytes]
+        self._size_indices: dict[str, int] = {}
+        self._first_size = _FIRST_SLOT + plan.word_count
+        self.data = bytearray()
+        self.patches: list[int] = []
+        launch_kernel = driver.entry_point("cuLaunchKernelEx")
+        steps: list[Size | Word] = []
+        for launch, function in zip(plan.launches, functions, strict=True):
+            steps += launch_kernel, self._add_config(launch), function, self._add_parameters(launch), 0
+        clear_state = driver.entry_point("cuMemsetD8Async"), Word(STATE), 0, plan.state_bytes, Word(STREAM)
+        #: Where the steps start, with and without one that first sets the state to zeros.
+        self.clearing_offset = self._add("Q", clear_state)
+        self.launching_offset = self._add("Q", [*steps, 0, 0, 0, 0, 0])
+
+    def _add_config(self, launch: Launch) -> _InFrame:
+        """A CUlaunchConfig."""
+        attributes = 0
+        if launch.kernel.is_cooperative:
+            attributes = self._add("Q", [_COOPERATIVE_ATTRIBUTE, 1, *[0] * (_ATTRIBUTE_VALUE_WORDS - 1)])
+        config = self._add("I", [*launch.grid, *launch.block, launch.shared_bytes, 0])
+        self._add("Q", [Word(STREAM), attributes, int(launch.kernel.is_cooperative)])
+        return config
+
+    def _add_parameters(self, launch: Launch) -> _InFrame:
+        """A word for each parameter, and a table of their addresses. A narrow parameter is a word's low bytes."""
+        values = list(parameters_of(launch.kernel, launch.arguments))
+        first = self._add("Q", values)
+        return self._add("Q", [_InFrame(first + 8 * number) for number in range(len(values))])
+
+    def _add(self, code: str, values: Sequence[Size | Word]) -> _InFrame:
+        """Append fields of one of `struct`'s types, and give the place of the first."""
+        start = _InFrame(len(self.data))
+        for value in values:
+            if isinstance(value, Word):
+                self._patch(_FIRST_SLOT + value.slot)
+                value = value.offset
+            if isinstance(value, Symbol):
+                self._patch(self._index_of(value))
+                value = 0
+            elif isinstance(value, _InFrame):
+                self._patch(_FRAME_ADDRESS)
+            self.data += struct.pack(code, value % (1 << 64))
+        return start
+
+    def _patch(self, index: int) -> None:
+        self.patches += len(self.data), index
+
+    def _index_of(self, size: Symbol) -> int:
+        if size.name not in self._size_indices:
+            self._size_indices[size.name] = self._first_size + len(self.sizes)
+            self.sizes.append(size)
+        return self._size_indices[size.name]
+
+
+class Launcher:
+    """`run(stream, stamp, state, workspace, *words, *sizes)` makes the launches, and gives the driver's status.
+
+    `clear_and_run` first sets the state to zeros. Both read this object's memory, so it must outlive their calls.
+    """
+
+    def __init__(self, frame: Frame, context_id: int, driver: Driver) -> None:
+        self._memory: list[array.array[int]] = []
+        template = self._keep(array.array("q", frame.data))
+        patches = self._keep(array.array("q", [*frame.patches, -1, 0]))
+        common = driver.entry_point("cuCtxGetId"), context_id, template, len(frame.data) // 8, patches
+        self.run = _machine_code().bound_to(self._keep(array.array("Q", [*common, frame.launching_offset])))
+        self.clear_and_run = _machine_code().bound_to(self._keep(array.array("Q", [*common, frame.clearing_offset])))
+
+    def _keep(self, table: "array.array[int]") -> int:
+        self._memory.append(table)
+        return table.buffer_info()[0]

@@ -1,0 +1,150 @@
+"""A call's launches and temporaries. Whatever changes from call to call is left open."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from coopbench.primitives.build.kernels import ArrayField, BuiltKernel
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.build.signatures import ArgumentType, ScalarType, Signature, TupleType
+from coopbench.primitives.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.targets import Target
+
+from .symbols import Size, ceil_div
+from .views import Shape, View
+
+#: The slots of the words that the runtime supplies. A call's own words count from 0.
+STREAM, STAMP, STATE, WORKSPACE = range(-4, 0)
+_TEMPORARY_ALIGNMENT = 256
+
+
+class Word(NamedTuple):
+    """One of the 64-bit words that each call supplies, plus an offset."""
+
+    slot: int
+    offset: Size = 0
+
+
+class Scalar(NamedTuple):
+    """An argument that is passed as it is, in the words from `slot` on."""
+
+    kind: ScalarType
+    slot: int
+
+
+class Members(NamedTuple):
+    """A tuple of arguments. `kind` is `tuple`, or a named tuple's class."""
+
+    kind: type
+    arguments: tuple["Argument", ...]
+
+
+#: A `Size` is passed as an int64.
+Argument = View | Scalar | Members | Size
+#: A number that no word of the plan's state holds yet.
+NEW_STAMP = Scalar(ScalarType(INT64), STAMP)
+
+
+class Launch(NamedTuple):
+    """`kernel` is a `BuiltKernel`, or on the simulator, the front end's own kernel."""
+
+    kernel: Any
+    grid: tuple[Size | Word, Size | Word, Size | Word]
+    block: Dim
+    arguments: tuple[Argument, ...]
+    shared_bytes: Size = 0
+
+
+class Conversion(NamedTuple):
+    """`encode` turns one of a call's values into further words, once the plan has said what type they must have."""
+
+    position: int
+    encode: Callable[[Any], Sequence[int]]
+
+
+class Plan:
+    """What a planner fills in.
+
+    A call's words are, in order: one for each of its values, the addresses of the results that are allocated for
+    it, and those of its `conversions`.
+
+    Attributes:
+        results: The arrays to allocate for each call.
+        written: The positions of the call's arrays that the launches write.
+    """
+
+    def __init__(self, target: Target | None, word_count: int) -> None:
+        self.target = target
+        self.word_count = word_count
+        self.launches: list[Launch] = []
+        self.results: list[View] = []
+        self.conversions: list[Conversion] = []
+        self.written: list[int] = []
+        self.workspace_bytes: Size = 0
+        self.state_bytes: Size = 0
+
+    def new_result(self, item: ItemType, shape: Shape) -> View:
+        assert not self.conversions, "the results' words come before those of the conversions"
+        self.results.append(View.dense(item, shape, self.new_slots(1)))
+        return self.results[-1]
+
+    def new_slots(self, count: int) -> int:
+        """The first of that many further words."""
+        self.word_count += count
+        return self.word_count - count
+
+    def temporary(self, item: ItemType, shape: Shape) -> View:
+        """An array that lasts for one call."""
+        view = View.dense(item, shape, WORKSPACE, self.workspace_bytes)
+        self.workspace_bytes += _padded_bytes(view)
+        return view
+
+    def state(self, shape: Shape) -> View:
+        """Words for one launch, which is given `NEW_STAMP` too. They start as zeros, or with other stamps."""
+        view = View.dense(UINT64, shape, STATE, self.state_bytes)
+        self.state_bytes += _padded_bytes(view)
+        return view
+
+
+def _padded_bytes(view: View) -> Size:
+    return ceil_div(view.size * view.item.size, _TEMPORARY_ALIGNMENT) * _TEMPORARY_ALIGNMENT
+
+
+def signature_of(arguments: Sequence[Argument], *, tells_fortran: bool = False) -> Signature:
+    def type_of(argument: Argument) -> ArgumentType:
+        if isinstance(argument, View):
+            return argument.argument_type(tells_fortran=tells_fortran)
+        if isinstance(argument, Members):
+            return TupleType(argument.kind, tuple(map(type_of, argument.arguments)))
+        return argument.kind if isinstance(argument, Scalar) else ScalarType(INT64)
+
+    return tuple(map(type_of, arguments))
+
+
+def parameters_of(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterator[Size | Word]:
+    """What each of the kernel's parameters is given, in the way of its front end."""
+    for argument in arguments:
+        if isinstance(argument, View):
+            for field in kernel.array_fields:
+                yield from _array_field(argument, field)
+        elif isinstance(argument, Members):
+            yield from parameters_of(kernel, argument.arguments)
+        elif isinstance(argument, Scalar):
+            yield from (Word(argument.slot + part) for part in range(argument.kind.parameter_count))
+        else:
+            yield argument
+
+
+def _array_field(view: View, field: ArrayField) -> Sequence[Size | Word]:
+    match field:
+        case ArrayField.ZERO:
+            return [0]
+        case ArrayField.SIZE:
+            return [view.size]
+        case ArrayField.ITEM_BYTES:
+            return [view.item.size]
+        case ArrayField.ADDRESS:
+            return [Word(view.slot, view.offset)]
+        case ArrayField.SHAPE:
+            return view.shape
+        case ArrayField.STRIDES:
+            return view.strides

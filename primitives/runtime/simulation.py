@@ -1,0 +1,82 @@
+"""Runs plans on Numba's simulator, where addresses are on the host and every call has ended when it returns."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from coopbench.primitives import frontends
+
+from .plan import STAMP, STATE, WORKSPACE, Argument, Members, Plan, Scalar, Word
+from .scalars import decode
+from .symbols import Size, Symbol, formula
+from .views import View
+
+# Temporaries start with this byte, so that a kernel which reads one too early goes wrong here too.
+_FILLER = b"\xa5"
+
+
+class Simulation:
+    """It keeps its state between calls, as the default stream does."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        sizes = [plan.workspace_bytes, plan.state_bytes]
+        for launch in plan.launches:
+            sizes += _sizes_in([*launch.grid, launch.shared_bytes, *launch.arguments])
+        self._symbols = [size for size in sizes if isinstance(size, Symbol)]
+        self.compute_sizes = formula(self._symbols)
+        self._state = ctypes.create_string_buffer(8)
+        self._stamps = itertools.count(1)
+
+    def run(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
+        values = {symbol.name: size for symbol, size in zip(self._symbols, sizes, strict=True)}
+        call = _Call(dict(enumerate(words)), values)
+        workspace = ctypes.create_string_buffer(_FILLER * (call.number(self._plan.workspace_bytes) + 8))
+        if len(self._state) < (state_bytes := call.number(self._plan.state_bytes)):
+            self._state = ctypes.create_string_buffer(state_bytes)
+        call.words[WORKSPACE] = ctypes.addressof(workspace)
+        call.words[STATE] = ctypes.addressof(self._state)
+        call.words[STAMP] = next(self._stamps)
+        for launch in self._plan.launches:
+            x, y, z = map(call.number, launch.grid)
+            arguments = [call.argument(argument) for argument in launch.arguments]
+            shared_bytes = call.number(launch.shared_bytes)
+            frontends.active().simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
+
+
+class _Call:
+    """One call's words by slot, and its symbols' values by name."""
+
+    def __init__(self, words: dict[int, int], values: Mapping[str, int]) -> None:
+        self.words = words
+        self._values = values
+
+    def number(self, size: Size | Word) -> int:
+        if isinstance(size, Word):
+            return self.words[size.slot] + self.number(size.offset)
+        return self._values[size.name] if isinstance(size, Symbol) else size
+
+    def argument(self, argument: Argument) -> Any:
+        if isinstance(argument, View):
+            shape = tuple(map(self.number, argument.shape))
+            strides = tuple(map(self.number, argument.strides))
+            view = View(argument.item, shape, strides, is_writable=argument.is_writable)
+            return view.on_host(self.number(Word(argument.slot, argument.offset)))
+        if isinstance(argument, Members):
+            members = map(self.argument, argument.arguments)
+            return tuple(members) if argument.kind is tuple else argument.kind(*members)
+        if isinstance(argument, Scalar):
+            parts = range(argument.kind.parameter_count)
+            return decode(argument.kind, [self.words[argument.slot + part] for part in parts])
+        return self.number(argument)
+
+
+def _sizes_in(arguments: Sequence[Argument | Word]) -> Iterator[Size]:
+    for argument in arguments:
+        if isinstance(argument, View):
+            yield from (argument.offset, *argument.shape, *argument.strides)
+        elif isinstance(argument, Members):
+            yield from _sizes_in(argument.arguments)
+        elif isinstance(argument, Symbol):
+            yield argument

@@ -1,0 +1,150 @@
+"""Plans the one launch of a user's kernel, and builds the kernel for each set of argument types."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build.identity import identify
+from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.needs import Block, Dim, agreed_block
+from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, Signature, TupleType
+from coopbench.primitives.frontends.protocol import Declaration
+from coopbench.primitives.targets import Arch
+
+from .dispatch import Binding, Dispatcher, Request
+from .kernel_calls import Opening, argument_positions
+from .plan import Argument, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of
+from .runtime import Runtime
+from .scalars import converted
+from .symbols import Size
+from .views import View
+
+# A value converts to the kinds of dtype from its own on.
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+
+class UserKernel:
+    """`default_block` is for a kernel that calls no wrapper, and whose launch names no block."""
+
+    def __init__(self, runtime: Runtime, declaration: Declaration, name: str, default_block: Dim | None = None) -> None:
+        self._kernel, self._signatures = declaration
+        self._name = name
+        self._default_block = default_block
+        code = self._kernel.py_func.__code__
+        self._parameters = code.co_varnames
+        self._dispatcher = Dispatcher[Dim | None](runtime, self._plan)
+        self._build = functools.cache(functools.partial(frontends.active().build, self._kernel))
+
+    def bind(self, block: Dim | None, shared_bytes: int, device: int | None, layouts: Sequence[Any]) -> Binding:
+        """Its launches take the grid's three counts after the values' words."""
+        return self._dispatcher.bind(block, (shared_bytes,), device, layouts)
+
+    def _plan(self, plan: Plan, request: Request, block: Dim | None) -> None:
+        first = plan.new_slots(3)
+        grid = Word(first), Word(first + 1), Word(first + 2)
+        (shared_bytes,) = request.counts
+        values = iter(enumerate(request.values))
+        given = [_next_argument(values) for _ in argument_positions(request.values)]
+        signature = self._choose_signature(signature_of(given, tells_fortran=True))
+        arguments = tuple(
+            self._passed(plan, name, argument, kind)
+            for name, argument, kind in zip(self._parameters, given, signature, strict=False)
+        )
+        if plan.target is None:
+            wrappers = identify(self._kernel).wrappers
+            block = block or self._block_for(agreed_block([each._block() for each in wrappers]))
+            plan.launches.append(Launch(self._kernel, grid, block, arguments, shared_bytes))
+            return
+        kernel = self._build(signature, plan.target.arch)
+        block = block or self._block_for(kernel.block)
+        if kernel.block:
+            kernel.block.check_launch(block, self._name)
+        shared_bytes = self._checked_shared_bytes(kernel, shared_bytes, plan.target.arch)
+        plan.written = self._written_arrays(kernel, arguments, request)
+        plan.launches.append(Launch(kernel, grid, block, arguments, shared_bytes))
+
+    def _block_for(self, of_wrappers: Block | None) -> Dim:
+        if block := of_wrappers.dim if of_wrappers else self._default_block:
+            return block
+        raise ValueError(f"{self._name} calls no wrapper to take a block from. Launch it as {self._name}[grid, block].")
+
+    def _choose_signature(self, given: Signature) -> Signature:
+        """The call's own types, or else the declared signature that they convert to, and best an equal one."""
+        if not self._signatures:
+            return given
+        call = TupleType(tuple, given)
+        fitting = [declared for declared in self._signatures if _converts(call, TupleType(tuple, declared))]
+        if not fitting:
+            choices = " or ".join(f"({', '.join(map(str, declared))})" for declared in self._signatures)
+            raise TypeError(f"{self._name} was given ({', '.join(map(str, given))}), but was declared for {choices}.")
+        return max(fitting, key=lambda declared: sum(a == b for a, b in zip(given, declared, strict=True)))
+
+    def _passed(self, plan: Plan, name: str, argument: Argument, kind: ArgumentType) -> Argument:
+        """The argument as the kernel takes it, whose type for it is `kind`."""
+        if isinstance(argument, Members) and isinstance(kind, TupleType):
+            pairs = zip(argument.arguments, kind.members, strict=True)
+            return Members(argument.kind, tuple(self._passed(plan, name, *pair) for pair in pairs))
+        if isinstance(argument, View) and not argument.is_aligned:
+            raise ValueError(
+                f"argument {name!r} of {self._name} is not aligned to its {argument.item} items, so the GPU cannot "
+                "read it. Pass a copy."
+            )
+        if isinstance(argument, Scalar) and isinstance(kind, ScalarType) and kind.item:
+            is_as_read = kind == argument.kind and kind.parameter_count == 1
+            return argument if is_as_read else converted(plan, argument.slot, kind.item, name)
+        return argument
+
+    def _checked_shared_bytes(self, kernel: BuiltKernel, asked: Size, arch: Arch) -> Size:
+        if kernel.scratch_bytes or asked == 0:
+            # A kernel whose wrappers take the dynamic shared memory has no use of its own for any.
+            return kernel.scratch_bytes
+        room = arch.shared_bytes_per_block - kernel.shared_bytes
+        if asked > room:
+            raise ValueError(
+                f"{self._name} was launched with {asked:,} bytes of dynamic shared memory, and {arch.name} has room "
+                f"for {room:,} beside the kernel's static {kernel.shared_bytes:,}. Use fewer."
+            )
+        return asked
+
+    def _written_arrays(self, kernel: BuiltKernel, arguments: Sequence[Argument], request: Request) -> list[int]:
+        written = []
+        names = (
+            name for name, each in zip(self._parameters, arguments, strict=False) for _ in parameters_of(kernel, [each])
+        )
+        for number, (name, parameter) in enumerate(zip(names, parameters_of(kernel, arguments), strict=True)):
+            if number not in kernel.cubin.written_parameters or not isinstance(parameter, Word):
+                continue
+            view = request.values[parameter.slot] if parameter.slot < len(request.values) else None
+            if isinstance(view, View):
+                if not view.is_writable:
+                    raise ValueError(f"argument {name!r} is read-only, and {self._name} writes to it. Pass a copy.")
+                written.append(parameter.slot)
+        return written
+
+
+def _next_argument(values: Iterator[tuple[int, Any]]) -> Argument:
+    position, value = next(values)
+    if isinstance(value, View):
+        return value
+    if not isinstance(value, Opening):
+        return Scalar(value.kind, position)
+    members = tuple(_next_argument(values) for _ in range(value.member_count))
+    if value.kind is np.void and isinstance(record := members[0], View):
+        return Scalar(ScalarType(record.item), record.slot)
+    return Members(value.kind, members)
+
+
+def _converts(given: ArgumentType, declared: ArgumentType) -> bool:
+    if isinstance(given, ArrayType) and isinstance(declared, ArrayType):
+        orders = (given.order, "A", "F") if given.ndim == 1 and given.order == "C" else (given.order, "A")
+        return (given.item, given.ndim) == (declared.item, declared.ndim) and declared.order in orders
+    if isinstance(given, TupleType) and isinstance(declared, TupleType):
+        is_as_long = len(given.members) == len(declared.members)
+        return is_as_long and all(map(_converts, given.members, declared.members))
+    if isinstance(given, ScalarType) and isinstance(declared, ScalarType) and given.item and declared.item:
+        ranks = [_KIND_RANKS.get(kind.item.kind, -1) for kind in (given, declared) if kind.item and not kind.enum]
+        return given == declared or (len(ranks) == 2 and 0 <= ranks[0] <= ranks[1])
+    return given == declared

@@ -1,0 +1,116 @@
+"""Checks the arguments of `cb.autotune`, and makes a `Workload` of them."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+
+from .callbacks import Callback
+from .effort import check_count
+from .space.configurations import MAX_VALUES
+from .workload import Workload
+
+Function = Callable[..., Any]
+
+
+def declare_workload(
+    function: Function,
+    *,
+    inputs: Function,
+    reference: Function,
+    grid: Function,
+    dtypes: Iterable[Any],
+    sizes: Iterable[int] | None = None,
+    shared_bytes: Function | None = None,
+    pin: Mapping[str, Any] | None = None,
+    knobs: Mapping[str, Any] | None = None,
+    constraints: Function | Iterable[Function] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    table: str | os.PathLike[str] | None = None,
+) -> Workload:
+    make = Callback(getattr(function, "__name__", "the kernel's function"), function, skip=1)
+    if hasattr(function, "py_func") or not hasattr(function, "__code__"):
+        raise TypeError("autotune goes on a plain function that takes a policy and returns a @cuda.jit kernel.")
+    return Workload(
+        name=function.__name__,
+        make=make,
+        inputs=Callback("inputs", inputs),
+        reference=Callback("reference", reference),
+        grid=Callback("grid", grid),
+        shared_bytes=None if shared_bytes is None else Callback("shared_bytes", shared_bytes),
+        dtypes=parse_dtypes(dtypes),
+        sizes=(None,) if sizes is None else parse_sizes(sizes),
+        pin=_parse_values("pin", pin),
+        knobs=_parse_values("knobs", knobs),
+        constraints=[
+            Callback("a constraint", each) for each in ([constraints] if callable(constraints) else constraints)
+        ],
+        rtol=_parse_tolerance("rtol", rtol),
+        atol=_parse_tolerance("atol", atol),
+        table=None if table is None else _beside(function, Path(table).expanduser()),
+    )
+
+
+def parse_dtypes(dtypes: Any) -> tuple[ItemType, ...]:
+    return tuple(dict.fromkeys(map(parse_dtype, _one_or_more("dtypes", dtypes))))
+
+
+def parse_sizes(sizes: Any) -> tuple[int, ...]:
+    sizes = _one_or_more("sizes", sizes)
+    for size in sizes:
+        # check_count lets None pass, for an argument that was left out.
+        check_count("size", "None" if size is None else size, 1)
+    return tuple(dict.fromkeys(map(int, sizes)))
+
+
+def _one_or_more(keyword: str, values: Any) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+        raise ValueError(f"{keyword}={values!r} is not valid. Use a list of one or more.")
+    return listed
+
+
+def _parse_values(keyword: str, given: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
+    """Each name's values, from one value or several."""
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"{keyword} must be a dict from names to values; got {given!r}.")
+    parsed = {}
+    for name, values in (given or {}).items():
+        where = f"{keyword}[{name!r}]"
+        if not isinstance(name, str) or not name.isidentifier():
+            raise ValueError(f"{where} is not a name that a function's argument could have.")
+        is_several = isinstance(values, Iterable) and not isinstance(values, str)
+        listed = list(itertools.islice(values, MAX_VALUES + 1)) if is_several else [values]
+        if not 0 < len(listed) <= MAX_VALUES:
+            raise ValueError(f"{where} must have from 1 to {MAX_VALUES:,} values.")
+        listed = [value.item() if isinstance(value, np.generic) else value for value in listed]
+        if {type(value) for value in listed} == {int, float}:
+            listed = list(map(float, listed))
+        kinds = {type(value) for value in listed}
+        if len(kinds) > 1 or not kinds < {bool, int, float, str} or not all(map(_is_finite, listed)):
+            raise ValueError(f"{where} has {listed[:4]}. Use values of one type: bool, int, finite float or str.")
+        parsed[name] = tuple(dict.fromkeys(listed))
+    return parsed
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, str) or (math.isfinite(value) and abs(value) < 2**63)
+
+
+def _parse_tolerance(keyword: str, value: float | None) -> float | None:
+    if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+        raise ValueError(f"{keyword}={value!r} is not a tolerance. Use a number such as 1e-3, or 0 for equality.")
+    return value
+
+
+def _beside(function: Function, table: Path) -> Path:
+    if table.suffix != ".json":
+        raise ValueError(f"table={str(table)!r} is not valid. Name a .json file.")
+    # A notebook has no file, and its tables go in the working folder.
+    return (Path(function.__globals__.get("__file__", "")).parent / table).absolute()
