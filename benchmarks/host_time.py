@@ -1,23 +1,32 @@
-"""The host's time for a warm call of `cb.ops`, beside a plain Numba launch. Needs a GPU, PyTorch and CuPy.
+"""The host's time for calls: warm ones, those at new shapes, and a new process's first.
 
-Exits with 1 if a call takes over half of a launch.
+Usage: host_time.py [kernels] [operations] [shapes] [start]. It needs a GPU, PyTorch, CuPy and Triton, and exits with 1
+if a target is missed.
 """
 
 import functools
+import runpy
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import cupy
+import first_call
+import numba
 import numpy as np
 import torch
+import triton
+import triton.language as tl
 from numba import cuda
 
 import coopbench as cb
 
+FOLDER = Path(__file__).parent
 CALLS, ROUNDS = 50, 41
-SHAPES = (64, 512), (32768, 2048)
 OPERATIONS = {
     "reduce": functools.partial(cb.ops.reduce, axis=-1),
     "scan": functools.partial(cb.ops.scan, axis=-1),
@@ -29,13 +38,10 @@ OPERATIONS = {
 }
 
 
-@cuda.jit
-def plain(x: Any, out: Any) -> None:
-    out[0, 0] = x[0, 0]
-
-
 def microseconds(calls: list[Callable[[], object]]) -> np.ndarray:
     """A row of rounds for each call: in turns, and with so few calls between waits that the queue never fills."""
+    for call in calls:
+        call()
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(ROUNDS):
         for call, taken in zip(calls, samples, strict=True):
@@ -47,30 +53,205 @@ def microseconds(calls: list[Callable[[], object]]) -> np.ndarray:
     return np.array(samples)
 
 
-def missed_at(shape: tuple[int, int]) -> list[str]:
-    x = np.ones(shape, np.float32)
-    tensor, cupys, numbas, other = torch.tensor(x).cuda(), cupy.asarray(x), cuda.to_device(x), cuda.to_device(x)
-    print(f"| Call on {shape} | PyTorch | PyTorch, out= | CuPy | Numba, out= | Plain launch | Worst share |")
-    missed = []
-    for name, operation in OPERATIONS.items():
-        calls = [
-            functools.partial(operation, tensor),
-            functools.partial(operation, tensor, out=operation(tensor)),
-            functools.partial(operation, cupys),
-            functools.partial(operation, numbas, out=operation(numbas)),
-        ]
-        times = microseconds([*calls, lambda: plain[1, 32](numbas, other)])
-        # A host's speed drifts, so each batch is set against the launches of its own round.
-        share = np.median(times[:-1] / times[-1], axis=1).max()
-        print(f"| {name} |", *(f"{each:.1f} |" for each in np.median(times, axis=1)), f"{share:.3f} |", flush=True)
-        missed += [f"{name} on {shape}"] * int(share > 0.5)
-    return missed
+def shares_of_last(times: np.ndarray) -> np.ndarray:
+    """A host's speed drifts, so each batch is set against the last call's batch of its own round."""
+    return np.median(times[:-1] / times[-1], axis=1)
 
 
-def main() -> None:
-    missed = [name for shape in SHAPES for name in missed_at(shape)]
+# Users' kernels, beside Triton
+
+
+@triton.jit
+def triton_scan(src, dst, width: tl.constexpr):
+    places = tl.program_id(0) * width + tl.arange(0, width)
+    tl.store(dst + places, tl.cumsum(tl.load(src + places), 0))
+
+
+@cb.autotune(
+    inputs=lambda dtype, size: {"src": np.ones((64, size), dtype), "dst": np.empty((64, size), dtype)},
+    reference=lambda src: {"dst": src.cumsum(1)},
+    grid=lambda src: src.shape[0],
+    dtypes=["float32"],
+    sizes=[2048],
+    constraints=lambda tile_size, size: size <= tile_size < 2 * size + 32,
+)
+def tuned_scan(policy: cb.Policy) -> Any:
+    scan = cb.block.inclusive_sum("float32", policy=policy)
+    load = cb.block.load("float32", policy=scan.policy)
+    store = cb.block.store("float32", policy=scan.policy)
+
+    @cuda.jit
+    def scan_rows(src: Any, dst: Any) -> None:
+        items = cuda.local.array(scan.items_per_thread, numba.float32)
+        load(src[cuda.blockIdx.x], items)
+        scan(items, items)
+        store(dst[cuda.blockIdx.x], items)
+
+    return scan_rows
+
+
+@functools.cache
+def jitted_scan() -> Any:
+    return cb.jit(tuned_scan.kernel())
+
+
+def kernels() -> Iterator[str]:
+    src = torch.ones(64, 2048, device="cuda")
+    outputs = [torch.zeros_like(src) for _ in range(3)]
+    of_jit, of_autotuned, of_triton = outputs
+    jitted = jitted_scan()
+    calls = [
+        lambda: jitted[64](src, of_jit),
+        lambda: tuned_scan(src, of_autotuned),
+        lambda: triton_scan[(64,)](src, of_triton, 2048),
+    ]
+    print("| Row scan of two tensors, µs | cb.jit | Autotuned | Triton | cb.jit's share | Autotuned's share |")
+    for name, stream in (("default stream", torch.cuda.default_stream()), ("side stream", torch.cuda.Stream())):
+        with torch.cuda.stream(stream):
+            times = microseconds(calls)
+        torch.cuda.synchronize()
+        assert all(torch.equal(output, src.cumsum(1)) for output in outputs)
+        shares = shares_of_last(times)
+        print(f"| {name} |", *(f"{each:.1f} |" for each in np.median(times, axis=1)), *(f"{s:.2f} |" for s in shares))
+        if shares.max() > 1:
+            yield f"a kernel's call on the {name} takes longer than Triton's"
+
+
+# Operations, beside a plain Numba launch
+
+
+@cuda.jit
+def plain(x: Any, out: Any) -> None:
+    out[0, 0] = x[0, 0]
+
+
+def operations() -> Iterator[str]:
+    for shape in ((64, 512), (32768, 2048)):
+        x = np.ones(shape, np.float32)
+        tensor, cupys, numbas, other = torch.tensor(x).cuda(), cupy.asarray(x), cuda.to_device(x), cuda.to_device(x)
+        print(f"| Call on {shape}, µs | PyTorch | PyTorch, out= | CuPy | Numba, out= | Plain launch | Worst share |")
+        for name, operation in OPERATIONS.items():
+            calls = [
+                functools.partial(operation, tensor),
+                functools.partial(operation, tensor, out=operation(tensor)),
+                functools.partial(operation, cupys),
+                functools.partial(operation, numbas, out=operation(numbas)),
+            ]
+            times = microseconds([*calls, lambda numbas=numbas, other=other: plain[1, 32](numbas, other)])
+            share = shares_of_last(times).max()
+            print(f"| {name} |", *(f"{each:.1f} |" for each in np.median(times, axis=1)), f"{share:.3f} |", flush=True)
+            if share > 0.5:
+                yield f"{name} on {shape} takes over half of a plain launch"
+
+
+# Shapes that have never been seen
+
+NEW_SHAPES, MOST_ROWS = 20_000, 300
+SHORT_WIDTHS, LONG_WIDTHS = range(1025, 2049), range(40_000, 50_000)
+
+
+@functools.cache
+def rms_norm() -> Any:
+    return runpy.run_path(str(FOLDER.parent / "examples/rms_norm.py"))["rms_norm"]
+
+
+#: For each case: its widths, and its call on an input, a row of weights and an output.
+CHANGING: dict[str, tuple[range, Callable[[Any, Any, Any], object]]] = {
+    "cb.jit": (SHORT_WIDTHS, lambda x, row, out: jitted_scan()[x.shape[0]](x, out)),
+    "autotuned scan": (SHORT_WIDTHS, lambda x, row, out: tuned_scan(x, out)),
+    "autotuned RMS norm": (SHORT_WIDTHS, lambda x, row, out: rms_norm()(x, row, out, 1e-6)),
+    "reduce, new initial": (SHORT_WIDTHS, lambda x, row, out: cb.ops.reduce(x, axis=-1, initial=x.shape[1])),
+    "scan": (SHORT_WIDTHS, lambda x, row, out: cb.ops.scan(x, axis=-1)),
+    "sort": (SHORT_WIDTHS, lambda x, row, out: cb.ops.sort(x, return_indices=True)),
+    "topk, new k": (SHORT_WIDTHS, lambda x, row, out: cb.ops.topk(x, x.shape[0] % 32 + 1)),
+    "softmax": (SHORT_WIDTHS, lambda x, row, out: cb.ops.softmax(x)),
+    "scan, long rows": (LONG_WIDTHS, lambda x, row, out: cb.ops.scan(x, axis=-1)),
+    "sort, long rows": (LONG_WIDTHS, lambda x, row, out: cb.ops.sort(x)),
+}
+
+
+def call_at(name: str, rows: int, width: int, buffers: list[Any]) -> float:
+    x, out = (buffer[: rows * width].view(rows, width) for buffer in buffers)
+    row = x[0]
+    call = CHANGING[name][1]
+    start = time.perf_counter()
+    call(x, row, out)
+    return (time.perf_counter() - start) * 1e6
+
+
+def load_kernels(name: str) -> list[Any]:
+    """Load a case's kernels, by calls with more rows than the timed ones have. Gives the buffers that it used."""
+    widths = CHANGING[name][0]
+    buffers = [torch.rand((MOST_ROWS + 1) * widths[-1], device="cuda") for _ in range(2)]
+    for width in (widths[-1], *widths[:: len(widths) // 1000]):
+        call_at(name, MOST_ROWS + 1, width, buffers)
+    return buffers
+
+
+def memory_mib() -> np.ndarray:
+    """The process's resident memory, and the GPU's memory in use."""
+    torch.cuda.synchronize()
+    free, total = torch.cuda.mem_get_info()
+    return np.array([int(Path("/proc/self/statm").read_text().split()[1]) * 4096, total - free]) / 2**20
+
+
+def shapes() -> Iterator[str]:
+    with ThreadPoolExecutor(len(CHANGING)) as threads:
+        list(threads.map(lambda name: run(__file__, "--compile", name), CHANGING))
+    print(f"| {NEW_SHAPES:,} new shapes, µs | Median | 99% | Most | Over 100 | Host, MiB | GPU, MiB |")
+    for name, (widths, _) in CHANGING.items():
+        buffers = load_kernels(name)
+        codes = np.random.default_rng(0).choice(MOST_ROWS * len(widths), NEW_SHAPES, replace=False).tolist()
+        times = np.zeros(NEW_SHAPES)
+        for number, code in enumerate(codes):
+            if number % 20 == 0:
+                torch.cuda.synchronize()
+            if number == NEW_SHAPES // 10:
+                before = memory_mib()
+            times[number] = call_at(name, code % MOST_ROWS + 1, widths[code // MOST_ROWS], buffers)
+        growth = memory_mib() - before
+        median, nearly_all = np.percentile(times, [50, 99])
+        figures = f"{median:.0f}", f"{nearly_all:.0f}", f"{times.max():.0f}", (times > 100).sum()
+        print(f"| {name} |", *(f"{each} |" for each in figures), *(f"{each:+.1f} |" for each in growth), flush=True)
+        if nearly_all > 100:
+            yield f"over 1% of the new shapes of {name} take over 100 µs"
+        if growth.max() > 32:
+            yield f"memory grows with new shapes of {name}"
+
+
+# A new process
+
+
+def run(*arguments: object) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def start() -> Iterator[str]:
+    script = FOLDER / "first_call.py"
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda name: run(script, name), first_call.KERNELS))
+    print("| A later process, s | Definition | First call |")
+    for name in first_call.KERNELS:
+        definition, call = map(float, run(script, name).split())
+        print(f"| {name} | {definition:.3f} | {call:.3f} |", flush=True)
+        if call > 0.3:
+            yield f"the first call of {name} takes over 0.3 s"
+    code = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
+    ours, numpys = (min(float(run("-c", code.format(name))) for _ in range(3)) for name in ("coopbench", "numpy"))
+    print(f"import coopbench: {ours:.3f} s; import numpy: {numpys:.3f} s")
+    if ours > 4 * numpys:
+        yield "the import takes over four times as long as NumPy's"
+
+
+def main(arguments: list[str]) -> None:
+    if arguments[:1] == ["--compile"]:
+        load_kernels(arguments[1])
+        return
+    parts = {part.__name__: part for part in (kernels, operations, shapes, start)}
+    missed = [miss for name in arguments or parts for miss in parts[name]()]
     sys.exit("Missed: " + "; ".join(missed) if missed else 0)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -44,7 +44,5 @@ def test_the_trial_records_open_whole():
 
 
 def test_importing_the_package_loads_nothing_else():
-    run = python(
-        "-c", "import sys, coopbench; print(sorted(m for m in sys.modules if 'coopbench' in m or 'numpy' in m))"
-    )
+    run = python("-c", "import sys, coopbench; print(sorted(m for m in sys.modules if m.startswith(('coopb', 'num'))))")
     assert run.stdout.strip() == "['coopbench']", run.stderr

@@ -97,8 +97,13 @@ class Link:
     def _run(self, objects: Sequence[Any], output: str, **extra: Any) -> tuple[bytes, str]:
         if self.prune:
             extra |= {"kernels_used": self.entry, "optimize_unused_variables": True}
+        # With nothing to optimise, as in a debug build that calls no wrapper, the linker refuses the option.
+        has_ltoir = any(code.code_type == "ltoir" for code in objects)
         options = LinkerOptions(
-            arch=str(self.arch), link_time_optimization=True, max_register_count=self.max_registers, **extra
+            arch=str(self.arch),
+            link_time_optimization=has_ltoir or None,
+            max_register_count=self.max_registers,
+            **extra,
         )
         try:
             linker = Linker(*objects, options=options)

@@ -16,9 +16,9 @@ Place = tuple[str, str]
 
 _FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _COPY = re.compile(r"\b(mov|cvta|selp|add|sub|mad)\.[\w.]+\s+(%\w+),([^;]*);")
-_LOAD_PARAMETER = re.compile(r"\bld\.param\.\w+\s+(%\w+),\s*\[([\w$]+)\]")
+_LOAD_PARAMETER = re.compile(r"\bld\.param\.\w+\s+(%\w+),\s*\[([%\w$]+)\]")
 _WRITE = re.compile(r"\b(?:st|atom|red)\.(?!param)[^\[;]*\[(%\w+)")
-_CALL = re.compile(r"// callseq(.*?)\bcall[.\w]*\s+(?:\([^)]*\)\s*,\s*)?([\w$]+)", re.DOTALL)
+_CALL = re.compile(r"\{ // callseq(.*?)\bcall(?:\.uni)?\s+(?:\([^)]*\)\s*,\s*)?([\w$]+)", re.DOTALL)
 _PASS_PARAMETER = re.compile(r"\bst\.param\.\w+\s+\[param(\d+)(?:\+0)?\],\s*(%\w+)")
 
 

@@ -50,10 +50,10 @@ def _local_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None
 
 def _shared_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None) -> Any:
     """The simulator's own can give two racing threads an array each, and gives one to all the calls on a line."""
-    if shape == 0:
-        return _plain_shared_array(self, shape, dtype, alignment)
-    caller = sys._getframe(1)
     item = _item_type(dtype)
+    if shape == 0:
+        return _plain_shared_array(self, shape, item.numpy if item else dtype, alignment)
+    caller = sys._getframe(1)
     fresh = np.empty(shape, item.numpy) if item else _plain_local_array(self, shape, dtype, alignment)
     return self._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
 

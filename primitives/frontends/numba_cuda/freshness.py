@@ -10,7 +10,7 @@ import numba
 import numba_cuda
 import numpy as np
 from numba.core.typing import templates as cpu_templates
-from numba.cuda import config, cudadecl, dispatcher
+from numba.cuda import config, cudadecl, dispatcher, types
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.typing import templates
 
@@ -51,12 +51,16 @@ def disk_key(identity: Identity, root: Any) -> tuple[object, ...] | None:
 def refresh_device_functions(identity: Identity) -> None:
     """Have Numba compile a device function again if the values that it reads have changed. It never does by itself."""
     for function in dict.fromkeys(identity.jitted):
+        if not getattr(function, "_can_compile", False):
+            continue
         key = identify(function).key
-        if getattr(function, "_can_compile", False) and _compiled_as.get(function) != key:
-            for types, compiled in list(function.overloads.items()):
-                if not isinstance(compiled, dispatcher._Kernel):
-                    del function.overloads[types]
-            _compiled_as[function] = key
+        has_changed = _compiled_as.get(function) != key
+        _compiled_as[function] = key
+        for argument_types, compiled in list(function.overloads.items()):
+            # A module that is passed in is no part of the function's own identity.
+            takes_module = any(isinstance(kind, types.Module) for kind in argument_types)
+            if (has_changed or takes_module) and not isinstance(compiled, dispatcher._Kernel):
+                del function.overloads[argument_types]
 
 
 @functools.cache
@@ -74,7 +78,8 @@ def _templates() -> Iterator[Any]:
 def _extends_a_library(template: Any) -> bool:
     """Whether code from outside overloads a library's function or method, which no walk from a kernel would reach."""
     definition = getattr(template, "_overload_func", None) or getattr(template, "_definition_func", template)
-    if is_library(definition.__module__ or ""):
+    # A function that Numba made with `exec` has no `__module__`, but its globals name one.
+    if is_library(definition.__module__ or getattr(definition, "__globals__", {}).get("__name__", "")):
         return False
     # An overload of the user's own function is noticed where a kernel reaches that function.
     return not callable(template.key) or is_library(getattr(template.key, "__module__", None) or "builtins")

@@ -44,11 +44,11 @@ def wrapped(a, b, c):
     store(b[c[1] :], items)
 
 
-@pytest.mark.parametrize("order", ["C", "A"])
+@pytest.mark.parametrize(("order", "arch"), [("C", 80), ("A", 120)])
 @pytest.mark.parametrize(
     ("kernel", "written"), [(indexed, "c"), (atomic, "b"), (chosen, "ac"), (looped, "b"), (staged, ""), (wrapped, "b")]
 )
-def test_writes_are_told_from_reads(kernel, written, order):
-    built = frontends.active().build(kernel, (ArrayType(INT32, 1, order),) * 3, Arch(80))
+def test_writes_are_told_from_reads(kernel, written, order, arch):
+    built = frontends.active().build(kernel, (ArrayType(INT32, 1, order),) * 3, Arch(arch))
     # Each array has seven parameters, and its address is the fifth.
     assert "".join("abc"[number // 7] for number in built.cubin.written_parameters if number % 7 == 4) == written
