@@ -9,13 +9,13 @@ SHIPPED_TABLES = Path(__file__).parent / "tables"
 SHIPPED_TRIALS = Path(__file__).parent / "trials"
 
 
-def _home() -> Path | None:
-    home = os.environ.get("COOPBENCH_HOME")
-    return Path(home).expanduser().absolute() if home else None
+def _from_environment(variable: str) -> Path | None:
+    folder = os.environ.get(variable)
+    return Path(folder).expanduser().absolute() if folder else None
 
 
 def data_dir() -> Path:
-    return _home() or platformdirs.user_data_path("coopbench")
+    return _from_environment("COOPBENCH_HOME") or platformdirs.user_data_path("coopbench")
 
 
 def tables_dir() -> Path:
@@ -31,5 +31,15 @@ def studies_dir() -> Path:
 
 
 def cache_dir() -> Path:
-    home = _home()
+    """The compile cache. It may be read-only, or shared by several homes."""
+    return _from_environment("COOPBENCH_CACHE") or _default_cache_dir()
+
+
+def locks_dir() -> Path:
+    """The GPUs' lock files. They ignore `COOPBENCH_CACHE`, since that folder may be read-only."""
+    return _default_cache_dir()
+
+
+def _default_cache_dir() -> Path:
+    home = _from_environment("COOPBENCH_HOME")
     return home / "cache" if home else platformdirs.user_cache_path("coopbench")

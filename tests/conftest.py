@@ -29,16 +29,28 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _private_home(tmp_path_factory):
+def _private_folders(tmp_path_factory):
+    """Each xdist worker gets a home of its own, and all of them share one compile cache, which starts empty."""
+    run_folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        run_folder = run_folder.parent
+    os.environ["COOPBENCH_CACHE"] = str(run_folder / "compile-cache")
     os.environ["COOPBENCH_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ.pop("COOPBENCH_ARCH", None)
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
-    """An empty COOPBENCH_HOME."""
+    """An empty COOPBENCH_HOME. The compile cache stays the shared one."""
     monkeypatch.setenv("COOPBENCH_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """An empty compile cache, for a test that counts compilations or damages the cache."""
+    monkeypatch.setenv("COOPBENCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from coopbench.results import paths
 
 @functools.cache
 def _lock_file(ordinal: int) -> IO[bytes]:
-    paths.cache_dir().mkdir(parents=True, exist_ok=True)
-    return (paths.cache_dir() / f"gpu-{Device(ordinal).uuid}.lock").open("ab")
+    paths.locks_dir().mkdir(parents=True, exist_ok=True)
+    return (paths.locks_dir() / f"gpu-{Device(ordinal).uuid}.lock").open("ab")
 
 
 def await_turn(ordinal: int) -> None:

@@ -310,11 +310,11 @@ def test_the_kernels_own_cpp_links_beside_the_wrappers():
     assert not re.search(r"\bcall\b", build(kernel).ptx)
 
 
-def test_a_second_process_compiles_nothing(home):
+def test_a_second_process_compiles_nothing(empty_cache):
     script = f"""
 import runpy, sys
 import coopbench as cb
-from coopbench.primitives import compiler
+from coopbench.primitives.build import compiler
 if sys.argv[1] == "second":
     compiler.Program = compiler.Linker = None
 kernel = runpy.run_path({str(ROOT / "examples/scan_tiles.py")!r})["scan_tiles"]
@@ -325,10 +325,10 @@ print(cb.compile(kernel, {INTS!r}, arch="sm_80").cubin.hex())
     assert first.stdout == second.stdout
 
 
-def test_a_damaged_cache_is_rebuilt(home):
+def test_a_damaged_cache_is_rebuilt(empty_cache):
     kernel = copier("direct")
     registers = build(kernel).registers
-    damaged = [path.write_bytes(path.read_bytes()[:100]) for path in (home / "cache").rglob("*") if path.is_file()]
+    damaged = [path.write_bytes(path.read_bytes()[:100]) for path in empty_cache.rglob("*") if path.is_file()]
     assert damaged
     assert build(kernel).registers == registers
 

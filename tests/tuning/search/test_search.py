@@ -176,7 +176,7 @@ def test_a_fork_server_that_dies_is_replaced():
 def test_a_busy_worker_dies_with_its_parent():
     code = """
 import os, time
-from coopbench.tuning.worker import ForkServer, Worker
+from coopbench.tuning.workers.fork_server import ForkServer, Worker
 worker = Worker(ForkServer(int))
 print(worker.call(os.getenv, "TMPDIR", timeout=60), flush=True)
 worker.call(time.sleep, 600, timeout=600)
