@@ -1,13 +1,18 @@
 """Kernels and data that several test files use."""
 
+import contextlib
+import io
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 from numba import cuda
+
+from coopbench.primitives.targets import NoGpuError, gpu_count
 
 ROOT = Path(__file__).parent.parent
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
@@ -32,7 +37,63 @@ def python(*args, env=None, **options):
 
 
 def coopbench(*args, **options):
+    """Run the command line in a new process. Prefer `run_cli`, unless the process is what the test is about."""
     return python("-m", "coopbench", *args, **options)
+
+
+def run_cli(*args, cwd=".", hide_gpu=False):
+    """Run the command line in this process, and give its `returncode`, `stdout` and `stderr` as `coopbench` does.
+
+    With `hide_gpu` the command finds no GPU. On a machine that has one, that takes a new process after all.
+    """
+    from coopbench.cli import main
+
+    if hide_gpu and _has_gpu():
+        return coopbench(*args, cwd=cwd, env={"CUDA_VISIBLE_DEVICES": ""})
+    arguments = [str(argument) for argument in args]
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        _as_in_a_new_process(),
+    ):
+        try:
+            main(arguments)
+        except SystemExit as error:
+            status = error.code or 0
+    if isinstance(status, str):
+        print(status, file=stderr)
+        status = 1
+    return subprocess.CompletedProcess(arguments, status, stdout.getvalue(), stderr.getvalue())
+
+
+@contextlib.contextmanager
+def _as_in_a_new_process():
+    """Warnings go to stderr and not to pytest, and what a command changes in the interpreter is put back."""
+
+    def show(message, category, filename, lineno, file=None, line=None):
+        sys.stderr.write(warnings.formatwarning(message, category, filename, lineno, line))
+
+    search_path = sys.path.copy()
+    format_warning = warnings.formatwarning
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        for hidden_by_python in (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning):
+            warnings.simplefilter("ignore", hidden_by_python)
+        warnings.showwarning = show
+        try:
+            yield
+        finally:
+            sys.path[:] = search_path
+            warnings.formatwarning = format_warning
+
+
+def _has_gpu():
+    try:
+        return gpu_count() > 0
+    except NoGpuError:
+        return False
 
 
 def random_items(dtype, count, seed=0, op="+"):

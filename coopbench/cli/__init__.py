@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 
 import typer
 
@@ -23,10 +24,11 @@ app.command()(doctor.doctor)
 app.add_typer(policy.app, name="policy")
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, by default that of `sys.argv`, and exit. A user's mistake gets one line and no traceback."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        sys.exit(app(prog_name="coopbench", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="coopbench", standalone_mode=False))
     except Exception as error:
         # Typer does not export the class of its usage errors. One has no message if it has printed the help.
         if hasattr(error, "format_message"):

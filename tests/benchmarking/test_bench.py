@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import ROOT, coopbench
+from support import ROOT, coopbench, run_cli
 
 from coopbench.benchmarking import peers, race, tasks
 from coopbench.benchmarking.peers import with_cub
@@ -69,7 +69,7 @@ def test_cubs_peer_builds():
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):
-    run = coopbench("bench", *arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    run = run_cli("bench", *arguments, hide_gpu=True)
     assert run.returncode == 1
     (line,) = run.stderr.splitlines()
     assert message in line

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from made_up import MARKUP, entrants, failure, run, trial, tuned, write, write_estimate, write_mixture
-from support import coopbench
+from support import run_cli
 
 import coopbench as cb
 from coopbench.results.reports import page
@@ -123,7 +123,7 @@ def test_mistakes_are_named_and_nothing_is_lost(home, tmp_path, monkeypatch, arg
 
 def test_a_mistake_is_one_line(tmp_path):
     (tmp_path / "cut.jsonl.gz").write_bytes(b"\x1f\x8b\x08")
-    result = coopbench("report", tmp_path)
+    result = run_cli("report", tmp_path)
     assert result.returncode == 1
     assert re.fullmatch(r"error: cannot read the trial records in \S+cut.jsonl.gz: .*\n", result.stderr)
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support import ROOT, coopbench, python
+from support import ROOT, coopbench, python, run_cli
 
 from coopbench.primitives.targets import current_gpu
 from coopbench.results.records import read_records
@@ -11,7 +11,7 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def test_an_estimate_is_built_recorded_stored_and_used(home):
-    run = coopbench("tune", "scan", "--arch", "sm_86", "--dtype", "i4", "--trials", 4, "--jobs", 1, env=NO_GPU)
+    run = run_cli("tune", "scan", "--arch", "sm_86", "--dtype", "i4", "--trials", 4, "--jobs", 1, hide_gpu=True)
     assert run.returncode == 0, run.stderr
     assert "estimated" in run.stdout
     assert "ms" not in run.stdout.split()
@@ -25,7 +25,7 @@ def test_an_estimate_is_built_recorded_stored_and_used(home):
     assert len({frozenset(trial.knobs.items()) for trial in trials}) == 4
     assert all(trial.registers and trial.occupancy and trial.time_ms is None for trial in trials)
 
-    shown = json.loads(coopbench("policy", "show", "scan", "--dtype", "int32", "--arch", "sm_86", "--json").stdout)
+    shown = json.loads(run_cli("policy", "show", "scan", "--dtype", "int32", "--arch", "sm_86", "--json").stdout)
     assert (shown["source"], shown["match"]) == ("estimated", "")
     assert shown["knobs"] == min(trials, key=lambda trial: trial.score).knobs
     code = "import coopbench as cb; p = cb.block.inclusive_sum('int32', tile_size=2048).policy; print(p.table, p.match)"
@@ -45,7 +45,7 @@ def test_an_estimate_is_built_recorded_stored_and_used(home):
     ],
 )
 def test_a_mistake_gets_one_line(home, arguments, message):
-    run = coopbench(*arguments.split(), env=NO_GPU)
+    run = run_cli(*arguments.split(), hide_gpu=True)
     assert run.returncode == 1
     (line,) = run.stderr.splitlines()
     assert message in line
@@ -53,17 +53,17 @@ def test_a_mistake_gets_one_line(home, arguments, message):
 
 
 def test_policy_show_says_why(home):
-    assert "sm_90 is the nearest" in coopbench("policy", "show", "scan", "--arch", "sm_89", env=NO_GPU).stdout
-    assert "CUB's defaults" in coopbench("policy", "show", "scan", env=NO_GPU).stdout
+    assert "sm_90 is the nearest" in run_cli("policy", "show", "scan", "--arch", "sm_89", hide_gpu=True).stdout
+    assert "CUB's defaults" in run_cli("policy", "show", "scan", hide_gpu=True).stdout
 
 
 def test_doctor(home):
-    run = coopbench("doctor")
+    run = run_cli("doctor")
     assert run.returncode == 0, run.stdout
     assert {"driver", "GPU", "compiler", "CUB", "build"} <= {line.split()[1] for line in run.stdout.splitlines()}
     (home / "tables").mkdir()
     (home / "tables/broken.json").write_text("{")
-    run = coopbench("doctor")
+    run = run_cli("doctor")
     assert run.returncode == 1
     assert "broken.json" in run.stdout
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import numpy as np
 import optuna
 import pytest
-from support import ROOT, coopbench
+from support import ROOT, run_cli
 
 from coopbench.primitives.targets import Arch
 from coopbench.tuning.search.replay import advice_from, replay
@@ -94,7 +94,7 @@ def test_a_region_gets_its_turns():
 
 def test_replay_beats_random_search_on_a_measured_space():
     def runs(*options):
-        report = json.loads(coopbench("replay", RADIX_SORT, "--trials", 64, "--seeds", 5, "--json", *options).stdout)
+        report = json.loads(run_cli("replay", RADIX_SORT, "--trials", 64, "--seeds", 5, "--json", *options).stdout)
         assert report["optimum_ms"] == read_space(RADIX_SORT).times_ms.min()
         assert [(run["seed"], run["evaluated"]) for run in report["runs"]] == [(seed, 64) for seed in range(5)]
         return [run["best_ms"] / report["optimum_ms"] for run in report["runs"]]
