@@ -1,6 +1,6 @@
-"""A tuner with real builders and a scripted GPU, and a small kernel for it.
+"""A scripted GPU and scripted builders for a tuner, and a small kernel to tune.
 
-As a program it tunes that kernel, on the real GPU if there is one: scripted.py TABLE SIZE TRIALS
+As a program it tunes that kernel with real builders, on the real GPU if there is one: scripted.py TABLE SIZE TRIALS
 """
 
 import signal
@@ -13,6 +13,7 @@ from numba import cuda
 
 import coopbench as cb
 from coopbench.primitives.targets import Arch, Target, find_target
+from coopbench.results.records import Trial
 from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import bench
 from coopbench.tuning.measure.stats import Timing
@@ -70,19 +71,39 @@ class ScriptedGpu:
         return None
 
 
+class ScriptedBuilders:
+    """A pool that compiles nothing, for tests of what happens after a build. Only a scripted GPU takes its output."""
+
+    def __init__(self, jobs=2):
+        self.jobs = jobs
+
+    def build(self, recipe, knobs, abandoned):
+        return Trial(knobs=knobs), "a binary"
+
+    def interrupt(self):
+        pass
+
+    close = interrupt
+
+
 TARGET = Target(Arch(90), "Scripted GPU", driver="13.0")
 
 
-def main(table, size, trials):
+def tune_doubling(table, size, trials, progress, builders=None):
+    """On the real GPU if there is one. Otherwise on a scripted GPU, with `builders` if they are given."""
     real = find_target()
-    with Tuner(real or TARGET, jobs=2, gpu=None if real else ScriptedGpu()) as tuner:
-        workload = doubling(table=Path(table))._workload
+    tuner = Tuner(real, jobs=2) if real else Tuner(TARGET, jobs=2, builders=builders, gpu=ScriptedGpu())
+    with tuner:
+        workload = doubling(table=table)._workload
+        return tuner.tune(workload, workload.dtypes[0], size, Settings(trials=trials), progress)
 
-        def progress(trial, share):
-            print(trial.knobs["a"], trial.knobs["b"], flush=True)
-            time.sleep(0.1)
 
-        tuner.tune(workload, workload.dtypes[0], int(size), Settings(trials=int(trials)), progress)
+def main(table, size, trials):
+    def progress(trial, share):
+        print(trial.knobs["a"], trial.knobs["b"], flush=True)
+        time.sleep(0.1)
+
+    tune_doubling(Path(table), int(size), int(trials), progress)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,57 @@
-"""A Dask worker's preload script. It gives the worker scripted cards, which log what they time.
-
-CARDS is JSON: a list of [model, uuid, the best value of the knob `a`]. TIMINGS is the log's path.
-"""
+"""Gives a Dask worker scripted cards and builders, which log what they time and build. Call it with `Client.run`."""
 
 import json
-import os
 import time
 from dataclasses import replace
 
-from scripted import TARGET, ScriptedGpu
+from scripted import TARGET, ScriptedBuilders, ScriptedGpu
 
 from coopbench.tuning.cluster import agent
 
-CARDS = json.loads(os.environ["CARDS"])
+
+def log(path, *entry):
+    with path.open("a") as file:
+        print(json.dumps(entry), file=file)
 
 
 class LoggingGpu(ScriptedGpu):
-    def __init__(self, ordinal):
-        _, self.uuid, best = CARDS[ordinal]
+    def __init__(self, path, card):
+        self.path = path
+        _, self.uuid, best = card
         super().__init__(lambda a, b: 1 + abs(a - best) + abs(b - 2))
 
     def call(self, *args, **options):
         result = super().call(*args, **options)
         while self.timed:
-            time.sleep(0.2)
-            with open(os.environ["TIMINGS"], "a") as log:  # noqa: PTH123
-                print(json.dumps([self.uuid, self.timed.pop()]), file=log)
+            # A timing takes long enough that studies overlap, and that a worker can be killed in mid-study.
+            time.sleep(0.1)
+            log(self.path, self.uuid, self.timed.pop())
         return result
 
 
-def dask_setup(worker):
-    agent.LocalGpuWorker = LoggingGpu
-    agent.all_gpus = lambda: [replace(TARGET, gpu=gpu, uuid=uuid, ordinal=n) for n, (gpu, uuid, _) in enumerate(CARDS)]
-    if "PRETEND_CUB" in os.environ:
-        agent.installation()["cub"] = os.environ["PRETEND_CUB"]
+class LoggingBuilders(ScriptedBuilders):
+    def __init__(self, path, worker_number):
+        super().__init__()
+        self.path = path
+        self.worker_number = worker_number
+
+    def build(self, *args):
+        # A build takes long enough that Dask gives the next one to another worker.
+        time.sleep(0.05)
+        log(self.path, self.worker_number)
+        return super().build(*args)
+
+
+def equip(worker_number, cards, log_folder, real_builders, versions):
+    """Each card is a model, a UUID, and the best value of the knob `a`. With `cards=None` all is real."""
+    machine = agent.Machine()
+    if cards is not None:
+        gpus = [replace(TARGET, gpu=model, uuid=uuid, ordinal=n) for n, (model, uuid, _) in enumerate(cards)]
+        machine = agent.Machine(
+            versions=lambda: {**agent.installed_versions(), **versions},
+            find_gpus=lambda: gpus,
+            open_gpu=lambda ordinal: LoggingGpu(log_folder / "timings", cards[ordinal]),
+        )
+        if not real_builders:
+            machine = replace(machine, open_builders=lambda *_: LoggingBuilders(log_folder / "builds", worker_number))
+    agent.use_machine(machine)

@@ -1,4 +1,8 @@
-"""Spreads studies over cards. Each model of GPU gets every study, and a study has one card at a time."""
+"""Spreads studies over several GPUs.
+
+Each model of GPU gets every study, since each model has its own table. Cards of one model share that model's
+studies. A study runs on one card at a time, and moves to another if its card is lost.
+"""
 
 import contextlib
 import threading
@@ -8,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Self
+from typing import Protocol, Self
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
@@ -22,29 +26,53 @@ from .workers.builders import default_jobs
 from .workers.fork_server import ClosedError
 from .workload import Workload
 
-#: One study: its workload, dtype and size.
+#: What one study tunes: a workload, a dtype and a size.
 Job = tuple[Workload, ItemType, int | None]
-#: Is entered for each study. It gives what to tell of the trials, and a list to put the outcome in.
+#: Makes the context that a study runs in, so that the caller can show its progress. The context gives a callback for
+#: the trials, and a list to which the fleet appends the study's outcome before it leaves the context.
 Watch = Callable[[Job, Target], contextlib.AbstractContextManager[tuple[Progress, list[Outcome]]]]
 
-#: How long studies wait for a worker to come back.
-REJOIN_S = 60
-MAX_JOBS = 256
+REJOIN_TIMEOUT_S = 60
+MAX_BUILDERS = 256
 _POLL_S = 0.2
-_MOST_LOSSES = 8
+_MAX_CARD_LOSSES = 8
+
+
+class TunerFactory(Protocol):
+    def __call__(self, target: Target, /, *, jobs: int, run: str) -> Tuner: ...
 
 
 class Fleet:
-    """Cards of this machine, or an architecture to estimate for. They share that many `builders`."""
+    """Runs studies on this machine. Inside a `with` block, call `start` and then `tune`.
 
-    def __init__(self, cards: Sequence[Target], builders: int | None = None) -> None:
-        check_count("jobs", builders, 1, MAX_JOBS)
-        self.cards, self._builders, self.run = cards, builders or default_jobs(), new_run()
+    Args:
+        cards: The GPUs to measure on, or one target without a GPU to estimate for.
+        builders: How many builder processes the cards share. By default one for each core.
+        open_tuner: Makes the tuner of a card.
+        rejoin_timeout_s: How long a study waits while no card of its model can be reached.
+    """
+
+    def __init__(
+        self,
+        cards: Sequence[Target],
+        builders: int | None = None,
+        *,
+        open_tuner: TunerFactory = Tuner,
+        rejoin_timeout_s: float = REJOIN_TIMEOUT_S,
+    ) -> None:
+        check_count("jobs", builders, 1, MAX_BUILDERS)
+        self.cards = cards
+        self.run = new_run()
+        self._builder_count = builders or default_jobs()
+        self._open_tuner = open_tuner
+        self._rejoin_timeout_s = rejoin_timeout_s
+        self._jobs: Sequence[Job] = ()
+        # Each of these cards gets a thread that runs studies. A model needs no more cards than it has studies.
+        self._active_cards: list[Target] = []
         self._tuners: dict[Target, Tuner] = {}
-        self._taken: set[str | None] = set()
-        self._lock = threading.Lock()
+        self._busy_uuids: set[str | None] = set()
         self._is_closed = False
-        self._lanes: list[Target] = []
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -53,70 +81,80 @@ class Fleet:
         with self._lock:
             self._is_closed = True
             while self._tuners:
-                self._tuners.popitem()[1].close()
+                _, tuner = self._tuners.popitem()
+                tuner.close()
 
     def start(self, jobs: Sequence[Job]) -> None:
-        """Start the workers that these will need, and refuse a dtype or size that cannot work."""
+        """Start the processes that these studies need, and refuse a dtype or size that cannot work."""
         for model in dict.fromkeys(card.gpu for card in self.cards):
-            self._lanes += [card for card in self.cards if card.gpu == model][: len(jobs)]
-        self._share = max(self._builders // len(self._lanes), 1)
-        for card in self._lanes:
-            self._tuners[card] = self._open(card)
-        for card in {card.arch: card for card in self._lanes}.values():
+            cards_of_model = [card for card in self.cards if card.gpu == model]
+            self._active_cards += cards_of_model[: len(jobs)]
+        for card in self._active_cards:
+            self._tuners[card] = self._new_tuner(card)
+        card_of_arch = {card.arch: card for card in self._active_cards}
+        for card in card_of_arch.values():
             self._tuners[card].check(jobs)
         self._jobs = jobs
 
     def tune(self, settings: Settings, watch: Watch) -> list[Outcome]:
-        """The outcomes by model, and then in the order of the jobs."""
-        lanes, waiting = self._lanes, {card.gpu: deque(enumerate(self._jobs)) for card in self._lanes}
+        """Run the studies. The outcomes are sorted by model, and then as the jobs were."""
+        queue_of_model = {card.gpu: deque(enumerate(self._jobs)) for card in self._active_cards}
         outcomes: dict[tuple[str, int], Outcome] = {}
 
-        def work_through(model: Target) -> None:
+        def run_queue(model: Target) -> None:
             try:
-                while next_job := _taken_from(waiting[model.gpu]):
-                    with watch(next_job[1], model) as (progress, results):
-                        results.append(self._tune(model, next_job[1], settings, progress))
-                    outcomes[str(model.gpu), next_job[0]] = results[0]
+                for index, job in _drain(queue_of_model[model.gpu]):
+                    with watch(job, model) as (progress, finished):
+                        outcome = self._run_study(model, job, settings, progress)
+                        finished.append(outcome)
+                    outcomes[str(model.gpu), index] = outcome
             except BaseException:
-                for queue in waiting.values():
+                # After an error, no other thread should start a further study.
+                for queue in queue_of_model.values():
                     queue.clear()
                 raise
 
-        threads = ThreadPoolExecutor(len(lanes))
+        first_card, *other_cards = self._active_cards
+        threads = ThreadPoolExecutor(len(self._active_cards))
         try:
-            others = [threads.submit(work_through, card) for card in lanes[1:]]
-            work_through(lanes[0])
-            for lane in others:
-                lane.result()
+            others = [threads.submit(run_queue, card) for card in other_cards]
+            run_queue(first_card)
+            for other in others:
+                other.result()
         finally:
-            # After Ctrl-C the lanes end when their workers are closed, so they are not waited for.
+            # After Ctrl-C the threads end only when `__exit__` closes their processes, so waiting here would hang.
             threads.shutdown(wait=False)
         return [outcomes[key] for key in sorted(outcomes)]
 
-    def _open(self, card: Target) -> Tuner:
-        return Tuner(card, jobs=self._share, run=self.run)
+    def _new_tuner(self, card: Target) -> Tuner:
+        builders_per_card = max(self._builder_count // len(self._active_cards), 1)
+        return self._open_tuner(card, jobs=builders_per_card, run=self.run)
 
-    def _reachable(self) -> Sequence[Target]:
+    def _reachable_cards(self) -> Sequence[Target]:
+        """The cards that can be used right now. In a cluster they come and go with their workers."""
         return self.cards
 
-    def _tune(self, model: Target, job: Job, settings: Settings, progress: Progress) -> Outcome:
-        def noting(trial: Trial, share: float) -> None:
+    def _run_study(self, model: Target, job: Job, settings: Settings, progress: Progress) -> Outcome:
+        """Run one study on a card of that model. If the card is lost, resume the study on another."""
+
+        def on_trial(trial: Trial, share: float) -> None:
             nonlocal settings
-            # From now on there are records to go on from.
+            # The study now has records of its own, which a second attempt must resume even under --fresh.
             settings = replace(settings, fresh=False)
             progress(trial, share)
 
-        for _ in range(_MOST_LOSSES):
+        workload, dtype, size = job
+        for _ in range(_MAX_CARD_LOSSES):
             try:
-                with self._lease(model) as tuner:
-                    return tuner.tune(*job, settings, noting)
+                with self._lease_tuner(model) as tuner:
+                    return tuner.tune(workload, dtype, size, settings, on_trial)
             except CardLostError as error:
                 warnings.warn(f"{error}. The study goes on from its finished trials.", stacklevel=2)
-        raise RuntimeError(f"{job[0].name} lost its card {_MOST_LOSSES} times. Look at the workers' logs.")
+        raise RuntimeError(f"{workload.name} lost its card {_MAX_CARD_LOSSES} times. Look at the workers' logs.")
 
     @contextlib.contextmanager
-    def _lease(self, model: Target) -> Iterator[Tuner]:
-        card = self._take(model)
+    def _lease_tuner(self, model: Target) -> Iterator[Tuner]:
+        card = self._acquire_card(model)
         try:
             yield self._tuners[card]
         except CardLostError:
@@ -125,33 +163,38 @@ class Fleet:
                     tuner.close()
             raise
         finally:
-            self._taken.discard(card.uuid)
+            self._busy_uuids.discard(card.uuid)
 
-    def _take(self, model: Target) -> Target:
-        """A free card of that model, as soon as there is one."""
-        deadline = time.monotonic() + REJOIN_S
+    def _acquire_card(self, model: Target) -> Target:
+        """Wait for an idle card of that model, mark it as busy, and see that it has a tuner."""
+        deadline = time.monotonic() + self._rejoin_timeout_s
         while True:
             with self._lock:
                 if self._is_closed:
                     raise ClosedError
-                cards = [card for card in self._reachable() if card.gpu == model.gpu]
-                if free := [card for card in cards if card.uuid not in self._taken]:
-                    card = max(free, key=self._tuners.__contains__)
-                    self._tuners[card] = self._tuners.get(card) or self._open(card)
-                    self._taken.add(card.uuid)
+                reachable = [card for card in self._reachable_cards() if card.gpu == model.gpu]
+                if idle := [card for card in reachable if card.uuid not in self._busy_uuids]:
+                    # A card that has a tuner already is preferred, since its processes are warm.
+                    card = next((card for card in idle if card in self._tuners), idle[0])
+                    if card not in self._tuners:
+                        self._tuners[card] = self._new_tuner(card)
+                    self._busy_uuids.add(card.uuid)
                     return card
-            if cards:
-                deadline = time.monotonic() + REJOIN_S
+            if reachable:
+                deadline = time.monotonic() + self._rejoin_timeout_s
             elif time.monotonic() > deadline:
                 raise RuntimeError(
-                    f"no worker has had a {model.gpu} for {REJOIN_S} s. The finished trials are kept: "
+                    f"no worker has had a {model.gpu} for {self._rejoin_timeout_s} s. The finished trials are kept: "
                     "start one, and run the same command without --fresh."
                 )
             time.sleep(_POLL_S)
 
 
-def _taken_from(queue: deque[tuple[int, Job]]) -> tuple[int, Job] | None:
-    try:
-        return queue.popleft()
-    except IndexError:
-        return None
+def _drain(queue: deque[tuple[int, Job]]) -> Iterator[tuple[int, Job]]:
+    """Take jobs from a queue that other threads take from too, until it is empty."""
+    while True:
+        try:
+            numbered_job = queue.popleft()
+        except IndexError:
+            return
+        yield numbered_job

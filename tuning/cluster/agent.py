@@ -1,4 +1,8 @@
-"""What runs in a Dask worker. It only starts builders and GPU processes, so no candidate can bring it down."""
+"""The functions that a `Cluster` calls inside Dask workers.
+
+A Dask worker never builds or runs a candidate itself. It starts builders and GPU processes for each run, which is one
+`coopbench tune` command, and passes requests on to them. So a candidate that crashes cannot bring the worker down.
+"""
 
 import asyncio
 import contextlib
@@ -7,123 +11,182 @@ import hashlib
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Generic, NoReturn, TypeVar
 
 from distributed import get_worker
 
 import coopbench
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.targets import NoGpuError, Target, all_gpus
+from coopbench.primitives.targets import Arch, NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.measure.gpu_worker import CardLostError, LocalGpuWorker
+from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker, LocalGpuWorker
 from coopbench.tuning.measure.instruments import Binary
-from coopbench.tuning.workers.builders import Builders, Recipe
+from coopbench.tuning.workers.builders import Builders, Pool, Recipe
 
-# A command that was killed never says that it has ended.
-_IDLE_S = 900
+T = TypeVar("T")
+Resource = TypeVar("Resource", Pool, GpuWorker)
 
-
-@dataclass
-class _Held:
-    """The builders or the GPU process of one command."""
-
-    resource: Any
-    users: int = 0
-    used: float = field(default_factory=time.monotonic)
-
-
-_held: dict[tuple[str, object], _Held] = {}
-_lock = threading.Lock()
-# Dask's own threads are all building, and a timing should not wait for them.
-_threads = ThreadPoolExecutor(64)
+# A command that is killed never calls `end_run`, so processes that are idle for this long are closed.
+_IDLE_TIMEOUT_S = 900
+_HASHED_FOLDERS = "ops", "primitives", "tuning"
+_HASHED_SUFFIXES = ".py", ".cu", ".cuh"
 
 
 @functools.cache
-def installation() -> dict[str, str]:
-    """What must be the same everywhere, since any worker's build may be recorded and timed."""
+def installed_versions() -> Mapping[str, str]:
+    """The versions that must be the same on every machine, since a kernel built on one is timed on another."""
     root = Path(coopbench.__file__).parent
-    sources = (path for folder in ("ops", "primitives", "tuning") for path in sorted((root / folder).rglob("*.*")))
-    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.suffix in (".py", ".cu", ".cuh")))
-    own = {"Python": platform.python_version().rpartition(".")[0], "coopbench": code.hexdigest()[:8]}
-    return own | {"numba-cuda": metadata.version("numba-cuda")} | toolchain.found_versions()
+    files = (path for folder in _HASHED_FOLDERS for path in sorted((root / folder).rglob("*.*")))
+    source = b"".join(path.read_bytes() for path in files if path.suffix in _HASHED_SUFFIXES)
+    return {
+        "Python": platform.python_version().rpartition(".")[0],
+        "coopbench": hashlib.sha256(source).hexdigest()[:8],
+        "numba-cuda": metadata.version("numba-cuda"),
+        **toolchain.found_versions(),
+    }
 
 
-def _check(wanted: Mapping[str, str]) -> None:
-    for name, version in wanted.items():
-        if (found := installation().get(name)) != version:
-            raise RuntimeError(
-                f"a worker on {platform.node()} has {name} {found}, and this command has {version}. "
-                "Install the same everywhere."
-            )
+@dataclass(frozen=True)
+class Machine:
+    """How the agent learns what its machine has, and how it starts processes there."""
+
+    versions: Callable[[], Mapping[str, str]] = installed_versions
+    find_gpus: Callable[[], list[Target]] = all_gpus
+    open_gpu: Callable[[int], GpuWorker] = LocalGpuWorker
+    open_builders: Callable[[int, Arch], Pool] = Builders
 
 
-async def aside(function: Callable[..., Any], *args: Any) -> Any:
-    """For `Client.run`, which would otherwise hold up the worker's event loop."""
+@dataclass
+class _Entry(Generic[Resource]):
+    resource: Resource
+    users: int = 0
+    last_used: float = field(default_factory=time.monotonic)
+
+
+class _Registry(Generic[Resource]):
+    """The open builder pools or GPU processes, by their run and by their architecture or ordinal."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[str, Arch | int], _Entry[Resource]] = {}
+        self._lock = threading.Lock()
+        self._sweeper: threading.Thread | None = None
+
+    @contextlib.contextmanager
+    def use(self, run: str, key: Arch | int, open_resource: Callable[[], Resource]) -> Iterator[Resource]:
+        """Give the run's resource, opening it if need be. It does not count as idle inside the block."""
+        with self._lock:
+            if self._sweeper is None:
+                self._sweeper = threading.Thread(target=self._close_idle_forever, daemon=True)
+                self._sweeper.start()
+            if (run, key) not in self._entries:
+                self._entries[run, key] = _Entry(open_resource())
+            entry = self._entries[run, key]
+            entry.users += 1
+        try:
+            yield entry.resource
+        finally:
+            with self._lock:
+                entry.users -= 1
+                entry.last_used = time.monotonic()
+
+    def close_run(self, run: str) -> None:
+        with self._lock:
+            for owner, key in list(self._entries):
+                if owner == run:
+                    self._entries.pop((owner, key)).resource.close()
+
+    def _close_idle_forever(self) -> NoReturn:
+        while True:
+            time.sleep(_IDLE_TIMEOUT_S / 10)
+            with self._lock:
+                for key, entry in list(self._entries.items()):
+                    if not entry.users and time.monotonic() - entry.last_used > _IDLE_TIMEOUT_S:
+                        self._entries.pop(key).resource.close()
+
+
+_machine = Machine()
+_builder_pools = _Registry[Pool]()
+_gpu_workers = _Registry[GpuWorker]()
+# Threads for `aside`. Dask's own threads are all building, and a timing should not wait for one of them.
+_threads = ThreadPoolExecutor(64)
+
+
+def use_machine(machine: Machine) -> None:
+    """Serve later runs from `machine`, in place of this process's real GPUs and builders."""
+    global _machine
+    _machine = machine
+
+
+# A client's first request is `aside(cards, versions)`. The two keep their names and parameters from release to
+# release, so that a worker of another release can still answer that the versions differ.
+async def aside(function: Callable[..., T], *args: object) -> T:
+    """Call the function in a thread. `Client.run` alone would call it in the worker's event loop, and block that."""
     return await asyncio.wrap_future(_threads.submit(function, *args))
 
 
-def cards(wanted: Mapping[str, str]) -> list[Target]:
-    _check(wanted)
+def cards(client_versions: Mapping[str, str]) -> list[Target]:
+    """This machine's GPUs, which may be none."""
+    _check_versions(client_versions)
     try:
-        return all_gpus()
+        return _machine.find_gpus()
     except NoGpuError:
         return []
 
 
-def build(run: str, wanted: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Binary | None]:
-    _check(wanted)
-    with _using((run, recipe.arch), lambda: Builders(get_worker().state.nthreads, recipe.arch)) as builders:
-        built: tuple[Trial, Binary | None] = builders.build(recipe, knobs, threading.Event())
-        return built
+def build(run: str, client_versions: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Binary | None]:
+    """The Dask task that builds one candidate. A run gets a builder for each of the worker's threads."""
+
+    def open_builders() -> Pool:
+        return _machine.open_builders(get_worker().state.nthreads, recipe.arch)
+
+    _check_versions(client_versions)
+    with _builder_pools.use(run, recipe.arch, open_builders) as builders:
+        never_abandoned = threading.Event()
+        return builders.build(recipe, knobs, never_abandoned)
 
 
-def open_card(run: str, ordinal: int) -> None:
-    with _using((run, ordinal), lambda: LocalGpuWorker(ordinal)):
+def open_gpu(run: str, ordinal: int) -> None:
+    """Start the run's process for that GPU."""
+    with _gpu_workers.use(run, ordinal, lambda: _machine.open_gpu(ordinal)):
         pass
 
 
-def on_card(run: str, ordinal: int, method: str, args: Any, options: Mapping[str, Any]) -> Any:
-    def gone() -> None:
-        raise CardLostError("a worker has been restarted, or was left idle")
-
-    with _using((run, ordinal), gone) as gpu:
-        return getattr(gpu, method)(*args, **options)
-
-
-def release(is_over: Callable[[str, _Held], bool]) -> None:
-    with _lock:
-        for key in [key for key, held in _held.items() if is_over(key[0], held)]:
-            _held.pop(key).resource.close()
+def call_gpu(
+    run: str, ordinal: int, function: Callable[..., T], args: Sequence[object], timeout: float, in_turn: bool
+) -> T:
+    """`GpuWorker.call`, on the process that `open_gpu` started."""
+    with _gpu_workers.use(run, ordinal, _raise_card_lost) as gpu:
+        return gpu.call(function, *args, timeout=timeout, in_turn=in_turn)
 
 
-def end(run: str) -> None:
-    release(lambda owner, _: owner == run)
+def stop_gpu(run: str, ordinal: int) -> object:
+    """`GpuWorker.stop`, on the process that `open_gpu` started."""
+    with _gpu_workers.use(run, ordinal, _raise_card_lost) as gpu:
+        return gpu.stop()
 
 
-@contextlib.contextmanager
-def _using(key: tuple[str, object], start: Callable[[], Any]) -> Iterator[Any]:
-    with _lock:
-        _start_sweeping()
-        held = _held[key] = _held.get(key) or _Held(start())
-        held.users += 1
-    try:
-        yield held.resource
-    finally:
-        with _lock:
-            held.users, held.used = held.users - 1, time.monotonic()
+def end_run(run: str) -> None:
+    """Close all the processes that the run started here."""
+    _builder_pools.close_run(run)
+    _gpu_workers.close_run(run)
 
 
-@functools.cache
-def _start_sweeping() -> None:
-    def sweep() -> None:
-        while True:
-            time.sleep(_IDLE_S / 10)
-            release(lambda _, held: not held.users and time.monotonic() - held.used > _IDLE_S)
+def _raise_card_lost() -> NoReturn:
+    """A GPU process that has been closed is not opened again, since the study's inputs went with it."""
+    raise CardLostError("a worker has been restarted, or was left idle")
 
-    threading.Thread(target=sweep, daemon=True).start()
+
+def _check_versions(client_versions: Mapping[str, str]) -> None:
+    for name, wanted in client_versions.items():
+        found = _machine.versions().get(name)
+        if found != wanted:
+            raise RuntimeError(
+                f"a worker on {platform.node()} has {name} {found}, and this command has {wanted}. "
+                "Install the same everywhere."
+            )

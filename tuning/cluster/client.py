@@ -1,4 +1,7 @@
-"""Sends builds to any Dask worker, and a study's checks and timings to the one that has its card."""
+"""Runs studies on a Dask cluster. The search and its records stay in this process.
+
+Any worker may build a candidate. A study's checks and timings all go to the one worker that has the study's card.
+"""
 
 import contextlib
 import functools
@@ -7,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from distributed import Client, KilledWorker
 from distributed.comm import get_address_host_port
@@ -15,7 +18,7 @@ from distributed.comm import get_address_host_port
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning import fleet
+from coopbench.tuning.fleet import MAX_BUILDERS, REJOIN_TIMEOUT_S, Fleet
 from coopbench.tuning.measure.gpu_worker import CardLostError
 from coopbench.tuning.measure.instruments import Binary
 from coopbench.tuning.tuner import Tuner
@@ -26,109 +29,149 @@ from . import agent
 
 T = TypeVar("T")
 
-_CONNECT_S, _POLL_S = 10, 0.25
-#: A search learns little from more trials under way than this.
-_MOST_JOBS = 64
+_CONNECT_TIMEOUT_S = 10
+_POLL_S = 0.25
+# A search learns little from having more trials under way than this.
+_MAX_BUILDS_PER_STUDY = 64
 
 
-class Cluster(fleet.Fleet):
-    """The workers' cards, or those of `arch`. With none of those, it estimates for `arch`."""
+class Cluster(Fleet):
+    """A fleet of the cards that a scheduler's workers have.
 
-    def __init__(self, address: str, arch: Arch | None, jobs: int | None, *, require_gpu: bool = False) -> None:
+    Args:
+        address: The scheduler's address.
+        arch: Use only cards of this architecture. If there are none, estimate for it.
+        jobs: How many builds may be under way at once. By default one for each of the workers' threads.
+        require_gpu: Fail rather than estimate.
+        rejoin_timeout_s: How long to wait for a worker when there is none that can go on.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        arch: Arch | None,
+        jobs: int | None,
+        *,
+        require_gpu: bool = False,
+        rejoin_timeout_s: float = REJOIN_TIMEOUT_S,
+    ) -> None:
+        self._scheduler = _Scheduler(address, rejoin_timeout_s)
+        self._cards_of_worker: dict[str, list[Target]] = {}
         try:
-            # A client that is given a malformed address hangs when it is deleted.
+            threads = sum(self._scheduler.wait_for_workers().values())
+            cards = [card for card in self._find_cards() if arch is None or card.arch.number == arch.number]
+            if not cards:
+                if require_gpu or arch is None:
+                    kind = f"an {arch.name}" if arch else "a"
+                    raise RuntimeError(
+                        f"no worker of {address} has {kind} GPU. Start one that has, or estimate for an --arch."
+                    )
+                cards = [Target(arch)]
+        except BaseException:
+            self._scheduler.client.close()
+            raise
+        builders = jobs or min(threads, MAX_BUILDERS)
+        super().__init__(cards, builders, open_tuner=self._remote_tuner, rejoin_timeout_s=rejoin_timeout_s)
+
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
+        client = self._scheduler.client
+        # A worker that misses this request closes the run's processes once they have been idle for long.
+        with contextlib.suppress(Exception):
+            client.run(agent.aside, agent.end_run, self.run, on_error="ignore")
+        client.close()
+
+    def _remote_tuner(self, card: Target, *, jobs: int, run: str) -> Tuner:
+        builders = _RemoteBuilders(self._scheduler, run, min(jobs, _MAX_BUILDS_PER_STUDY))
+        gpu = _RemoteGpuWorker(self._scheduler, run, card) if card.gpu else None
+        return Tuner(card, run=run, builders=builders, gpu=gpu)
+
+    def _reachable_cards(self) -> Sequence[Target]:
+        is_estimate = self.cards[0].gpu is None
+        return self.cards if is_estimate else self._find_cards()
+
+    def _find_cards(self) -> list[Target]:
+        """The live workers' cards. A card that several workers on one machine see is listed once, with the first."""
+        live_workers = self._scheduler.threads_by_worker().keys()
+        for worker in sorted(live_workers - self._cards_of_worker):
+            with contextlib.suppress(CardLostError):
+                cards = self._scheduler.call(worker, agent.cards, agent.installed_versions())
+                self._cards_of_worker[worker] = [replace(card, worker=worker) for card in cards]
+        card_of_uuid: dict[str | None, Target] = {}
+        for worker, cards in self._cards_of_worker.items():
+            if worker in live_workers:
+                for card in cards:
+                    card_of_uuid.setdefault(card.uuid, card)
+        return list(card_of_uuid.values())
+
+
+class _Scheduler:
+    """A connection to a Dask scheduler, which turns Dask's errors into ones that say what to do."""
+
+    def __init__(self, address: str, rejoin_timeout_s: float) -> None:
+        self._rejoin_timeout_s = rejoin_timeout_s
+        try:
+            # The address is parsed first, since a client that was given a malformed one hangs when it is deleted.
             get_address_host_port(address)
-            self._client = Client(address, timeout=_CONNECT_S, set_as_default=False)
+            self.client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError, NotImplementedError) as error:
             raise RuntimeError(
                 f"cannot reach a Dask scheduler at {address}: {error}. Give the address that `dask scheduler` prints."
             ) from None
-        self._of_worker: dict[str, list[Target]] = {}
+
+    def threads_by_worker(self) -> dict[str, int]:
+        """The address of each live worker, with its number of threads."""
         try:
-            threads = sum(self._await_workers().values())
-            cards = [card for card in self._cards() if arch is None or card.arch.number == arch.number]
-            if not cards and (require_gpu or not arch):
-                kind = f"an {arch.name}" if arch else "a"
-                raise RuntimeError(
-                    f"no worker of {address} has {kind} GPU. Start one that has, or estimate for an --arch."
-                )
-        except BaseException:
-            self._client.close()
-            raise
-        super().__init__(cards or [Target(arch)] if arch else cards, jobs or min(threads, fleet.MAX_JOBS))
-
-    def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
-        with contextlib.suppress(Exception):
-            self._client.run(agent.aside, agent.end, self.run, on_error="ignore")
-        self._client.close()
-
-    def _open(self, card: Target) -> Tuner:
-        builders = _Builders(self, min(self._share, _MOST_JOBS))
-        return Tuner(card, run=self.run, builders=builders, gpu=_Gpu(self, card) if card.gpu else None)
-
-    def _reachable(self) -> Sequence[Target]:
-        return self._cards() if self.cards[0].gpu else self.cards
-
-    def _cards(self) -> list[Target]:
-        """Several workers on one machine see the same cards, and the first that is alive speaks for them."""
-        alive = self._workers()
-        for worker in sorted(alive.keys() - self._of_worker):
-            with contextlib.suppress(CardLostError):
-                cards = self._on(worker, agent.cards, agent.installation())
-                self._of_worker[worker] = [replace(card, worker=worker) for card in cards]
-        found: dict[str | None, Target] = {}
-        for card in (card for worker, cards in self._of_worker.items() if worker in alive for card in cards):
-            found.setdefault(card.uuid, card)
-        return list(found.values())
-
-    def _workers(self) -> dict[str, int]:
-        """Their threads, by address."""
-        try:
-            workers: dict[str, int] = self._client.nthreads()
+            threads: dict[str, int] = self.client.nthreads()
         except Exception as error:
             raise RuntimeError(f"the scheduler is gone ({error}). The finished trials are kept.") from None
-        return workers
+        return threads
 
-    def _await_workers(self) -> dict[str, int]:
-        deadline = time.monotonic() + fleet.REJOIN_S
-        while not (workers := self._workers()):
+    def wait_for_workers(self) -> dict[str, int]:
+        """`threads_by_worker`, as soon as there is a worker."""
+        deadline = time.monotonic() + self._rejoin_timeout_s
+        while not (threads := self.threads_by_worker()):
             if time.monotonic() > deadline:
                 raise RuntimeError(
-                    f"the scheduler has had no worker for {fleet.REJOIN_S} s. Start one with `dask worker`."
+                    f"the scheduler has had no worker for {self._rejoin_timeout_s} s. Start one with `dask worker`."
                 )
             time.sleep(_POLL_S)
-        return workers
+        return threads
 
-    def _on(self, worker: str | None, function: Callable[..., T], *args: Any) -> T:
+    def call(self, worker: str | None, function: Callable[..., T], *args: object) -> T:
+        """Call one of the agent's functions in that worker."""
+        worker_gone = CardLostError(f"the worker {worker} is gone")
+        # Dask would try for half a minute to reach a worker that has left.
+        if worker not in self.threads_by_worker():
+            raise worker_gone
         try:
-            # Dask would try for half a minute to reach a worker that has left.
-            if worker not in self._workers():
-                raise KeyError(worker)
-            reply: T = self._client.run(agent.aside, function, *args, workers=[worker])[worker]
+            reply: T = self.client.run(agent.aside, function, *args, workers=[worker])[worker]
         except ModuleNotFoundError as error:
             raise RuntimeError(f"the worker {worker} lacks {error.name}. Install the same everywhere.") from None
         except (OSError, CancelledError, KeyError, ClosedError):
-            raise CardLostError(f"the worker {worker} is gone") from None
+            raise worker_gone from None
         return reply
 
 
-class _Builders:
-    def __init__(self, cluster: Cluster, jobs: int) -> None:
-        self._cluster, self.jobs = cluster, jobs
+class _RemoteBuilders:
+    """A `Pool` whose builds are Dask tasks. If a worker dies, Dask gives its builds to another."""
+
+    def __init__(self, scheduler: _Scheduler, run: str, jobs: int) -> None:
+        self.jobs = jobs
+        self._scheduler = scheduler
+        self._run = run
 
     def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Binary | None]:
-        """If its worker dies, Dask gives the build to another."""
-        cluster, ended = self._cluster, threading.Event()
-        task = functools.partial(agent.build, cluster.run, agent.installation(), recipe, knobs)
-        future = cluster._client.submit(task, pure=False)
-        # Not result(timeout), which can fail if the result comes just as the time is up.
-        future.add_done_callback(lambda _: ended.set())
-        while not ended.wait(_POLL_S):
+        task = functools.partial(agent.build, self._run, agent.installed_versions(), recipe, knobs)
+        future = self._scheduler.client.submit(task, pure=False)
+        # An event is polled, since `future.result(timeout)` can fail if the result comes just as the time is up.
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(_POLL_S):
             if abandoned.is_set():
                 future.cancel()
                 return Trial(knobs=knobs, status="build_failed", reason="the search has ended"), None
-            cluster._await_workers()
+            self._scheduler.wait_for_workers()
         try:
             built: tuple[Trial, Binary | None] = future.result()
         except KilledWorker:
@@ -138,27 +181,33 @@ class _Builders:
         return built
 
     def interrupt(self) -> None:
-        """Each build sees for itself that it is abandoned."""
+        """Does nothing, since each `build` polls its `abandoned` event and cancels its own task."""
 
     def close(self) -> None:
-        """The cluster ends what its run holds."""
+        """Does nothing, since the `Cluster` closes all of its run's processes when it exits."""
 
 
-class _Gpu:
-    def __init__(self, cluster: Cluster, card: Target) -> None:
-        self._on = functools.partial(cluster._on, card.worker)
-        self._which, self._is_open = (cluster.run, card.ordinal), False
+class _RemoteGpuWorker:
+    """A `GpuWorker` whose process is started by the Dask worker that has the card."""
 
-    def call(self, function: Callable[..., T], *args: Any, timeout: float, in_turn: bool = False) -> T:
+    def __init__(self, scheduler: _Scheduler, run: str, card: Target) -> None:
+        self._scheduler = scheduler
+        self._run = run
+        self._card = card
+        self._is_open = False
+
+    def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
         if not self._is_open:
-            self._on(agent.open_card, *self._which)
+            self._call_agent(agent.open_gpu)
             self._is_open = True
-        options = {"timeout": timeout, "in_turn": in_turn}
-        result: T = self._on(agent.on_card, *self._which, "call", (function, *args), options)
+        result: T = self._call_agent(agent.call_gpu, function, args, timeout, in_turn)
         return result
 
     def stop(self) -> object:
-        return self._on(agent.on_card, *self._which, "stop", (), {})
+        return self._call_agent(agent.stop_gpu)
 
     def close(self) -> None:
-        """The cluster ends what its run holds."""
+        """Does nothing, since the `Cluster` closes all of its run's processes when it exits."""
+
+    def _call_agent(self, function: Callable[..., T], *args: object) -> T:
+        return self._scheduler.call(self._card.worker, function, self._run, self._card.ordinal, *args)

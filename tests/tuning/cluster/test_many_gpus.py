@@ -1,18 +1,21 @@
 """Studies over several cards, through a real Dask scheduler and workers, and into a real PostgreSQL."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
 import sys
+import threading
 import time
 import uuid
+import warnings
 from dataclasses import replace
 
 import optuna
 import pytest
-from scripted import TARGET, ScriptedGpu, doubling
-from support import ROOT, coopbench
+from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
+from support import ROOT, coopbench, run_cli
 
 from coopbench.cli import tune as command
 from coopbench.primitives.dtypes import INT32
@@ -20,43 +23,70 @@ from coopbench.primitives.targets import Arch
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 from coopbench.studies import run_studies
-from coopbench.tuning import fleet, tuner
 from coopbench.tuning import optuna_storage as mirror
 from coopbench.tuning.effort import Settings
+from coopbench.tuning.fleet import Fleet
+from coopbench.tuning.tuner import Tuner
 
 DATABASE = os.environ.get("COOPBENCH_TEST_DATABASE")
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
 
+# One xdist worker runs all of these, so that they share one cluster.
+pytestmark = pytest.mark.xdist_group("dask")
+
+
 class Dask:
+    """A scheduler, and worker processes that outlive a test unless it kills them, since each takes seconds to start."""
+
     def __init__(self, folder):
-        self.folder, self.processes, self.file = folder, [], folder / "scheduler.json"
+        from distributed import Client
+
+        self.folder = folder
+        self.file = folder / "scheduler.json"
+        self.processes = []
         self.start("scheduler", "--port", "0")
         until(lambda: self.file.exists() and self.file.read_text().endswith("}"))
         self.address = json.loads(self.file.read_text())["address"]
+        self.client = Client(self.address, set_as_default=False)
 
-    def start(self, *arguments, **environment):
-        environment |= {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT), *sys.path])}
-        arguments = sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", self.file
-        self.processes.append(subprocess.Popen(arguments, env=os.environ | environment, cwd=self.folder))
-        return self.processes[-1]
+    def start(self, *arguments):
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT), *sys.path])}
+        command = sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", self.file
+        self.processes.append(subprocess.Popen(command, env=environment, cwd=self.folder))
 
-    def workers(self, *cards, threads=1, **environment):
-        """A worker for each list of scripted cards. With None, it has this machine's real ones."""
-        from distributed import Client
+    def workers(self, *cards, real_builders=False, versions=None):
+        """Have just one worker for each list of scripted cards, and give their processes. None means the real cards."""
+        from scripted_worker import equip
 
-        started = []
-        for own in cards:
-            preload = ("--preload", "scripted_worker") * (own is not None)
-            environment |= {"CARDS": json.dumps(own), "TIMINGS": str(self.folder / "timings")}
-            started.append(self.start("worker", "--no-nanny", "--nthreads", str(threads), *preload, **environment))
-        with Client(self.address, set_as_default=False) as client:
-            client.wait_for_workers(sum(process.poll() is None for process in self.processes) - 1, timeout=200)
-        return started
+        while len(self.live_workers()) > len(cards):
+            kill(self.live_workers()[-1])
+        while len(self.live_workers()) < len(cards):
+            self.start("worker", "--no-nanny", "--nthreads", "1", "--preload", "scripted_worker")
+        until(lambda: len(self.client.nthreads()) == len(cards))
+        address_of = {pid: address for address, pid in self.client.run(os.getpid).items()}
+        for log in ("timings", "builds"):
+            (self.folder / log).write_text("")
+        for number, (process, own) in enumerate(zip(self.live_workers(), cards, strict=True)):
+            equipment = number, own, self.folder, real_builders, versions or {}
+            self.client.run(equip, *equipment, workers=[address_of[process.pid]])
+        return self.live_workers()
 
-    def timings(self):
-        log = self.folder / "timings"
-        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    def live_workers(self):
+        return [process for process in self.processes[1:] if process.poll() is None]
+
+    def logged(self, log):
+        return [json.loads(line) for line in (self.folder / log).read_text().splitlines()]
+
+    def close(self):
+        self.client.close()
+        for process in self.processes:
+            kill(process)
+
+
+def kill(process):
+    process.kill()
+    process.wait()
 
 
 def until(condition):
@@ -66,14 +96,11 @@ def until(condition):
         time.sleep(0.05)
 
 
-@pytest.fixture
-def dask(home, tmp_path):
+@pytest.fixture(scope="module")
+def dask(tmp_path_factory):
     pytest.importorskip("distributed")
-    cluster = Dask(tmp_path)
-    yield cluster
-    for process in cluster.processes:
-        process.kill()
-        process.wait()
+    with contextlib.closing(Dask(tmp_path_factory.mktemp("dask"))) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -95,12 +122,21 @@ def tune_on(cluster, progress):
 def test_each_model_gets_a_table_and_any_worker_builds(dask, home, script):
     # The second worker sees a card that the first does too, and the third has none.
     dask.workers([["Big", "big-0", 3], ["Small", "small-0", 1]], [["Big", "big-0", 3], ["Big", "big-1", 3]], [])
-    run = coopbench("tune", script, "--scheduler", dask.address, "--size", "32", "--size", "64", "--trials", "12")
+    run = run_cli("tune", script, "--scheduler", dask.address, "--size", "32", "--size", "64", "--trials", "12")
     assert run.returncode == 0, run.stderr
     assert "Measuring on 2 × Big" in run.stderr
     assert winners(home) == [("Big", 32, 3, 2), ("Big", 64, 3, 2), ("Small", 32, 1, 2), ("Small", 64, 1, 2)]
-    finals = sorted(card for card, points in dask.timings() if len(points) > 1)
+    finals = sorted(card for card, points in dask.logged("timings") if len(points) > 1)
     assert finals == ["big-0", "big-1", "small-0", "small-0"]
+    assert {worker for (worker,) in dask.logged("builds")} == {0, 1, 2}
+
+
+def test_workers_without_a_gpu_or_with_another_toolchain_are_named(dask):
+    dask.workers([], [])
+    assert "no worker of tcp" in run_cli("tune", "--scheduler", dask.address).stderr
+    dask.workers([], [["Big", "x", 3]], versions={"cub": "2.0.0"})
+    (line,) = run_cli("tune", "--scheduler", dask.address).stderr.splitlines()
+    assert "has cub 2.0.0, and this command has" in line
 
 
 def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
@@ -112,8 +148,8 @@ def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
     def progress(trial, share):
         finished.append([trial.knobs["a"], trial.knobs["b"]])
         if len(finished) == 5:
-            killed.append(dask.timings()[0][0])
-            workers[killed[0]].kill()
+            killed.append(dask.logged("timings")[0][0])
+            kill(workers[killed[0]])
 
     with Cluster(dask.address, None, None) as cluster, pytest.warns(UserWarning, match="is gone"):
         (outcome,) = tune_on(cluster, progress)
@@ -122,33 +158,42 @@ def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
     assert [[trial.knobs["a"], trial.knobs["b"]] for trial in trials if not trial.final] == finished
     assert len(finished) == len({*map(tuple, finished)}) == 12
     assert all(trial.status == "ok" for trial in trials)
-    later = [points for card, points in dask.timings() if card != killed[0]]
+    later = [points for card, points in dask.logged("timings") if card != killed[0]]
     assert not any([point] in later for point in finished[:5])
     assert len(later[-1]) == sum(trial.final for trial in trials)
 
 
-def test_a_search_that_has_no_worker_left_ends_with_an_error(dask, home, monkeypatch):
+def test_a_worker_builds_real_kernels_in_processes_that_end_with_the_command(dask, home, script):
+    import psutil
+
+    (worker,) = dask.workers([["Big", "x", 3]], real_builders=True)
+    run = run_cli("tune", script, "--scheduler", dask.address, "--trials", 3)
+    assert run.returncode == 0, run.stderr
+    _, trials = read_records(*(home / "trials").iterdir())
+    assert len({trial.key for trial in trials}) == 3
+    assert all(trial.registers and trial.time_ms for trial in trials)
+    assert psutil.Process(worker.pid).children() == []
+
+
+def test_a_search_that_has_no_worker_left_ends_with_an_error(dask, home):
     from coopbench.tuning.cluster.client import Cluster
 
     (worker,) = dask.workers([["Big", "x", 3]])
-    monkeypatch.setattr(fleet, "REJOIN_S", 1)
-    with Cluster(dask.address, None, None) as cluster, pytest.raises(RuntimeError, match="no worker"):
-        tune_on(cluster, lambda *_: worker.kill())
+    with (
+        Cluster(dask.address, None, None, rejoin_timeout_s=1) as cluster,
+        pytest.raises(RuntimeError, match="no worker"),
+        warnings.catch_warnings(),
+    ):
+        # Whether the lost card is noticed before the lack of builders depends on timing.
+        warnings.filterwarnings("ignore", "the worker .* is gone")
+        tune_on(cluster, lambda *_: kill(worker))
     (records,) = (home / "trials").iterdir()
     assert {trial.status for trial in read_records(records)[1]} == {"ok"}
 
 
-def test_workers_without_a_gpu_or_with_another_toolchain_are_named(dask):
-    dask.workers([])
-    assert "no worker of tcp" in coopbench("tune", "--scheduler", dask.address).stderr
-    dask.workers([["Big", "x", 3]], PRETEND_CUB="2.0.0")
-    (line,) = coopbench("tune", "--scheduler", dask.address).stderr.splitlines()
-    assert "has cub 2.0.0, and this command has" in line
-
-
 @pytest.mark.gpu
 def test_a_real_gpu_worker(dask, home):
-    dask.workers(None, threads=4)
+    dask.workers(None)
     run = coopbench("tune", "reduce", "--dtype", "int32", "--trials", "8", "--scheduler", dask.address)
     assert run.returncode == 0, run.stderr
     print(run.stdout)
@@ -165,11 +210,26 @@ CARDS = [
 ]
 
 
-def test_devices_share_the_studies_of_their_model(home, monkeypatch):
+def test_devices_share_the_studies_of_their_model(home):
     gpus = [ScriptedGpu() for _ in CARDS]
-    monkeypatch.setattr(tuner, "LocalGpuWorker", gpus.__getitem__)
+    # No study ends until each card has one, so no card can take another's share.
+    all_started = threading.Barrier(len(CARDS), timeout=60)
+
+    class Builders(ScriptedBuilders):
+        def __init__(self, jobs):
+            super().__init__(jobs)
+            self.numbers = itertools.count()
+
+        def build(self, *args):
+            if next(self.numbers) == 0:
+                all_started.wait()
+            return super().build(*args)
+
+    def open_tuner(card, jobs, run):
+        return Tuner(card, run=run, builders=Builders(jobs), gpu=gpus[card.ordinal])
+
     workload = doubling(knobs={"a": [1, 3], "b": [2]})._workload
-    run_studies([(workload, INT32, 32), (workload, INT32, 64)], fleet.Fleet(CARDS, 3), Settings())
+    run_studies([(workload, INT32, 32), (workload, INT32, 64)], Fleet(CARDS, 3, open_tuner=open_tuner), Settings())
     assert winners(home) == [(gpu, size, 3, 2) for gpu in ("Big", "Small") for size in (32, 64)]
     assert [sum(len(points) > 1 for points in gpu.timed) for gpu in gpus] == [1, 1, 2]
 
@@ -196,7 +256,7 @@ def test_devices_are_named_by_number(monkeypatch):
     ],
 )
 def test_a_mistake_gets_one_line(arguments, message):
-    run = coopbench("tune", "--arch", "sm_80", *arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    run = run_cli("tune", "--arch", "sm_80", *arguments, hide_gpu=True)
     (line,) = run.stderr.splitlines()
     assert message in line
 
@@ -214,7 +274,7 @@ class TestPostgres:
 
     @pytest.fixture
     def tune(self, home, server):
-        with tuner.Tuner(TARGET, jobs=1, gpu=ScriptedGpu()) as own:
+        with Tuner(TARGET, builders=ScriptedBuilders(jobs=1), gpu=ScriptedGpu()) as own:
             workload = doubling()._workload
             yield lambda trials, *told: own.tune(workload, INT32, 32, Settings(trials=trials, storage=self.url), *told)
 
@@ -240,7 +300,7 @@ class TestPostgres:
 
     def test_an_error_does_not_show_the_password(self):
         address = DATABASE.rpartition("@")[2]
-        run = coopbench("tune", "--arch", "sm_80", "--storage", f"postgresql://nobody:hunter2@{address}")
+        run = run_cli("tune", "--arch", "sm_80", "--storage", f"postgresql://nobody:hunter2@{address}")
         (line,) = run.stderr.splitlines()
         assert "cannot use the database" in line
         assert "hunter2" not in line
