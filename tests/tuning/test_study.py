@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import optuna
 import pytest
 from numba import cuda
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from scripted import TARGET, ScriptedGpu, doubling
+from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling, tune_doubling
 from support import ROOT, python
 
 import coopbench as cb
@@ -27,24 +28,39 @@ from coopbench.tuning.measure.finals import hold_finals
 from coopbench.tuning.measure.runner import Contest
 from coopbench.tuning.measure.stats import Timing, disturbance
 from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.workers.builders import Builders
 from coopbench.tuning.workers.fork_server import WorkerError
 
 ALL = list(itertools.product([1, 2, 3, 4], [1, 2, 3]))
 
 
+# One xdist worker runs the tests that have this mark, so that they share one pool.
+with_real_builders = pytest.mark.xdist_group("builders")
+
+
 @pytest.fixture(scope="module")
-def tuner():
-    with Tuner(TARGET, jobs=2, gpu=ScriptedGpu()) as tuner:
-        yield tuner
+def real_builders():
+    with closing(Builders(2, TARGET.arch)) as builders:
+        yield builders
 
 
 @pytest.fixture
-def tune(tuner, home):
-    def run(tunable, gpu=None, size=32, **settings):
-        tuner.gpu = gpu or ScriptedGpu()
+def tune(home):
+    def run(tunable, gpu=None, size=32, builders=None, **settings):
+        tuner = Tuner(TARGET, builders=builders or ScriptedBuilders(), gpu=gpu or ScriptedGpu())
         return tuner.tune(tunable._workload, INT32, size, Settings(**{"trials": 50} | settings))
 
     return run
+
+
+class CountingBuilders(ScriptedBuilders):
+    def __init__(self):
+        super().__init__()
+        self.built = []
+
+    def build(self, recipe, knobs, abandoned):
+        self.built.append(Trial(knobs=knobs))
+        return super().build(recipe, knobs, abandoned)
 
 
 def points(trials):
@@ -57,11 +73,19 @@ def best(outcome):
 
 
 @pytest.mark.parametrize("sampler", ["guided", "tpe", "random", "exhaustive"])
-def test_each_of_twelve_configurations_is_built_once_in_fifty_trials(tune, tuner, monkeypatch, sampler):
-    built, build = [], tuner.builders.build
-    monkeypatch.setattr(tuner.builders, "build", lambda *args: built.append(Trial(knobs=args[1])) or build(*args))
-    outcome = tune(doubling(), sampler=sampler)
-    assert points(built) == points(read_records(outcome.records)[1]) == ALL
+def test_each_of_twelve_configurations_is_built_once_in_fifty_trials(tune, sampler):
+    builders = CountingBuilders()
+    outcome = tune(doubling(), builders=builders, sampler=sampler)
+    assert points(builders.built) == points(read_records(outcome.records)[1]) == ALL
+    assert best(outcome) == (3, 2)
+
+
+@with_real_builders
+def test_a_study_records_what_each_build_needs(tune, real_builders):
+    outcome = tune(doubling(), builders=real_builders)
+    _, trials = read_records(outcome.records)
+    assert points(trials) == ALL
+    assert all(trial.registers and trial.occupancy for trial in trials)
     assert best(outcome) == (3, 2)
 
 
@@ -128,7 +152,8 @@ def test_a_finalist_that_faults_in_the_race_is_found(tune):
     assert best(tune(doubling(), gpu)) == (4, 2)
 
 
-def test_a_compiler_that_dies_costs_one_trial(tune):
+@with_real_builders
+def test_a_compiler_that_dies_costs_one_trial(tune, real_builders):
     @cb.autotune(
         inputs=lambda: {"x": np.ones(1)},
         reference=lambda x: {"x": x},
@@ -142,7 +167,7 @@ def test_a_compiler_that_dies_costs_one_trial(tune):
             os.kill(os.getpid(), signal.SIGKILL)
         return cuda.jit(lambda x: None)
 
-    trials = {trial.knobs["a"]: trial for trial in tune(fragile).trials}
+    trials = {trial.knobs["a"]: trial for trial in tune(fragile, builders=real_builders).trials}
     assert [trials[a].status for a in (1, 2, 3)] == ["ok", "build_failed", "ok"]
     assert "died with status -9" in trials[2].reason
 
@@ -183,10 +208,12 @@ def test_another_size_starts_warm(tune):
     assert sum(gpu.sample(*point) <= first.ranked[0].cost + 5 for (point,) in gpu.timed[:-1]) >= 5
 
 
-def test_a_time_budget_ends_the_search_but_the_defaults_are_timed(tune):
-    outcome = tune(doubling(knobs={"a": range(1, 1000), "b": range(1, 1000)}), trials=None, time_budget=0.001)
+@with_real_builders
+def test_a_time_budget_ends_the_search_but_the_defaults_are_timed(tune, real_builders):
+    wide = doubling(knobs={"a": range(1, 1000), "b": range(1, 1000)})
+    outcome = tune(wide, builders=real_builders, trials=None, time_budget=0.001)
     assert points(replace(trial, final=False) for trial in outcome.trials) == [(1, 1)]
-    assert len(tune(doubling(), seed=1).ranked) == 12
+    assert len(tune(doubling(), builders=real_builders, seed=1).ranked) == 12
 
 
 def test_a_lucky_sample_does_not_unseat_the_incumbent():
@@ -251,10 +278,14 @@ def test_a_killed_run_keeps_its_trials_and_leaves_no_worker(home, tmp_path, how)
     time.sleep(0.2)
     assert not processes_of(home)
     assert not (tmp_path / "tuned.json").exists()
-    with start(tmp_path / "tuned.json") as second:
-        output, errors = second.communicate()
-    assert second.returncode == 0, errors
-    assert finished.isdisjoint(output.splitlines(keepends=True))
+    later = set()
+
+    def progress(trial, share):
+        later.add(f"{trial.knobs['a']} {trial.knobs['b']}\n")
+
+    outcome = tune_doubling(tmp_path / "tuned.json", 32, 12, progress, ScriptedBuilders())
+    assert outcome.resumed >= len(finished) == 4
+    assert finished.isdisjoint(later)
     assert points(read_records(*(home / "trials").iterdir())[1]) == ALL
 
 
