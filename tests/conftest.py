@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,18 @@ from coopbench.results import paths
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """The simulator's threads take turns with the GIL, which costs a third less if they all stay on one core."""
+    if config.ENABLE_CUDASIM and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking Numba, pandas and Optuna again and again."""
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -14,6 +14,7 @@ from numba import cuda
 
 from coopbench.primitives.targets import NoGpuError, gpu_count
 
+ON_SIMULATOR = bool(cuda.config.ENABLE_CUDASIM)
 ROOT = Path(__file__).parent.parent
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 NUMBERS = [*INTEGERS, "float32", "float64"]

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import ROOT, copy_kernel, launch, random_items, read_blocked, sort_kernel, write_blocked
+from support import ON_SIMULATOR, ROOT, copy_kernel, launch, random_items, read_blocked, sort_kernel, write_blocked
 
 import coopbench as cb
 
@@ -22,7 +22,7 @@ def copier(threads=128, **options):
 
 def assert_copies(kernel, threads=128):
     src, dst = random_items("int32", 1000), np.zeros(1000, "i4")
-    launch(kernel, 8, threads, src, dst)
+    launch(kernel, 2 if ON_SIMULATOR else 8, threads, src, dst)
     np.testing.assert_array_equal(dst, src)
 
 

@@ -8,7 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import cuda
-from support import check_folds, fold_kernel, launch, random_items, scalar_kernel, sort_kernel, stable_order
+from support import (
+    ON_SIMULATOR,
+    check_folds,
+    fold_kernel,
+    launch,
+    random_items,
+    scalar_kernel,
+    sort_kernel,
+    stable_order,
+)
 
 import coopbench as cb
 
@@ -16,6 +25,7 @@ AFFINE = np.dtype([("a", "u4"), ("b", "u4")])
 NUMPY_ALIGNED = np.dtype([("n", "i8"), ("z", "c16")], align=True)
 COMPLEX = "#include <cuda/std/complex>\nusing C = cuda::std::complex<double>;\n"
 BONUS = 1
+THREAD_COUNTS = [12, 33, 7] if ON_SIMULATOR else [96, 32, 33, 7, 128]
 
 
 def compose(first, second):
@@ -40,7 +50,7 @@ def total(op, dtype="int32", src=None):
 @pytest.mark.parametrize("scan_algorithm", ["raking", "raking_memoize", "warp_scans"])
 @pytest.mark.parametrize("reduce_algorithm", ["raking", "warp_reductions"])
 @settings(max_examples=3)
-@given(threads=st.sampled_from([96, 32, 33, 7, 128]), items=st.integers(1, 4), exclusive=st.booleans(), data=st.data())
+@given(threads=st.sampled_from(THREAD_COUNTS), items=st.integers(1, 4), exclusive=st.booleans(), data=st.data())
 def test_an_operator_that_does_not_commute_folds_from_the_left(
     scan_algorithm, reduce_algorithm, threads, items, exclusive, data
 ):

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import assert_same, launch, python, random_items, rank, read_blocked, write_blocked
+from support import ON_SIMULATOR, assert_same, launch, python, random_items, rank, read_blocked, write_blocked
 from test_operators import AFFINE, compose
 
 import coopbench as cb
@@ -95,7 +95,8 @@ COUNT = 500 if cuda.config.ENABLE_CUDASIM else 1_000_003
 )
 def test_look_back_with_each_delay(delay, dtype):
     src = random_items(dtype, COUNT)
-    scan = cb.block.look_back_scan(dtype, 64, 2, delay=delay, delay_ns=100, l2_write_latency_ns=200)
+    shape = (32, 4) if ON_SIMULATOR else (64, 2)
+    scan = cb.block.look_back_scan(dtype, *shape, delay=delay, delay_ns=100, l2_write_latency_ns=200)
     np.testing.assert_array_equal(whole_scan(scan, src), np.cumsum(src, dtype=dtype))
 
 

@@ -6,6 +6,7 @@ import pytest
 from numba import cuda
 from support import (
     NUMBERS,
+    ON_SIMULATOR,
     UFUNCS,
     counts_around,
     launch,
@@ -22,6 +23,9 @@ from coopbench.primitives.build import toolchain
 pytestmark = pytest.mark.kernel
 
 SHAPES = [(32, 3), (64, 4), (100, 2), (256, 1), (7, 5), ((8, 4, 2), 3), (33, 2), (1, 4)]
+if ON_SIMULATOR:
+    # Each GPU thread is a Python thread there, and a launch's time grows faster than their number.
+    SHAPES = [(4, 3), (8, 1), (7, 5), ((2, 2, 2), 3), (3, 2), (1, 4)]
 PAIRS = [(dtype, op) for dtype in NUMBERS for op in UFUNCS if "int" in dtype or op not in "&|^"]
 
 
@@ -141,9 +145,10 @@ def test_scratch_is_aligned_after_a_one_byte_array():
 
 
 def test_wrappers_in_a_loop_need_no_barrier():
-    scan = cb.block.inclusive_sum("int32", 128, 4, "warp_scans")
-    load = cb.block.load("int32", 128, 4, "warp_transpose")
-    store = cb.block.store("int32", 128, 4, "transpose")
+    threads, count = (32, 300) if ON_SIMULATOR else (128, 5000)
+    scan = cb.block.inclusive_sum("int32", threads, 4, "warp_scans")
+    load = cb.block.load("int32", threads, 4, "warp_transpose")
+    store = cb.block.store("int32", threads, 4, "transpose")
 
     @cuda.jit
     def kernel(src, dst):
@@ -157,6 +162,6 @@ def test_wrappers_in_a_loop_need_no_barrier():
             carry += total
             store(dst[start:], items)
 
-    src, dst = np.random.default_rng(0).integers(-9, 9, 5000, "i4"), np.zeros(5000, "i4")
-    launch(kernel, 1, 128, src, dst)
+    src, dst = np.random.default_rng(0).integers(-9, 9, count, "i4"), np.zeros(count, "i4")
+    launch(kernel, 1, threads, src, dst)
     np.testing.assert_array_equal(dst, np.cumsum(src))

@@ -4,6 +4,7 @@ import pytest
 from numba import cuda
 from support import (
     NUMBERS,
+    ON_SIMULATOR,
     counts_around,
     launch,
     random_items,
@@ -18,6 +19,9 @@ import coopbench as cb
 pytestmark = pytest.mark.kernel
 
 SORTS = [cb.block.radix_sort, cb.block.merge_sort]
+SHAPES = [(32, 3), (64, 4), ((8, 8), 2), (128, 1), (8, 5)]
+if ON_SIMULATOR:
+    SHAPES = [(8, 3), (4, 9), ((4, 2), 2), (16, 1), (8, 5)]
 
 
 def awkward_keys(dtype, count):
@@ -46,7 +50,7 @@ def check(sort, dtype, value_dtype, descending):
 @pytest.mark.parametrize("dtype", NUMBERS)
 def test_sorts_partial_tiles_stably(factory, descending, dtype):
     rng = np.random.default_rng([NUMBERS.index(dtype), descending])
-    shape = [(32, 3), (64, 4), ((8, 8), 2), (128, 1), (8, 5)][rng.integers(5)]
+    shape = SHAPES[rng.integers(len(SHAPES))]
     value_dtype = NUMBERS[rng.integers(len(NUMBERS))] if rng.random() < 0.7 else None
     check(factory(dtype, *shape, value_dtype=value_dtype, descending=descending), dtype, value_dtype, descending)
 

@@ -4,18 +4,22 @@ import numba
 import numpy as np
 import pytest
 from numba import cuda
-from support import BLOCKED, NUMBERS, copy_kernel, launch, random_items, read_blocked, write_blocked
+from support import BLOCKED, NUMBERS, ON_SIMULATOR, copy_kernel, launch, random_items, read_blocked, write_blocked
 
 import coopbench as cb
 
 pytestmark = pytest.mark.kernel
 
 SHAPES = [(32, 4), (64, 7), (128, 16), (96, 2), (32, 1), (64, 6), ((16, 4), 8)]
+COPIES = list(itertools.product(NUMBERS, [*BLOCKED, "striped"]))
+if ON_SIMULATOR:
+    # Each dtype and each algorithm at least once, in blocks of one warp.
+    SHAPES = [(32, 4), (32, 7), (32, 1), ((16, 2), 2)]
+    COPIES = list(zip(NUMBERS, itertools.cycle([*BLOCKED, "striped"])))
 
 
 @pytest.mark.parametrize(
-    ("dtype", "algorithm", "shape"),
-    [(*pair, shape) for pair, shape in zip(itertools.product(NUMBERS, [*BLOCKED, "striped"]), itertools.cycle(SHAPES))],
+    ("dtype", "algorithm", "shape"), [(*pair, shape) for pair, shape in zip(COPIES, itertools.cycle(SHAPES))]
 )
 def test_copies_any_length_and_nothing_more(dtype, algorithm, shape):
     load, store = cb.block.load(dtype, *shape, algorithm), cb.block.store(dtype, *shape, algorithm)

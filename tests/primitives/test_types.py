@@ -8,6 +8,7 @@ from numba import cuda
 from support import (
     BLOCKED,
     NUMBERS,
+    ON_SIMULATOR,
     UFUNCS,
     assert_same,
     check_folds,
@@ -30,6 +31,8 @@ SUBARRAY = np.dtype([("key", "i4"), ("v", "f4", (3,))])
 PACKED = np.dtype([("tag", "u1"), ("key", "i4"), ("w", "f8")])
 GAPS = np.dtype({"names": ["w", "key"], "formats": ["f2", "i4"], "offsets": [10, 4], "itemsize": 16})
 STRUCTS = {"nested": NESTED, "subarray": SUBARRAY, "packed": PACKED, "gaps": GAPS}
+# Threads and items for a tile of 128.
+SHAPE_OF_128 = (8, 16) if ON_SIMULATOR else (64, 2)
 EVERYTHING = [*NUMBERS, *HALVES, "bool", "complex64", "complex128", *STRUCTS.values()]
 
 
@@ -81,7 +84,8 @@ def test_named_operators(dtype, op):
     src = random_items(dtype, 128, op=op)
     if dtype == "complex128":
         src = np.random.default_rng(0).choice([1, -1, 1j, -1j], 128)
-    reduce, scan = cb.block.reduce(dtype, 64, 2, op=op), cb.block.inclusive_scan(dtype, 64, 2, op=op)
+    reduce = cb.block.reduce(dtype, *SHAPE_OF_128, op=op)
+    scan = cb.block.inclusive_scan(dtype, *SHAPE_OF_128, op=op)
     check_folds(reduce, scan, src, UFUNCS[op], [1, 77, 128])
 
 
@@ -125,7 +129,8 @@ STRUCT_OPERATORS = {
 )
 def test_struct_fields_are_found_by_their_offsets(name, op):
     dtype = STRUCTS[name]
-    reduce, scan = cb.block.reduce(dtype, 64, 2, op=op), cb.block.inclusive_scan(dtype, 64, 2, op=op)
+    reduce = cb.block.reduce(dtype, *SHAPE_OF_128, op=op)
+    scan = cb.block.inclusive_scan(dtype, *SHAPE_OF_128, op=op)
     check_folds(reduce, scan, random_items(dtype, 128), op, [1, 77, 128])
 
 
