@@ -7,6 +7,7 @@ import pytest
 from made_up import entrants, failure, run, trial, tuned, write, write_estimate
 
 import coopbench as cb
+from coopbench.results import paths
 from coopbench.results.reports.columns import rows_of
 
 
@@ -107,7 +108,9 @@ def test_the_exit_status(tmp_path, second, options, status):
 
 
 @pytest.fixture
-def pool(home):
+def pool(home, tmp_path, monkeypatch):
+    """Records of this machine, and one in place of the shipped ones, which take a second to load."""
+    monkeypatch.setattr(paths, "SHIPPED_TRIALS", write(tmp_path / "shipped/1.jsonl", tuned()).parent)
     write(home / "trials/1.jsonl", tuned(0.5), gpu="Acme X100 80GB", run="one", versions={"cub": "0.1.0"})
     write(home / "trials/2.jsonl", tuned(0.4), gpu="Acme X200", run="two", versions={"cub": "0.10.0"})
     write(home / "trials/3.jsonl", tuned(), "copy", gpu="Acme X200", run="two", versions={"cub": "0.10.0"})
@@ -122,6 +125,11 @@ def test_runs_gpus_and_versions_name_the_sides(pool, sides):
     for form in ("text", "markdown", "html"):
         shown = run("compare", *sides, "--format", form).stdout
         assert all(part in shown for part in ("-20.0%", "On one side only", "1 faster, 1 only in B."))
+
+
+def test_a_side_may_be_among_the_shipped_records(pool):
+    rows = list(csv.DictReader(run("compare", "H200", "X100", "--format", "csv").stdout.splitlines()))
+    assert [(row["gpu_a"], row["gpu_b"]) for row in rows] == [("NVIDIA H200", "Acme X100 80GB")]
 
 
 @pytest.mark.parametrize(

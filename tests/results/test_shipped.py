@@ -1,5 +1,7 @@
 """The tables and records that come with the package."""
 
+import itertools
+
 import pytest
 
 from coopbench.cli.sources import list_studies
@@ -7,15 +9,27 @@ from coopbench.primitives.targets import Arch, Target
 from coopbench.results import paths
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
+from coopbench.tuning import policy_choice
 from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.builder import SpaceBuilder
 
 GPUS = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
+BLOCK_DTYPES = ["int8", "int16", "int32", "float32", "int64"]
 
 
-@pytest.mark.parametrize("gpu", GPUS)
-def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, gpu):
-    blocks = list_studies(None, ["int8", "int16", "int32", "float32", "int64"], None)
-    for workload, dtype, size in (*blocks, *list_studies(["ops.*"], None, None)):
+@pytest.mark.parametrize(("workloads", "dtypes"), [(None, BLOCK_DTYPES), (["ops.*"], None)], ids=["blocks", "ops"])
+def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypatch, workloads, dtypes):
+    builders = {}
+
+    def shared_builder(workload, *problem):
+        """Probing a kernel's wrappers takes nearly all of a lookup's time, and gives the same for both GPUs."""
+        key = workload.name, *problem
+        if key not in builders:
+            builders[key] = SpaceBuilder(workload, *problem)
+        return builders[key]
+
+    monkeypatch.setattr(policy_choice, "SpaceBuilder", shared_builder)
+    for (workload, dtype, size), gpu in itertools.product(list_studies(workloads, dtypes, None), GPUS):
         policy = choose_policy(workload, dtype, size, Target(Arch(90), gpu))
         entry = policy._entry
         assert (entry.gpu, entry.problem.dtype, entry.winner) == (gpu, dtype.name, True), (workload.name, dtype, size)

@@ -130,8 +130,11 @@ def test_a_short_study_does_not_undo_a_long_one(tmp_path):
 
 def test_eight_writers_lose_nothing(tmp_path):
     batches = [[entry(size=size)] for size in range(1, 65)]
-    with ProcessPoolExecutor(8, get_context("spawn")) as pool:
-        (path,) = set(pool.map(store, batches, [tmp_path] * 64))
+    # The writers are forks of a process that has done the imports once.
+    context = get_context("forkserver")
+    context.set_forkserver_preload([store_entries.__module__])
+    with ProcessPoolExecutor(8, context) as pool:
+        (path,) = set(pool.map(store_entries, batches, [table_for(entry(), tmp_path)] * 64))
     assert sorted(e.problem.size for e in read_table(path)) == list(range(1, 65))
     assert len(path.read_text().splitlines()) == 66
 

@@ -82,9 +82,9 @@ def test_each_of_twelve_configurations_is_built_once_in_fifty_trials(tune, sampl
 
 @with_real_builders
 def test_a_study_records_what_each_build_needs(tune, real_builders):
-    outcome = tune(doubling(), builders=real_builders)
+    outcome = tune(doubling(knobs={"a": [1, 3], "b": [1, 2]}), builders=real_builders)
     _, trials = read_records(outcome.records)
-    assert points(trials) == ALL
+    assert points(trials) == [(1, 1), (1, 2), (3, 1), (3, 2)]
     assert all(trial.registers and trial.occupancy for trial in trials)
     assert best(outcome) == (3, 2)
 
