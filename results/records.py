@@ -1,11 +1,14 @@
 """Trial records: one JSON Lines file for each study, a header and then a line for each trial."""
 
+import contextlib
 import gzip
+import itertools
 import json
 import math
 import re
 import uuid
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +18,10 @@ from .entries import Problem
 from .policy import Knobs, Source
 
 FORMAT = 1
+_CHUNK_BYTES = 1 << 22
 
+#: One line of a record file, as JSON gave it.
+Row = dict[str, Any]
 Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
 Disturbance = Literal["busy", "throttled"]
 
@@ -100,12 +106,62 @@ def file_stem(workload: str) -> str:
 
 
 def read_records(path: Path) -> tuple[Study, list[Trial]]:
-    """Read a `.jsonl` or `.jsonl.gz` file. A last line that a kill cut short is left out."""
-    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    """Read a `.jsonl` or `.jsonl.gz` file. A last line with no newline was cut short by a kill, and is left out."""
+    with naming_the_file(path):
+        rows = itertools.chain.from_iterable(read_rows(path, needs_last_newline=True))
+        if (header := next(rows, None)) is None:
+            raise ValueError("it is empty")
+        return parse_header(header), [Trial(**row) for row in rows]
+
+
+def parse_header(row: Row) -> Study:
+    """The study that a file's first line describes."""
+    fields = dict(row)
+    version = fields.pop("format")
+    if version != FORMAT:
+        raise ValueError(f"they have format {version!r} and this release reads {FORMAT}; upgrade coopbench")
+    fields["problem"] = Problem(**fields["problem"])
+    return Study(**fields)
+
+
+def read_rows(path: Path, *, needs_last_newline: bool = False) -> Iterator[list[Row]]:
+    """The lines of a record file, in batches, since one call of the JSON parser for many lines is far faster.
+
+    A last line that is not whole is left out. With `needs_last_newline`, a whole one that has no newline is too.
+    """
+    last_line = b""
+    lines_read = 0
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        while data := file.read(_CHUNK_BYTES):
+            *lines, last_line = (last_line + data).split(b"\n")
+            if len(last_line) >= _CHUNK_BYTES:
+                raise ValueError(f"a line is longer than the limit of {_CHUNK_BYTES >> 20} MiB")
+            if (rows := _parse_lines(lines)) is None:
+                bad_index = next((index for index, line in enumerate(lines) if _parse_lines([line]) is None), 0)
+                raise ValueError(f"line {lines_read + bad_index + 1} is not a JSON object in UTF-8. Mend or remove it")
+            if rows:
+                yield rows
+            lines_read += len(lines)
+    if not needs_last_newline and (rows := _parse_lines([last_line])):
+        yield rows
+
+
+@contextlib.contextmanager
+def naming_the_file(path: Path) -> Iterator[None]:
+    """Turn whatever a damaged record file causes inside the block into a ValueError that names the file."""
     try:
-        header, *rows = map(json.loads, data.split(b"\n")[:-1])
-        if (version := header.pop("format")) != FORMAT:
-            raise ValueError(f"they have format {version!r} and this release reads {FORMAT}; upgrade coopbench")
-        return Study(**header | {"problem": Problem(**header["problem"])}), [Trial(**row) for row in rows]
-    except (ValueError, TypeError, KeyError) as error:
-        raise ValueError(f"cannot read the trial records in {path}: {error}") from error
+        yield
+    except KeyError as error:
+        raise ValueError(f"cannot read the trial records in {path}: a line has no {error}") from None
+    except (ValueError, TypeError, OverflowError, RecursionError, OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"cannot read the trial records in {path}: {error}") from None
+
+
+def _parse_lines(lines: list[bytes]) -> list[Row] | None:
+    """None unless each line is blank or a JSON object."""
+    try:
+        text = b",".join(line for line in lines if line.strip()).decode("utf-8-sig")
+        rows: list[Row] = json.loads(f"[{text}]")
+    except ValueError:
+        return None
+    return rows if set(map(type, rows)) <= {dict} else None

@@ -1,11 +1,7 @@
 """Reads record files straight into columns. A million `Trial` objects would take gigabytes."""
 
-import gzip
 import itertools
-import json
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +10,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coopbench.results.entries import Problem
-from coopbench.results.records import FORMAT, Study
+from coopbench.results.records import Row, naming_the_file, parse_header, read_rows
 
 from .columns import CHOICES, FLAG, ITEMS, KNOB, REAL, THREADS, TYPES, VERSION, WHOLE, check_size, column
 from .roles import assign_roles
 
-_CHUNK_BYTES = 1 << 22
 _LABELS = ("status", "reason", "disturbance", "entrant")
 _NUMBERS = (
     *("time_ms", "spread", "samples", "score", "elapsed_s", "final", "winner", "baseline"),
@@ -49,19 +43,17 @@ class RecordColumns:
         self.trials = 0
 
     def add(self, path: Path) -> None:
-        header, chunks, length = None, [], 0
-        try:
-            for rows in _rows(path):
-                header = header or _header(path, rows.pop(0))
+        header = None
+        chunks = []
+        length = 0
+        with naming_the_file(path):
+            for rows in read_rows(path):
+                header = header or _study_columns(path, rows.pop(0))
                 chunks.append(self._encode(rows, is_measured=header["source"] == "measured"))
                 length += len(rows)
                 check_size(length)
             if header is None:
                 raise ValueError("it is empty")
-        except KeyError as error:
-            raise ValueError(f"cannot read the trial records in {path}: a line has no {error}") from None
-        except (ValueError, TypeError, OverflowError, RecursionError, OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"cannot read the trial records in {path}: {error}") from None
         self._headers.append(header)
         self._lengths.append(length)
         self._chunks += chunks
@@ -101,7 +93,7 @@ class RecordColumns:
             columns[name] = column(name, rows, list(known.values()))
         return columns
 
-    def _encode(self, rows: list[dict[str, Any]], *, is_measured: bool) -> _Chunk:
+    def _encode(self, rows: list[Row], *, is_measured: bool) -> _Chunk:
         numbers = np.array([tuple(map(row.get, _NUMBERS)) for row in rows], np.float64).reshape(-1, len(_NUMBERS))
         times, wholes = numbers[:, 0], numbers[:, _WHOLES]
         if (times <= 0).any() or np.isinf(numbers).any() or ((wholes % 1 > 0) | (abs(wholes) > 2**53)).any():
@@ -124,12 +116,10 @@ class RecordColumns:
         )
 
 
-def _header(path: Path, row: dict[str, Any]) -> dict[str, Any]:
-    if (version := row.pop("format")) != FORMAT:
-        raise ValueError(f"they have format {version!r} and this release reads {FORMAT}; upgrade coopbench")
-    started = datetime.fromisoformat(row["started"])
-    row["problem"] = Problem(**row["problem"])
-    study = Study(**row)
+def _study_columns(path: Path, header: Row) -> dict[str, Any]:
+    """The values that all of a file's trials share, by column, checked against the columns' types."""
+    study = parse_header(header)
+    started = datetime.fromisoformat(header["started"])
     _check_choice("source", study.source)
     name = path.name.removesuffix(".gz").removesuffix(".jsonl")
     fields = {key: value for key, value in (vars(study) | study.problem._asdict()).items() if key in TYPES}
@@ -143,37 +133,3 @@ def _header(path: Path, row: dict[str, Any]) -> dict[str, Any]:
 def _check_choice(name: str, value: Any) -> None:
     if value not in CHOICES[name]:
         raise ValueError(f"{value!r} is not a {name}. Use one of {', '.join(CHOICES[name])}")
-
-
-def _rows(path: Path) -> Iterator[list[dict[str, Any]]]:
-    """The lines, many at a time. A last line that a kill cut short is left out."""
-    rest, done = b"", 0
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        while data := file.read(_CHUNK_BYTES):
-            *lines, rest = (rest + data).split(b"\n")
-            if len(rest) >= _CHUNK_BYTES:
-                raise ValueError(f"a line is longer than the limit of {_CHUNK_BYTES >> 20} MiB")
-            if rows := _parse(lines, done):
-                yield rows
-            done += len(lines)
-    try:
-        rows = _parse([rest], done)
-    except ValueError:
-        return
-    if rows:
-        yield rows
-
-
-def _parse(lines: list[bytes], done: int) -> list[dict[str, Any]]:
-    def objects(some: list[bytes]) -> list[dict[str, Any]] | None:
-        try:
-            text = b",".join(line for line in some if line.strip()).decode("utf-8-sig")
-            rows: list[Any] = json.loads(f"[{text}]")
-        except ValueError:
-            return None
-        return rows if set(map(type, rows)) <= {dict} else None
-
-    if (rows := objects(lines)) is None:
-        number = next((at for at, line in enumerate(lines, done + 1) if objects([line]) is None), done + 1)
-        raise ValueError(f"line {number} is not a JSON object in UTF-8. Mend or remove it")
-    return rows

@@ -10,9 +10,9 @@ from support import python
 
 import coopbench as cb
 from coopbench.primitives.shapes import DEFAULT_TILE
-from coopbench.results import paths
+from coopbench.results import paths, records
 from coopbench.results.records import read_records
-from coopbench.results.reports import columns, jsonl
+from coopbench.results.reports import columns
 from coopbench.results.reports.roles import COMMON_TILE
 
 
@@ -118,8 +118,36 @@ def test_lines_may_span_chunks_and_the_last_may_be_cut_short(tmp_path, monkeypat
     path = write(tmp_path / "a.jsonl", tuned())
     whole = cb.load_results(path)
     path.write_bytes(path.read_bytes() + b'{"knobs": {"thr')
-    monkeypatch.setattr(jsonl, "_CHUNK_BYTES", 450)
+    monkeypatch.setattr(records, "_CHUNK_BYTES", 450)
     pd.testing.assert_frame_equal(cb.load_results(path), whole)
+    assert read_records(path)[1] == tuned()
+
+
+def test_a_last_line_without_its_newline_is_reported_but_not_resumed_from(tmp_path):
+    """A study that goes on cuts such a line off before it appends."""
+    path = write(tmp_path / "a.jsonl", tuned())
+    path.write_bytes(path.read_bytes().rstrip())
+    assert len(cb.load_results(path)) == 4
+    assert read_records(path)[1] == tuned()[:3]
+
+
+@pytest.mark.parametrize("read", [read_records, cb.load_results])
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("a.jsonl", b"", "it is empty"),
+        ("a.jsonl", b"[1]\n", "line 1 is not a JSON object"),
+        ("a.jsonl", b"{}\n", "a line has no 'format'"),
+        ("a.jsonl", b'{"format": 2}\n', "upgrade coopbench"),
+        ("a.jsonl", b"x" * (5 << 20), "limit of 4 MiB"),
+        ("a.jsonl.gz", b"\x1f\x8b\x08", "ended before"),
+    ],
+    ids=["empty", "no object", "no format", "newer", "long line", "cut gzip"],
+)
+def test_both_readers_name_a_damaged_file(tmp_path, read, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read(tmp_path / name)
 
 
 @pytest.mark.parametrize(
