@@ -1,20 +1,23 @@
 """Reads exported trials, perhaps as a spreadsheet saved them again."""
 
 import csv
-import itertools
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from coopbench.results.csv_header import MAX_LINE_LENGTH, CsvHeader, find_header
+
 from .cells import read_cell
 from .columns import FLAG, ITEMS, KNOB, MAX_TRIALS, THREADS, TYPES, VERSION, check_size, column, encoded, numbers
 
-_MAX_TITLE_LINES, _MAX_LINE = 100, 1 << 16
+# A line with this many of our columns is the header, and not a title.
+_MIN_KNOWN_COLUMNS = 3
 _CHUNK_ROWS = 50_000
 _FILLED = {"run", "study", "started", "source", "arch", "workload", "dtype", "trial", "status"}
 _FILLED |= {name for name, kind in TYPES.items() if kind == FLAG}
@@ -50,15 +53,15 @@ def read_csv(path: Path) -> pd.DataFrame:
 
 def _read(path: Path) -> pd.DataFrame:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        titles, delimiter, names = _find_header(file)
+        header, names = _find_columns(file)
         cells, blanks = {name: _Cells() for name in names.values()}, []
         file.seek(0)
-        for _ in range(titles):
-            file.readline(_MAX_LINE)
+        for _ in range(header.line_number - 1):
+            file.readline(MAX_LINE_LENGTH)
         # The header is read as a row, so that a longer row after it is an error.
         for chunk in pd.read_csv(
             file,
-            sep=delimiter,
+            sep=header.delimiter,
             header=None,
             dtype=object,
             na_filter=False,
@@ -73,7 +76,7 @@ def _read(path: Path) -> pd.DataFrame:
     check_size(len(is_blank) - 1, sum(name.startswith(KNOB) for name in cells))
     if not (rows := np.flatnonzero(~is_blank)[1:]).size:
         raise ValueError("it has a header and no trials.")
-    lines = rows + titles + 1
+    lines = rows + header.line_number
     has_commas = any("," in text for name in ("time_ms", "score") for text in cells[name].spellings)
     columns = {name: _column(name, cells.pop(name), rows, lines, "," if has_commas else ".") for name in list(cells)}
     frame = pd.DataFrame(columns, copy=False)
@@ -82,21 +85,25 @@ def _read(path: Path) -> pd.DataFrame:
     return frame
 
 
-def _find_header(file: Any) -> tuple[int, str, dict[int, str]]:
-    """How many lines come before it, its separator, and our columns by their places."""
-    for titles, line in enumerate(itertools.islice(iter(lambda: file.readline(_MAX_LINE), ""), _MAX_TITLE_LINES)):
-        for delimiter in ",;\t|":
-            headings = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = {at: name for at, heading in enumerate(headings) if (name := _name(heading.strip()))}
-            if len(names) < 3:
-                continue
-            if missing := [name for name in _NEEDED if name not in names.values()]:
-                listed = ", ".join(missing[:5]) + " and others" * (len(missing) > 5)
-                raise ValueError(f"it has no column {listed}. Keep all the columns that {_EXPORT} writes.")
-            if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
-                raise ValueError(f"it has two columns named {twice[0]!r}. Keep one.")
-            return titles, delimiter, names
-    raise ValueError(f"it has no header with columns such as workload, status and time_ms. Use a file from {_EXPORT}.")
+def _find_columns(file: TextIO) -> tuple[CsvHeader, dict[int, str]]:
+    """The header, and the names of our columns by their positions in it."""
+    lines = iter(lambda: file.readline(MAX_LINE_LENGTH), "")
+    header = find_header(lines, lambda headings: len(_known_columns(headings)) >= _MIN_KNOWN_COLUMNS)
+    if header is None:
+        raise ValueError(
+            f"it has no header with columns such as workload, status and time_ms. Use a file from {_EXPORT}."
+        )
+    names = _known_columns(header.headings)
+    if missing := [name for name in _NEEDED if name not in names.values()]:
+        listed = ", ".join(missing[:5]) + (" and others" if len(missing) > 5 else "")
+        raise ValueError(f"it has no column {listed}. Keep all the columns that {_EXPORT} writes.")
+    if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
+        raise ValueError(f"it has two columns named {twice[0]!r}. Keep one.")
+    return header, names
+
+
+def _known_columns(headings: Sequence[str]) -> dict[int, str]:
+    return {at: name for at, heading in enumerate(headings) if (name := _name(heading))}
 
 
 def _name(heading: str) -> str | None:

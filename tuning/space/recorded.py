@@ -1,41 +1,46 @@
-"""Recorded spaces: CSV, perhaps gzipped, with a column for each parameter, then `time_ms` and `status`."""
+"""Reads and writes recorded spaces, in which every configuration has been timed.
+
+A recorded space is a CSV file, perhaps gzipped, with a column for each parameter and the columns `time_ms` and
+`status`. `coopbench replay` searches one in place of a GPU.
+"""
 
 import array
 import csv
 import gzip
-import itertools
 import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Literal, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from coopbench.results.csv_header import MAX_LINE_LENGTH, find_header
 from coopbench.results.records import Trial
 
 from .configurations import MAX_PARAMETERS, MAX_POINTS, MAX_VALUES, Space
 
-_TIME, _STATUS = "time_ms", "status"
-_MAX_LINE = 1 << 16
-_MAX_TITLE_LINES = 100
+_TIME = "time_ms"
+_STATUS = "status"
+_NUMBER = re.compile(r"[-+]?(\d{1,18}\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
 
 
 @dataclass(frozen=True)
 class RecordedSpace:
-    """A point that failed has an infinite time."""
+    """A space with the time of each of its rows. A configuration that failed has an infinite time."""
 
     space: Space
     times_ms: NDArray[np.float64]
 
 
 def read_space(path: Path) -> RecordedSpace:
+    """The parameters, their values and the rows come sorted, so a seeded search does not depend on the file's order."""
     try:
         with _open(path, "rt", "utf-8-sig") as file:
-            return _parse(_lines(file))
+            return _parse(_bounded_lines(file))
     except UnicodeDecodeError:
         raise ValueError(
             f"{path} is not UTF-8 text. Save it as CSV in UTF-8, and name it .gz if it is gzipped."
@@ -45,105 +50,125 @@ def read_space(path: Path) -> RecordedSpace:
 
 
 def write_space(path: Path, trials: Sequence[Trial]) -> None:
-    """Parameters that never vary are left out."""
+    """Write trials as a recorded space. Knobs that have the same value in all of them are left out."""
     names = [name for name in trials[0].knobs if len({trial.knobs[name] for trial in trials}) > 1]
     rows = sorted([*(trial.knobs[name] for name in names), trial.time_ms, trial.status] for trial in trials)
     with _open(path, "wt", "utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows([[*names, _TIME, _STATUS], *rows])
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*names, _TIME, _STATUS])
+        writer.writerows(rows)
 
 
-def _open(path: Path, mode: Any, encoding: str) -> IO[Any]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    file: IO[Any] = opener(path, mode, encoding=encoding, newline="")
-    return file
+class _Table:
+    """Collects a file's rows. They go into packed arrays, since there may be millions."""
+
+    def __init__(self, headings: Sequence[str]) -> None:
+        names = [heading.lower() for heading in headings]
+        self._headings = headings
+        self._time_column = names.index(_TIME)
+        self._status_column = names.index(_STATUS)
+        not_parameters = self._time_column, self._status_column
+        columns = [column for column, name in enumerate(names) if name and column not in not_parameters]
+        distinct_names = {names[column] for column in columns} - {_TIME, _STATUS}
+        if not 0 < len(columns) <= MAX_PARAMETERS or len(distinct_names) != len(columns):
+            raise ValueError(f"it must have from 1 to {MAX_PARAMETERS} parameters, and no two columns of one name.")
+        # For each parameter's column, the code of each text found in it. Texts are numbered as they first appear.
+        self._codes_of_column: dict[int, dict[str, int]] = {
+            column: {} for column in sorted(columns, key=names.__getitem__)
+        }
+        self._codes = array.array("h")
+        self._times_ms = array.array("d")
+        self._line_numbers = array.array("q")
+
+    def add_row(self, cells: list[str], line_number: int) -> None:
+        width = len(self._headings)
+        if any(cells[width:]):
+            raise ValueError(f"line {line_number} has {len(cells)} cells, and the header has {width}.")
+        cells = cells + [""] * (width - len(cells))
+        for column, code_of_text in self._codes_of_column.items():
+            name = self._headings[column]
+            if not cells[column]:
+                raise ValueError(f"line {line_number} has no {name}.")
+            if len(code_of_text) > MAX_VALUES:
+                raise ValueError(f"line {line_number} gives {name} over {MAX_VALUES:,} values, which is the limit.")
+            self._codes.append(code_of_text.setdefault(cells[column], len(code_of_text)))
+        self._times_ms.append(_parse_time(cells[self._time_column], cells[self._status_column], line_number))
+        self._line_numbers.append(line_number)
+        if len(self._times_ms) > MAX_POINTS:
+            raise ValueError(f"it has more than {MAX_POINTS:,} rows, which is the limit.")
+
+    def sorted_space(self) -> RecordedSpace:
+        if min(self._times_ms, default=math.inf) == math.inf:
+            raise ValueError("no row has the status ok.")
+        codes = np.array(self._codes).reshape(len(self._times_ms), -1)
+        parameters = {}
+        for (column, code_of_text), column_codes in zip(self._codes_of_column.items(), codes.T, strict=True):
+            # Two texts, such as 32 and 32.0, may be one value.
+            values, sorted_codes = np.unique(_parse_column(list(code_of_text)), return_inverse=True)
+            parameters[self._headings[column]] = values.tolist()
+            column_codes[:] = sorted_codes[column_codes]
+        order = np.lexsort(codes.T[::-1])
+        codes = codes[order]
+        repeated_rows = np.flatnonzero((codes[1:] == codes[:-1]).all(axis=1))
+        if repeated_rows.size:
+            row = repeated_rows[0]
+            first, second = (self._line_numbers[index] for index in order[row : row + 2])
+            raise ValueError(f"lines {first} and {second} have the same parameters. Keep one.")
+        return RecordedSpace(Space(parameters, codes), np.array(self._times_ms)[order])
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
-    while line := file.readline(_MAX_LINE):
-        if len(line) == _MAX_LINE:
-            raise ValueError(f"a line has more than {_MAX_LINE:,} characters, which is the limit.")
+def _open(path: Path, mode: Literal["rt", "wt"], encoding: str) -> TextIO:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path, mode, encoding=encoding, newline="")
+    return path.open(mode, encoding=encoding, newline="")
+
+
+def _bounded_lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_LENGTH):
+        if len(line) == MAX_LINE_LENGTH:
+            raise ValueError(f"a line has more than {MAX_LINE_LENGTH:,} characters, which is the limit.")
         yield line
 
 
 def _parse(lines: Iterator[str]) -> RecordedSpace:
-    header, delimiter, skipped = _find_header(lines)
-    time_at, status_at = ([name.lower() for name in header].index(name) for name in (_TIME, _STATUS))
-    places = [at for at, name in enumerate(header) if name and at not in (time_at, status_at)]
-    places.sort(key=lambda at: header[at].lower())  # A seed's search must not depend on the columns' order.
-    if (
-        not 0 < len(places) <= MAX_PARAMETERS
-        or len({header[at].lower() for at in places} | {_TIME, _STATUS}) != len(places) + 2
-    ):
-        raise ValueError(f"it must have from 1 to {MAX_PARAMETERS} parameters, and no two columns of one name.")
-    spellings: list[dict[str, int]] = [{} for _ in places]
-    codes, times, numbers = array.array("h"), array.array("d"), array.array("q")
-    reader = csv.reader(lines, delimiter=delimiter)
-    for cells in ([cell.strip() for cell in row] for row in reader):
-        if not any(cells):
-            continue
-        try:
-            cells += [""] * (len(header) - len(cells))
-            if any(cells[len(header) :]):
-                raise ValueError(f"has {len(cells)} cells, and the header has {len(header)}.")
-            for at, known in zip(places, spellings, strict=True):
-                if not cells[at] or len(known) > MAX_VALUES:
-                    raise ValueError(
-                        f"has no {header[at]}."
-                        if not cells[at]
-                        else f"gives {header[at]} over {MAX_VALUES:,} values, which is the limit."
-                    )
-                codes.append(known.setdefault(cells[at], len(known)))
-            times.append(_time(cells[time_at], cells[status_at]))
-        except ValueError as error:
-            raise ValueError(f"line {skipped + reader.line_num} {error}") from None
-        numbers.append(skipped + reader.line_num)
-        if len(times) > MAX_POINTS:
-            raise ValueError(f"it has more than {MAX_POINTS:,} rows, which is the limit.")
-    if min(times, default=math.inf) == math.inf:
-        raise ValueError("no row has the status ok.")
-    return _in_order([header[at] for at in places], spellings, np.array(codes).reshape(len(times), -1), times, numbers)
+    header = find_header(lines, lambda headings: {_TIME, _STATUS} <= {heading.lower() for heading in headings})
+    if header is None:
+        raise ValueError(f"it has no header with the columns {_TIME} and {_STATUS}.")
+    table = _Table(header.headings)
+    reader = csv.reader(lines, delimiter=header.delimiter)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if any(cells):
+            table.add_row(cells, header.line_number + reader.line_num)
+    return table.sorted_space()
 
 
-def _find_header(lines: Iterator[str]) -> tuple[list[str], str, int]:
-    """Its cells, its separator, and its line's number. A title may come before it."""
-    for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), 1):
-        for delimiter in ",;\t|":
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if {_TIME, _STATUS} <= {cell.lower() for cell in cells}:
-                return cells, delimiter, number
-    raise ValueError(f"it has no header with the columns {_TIME} and {_STATUS}.")
-
-
-def _time(text: str, status: str) -> float:
+def _parse_time(text: str, status: str, line_number: int) -> float:
     if not status:
-        raise ValueError("has no status. Write ok, or why the point failed.")
+        raise ValueError(f"line {line_number} has no status. Write ok, or why the point failed.")
     if status.lower() != "ok":
         return math.inf
-    if not isinstance(time := _value(text), int | float) or time <= 0:
-        raise ValueError(f"has the {_TIME} {text!r}. Write a positive number, with a decimal point and no separators.")
-    return time
+    time_ms = _parse_number(text)
+    if time_ms is None or time_ms <= 0:
+        raise ValueError(
+            f"line {line_number} has the {_TIME} {text!r}. "
+            "Write a positive number, with a decimal point and no separators."
+        )
+    return time_ms
 
 
-def _value(text: str) -> Any:
-    if not re.fullmatch(r"[-+]?(\d{1,18}\.?\d*|\.\d+)([eE][-+]?\d\d?)?", text):
-        return text
-    return int(number) if (number := float(text)).is_integer() and abs(number) < 2**53 else number
+def _parse_column(texts: list[str]) -> Sequence[str] | Sequence[float]:
+    """A parameter's values, all of one type: integers if they can be, else floats, and else the texts themselves."""
+    numbers = [number for text in texts if (number := _parse_number(text)) is not None]
+    if len(numbers) < len(texts):
+        return texts
+    if all(isinstance(number, int) for number in numbers):
+        return numbers
+    return [float(number) for number in numbers]
 
 
-def _in_order(
-    names: Sequence[str], spellings: Sequence[dict[str, int]], codes: Any, times: Any, numbers: Sequence[int]
-) -> RecordedSpace:
-    """Sort the values and the rows, so that a search does not depend on how the file was ordered."""
-    parameters = {}
-    for name, known, column in zip(names, spellings, codes.T, strict=True):
-        values = [_value(text) for text in known]
-        if len({type(value) for value in values}) > 1:
-            values = list(known) if any(isinstance(value, str) for value in values) else list(map(float, values))
-        parameters[name], recoded = np.unique(values, return_inverse=True)
-        column[:] = recoded[column]
-    order = np.lexsort(codes.T[::-1])
-    codes = codes[order]
-    if (repeats := np.flatnonzero((codes[1:] == codes[:-1]).all(axis=1))).size:
-        first, second = (numbers[row] for row in order[repeats[0] : repeats[0] + 2])
-        raise ValueError(f"lines {first} and {second} have the same parameters. Keep one.")
-    return RecordedSpace(Space({name: v.tolist() for name, v in parameters.items()}, codes), np.array(times)[order])
+def _parse_number(text: str) -> int | float | None:
+    if not _NUMBER.fullmatch(text):
+        return None
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
