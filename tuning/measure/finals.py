@@ -1,4 +1,8 @@
-"""Picks winners by timing the best configurations again, side by side."""
+"""Picks the winners of a study by timing its best configurations again, side by side.
+
+The search times each configuration once and briefly, so its leader may just have been lucky. The finals time the
+leaders for longer and in turns, and check the winner on the large input.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,73 +12,98 @@ from coopbench.results.records import Trial, standard_error
 
 from .runner import Contest, Verdict
 
+# The best few always reach the finals. Others do, up to the maximum, if their time is within this factor of the best.
 _LEADERS = 6
-_MOST_FINALISTS = 12
-_WITHIN_REACH = 1.03
-_MOST_RACES = 4
+_MAX_FINALISTS = 12
+_RIVAL_FACTOR = 1.03
+# A contest whose finalists all fail goes to another round, with the next best.
+_MAX_ROUNDS = 4
 # A challenger must beat the incumbent by this share, and by this many standard errors. The best of a dozen
-# equal kernels is often two ahead by luck.
-_NOISE_FLOOR, _STANDARD_ERRORS = 0.002, 3.5
-# A configuration that spills here has no registers left for the kernel that a user writes around it.
-_SPILL_HANDICAP = 1.01
+# equal kernels is often two standard errors ahead by luck.
+_MIN_MARGIN = 0.002
+_MIN_STANDARD_ERRORS = 3.5
+# A block workload that spills has no registers left for the kernel that a user writes around it.
+_SPILL_PENALTY = 1.01
+
+Cost = Callable[[Trial], float]
 
 
 def hold_finals(
     contests: Sequence[Contest],
     baseline: Trial | None,
-    race: Callable[[Sequence[Trial]], Sequence[Trial]],
+    time_together: Callable[[Sequence[Trial]], Sequence[Trial]],
     verify: Callable[[Trial], Trial],
     *,
-    shun_spills: bool = False,
+    penalize_spills: bool = False,
 ) -> Verdict:
-    """`race` times trials in turns, and `verify` checks one on the whole input. Both give failed trials for faults."""
+    """Find a winner for each contest. The finalists of all the contests are timed together.
 
-    def merit(trial: Trial) -> float:
-        return trial.cost * (_SPILL_HANDICAP if shun_spills and trial.local_bytes else 1)
+    Args:
+        baseline: The trial of CUB's defaults. It is timed with the finalists, so that the gain over it is fair.
+        time_together: Times trials in turns. A trial that faults comes back as a failed one.
+        verify: Checks a trial's output on the large input. A trial that is wrong comes back as a failed one.
+        penalize_spills: Whether a configuration that uses local memory counts as a little slower.
+    """
 
+    def cost(trial: Trial) -> float:
+        return trial.cost * _SPILL_PENALTY if penalize_spills and trial.local_bytes else trial.cost
+
+    # The latest result of each configuration that has been in a round, by its key.
     finals: dict[object, Trial] = {}
     winners: list[Trial | None] = [None] * len(contests)
-    for _ in range(_MOST_RACES):
-        failed = {key for key, trial in finals.items() if trial.status != "ok"}
-        fields = {
-            index: _finalists([t for t in contest.contenders if t.key not in failed], contest.incumbent, merit)
-            for index, contest in enumerate(contests)
-            if winners[index] is None
-        }
-        if not (entrants := [trial for field in fields.values() for trial in field]):
+    for _ in range(_MAX_ROUNDS):
+        failed_keys = {key for key, trial in finals.items() if trial.status != "ok"}
+        finalists_of_contest = {}
+        for index, contest in enumerate(contests):
+            if winners[index] is None:
+                contenders = [trial for trial in contest.contenders if trial.key not in failed_keys]
+                finalists_of_contest[index] = _choose_finalists(contenders, contest.incumbent, cost)
+        all_finalists = [trial for finalists in finalists_of_contest.values() for trial in finalists]
+        if not all_finalists:
             break
-        unique = {trial.key: trial for trial in (baseline, *entrants) if trial and trial.key not in failed}
-        finals |= {trial.key: replace(trial, final=True) for trial in race(list(unique.values()))}
-        for index, field in fields.items():
-            raced = [finals[trial.key] for trial in field if finals[trial.key].status == "ok"]
-            for trial in _in_order(raced, contests[index].incumbent, merit):
-                finals[trial.key] = verified = verify(trial)
+
+        to_time = {trial.key: trial for trial in (baseline, *all_finalists) if trial and trial.key not in failed_keys}
+        for trial in time_together(list(to_time.values())):
+            finals[trial.key] = replace(trial, final=True)
+
+        for index, finalists in finalists_of_contest.items():
+            timed = [finals[trial.key] for trial in finalists if finals[trial.key].status == "ok"]
+            for trial in _rank_finalists(timed, contests[index].incumbent, cost):
+                verified = verify(trial)
+                finals[trial.key] = verified
                 if verified.status == "ok":
                     winners[index] = verified
                     break
     return Verdict(winners, list(finals.values()))
 
 
-def _finalists(contenders: Sequence[Trial], incumbent: Trial | None, merit: Callable[[Trial], float]) -> list[Trial]:
-    """The leaders, close rivals that differ from them, and the incumbent."""
-    ranked = sorted(contenders, key=merit)
-    chosen = ranked[:_LEADERS]
-    for trial in ranked[_LEADERS:]:
-        if len(chosen) == _MOST_FINALISTS or merit(trial) > _WITHIN_REACH * merit(ranked[0]):
+def _choose_finalists(contenders: Sequence[Trial], incumbent: Trial | None, cost: Cost) -> list[Trial]:
+    """The leaders, close rivals that differ from every other finalist in two knobs or more, and the incumbent."""
+    ranked = sorted(contenders, key=cost)
+    finalists = ranked[:_LEADERS]
+    for rival in ranked[_LEADERS:]:
+        if len(finalists) == _MAX_FINALISTS or cost(rival) > _RIVAL_FACTOR * cost(ranked[0]):
             break
-        if all(len(trial.knobs.items() - other.knobs.items()) > 1 for other in chosen):
-            chosen.append(trial)
-    return [*chosen, incumbent] if incumbent in contenders and incumbent not in chosen and incumbent else chosen
+        if all(len(rival.knobs.items() - finalist.knobs.items()) > 1 for finalist in finalists):
+            finalists.append(rival)
+    if incumbent and incumbent in contenders and incumbent not in finalists:
+        finalists.append(incumbent)
+    return finalists
 
 
-def _in_order(raced: Sequence[Trial], incumbent: Trial | None, merit: Callable[[Trial], float]) -> list[Trial]:
-    """Best first. The incumbent comes before all that do not beat it beyond the noise."""
-    ranked = sorted(raced, key=merit)
-    if not (holder := next((trial for trial in raced if incumbent and trial.knobs == incumbent.knobs), None)):
+def _rank_finalists(timed: Sequence[Trial], incumbent: Trial | None, cost: Cost) -> list[Trial]:
+    """Best first, except that the incumbent comes before all that do not beat it by more than the noise."""
+    ranked = sorted(timed, key=cost)
+    timed_incumbent = next((trial for trial in timed if incumbent and trial.knobs == incumbent.knobs), None)
+    if timed_incumbent is None:
         return ranked
+    challengers = [trial for trial in ranked if trial is not timed_incumbent]
+    better = [trial for trial in challengers if _clearly_beats(trial, timed_incumbent, cost)]
+    others = [trial for trial in challengers if trial not in better]
+    return [*better, timed_incumbent, *others]
 
-    def beats(trial: Trial) -> bool:
-        errors = (standard_error(each.spread or 0, each.samples or 1) for each in (trial, holder))
-        return merit(trial) < merit(holder) * (1 - max(_NOISE_FLOOR, _STANDARD_ERRORS * math.hypot(*errors)))
 
-    return sorted(ranked, key=lambda trial: 1 if trial is holder else 0 if beats(trial) else 2)
+def _clearly_beats(challenger: Trial, incumbent: Trial, cost: Cost) -> bool:
+    errors = [standard_error(trial.spread or 0, trial.samples or 1) for trial in (challenger, incumbent)]
+    margin = max(_MIN_MARGIN, _MIN_STANDARD_ERRORS * math.hypot(*errors))
+    return cost(challenger) < cost(incumbent) * (1 - margin)

@@ -1,4 +1,4 @@
-"""Lets the tuners and benchmarks of one user share a GPU without disturbing each other's timings."""
+"""A file lock for each GPU, with which a user's tuners and benchmarks avoid disturbing each other's timings."""
 
 import contextlib
 import fcntl
@@ -11,21 +11,24 @@ from cuda.core import Device
 from coopbench.results import paths
 
 
-@functools.cache
-def _lock_file(ordinal: int) -> IO[bytes]:
-    paths.locks_dir().mkdir(parents=True, exist_ok=True)
-    return (paths.locks_dir() / f"gpu-{Device(ordinal).uuid}.lock").open("ab")
-
-
-def await_turn(ordinal: int) -> None:
-    """The turn lasts until the next `turn` ends, or the process does."""
-    fcntl.flock(_lock_file(ordinal), fcntl.LOCK_EX)
-
-
 @contextlib.contextmanager
 def turn(ordinal: int) -> Iterator[None]:
+    """Hold the GPU's lock inside the block, after waiting for any other process that has it."""
     await_turn(ordinal)
     try:
         yield
     finally:
         fcntl.flock(_lock_file(ordinal), fcntl.LOCK_UN)
+
+
+def await_turn(ordinal: int) -> None:
+    """Take the GPU's lock ahead of a `turn`, which then starts at once. The end of that turn releases the lock."""
+    fcntl.flock(_lock_file(ordinal), fcntl.LOCK_EX)
+
+
+@functools.cache
+def _lock_file(ordinal: int) -> IO[bytes]:
+    """The file is named by UUID, since one GPU can have different ordinals in two processes."""
+    folder = paths.locks_dir()
+    folder.mkdir(parents=True, exist_ok=True)
+    return (folder / f"gpu-{Device(ordinal).uuid}.lock").open("ab")

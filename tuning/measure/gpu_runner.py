@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
@@ -26,45 +26,56 @@ from .timing import StopRule
 
 T = TypeVar("T")
 
-TRIAL = StopRule(least=10, most=100, error=0.002, seconds=0.05)
-FINAL = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
-_CLEAR_LOSER = 1.15
-#: A candidate has this long, or once one has been timed, some seconds and some multiple of the best time.
-FIRST_TIMEOUT_S, _GRACE_S, _GRACE_RUNS = 30, 3, 500
-_SET_UP_TIMEOUT_S = 300
+_SEARCH_STOP_RULE = StopRule(least=10, most=100, error=0.002, seconds=0.05)
+_FINALS_STOP_RULE = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
+# The search stops timing a candidate whose first samples are this many times the best time.
+_CUTOFF_FACTOR = 1.15
+
+# A candidate counts as hung after the first timeout. Once there is a best time, it gets the base timeout and the
+# time of that many of the best candidate's launches.
+_FIRST_TIMEOUT_S = 30
+_BASE_TIMEOUT_S = 3
+_TIMEOUT_LAUNCHES = 500
+_UPLOAD_TIMEOUT_S = 300
 
 
 def timed_items(dtype: ItemType, gpu: Target) -> int:
-    """Several times any L2 cache, so more of narrow items; but few enough to leave a small GPU room."""
-    return min((1 << 26) * max(4 // dtype.size, 1), 1 << (gpu.memory_bytes // 12 // dtype.size).bit_length() - 1)
+    """How many items to time on: at least 256 MiB, which is several times any L2 cache, if the GPU has room."""
+    wanted = (1 << 26) * max(4 // dtype.size, 1)
+    # One array may take a twelfth of the memory, rounded down to a power of two.
+    room = gpu.memory_bytes // 12 // dtype.size
+    return min(wanted, 1 << (room.bit_length() - 1))
 
 
 class GpuRunner(Runner):
-    """Candidates run in a worker of their own, so a fault costs one trial and not the caller's context.
+    """Checks each candidate on the small case and times it on the large one. The two may be the same.
 
-    Each is checked on the `small` case and timed on the `large` one. They may be the same.
+    Candidates build in parallel and then run one at a time in the GPU's worker. A fault there costs one trial: the
+    worker is replaced, and gets the inputs again.
     """
 
     def __init__(
         self,
         space_builder: SpaceBuilder,
-        small: Case,
-        large: Future[Case],
+        small_case: Case,
+        large_case: Future[Case],
         target: Target,
         builders: Pool,
         gpu: GpuWorker,
     ) -> None:
-        super().__init__(space_builder, small, target, builders)
-        self._small, self._large = small, large
-        # A mistake in the user's functions shows now, and not after the first build.
-        self._sample = space_builder.nearest({})
-        self._outputs = small.expected(self._sample)
-        small.grid(self._sample)
+        super().__init__(space_builder, small_case, target, builders)
+        self._small_case = small_case
+        self._large_case = large_case
+        # The user's reference and grid are called now, so that a mistake in them shows before the first build.
+        self._default_knobs = space_builder.nearest({})
+        self._outputs = small_case.expected(self._default_knobs)
+        small_case.grid(self._default_knobs)
         self._gpu = gpu
-        self._turn = threading.RLock()
-        self._is_set_up = False
-        self._expecting: dict[str, object] = {}
-        self._binaries: dict[frozenset[Any], Binary] = {}
+        self._worker_lock = threading.RLock()
+        # What the worker holds: the inputs, and for each case the right output that has this `reference_key`.
+        self._has_inputs = False
+        self._uploaded_reference_keys: dict[str, object] = {}
+        self._binaries: dict[object, Binary] = {}
         self._best_ms = math.inf
 
     @property
@@ -73,18 +84,18 @@ class GpuRunner(Runner):
         return self._builders.jobs * 9 // 8 + 1
 
     def describe(self, problem: Problem) -> Study:
-        large = self._large.result()
-        with self._turn:
-            self._set_up()
+        large_case = self._large_case.result()
+        with self._worker_lock:
+            self._ensure_inputs()
         return Study(
             problem=problem,
             source="measured",
             arch=self.target.arch.name,
             gpu=self.target.gpu,
             versions=versions(self.target),
-            items=large.items,
-            bytes_moved=large.bytes_moved(self._small, self._sample),
-            memcpy_gb_per_s=self._call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=_SET_UP_TIMEOUT_S),
+            items=large_case.items,
+            bytes_moved=large_case.bytes_moved(self._small_case, self._default_knobs),
+            memcpy_gb_per_s=self._call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S),
         )
 
     def evaluate(self, knobs: Knobs) -> Trial:
@@ -92,100 +103,126 @@ class GpuRunner(Runner):
         if binary is None:
             return trial
         self._binaries[trial.key] = binary
-        with self._turn:
-            if self._abandoned.is_set() or (trial := self._checked(trial, self._small)).status != "ok":
+        with self._worker_lock:
+            if self._abandoned.is_set():
                 return trial
-            (trial,) = self._timed([trial], TRIAL, self._best_ms * _CLEAR_LOSER)
+            trial = self._check(trial, self._small_case)
+            if trial.status != "ok":
+                return trial
+            (trial,) = self._time([trial], _SEARCH_STOP_RULE, cutoff_ms=self._best_ms * _CUTOFF_FACTOR)
             self._best_ms = min(self._best_ms, trial.cost)
         return trial
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
+        # The timeouts follow the best time, which may be that of a resumed trial.
         self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
-        shun_spills = self.space_builder.workload.collective is not None
-        return hold_finals(contests, baseline, self._race, self._verified, shun_spills=shun_spills)
+        is_block_workload = self.space_builder.workload.collective is not None
+        return hold_finals(contests, baseline, self._time_finalists, self._verify, penalize_spills=is_block_workload)
 
-    def _race(self, trials: Sequence[Trial]) -> list[Trial]:
-        # Those of an earlier run of this study have yet to be built, mostly from the cache.
+    def _time_finalists(self, finalists: Sequence[Trial]) -> list[Trial]:
         with ThreadPoolExecutor(self._builders.jobs) as threads:
-            trials = list(threads.map(self._built, trials))
-        failed = [trial for trial in trials if trial.status != "ok"]
-        raced = self._timed([trial for trial in trials if trial.status == "ok"], FINAL)
-        if len(raced) > 1 and raced[0].status != "ok":
-            # One of them faults now and then. Alone, it shows which.
-            alone = [self._timed([trial], FINAL)[0] for trial in trials if trial.status == "ok"]
-            failed += [trial for trial in alone if trial.status != "ok"]
-            raced = self._timed([trial for trial in alone if trial.status == "ok"], FINAL)
-        return [*raced, *failed]
+            built, failed = _split_by_status(list(threads.map(self._ensure_built, finalists)))
+        timed = self._time(built, _FINALS_STOP_RULE)
+        if len(timed) > 1 and timed[0].status != "ok":
+            # A finalist that faults now and then has failed them all. Timing each alone shows which it is.
+            sound, faulty = _split_by_status([self._time([trial], _FINALS_STOP_RULE)[0] for trial in built])
+            failed += faulty
+            timed = self._time(sound, _FINALS_STOP_RULE)
+        return [*timed, *failed]
 
-    def _built(self, trial: Trial) -> Trial:
+    def _ensure_built(self, trial: Trial) -> Trial:
+        """Build a resumed trial's candidate, which mostly comes from the cache. A failure gives a failed trial."""
         if trial.key not in self._binaries:
-            attempt, binary = self.build(trial.knobs, threading.Event())
+            # The runner's own event has been set by now, to end the search's builds.
+            never_abandoned = threading.Event()
+            rebuilt, binary = self.build(trial.knobs, never_abandoned)
             if binary is None:
-                return attempt
+                return rebuilt
             self._binaries[trial.key] = binary
         return trial
 
-    def _verified(self, trial: Trial) -> Trial:
-        return self._checked(trial, self._large.result())
+    def _verify(self, trial: Trial) -> Trial:
+        return self._check(trial, self._large_case.result())
 
-    def _checked(self, trial: Trial, case: Case) -> Trial:
-        name, launch = self._name(case), self._launch(trial, case)
-        with self._turn:
-            self._set_up()
-            if name not in self._expecting or self._expecting[name] != case.reference_key(trial.knobs):
-                self._call(bench.on_bench, name, "expect", case.expected(trial.knobs), timeout=_SET_UP_TIMEOUT_S)
-                self._expecting[name] = case.reference_key(trial.knobs)
+    def _check(self, trial: Trial, case: Case) -> Trial:
+        """The trial itself if its output on that case is right, and otherwise a failed one."""
+        name = self._case_name(case)
+        launch = self._launch(trial, case)
+        with self._worker_lock:
+            self._ensure_inputs()
+            self._ensure_reference(case, trial.knobs)
             try:
-                fault = self._call(bench.on_bench, name, "check", launch, timeout=self._timeout(1), in_turn=True)
+                mismatch = self._call(bench.on_bench, name, "check", launch, timeout=self._timeout(1), in_turn=True)
             except WorkerError as error:
-                return _failed(trial, "run_failed", str(error))
-        return _failed(trial, "wrong_output", fault) if fault else trial
+                return _as_failed(trial, "run_failed", str(error))
+        return _as_failed(trial, "wrong_output", mismatch) if mismatch else trial
 
-    def _timed(self, trials: Sequence[Trial], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Trial]:
+    def _time(self, trials: Sequence[Trial], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Trial]:
+        """Time the trials in turns on the large case. If one of them faults, all come back as failed."""
         if not trials:
             return []
-        launches = [self._launch(trial, self._large.result()) for trial in trials]
-        timeout = self._timeout(len(trials)) + sum(trial.time_ms or 0 for trial in trials) * _GRACE_RUNS / 1000
-        with self._turn:
-            self._set_up()
+        launches = [self._launch(trial, self._large_case.result()) for trial in trials]
+        # A finalist, such as CUB's defaults, may be known to be far slower than the best.
+        known_ms = sum(trial.time_ms or 0 for trial in trials)
+        timeout = self._timeout(len(trials)) + _TIMEOUT_LAUNCHES * known_ms / 1000
+        with self._worker_lock:
+            self._ensure_inputs()
             try:
-                arguments = "large", "time", launches, stop_rule, cutoff_ms
-                timings = self._call(bench.on_bench, *arguments, timeout=timeout, in_turn=True)
+                timings = self._call(
+                    bench.on_bench, "large", "time", launches, stop_rule, cutoff_ms, timeout=timeout, in_turn=True
+                )
             except WorkerError as error:
-                return [_failed(trial, "run_failed", str(error)) for trial in trials]
+                return [_as_failed(trial, "run_failed", str(error)) for trial in trials]
         return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
     def _launch(self, trial: Trial, case: Case) -> bench.Launch:
         return self._binaries[trial.key], case.grid(trial.knobs)
 
-    def _name(self, case: Case) -> str:
-        return "large" if case is self._large.result() else "small"
+    def _case_name(self, case: Case) -> str:
+        """The name under which the worker keeps a case. If one case serves as both, that is "large"."""
+        return "large" if case is self._large_case.result() else "small"
 
-    def _timeout(self, candidates: int) -> float:
+    def _timeout(self, candidate_count: int) -> float:
         if self._best_ms == math.inf:
-            return FIRST_TIMEOUT_S
-        return candidates * (_GRACE_S + _GRACE_RUNS * self._best_ms / 1000)
+            return _FIRST_TIMEOUT_S
+        return candidate_count * (_BASE_TIMEOUT_S + _TIMEOUT_LAUNCHES * self._best_ms / 1000)
 
-    def _set_up(self) -> None:
-        """Give the worker the data. If that fails, no candidate is to blame, and the study ends."""
-        if not self._is_set_up:
-            cases = {self._name(case): case.for_gpu(self._outputs) for case in (self._small, self._large.result())}
-            try:
-                self._call(bench.set_up, cases, self.target.ordinal, timeout=_SET_UP_TIMEOUT_S)
-            except WorkerError as error:
-                raise RuntimeError(f"the inputs could not be put on {self.target.gpu}: {error}") from None
-            self._is_set_up, self._expecting = True, {}
+    def _ensure_inputs(self) -> None:
+        """Upload the inputs unless the worker has them. If that fails, no candidate is to blame, and the study ends."""
+        if self._has_inputs:
+            return
+        cases = self._small_case, self._large_case.result()
+        inputs = {self._case_name(case): case.for_gpu(self._outputs) for case in cases}
+        try:
+            self._call(bench.set_up, inputs, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S)
+        except WorkerError as error:
+            raise RuntimeError(f"the inputs could not be put on {self.target.gpu}: {error}") from None
+        self._has_inputs = True
+        self._uploaded_reference_keys = {}
 
-    def _call(self, function: Callable[..., T], *args: Any, timeout: float, in_turn: bool = False) -> T:
-        with self._turn:
+    def _ensure_reference(self, case: Case, knobs: Knobs) -> None:
+        """Upload the case's right output for these knobs, unless the worker has it. It may depend on the tile."""
+        name = self._case_name(case)
+        key = case.reference_key(knobs)
+        if name not in self._uploaded_reference_keys or self._uploaded_reference_keys[name] != key:
+            self._call(bench.on_bench, name, "expect", case.expected(knobs), timeout=_UPLOAD_TIMEOUT_S)
+            self._uploaded_reference_keys[name] = key
+
+    def _call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
+        with self._worker_lock:
             try:
                 return self._gpu.call(function, *args, timeout=timeout, in_turn=in_turn)
             except WorkerError:
-                # After a fault, a context refuses all further work.
+                # After a fault, a CUDA context refuses all further work.
                 self._gpu.stop()
-                self._is_set_up = False
+                self._has_inputs = False
                 raise
 
 
-def _failed(trial: Trial, status: Status, reason: str) -> Trial:
+def _split_by_status(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
+    """The trials that succeeded, and those that failed."""
+    return [trial for trial in trials if trial.status == "ok"], [trial for trial in trials if trial.status != "ok"]
+
+
+def _as_failed(trial: Trial, status: Status, reason: str) -> Trial:
     return replace(trial, status=status, reason=reason, time_ms=None, spread=None, samples=None, disturbance=None)

@@ -1,7 +1,7 @@
-"""The process that runs candidates on one card."""
+"""The process that runs candidates on one GPU, so that a fault ruins its CUDA context and not the caller's."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from coopbench.tuning.workers.fork_server import ForkServer, Worker
 
@@ -10,31 +10,40 @@ from .gpu_lock import await_turn
 
 T = TypeVar("T")
 
-_TURN_TIMEOUT_S = 3600
+_LOCK_TIMEOUT_S = 3600
 
 
 class CardLostError(RuntimeError):
-    """The card's machine is out of reach. No candidate is to blame, and another card can go on with the study."""
+    """The GPU's machine is out of reach. No candidate is to blame, and another card can resume the study."""
 
 
 class GpuWorker(Protocol):
-    def call(self, function: Callable[..., T], *args: Any, timeout: float, in_turn: bool = False) -> T:
-        """With `in_turn`, the timeout starts once no other tuner is using the card."""
+    """A process that has a CUDA context, on this machine or another. It keeps its state from call to call."""
+
+    def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
+        """Run the function in the process. A `WorkerError` says that it raised, crashed or ran out of time.
+
+        With `in_turn`, the GPU's lock is taken first, so that the wait for other tuners does not count as a hang.
+        """
 
     def stop(self) -> object:
         """End the process. The next call starts another."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End the process for good."""
 
 
 class LocalGpuWorker:
+    """A `GpuWorker` on this machine."""
+
     def __init__(self, ordinal: int) -> None:
-        self._ordinal, self._fork_server = ordinal, ForkServer(bench.load)
+        self._ordinal = ordinal
+        self._fork_server = ForkServer(bench.load)
         self._worker = Worker(self._fork_server)
 
-    def call(self, function: Callable[..., T], *args: Any, timeout: float, in_turn: bool = False) -> T:
+    def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
         if in_turn:
-            self._worker.call(await_turn, self._ordinal, timeout=_TURN_TIMEOUT_S)
+            self._worker.call(await_turn, self._ordinal, timeout=_LOCK_TIMEOUT_S)
         return self._worker.call(function, *args, timeout=timeout)
 
     def stop(self) -> object:

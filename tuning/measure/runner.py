@@ -1,4 +1,4 @@
-"""The interface of whatever judges a study's configurations."""
+"""What a study needs from whatever judges its configurations: `GpuRunner` measures, and `EstimateRunner` predicts."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ class Contest:
 
     Attributes:
         contenders: The successful trials that may win, best first.
-        incumbent: What a lookup gives today, if it is among them.
+        incumbent: The trial of the configuration that a lookup gave before this study, if that succeeded.
     """
 
     contenders: Sequence[Trial]
@@ -32,22 +32,23 @@ class Contest:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A winner for each contest that has one, and the trials that were judged again to find them."""
+    """Each contest's winner or None, in the contests' order, and the trials that were judged again to find them."""
 
     winners: Sequence[Trial | None]
     finals: Sequence[Trial] = ()
 
 
 class Runner(ABC):
-    """`case` has the types of the kernel's arguments."""
+    """Builds and judges a study's candidates. The arguments of `case` give the types that they are built for."""
 
     def __init__(self, space_builder: SpaceBuilder, case: Case, target: Target, builders: Pool) -> None:
-        for name in (
-            name for branch in space_builder.branches for name in branch.parameters if name not in case.arguments
-        ):
+        parameters = [name for branch in space_builder.branches for name in branch.parameters]
+        if missing := [name for name in parameters if name not in case.arguments]:
+            kernel = f"{space_builder.workload.name}'s kernel"
             given = ", ".join(map(str, case.arguments))
-            raise ValueError(f"{space_builder.workload.name}'s kernel takes {name!r}, but inputs gave only {given}.")
-        self.space_builder, self.target = space_builder, target
+            raise ValueError(f"{kernel} takes {missing[0]!r}, but inputs gave only {given}.")
+        self.space_builder = space_builder
+        self.target = target
         self._builders = builders
         self._recipe = Recipe.of(
             space_builder.workload, space_builder.dtype, space_builder.size, case.arguments, space_builder.arch
@@ -56,6 +57,7 @@ class Runner(ABC):
 
     @property
     def parallelism(self) -> int:
+        """How many calls of `evaluate` should be under way at once."""
         return self._builders.jobs
 
     def abandon(self) -> None:
@@ -64,6 +66,7 @@ class Runner(ABC):
         self._builders.interrupt()
 
     def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Binary | None]:
+        """Build a candidate, unless `abandoned` is set or, by default, `abandon` is called. A failure gives None."""
         return self._builders.build(self._recipe, knobs, abandoned or self._abandoned)
 
     @abstractmethod
@@ -80,4 +83,6 @@ class Runner(ABC):
 
 
 def versions(target: Target) -> dict[str, str]:
-    return ({"driver": target.driver} if target.gpu else {}) | toolchain.found_versions()
+    """The versions that a result depends on: the toolchain's, and for a measurement the driver's."""
+    driver = {"driver": target.driver} if target.gpu else {}
+    return driver | toolchain.found_versions()
