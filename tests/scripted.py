@@ -47,8 +47,9 @@ def doubling(**options):
 class ScriptedGpu:
     """`sample(a, b)` gives one time, and `fault(a, b)` what a check finds. Either may raise a WorkerError."""
 
-    def __init__(self, sample=lambda a, b: 1 + abs(a - 3) + abs(b - 2), fault=lambda a, b: None):
+    def __init__(self, sample=lambda a, b: 1 + abs(a - 3) + abs(b - 2), fault=lambda a, b: None, disturbance=None):
         self.sample, self.fault = sample, fault
+        self.disturbance = disturbance
         self.timed, self.is_set_up = [], False
 
     def stop(self):
@@ -67,7 +68,8 @@ class ScriptedGpu:
             return self.fault(*launches[1][:2])
         if method == "time":
             self.timed.append(points := [grid[:2] for _, grid in launches])
-            return [Timing.of([self.sample(*point) for _ in range(rest[0].least)]) for point in points]
+            samples = [[self.sample(*point) for _ in range(rest[0].least)] for point in points]
+            return [Timing.of(each, self.disturbance) for each in samples]
         return None
 
 

@@ -1,50 +1,55 @@
-"""How long a study searches."""
+"""The user's settings for a study, and the budget of trials and time that follows from them."""
 
 import math
 import sys
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
-from .search.samplers import DEFAULT_SAMPLER, check_sampler
+from .sampler_names import DEFAULT_SAMPLER, check_sampler
 
-_ESTIMATED_SHARE = 16
+_UNLIMITED = sys.maxsize
+# An estimate builds only its most promising candidates, so it gets an effort's trials divided by this.
+_ESTIMATE_DIVISOR = 16
+# An effort's seconds are for this many builders, and stretch with fewer.
 _REFERENCE_JOBS = 16
-# What is kept back from a time budget for the finals.
-_FINALS_S = 2.5
+# The part of a time budget that is kept back for the finals, unless that is over a quarter of it.
+_FINALS_RESERVE_S = 2.5
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A search ends after `most` trials, or at the age of `seconds` if it has `least` of them by then."""
+    """A search ends after `max_trials`, or sooner once it has run for `seconds` and has `min_trials`."""
 
-    least: int
-    most: int
+    min_trials: int
+    max_trials: int
     seconds: float = math.inf
 
-    def share(self, trials: int, points: int, age: float) -> float:
-        """How much of it is spent."""
-        return min(max(trials / min(self.most, points), min(trials / self.least, age / self.seconds)), 1)
+    def share_spent(self, trials: int, space_size: int, elapsed_s: float) -> float:
+        """How near the search is to its end, from 0 to 1."""
+        by_trials = trials / min(self.max_trials, space_size)
+        by_time = min(trials / self.min_trials, elapsed_s / self.seconds)
+        return min(max(by_trials, by_time), 1)
 
 
-#: Their seconds are for 16 jobs, and stretch with fewer.
 EFFORTS = {
-    "quick": Budget(24, 64, 7),
-    "default": Budget(64, 200, 10.5),
-    "thorough": Budget(1000, 1000),
+    "quick": Budget(min_trials=24, max_trials=64, seconds=7),
+    "default": Budget(min_trials=64, max_trials=200, seconds=10.5),
+    "thorough": Budget(min_trials=1000, max_trials=1000),
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The user's choices for a study. `trials` and `time_budget` replace the effort."""
+    """The user's choices for a study. `trials` or `time_budget`, if given, replaces the effort."""
 
     effort: str = "default"
     trials: int | None = None
     time_budget: float | None = None
     sampler: str = DEFAULT_SAMPLER
     seed: int = 0
+    #: Start anew, even if there is an earlier study to resume.
     fresh: bool = False
-    #: The URL of a database for the Optuna studies.
+    #: The URL of a database for the Optuna studies. It stays out of the repr, since it may hold a password.
     storage: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -53,26 +58,30 @@ class Settings:
             raise ValueError(f"{self.effort!r} is not an effort. Use one of {', '.join(EFFORTS)}.")
         check_count("trials", self.trials, 1)
         check_count("seed", self.seed, 0)
-        if self.time_budget is not None and not (
-            isinstance(self.time_budget, Real) and 0 < self.time_budget < math.inf
-        ):
-            raise ValueError(f"the time budget {self.time_budget!r} is not valid. Use a positive number of seconds.")
+        seconds = self.time_budget
+        if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
+            raise ValueError(f"the time budget {seconds!r} is not valid. Use a positive number of seconds.")
 
     def budget(self, jobs: int, *, measured: bool) -> Budget:
+        """The budget of a study that has `jobs` builders. A study that is not `measured` is an estimate."""
         if self.time_budget:
-            seconds = self.time_budget - min(_FINALS_S * measured, self.time_budget / 4)
-            return Budget(1, self.trials or sys.maxsize, seconds)
-        if trials := self.trials or (self.sampler == "exhaustive") * sys.maxsize:
-            return Budget(trials, trials)
+            reserve_s = min(_FINALS_RESERVE_S, self.time_budget / 4) if measured else 0.0
+            return Budget(1, self.trials or _UNLIMITED, self.time_budget - reserve_s)
+        if self.trials:
+            return Budget(self.trials, self.trials)
+        if self.sampler == "exhaustive":
+            return Budget(_UNLIMITED, _UNLIMITED)
         effort = EFFORTS[self.effort]
         if not measured:
-            return Budget(*[effort.most // _ESTIMATED_SHARE] * 2)
-        return Budget(effort.least, effort.most, effort.seconds * max(_REFERENCE_JOBS / jobs, 1))
+            trials = effort.max_trials // _ESTIMATE_DIVISOR
+            return Budget(trials, trials)
+        return Budget(effort.min_trials, effort.max_trials, effort.seconds * max(_REFERENCE_JOBS / jobs, 1))
 
 
 def check_count(keyword: str, value: object, least: int, most: float = math.inf) -> None:
-    if value is not None and (
-        isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most
-    ):
+    """Refuse an argument that is neither None nor an integer in the range."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
         raise ValueError(f"{keyword}={value!r} is not valid. Use an integer {limits}.")

@@ -20,8 +20,8 @@ from coopbench.results.records import Trial, new_run
 
 from .effort import Settings, check_count
 from .measure.gpu_worker import CardLostError
-from .outcome import Outcome
-from .tuner import Progress, Tuner
+from .outcome import Outcome, Progress
+from .tuner import Tuner
 from .workers.builders import default_jobs
 from .workers.fork_server import ClosedError
 from .workload import Workload

@@ -1,7 +1,7 @@
-"""What a study found, and the table entries that follow from it."""
+"""What a study reports while it runs and when it has ended, and the table entries that follow from that."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,26 @@ from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 
+#: Is called with each trial as it ends, and with the share of the study that is done.
+Progress = Callable[[Trial, float], None]
+
+_REASON_LENGTH = 240
+_REASONS_SHOWN = 5
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """
+    """What a study found.
+
     Attributes:
-        winners: For each size that has one. For a block workload, None is a free tile.
-        trials: Each configuration's latest result.
-        defaults: The configuration nearest to CUB's defaults.
+        study: The header of its trial records.
+        winners: The winning trial for each size that has one. For a block workload, the size None is a free tile.
+        trials: Each configuration's latest result, which for a finalist is that of the finals.
+        defaults: The configuration that is nearest to CUB's defaults.
         resumed: How many of the trials an earlier run made.
+        records: The file of trial records.
+        journal: The Optuna journal, which exists unless the study went into a database.
+        table: The policy table that the winners went into.
     """
 
     study: Study
@@ -35,28 +46,34 @@ class Outcome:
         return best_first(self.trials)
 
     def gain(self, trial: Trial) -> float | None:
-        """Over CUB's defaults. An estimate has none."""
-        baseline = find(self.trials, self.defaults)
-        return round(baseline.cost / trial.cost, 3) if baseline and baseline.time_ms and trial.time_ms else None
+        """The trial's speed-up over CUB's defaults. None unless both were timed."""
+        baseline = find_trial(self.trials, self.defaults)
+        if baseline and baseline.time_ms and trial.time_ms:
+            return round(baseline.time_ms / trial.time_ms, 3)
+        return None
 
     def bandwidth_share(self, trial: Trial) -> float | None:
+        """The trial's bandwidth as a share of memcpy's on the same GPU."""
         study = self.study
         if not (study.bytes_moved and study.memcpy_gb_per_s):
             return None
-        return study.bytes_moved / trial.cost / 1e6 / study.memcpy_gb_per_s
+        gb_per_s = study.bytes_moved / trial.cost / 1e6
+        return gb_per_s / study.memcpy_gb_per_s
 
     def entries(self, *, every_shape: bool) -> list[Entry]:
-        """The winners, and with `every_shape` the best of each other shape that is no worse than CUB's defaults."""
+        """Table entries for the winners.
 
-        def shape(trial: Trial) -> tuple[int, int]:
-            return trial.knobs[THREADS.name], trial.knobs[ITEMS.name]
-
-        study, ranked = self.study, self.ranked
-        chosen = {(size, shape(trial)): trial for size, trial in self.winners.items()}
-        baseline = find(ranked, self.defaults)
-        for trial in ranked if every_shape else ():
-            if baseline is None or trial.cost <= baseline.cost:
-                chosen.setdefault((study.problem.size, shape(trial)), trial)
+        With `every_shape`, the best trial of each other block shape gets one too, unless it loses to CUB's defaults.
+        A kernel that pins its shape is served from those.
+        """
+        study = self.study
+        ranked = self.ranked
+        chosen = {(size, _block_shape(trial)): trial for size, trial in self.winners.items()}
+        if every_shape:
+            baseline = find_trial(ranked, self.defaults)
+            for trial in ranked:
+                if baseline is None or trial.cost <= baseline.cost:
+                    chosen.setdefault((study.problem.size, _block_shape(trial)), trial)
         return [
             Entry(
                 problem=study.problem._replace(size=size),
@@ -77,24 +94,33 @@ class Outcome:
 
 
 def best_first(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials that succeeded, from the lowest cost up."""
     return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.cost)
 
 
-def find(trials: Sequence[Trial], knobs: Knobs | None) -> Trial | None:
+def find_trial(trials: Sequence[Trial], knobs: Knobs | None) -> Trial | None:
     return next((trial for trial in trials if trial.knobs == knobs), None)
 
 
-def nothing_worked(outcome: Outcome) -> RuntimeError:
-    # Reasons of one kind differ in their details, so each kind is counted and shown by its first.
-    kinds: dict[str, list[str]] = {}
+def no_winner_error(outcome: Outcome) -> RuntimeError:
+    """The error of a study in which every configuration failed. It counts the commonest reasons."""
+    # Reports of a wrong output differ in their details, so those about one array count as one, shown by the first.
+    example_of_kind: dict[str, str] = {}
+    counts: Counter[str] = Counter()
     for trial in outcome.trials:
         if trial.reason:
-            reason = f"{trial.status}: {' '.join(trial.reason.split())[:240]}"
-            kinds.setdefault(reason.partition(" is wrong")[0], []).append(reason)
-    common = Counter({reasons[0]: len(reasons) for reasons in kinds.values()}).most_common(5)
+            one_line = " ".join(trial.reason.split())
+            reason = f"{trial.status}: {one_line[:_REASON_LENGTH]}"
+            kind, _, _ = reason.partition(" is wrong")
+            example_of_kind.setdefault(kind, reason)
+            counts[kind] += 1
     problem = outcome.study.problem
     message = f"no configuration of {problem.workload} for {problem.dtype} worked, so no table was written. "
-    message += "; ".join(f"{count} × {reason}" for reason, count in common)
+    message += "; ".join(f"{count} × {example_of_kind[kind]}" for kind, count in counts.most_common(_REASONS_SHOWN))
     if any(trial.status == "wrong_output" for trial in outcome.trials):
         message += ". If the kernel reads an output, as when it accumulates, the reference must take that array too."
     return RuntimeError(message)
+
+
+def _block_shape(trial: Trial) -> tuple[int, int]:
+    return trial.knobs[THREADS.name], trial.knobs[ITEMS.name]

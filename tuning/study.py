@@ -1,175 +1,250 @@
-"""One study from end to end: space, search, finals, records and table."""
+"""Runs one study, which tunes one workload for one dtype, size and target.
 
+A study lists the space of valid configurations, searches it, and holds finals among the best that it found. Each
+trial is logged as it ends, and the winners go into a policy table.
+"""
+
+import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.shapes import DEFAULT_TILE
+from coopbench.primitives.targets import Target
 from coopbench.results import paths
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 from coopbench.results.tables import store_entries, table_for
 
-from .effort import Settings
+from .effort import Budget, Settings
 from .measure.cases import CHECKED_ITEMS, Case
 from .measure.estimate import EstimateRunner
 from .measure.gpu_runner import GpuRunner, timed_items
-from .measure.runner import Contest, Runner, versions
-from .outcome import Outcome, best_first, find, nothing_worked
+from .measure.gpu_worker import GpuWorker
+from .measure.runner import Contest, Runner, Verdict, versions
+from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error
 from .policy_choice import StaleWarning, choose_policy
 from .search.advice import advise
 from .search.loop import search
-from .search.prior import Prior, earlier_studies
+from .search.prior import PastStudies, Prior, earlier_studies
 from .search.samplers import find_sampler
-from .search.samplers.base import warm_trials
+from .search.samplers.base import SpaceSampler, warm_start_trials
 from .space.builder import SpaceBuilder
 from .space.configurations import Space
 from .trial_log import TrialLog
+from .workers.builders import Pool
 from .workload import Workload
 
-if TYPE_CHECKING:
-    from .tuner import Progress, Tuner
+# About this many configurations are sampled to see whether the reference's output depends on the knobs.
+_REFERENCE_SAMPLES = 97
 
 
-class Tuning:
-    """Setting one up starts the slow work: the inputs are made and sent to the GPU while the space is listed."""
+@dataclass(frozen=True)
+class StudyContext:
+    """What a `Tuner` lends to a study. Without a `gpu` the study is an estimate."""
+
+    target: Target
+    builders: Pool
+    gpu: GpuWorker | None
+    threads: Executor
+    run_name: str
+    past_studies: PastStudies | None
+
+
+class StudyDriver:
+    """Making one starts the slow work: other threads make the inputs and upload them while the space is listed."""
 
     def __init__(
-        self, tuner: "Tuner", workload: Workload, dtype: ItemType, size: int | None, settings: Settings, pool: Executor
+        self, context: StudyContext, workload: Workload, dtype: ItemType, size: int | None, settings: Settings
     ) -> None:
-        self._tuner, self._workload, self._settings, self._pool = tuner, workload, settings, pool
-        target = tuner.target
         if workload.collective and workload.collective(dtype).fixed_tile:
             size = size or DEFAULT_TILE
-        self._space_builder = space_builder = SpaceBuilder(workload, dtype, size, target.arch)
+        self._context = context
+        self._workload = workload
+        self._settings = settings
+        self._is_measured = context.gpu is not None
+        self._space_builder = SpaceBuilder(workload, dtype, size, context.target.arch)
         self._problem = workload.problem(dtype, size)
-        self._case = Case(workload, dtype, size, CHECKED_ITEMS)
-        self._runner: Runner | None = None
-        if tuner.gpu:
-            large = pool.submit(lambda: self._case)
-            if "items" in workload.inputs.names:
-                large = pool.submit(Case, workload, dtype, size, timed_items(dtype, target))
-            self._runner = GpuRunner(space_builder, self._case, large, target, tuner.builders, tuner.gpu)
-            self._header = pool.submit(self._describe, self._runner)
-        # With a free tile, the default tile gets a winner too, since so many kernels pin it.
-        self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
-        self._defaults = space_builder.nearest({})
-        self._incumbents = [self._incumbent(each) for each in self._sizes]
-        guess = workload.guess and space_builder.nearest(workload.guess(dtype, size))
-        self._known = [self._defaults, *filter(None, (*self._incumbents, guess))] if tuner.gpu else []
-        self._own_space = space = space_builder.space()
-        if self._runner:
-            sample = (space[row] for row in range(0, len(space), -(-len(space) // 97)))
-            if all(self._case.reference_key(knobs) == self._case.reference_key(space[0]) for knobs in sample):
-                pool.submit(lambda: large.result().expected(space[0]))  # The finals need it, and it can take seconds.
+        self._small_case = Case(workload, dtype, size, CHECKED_ITEMS)
 
-    def run(self, started: float, progress: "Progress") -> Outcome:
-        with TrialLog(self._workload.name, self._identity(), self._settings) as trial_log:
-            space = self._own_space.including([*self._known, *(trial.knobs for trial in trial_log.earlier)])
-            records = self._tuner.records
-            records = earlier_studies(self._problem, but=trial_log.path) if records is None else records
-            prior = Prior(space, self._space_builder.defaults, self._problem, self._tuner.target.gpu, records)
-            if (runner := self._runner) is None:
-                runner = EstimateRunner(
-                    self._space_builder, self._case, self._tuner.target, self._tuner.builders, prior
-                )
-                self._header = self._pool.submit(self._describe, runner)
-            started -= max((trial.elapsed_s or 0 for trial in trial_log.earlier), default=0)
-            trials = self._search(runner, space, prior, trial_log, lambda: time.monotonic() - started, progress)
-            ranked = best_first(trials)
-            contests = [
-                Contest([trial for trial in ranked if self._competes(trial, size)], find(ranked, incumbent))
-                for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
-            ]
-            verdict = runner.decide(contests, find(ranked, self._defaults))
-            for trial in verdict.finals:
-                is_baseline = trial.knobs == self._defaults
-                trial_log.add(replace(trial, winner=trial in verdict.winners or None, baseline=is_baseline or None))
+        # An estimate's runner needs the prior, so `run` makes that one.
+        self._runner: Runner | None = None
+        large_case = None
+        if context.gpu:
+            large_case = self._start_large_case(dtype, size)
+            self._runner = GpuRunner(
+                self._space_builder, self._small_case, large_case, context.target, context.builders, context.gpu
+            )
+            self._header = context.threads.submit(self._describe, self._runner)
+
+        # The sizes that get a winner. A free tile brings one for the default tile too, since many kernels pin that.
+        self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
+        self._defaults = self._space_builder.nearest({})
+        self._incumbents = [self._find_incumbent(each) for each in self._sizes]
+        guess = self._space_builder.nearest(workload.guess(dtype, size)) if workload.guess else None
+        # Even a short study must time these configurations, or its winner could replace a better one.
+        self._required_knobs: list[Knobs] = []
+        if self._is_measured:
+            self._required_knobs = [knobs for knobs in (self._defaults, *self._incumbents, guess) if knobs]
+        self._listed_space = self._space_builder.space()
+        if large_case:
+            self._precompute_reference(large_case)
+
+    def run(self, started: float, progress: Progress) -> Outcome:
+        """`started` is the `time.monotonic()` from which the study's time counts."""
+        context = self._context
+        with TrialLog(self._workload.name, self._identity(), self._settings) as log:
+            space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
+            past_studies = context.past_studies
+            if past_studies is None:
+                past_studies = earlier_studies(self._problem, but=log.path)
+            prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
+            runner = self._runner
+            if runner is None:
+                runner = EstimateRunner(self._space_builder, self._small_case, context.target, context.builders, prior)
+                self._header = context.threads.submit(self._describe, runner)
+            # The time of the run that is resumed counts too.
+            started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
+            trials = self._search(runner, space, prior, log, lambda: time.monotonic() - started, progress)
+            verdict = self._pick_winners(runner, trials, log)
         outcome = Outcome(
             study=self._header.result(),
             winners={size: trial for size, trial in zip(self._sizes, verdict.winners, strict=True) if trial},
-            trials=[find(verdict.finals, trial.knobs) or trial for trial in trials],
+            trials=[find_trial(verdict.finals, trial.knobs) or trial for trial in trials],
             defaults=self._defaults,
-            resumed=len(trial_log.earlier),
-            records=trial_log.path,
-            journal=trial_log.journal,
+            resumed=len(log.resumed),
+            records=log.path,
+            journal=log.journal,
         )
         if not outcome.winners:
-            raise nothing_worked(outcome)
-        return replace(outcome, table=self._store(outcome))
+            raise no_winner_error(outcome)
+        return replace(outcome, table=self._store_entries(outcome))
+
+    def _start_large_case(self, dtype: ItemType, size: int | None) -> Future[Case]:
+        """The inputs to time on. They are the small ones, unless the workload's `inputs` takes a number of items."""
+        threads = self._context.threads
+        if "items" in self._workload.inputs.names:
+            return threads.submit(Case, self._workload, dtype, size, timed_items(dtype, self._context.target))
+        return threads.submit(lambda: self._small_case)
+
+    def _precompute_reference(self, large_case: Future[Case]) -> None:
+        """Start on the large case's right output, which the finals need and which can take seconds.
+
+        That is of use only if the output is the same whichever configuration wins.
+        """
+        space = self._listed_space
+        first_key = self._small_case.reference_key(space[0])
+        sampled_rows = range(0, len(space), math.ceil(len(space) / _REFERENCE_SAMPLES))
+        if all(self._small_case.reference_key(space[row]) == first_key for row in sampled_rows):
+            self._context.threads.submit(lambda: large_case.result().expected(space[0]))
+
+    def _describe(self, runner: Runner) -> Study:
+        return replace(runner.describe(self._problem), run=self._context.run_name)
+
+    def _find_incumbent(self, size: int | None) -> Knobs | None:
+        """The configuration that a lookup gives before this study. An estimate has no timings to compare it by."""
+        if not self._is_measured:
+            return None
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", StaleWarning)
+            return choose_policy(self._workload, self._space_builder.dtype, size, self._context.target).knobs
+
+    def _identity(self) -> str:
+        """A hash that is equal for two studies if one may resume the other."""
+        workload = self._workload
+        target = self._context.target
+        space = self._listed_space
+        callbacks = workload.make, workload.inputs, workload.reference, workload.grid, *workload.constraints
+        task = tuple(self._problem), [callback.function for callback in callbacks], workload.rtol, workload.atol
+        machine = target.gpu, target.arch.name, versions(target)
+        method = space.parameters, len(space), self._settings.sampler, self._settings.seed
+        return fingerprint(task, machine, method)
 
     def _search(
         self,
         runner: Runner,
         space: Space,
         prior: Prior,
-        trial_log: TrialLog,
-        age: Callable[[], float],
-        tell: "Progress",
+        log: TrialLog,
+        elapsed_s: Callable[[], float],
+        progress: Progress,
     ) -> list[Trial]:
-        settings, trials = self._settings, list(trial_log.earlier)
-        budget = settings.budget(self._tuner.builders.jobs, measured=self._tuner.gpu is not None)
-        # Even a short study must time the incumbents, or its winner could replace a better one.
-        first = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in self._known if not find(trials, knobs)))
-        guesses = warm_trials(budget.most) if self._tuner.gpu else budget.most
-        advice = advise(self._space_builder, space, prior, [size for size in self._sizes[1:] if size], guesses)
-        required, first = len(first), first if self._tuner.gpu else list(advice.guesses())
-        sampler = find_sampler(settings.sampler)(space, first=first, seed=settings.seed, advice=advice)
+        """Search until the budget is spent. The result includes the resumed trials."""
+        trials = list(log.resumed)
+        budget = self._settings.budget(self._context.builders.jobs, measured=self._is_measured)
+        untried = [knobs for knobs in self._required_knobs if not find_trial(trials, knobs)]
+        required_rows = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in untried))
+        sampler = self._make_sampler(space, prior, budget, required_rows)
         futures: list[Future[Trial]] = []
 
         def submit(knobs: Knobs) -> Future[Trial]:
-            futures.append(self._pool.submit(runner.evaluate, knobs))
-            return futures[-1]
+            future = self._context.threads.submit(runner.evaluate, knobs)
+            futures.append(future)
+            return future
 
-        arguments = {"parallelism": runner.parallelism, "required": required}
         try:
-            for trial in search(sampler, submit, budget, earlier=trial_log.earlier, age=age, **arguments):
-                trial_log.begin(self._header.result(), sampler.distributions)
-                trials.append(trial := replace(trial, elapsed_s=round(age(), 2)))
-                trial_log.add(trial)
-                tell(trial, budget.share(len(trials), len(space), age()))
+            for result in search(
+                sampler,
+                submit,
+                budget,
+                parallelism=runner.parallelism,
+                resumed=log.resumed,
+                required=len(required_rows),
+                elapsed_s=elapsed_s,
+            ):
+                # The header needs a measurement on the GPU, so the log is opened only when there is a trial for it.
+                log.ensure_open(self._header.result(), sampler.distributions)
+                trial = replace(result, elapsed_s=round(elapsed_s(), 2))
+                trials.append(trial)
+                log.add(trial)
+                progress(trial, budget.share_spent(len(trials), len(space), elapsed_s()))
         finally:
             runner.abandon()
-        trial_log.begin(self._header.result(), sampler.distributions)
+        # A resumed study may have had no trial left to run, and its finals need the log too.
+        log.ensure_open(self._header.result(), sampler.distributions)
         wait(futures)
         return trials
 
-    def _describe(self, runner: Runner) -> Study:
-        return replace(runner.describe(self._problem), run=self._tuner.run)
+    def _make_sampler(self, space: Space, prior: Prior, budget: Budget, required_rows: Sequence[int]) -> SpaceSampler:
+        """A measured study starts with the required rows. An estimate spends all its trials on the prior's guesses."""
+        guess_count = warm_start_trials(budget.max_trials) if self._is_measured else budget.max_trials
+        extra_tiles = [size for size in self._sizes[1:] if size]
+        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count)
+        first_rows = required_rows if self._is_measured else list(advice.guesses())
+        return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
 
-    def _incumbent(self, size: int | None) -> Knobs | None:
-        if not self._tuner.gpu:
-            return None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", StaleWarning)
-            return choose_policy(self._workload, self._space_builder.dtype, size, self._tuner.target).knobs
+    def _pick_winners(self, runner: Runner, trials: Sequence[Trial], log: TrialLog) -> Verdict:
+        """Hold a contest for each size, and log the finals."""
+        ranked = best_first(trials)
+        contests = [
+            Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
+            for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
+        ]
+        verdict = runner.decide(contests, baseline=find_trial(ranked, self._defaults))
+        for trial in verdict.finals:
+            # The two marks are None rather than False, which keeps them out of the record.
+            winner = True if trial in verdict.winners else None
+            baseline = True if trial.knobs == self._defaults else None
+            log.add(replace(trial, winner=winner, baseline=baseline))
+        return verdict
 
-    def _competes(self, trial: Trial, size: int | None) -> bool:
+    def _suits_size(self, trial: Trial, size: int | None) -> bool:
+        """A block workload's size is its tile. Any configuration of another workload serves any size."""
         return not self._workload.collective or size in (None, tile_size(trial.knobs))
 
-    def _identity(self) -> str:
-        """Equal for two studies of which one may go on from the other."""
-        workload, target = self._workload, self._tuner.target
-        callbacks = workload.make, workload.inputs, workload.reference, workload.grid, *workload.constraints
-        what = tuple(self._problem), [callback.function for callback in callbacks], workload.rtol, workload.atol
-        where = target.gpu, target.arch.name, versions(target)
-        how = self._own_space.parameters, len(self._own_space), self._settings.sampler, self._settings.seed
-        return fingerprint(what, where, how)
-
-    def _store(self, outcome: Outcome) -> Path:
+    def _store_entries(self, outcome: Outcome) -> Path:
+        """Write into the kernel's own table if it has one that can be written, and otherwise into the GPU's."""
         entries = outcome.entries(every_shape=self._workload.collective is not None)
-        usual = table_for(entries[0], paths.tables_dir())
-        try:
-            return store_entries(entries, self._workload.table or usual)
-        except OSError as error:
-            if not self._workload.table:
-                raise
-            warnings.warn(f"cannot write {self._workload.table}: {error}. Using {usual} instead.", stacklevel=2)
-            return store_entries(entries, usual)
+        default_table = table_for(entries[0], paths.tables_dir())
+        if own_table := self._workload.table:
+            try:
+                return store_entries(entries, own_table)
+            except OSError as error:
+                warnings.warn(f"cannot write {own_table}: {error}. Using {default_table} instead.", stacklevel=2)
+        return store_entries(entries, default_table)

@@ -1,4 +1,4 @@
-"""Keeps a study on disk as it goes, as trial records and as an Optuna study, so that it can be continued."""
+"""Writes a study to disk trial by trial, so that it can be resumed after a kill."""
 
 import fcntl
 import uuid
@@ -12,28 +12,34 @@ from coopbench.results import paths
 from coopbench.results.records import Study, Trial, file_stem, read_records, record_line
 
 from .effort import Settings
-from .optuna_storage import Mirror, database, new_journal
+from .optuna_storage import OptunaMirror, database, new_journal
 
 
 class TrialLog:
-    """Continues the latest study with this `identity`, unless another process has it or none of it worked.
+    """A study's trial records, with a copy for Optuna's tools. The file is locked while the log is open.
+
+    The log resumes the latest study that has this `identity`. It starts a new one if the settings say `fresh`, if
+    another process has that study open, or if none of its trials succeeded.
 
     Attributes:
-        earlier: The trials that it had.
+        path: The file of trial records.
+        resumed: The trials of the study that is resumed, without its finals.
     """
 
     def __init__(self, workload: str, identity: str, settings: Settings) -> None:
-        folder, stem = paths.trials_dir(), f"{file_stem(workload)}{identity}"
-        self.earlier: list[Trial] = []
-        self._file: IO[bytes] | None = None
-        self._mirror: Mirror | None = None
-        self._database = settings.storage
+        folder = paths.trials_dir()
+        stem = f"{file_stem(workload)}{identity}"
         self.path = folder / f"{stem}-{uuid.uuid4().hex[:6]}.jsonl"
-        if not settings.fresh and (found := list(folder.glob(f"{stem}-*.jsonl"))):
-            self._reopen(max(found, key=lambda path: path.stat().st_mtime_ns))
+        self.resumed: list[Trial] = []
+        self._file: IO[bytes] | None = None
+        self._mirror: OptunaMirror | None = None
+        self._database_url = settings.storage
+        if not settings.fresh and (candidates := list(folder.glob(f"{stem}-*.jsonl"))):
+            self._try_to_resume(max(candidates, key=lambda path: path.stat().st_mtime_ns))
 
     @property
     def journal(self) -> Path:
+        """Where the Optuna study goes, unless the settings name a database."""
         return paths.studies_dir() / f"{self.path.stem}.log"
 
     def __enter__(self) -> Self:
@@ -45,8 +51,8 @@ class TrialLog:
         if self._file:
             self._file.close()
 
-    def begin(self, study: Study, distributions: Mapping[str, BaseDistribution]) -> None:
-        """Write the header if the study is new, and make the Optuna study afresh from the records. Only once."""
+    def ensure_open(self, study: Study, distributions: Mapping[str, BaseDistribution]) -> None:
+        """Write the header if the study is new, and rebuild the Optuna study. Later calls do nothing."""
         if self._mirror:
             return
         if self._file is None:
@@ -54,28 +60,32 @@ class TrialLog:
             self._file = self.path.open("ab", buffering=0)
             fcntl.flock(self._file, fcntl.LOCK_EX)
             self._file.write(record_line(study))
-        storage = database(self._database) if self._database else new_journal(self.journal)
-        self._mirror = Mirror(storage, self.path.stem, study, distributions, self.earlier)
+        storage = database(self._database_url) if self._database_url else new_journal(self.journal)
+        self._mirror = OptunaMirror(storage, self.path.stem, study, distributions, self.resumed)
 
     def add(self, trial: Trial) -> None:
+        """Append a trial, after `ensure_open`. Finals stay out of the Optuna study, which has each point once."""
         assert self._file
         assert self._mirror
         self._file.write(record_line(trial))
         if not trial.final:
             self._mirror.add(trial)
 
-    def _reopen(self, path: Path) -> None:
+    def _try_to_resume(self, path: Path) -> None:
         file = path.open("ab", buffering=0)
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _, trials = read_records(path)
+            _, recorded = read_records(path)
         except (BlockingIOError, ValueError):
-            trials = []
-        # A finalist that failed its last check stays failed.
-        failed = {trial.key: trial for trial in trials if trial.status != "ok"}
-        trials = [failed.get(trial.key, trial) for trial in trials if not trial.final]
+            recorded = []
+        # A configuration that passed in the search but failed in the finals counts as failed.
+        failures = {trial.key: trial for trial in recorded if trial.status != "ok"}
+        trials = [failures.get(trial.key, trial) for trial in recorded if not trial.final]
         if not any(trial.status == "ok" for trial in trials):
             file.close()
             return
-        file.truncate(path.read_bytes().rfind(b"\n") + 1)  # A kill may have cut the last line short.
-        self.path, self._file, self.earlier = path, file, trials
+        # A kill may have cut the last line short, and the next trial must start on a line of its own.
+        file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        self.path = path
+        self.resumed = trials
+        self._file = file

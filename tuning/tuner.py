@@ -1,8 +1,7 @@
-"""Owns the worker processes, and tunes one workload, dtype and size at a time."""
+"""Owns the processes that build and run candidates for one target, and lends them to one study at a time."""
 
-import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -10,28 +9,27 @@ from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.policies import default_policy
 from coopbench.primitives.targets import Target
-from coopbench.results.records import Trial, new_run
+from coopbench.results.records import new_run
 
 from .effort import Settings
 from .measure.gpu_worker import GpuWorker, LocalGpuWorker
-from .outcome import Outcome
+from .outcome import Outcome, Progress
 from .search.prior import PastStudies
 from .space.builder import SpaceBuilder
 from .workers.builders import Builders, Pool, default_jobs
-from .workers.fork_server import MARK
+from .workers.fork_server import is_worker_process
 from .workload import Workload
-
-#: Told of each trial as it ends, with the share of the study that is done.
-Progress = Callable[[Trial, float], None]
 
 
 class Tuner:
-    """Measures if `target` has a card, and estimates otherwise.
+    """Measures candidates if `target` has a GPU, and estimates otherwise. Close it, or use it in a `with` block.
 
     Args:
+        jobs: How many builder processes to start. By default one for each core.
         records: The measurements behind estimates and warm starts. By default the shipped ones and the user's.
-        run: The name that its studies get.
-        builders: By default, `jobs` processes on this machine. Likewise `gpu`.
+        run: The name under which its studies are recorded. By default a new one.
+        builders: Builds the candidates. By default `jobs` processes on this machine.
+        gpu: Checks and times the candidates. By default a process on this machine, if the target has a GPU.
     """
 
     def __init__(
@@ -44,11 +42,14 @@ class Tuner:
         builders: Pool | None = None,
         gpu: GpuWorker | None = None,
     ) -> None:
-        if os.environ.get(MARK):
+        if is_worker_process():
             raise RuntimeError('a module starts tuning when it is imported. Move that under if __name__ == "__main__".')
-        self._idle_since: float | None = time.monotonic()
+        # The first study's clock starts now, so that its time includes the start of the processes.
+        self._first_study_start: float | None = time.monotonic()
         toolchain.check(target.arch)
-        self.target, self.records, self.run = target, records, run or new_run()
+        self.target = target
+        self.records = records
+        self.run = run or new_run()
         self.builders = builders or Builders(jobs or default_jobs(), target.arch)
         self.gpu = gpu or (LocalGpuWorker(target.ordinal) if target.gpu else None)
 
@@ -79,13 +80,17 @@ class Tuner:
         settings: Settings | None = None,
         progress: Progress = lambda trial, share: None,
     ) -> Outcome:
-        # The first study's time includes the workers' start.
-        started, self._idle_since = self._idle_since or time.monotonic(), None
-        from .study import Tuning  # It loads Numba and Optuna, while the workers get ready.
+        """Run one study, and store its winners in a table."""
+        started = self._first_study_start or time.monotonic()
+        self._first_study_start = None
+        # This import loads Numba and Optuna, which takes seconds. Here it overlaps with the builders' warm-up.
+        from .study import StudyContext, StudyDriver
 
+        # Each trial under way has a thread, and a few more prepare the study's inputs.
         threads = ThreadPoolExecutor(2 * self.builders.jobs + 4)
         try:
-            return Tuning(self, workload, dtype, size, settings or Settings(), threads).run(started, progress)
+            context = StudyContext(self.target, self.builders, self.gpu, threads, self.run, self.records)
+            return StudyDriver(context, workload, dtype, size, settings or Settings()).run(started, progress)
         finally:
-            # After Ctrl-C the threads end when their workers are closed, so they are not waited for.
+            # After Ctrl-C the threads end only when `close` kills their processes, so waiting here would hang.
             threads.shutdown(wait=False, cancel_futures=True)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, check_sampler
+from coopbench.tuning.sampler_names import DEFAULT_SAMPLER, SAMPLERS, check_sampler
 
 
 def replay(
@@ -26,7 +26,7 @@ def replay(
 
     check_sampler(sampler)
     recorded = read_space(file)
-    advice = replaying.advice_from(read_space(warm_start), recorded, trials) if warm_start else None
+    advice = replaying.warm_start_advice(read_space(warm_start), recorded, trials) if warm_start else None
     runs = [
         replaying.replay(recorded, trials=trials, seed=seed, sampler=sampler, jobs=jobs, advice=advice)
         for seed in range(seeds)

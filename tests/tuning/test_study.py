@@ -221,12 +221,12 @@ def test_a_lucky_sample_does_not_unseat_the_incumbent():
     rng = np.random.default_rng(0)
 
     def winner(true_ms):
-        def race(trials):
+        def time_together(trials):
             timings = [Timing.of(true_ms(t.knobs["n"]) * rng.normal(1, 0.1, 101)) for t in trials]
             return [replace(trial, **vars(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
         trials = [Trial(knobs={"n": n}, time_ms=0.7 if n == 5 else 1.2 if n == 0 else 1) for n in range(12)]
-        return hold_finals([Contest(trials, trials[0])], None, race, lambda trial: trial).winners[0].knobs["n"]
+        return hold_finals([Contest(trials, trials[0])], None, time_together, lambda t: t).winners[0].knobs["n"]
 
     assert [winner(lambda n: 1) for _ in range(50)] == [0] * 50
     assert [winner(lambda n: 0.85 if n == 2 else 1) for _ in range(50)] == [2] * 50
@@ -241,10 +241,8 @@ def test_the_finals_go_on_past_leaders_that_are_wrong():
 
 
 @pytest.mark.parametrize(("pause_ns", "clock", "found"), [(64, 0.99, None), (64, 0.6, "throttled"), (2e6, 1, "busy")])
-def test_a_disturbance_is_reported(tune, monkeypatch, pause_ns, clock, found):
-    of = Timing.of
-    monkeypatch.setattr(Timing, "of", lambda samples: of(samples, disturbance(pause_ns, clock)))
-    outcome = tune(doubling(), trials=2)
+def test_a_disturbance_is_reported(tune, pause_ns, clock, found):
+    outcome = tune(doubling(), ScriptedGpu(disturbance=disturbance(pause_ns, clock)), trials=2)
     assert {trial.disturbance for trial in read_records(outcome.records)[1]} == {found}
     assert any("warning" in note for note in _notes(outcome)) == bool(found)
 

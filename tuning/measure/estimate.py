@@ -16,6 +16,8 @@ from .runner import Contest, Runner, Verdict, versions
 
 
 class EstimateRunner(Runner):
+    """Builds each candidate and lets the prior score it. Nothing runs, so nothing is checked or timed."""
+
     def __init__(self, space_builder: SpaceBuilder, case: Case, target: Target, builders: Pool, prior: Prior) -> None:
         if prior.is_empty:
             name = space_builder.workload.name
@@ -32,7 +34,8 @@ class EstimateRunner(Runner):
             return trial
         if not trial.occupancy:
             return replace(trial, status="build_failed", reason=f"not one block fits on {self.target.arch}")
-        return replace(trial, score=round(self._prior.score(trial), 5))
+        return replace(trial, score=round(self._prior.predict_built(trial), 5))
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
-        return Verdict([next(iter(contest.contenders), None) for contest in contests])
+        """The best score wins. There are no finals, since scoring a trial again would give the same."""
+        return Verdict([contest.contenders[0] if contest.contenders else None for contest in contests])

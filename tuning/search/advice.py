@@ -1,8 +1,7 @@
-"""What the tuner knows about a study beforehand, put as a sampler can use it."""
+"""Turns what is known before a study starts into `Advice` for its sampler."""
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,59 +14,74 @@ from coopbench.tuning.space.configurations import Rows, Space
 from .prior import Prior
 from .samplers.base import Advice
 
-# People often fix the shape, and these are the ones that they pick.
+# The threads per block and items per thread that people most often pin, so that the tables should cover them.
 _COMMON_SHAPES = list(itertools.product((256, 128, 512, 64), (8, 4, 16, 32)))
+# The base-2 logarithms of a block shape that is often good: 128 threads with about 11 items each.
+_TYPICAL_LOG2_SHAPE = 7, 3.5
 
 
-def advise(space_builder: SpaceBuilder, space: Space, prior: Prior, more_tiles: Sequence[int], guesses: int) -> Advice:
-    """`more_tiles` are to get winners of their own."""
+def advise(
+    space_builder: SpaceBuilder, space: Space, prior: Prior, extra_tiles: Sequence[int], guess_count: int
+) -> Advice:
+    """Advice with up to `guess_count` guesses. `extra_tiles` are tile sizes that will get winners of their own."""
+    all_tiles = _tile_sizes(space, slice(None))
+    rows_of_extra_tiles = [np.flatnonzero(all_tiles == tile) for tile in extra_tiles]
+    min_log_tile = np.log2(all_tiles.min())
+    log_tile_range = max(np.log2(all_tiles.max()) - min_log_tile, 1)
 
-    def tiles(rows: Rows | slice = slice(None)) -> NDArray[Any]:
-        tile: NDArray[Any] = space.column(THREADS.name, rows) * space.column(ITEMS.name, rows)
-        return tile
-
-    every_tile = tiles()
-    regions = [np.flatnonzero(every_tile == tile) for tile in more_tiles]
-    least, most = np.log2(every_tile.min()), np.log2(every_tile.max())
-
-    def suggest() -> list[int]:
-        lists = [prior.suggest(rows, guesses) for rows in (np.arange(len(space)), *regions)]
+    def guesses() -> list[int]:
+        sources = [prior.suggest(rows, guess_count) for rows in (np.arange(len(space)), *rows_of_extra_tiles)]
         if not space_builder.workload.collective:
-            lists.append(_from_tables(space_builder, space, guesses))
-        return _in_turns(lists)[:guesses]
+            sources.append(_guesses_from_tables(space_builder, space, guess_count // 2))
+        return _interleave(sources)[:guess_count]
 
-    def features(rows: Rows) -> list[NDArray[Any]]:
-        # A tile that divides the size takes the fast path for full tiles. Such shapes are few and far apart.
-        tile = tiles(rows)
-        known = [(np.log2(tile) - least) / max(most - least, 1), ((space_builder.size or 0) % tile == 0) / 2]
-        return known if prior.is_empty else [*known, prior.rank(rows)]
+    def features(rows: Rows) -> list[NDArray[np.float64]]:
+        tiles = _tile_sizes(space, rows)
+        scaled_log_tile = (np.log2(tiles) - min_log_tile) / log_tile_range
+        # A tile that divides the size takes the fast path for full tiles. No single knob shows which tiles do.
+        divides_size = np.where((space_builder.size or 0) % tiles == 0, 0.5, 0.0)
+        if prior.is_empty:
+            return [scaled_log_tile, divides_size]
+        return [scaled_log_tile, divides_size, prior.predict_rows(rows)]
 
-    shapes = [space.where({THREADS.name: t, ITEMS.name: n}) for t, n in _COMMON_SHAPES] if regions else []
-    turns = [rows for shape in shapes for region in regions for rows in (region, shape) if rows.size]
-    plain = {
-        name: space_builder.defaults[name]
-        for name in space_builder.minor
-        if space_builder.defaults[name] in space.parameters[name]
-    }
-    return Advice(suggest, features, turns, core=space.where(plain))
+    # The extra tiles get every other turn, and the common shapes take the turns between.
+    regions = []
+    for (threads, items), tile_rows in itertools.product(_COMMON_SHAPES, rows_of_extra_tiles):
+        shape_rows = space.where({THREADS.name: threads, ITEMS.name: items})
+        regions += [rows for rows in (tile_rows, shape_rows) if rows.size]
 
-
-def _from_tables(space_builder: SpaceBuilder, space: Space, count: int) -> list[int]:
-    """What the wrappers' own tables say, at the shapes that are likeliest to suit the size."""
-    packed = np.unique(space.column(THREADS.name) * (MAX_ITEMS + 1) + space.column(ITEMS.name))
-
-    def unlikeliness(shape: tuple[int, int]) -> tuple[bool, int, float]:
-        odd = sum(number.bit_count() > 1 for number in shape)
-        return (
-            (space_builder.size or 0) % (shape[0] * shape[1]) != 0,
-            odd,
-            float(np.abs(np.log2(shape) - (7, 3.5)).sum()),
-        )
-
-    shapes = sorted((divmod(int(both), MAX_ITEMS + 1) for both in packed), key=unlikeliness)
-    found = (from_wrappers_tables(space_builder, {THREADS.name: t, ITEMS.name: n}) for t, n in shapes[: count // 2])
-    return [int(row) for knobs in found if knobs for row in space.where(space_builder.nearest(knobs))]
+    defaults = space_builder.defaults
+    minor_defaults = {name: defaults[name] for name in space_builder.minor if defaults[name] in space.parameters[name]}
+    return Advice(guesses, features, regions, core=space.where(minor_defaults))
 
 
-def _in_turns(lists: Iterable[Sequence[int]]) -> list[int]:
-    return list(dict.fromkeys(row for rows in itertools.zip_longest(*lists) for row in rows if row is not None))
+def _tile_sizes(space: Space, rows: Rows | slice) -> NDArray[np.int64]:
+    tiles: NDArray[np.int64] = space.column(THREADS.name, rows) * space.column(ITEMS.name, rows)
+    return tiles
+
+
+def _guesses_from_tables(space_builder: SpaceBuilder, space: Space, shape_count: int) -> list[int]:
+    """The rows that the tables of the kernel's wrappers suggest, at the block shapes likeliest to suit the size."""
+
+    def likeliest_first(shape: tuple[int, int]) -> tuple[bool, int, float]:
+        threads, items = shape
+        leaves_partial_tile = (space_builder.size or 0) % (threads * items) != 0
+        non_powers_of_two = [number for number in shape if number.bit_count() > 1]
+        distance_from_typical = float(np.abs(np.log2(shape) - _TYPICAL_LOG2_SHAPE).sum())
+        return leaves_partial_tile, len(non_powers_of_two), distance_from_typical
+
+    # Each shape is packed into one integer, since NumPy finds distinct integers far faster than distinct pairs.
+    radix = MAX_ITEMS + 1
+    packed_shapes = np.unique(space.column(THREADS.name) * radix + space.column(ITEMS.name))
+    shapes = sorted((divmod(int(packed), radix) for packed in packed_shapes), key=likeliest_first)
+    rows: list[int] = []
+    for threads, items in shapes[:shape_count]:
+        if knobs := from_wrappers_tables(space_builder, {THREADS.name: threads, ITEMS.name: items}):
+            rows += space.where(space_builder.nearest(knobs)).tolist()
+    return rows
+
+
+def _interleave(sources: Iterable[Sequence[int]]) -> list[int]:
+    """The first row of each source, then the second of each, and so on, without repeats."""
+    rows = itertools.chain.from_iterable(itertools.zip_longest(*sources))
+    return list(dict.fromkeys(row for row in rows if row is not None))

@@ -1,4 +1,4 @@
-"""Configurations as numbers that a tree can split on."""
+"""Encodes configurations as numbers that a decision tree can split on."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -7,29 +7,51 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Columns = Mapping[str, NDArray[Any]]
+#: A value for each of some configurations. Its dtype is that of the knob or feature.
+Column = NDArray[Any]
 
-_MOST_IN_PRODUCTS = 12
+# The number of pairs grows with the square of this.
+_MAX_COUNTS_IN_PRODUCTS = 12
 
 
-def encode(parameters: Mapping[str, Sequence[Any]], columns: Columns) -> list[NDArray[Any]]:
-    """Categories one-hot; counts by size, by their factors of two, and as products such as the tile."""
-    features, logarithms = [], []
+def encode_knobs(parameters: Mapping[str, Sequence[object]], columns: Mapping[str, Column]) -> list[Column]:
+    """The features of the configurations in `columns`. `parameters` lists the values that each knob can have.
+
+    A category is one-hot. A count gives its logarithm, and how many factors of two it has, which decides alignment.
+    Each pair of counts also gives the logarithm of its product, since products such as the tile size matter.
+    """
+    features = []
+    log_counts = []
     for name, values in parameters.items():
         column = columns[name]
+        counts = [value for value in values if type(value) is int and value >= 0]
         if len(values) == 2:
             features.append(column == values[0])
         elif isinstance(values[0], str):
             features += [column == value for value in values]
-        elif type(values[0]) is int and min(values) >= 0:
-            logarithms.append(np.log2(np.maximum(column, 0.5)))
-            features.append(logarithms[-1])
-            if any(value & value - 1 for value in values):
-                features.append(np.log2(np.maximum(column & -column, 0.5)))
+        elif len(counts) == len(values):
+            log_count = _log2_of_count(column)
+            log_counts.append(log_count)
+            features.append(log_count)
+            if any(count.bit_count() > 1 for count in counts):
+                features.append(_log2_of_count(lowest_set_bit(column)))
         else:
             features.append(column)
-    return [*features, *(a + b for a, b in itertools.combinations(logarithms[:_MOST_IN_PRODUCTS], 2))]
+    log_products = [a + b for a, b in itertools.combinations(log_counts[:_MAX_COUNTS_IN_PRODUCTS], 2)]
+    return features + log_products
 
 
-def as_matrix(features: Sequence[NDArray[Any]]) -> NDArray[np.float32]:
+def lowest_set_bit(integers: Column) -> Column:
+    """The largest power of two that divides each integer."""
+    return integers & -integers
+
+
+def as_matrix(features: Sequence[Column]) -> NDArray[np.float32]:
+    """A row for each configuration, laid out as scikit-learn's trees want it."""
     return np.ascontiguousarray(np.column_stack(features), np.float32)
+
+
+def _log2_of_count(counts: Column) -> Column:
+    """A count of 0 gives -1, one step below a count of 1."""
+    logarithms: Column = np.log2(np.maximum(counts, 0.5))
+    return logarithms

@@ -1,8 +1,6 @@
-"""Runs one Optuna study, with as many trials under way as the runner can take."""
+"""Optuna's ask-and-tell loop, with several trials under way at once and a budget of trials and time."""
 
-import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict
@@ -15,9 +13,8 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.effort import Budget
 
+from .optuna_logging import quiet_optuna
 from .samplers.base import SpaceSampler
-
-_verbosity = threading.Lock()
 
 
 def search(
@@ -26,70 +23,69 @@ def search(
     budget: Budget,
     *,
     parallelism: int = 1,
-    earlier: Sequence[Trial] = (),
+    resumed: Sequence[Trial] = (),
     required: int = 0,
-    age: Callable[[], float] = lambda: 0,
+    elapsed_s: Callable[[], float] = lambda: 0,
 ) -> Iterator[Trial]:
-    """Yield each new trial as it ends. When time runs out, those under way are left to the caller.
+    """Yield each new trial as it ends. When time runs out, the caller must cancel those that are still under way.
 
     Args:
-        earlier: Trials of an earlier run, which count towards the budget.
-        required: This many of the first trials are waited for, whatever the time.
-        age: The study's age in seconds.
+        submit: Starts the evaluation of a configuration.
+        parallelism: How many trials may be under way at once.
+        resumed: The trials of an earlier run. They count towards the budget.
+        required: This many of the first new trials are run and waited for, whatever the budget.
+        elapsed_s: Gives the study's time so far.
     """
     with quiet_optuna():
         study = optuna.create_study(direction="minimize", sampler=sampler)
-    study.add_trials(as_optuna_trial(trial, sampler.distributions) for trial in earlier)
-    asked = ended = len(earlier)
-    most = min(max(budget.most, asked + required), len(sampler.space))
-    last_required = asked + required
+    study.add_trials(as_optuna_trial(trial, sampler.distributions) for trial in resumed)
+    asked = finished = len(resumed)
+    # Optuna numbers trials from 0 as they are asked for, so those with lower numbers than this are the required ones.
+    first_optional = asked + required
+    max_trials = min(max(budget.max_trials, first_optional), len(sampler.space))
+    min_trials = min(max(budget.min_trials, first_optional), max_trials)
     running: dict[Future[Trial], optuna.Trial] = {}
-    while ended < most:
-        may_stop = ended >= budget.least and asked >= last_required
-        may_stop &= all(trial.number >= last_required for trial in running.values())
-        if may_stop and age() >= budget.seconds:
+    while finished < max_trials:
+        required_are_done = asked >= first_optional and all(each.number >= first_optional for each in running.values())
+        may_stop = required_are_done and finished >= budget.min_trials
+        is_late = elapsed_s() >= budget.seconds
+        if may_stop and is_late:
             return
-        # Past the deadline, more trials than the least would only delay those that are needed.
-        wanted = most if age() < budget.seconds else min(most, max(budget.least, last_required))
-        while asked < wanted and len(running) < parallelism:
-            trial = study.ask(sampler.distributions)
-            running[submit(trial.params)] = trial
+        # Once the time is up, trials beyond the minimum would only delay those that are needed.
+        ask_limit = min_trials if is_late else max_trials
+        while asked < ask_limit and len(running) < parallelism:
+            optuna_trial = study.ask(sampler.distributions)
+            running[submit(optuna_trial.params)] = optuna_trial
             asked += 1
-        timeout = max(budget.seconds - age(), 0) if may_stop and budget.seconds < math.inf else None
-        done = wait(running, timeout, FIRST_COMPLETED).done
-        # One at a time and the oldest first, so that a replay is the same on every run.
-        # An error ends the search, so the results that are in come before it.
-        if future := min((each for each in running if each in done), key=_raised, default=None):
+        timeout = max(budget.seconds - elapsed_s(), 0) if may_stop and budget.seconds < math.inf else None
+        if future := _next_finished(list(running), timeout):
             result = future.result()
             if result.status == "ok":
                 study.tell(running.pop(future), result.cost)
             else:
                 study.tell(running.pop(future), state=TrialState.FAIL)
-            ended += 1
+            finished += 1
             yield result
 
 
-def _raised(future: Future[Trial]) -> bool:
-    return future.exception() is not None
-
-
 def as_optuna_trial(trial: Trial, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
+    """The knobs become its parameters, and the trial's other fields its user attributes."""
+    succeeded = trial.status == "ok"
     return optuna.create_trial(
-        state=TrialState.COMPLETE if trial.status == "ok" else TrialState.FAIL,
-        value=trial.cost if trial.status == "ok" else None,
+        state=TrialState.COMPLETE if succeeded else TrialState.FAIL,
+        value=trial.cost if succeeded else None,
         params=dict(trial.knobs),
         distributions=dict(distributions),
         user_attrs={name: value for name, value in asdict(trial).items() if value is not None and name != "knobs"},
     )
 
 
-@contextlib.contextmanager
-def quiet_optuna() -> Iterator[None]:
-    """Optuna announces each new study. The user's own studies should keep doing so."""
-    with _verbosity:
-        before = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        try:
-            yield
-        finally:
-            optuna.logging.set_verbosity(before)
+def _next_finished(futures: Sequence[Future[Trial]], timeout: float | None) -> Future[Trial] | None:
+    """Wait for a future to finish. Of several, the first listed is taken, so that a replay is the same every time.
+
+    A future that raised will end the search, so it comes after all those that have a result to record.
+    """
+    done = wait(futures, timeout, FIRST_COMPLETED).done
+    finished = [future for future in futures if future in done]
+    with_results = [future for future in finished if future.exception() is None]
+    return next(iter(with_results or finished), None)

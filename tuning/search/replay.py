@@ -15,12 +15,14 @@ from coopbench.tuning.space.recorded import RecordedSpace
 from .loop import search
 from .prior import Prior
 from .samplers import find_sampler
-from .samplers.base import Advice, warm_trials
+from .samplers.base import Advice, warm_start_trials
+
+_MAX_WARM_START_ROWS = 100_000
 
 
 @dataclass(frozen=True)
 class ReplayResult:
-    """`best_ms` is None if nothing that it tried had worked."""
+    """The best time that one search found in `evaluated` trials, or None if all of them failed."""
 
     seed: int
     best_ms: float | None
@@ -30,32 +32,37 @@ class ReplayResult:
 def replay(
     recorded: RecordedSpace, *, trials: int, seed: int, sampler: str, jobs: int = 1, advice: Advice | None = None
 ) -> ReplayResult:
-    """With several `jobs`, a result is known only after that many more trials have been asked for."""
+    """Run one search. `jobs` trials count as under way at once, so the sampler learns each result that much later."""
     space = recorded.space
 
     def submit(knobs: Knobs) -> Future[Trial]:
         future: Future[Trial] = Future()
-        future.set_result(_trial(recorded, int(space.where(knobs)[0])))
+        future.set_result(_recorded_trial(recorded, int(space.where(knobs)[0])))
         return future
 
-    chooser = find_sampler(sampler)(space, seed=seed, advice=advice)
-    costs = [trial.cost for trial in search(chooser, submit, Budget(trials, trials), parallelism=jobs)]
-    return ReplayResult(seed, min(costs) if min(costs) < math.inf else None, len(costs))
+    space_sampler = find_sampler(sampler)(space, seed=seed, advice=advice)
+    costs = [trial.cost for trial in search(space_sampler, submit, Budget(trials, trials), parallelism=jobs)]
+    best_ms = min(costs)
+    return ReplayResult(seed, best_ms if best_ms < math.inf else None, len(costs))
 
 
-def advice_from(other: RecordedSpace, space_of: RecordedSpace, trials: int) -> Advice:
-    """A warm start, as if `other` were an earlier study on another GPU."""
-    space = space_of.space
-    if other.space.parameters.keys() != space.parameters.keys():
+def warm_start_advice(earlier: RecordedSpace, searched: RecordedSpace, trials: int) -> Advice:
+    """The advice for a search of `searched` in that many trials, as if `earlier` were a study on another GPU."""
+    space = searched.space
+    if earlier.space.parameters.keys() != space.parameters.keys():
         raise ValueError(f"the warm start must have the same parameters: {', '.join(space.parameters)}.")
-    problem = Problem("replay", "", 1)
+    problem = Problem(workload="replay", dtype="", item_bytes=1)
     study = Study(problem=problem, source="measured", arch="", versions={})
-    rows = np.random.default_rng(0).permutation(len(other.space))[:100_000]
-    prior = Prior(space, space[0], problem, None, [(study, [_trial(other, int(row)) for row in rows])])
-    guesses = prior.suggest(np.arange(len(space)), warm_trials(trials))
-    return Advice(lambda: guesses, lambda rows: [] if prior.is_empty else [prior.rank(rows)])
+    sampled_rows = np.random.default_rng(0).permutation(len(earlier.space))[:_MAX_WARM_START_ROWS]
+    earlier_trials = [_recorded_trial(earlier, int(row)) for row in sampled_rows]
+    prior = Prior(space, defaults=space[0], problem=problem, gpu=None, records=[(study, earlier_trials)])
+    guesses = prior.suggest(np.arange(len(space)), warm_start_trials(trials))
+    return Advice(guesses=lambda: guesses, features=lambda rows: [] if prior.is_empty else [prior.predict_rows(rows)])
 
 
-def _trial(recorded: RecordedSpace, row: int) -> Trial:
-    knobs, time_ms = recorded.space[row], float(recorded.times_ms[row])
-    return Trial(knobs=knobs, time_ms=time_ms) if time_ms < math.inf else Trial(knobs=knobs, status="run_failed")
+def _recorded_trial(recorded: RecordedSpace, row: int) -> Trial:
+    knobs = recorded.space[row]
+    time_ms = float(recorded.times_ms[row])
+    if time_ms == math.inf:
+        return Trial(knobs=knobs, status="run_failed")
+    return Trial(knobs=knobs, time_ms=time_ms)

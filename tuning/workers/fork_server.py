@@ -1,7 +1,11 @@
-"""Processes that run functions on request, can be killed and replaced, and die with their parent.
+"""Worker processes that run functions on request, can be killed and replaced, and die with their parent.
 
-Workers are forked from a nursery process that has done the slow set-up once, so they start in
-milliseconds and share its memory. multiprocessing would import the user's main script again.
+The parent starts a fork server, which does the slow set-up once. Each worker is a fork of the server, so it starts in
+milliseconds and shares the server's memory. The fork server of `multiprocessing` would not do, since it imports the
+user's main script again.
+
+The parent asks the server over a control socket to fork or to kill a worker. It sends calls straight to the worker,
+as pickles, over a socket of that worker's own.
 """
 
 import contextlib
@@ -16,14 +20,19 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
 
-#: Set in a worker's environment.
-MARK = "COOPBENCH_WORKER"
+# This variable is set in the environment of the server and its workers.
+_WORKER_VARIABLE = "COOPBENCH_WORKER"
 _SET_UP_TIMEOUT_S = 300
+_MAX_SET_UP_BYTES = 1 << 16
+# After the set-up, each control message is one decimal number. A request to fork also carries a socket.
+_MAX_MESSAGE_BYTES = 32
+_FORK_REQUEST = 0
+# From <linux/prctl.h>: asks for a signal when the parent process ends.
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,59 +44,79 @@ class ClosedError(RuntimeError):
     """The workers have been shut down, so the call's failure says nothing about its function."""
 
 
-class ForkServer:
-    """Runs `set_up(*args)` in a new process, and forks workers from it. `set_up` must not create a CUDA context."""
+def is_worker_process() -> bool:
+    return bool(os.environ.get(_WORKER_VARIABLE))
 
-    def __init__(self, set_up: Callable[..., None], *args: Any, environment: Mapping[str, str] | None = None) -> None:
-        self._set_up = pickle.dumps((set_up, args))
-        self._environment = dict(environment or {})
+
+class ForkServer:
+    """Runs `set_up(*args)` in a new process, and forks workers from it. A server that dies is started again.
+
+    `set_up` must not create a CUDA context, since a fork cannot use its parent's.
+    """
+
+    def __init__(
+        self, set_up: Callable[..., object], *args: object, environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._pickled_set_up = pickle.dumps((set_up, args))
+        self._extra_environment = dict(environment or {})
         self._lock = threading.Lock()
-        self._closed = False
+        self._is_closed = False
         self._start()
 
-    def fork(self, end: socket.socket) -> int:
-        """The id of a new process that serves requests on `end`."""
-        if (reply := self._ask(b"0", end.fileno())) is None:
+    def fork(self, channel: socket.socket) -> int:
+        """Start a worker that serves calls on `channel`, and give its process id."""
+        pid = self._request(_FORK_REQUEST, [channel.fileno()])
+        if pid is None:
             raise WorkerError("the worker did not start")
-        return reply
+        return pid
 
     def reap(self, pid: int) -> int | None:
-        """Kill a worker, wait until it has gone, and give its exit status."""
-        return self._ask(b"%d" % pid)
+        """Kill a worker, wait until it has gone, and give its exit status. None if the server had died too."""
+        return self._request(pid)
 
     def close(self) -> None:
-        self._closed = True
+        """Kill the server and all its workers."""
+        self._is_closed = True
         self._kill()
 
     def _start(self) -> None:
-        # Temporary files, precompiled headers above all, must go even if the workers are killed.
-        self._folder = tempfile.mkdtemp(prefix="coopbench-worker-")
-        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        # Killed workers cannot delete their temporary files, such as precompiled headers, so those get one folder.
+        self._temporary_folder = tempfile.mkdtemp(prefix="coopbench-worker-")
+        self._control, server_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(_SET_UP_TIMEOUT_S)
-        environment = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._folder, "OMP_NUM_THREADS": "1"}
-        with theirs:
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "TMPDIR": self._temporary_folder,
+            "OMP_NUM_THREADS": "1",
+            _WORKER_VARIABLE: "1",
+            **self._extra_environment,
+        }
+        with server_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import _breed; _breed()"],
-                stdin=theirs.fileno(),
-                env={**os.environ, **environment, MARK: "1", **self._environment},
-                start_new_session=True,  # Ctrl-C is for the parent.
+                [sys.executable, "-P", "-c", f"from {__name__} import _run_server; _run_server()"],
+                stdin=server_end.fileno(),
+                env=environment,
+                # In a session of their own, the server and its workers miss Ctrl-C, and can be killed as one group.
+                start_new_session=True,
             )
-        self._control.send(self._set_up)
+        self._control.send(self._pickled_set_up)
 
     def _kill(self) -> None:
         if self._process.returncode is None:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._control.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._temporary_folder, ignore_errors=True)
 
-    def _ask(self, message: bytes, *files: int) -> int | None:
+    def _request(self, number: int, descriptors: Sequence[int] = ()) -> int | None:
+        """Send a control message, and give the reply. If the server has died, start another and give None."""
         with self._lock:
             try:
-                socket.send_fds(self._control, [message], files)
-                return int(self._control.recv(32))
+                socket.send_fds(self._control, [b"%d" % number], descriptors)
+                return int(self._control.recv(_MAX_MESSAGE_BYTES))
             except (OSError, ValueError):
-                if self._closed:
+                if self._is_closed:
                     raise ClosedError from None
                 self._kill()
                 self._start()
@@ -95,15 +124,16 @@ class ForkServer:
 
 
 class Worker:
-    """One call at a time. After a worker has died, the next call starts another."""
+    """The parent's handle on a worker, for one call at a time. The first call, or one after a death, forks it."""
 
-    def __init__(self, nursery: ForkServer) -> None:
-        self._fork_server = nursery
+    def __init__(self, fork_server: ForkServer) -> None:
+        self._fork_server = fork_server
         self._channel: socket.socket | None = None
         self._pid = 0
         self._is_interrupted = False
 
-    def call(self, function: Callable[..., T], *args: Any, timeout: float) -> T:
+    def call(self, function: Callable[..., T], *args: object, timeout: float) -> T:
+        """Run the function in the worker. A worker that runs out of time is killed."""
         if self._is_interrupted:
             self.stop()
         channel = self._channel or self._start()
@@ -118,67 +148,90 @@ class Worker:
             self.stop()
             raise WorkerError(f"the worker gave no answer in {timeout:.3g} s") from None
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise WorkerError(f"the worker died with status {self.stop()}") from None
+            status = self.stop()
+            raise WorkerError(f"the worker died with status {status}") from None
         if error:
             raise WorkerError(error)
         return result
 
     def interrupt(self) -> None:
-        """End the call that another thread is in."""
+        """Make the call that another thread is waiting in fail at once."""
         if channel := self._channel:
             self._is_interrupted = True
             with contextlib.suppress(OSError):
                 channel.shutdown(socket.SHUT_RDWR)
 
     def stop(self) -> int | None:
-        """Kill the process, and give its exit status."""
-        channel, self._channel, self._is_interrupted = self._channel, None, False
+        """Kill the process if there is one, and give its exit status."""
+        channel = self._channel
+        self._channel = None
+        self._is_interrupted = False
         if channel is None:
             return None
         with channel:
             return self._fork_server.reap(self._pid)
 
     def _start(self) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._pid = self._fork_server.fork(theirs)
-        self._channel = ours
-        return ours
+        parent_end, worker_end = socket.socketpair()
+        with worker_end:
+            self._pid = self._fork_server.fork(worker_end)
+        self._channel = parent_end
+        return parent_end
 
 
-def _breed() -> None:
-    """The nursery's side. Its socket closes however the parent ends."""
+def _run_server() -> None:
+    """The server's main function. Its control socket is its standard input, which closes however the parent ends."""
     control = socket.socket(fileno=0)
-    children = set()
+    worker_pids: set[int] = set()
     try:
-        # If this fails, so will the workers' calls, and they report why.
+        # If the set-up fails, so will the workers' calls, and they can report why.
         with contextlib.suppress(Exception):
-            set_up, args = pickle.loads(control.recv(1 << 16))
+            set_up, args = pickle.loads(control.recv(_MAX_SET_UP_BYTES))
             set_up(*args)
-        gc.freeze()  # Otherwise each collection walks, and so copies, all that the set-up made.
+        # Without this, a worker's garbage collection would touch, and so copy, all the pages that the set-up filled.
+        gc.freeze()
         while True:
-            message, files, _, _ = socket.recv_fds(control, 32, 1)
-            reply = pid = int(message)
-            if files:
-                if (reply := os.fork()) == 0:
-                    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-                    _serve(socket.socket(fileno=files[0]))
-                children.add(reply)
-                os.close(files[0])
-            elif pid in children:
-                children.remove(pid)
-                os.kill(pid, signal.SIGKILL)
-                reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            message, descriptors, _, _ = socket.recv_fds(control, _MAX_MESSAGE_BYTES, 1)
+            if not message:
+                return
+            number = int(message)
+            if descriptors:
+                reply = _fork_worker(descriptors[0])
+                worker_pids.add(reply)
+            elif number in worker_pids:
+                worker_pids.remove(number)
+                reply = _kill_worker(number)
+            else:
+                # The worker was a fork of an earlier server, and died with it.
+                reply = number
             control.send(b"%d" % reply)
     finally:
         shutil.rmtree(os.environ["TMPDIR"], ignore_errors=True)
         os.killpg(0, signal.SIGKILL)
 
 
-def _serve(channel: socket.socket) -> NoReturn:
+def _fork_worker(channel_descriptor: int) -> int:
+    pid = os.fork()
+    if pid == 0:
+        # The worker lets go of the control socket, so that the parent sees it close if the server dies.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        _run_worker(socket.socket(fileno=channel_descriptor))
+    os.close(channel_descriptor)
+    return pid
+
+
+def _kill_worker(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    _, wait_status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(wait_status)
+
+
+def _run_worker(channel: socket.socket) -> NoReturn:
+    """A worker's main function. It answers each call with a pair: an error message or None, and the result."""
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.dup2(2, 1)  # The parent's standard output may be a table or JSON.
+        # What a worker prints goes to standard error, since the parent's standard output may be a table or JSON.
+        os.dup2(2, 1)
         stream = channel.makefile("rwb")
         while True:
             function, args = pickle.load(stream)
@@ -186,6 +239,7 @@ def _serve(channel: socket.socket) -> NoReturn:
                 reply = pickle.dumps((None, function(*args)))
             except Exception as error:
                 reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
+            # The arguments may be large arrays, which should not stay in memory until the next call.
             del function, args
             stream.write(reply)
             stream.flush()

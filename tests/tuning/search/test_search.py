@@ -14,7 +14,7 @@ import pytest
 from support import ROOT, run_cli
 
 from coopbench.primitives.targets import Arch
-from coopbench.tuning.search.replay import advice_from, replay
+from coopbench.tuning.search.replay import replay, warm_start_advice
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, find_sampler
 from coopbench.tuning.search.samplers.base import Advice
 from coopbench.tuning.space.configurations import Space
@@ -73,15 +73,13 @@ def test_the_search_learns_and_gets_past_failures(jobs):
 
 
 def test_a_warm_start_helps_and_a_misleading_one_is_left():
-    here = bowl(29, 11)
-    assert (
-        replay(here, trials=12, seed=0, sampler=DEFAULT_SAMPLER, advice=advice_from(bowl(28, 11), here, 12)).best_ms
-        <= 3
-    )
-    assert (
-        replay(here, trials=120, seed=0, sampler=DEFAULT_SAMPLER, advice=advice_from(bowl(3, 38), here, 120)).best_ms
-        == 1
-    )
+    def best_ms(earlier, trials):
+        here = bowl(29, 11)
+        advice = warm_start_advice(earlier, here, trials)
+        return replay(here, trials=trials, seed=0, sampler=DEFAULT_SAMPLER, advice=advice).best_ms
+
+    assert best_ms(bowl(28, 11), trials=12) <= 3
+    assert best_ms(bowl(3, 38), trials=120) == 1
 
 
 def test_a_region_gets_its_turns():
@@ -157,8 +155,8 @@ def test_a_bad_recorded_space_names_the_cause(tmp_path, data, message):
     ],
 )
 def test_a_worker_outlives_a_fault(call, timeout, message):
-    with closing(ForkServer(int)) as nursery:
-        worker = Worker(nursery)
+    with closing(ForkServer(int)) as fork_server:
+        worker = Worker(fork_server)
         with pytest.raises(WorkerError, match=message):
             worker.call(*call, timeout=timeout)
         assert worker.call(print, "noise", timeout=60) is None
@@ -166,8 +164,8 @@ def test_a_worker_outlives_a_fault(call, timeout, message):
 
 
 def test_a_fork_server_that_dies_is_replaced():
-    with closing(ForkServer(int)) as nursery:
-        worker = Worker(nursery)
+    with closing(ForkServer(int)) as fork_server:
+        worker = Worker(fork_server)
         with pytest.raises(WorkerError, match="died"):
             worker.call(exec, "import os, time; os.kill(os.getppid(), 9); time.sleep(60)", timeout=60)
         assert worker.call(abs, -2, timeout=60) == 2

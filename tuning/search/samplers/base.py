@@ -1,4 +1,4 @@
-"""An Optuna sampler for spaces that are listed up front: it offers valid points only, each at most once."""
+"""The base of the samplers: an Optuna sampler that offers only a listed space's rows, each at most once."""
 
 import math
 from abc import abstractmethod
@@ -16,53 +16,86 @@ from optuna.trial import FrozenTrial, TrialState
 
 from coopbench.tuning.space.configurations import Rows, Space
 
+# A draw with replacement takes this many rows more than it needs, since some will be repeats or taken.
+_SPARE_DRAWS = 64
+
 
 @dataclass(frozen=True)
 class Advice:
-    """What a sampler may use beside its own results.
+    """What a sampler may use beside its own results. It is free to ignore any of it.
 
     Attributes:
-        guesses: Gives rows that earlier studies speak for, best first.
-        features: Gives columns that may explain the rows' times, each with a range of about one.
-        regions: Rows that need good points of their own, in the order in which they get a turn.
-        core: Rows to keep to at first. Fewer knobs vary there, so their effects show sooner.
+        guesses: Gives the rows that earlier studies speak for, best first.
+        features: Gives, for some rows, extra columns that may explain their times. Each has a range of about one.
+        regions: Sets of rows that need good points of their own, in the order in which they get a turn.
+        core: The rows to keep to at first. Fewer knobs vary among them, so the effects of those show sooner.
     """
 
-    guesses: Callable[[], Iterable[int]] = tuple
-    features: Callable[[Rows], Sequence[NDArray[Any]]] = lambda rows: ()
+    guesses: Callable[[], Iterable[int]] = lambda: ()
+    features: Callable[[Rows], Sequence[NDArray[np.float64]]] = lambda rows: ()
     regions: Sequence[Rows] = ()
     core: Rows | None = None
 
 
-def warm_trials(budget: int) -> int:
-    """How many of a study's trials may go to guesses. A short study has too few results to learn from."""
-    return max(min(budget // 3, 20), min(budget * 2 // 3, 10))
+def warm_start_trials(max_trials: int) -> int:
+    """How many of a study's trials may go to guesses.
 
-
-def distributions(space: Space) -> dict[str, BaseDistribution]:
-    return {name: CategoricalDistribution(values) for name, values in space.parameters.items()}
+    That is a third of them, up to 20. A short study has too few results to learn from, and gets two thirds, up to 10.
+    """
+    return max(min(max_trials // 3, 20), min(max_trials * 2 // 3, 10))
 
 
 class SpaceSampler(BaseSampler):
-    """Any number of trials may be under way at once. The rows of `first` are tried before all others."""
+    """Keeps the books of a search, in which any number of trials may be under way. A subclass implements `pick`.
+
+    Args:
+        first: Rows to try before any that `pick` chooses.
+
+    Attributes:
+        taken: For each row of the space, whether it has been offered.
+        pending: The rows whose trials are under way.
+        costs: The cost of each row whose trial has ended. A failure's is infinite.
+        distributions: The space's parameters, as `Study.ask` takes them.
+    """
 
     def __init__(self, space: Space, *, first: Iterable[int] = (), seed: int = 0, advice: Advice | None = None) -> None:
         self.space = space
         self.advice = advice or Advice()
         self.rng = np.random.default_rng(seed)
-        #: Which rows have been offered, and the cost of those that have ended. A failure's is infinite.
         self.taken = np.zeros(len(space), bool)
-        self.costs: dict[int, float] = {}
         self.pending: set[int] = set()
-        self.distributions = distributions(space)
-        self._first = deque(first)
+        self.costs: dict[int, float] = {}
+        self.distributions: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(values) for name, values in space.parameters.items()
+        }
+        self._first_rows = deque(first)
         self._row_of_trial: dict[int, int] = {}
         self._trials_seen = 0
-        self._left = len(space)
+        self._untaken_count = len(space)
 
     @abstractmethod
     def pick(self) -> int:
-        """A row that is not taken. There is one."""
+        """Choose the next row, which must not be taken. This is called only while there is such a row."""
+
+    def pop_untaken(self, queue: deque[int]) -> int | None:
+        """Pop rows off the front of the queue until one is not taken. None if the queue runs out."""
+        while queue:
+            row = queue.popleft()
+            if not self.taken[row]:
+                return row
+        return None
+
+    def sample_untaken(self, rows: Rows | None, count: int) -> Rows:
+        """Up to `count` of these rows that are not taken, in random order. None stands for the whole space."""
+        if rows is None:
+            size = len(self.space)
+            if size > 4 * count and self._untaken_count > size // 2:
+                # In a large space that is mostly untaken, a random draw is enough and far faster than a scan.
+                rows = np.unique(self.rng.integers(size, size=count + _SPARE_DRAWS))
+            else:
+                rows = np.arange(size)
+        untaken = rows[~self.taken[rows]]
+        return self.rng.choice(untaken, min(untaken.size, count), replace=False)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self.distributions
@@ -71,14 +104,16 @@ class SpaceSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         if trial.number > self._trials_seen:
-            self._adopt(study.get_trials(deepcopy=False)[self._trials_seen : trial.number])
+            self._note_added_trials(study.get_trials(deepcopy=False)[self._trials_seen : trial.number])
         self._trials_seen = trial.number + 1
-        if not self._left:
+        if not self._untaken_count:
             raise LookupError("every point of the space has been tried")
-        row = self.next_free(self._first)
-        self._row_of_trial[trial.number] = row = self.pick() if row is None else row
+        row = self.pop_untaken(self._first_rows)
+        if row is None:
+            row = self.pick()
         self._take(row)
         self.pending.add(row)
+        self._row_of_trial[trial.number] = row
         return self.space[row]
 
     def sample_independent(
@@ -91,30 +126,15 @@ class SpaceSampler(BaseSampler):
             self.pending.remove(row)
             self.costs[row] = values[0] if values else math.inf
 
-    def next_free(self, waiting: deque[int]) -> int | None:
-        while waiting:
-            if not self.taken[row := waiting.popleft()]:
-                return row
-        return None
-
-    def free(self, rows: Rows | None, most: int) -> Rows:
-        """A shuffled sample of those rows, or of all, that are not taken."""
-        if rows is None:
-            sparse = len(self.space) > 4 * most and self._left > len(self.space) // 2
-            rows = (
-                np.unique(self.rng.integers(len(self.space), size=most + 64)) if sparse else np.arange(len(self.space))
-            )
-        rows = rows[~self.taken[rows]]
-        return self.rng.choice(rows, min(rows.size, most), replace=False)
-
-    def _adopt(self, trials: Sequence[FrozenTrial]) -> None:
-        """Take note of trials that came from elsewhere, such as an earlier run."""
+    def _note_added_trials(self, trials: Sequence[FrozenTrial]) -> None:
+        """Enter trials that this sampler did not offer, such as those of a resumed run."""
         for trial in trials:
             if trial.state.is_finished() and trial.params.keys() == self.distributions.keys():
-                for row in map(int, self.space.where(trial.params)):
+                for row in self.space.where(trial.params).tolist():
                     self._take(row)
                     self.costs[row] = math.inf if trial.value is None else trial.value
 
     def _take(self, row: int) -> None:
-        self._left -= not self.taken[row]
-        self.taken[row] = True
+        if not self.taken[row]:
+            self.taken[row] = True
+            self._untaken_count -= 1

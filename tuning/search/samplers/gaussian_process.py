@@ -1,52 +1,92 @@
-"""A Gaussian process over configurations. It sees each knob's effect from fewer results than trees do."""
+"""A Gaussian process over configurations. It learns each knob's effect from fewer results than trees need."""
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
+#: A row for each point and a column for each feature.
 Matrix = NDArray[np.float64]
+Vector = NDArray[np.float64]
 
-_STEPS, _RATE = 12, 0.25
-_LEAST_NOISE = 1e-4
+_INITIAL_TOTAL_WEIGHT = 1.5
+_INITIAL_NOISE = 0.01
+# This is added to the noise, so that the kernel matrix can always be inverted.
+_JITTER = 1e-4
+_FIT_STEPS = 12
+_LEARNING_RATE = 0.25
+_GRADIENT_SCALE_DECAY = 0.8
+_EPSILON = 1e-9
 
 
 class GaussianProcess:
-    """Two points are alike by exp(-distance), where the distance weighs each feature's difference."""
+    """Regression with the kernel exp(-distance), where the distance is a weighted sum of the features' differences.
 
-    def __init__(self, features: int) -> None:
-        # The logarithms of the weights, then that of the noise.
-        self._prior = np.append(np.full(features, np.log(1.5 / features)), np.log(0.01))
-        self._logs = self._prior.copy()
+    The hyperparameters are a weight for each feature, and the noise. The signal's variance is not one of them, since
+    its most likely value has a closed form. Call `observe` before `fit` or `predict`.
+    """
 
-    def observe(self, points: Matrix, values: Matrix) -> None:
-        self._points, self._values = points, (values - values.mean()) / (values.std() or 1)
+    def __init__(self, feature_count: int) -> None:
+        # The logarithms of the weights, and last that of the noise. They start at the mean of their normal prior.
+        log_weights = np.full(feature_count, np.log(_INITIAL_TOTAL_WEIGHT / feature_count))
+        self._prior_mean = np.append(log_weights, np.log(_INITIAL_NOISE))
+        self._log_hyperparameters = self._prior_mean.copy()
+
+    def observe(self, points: Matrix, values: Vector) -> None:
+        """Replace the observations. The values are standardized, and predictions are in those units."""
+        self._points = points
+        self._values = (values - values.mean()) / (values.std() or 1)
 
     def fit(self) -> None:
-        """Take some steps up the likelihood of the weights and the noise, from where the last fit left them."""
-        points, values, count = self._points, self._values, len(self._points)
-        gaps = np.abs(points[:, None] - points[None]).reshape(count * count, -1).astype(np.float32)
-        size = np.zeros_like(self._logs)
-        for step in range(_STEPS):
-            weights, noise = np.exp(self._logs[:-1]), np.exp(self._logs[-1])
-            kernel = np.exp(-(gaps @ weights.astype(np.float32))).reshape(count, count).astype(float)
-            inverse = np.linalg.inv(kernel + (noise + _LEAST_NOISE) * np.eye(count))
-            alpha = inverse @ values
-            slope = (np.outer(alpha, alpha) / max(values @ alpha / count, 1e-9) - inverse) / 2
-            gradient = np.append(-weights * ((slope * kernel).ravel().astype(np.float32) @ gaps), noise * slope.trace())
-            gradient -= (self._logs - self._prior) / 2
-            size = np.maximum(0.8 * size, np.abs(gradient))
-            self._logs += _RATE * (1 - step / _STEPS) * gradient / (size + 1e-9)
+        """Take some steps of gradient ascent on the hyperparameters' posterior, from where the last fit left them."""
+        count = len(self._points)
+        differences = np.abs(self._points[:, None] - self._points[None]).reshape(count * count, -1).astype(np.float32)
+        # As in Adamax, each gradient is divided by a decaying maximum of its own size.
+        gradient_scale = np.zeros_like(self._log_hyperparameters)
+        for step in range(_FIT_STEPS):
+            gradient = self._posterior_gradient(differences)
+            gradient_scale = np.maximum(_GRADIENT_SCALE_DECAY * gradient_scale, np.abs(gradient))
+            rate = _LEARNING_RATE * (1 - step / _FIT_STEPS)
+            self._log_hyperparameters += rate * gradient / (gradient_scale + _EPSILON)
 
-    def predict(self, points: Matrix, pending: Matrix) -> tuple[Matrix, Matrix]:
-        """Each point's mean less the best value, and its deviation, which `pending` points lower near them."""
-        known, count = np.vstack([self._points, pending]), len(self._points)
-        kernel = self._kernel(known, known) + (np.exp(self._logs[-1]) + _LEAST_NOISE) * np.eye(len(known))
-        cross, alpha = self._kernel(points, known), np.linalg.solve(kernel[:count, :count], self._values)
-        unexplained = 1 - np.einsum("ij,ij->i", cross @ np.linalg.inv(kernel), cross)
-        variance = np.maximum(unexplained * (self._values @ alpha) / count, 1e-9)
-        return cross[:, :count] @ alpha - self._values.min(), np.sqrt(variance)
+    def predict(self, points: Matrix, pending: Matrix) -> tuple[Vector, Vector]:
+        """For each point, how far its mean is above the best value observed, and its standard deviation.
+
+        `pending` points will be observed soon. They lower the deviation near them, and leave the mean alone.
+        """
+        count = len(self._points)
+        known = np.vstack([self._points, pending])
+        covariance = self._kernel(known, known) + (self._noise + _JITTER) * np.eye(len(known))
+        cross_covariance = self._kernel(points, known)
+        alpha = np.linalg.solve(covariance[:count, :count], self._values)
+        mean = cross_covariance[:, :count] @ alpha
+        explained_share = np.einsum("ij,ij->i", cross_covariance @ np.linalg.inv(covariance), cross_covariance)
+        variance = (1 - explained_share) * (self._values @ alpha) / count
+        return mean - self._values.min(), np.sqrt(np.maximum(variance, _EPSILON))
+
+    @property
+    def _weights(self) -> Vector:
+        weights: Vector = np.exp(self._log_hyperparameters[:-1])
+        return weights
+
+    @property
+    def _noise(self) -> float:
+        return float(np.exp(self._log_hyperparameters[-1]))
 
     def _kernel(self, a: Matrix, b: Matrix) -> Matrix:
-        weights = np.exp(self._logs[:-1])
-        kernel: Matrix = np.exp(-cdist(a * weights, b * weights, "cityblock"))
+        kernel: Matrix = np.exp(-cdist(a * self._weights, b * self._weights, "cityblock"))
         return kernel
+
+    def _posterior_gradient(self, differences: NDArray[np.float32]) -> Vector:
+        """The gradient of the log posterior. `differences` has a row for each pair of observed points."""
+        count = len(self._points)
+        kernel = np.exp(-(differences @ self._weights.astype(np.float32))).reshape(count, count).astype(float)
+        precision = np.linalg.inv(kernel + (self._noise + _JITTER) * np.eye(count))
+        alpha = precision @ self._values
+        signal_variance = max(self._values @ alpha / count, _EPSILON)
+        # The log likelihood's derivatives: by the covariance matrix, and through that by the hyperparameters.
+        by_covariance = (np.outer(alpha, alpha) / signal_variance - precision) / 2
+        by_log_weights = -self._weights * ((by_covariance * kernel).ravel().astype(np.float32) @ differences)
+        by_log_noise = self._noise * by_covariance.trace()
+        pull_to_prior = (self._log_hyperparameters - self._prior_mean) / 2
+        gradient: Vector = np.append(by_log_weights, by_log_noise) - pull_to_prior
+        return gradient

@@ -1,8 +1,14 @@
-"""The default sampler: a model of the results so far chooses among the best points' neighbours and among all."""
+"""The default sampler: Bayesian optimization with a Gaussian process.
+
+It starts with the advice's guesses and with points that cover the knobs' values. From then on the model chooses among
+the neighbours of the best points and a random sample of the rest. Later, some trials explore other parts of the space.
+"""
 
 import itertools
 import math
 from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,144 +17,212 @@ from threadpoolctl import ThreadpoolController
 
 from coopbench.tuning.space.configurations import Rows, Space
 
-from .base import SpaceSampler
-from .gaussian_process import GaussianProcess, Matrix
+from .base import Advice, SpaceSampler
+from .gaussian_process import GaussianProcess, Matrix, Vector
 
-_START = 8
+# The model is used once there are this many results. Before that, each pick is the best of some random candidates.
+_STARTUP_TRIALS = 8
+_STARTUP_CANDIDATES = 32
+# One pick in this many passes over the guesses, in case the earlier studies mislead.
+_OWN_PICK_PERIOD = 3
+# The search keeps to the advice's core for this many trials.
 _CORE_TRIALS = 56
+# From this many results on, one pick in each period explores away from the best points.
+_EXPLORE_FROM = 48
+_EXPLORE_PERIOD = 3
+# One exploring pick in this many tries another value of some knob. The others go to the advice's regions.
+_OTHER_VALUE_PERIOD = 3
+# With this many trials under way, every other pick goes by the predicted mean alone.
 _MANY_PENDING = 4
+
+# A shortlist is drawn from the neighbours of the leaders, at each of two distances, and from random rows.
 _LEADERS = 4
-_NEIGHBOURS, _STRANGERS, _SHORTLIST = 400, 600, 200
-_PICKS_FROM_A_SHORTLIST = 4
-# The model's cost grows with the cube of this.
-_MOST_OBSERVED = 200
-_MOST_CATEGORIES = 16
-#: From this many results on, one trial in a few is not spent near the best points.
-_ROAMING_FROM, _ROAMING_TURN = 48, 3
+_NEIGHBOUR_CANDIDATES = 400
+_RANDOM_CANDIDATES = 600
+_SHORTLIST_LENGTH = 200
+_PICKS_PER_SHORTLIST = 4
+
+# The model's cost grows with the cube of its observations.
+_MAX_OBSERVATIONS = 200
+_MAX_ONE_HOT_VALUES = 16
+
+
+@dataclass(frozen=True)
+class _Shortlist:
+    """The most promising candidates around `leader`. It serves several picks, since making one scans the space."""
+
+    rows: Rows
+    features: Matrix
+    leader: int
+    made_at_pick: int
 
 
 class GuidedSampler(SpaceSampler):
-    """Picks the point with the greatest expected improvement, allowing for the trials that are under way."""
+    """Picks the row with the greatest expected improvement, allowing for the trials that are under way."""
 
-    def __init__(self, space: Space, **options: Any) -> None:
-        super().__init__(space, **options)
-        self._tables = [_feature_table(values) for values in space.parameters.values()]
-        self._uses = [np.zeros(len(values)) for values in space.parameters.values()]
+    def __init__(self, space: Space, *, first: Iterable[int] = (), seed: int = 0, advice: Advice | None = None) -> None:
+        super().__init__(space, first=first, seed=seed, advice=advice)
+        # These two lists have an array for each parameter, which is indexed by the parameter's codes.
+        self._value_features = [_value_features(values) for values in space.parameters.values()]
+        self._startup_uses = [np.zeros(len(values)) for values in space.parameters.values()]
         self._guesses: deque[int] | None = None
         self._regions = itertools.cycle(self.advice.regions)
-        self._features_of: dict[int, Matrix] = {}
+        self._feature_cache: dict[int, Vector] = {}
         self._model: GaussianProcess | None = None
-        self._shortlist: tuple[Rows, Matrix] = np.empty(0, np.intp), np.empty(0)
-        self._picks = self._fitted_on = self._listed_at = 0
-        self._leader: int | None = None
-        self._threads = ThreadpoolController()
+        self._results_at_last_fit = 0
+        self._shortlist: _Shortlist | None = None
+        self._pick_count = 0
+        self._thread_pools = ThreadpoolController()
 
     def pick(self) -> int:
-        self._picks += 1
+        self._pick_count += 1
+        # The guesses take seconds to make, so they wait until the first rows are already being built.
         if self._guesses is None:
             self._guesses = deque(self.advice.guesses())
-        # Every third point of a warm start is the sampler's own, in case the earlier studies mislead.
-        if self._picks % 3 and (row := self.next_free(self._guesses)) is not None:
-            return row
-        if sum(cost < math.inf for cost in self.costs.values()) < 2 or len(self.costs) < _START:
-            return self._novel()
+        if self._pick_count % _OWN_PICK_PERIOD != 0 and (guess := self.pop_untaken(self._guesses)) is not None:
+            return guess
+        successes = [cost for cost in self.costs.values() if cost < math.inf]
+        if len(self.costs) < _STARTUP_TRIALS or len(successes) < 2:
+            return self._pick_least_tried()
         # The builders have all the cores, and BLAS's threads would spin against them.
-        with self._threads.limit(limits=1):
-            model = self._updated_model()
-            if len(self.costs) >= _ROAMING_FROM and self._picks % _ROAMING_TURN == 0 and (rows := self._roam()).size:
-                return int(rows[self._ranked(model, self._features(rows))[0]])
-            return self._near_the_best(model)
+        with self._thread_pools.limit(limits=1):
+            model = self._update_model()
+            if len(self.costs) >= _EXPLORE_FROM and self._pick_count % _EXPLORE_PERIOD == 0:
+                rows = self._rows_to_explore()
+                if rows.size:
+                    return int(rows[self._most_promising_first(model, self._features(rows))[0]])
+            return self._pick_near_leaders(model)
 
-    @property
-    def _core(self) -> Rows | None:
-        """The rows to keep to, for now."""
+    def _active_core(self) -> Rows | None:
+        """The advice's core while the search keeps to it, and None after that."""
         core = self.advice.core
-        is_early = len(self.costs) + len(self.pending) < _CORE_TRIALS
-        return core if is_early and core is not None and not self.taken[core].all() else None
+        if core is None or len(self.costs) + len(self.pending) >= _CORE_TRIALS or self.taken[core].all():
+            return None
+        return core
 
-    def _novel(self) -> int:
-        """Of some random points, the one whose values have been tried least."""
-        rows = self.free(self._core, 32)
-        used = sum(uses[codes] * len(uses) for uses, codes in zip(self._uses, self.space.codes[rows].T, strict=True))
-        row = int(rows[np.argmin(used)])
-        for uses, code in zip(self._uses, self.space.codes[row], strict=True):
+    def _pick_least_tried(self) -> int:
+        """Of some random rows, the one whose values the start-up has used least."""
+        rows = self.sample_untaken(self._active_core(), _STARTUP_CANDIDATES)
+        wear = np.zeros(len(rows))
+        for uses, codes in zip(self._startup_uses, self.space.codes[rows].T, strict=True):
+            # A repeat weighs more for a parameter that has many values to get through.
+            wear += uses[codes] * len(uses)
+        row = int(rows[np.argmin(wear)])
+        for uses, code in zip(self._startup_uses, self.space.codes[row], strict=True):
             uses[code] += 1
         return row
 
-    def _roam(self) -> Rows:
-        """In turn, one of the advised regions, and points with some value that the best point does not have."""
-        if self.advice.regions and self._picks // _ROAMING_TURN % 3:
-            return self.free(next(self._regions), _STRANGERS)
-        column = self.rng.choice([at for at, table in enumerate(self._tables) if len(table) > 1])
-        codes, best = self.space.codes[:, column], min(self.costs, key=self.costs.__getitem__)
-        others = np.delete(np.arange(len(self._tables[column])), codes[best])
-        return self.free(np.flatnonzero(codes == self.rng.choice(others)), _STRANGERS)
+    def _rows_to_explore(self) -> Rows:
+        """Candidates from the next advised region, or else with a value of some knob that the best row lacks."""
+        exploration_number = self._pick_count // _EXPLORE_PERIOD
+        if self.advice.regions and exploration_number % _OTHER_VALUE_PERIOD != 0:
+            return self.sample_untaken(next(self._regions), _RANDOM_CANDIDATES)
+        value_counts = [len(values) for values in self.space.parameters.values()]
+        parameter = self.rng.choice([index for index, count in enumerate(value_counts) if count > 1])
+        codes = self.space.codes[:, parameter]
+        best_row = min(self.costs, key=self.costs.__getitem__)
+        other_code = self.rng.choice(np.delete(np.arange(value_counts[parameter]), codes[best_row]))
+        return self.sample_untaken(np.flatnonzero(codes == other_code), _RANDOM_CANDIDATES)
 
-    def _near_the_best(self, model: GaussianProcess) -> int:
+    def _pick_near_leaders(self, model: GaussianProcess) -> int:
         leaders = sorted(self.costs, key=self.costs.__getitem__)[:_LEADERS]
-        rows, features = self._shortlist
-        core = self._core
-        is_stale = leaders[0] != self._leader or self._picks >= self._listed_at + _PICKS_FROM_A_SHORTLIST
-        if is_stale or not (free := ~self.taken[rows]).any():
-            distance = np.min([self.space.distances(self.space[row]) for row in leaders], axis=0)
-            # A constraint may tie two parameters, as a fixed tile does, so neighbours reach two steps.
-            steps = [
-                np.flatnonzero(distance == step) if core is None else core[distance[core] == step] for step in (1, 2)
-            ]
-            near = [self.free(step, _NEIGHBOURS) for step in steps]
-            rows = self.rng.permutation(np.unique(np.concatenate([*near, self.free(core, _STRANGERS)])))
-            order = self._ranked(model, features := self._features(rows))[:_SHORTLIST]
-            self._shortlist, self._leader, self._listed_at = (rows[order], features[order]), leaders[0], self._picks
-            return int(rows[order[0]])
-        return int(rows[free][self._ranked(model, features[free])[0]])
+        shortlist = self._shortlist
+        if (
+            shortlist is None
+            or shortlist.leader != leaders[0]
+            or self._pick_count >= shortlist.made_at_pick + _PICKS_PER_SHORTLIST
+            or self.taken[shortlist.rows].all()
+        ):
+            self._shortlist = self._make_shortlist(model, leaders)
+            return int(self._shortlist.rows[0])
+        is_untaken = ~self.taken[shortlist.rows]
+        order = self._most_promising_first(model, shortlist.features[is_untaken])
+        return int(shortlist.rows[is_untaken][order[0]])
 
-    def _ranked(self, model: GaussianProcess, features: Matrix) -> Rows:
-        mean, deviation = model.predict(features, self._remembered([*self.pending]).reshape(-1, features.shape[1]))
-        # With many trials under way, the improvement alone would spread nearly all of them far and wide.
-        if len(self.pending) >= _MANY_PENDING and self._picks % 2:
+    def _make_shortlist(self, model: GaussianProcess, leaders: Sequence[int]) -> _Shortlist:
+        core = self._active_core()
+        distances = np.min([self.space.distances(self.space[row]) for row in leaders], axis=0)
+        samples = []
+        # A constraint may tie two knobs, as a fixed tile does, so neighbours may differ from a leader in two.
+        for distance in (1, 2):
+            neighbours = np.flatnonzero(distances == distance) if core is None else core[distances[core] == distance]
+            samples.append(self.sample_untaken(neighbours, _NEIGHBOUR_CANDIDATES))
+        samples.append(self.sample_untaken(core, _RANDOM_CANDIDATES))
+        rows = self.rng.permutation(np.unique(np.concatenate(samples)))
+        features = self._features(rows)
+        kept = self._most_promising_first(model, features)[:_SHORTLIST_LENGTH]
+        return _Shortlist(rows[kept], features[kept], leader=leaders[0], made_at_pick=self._pick_count)
+
+    def _most_promising_first(self, model: GaussianProcess, features: Matrix) -> Rows:
+        """The order of the candidates that have these features, by expected improvement and then by mean."""
+        pending = self._cached_features(list(self.pending)).reshape(-1, features.shape[1])
+        mean, deviation = model.predict(features, pending)
+        # Expected improvement avoids pending points, so with many of them it would scatter nearly all the trials.
+        if len(self.pending) >= _MANY_PENDING and self._pick_count % 2 == 1:
             return np.argsort(mean)
         z = -mean / deviation
-        improvement = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
-        return np.lexsort((mean, -improvement))
+        normal_density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        expected_improvement = deviation * (z * ndtr(z) + normal_density)
+        return np.lexsort((mean, -expected_improvement))
 
-    def _updated_model(self) -> GaussianProcess:
-        rows, costs = np.fromiter(self.costs, np.intp), np.fromiter(self.costs.values(), float)
-        costs = np.minimum(costs, costs[costs < math.inf].max())  # A failure counts as the slowest.
-        if len(rows) > _MOST_OBSERVED:
-            best, rest = np.split(np.argsort(costs, kind="stable"), [_MOST_OBSERVED // 2])
-            # The latest keep it from returning to where it has just been.
-            latest, older = np.split(np.sort(rest)[::-1], [_MOST_OBSERVED // 4])
-            kept = np.concatenate([best, latest, older[:: -(-len(older) // (_MOST_OBSERVED // 4))]])
-            rows, costs = rows[kept], costs[kept]
-        features = self._remembered(rows.tolist())
-        self._model = self._model or GaussianProcess(features.shape[1])
-        # An estimate's scores are logarithms already, and may be negative.
+    def _update_model(self) -> GaussianProcess:
+        """Give the model the results so far. Its hyperparameters are fitted again once those have grown enough."""
+        rows = np.fromiter(self.costs.keys(), np.intp)
+        costs = np.fromiter(self.costs.values(), float)
+        # A failure counts as the slowest success.
+        costs = np.minimum(costs, costs[costs < math.inf].max())
+        if len(rows) > _MAX_OBSERVATIONS:
+            kept = _thin_out(costs)
+            rows = rows[kept]
+            costs = costs[kept]
+        features = self._cached_features(rows.tolist())
+        if self._model is None:
+            self._model = GaussianProcess(features.shape[1])
+        # Times are modelled as logarithms. An estimate's scores are logarithms already, and may be negative.
         self._model.observe(features, np.log(costs) if costs.min() > 0 else costs)
-        if len(self.costs) >= self._fitted_on + max(3, self._fitted_on // 8):
+        if len(self.costs) >= self._results_at_last_fit + max(3, self._results_at_last_fit // 8):
             self._model.fit()
-            self._fitted_on = len(self.costs)
+            self._results_at_last_fit = len(self.costs)
         return self._model
 
-    def _remembered(self, rows: list[int]) -> Matrix:
-        if new := [row for row in rows if row not in self._features_of]:
-            self._features_of.update(zip(new, self._features(np.array(new)), strict=True))
-        return np.array([self._features_of[row] for row in rows])
+    def _cached_features(self, rows: list[int]) -> Matrix:
+        """`_features`, for rows that have been offered. The model needs those at every pick."""
+        if new_rows := [row for row in rows if row not in self._feature_cache]:
+            self._feature_cache.update(zip(new_rows, self._features(np.array(new_rows)), strict=True))
+        return np.array([self._feature_cache[row] for row in rows])
 
     def _features(self, rows: Rows) -> Matrix:
-        parts = [table[codes] for table, codes in zip(self._tables, self.space.codes[rows].T, strict=True)]
-        # The model weighs advice, such as the earlier studies' opinion, by how well it explains the results.
-        return np.column_stack([*parts, *self.advice.features(rows)])
+        """The knobs' features and the advice's. The model weighs each by how well it explains the results."""
+        of_knobs = [table[codes] for table, codes in zip(self._value_features, self.space.codes[rows].T, strict=True)]
+        return np.column_stack([*of_knobs, *self.advice.features(rows)])
 
 
-def _feature_table(values: tuple[Any, ...]) -> Matrix:
-    """A row for each value. Categories are equally far apart; numbers go by order, and by their factors of two."""
+def _thin_out(costs: Vector) -> Rows:
+    """The indices of the results to keep, given all their costs from the oldest on.
+
+    Half are the best. A quarter are the latest of the rest, which keep the search from returning to where it has just
+    been. The last quarter are spread over the older ones.
+    """
+    quarter = _MAX_OBSERVATIONS // 4
+    best, rest = np.split(np.argsort(costs, kind="stable"), [2 * quarter])
+    latest, older = np.split(np.sort(rest)[::-1], [quarter])
+    return np.concatenate([best, latest, older[:: math.ceil(len(older) / quarter)]])
+
+
+def _value_features(values: Sequence[Any]) -> Matrix:
+    """A row of features for each value of one parameter, with a range of at most one.
+
+    Categories are all equally far apart. Numbers go by their rank, and integers also by their factors of two.
+    """
     count = len(values)
     if count == 1:
         return np.empty((1, 0))
-    if isinstance(values[0], str) and 2 < count <= _MOST_CATEGORIES:
+    if isinstance(values[0], str) and 2 < count <= _MAX_ONE_HOT_VALUES:
         return np.eye(count) / 2
-    columns = [np.argsort(np.argsort(values)) / (count - 1)]
-    if count > 2 and type(values[0]) is int and min(values) > 0 and any(value & value - 1 for value in values):
-        twos = np.log2([value & -value for value in values])
-        columns.append((twos - twos.min()) / max(np.ptp(twos), 1) / 2)
+    ranks = np.argsort(np.argsort(values))
+    columns = [ranks / (count - 1)]
+    are_counts = type(values[0]) is int and min(values) > 0
+    if count > 2 and are_counts and any(value.bit_count() > 1 for value in values):
+        factors_of_two = np.log2([value & -value for value in values])
+        columns.append((factors_of_two - factors_of_two.min()) / max(np.ptp(factors_of_two), 1) / 2)
     return np.column_stack(columns)

@@ -7,16 +7,18 @@ from .base import SpaceSampler
 
 
 class RandomSampler(SpaceSampler):
+    """Tries the rows in random order."""
+
     def pick(self) -> int:
-        return int(self.free(None, 1)[0])
+        return int(self.sample_untaken(None, 1)[0])
 
 
 class ExhaustiveSampler(SpaceSampler):
-    """Every row in order. Its study has no limit on trials unless one is given."""
+    """Tries every row in order. Its study has no limit on trials unless the user gives one."""
 
     @functools.cached_property
-    def _rows(self) -> Iterator[int]:
+    def _remaining_rows(self) -> Iterator[int]:
         return iter(range(len(self.space)))
 
     def pick(self) -> int:
-        return next(row for row in self._rows if not self.taken[row])
+        return next(row for row in self._remaining_rows if not self.taken[row])
