@@ -59,7 +59,8 @@ def _numba() -> str:
 
 
 def _folders() -> str:
-    for folder in (paths.data_dir(), paths.cache_dir()):
+    # The locks share the cache's default folder. One that `COOPBENCH_CACHE` names may be read-only.
+    for folder in (paths.data_dir(), paths.locks_dir()):
         try:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()

@@ -11,7 +11,7 @@ def active() -> FrontEnd:
     from numba.cuda import config
 
     if config.ENABLE_CUDASIM:
-        from .simulator import Simulator
+        from .simulator.front_end import Simulator
 
         return Simulator()
     from .numba_cuda.front_end import NumbaCuda

@@ -1,0 +1,109 @@
+"""Replaces the parts of Numba's simulator that differ from a GPU, or are slow."""
+
+import functools
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import cuda
+from numba.cuda.simulator.kernel import BlockManager, BlockThread
+from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAShared
+
+from .values import Records, item_type
+
+_plain_local_array = FakeCUDALocal.array
+_plain_shared_array = FakeCUDAShared.array
+_plain_jit = cuda.jit
+
+
+def apply() -> None:
+    FakeCUDALocal.array = _local_array
+    FakeCUDAShared.array = _shared_array
+    BlockManager.run = _run_block
+    cuda.jit = _jit
+
+
+def _local_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None) -> Any:
+    """The simulator's own knows no bfloat16, and its records have no attributes."""
+    if (item := item_type(dtype)) is None:
+        return _plain_local_array(self, shape, dtype, alignment)
+    array = np.zeros(shape, item.numpy)
+    return array.view(np.recarray).view(Records) if item.is_struct else array
+
+
+def _shared_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None) -> Any:
+    """The simulator's own can give two racing threads an array each, and gives one to all the calls on a line."""
+    item = item_type(dtype)
+    if shape == 0:
+        return _plain_shared_array(self, shape, item.numpy if item else dtype, alignment)
+    caller = sys._getframe(1)
+    fresh = np.empty(shape, item.numpy) if item else _plain_local_array(self, shape, dtype, alignment)
+    return self._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
+
+
+def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
+    """The simulator's own refuses even an empty list of files, which is what `link=wrapper.files` gives."""
+    return _plain_jit(*args, link=link or None, **kwargs)
+
+
+class _Barrier(threading.Event):
+    """What one thread waits on in `syncthreads`. It tells the block's manager that the thread has arrived."""
+
+    def __init__(self, progress: threading.Event) -> None:
+        super().__init__()
+        self._progress = progress
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._progress.set()
+        return super().wait(timeout)
+
+
+class _ReportingThread(BlockThread):
+    """A thread that sets `progress` when it reaches a barrier, and when it ends."""
+
+    def __init__(self, progress: threading.Event, *args: Any) -> None:
+        super().__init__(*args)
+        self.syncthreads_event = _Barrier(progress)
+        self.has_ended = False
+        self._progress = progress
+
+    def run(self) -> None:
+        try:
+            super().run()
+        finally:
+            self.has_ended = True
+            self._progress.set()
+
+
+def _run_block(manager: Any, block_index: tuple[int, ...], *args: Any) -> None:
+    """The simulator's own polls its threads in a busy loop, which takes most of the time from them."""
+    progress = threading.Event()
+    kernel = functools.partial(manager._f, *args)
+    threads = [
+        _ReportingThread(progress, kernel, manager, block_index, thread_index, manager._debug)
+        for thread_index in np.ndindex(*manager._block_dim)
+    ]
+    for thread in threads:
+        thread.start()
+
+    running = threads
+    while running:
+        progress.wait()
+        progress.clear()
+        running = [thread for thread in running if not thread.has_ended]
+        if failed := next((thread for thread in threads if thread.exception), None):
+            for thread in threads:
+                thread.abort = True
+            _release(threads)
+            error, traceback = failed.exception
+            raise error.with_traceback(traceback)
+        if all(thread.syncthreads_blocked for thread in running):
+            _release(running)
+
+
+def _release(threads: Sequence[_ReportingThread]) -> None:
+    for thread in threads:
+        thread.syncthreads_blocked = False
+        thread.syncthreads_event.set()
