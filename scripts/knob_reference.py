@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from coopbench.primitives import block, warp  # noqa: F401 (importing them defines the subclasses of Primitive)
 from coopbench.primitives.knobs import SHAPE_KNOBS, Knob
 from coopbench.primitives.primitive import Primitive
 

@@ -19,6 +19,13 @@ def pytest_configure():
         os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
 
 
+def pytest_ignore_collect(collection_path):
+    """Tests of the compiler import parts of Numba that its simulator lacks."""
+    if config.ENABLE_CUDASIM and collection_path.match("test_*.py"):
+        return "mark.kernel" not in collection_path.read_text() or None
+    return None
+
+
 def pytest_collection_finish():
     """Spare the garbage collector from walking Numba, pandas and Optuna again and again."""
     gc.freeze()

@@ -241,6 +241,14 @@ def test_what_only_numbas_launcher_can_do_is_refused(driver):
         on(driver, link=[source])[1, 1](X, X)
 
 
+def test_float16_arithmetic_is_taken_though_numba_links_code_with_a_callback_for_it(driver):
+    def square(x):
+        x[0] *= x[0]
+
+    on(driver, square)[1, 1](DeviceArray((1,), "float16"))
+    assert len(driver.launches) == 1
+
+
 def test_an_autotuned_call_follows_a_table_that_this_process_stores(shipped, driver):
     tunable = doubling(shared_bytes=lambda x, a: x.nbytes * a)
     kernel = Autotuned(tunable._workload, runtime=driver.runtime())

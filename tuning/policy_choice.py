@@ -103,7 +103,7 @@ class PolicyChooser:
 
     def _nearest(self, size: int | None, near_size: int | None, wanted: Callable[[SpaceBuilder], Knobs]) -> Knobs:
         """Unless the kernel's function takes the size, the space of `near_size` serves for other sizes too."""
-        if "size" not in self._workload.make.names and (space := self._space(near_size)):
+        if "size" not in self._workload.make.names and (space := self._space(near_size or size)):
             knobs = space.nearest_at(wanted(space), size)
             if knobs is not None:
                 return knobs

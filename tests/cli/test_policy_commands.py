@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from coopbench.cli import app
 from coopbench.primitives.build import compiler
+from coopbench.primitives.build.headers import CppSource
 from coopbench.primitives.targets import Arch
 from coopbench.results import paths
 from coopbench.results.combining import combine
@@ -84,7 +85,7 @@ def test_the_exported_header_compiles(home, tmp_path):
                                          P::memoize, P::inner_scan, P::bank_size>;
         static_assert(sizeof(Load::TempStorage) + sizeof(Sort::TempStorage) > 2048 * 4);
     """
-    assert compiler.compile_user_source(source, "policies.cu", "UNUSED", Arch(90)).code
+    assert compiler.compile_user_source(CppSource(source), "policies.cu", "UNUSED", Arch(90)).code
 
 
 def test_export_refuses_bad_knobs_and_spares_its_tables(tmp_path):

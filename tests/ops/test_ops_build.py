@@ -68,6 +68,11 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert list(called(name, *arrays, **options).modules.values()) == [compiled.cubin]
 
 
+def test_a_python_operator_on_a_half_type_links():
+    x, out = DeviceArray((9, 33), "bfloat16"), DeviceArray((9, 33), "bfloat16")
+    assert len(called("scan", x, out, op=lambda a, b: a + b, axis=-1, initial=1).launches) == 1
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_each_workload_has_a_space_and_a_reference_at_its_smallest_and_largest_size(name):
     workload = WORKLOADS[name]

@@ -85,7 +85,7 @@ def test_misuse_is_a_type_error():
         block.load("i4", radix_bits=4)
     with pytest.raises(TypeError, match=r"\.policy"):
         block.store("i4", policy=block.load("i4"))
-    with pytest.raises(TypeError, match=r"inside a @cuda.jit kernel"):
+    with pytest.raises(TypeError, match=r"inside a @cb.jit or @cuda.jit kernel"):
         block.sum("i4")(1)
 
 

@@ -20,7 +20,7 @@ def store(entries, folder):
 
 @pytest.fixture
 def card_a(shipped, monkeypatch):
-    monkeypatch.setattr(policies, "find_target", lambda arch: Target(Arch(80), "Card A"))
+    monkeypatch.setattr(policies, "lookup_target", lambda arch: Target(Arch(80), "Card A"))
 
 
 def lookup(dtype="int32", **pins):

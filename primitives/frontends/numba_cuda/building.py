@@ -20,6 +20,8 @@ from .linking import KernelLink
 from .signatures import ARRAY_FIELDS
 
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
+# Numba's float16 arithmetic has a setup callback, which only warns if there is no nvJitLink.
+_FLOAT16_MODULE = "numba.cuda._internal.cuda_fp16"
 
 
 class Lowered(NamedTuple):
@@ -39,7 +41,8 @@ def build(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launc
 
     def lower_and_link() -> BuiltKernel:
         library, link, debug_errors = lower(kernel, argument_types, arch)
-        if for_launch and (library._setup_functions or library._teardown_functions):
+        callbacks = *library._setup_functions, *library._teardown_functions
+        if for_launch and any(callback.__module__ != _FLOAT16_MODULE for callback in callbacks):
             raise TypeError(
                 f"{function.__name__} links code with a setup or teardown callback, which only Numba's own launcher "
                 "calls. Use @cuda.jit for it."

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -35,7 +35,10 @@ _SERIAL = re.compile(r'B\d+v\d+(?=B\d)|(?<=_)v\d+(?=_)|(?<=["\n])B\d+|; ModuleID
 
 
 class _Lowered(NamedTuple):
-    """A function as LLVM modules, with what NVVM and the linker need for them."""
+    """A function as LLVM modules, with what NVVM and the linker need for them.
+
+    Callers come before their callees, since NVVM drops a function that no earlier module has named.
+    """
 
     texts: list[str]
     nvvm_options: dict[str, Any]
@@ -55,14 +58,12 @@ def lower_function(
             return _lower(f"{keyword}={python.__name__}", python, fastmath, arguments, result)
 
         if disk_key := freshness.disk_key(identity, python):
-            stored = cache.cached(
-                ("function", disk_key, python.__module__, python.__qualname__), lambda: _dumps(lower())
-            )
-            texts, nvvm_options, files = _Lowered(*json.loads(stored))
+            texts, nvvm_options, files = _cached(("function", disk_key, python.__module__, python.__qualname__), lower)
         else:
             texts, nvvm_options, files = lower()
     serials: dict[str, str] = {}
-    code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(texts))
+    in_fixed_order = sorted(set(texts), key=lambda text: _SERIAL.sub("", text))
+    code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(in_fixed_order))
     digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
     symbol = f"coopbench_function_{digest}"
 
@@ -74,9 +75,15 @@ def lower_function(
     return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files))
 
 
-def _dumps(lowered: _Lowered) -> bytes:
-    """The only files that code with a complete identity links are Numba's own, which are paths."""
-    return json.dumps(lowered).encode()
+def _cached(inputs: tuple[object, ...], lower: Callable[[], _Lowered]) -> _Lowered:
+    key = cache.key_for(inputs)
+    if stored := cache.load(key):
+        return _Lowered(*json.loads(stored))
+    lowered = lower()
+    # For arithmetic on half types, Numba links C++ that it writes as it lowers. A stored function would lack that.
+    if not lowered.files:
+        cache.store(key, json.dumps(lowered).encode())
+    return lowered
 
 
 def _lower(
@@ -115,8 +122,7 @@ def _lower(
             forceinline=True,
         )
     origins.answer()
-    texts = sorted(set(llvm_texts(library)), key=lambda text: _SERIAL.sub("", text))
-    return _Lowered(texts, library._nvvm_options, tuple(library._linking_files))
+    return _Lowered(llvm_texts(library), library._nvvm_options, tuple(library._linking_files))
 
 
 def _with_defaults_bound(python: Any) -> Any:
