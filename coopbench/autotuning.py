@@ -105,7 +105,7 @@ class Autotuned:
         calls = self._calls
         if calls is None:
             calls = self._calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key)
-        calls.caller.call(calls.prepare, None, stream, args, kwargs)
+        calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
 
     def policy(self, dtype: Any = None, size: int | None = None, *, arch: str | None = None) -> Policy:
         """The policy that a call would use. ``dtype`` and ``size`` default to the first that were listed."""

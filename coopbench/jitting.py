@@ -73,6 +73,7 @@ class JitKernel:
             return kernel.bind(block, shared_bytes, device, layouts)
 
         self._bind = bind
+        self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
 
     def __repr__(self) -> str:
         return f"<cb.jit kernel {self.__name__}>"
@@ -86,9 +87,11 @@ class JitKernel:
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """``[grid, block, stream, shared_bytes]``, as far as it is needed. Any but the grid may be None."""
-        name = self.__name__
+        if type(configuration) is int:
+            return self._launch_for(configuration)
         if type(configuration) is not tuple:
-            return functools.partial(self._launch, (parse_grid(configuration, name), None, 0), None)
+            return self._new_launch(configuration)
+        name = self.__name__
         if not 1 <= len(configuration) <= 4:
             raise ValueError(f"{name} is launched as {name}[grid, block, stream, shared_bytes]; got {configuration}.")
         grid, block, stream, shared_bytes, *_ = *configuration, None, None, None
@@ -97,10 +100,10 @@ class JitKernel:
             None if block is None else parse_block(block, name),
             0 if shared_bytes is None else parse_shared_bytes(shared_bytes, name),
         )
-        return functools.partial(self._launch, config, stream)
+        return functools.partial(self._caller.call, self._prepare, config, stream)
 
-    def _launch(self, config: _Config, stream: Any, /, *args: Any, **kwargs: Any) -> None:
-        self._caller.call(self._prepare, config, stream, args, kwargs)
+    def _new_launch(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._caller.call, self._prepare, (parse_grid(grid, self.__name__), None, 0), None)
 
     def _prepare(
         self, config: _Config, arguments: Sequence[Any], device: int | None, layouts: Sequence[Any]

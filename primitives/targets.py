@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from . import nvml
+from . import gpu_models
 
 STATIC_SHARED_BYTES = 48 * 1024
 REGISTERS_PER_SM = 65536
@@ -150,6 +150,19 @@ def _driver_problem() -> str | None:
 os.register_at_fork(after_in_child=_driver_problem.cache_clear)
 
 
+def _has_driver_started() -> bool:
+    """Whether any library has started it in this process. Asking does not."""
+    if _driver_problem.cache_info().currsize:
+        return not _driver_problem()
+    from cuda.bindings import driver
+
+    try:
+        status, _ = driver.cuDeviceGetCount()
+    except RuntimeError:
+        return False
+    return bool(status == driver.CUresult.CUDA_SUCCESS)
+
+
 def start_driver() -> None:
     if problem := _driver_problem():
         raise NoGpuError(problem)
@@ -222,8 +235,7 @@ def lookup_target(arch: Any = None) -> Target | None:
 
     It avoids starting the driver, so that a module can build wrappers and the process can still fork.
     """
-    has_started = _driver_problem.cache_info().currsize > 0 and not _driver_problem()
-    model = None if has_started or isinstance(arch, Target) else nvml.only_model()
+    model = None if isinstance(arch, Target) or _has_driver_started() else gpu_models.only_model()
     if model is None or model.capability < OLDEST.number:
         return find_target(arch)
     if arch is None or parse_arch(arch).number == model.capability:

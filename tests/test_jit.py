@@ -58,7 +58,8 @@ def test_tuples_enums_records_and_dates():
         record.a = 9
         dates[0] += step
 
-    records, dates = np.array([(1, 100)], [("a", "i2"), ("b", "f8")]), np.array(["2026-01-31"], "M8[D]")
+    records = np.array([(1, 100)], np.dtype([("a", "i2"), ("b", "f8")], align=True))
+    dates = np.array(["2026-01-31"], "M8[D]")
     dst = np.zeros(1)
     kernel[1, 1]((np.ones(1), dst), Affine(2.0, 3), Sign.MINUS, records[0], dates, np.timedelta64(1, "D"))
     assert (dst[0], records[0]["a"], str(dates[0])) == (95, 9, "2026-02-01")

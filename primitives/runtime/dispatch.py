@@ -1,7 +1,9 @@
 """Finds the program for a call's layouts, and plans one if there is none."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from coopbench.primitives.dtypes import ItemType
@@ -34,6 +36,13 @@ class Request(NamedTuple):
     libraries: Sequence[Library | None]
 
 
+class _WriteNote(NamedTuple):
+    """`pick` takes a call's values, and gives those that one library is to be told of."""
+
+    note_writes: Callable[[Sequence[Any]], object]
+    pick: Callable[[Sequence[Any]], Sequence[Any]]
+
+
 class _Planned(NamedTuple):
     """A program, with what its calls need besides. `compute_shapes` gives all its results' axes in a row."""
 
@@ -43,7 +52,7 @@ class _Planned(NamedTuple):
     compute_shapes: Formula
     conversions: Sequence[Conversion]
     written: Sequence[int]
-    write_notes: Sequence[tuple[int, Callable[[Any], object]]]
+    write_notes: Sequence[_WriteNote]
 
 
 class Binding:
@@ -63,8 +72,8 @@ class Binding:
         """`words` has all but those of the conversions."""
         for position, encode in self.conversions:
             words += encode(values[position])
-        for position, note_write in self.write_notes:
-            note_write(values[position])
+        for note_writes, pick in self.write_notes:
+            note_writes(pick(values))
         self.run(words, self.sizes, stream)
 
 
@@ -118,14 +127,18 @@ class Dispatcher(Generic[Options]):
 
         gpu = None if self._runtime.is_simulated else self._runtime.device(ordinal)
         plan = Plan(gpu.target if gpu else None, len(layouts))
-        self._planner(plan, Request(counts, values, libraries), options)
+        with contextlib.ExitStack() as stack:
+            if gpu:
+                # Compiling sets off the garbage collector, and a dead array that it frees must not spoil a capture.
+                stack.enter_context(gpu.current())
+                stack.enter_context(gpu.driver.despite_captures())
+            self._planner(plan, Request(counts, values, libraries), options)
 
         results = []
         axes: list[Size] = []
         for result in plan.results:
             results.append((result.item, slice(len(axes), len(axes) + len(result.shape))))
             axes += result.shape
-        notes = [(position, getattr(libraries[position], "note_write", None)) for position in plan.written]
         return _Planned(
             program=Program(plan, gpu) if gpu else Simulation(plan),
             device=ordinal,
@@ -133,8 +146,17 @@ class Dispatcher(Generic[Options]):
             compute_shapes=formula(axes),
             conversions=plan.conversions,
             written=plan.written,
-            write_notes=[(position, note) for position, note in notes if note],
+            write_notes=list(_write_notes(libraries, plan.written)),
         )
+
+
+def _write_notes(libraries: Sequence[Library | None], written: Sequence[int]) -> Iterator[_WriteNote]:
+    for library in set(libraries):
+        positions = [position for position in written if libraries[position] is library]
+        if positions and library and library.note_writes:
+            # Given one position, `itemgetter` would give the array itself.
+            pick = itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))
+            yield _WriteNote(library.note_writes, pick)
 
 
 def _common_device(layouts: Sequence[Any], fallback: int | None) -> int:

@@ -92,8 +92,9 @@ class KernelCaller:
         prepare: Callable[[Config, Sequence[Any], int | None, Sequence[Any]], tuple[Binding, Dim]],
         config: Config,
         stream: Any,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        /,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         """`prepare(config, arguments, device, layouts)` gives the binding and the grid.
 

@@ -128,6 +128,29 @@ def test_python_operators_on_other_scalars(dtype, op):
 
 
 @pytest.mark.kernel
+def test_a_struct_that_a_device_function_returns_outlasts_later_calls():
+    fold = cb.block.reduce(AFFINE, 32, op=compose)
+
+    @cuda.jit(device=True)
+    def fold_row(row):
+        return fold(row[cuda.threadIdx.x])
+
+    @cuda.jit(device=True)
+    def write_fold(out, index, value):
+        out[index] = fold(value)
+
+    @cuda.jit
+    def kernel(src, out):
+        first, second = fold_row(src[0]), fold_row(src[1])
+        write_fold(out, 2, first)
+        out[0], out[1] = first, second
+
+    src, out = np.array([[(1, 1)] * 32, [(1, 2)] * 32], AFFINE), np.zeros(3, AFFINE)
+    launch(kernel, 1, 32, src, out)
+    assert out.tolist() == [(1, 32), (1, 64), (1, 32 * 32)]
+
+
+@pytest.mark.kernel
 def test_a_python_operator_needs_no_cpp_layout():
     src = np.array([(1, 1j)] * 32, NUMPY_ALIGNED)
     assert total(lambda a, b: (a.n + b.n, a.z + b.z), NUMPY_ALIGNED, src).item() == (32, 32j)

@@ -95,8 +95,8 @@ class Operation(ABC):
     def _call(self, options: Hashable, counts: tuple[int, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> Any:
         """Run, and give the one result or a tuple of them."""
         first = inputs[0]
-        if out is None and stream is None and len(inputs) == 1:
-            # The commonest call. The general way below does the same, but takes a microsecond longer.
+        # The two commonest calls come first. The general way below does the same, but takes a microsecond longer.
+        if stream is None and len(inputs) == 1 and out is None:
             address, layout, own_stream = self._readers[type(first)](first)
             if own_stream != NEEDS_LOAN and own_stream is not None:
                 binding, _ = self._bind(options, counts, 1, None, None, layout)
@@ -108,6 +108,17 @@ class Operation(ABC):
                     words.append(address)
                 binding.run(words, binding.sizes, own_stream)
                 return results[0] if len(results) == 1 else tuple(results)
+        elif stream is None and len(inputs) == 1 and type(out) is type(first):
+            read = self._readers[type(first)]
+            address, layout, own_stream = read(first)
+            out_address, out_layout, out_stream = read(out)
+            if own_stream != NEEDS_LOAN and own_stream is not None and out_stream == own_stream:
+                words = [address, out_address]
+                binding, overlap_check = self._bind(options, counts, 1, None, None, layout, out_layout)
+                if overlap_check and (overlaps := overlap_check.find(words)):
+                    binding, _ = self._bind(options, counts, 1, overlaps, None, layout, out_layout)
+                binding.launch((first, out), words, own_stream)
+                return out
 
         results = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
         values = [*inputs, *results]

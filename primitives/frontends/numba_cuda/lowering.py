@@ -45,11 +45,12 @@ def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Seque
     operands = []
     for parameter in shim.call.parameters:
         operands += _operands(context, builder, shim, parameter, *passed[parameter.name])
-    if shim.call.result:
-        operands.append(values.new_slot(builder, shim.call.result.size))
+    if result := shim.call.result:
+        new_slot = values.new_returnable_slot if result.is_struct else values.new_slot
+        operands.append(new_slot(builder, result.size))
     prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
     builder.call(cgutils.get_or_insert_function(builder.module, prototype, shim.symbol), operands)
-    return values.read(context, builder, operands[-1], shim.call.result.numpy) if shim.call.result else None
+    return values.read(context, builder, operands[-1], result.numpy) if result else None
 
 
 def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind: Any, value: Any) -> list[Any]:

@@ -39,6 +39,21 @@ def new_slot(builder: Any, size: int) -> Any:
     return builder.bitcast(slot, POINTER)
 
 
+def new_returnable_slot(builder: Any, size: int) -> Any:
+    """For a record that a device function may return, which to Numba is a pointer into that function's frame.
+
+    LLVM's inliner gives a callee's arrays to the next callee, and ends the life of its other slots at its return.
+    It leaves alone a struct whose life is marked already.
+    """
+    slot = cgutils.alloca_once(builder, ir.LiteralStructType([ir.ArrayType(ir.IntType(8), size)]))
+    slot.align = 16
+    address = builder.bitcast(slot, POINTER)
+    prototype = ir.FunctionType(ir.VoidType(), [ir.IntType(64), POINTER])
+    start_life = cgutils.get_or_insert_function(builder.module, prototype, "llvm.lifetime.start.p0i8")
+    builder.call(start_life, [ir.IntType(64)(size), address])
+    return address
+
+
 def read(context: Any, builder: Any, address: Any, dtype: layout.DType) -> Any:
     """The value at an address. For a record, that is a view."""
     kind = numba_type(dtype)

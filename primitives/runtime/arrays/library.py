@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Final
 
 from coopbench.primitives.dtypes import ItemType, kernel_item
@@ -68,8 +68,8 @@ class Library(ABC):
     is_copied: ClassVar[bool] = False
     #: Whether its arrays are meant never to change, though it exports them as writable.
     is_immutable: ClassVar[bool] = False
-    #: Tells the library that a call writes to an array, if it wants to know.
-    note_write: Callable[[Any], object] | None = None
+    #: Tells the library that a call writes to these arrays, if it wants to know.
+    note_writes: Callable[[Sequence[Any]], object] | None = None
 
     def read(self, array: Any) -> Reading:
         """This is on the path of every call, so each attribute that it looks up counts."""

@@ -19,7 +19,10 @@ class TorchTensors(Library):
         # A build without CUDA has no such function, and no tensor that would need it.
         self._current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         # Autograd then refuses to use a tensor that it saved before the write.
-        self.note_write = torch.autograd.graph.increment_version
+        if torch.__version__ >= "2.5":
+            self.note_writes = torch._C._increment_version
+        else:
+            self.note_writes = lambda tensors: [torch._C._increment_version(tensor) for tensor in tensors]
 
     def check_class(self, kind: Any) -> None:
         if kind.__torch_dispatch__ is not self._torch.Tensor.__torch_dispatch__:
