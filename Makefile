@@ -6,6 +6,9 @@ EFFORT ?= --trials 64
 # Each of these words is the arguments of one `coopbench tune`.
 STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
   $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
+SANITIZERS ?= memcheck racecheck
+# The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
+SANITIZED ?= tests/ops/test_ops.py tests/test_jit.py tests/primitives
 
 .PHONY: install tune test lint sanitize docs tables figures
 
@@ -33,11 +36,12 @@ lint: install
 	$(BIN)/mypy -p coopbench
 	$(BIN)/lint-imports --no-cache
 
-# The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
+# The first run compiles in parallel, which the sanitizer would slow down. A launch asks the driver for the current
+# context even where there is none, so failed driver calls are not reported.
 sanitize: install
-	for tool in memcheck racecheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 $(BIN)/pytest -q -m "kernel or gpu" \
-	    $(addprefix --ignore tests/test_,bench.py faults.py many_gpus.py study.py tune.py) -k "not side_stream and not tensor" || exit; \
+	export COOPBENCH_TEST_CACHE=$$(mktemp -d); trap 'rm -r $$COOPBENCH_TEST_CACHE' EXIT; \
+	for tool in "" $(foreach tool,$(SANITIZERS),"compute-sanitizer --tool $(tool) --report-api-errors no --error-exitcode 1"); do \
+	  $$tool $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" $(SANITIZED) || exit; \
 	done
 
 docs: install

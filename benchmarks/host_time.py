@@ -146,7 +146,7 @@ def operations() -> Iterator[str]:
 
 # Shapes that have never been seen
 
-NEW_SHAPES, MOST_ROWS = 20_000, 300
+NEW_SHAPES = 20_000
 SHORT_WIDTHS, LONG_WIDTHS = range(1025, 2049), range(40_000, 50_000)
 
 
@@ -160,6 +160,7 @@ CHANGING: dict[str, tuple[range, Callable[[Any, Any, Any], object]]] = {
     "cb.jit": (SHORT_WIDTHS, lambda x, row, out: jitted_scan()[x.shape[0]](x, out)),
     "autotuned scan": (SHORT_WIDTHS, lambda x, row, out: tuned_scan(x, out)),
     "autotuned RMS norm": (SHORT_WIDTHS, lambda x, row, out: rms_norm()(x, row, out, 1e-6)),
+    "autotuned RMS norm, one width": (range(1024, 1025), lambda x, row, out: rms_norm()(x, row, out, 1e-6)),
     "reduce, new initial": (SHORT_WIDTHS, lambda x, row, out: cb.ops.reduce(x, axis=-1, initial=x.shape[1])),
     "scan": (SHORT_WIDTHS, lambda x, row, out: cb.ops.scan(x, axis=-1)),
     "sort": (SHORT_WIDTHS, lambda x, row, out: cb.ops.sort(x, return_indices=True)),
@@ -168,6 +169,10 @@ CHANGING: dict[str, tuple[range, Callable[[Any, Any, Any], object]]] = {
     "scan, long rows": (LONG_WIDTHS, lambda x, row, out: cb.ops.scan(x, axis=-1)),
     "sort, long rows": (LONG_WIDTHS, lambda x, row, out: cb.ops.sort(x)),
 }
+
+
+def most_rows(widths: range) -> int:
+    return max(300, NEW_SHAPES // len(widths))
 
 
 def call_at(name: str, rows: int, width: int, buffers: list[Any]) -> float:
@@ -182,9 +187,10 @@ def call_at(name: str, rows: int, width: int, buffers: list[Any]) -> float:
 def load_kernels(name: str) -> list[Any]:
     """Load a case's kernels, by calls with more rows than the timed ones have. Gives the buffers that it used."""
     widths = CHANGING[name][0]
-    buffers = [torch.rand((MOST_ROWS + 1) * widths[-1], device="cuda") for _ in range(2)]
-    for width in (widths[-1], *widths[:: len(widths) // 1000]):
-        call_at(name, MOST_ROWS + 1, width, buffers)
+    rows = most_rows(widths) + 1
+    buffers = [torch.rand(rows * widths[-1], device="cuda") for _ in range(2)]
+    for width in (widths[-1], *widths[:: max(len(widths) // 1000, 1)]):
+        call_at(name, rows, width, buffers)
     return buffers
 
 
@@ -198,20 +204,24 @@ def memory_mib() -> np.ndarray:
 def shapes() -> Iterator[str]:
     with ThreadPoolExecutor(len(CHANGING)) as threads:
         list(threads.map(lambda name: run(__file__, "--compile", name), CHANGING))
-    print(f"| {NEW_SHAPES:,} new shapes, µs | Median | 99% | Most | Over 100 | Host, MiB | GPU, MiB |")
+    print(
+        f"| {NEW_SHAPES:,} new shapes, µs | Warm | Median | 99% | Most | Over 100 | Host, MiB | GPU, MiB |"
+    )
     for name, (widths, _) in CHANGING.items():
         buffers = load_kernels(name)
-        codes = np.random.default_rng(0).choice(MOST_ROWS * len(widths), NEW_SHAPES, replace=False).tolist()
+        rows = most_rows(widths)
+        again = np.median([call_at(name, rows + 1, widths[0], buffers) for _ in range(20)])
+        codes = np.random.default_rng(0).choice(rows * len(widths), NEW_SHAPES, replace=False).tolist()
         times = np.zeros(NEW_SHAPES)
         for number, code in enumerate(codes):
             if number % 20 == 0:
                 torch.cuda.synchronize()
             if number == NEW_SHAPES // 10:
                 before = memory_mib()
-            times[number] = call_at(name, code % MOST_ROWS + 1, widths[code // MOST_ROWS], buffers)
+            times[number] = call_at(name, code % rows + 1, widths[code // rows], buffers)
         growth = memory_mib() - before
         median, nearly_all = np.percentile(times, [50, 99])
-        figures = f"{median:.0f}", f"{nearly_all:.0f}", f"{times.max():.0f}", (times > 100).sum()
+        figures = f"{again:.0f}", f"{median:.0f}", f"{nearly_all:.0f}", f"{times.max():.0f}", (times > 100).sum()
         print(f"| {name} |", *(f"{each} |" for each in figures), *(f"{each:+.1f} |" for each in growth), flush=True)
         if nearly_all > 100:
             yield f"over 1% of the new shapes of {name} take over 100 µs"

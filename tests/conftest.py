@@ -50,11 +50,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_folders(tmp_path_factory):
-    """Each xdist worker gets a home of its own, and all of them share one compile cache, which starts empty."""
+    """Each xdist worker gets a home of its own, and all of them share one compile cache, which starts empty.
+
+    `COOPBENCH_TEST_CACHE` names a cache that outlasts the run.
+    """
     run_folder = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:
         run_folder = run_folder.parent
-    os.environ["COOPBENCH_CACHE"] = str(run_folder / "compile-cache")
+    os.environ["COOPBENCH_CACHE"] = os.environ.get("COOPBENCH_TEST_CACHE") or str(run_folder / "compile-cache")
     os.environ["COOPBENCH_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ.pop("COOPBENCH_ARCH", None)
 

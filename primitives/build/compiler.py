@@ -86,8 +86,7 @@ class Link:
     prune: bool
 
     def cubin(self) -> Cubin:
-        # On a hit in its own cache, the linker would not report the resources.
-        image, log = self._run(self.objects, "cubin", verbose=True, no_cache=True)
+        image, log = self._run(self.objects, "cubin", verbose=True)
         return _with_resources(image, log, self.entry)
 
     def ptx(self) -> str:
@@ -103,6 +102,8 @@ class Link:
             arch=str(self.arch),
             link_time_optimization=has_ltoir or None,
             max_register_count=self.max_registers,
+            # The linker's own cache is the driver's, which does not survive a fork. A hit would report no resources.
+            no_cache=True,
             **extra,
         )
         try:

@@ -21,6 +21,9 @@ Options = TypeVar("Options", bound=Hashable)
 KEPT_BINDINGS = 1024
 _KEPT_TREES = 256
 
+# A library's `note_writes`, and a function that picks its written arrays out of a call's values.
+_WriteNote = tuple[Callable[[Sequence[Any]], object], Callable[[Sequence[Any]], Sequence[Any]]]
+
 
 class Request(NamedTuple):
     """What a planner gets of a call.
@@ -34,13 +37,6 @@ class Request(NamedTuple):
     counts: Sequence[Size]
     values: Sequence[Any]
     libraries: Sequence[Library | None]
-
-
-class _WriteNote(NamedTuple):
-    """`pick` takes a call's values, and gives those that one library is to be told of."""
-
-    note_writes: Callable[[Sequence[Any]], object]
-    pick: Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class _Planned(NamedTuple):
@@ -156,7 +152,7 @@ def _write_notes(libraries: Sequence[Library | None], written: Sequence[int]) ->
         if positions and library and library.note_writes:
             # Given one position, `itemgetter` would give the array itself.
             pick = itemgetter(*positions) if len(positions) > 1 else itemgetter(slice(positions[0], positions[0] + 1))
-            yield _WriteNote(library.note_writes, pick)
+            yield library.note_writes, pick
 
 
 def _common_device(layouts: Sequence[Any], fallback: int | None) -> int:

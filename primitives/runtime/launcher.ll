@@ -1,4 +1,5 @@
-; The host's part of a call, as a Python builtin: run(*words) -> status. It takes ints, and lets go of the GIL.
+; The host's part of a call, as a Python builtin that lets go of the GIL:
+;   run(words: list, sizes: tuple, stream, stamp=0, state=0, workspace=0) -> status
 ; In Python, these few steps would take as long as the driver's launch. launcher.py lays out the tables.
 ;
 ; Each call works on its own copy of the plan's frame, on the stack, so threads need no lock.
@@ -13,6 +14,10 @@
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare i64 @PyLong_AsUnsignedLongLongMask(ptr)
 declare ptr @PyLong_FromLong(i64)
+declare i64 @PyList_Size(ptr)
+declare ptr @PyList_GetItem(ptr, i64)
+declare i64 @PyTuple_Size(ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @memcpy(ptr, ptr, i64)
@@ -94,28 +99,62 @@ elsewhere:
   ret i32 -1
 }
 
-; METH_FASTCALL, with at least one argument. %self is the tables' address. The arguments go into given[1] and on.
+; Writes the first %count ints of a list or a tuple to %target. %get_item is the container's own.
+define internal void @read_ints(ptr %container, ptr %get_item, i64 %count, ptr %target) {
+start:
+  br label %test
+test:
+  %index = phi i64 [ 0, %start ], [ %next, %read ]
+  %has_more = icmp slt i64 %index, %count
+  br i1 %has_more, label %read, label %end
+read:
+  %object = call ptr %get_item(ptr %container, i64 %index)
+  %value = call i64 @PyLong_AsUnsignedLongLongMask(ptr %object)
+  %cell = getelementptr i64, ptr %target, i64 %index
+  store i64 %value, ptr %cell
+  %next = add i64 %index, 1
+  br label %test
+end:
+  ret void
+}
+
+define internal ptr @get_argument(ptr %arguments, i64 %index) {
+  %cell = getelementptr ptr, ptr %arguments, i64 %index
+  %object = load ptr, ptr %cell
+  ret ptr %object
+}
+
+; METH_FASTCALL, with three to six arguments. %self is the tables' address.
+; `given` is the frame's address, the stream, the stamp, the state, the workspace, the words and the sizes.
 define ptr @run(ptr %self, ptr %arguments, i64 %count) {
 start:
-  %room = add i64 %count, 1
-  %given = alloca i64, i64 %room
   %tables = call ptr @PyLong_AsVoidPtr(ptr %self)
-  br label %read
-read:
-  %index = phi i64 [ 0, %start ], [ %next, %read ]
-  %next = add i64 %index, 1
-  %source = getelementptr ptr, ptr %arguments, i64 %index
-  %target = getelementptr i64, ptr %given, i64 %next
-  %object = load ptr, ptr %source
-  %value = call i64 @PyLong_AsUnsignedLongLongMask(ptr %object)
-  store i64 %value, ptr %target
-  %has_more = icmp slt i64 %next, %count
-  br i1 %has_more, label %read, label %go
+  %words = call ptr @get_argument(ptr %arguments, i64 0)
+  %sizes = call ptr @get_argument(ptr %arguments, i64 1)
+  %word_count = call i64 @PyList_Size(ptr %words)
+  %size_count = call i64 @PyTuple_Size(ptr %sizes)
+  %either_count = or i64 %word_count, %size_count
+  %has_wrong_type = icmp slt i64 %either_count, 0
+  br i1 %has_wrong_type, label %raise, label %go
 go:
+  %before_sizes = add i64 %word_count, 5
+  %room = add i64 %before_sizes, %size_count
+  %given = alloca i64, i64 %room
+  store [5 x i64] zeroinitializer, ptr %given
+  %numbers = getelementptr ptr, ptr %arguments, i64 2
+  %number_count = sub i64 %count, 2
+  %given_numbers = getelementptr i64, ptr %given, i64 1
+  %given_words = getelementptr i64, ptr %given, i64 5
+  %given_sizes = getelementptr i64, ptr %given, i64 %before_sizes
+  call void @read_ints(ptr %numbers, ptr @get_argument, i64 %number_count, ptr %given_numbers)
+  call void @read_ints(ptr %words, ptr @PyList_GetItem, i64 %word_count, ptr %given_words)
+  call void @read_ints(ptr %sizes, ptr @PyTuple_GetItem, i64 %size_count, ptr %given_sizes)
   %thread = call ptr @PyEval_SaveThread()
   %status = call i32 @launch(ptr %tables, ptr %given)
   call void @PyEval_RestoreThread(ptr %thread)
   %wide = sext i32 %status to i64
   %result = call ptr @PyLong_FromLong(i64 %wide)
   ret ptr %result
+raise:
+  ret ptr null
 }

@@ -39,10 +39,11 @@ class _MachineCode:
         # Python reads a builtin's PyMethodDef until it frees the builtin, which may be after this module is gone.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def bound_to(self, tables_address: int) -> Callable[..., int]:
-        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    def bound_to(self, tables_address: int, memory: object) -> Callable[..., int]:
+        """The builtin keeps `memory` alive, as its `__module__`."""
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
         new_builtin = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-        run: Callable[..., int] = new_builtin(self._method, tables_address, None)
+        run: Callable[..., int] = new_builtin(self._method, tables_address, memory)
         return run
 
 
@@ -117,9 +118,9 @@ class Frame:
 
 
 class Launcher:
-    """`run(stream, stamp, state, workspace, *words, *sizes)` makes the launches, and gives the driver's status.
+    """`run(words, sizes, stream, stamp=0, state=0, workspace=0)` makes the launches, and gives the driver's status.
 
-    `clear_and_run` first sets the state to zeros. Both read this object's memory, so it must outlive their calls.
+    `clear_and_run` first sets the state to zeros.
     """
 
     def __init__(self, frame: Frame, context_id: int, driver: Driver) -> None:
@@ -127,8 +128,10 @@ class Launcher:
         template = self._keep(array.array("q", frame.data))
         patches = self._keep(array.array("q", [*frame.patches, -1, 0]))
         common = driver.entry_point("cuCtxGetId"), context_id, template, len(frame.data) // 8, patches
-        self.run = _machine_code().bound_to(self._keep(array.array("Q", [*common, frame.launching_offset])))
-        self.clear_and_run = _machine_code().bound_to(self._keep(array.array("Q", [*common, frame.clearing_offset])))
+        self.run, self.clear_and_run = (
+            _machine_code().bound_to(self._keep(array.array("Q", [*common, offset])), self._memory)
+            for offset in (frame.launching_offset, frame.clearing_offset)
+        )
 
     def _keep(self, table: "array.array[int]") -> int:
         self._memory.append(table)

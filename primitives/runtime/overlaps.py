@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,15 +22,6 @@ class Overlap(Enum):
     PARTIAL = "partial"
 
 
-class _Pair(NamedTuple):
-    """Two arrays, by position. Their extents meet if `later`'s address less `earlier`'s is between the bounds."""
-
-    later: int
-    earlier: int
-    lower_bound: int
-    upper_bound: int
-
-
 class OverlapCheck:
     """For one set of layouts. `views` has the inputs, with None for a number, and then the outputs."""
 
@@ -42,8 +32,9 @@ class OverlapCheck:
         #: Two outputs and a distance at which they are known to interleave without touching.
         self._known_apart: tuple[int, int, int] | None = None
         extents = {position: view.extent() for position, view in self._views.items()}
+        # Two arrays' positions, and the distances between which their extents meet. Plain tuples unpack fastest.
         self._pairs = [
-            _Pair(later, earlier, its_low - high, its_high - low)
+            (later, earlier, its_low - high, its_high - low)
             for later, (low, high) in extents.items()
             for earlier, (its_low, its_high) in extents.items()
             if earlier < later and later >= input_count

@@ -1,8 +1,8 @@
 """A plan, built and loaded on a GPU."""
 
 import ctypes
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+import functools
+from typing import Protocol
 
 from coopbench.primitives.build.kernels import BuiltKernel
 
@@ -19,43 +19,36 @@ class Runnable(Protocol):
     def compute_sizes(self) -> Formula:
         """Takes the values that the plan's symbols stand for, and gives the sizes for `run`."""
 
-    def run(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
+    def run(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
         """Queue the launches. `words` are the call's addresses and numbers."""
-
-
-class _Loaded(NamedTuple):
-    context: Context
-    launcher: Launcher
 
 
 class Program:
     def __init__(self, plan: Plan, device: Device) -> None:
         self._plan = plan
         self._device = device
-        self._needs_memory = any(isinstance(size, Symbol) or size for size in (plan.workspace_bytes, plan.state_bytes))
         self._debug_kernels = [each.kernel for each in plan.launches if each.kernel.debug_errors is not None]
         with device.current() as context:
             frame = self._load(context)
         self.compute_sizes = formula(frame.sizes)
 
-    def run(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
-        loaded = self._loaded
-        if self._needs_memory:
-            status = self._run_with_memory(loaded, words, sizes, stream)
-        else:
-            status = loaded.launcher.run(stream, 0, 0, 0, *words, *sizes)
-        if status == ELSEWHERE:
+    def run(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
+        if status := self._launch(words, sizes, stream):
+            if status != ELSEWHERE:
+                raise RuntimeError(self._device.driver.error_name(status))
             self._run_in_context(words, sizes, stream)
-        elif status:
-            raise RuntimeError(self._device.driver.error_name(status))
         elif self._debug_kernels:
             for kernel in self._debug_kernels:
-                _raise_debug_error(kernel, loaded.context, stream)
+                _raise_debug_error(kernel, self._context, stream)
 
     def _load(self, context: Context) -> Frame:
-        functions = [context.function(launch.kernel, self._most_shared_bytes(launch)) for launch in self._plan.launches]
-        frame = Frame(self._plan, functions, context.driver)
-        self._loaded = _Loaded(context, Launcher(frame, context.id, context.driver))
+        plan = self._plan
+        functions = [context.function(launch.kernel, self._most_shared_bytes(launch)) for launch in plan.launches]
+        frame = Frame(plan, functions, context.driver)
+        launcher = Launcher(frame, context.id, context.driver)
+        needs_memory = any(isinstance(size, Symbol) or size for size in (plan.workspace_bytes, plan.state_bytes))
+        self._launch = functools.partial(_launch_with_memory, context, launcher) if needs_memory else launcher.run
+        self._context = context
         return frame
 
     def _most_shared_bytes(self, launch: Launch) -> int:
@@ -63,35 +56,37 @@ class Program:
             return launch.shared_bytes
         return int(self._device.target.arch.shared_bytes_per_block - launch.kernel.cubin.static_shared_bytes)
 
-    def _run_in_context(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
+    def _run_in_context(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
         with self._device.current() as context:
-            if context is not self._loaded.context:
+            if context is not self._context:
                 self._load(context)
             self.run(words, sizes, stream)
 
-    def _run_with_memory(self, loaded: _Loaded, words: Sequence[int], sizes: Sequence[int], stream: int) -> int:
-        context, launcher = loaded
-        workspace_bytes = sizes[0]
-        state_bytes = sizes[1]
-        fits_reserved = stream == DEFAULT_STREAM and workspace_bytes <= RESERVED_BYTES and state_bytes <= RESERVED_BYTES
-        if fits_reserved and (workspace := context.reserved_workspace):
-            stamp = context.new_stamp()
-            if not workspace_bytes:
-                return launcher.run(stream, stamp, context.reserved_state, 0, *words, *sizes)
-            with context.workspace_lock:
-                return launcher.run(stream, stamp, context.reserved_state, workspace, *words, *sizes)
-        if context.driver.context_id() != context.id:
-            return ELSEWHERE
-        if fits_reserved:
-            context.reserve()
-            return self._run_with_memory(loaded, words, sizes, stream)
-        # A captured call is replayed with the same stamp, so its state is cleared each time.
-        launch = launcher.clear_and_run if state_bytes else launcher.run
-        workspace = context.allocate(max(workspace_bytes + state_bytes, 1), stream)
-        try:
-            return launch(stream, 0, workspace + workspace_bytes, workspace, *words, *sizes)
-        finally:
-            context.free(workspace, stream)
+
+def _launch_with_memory(
+    context: Context, launcher: Launcher, words: list[int], sizes: tuple[int, ...], stream: int
+) -> int:
+    workspace_bytes = sizes[0]
+    state_bytes = sizes[1]
+    fits_reserved = stream == DEFAULT_STREAM and workspace_bytes <= RESERVED_BYTES and state_bytes <= RESERVED_BYTES
+    if fits_reserved and (workspace := context.reserved_workspace):
+        stamp = context.new_stamp()
+        if not workspace_bytes:
+            return launcher.run(words, sizes, stream, stamp, context.reserved_state)
+        with context.workspace_lock:
+            return launcher.run(words, sizes, stream, stamp, context.reserved_state, workspace)
+    if context.driver.context_id() != context.id:
+        return ELSEWHERE
+    if fits_reserved:
+        context.reserve()
+        return _launch_with_memory(context, launcher, words, sizes, stream)
+    # A captured call is replayed with the same stamp, so its state is cleared each time.
+    launch = launcher.clear_and_run if state_bytes else launcher.run
+    workspace = context.allocate(max(workspace_bytes + state_bytes, 1), stream)
+    try:
+        return launch(words, sizes, stream, 0, workspace + workspace_bytes, workspace)
+    finally:
+        context.free(workspace, stream)
 
 
 def _raise_debug_error(kernel: BuiltKernel, context: Context, stream: int) -> None:

@@ -58,7 +58,7 @@ class NumbaCuda:
             array[1:][0] = 1
 
         types, _ = sigutils.normalize_signature("void(int32[::1])")
-        building.lower(kernel, types, arch).link.ptx(arch)
+        building.lower(kernel, types, arch).link.cubin(arch)
 
     def simulate(self, *_: Any) -> NoReturn:
         raise RuntimeError("a kernel runs on the CPU only under NUMBA_ENABLE_CUDASIM=1.")

@@ -16,6 +16,7 @@ Layout = tuple["Library", Any, int | None, bool, Any, Any, Any]
 LIBRARY: Final = 0
 DTYPE: Final = 1
 DEVICE: Final = 2
+SHAPE: Final = 4
 
 #: In place of a stream: the value cannot just be read, and takes a `Loan`.
 NEEDS_LOAN: Final = -1

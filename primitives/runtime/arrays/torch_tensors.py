@@ -38,7 +38,8 @@ class TorchTensors(Library):
             raise ValueError(
                 "the tensor requires a gradient, and this call has none. Pass .detach(), or use torch.no_grad()."
             )
-        if array.is_conj() or array.is_neg():
+        dtype = array.dtype
+        if array.is_neg() or (dtype.is_complex and array.is_conj()):
             raise ValueError("the tensor is a lazy conjugate or negation. Pass .resolve_conj().resolve_neg().")
         try:
             address = array.data_ptr()
@@ -48,7 +49,7 @@ class TorchTensors(Library):
         if address < _LOWEST_ADDRESS and array.numel() and not (address and array.untyped_storage().nbytes()):
             raise ValueError("the tensor has no memory: its storage is freed, or was never made. Pass one with data.")
         device = 0 if self._has_one_gpu else array.get_device()
-        layout = self, array.dtype, device, True, array.shape, strides, address % VECTOR_BYTES
+        layout = self, dtype, device, True, array.shape, strides, address % VECTOR_BYTES
         return address, layout, self._current_stream(device)
 
     def lend(self, array: Any) -> Loan:
