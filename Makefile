@@ -8,7 +8,7 @@ STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
   $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
-SANITIZED ?= tests/ops/test_ops.py tests/test_jit.py tests/primitives
+SANITIZED ?= tests/ops/test_ops.py tests/test_jit.py $(shell grep -lE 'mark.(kernel|gpu)' tests/primitives/*.py)
 
 .PHONY: install tune test lint sanitize docs tables figures
 
@@ -36,13 +36,14 @@ lint: install
 	$(BIN)/mypy -p coopbench
 	$(BIN)/lint-imports --no-cache
 
-# The first run compiles in parallel, which the sanitizer would slow down. A launch asks the driver for the current
-# context even where there is none, so failed driver calls are not reported.
+# The first run fills the cache, since the sanitizer would slow the compiler down. Then each file gets a process.
+# A launch asks the driver for the current context even where there is none, so failed driver calls are not reported.
 sanitize: install
-	export COOPBENCH_TEST_CACHE=$$(mktemp -d); trap 'rm -r $$COOPBENCH_TEST_CACHE' EXIT; \
-	for tool in "" $(foreach tool,$(SANITIZERS),"compute-sanitizer --tool $(tool) --report-api-errors no --error-exitcode 1"); do \
-	  $$tool $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" $(SANITIZED) || exit; \
-	done
+	export COOPBENCH_TEST_CACHE=$${COOPBENCH_TEST_CACHE:-$$PWD/build/sanitize-cache}; \
+	$(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" $(SANITIZED) && \
+	for tool in $(SANITIZERS); do printf -- "--tool=$$tool $(BIN)/pytest %s\n" $(SANITIZED); done | \
+	PYTEST_ADDOPTS='-q -m "kernel or gpu" -p no:cacheprovider' xargs -t -L 1 -P $$(nproc) \
+	  compute-sanitizer --target-processes application-only --report-api-errors no --error-exitcode 1
 
 docs: install
 	$(BIN)/python scripts/knob_reference.py > docs/knobs.md

@@ -204,13 +204,12 @@ def memory_mib() -> np.ndarray:
 def shapes() -> Iterator[str]:
     with ThreadPoolExecutor(len(CHANGING)) as threads:
         list(threads.map(lambda name: run(__file__, "--compile", name), CHANGING))
-    print(
-        f"| {NEW_SHAPES:,} new shapes, µs | Warm | Median | 99% | Most | Over 100 | Host, MiB | GPU, MiB |"
-    )
+    print(f"| {NEW_SHAPES:,} new shapes, µs | Warm | Median | 99% | Most | Over 100 | Host, MiB | GPU, MiB |")
     for name, (widths, _) in CHANGING.items():
         buffers = load_kernels(name)
         rows = most_rows(widths)
-        again = np.median([call_at(name, rows + 1, widths[0], buffers) for _ in range(20)])
+        torch.cuda.synchronize()
+        again = np.median([call_at(name, 1, widths[0], buffers) for _ in range(20)])
         codes = np.random.default_rng(0).choice(rows * len(widths), NEW_SHAPES, replace=False).tolist()
         times = np.zeros(NEW_SHAPES)
         for number, code in enumerate(codes):

@@ -19,7 +19,7 @@ load = cb.block.load("float32", 128, 4)
 best = cb.block.reduce(pair, op=larger, commutative=True, broadcast=False, policy=load.policy)
 
 
-@cuda.jit
+@cb.jit
 def argmax_rows(x, out):
     row = cuda.blockIdx.x
     items = cuda.local.array(load.items_per_thread, numba.float32)
@@ -37,7 +37,7 @@ def argmax_rows(x, out):
 def main() -> None:
     x = np.random.default_rng(0).integers(0, 500, (4, 1500)).astype(np.float32)
     out = cuda.device_array(len(x), np.int32)
-    argmax_rows[len(x), load.threads_per_block](cuda.to_device(x), out)
+    argmax_rows[len(x)](cuda.to_device(x), out)
 
     np.testing.assert_array_equal(out.copy_to_host(), x.argmax(axis=1))
     print("Matches NumPy")

@@ -12,7 +12,7 @@ count_before = cb.block.look_back_scan("int32", exclusive=True)
 load = cb.block.load("float32", policy=count_before.policy)
 
 
-@cuda.jit
+@cb.jit
 def keep_positive(src, dst, kept, state):
     tile = cuda.blockIdx.x
     items = cuda.local.array(load.items_per_thread, numba.float32)
@@ -32,7 +32,7 @@ def main() -> None:
     data = np.random.default_rng(0).standard_normal(10_000, np.float32)
     dst, kept = cuda.device_array_like(data), cuda.device_array(1, np.int32)
     tiles = math.ceil(data.size / load.tile_size)
-    keep_positive[tiles, load.threads_per_block](cuda.to_device(data), dst, kept, count_before.new_state(tiles))
+    keep_positive[tiles](cuda.to_device(data), dst, kept, count_before.new_state(tiles))
 
     np.testing.assert_array_equal(dst.copy_to_host()[: kept[0]], data[data > 0])
     print("Matches NumPy")

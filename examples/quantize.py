@@ -13,7 +13,7 @@ store = cb.warp.store("float32", algorithm="vectorize", memory_dtype="int8", pol
 largest = cb.warp.reduce("float32", op="max", policy=load.policy)
 
 
-@cuda.jit
+@cb.jit
 def quantize(x, codes, scales):
     group = cuda.grid(1) // load.threads_per_warp
     items = cuda.local.array(load.items_per_thread, numba.float32)
@@ -33,7 +33,7 @@ def main() -> None:
     x = np.random.default_rng(0).standard_normal(1200, np.float32)
     groups = math.ceil(x.size / 128)
     codes, scales = cuda.device_array(x.size, np.int8), cuda.device_array(groups, np.float32)
-    quantize[math.ceil(groups * 32 / load.threads_per_block), load.threads_per_block](cuda.to_device(x), codes, scales)
+    quantize[math.ceil(groups * 32 / load.threads_per_block)](cuda.to_device(x), codes, scales)
 
     expected = np.maximum.reduceat(abs(x), range(0, x.size, 128)) / np.float32(127)
     np.testing.assert_array_equal(scales.copy_to_host(), expected)

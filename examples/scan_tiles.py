@@ -13,7 +13,7 @@ load = cb.block.load("int32", policy=scan.policy)
 store = cb.block.store("int32", policy=scan.policy)
 
 
-@cuda.jit
+@cb.jit
 def scan_tiles(src, dst):
     start = cuda.blockIdx.x * scan.tile_size
     items = cuda.local.array(scan.items_per_thread, numba.int32)
@@ -25,7 +25,7 @@ def scan_tiles(src, dst):
 def main(count: int = 10_000) -> None:
     data = np.random.default_rng(0).integers(-100, 100, count, np.int32)
     src, dst = cuda.to_device(data), cuda.device_array_like(data)
-    scan_tiles[math.ceil(src.size / scan.tile_size), scan.threads_per_block](src, dst)
+    scan_tiles[math.ceil(src.size / scan.tile_size)](src, dst)
 
     expected = [np.cumsum(data[start : start + 2048]) for start in range(0, count, 2048)]
     np.testing.assert_array_equal(dst.copy_to_host(), np.concatenate(expected))

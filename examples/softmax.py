@@ -14,7 +14,7 @@ largest = cb.block.reduce("float32", op="max", policy=load.policy)
 add = cb.block.sum("float32", policy=load.policy)
 
 
-@cuda.jit
+@cb.jit
 def softmax_rows(x, out):
     row = cuda.blockIdx.x
     items = cuda.local.array(load.items_per_thread, numba.float32)
@@ -31,7 +31,7 @@ def softmax_rows(x, out):
 def main() -> None:
     x = np.random.default_rng(0).normal(0, 5, (4, 1000)).astype(np.float32)
     out = cuda.device_array_like(x)
-    softmax_rows[len(x), load.threads_per_block](cuda.to_device(x), out)
+    softmax_rows[len(x)](cuda.to_device(x), out)
 
     powers = np.exp(x.astype(np.float64))
     np.testing.assert_allclose(out.copy_to_host(), powers / powers.sum(axis=1, keepdims=True), rtol=1e-5)

@@ -14,7 +14,7 @@ count = cb.block.sum("int32", policy=sort.policy)
 ITEMS = sort.items_per_thread
 
 
-@cuda.jit
+@cb.jit
 def sample(probabilities, p, uniforms, out):
     row, first = cuda.blockIdx.x, cuda.threadIdx.x * ITEMS
     mass = cuda.local.array(ITEMS, numba.float32)
@@ -42,7 +42,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     probabilities, uniforms = rng.dirichlet(np.full(1000, 0.05), 6).astype(np.float32), rng.random(6, np.float32)
     out = cuda.device_array(6, np.int32)
-    sample[6, sort.threads_per_block](cuda.to_device(probabilities), np.float32(0.9), cuda.to_device(uniforms), out)
+    sample[6](cuda.to_device(probabilities), np.float32(0.9), cuda.to_device(uniforms), out)
 
     for row, uniform, token in zip(probabilities, uniforms, out.copy_to_host(), strict=True):
         order = np.argsort(-row, kind="stable")

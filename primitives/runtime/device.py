@@ -16,8 +16,6 @@ from .lifetimes import Keeper
 DEFAULT_STREAM, LEGACY_STREAM = 0, 1
 #: The default stream has this much workspace set aside, and as much state.
 RESERVED_BYTES = 1 << 20
-#: The reserved state is cleared after this many calls, long before the stamps come round again.
-STAMPS_PER_CLEARING = 1 << 20
 # The pool keeps up to this share of the GPU's memory between calls. Mapping it again can take as long as a sort.
 _KEPT_SHARE = 1 / 16
 
@@ -61,6 +59,7 @@ class Context:
     Attributes:
         reserved_state: Look-back state for the default stream, whose calls run in order. Each call tags its words
             with a new stamp, so no memset is needed.
+        stamps: Gives each call that uses `reserved_state` its stamp.
         reserved_workspace: Temporaries for the default stream, which save it two driver calls.
         workspace_lock: Is held while a call that uses `reserved_workspace` is being queued.
     """
@@ -70,12 +69,12 @@ class Context:
         self.already_current = contextlib.nullcontext(self)
         self.driver = device.driver
         self.reserved_state = 0
+        self.stamps = itertools.count(1)
         self.reserved_workspace = 0
         self.workspace_lock = threading.Lock()
         self._device = device
         self._modules: dict[tuple[bytes, int | None], int] = {}
         self._shared_limits: dict[int, int] = {}
-        self._stamps = itertools.count(1)
         self._spare_events: deque[int] = deque()
         self._keeper = Keeper(self.driver, self._entered_if_alive, self._spare_events)
         self._lock = threading.Lock()
@@ -111,17 +110,14 @@ class Context:
         with self._lock, self.driver.despite_captures():
             if not self.reserved_workspace:
                 self.reserved_state = self.driver.allocate(2 * RESERVED_BYTES)
-                self._clear_reserved_state()
+                self.clear_reserved_state()
                 self.reserved_workspace = self.reserved_state + RESERVED_BYTES
 
-    def new_stamp(self) -> int:
-        """For a call that uses `reserved_state`. The context need not be current."""
-        stamp = next(self._stamps)
-        if stamp % STAMPS_PER_CLEARING == 0:
-            with self._entered_if_alive() as is_alive:
-                if is_alive:
-                    self._clear_reserved_state()
-        return stamp
+    def clear_reserved_state(self) -> None:
+        """After the work that the default stream has now. The context need not be current."""
+        with self._entered_if_alive() as is_alive:
+            if is_alive:
+                self.driver.fill(self.reserved_state, 0, RESERVED_BYTES, DEFAULT_STREAM)
 
     def allocate(self, size: int, stream: int) -> int:
         """Memory for the work that is about to be queued on `stream`."""
@@ -172,9 +168,6 @@ class Context:
                 kept_bytes = int(self._device.target.memory_bytes * _KEPT_SHARE)
                 self._pool = self.driver.create_pool(self._device.ordinal, kept_bytes)
                 self._has_asked_for_pool = True
-
-    def _clear_reserved_state(self) -> None:
-        self.driver.fill(self.reserved_state, 0, RESERVED_BYTES, DEFAULT_STREAM)
 
     def _free_if_alive(self, address: int) -> None:
         with self._entered_if_alive() as is_alive:

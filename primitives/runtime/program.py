@@ -1,7 +1,7 @@
 """A plan, built and loaded on a GPU."""
 
 import ctypes
-import functools
+from collections.abc import Callable
 from typing import Protocol
 
 from coopbench.primitives.build.kernels import BuiltKernel
@@ -10,6 +10,9 @@ from .device import DEFAULT_STREAM, RESERVED_BYTES, Context, Device
 from .launcher import ELSEWHERE, Frame, Launcher
 from .plan import Launch, Plan
 from .symbols import Formula, Symbol, formula
+
+#: The reserved state is cleared after this many calls, long before the stamps come round again.
+STAMPS_PER_CLEARING = 1 << 20
 
 
 class Runnable(Protocol):
@@ -47,7 +50,7 @@ class Program:
         frame = Frame(plan, functions, context.driver)
         launcher = Launcher(frame, context.id, context.driver)
         needs_memory = any(isinstance(size, Symbol) or size for size in (plan.workspace_bytes, plan.state_bytes))
-        self._launch = functools.partial(_launch_with_memory, context, launcher) if needs_memory else launcher.run
+        self._launch = _with_memory(context, launcher) if needs_memory else launcher.run
         self._context = context
         return frame
 
@@ -63,30 +66,37 @@ class Program:
             self.run(words, sizes, stream)
 
 
-def _launch_with_memory(
-    context: Context, launcher: Launcher, words: list[int], sizes: tuple[int, ...], stream: int
-) -> int:
-    workspace_bytes = sizes[0]
-    state_bytes = sizes[1]
-    fits_reserved = stream == DEFAULT_STREAM and workspace_bytes <= RESERVED_BYTES and state_bytes <= RESERVED_BYTES
-    if fits_reserved and (workspace := context.reserved_workspace):
-        stamp = context.new_stamp()
-        if not workspace_bytes:
-            return launcher.run(words, sizes, stream, stamp, context.reserved_state)
-        with context.workspace_lock:
-            return launcher.run(words, sizes, stream, stamp, context.reserved_state, workspace)
-    if context.driver.context_id() != context.id:
-        return ELSEWHERE
-    if fits_reserved:
-        context.reserve()
-        return _launch_with_memory(context, launcher, words, sizes, stream)
-    # A captured call is replayed with the same stamp, so its state is cleared each time.
-    launch = launcher.clear_and_run if state_bytes else launcher.run
-    workspace = context.allocate(max(workspace_bytes + state_bytes, 1), stream)
-    try:
-        return launch(words, sizes, stream, 0, workspace + workspace_bytes, workspace)
-    finally:
-        context.free(workspace, stream)
+def _with_memory(context: Context, launcher: Launcher) -> Callable[[list[int], tuple[int, ...], int], int]:
+    """The launcher's `run`, for a plan that needs workspace or look-back state."""
+    run = launcher.run
+    stamps = context.stamps
+
+    def launch(words: list[int], sizes: tuple[int, ...], stream: int) -> int:
+        workspace_bytes = sizes[0]
+        state_bytes = sizes[1]
+        fits_reserved = stream == DEFAULT_STREAM and workspace_bytes <= RESERVED_BYTES and state_bytes <= RESERVED_BYTES
+        if fits_reserved and context.reserved_workspace:
+            stamp = next(stamps)
+            if not stamp % STAMPS_PER_CLEARING:
+                context.clear_reserved_state()
+            if not workspace_bytes:
+                return run(words, sizes, stream, stamp, context.reserved_state)
+            with context.workspace_lock:
+                return run(words, sizes, stream, stamp, context.reserved_state, context.reserved_workspace)
+        if context.driver.context_id() != context.id:
+            return ELSEWHERE
+        if fits_reserved:
+            context.reserve()
+            return launch(words, sizes, stream)
+        # A captured call is replayed with the same stamp, so its state is cleared each time.
+        clear_and_run = launcher.clear_and_run if state_bytes else run
+        workspace = context.allocate(max(workspace_bytes + state_bytes, 1), stream)
+        try:
+            return clear_and_run(words, sizes, stream, 0, workspace + workspace_bytes, workspace)
+        finally:
+            context.free(workspace, stream)
+
+    return launch
 
 
 def _raise_debug_error(kernel: BuiltKernel, context: Context, stream: int) -> None:

@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import coopbench as cb
-from coopbench.primitives.runtime import device
+from coopbench.primitives.runtime import program
 
 pytestmark = pytest.mark.gpu
 
@@ -128,7 +128,7 @@ def test_threads_share_the_state_of_tensor_scans_while_it_is_cleared(torch, monk
         x = torch.full((100_000 * (n % 7 + 1),), n, dtype=(torch.int32, torch.int64)[n % 2], device="cuda")
         return torch.equal(cb.ops.scan(x), x.cumsum(0, dtype=x.dtype)) and cb.ops.reduce(x).item() == n * len(x)
 
-    monkeypatch.setattr(device, "STAMPS_PER_CLEARING", 50)
+    monkeypatch.setattr(program, "STAMPS_PER_CLEARING", 50)
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(is_right, range(1000)))
 

@@ -24,6 +24,7 @@ from .planner import KernelStore, Planner
 from .row_tuning import RowWorkload
 
 _KEPT_POLICIES = 4096
+_SEQUENCES = tuple, list
 
 
 class Call(NamedTuple):
@@ -120,7 +121,7 @@ class Operation(ABC):
                 binding.launch((first, out), words, own_stream)
                 return out
 
-        results = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
+        results = [] if out is None else [*out] if isinstance(out, _SEQUENCES) else [out]
         values = [*inputs, *results]
         if reading := self._arrays.read(values, stream):
             words, layouts, handle = reading

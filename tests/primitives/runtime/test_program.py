@@ -75,7 +75,7 @@ def test_state_from_the_pool_is_cleared_first(stream, state):
 
 
 def test_calls_that_share_the_reserved_state_have_stamps_of_their_own(monkeypatch):
-    monkeypatch.setattr(device, "STAMPS_PER_CLEARING", 4)
+    monkeypatch.setattr("coopbench.primitives.runtime.program.STAMPS_PER_CLEARING", 4)
     driver = FakeDriver()
     gpu = Device(driver, 0)
     driver.push_context(0)
