@@ -9,11 +9,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from coopbench.primitives.dtypes import ItemType
 
 from .arrays.library import DEVICE, LIBRARY, Allocator, Library, view_of
+from .decision_tree import DecisionTree
 from .plan import Conversion, Plan
 from .program import Program, Runnable
 from .runtime import Runtime
 from .simulation import Simulation
-from .symbols import DecisionTree, Formula, Size, Trace, formula
+from .symbols import Formula, Size, Trace, formula
 
 Options = TypeVar("Options", bound=Hashable)
 

@@ -131,7 +131,7 @@ class Reader:
         """None for a scalar. A library that the user has not imported has no arrays."""
         if (self._takes_scalars or kind is Untyped) and scalar_reader(kind):
             return None
-        if issubclass(kind, np.ma.MaskedArray):
+        if (masked := sys.modules.get("numpy.ma")) and issubclass(kind, masked.MaskedArray):
             raise TypeError("a masked array's mask would be ignored. Pass .filled(value).")
         is_numbas = hasattr(kind, "device_ctypes_pointer")
         # Numba's mapped and managed arrays are NumPy's too. An operation gives NumPy's results for them.

@@ -7,9 +7,7 @@ plan, and only the arithmetic is done again. It is how torch.compile guards a gr
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 #: Takes a call's values, and gives those of some symbols.
 Formula = Callable[[Sequence[int]], tuple[int, ...]]
@@ -173,46 +171,26 @@ def ceil_div(size: Size, divisor: Size) -> Size:
 
 def formula(sizes: Sequence[Size]) -> Formula:
     """A Python function that computes these sizes, and nothing else, for any call."""
+    lines = assignments(sizes, set())
+    lines.append(f"return ({''.join(_spelling(size) + ', ' for size in sizes)})")
+    return function_of_values(lines)
+
+
+def assignments(sizes: Sequence[Size], assigned: set[int]) -> list[str]:
+    """Lines of Python that compute these sizes. `assigned` has the numbers of the symbols so far, and is updated."""
     needed: dict[int, Symbol] = {}
     waiting = [size for size in sizes if isinstance(size, Symbol)]
     while waiting:
         symbol = waiting.pop()
-        if symbol.number not in needed:
+        if symbol.number not in assigned:
+            assigned.add(symbol.number)
             needed[symbol.number] = symbol
             waiting += symbol.operands
     # A symbol is made after its operands, so its number is higher.
-    lines = [f"{needed[number].name} = {needed[number].expression}" for number in sorted(needed)]
-    lines.append(f"return ({''.join(_spelling(size) + ', ' for size in sizes)})")
-    scope: dict[str, Formula] = {}
+    return [f"{needed[number].name} = {needed[number].expression}" for number in sorted(needed)]
+
+
+def function_of_values(lines: Sequence[str]) -> Callable[[Sequence[int]], Any]:
+    scope: dict[str, Callable[[Sequence[int]], Any]] = {}
     exec("def compute(values):\n    " + "\n    ".join(lines), scope)
     return scope["compute"]
-
-
-class _Question:
-    """A node of a decision tree: a formula, and for each answer so far, the next question or the plan."""
-
-    def __init__(self, symbol: Symbol) -> None:
-        self.ask = formula([symbol])
-        self.next: dict[tuple[int, ...], Any] = {}
-
-
-class DecisionTree(Generic[T]):
-    """What one planner has made, by the answers to its questions. Equal answers lead it to the same next question."""
-
-    def __init__(self) -> None:
-        self._root: dict[tuple[int, ...], Any] = {}
-
-    def find(self, values: Sequence[int]) -> T | None:
-        node = self._root.get(())
-        while type(node) is _Question:
-            node = node.next.get(node.ask(values))
-        return node
-
-    def add(self, trace: Trace, planned: T) -> None:
-        branches = self._root
-        answer: tuple[int, ...] = ()
-        for symbol in trace.questions.values():
-            question = branches.get(answer) or branches.setdefault(answer, _Question(symbol))
-            branches = question.next
-            answer = (symbol.value,)
-        branches[answer] = planned

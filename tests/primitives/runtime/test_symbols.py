@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from coopbench.primitives.runtime.symbols import DecisionTree, Trace, ceil_div, formula, maximum, minimum, where
+from coopbench.primitives.runtime.decision_tree import DecisionTree
+from coopbench.primitives.runtime.symbols import Trace, ceil_div, formula, maximum, minimum, where
 
 values = st.tuples(st.integers(0, 10**10), st.integers(-50, 50), st.integers(0, 3))
 
@@ -41,6 +42,18 @@ def test_a_plan_serves_just_the_calls_that_would_be_planned_alike(calls):
         assert (label, *compute(call)) == planner(*call)
     # One for large calls, and one for each c on either of the two ways to the other branch.
     assert traces <= 9
+
+
+def test_a_question_is_asked_only_of_calls_that_reach_it_and_a_plan_is_added_once():
+    def divide(a, b):
+        return "by zero" if b == 0 else "often" if a // b > 2 else "seldom"
+
+    tree = DecisionTree()
+    for call in ((9, 1), (9, 1), (1, 1), (9, 0), (2, 2)):
+        trace = Trace(call)
+        tree.add(trace, (divide(*trace.inputs), call))
+    found = [tree.find(call) for call in ((5, 0), (7, 2), (2, 2))]
+    assert found == [("by zero", (9, 0)), ("often", (9, 1)), ("seldom", (1, 1))]
 
 
 def test_a_symbol_prints_as_its_value_and_cannot_be_a_key():

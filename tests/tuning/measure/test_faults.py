@@ -19,6 +19,7 @@ from coopbench.primitives.targets import current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 from coopbench.tuning.effort import Settings
+from coopbench.tuning.measure import gpu_runner
 from coopbench.tuning.measure.timing import StopRule, TimedWork, timer
 from coopbench.tuning.tuner import Tuner
 
@@ -60,7 +61,9 @@ def elementwise(kinds, inputs, reference, **options):
     )
 
 
-def test_bad_candidates_fail_alone(home, tuner):
+def test_bad_candidates_fail_alone(home, tuner, monkeypatch):
+    # While other tests share the GPU, the driver can take seconds to report a fault, which must not pass for a hang.
+    monkeypatch.setattr(gpu_runner, "_BASE_TIMEOUT_S", 20)
     mine = cuda.to_device(np.arange(5))
     faults = {
         "trap": ("run_failed", "CUDA_ERROR"),
