@@ -68,6 +68,14 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert list(called(name, *arrays, **options).modules.values()) == [compiled.cubin]
 
 
+def test_a_long_reduce_publishes_its_totals_with_relaxed_stores(built):
+    called("reduce", DeviceArray((1 << 26,), "int32", address=GPU_BYTES + (1 << 39)), DeviceArray((), "int32"))
+    ((kernel, signature, _),) = built
+    ptx = cb.compile(kernel, tuple(map(to_numba, signature)), arch="sm_90").ptx
+    assert "st.relaxed.gpu.u64" in ptx
+    assert not re.search(r"st\.global\.[ub]64", ptx)
+
+
 def test_a_python_operator_on_a_half_type_links():
     x, out = DeviceArray((9, 33), "bfloat16"), DeviceArray((9, 33), "bfloat16")
     assert len(called("scan", x, out, op=lambda a, b: a + b, axis=-1, initial=1).launches) == 1
