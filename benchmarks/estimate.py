@@ -16,7 +16,7 @@ from coopbench.primitives.policies import default_policy
 from coopbench.primitives.targets import Target, current_gpu
 from coopbench.tuning.search.prior import earlier_studies
 from coopbench.tuning.tuner import Tuner
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS
 
 
 def main(dtypes: list[str]) -> None:
@@ -25,7 +25,7 @@ def main(dtypes: list[str]) -> None:
     print("| Workload | Dtype | Measured best | Pick | Behind | CUB's defaults | Behind |")
     with Tuner(Target(gpu.arch)) as tuner:
         for dtype in map(parse_dtype, dtypes):
-            for name, workload in WORKLOADS.items():
+            for name, workload in CUB_WORKLOADS.items():
                 shipped = earlier_studies(workload.problem(dtype, None))
                 tuner.records = [record for record in shipped if record[0].problem.item_bytes != dtype.size]
                 outcome = tuner.tune(workload, dtype)

@@ -26,7 +26,7 @@ from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.instruments import Action
 from coopbench.tuning.measure.timing import time_interleaved
 from coopbench.tuning.workload import Workload
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS
 
 
 def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
@@ -90,7 +90,7 @@ def main() -> None:
     print(f"{current_gpu().gpu}, {toolchain.found_versions()}, int32, median of {ROUNDS}, times in ms")
     print("| Workload | Tile | Shape | Ours | C++ | Ratio | Defaults | Gain | memcpy | Share | Calls | Local bytes |")
     missed = []
-    for workload in WORKLOADS.values():
+    for workload in CUB_WORKLOADS.values():
         with open_bench(workload, INT32) as (case, bench):
             for size in [2048] if workload.collective(INT32).fixed_tile else [None, 2048]:
                 missed += compare(workload, size, case, bench)

@@ -17,7 +17,7 @@ def find_policy(
     """The policy that a wrapper would use.
 
     Args:
-        workload: ``copy``, ``reduce``, ``scan``, ``radix_sort`` or ``merge_sort``.
+        workload: A built-in one, such as ``copy``, ``scan``, ``sort`` or ``topk``.
         dtype: The item type.
         size: The tile. Left out, a sort's is 2,048 and the others' is whatever is fastest.
         arch: The target, such as ``"sm_80"``. By default this machine's GPU, else ``COOPBENCH_ARCH``.

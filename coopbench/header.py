@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from .primitives.policies import all_knobs
 from .results.entries import Entry
-from .workloads import WORKLOADS, find_collective
+from .workloads import CUB_WORKLOADS, find_collective
 
 _PREAMBLE = """// Tuned CUB policies, exported by coopbench. A min_blocks_per_sm of 0 leaves that launch bound unset.
 #pragma once
@@ -25,7 +25,7 @@ def cpp_header(entries: Iterable[Entry]) -> str:
     spaces: dict[str, dict[str, str]] = {}
     for entry in entries:
         problem = entry.problem
-        if not entry.winner or problem.code is not None or problem.workload not in WORKLOADS:
+        if not entry.winner or problem.code is not None or problem.workload not in CUB_WORKLOADS:
             continue
         operator = problem.operator if problem.operator != "sum" else None
         parts = problem.workload, problem.dtype, problem.value_dtype, operator, problem.size and f"tile_{problem.size}"
@@ -33,7 +33,9 @@ def cpp_header(entries: Iterable[Entry]) -> str:
         gpu = _identifier(entry.gpu or f"{entry.arch}_estimated")
         spaces.setdefault(gpu if gpu.startswith(("nvidia_", "sm_")) else f"gpu_{gpu}", {})[name] = _struct(name, entry)
     if not spaces:
-        raise ValueError(f"the table has no winner of {', '.join(WORKLOADS)}, which are all that a header can hold.")
+        raise ValueError(
+            f"the table has no winner of {', '.join(CUB_WORKLOADS)}, which are all that a header can hold."
+        )
     blocks = (
         f"namespace coopbench::policies::{gpu} {{\n\n" + "\n".join(structs.values()) + "\n}\n"
         for gpu, structs in spaces.items()

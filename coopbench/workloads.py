@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
-from numpy.typing import NDArray
 
+from . import workload_data as data
 from .primitives import block
 from .primitives.block.merge_sort import MergeSort
 from .primitives.block.radix_sort import RadixSort
 from .primitives.block.reduce import Reduce
 from .primitives.block.scan import Scan
+from .primitives.block.segmented_scan import SegmentedScan
+from .primitives.block.select import Select
 from .primitives.block.sort import Sort
+from .primitives.block.sort_base import SortBase
+from .primitives.block.topk import TopK
 from .primitives.block.transfer import Load
 from .primitives.dtypes import parse_dtype
 from .primitives.operators import parse_operator
@@ -22,12 +25,12 @@ from .primitives.wrapper import Wrapper
 from .results.policy import Policy
 from .tuning.declaration import declare_workload
 from .tuning.workload import Workload
-
-Array = NDArray[Any]
-DType = np.dtype[Any]
+from .workload_data import HEAD_STEP, Array, DType
 
 #: The dtypes whose sums the references can give exactly.
 TUNABLE = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float32", "float64")
+_SMALL_K = 50
+_LARGE_K = 2048
 
 
 def copy(policy: Policy, dtype: DType, size: int | None) -> Any:
@@ -89,86 +92,142 @@ def merge_sort(policy: Policy, dtype: DType, size: int | None) -> Any:
     return _sorting(block.merge_sort, policy, dtype, size)
 
 
+def sort(policy: Policy, dtype: DType, size: int | None) -> Any:
+    return _sorting(block.sort, policy, dtype, size)
+
+
 def _sorting(factory: Callable[..., Wrapper], policy: Policy, dtype: DType, size: int | None) -> Any:
     from numba import cuda
 
     load = block.load(dtype, tile_size=size, policy=policy)
-    sort = factory(dtype, policy=load.policy)
+    sort_tile = factory(dtype, policy=load.policy)
     store, item = block.store(dtype, policy=load.policy), dtype.type
 
     @cuda.jit
     def sort_tiles(src: Any, dst: Any) -> None:
-        start = cuda.blockIdx.x * sort.tile_size
-        keys = cuda.local.array(sort.items_per_thread, item)
+        start = cuda.blockIdx.x * sort_tile.tile_size
+        keys = cuda.local.array(sort_tile.items_per_thread, item)
         valid = load(src[start:], keys)
-        sort(keys, valid=valid)
+        sort_tile(keys, valid=valid)
         store(dst[start:], keys)
 
     return sort_tiles
 
 
-def _addends(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
-    if dtype.kind == "f":
-        # Sums of small whole numbers are exact in any order.
-        src = rng.integers(-50, 51, items, np.int8).astype(dtype)
-    else:
-        src = rng.bit_generator.random_raw(-(-items * dtype.itemsize // 8)).view(dtype)[:items]
-    return {"src": src, "dst": np.empty_like(src)}
+def select(policy: Policy, dtype: DType, size: int | None) -> Any:
+    from numba import cuda
+
+    load = block.load(dtype, tile_size=size, policy=policy)
+    keep = block.select(dtype, policy=load.policy)
+    store = block.store(dtype, policy=load.policy)
+    item = dtype.type
+
+    @cuda.jit
+    def select_odd_items(src: Any, dst: Any) -> None:
+        start = cuda.blockIdx.x * keep.tile_size
+        items = cuda.local.array(keep.items_per_thread, item)
+        is_odd = cuda.local.array(keep.items_per_thread, np.uint8)
+        kept = cuda.local.array(keep.items_per_thread, item)
+        load(src[start:], items)
+        for i in range(keep.items_per_thread):
+            is_odd[i] = np.int64(items[i]) & 1
+            kept[i] = 0
+        keep(items, is_odd, kept)
+        store(dst[start:], kept)
+
+    return select_odd_items
 
 
-def _keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
-    if dtype.kind != "f":
-        return _addends(rng, dtype, items)
-    return {"src": (src := rng.standard_normal(items, dtype)), "dst": np.empty_like(src)}
+def segmented_scan(policy: Policy, dtype: DType, size: int | None) -> Any:
+    from numba import cuda
+
+    load = block.load(dtype, tile_size=size, policy=policy)
+    add = block.segmented_scan(dtype, policy=load.policy)
+    store = block.store(dtype, policy=load.policy)
+    item = dtype.type
+
+    @cuda.jit
+    def scan_segments(src: Any, dst: Any) -> None:
+        start = cuda.blockIdx.x * add.tile_size
+        items = cuda.local.array(add.items_per_thread, item)
+        heads = cuda.local.array(add.items_per_thread, np.uint8)
+        load(src[start:], items)
+        for i in range(add.items_per_thread):
+            heads[i] = np.int64(items[i]) % HEAD_STEP == 0
+        add(items, heads, items)
+        store(dst[start:], items)
+
+    return scan_segments
 
 
-def _by_tile(along_rows: Callable[[Array], Array]) -> Callable[[Array, int], dict[str, Array]]:
-    def reference(src: Array, tile_size: int) -> dict[str, Array]:
-        whole = src.size // tile_size * tile_size
-        parts = src[:whole].reshape(-1, tile_size), src[whole:].reshape(1, -1)
-        return {"dst": np.concatenate([along_rows(part).ravel() for part in parts if part.size])}
-
-    return reference
+def topk(policy: Policy, dtype: DType, size: int | None) -> Any:
+    return _best_of_rows(block.topk(dtype, k=_SMALL_K, tile_size=size, policy=policy))
 
 
-def _sorted(rows: Array) -> Array:
-    # For narrow items the stable sort is a radix sort, and ten times as fast.
-    return np.sort(rows, kind="stable" if rows.itemsize <= 2 else None)
+def large_topk(policy: Policy, dtype: DType, size: int | None) -> Any:
+    return _best_of_rows(block.topk(dtype, k=_LARGE_K, tile_size=size, policy=policy))
+
+
+def _best_of_rows(find_best: Wrapper) -> Any:
+    from numba import cuda
+
+    @cuda.jit
+    def best_of_rows(src: Any, keys: Any, indices: Any) -> None:
+        row = cuda.blockIdx.x
+        find_best(src[row], keys[row], indices[row])
+
+    return best_of_rows
 
 
 def _folding(kind: type[Reduce | Scan]) -> Callable[..., Primitive]:
     return lambda dtype, op="+": kind(item := parse_dtype(dtype), parse_operator(op, item))
 
 
-def _ordering(kind: type[Sort]) -> Callable[..., Primitive]:
+def _ordering(kind: type[SortBase]) -> Callable[..., Primitive]:
     return lambda dtype, value_dtype=None: kind(
         parse_dtype(dtype), None if value_dtype is None else parse_dtype(value_dtype)
     )
 
 
-def _workload(make: Any, inputs: Any, reference: Any, collective: Callable[..., Primitive]) -> Workload:
+def _one_block_a_tile(src: Array, tile_size: int) -> int:
+    return -(-src.size // tile_size)
+
+
+def _workload(
+    make: Any, inputs: Any, reference: Any, collective: Callable[..., Primitive], grid: Any = _one_block_a_tile
+) -> Workload:
     workload = declare_workload(
-        make,
-        inputs=inputs,
-        reference=reference,
-        grid=lambda src, tile_size: -(-src.size // tile_size),
-        dtypes=["int32", "float32"],
-        rtol=0,
-        atol=0,
+        make, inputs=inputs, reference=reference, grid=grid, dtypes=["int32", "float32"], rtol=0, atol=0
     )
     return replace(workload, collective=collective)
 
 
-WORKLOADS = {
-    workload.name: workload
-    for workload in (
-        _workload(copy, _addends, lambda src: {"dst": src}, lambda dtype: Load(parse_dtype(dtype))),
-        _workload(reduce, _addends, _by_tile(lambda rows: rows.sum(1, rows.dtype)), _folding(Reduce)),
-        _workload(scan, _addends, _by_tile(lambda rows: rows.cumsum(1, rows.dtype)), _folding(Scan)),
-        _workload(radix_sort, _keys, _by_tile(_sorted), _ordering(RadixSort)),
-        _workload(merge_sort, _keys, _by_tile(_sorted), _ordering(MergeSort)),
-    )
-}
+def _topk_workload(make: Any, k: int) -> Workload:
+    def collective(dtype: Any) -> Primitive:
+        return TopK(parse_dtype(dtype), k)
+
+    return _workload(make, data.topk_inputs(k), data.topk_reference(k), collective, grid=lambda src: len(src))
+
+
+def _by_name(*workloads: Workload) -> dict[str, Workload]:
+    return {workload.name: workload for workload in workloads}
+
+
+#: The workloads whose collective is one of CUB's. A command that names no workload takes these.
+CUB_WORKLOADS = _by_name(
+    _workload(copy, data.addends, lambda src: {"dst": src}, lambda dtype: Load(parse_dtype(dtype))),
+    _workload(reduce, data.addends, data.by_tile(lambda rows: rows.sum(1, rows.dtype)), _folding(Reduce)),
+    _workload(scan, data.addends, data.by_tile(lambda rows: rows.cumsum(1, rows.dtype)), _folding(Scan)),
+    _workload(radix_sort, data.random_keys, data.by_tile(data.sorted_rows), _ordering(RadixSort)),
+    _workload(merge_sort, data.random_keys, data.by_tile(data.sorted_rows), _ordering(MergeSort)),
+)
+WORKLOADS = CUB_WORKLOADS | _by_name(
+    _workload(sort, data.patterned_keys, data.by_tile(data.sorted_rows), _ordering(Sort)),
+    _workload(select, data.addends, data.by_tile(data.odd_items_first), lambda dtype: Select(parse_dtype(dtype))),
+    _workload(segmented_scan, data.addends, data.by_tile(data.segmented_sums), _folding(SegmentedScan)),
+    _topk_workload(topk, _SMALL_K),
+    _topk_workload(large_topk, _LARGE_K),
+)
 
 
 def find_collective(workload: str, dtype: Any, **meaning: Any) -> Primitive:

@@ -55,6 +55,10 @@ class Primitive(ABC):
     def block_scratch_bytes(self, knobs: Knobs) -> int:
         return round_up(self.scratch_bytes(knobs), SCRATCH_ALIGNMENT) * (thread_count(knobs) // self.threads(knobs))
 
+    def storage_bytes(self, knobs: Knobs) -> int:
+        """The length of an array that the user passes in place of the scratch. It has room to be aligned."""
+        return self.block_scratch_bytes(knobs) + SCRATCH_ALIGNMENT
+
     def problem(self) -> Problem:
         return Problem(self.workload, self.dtype.name, self.dtype.size)
 

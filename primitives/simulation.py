@@ -20,6 +20,14 @@ def positions(shape: tuple[int, ...], arrangement: str = "blocked") -> NDArray[n
     return np.arange(threads * items).reshape(-1, items, stripe).transpose(0, 2, 1).reshape(shape)
 
 
+def stable_order(keys: Array, *, is_float: bool, descending: bool) -> NDArray[np.intp]:
+    """The positions of `keys` once sorted: equal ones keep their order, zeros are equal, and NaN is the largest."""
+    comparable = keys.astype(np.float64) if is_float else keys
+    if not descending:
+        return np.argsort(comparable, kind="stable")
+    return keys.size - 1 - np.argsort(comparable[::-1], kind="stable")[::-1]
+
+
 def ordered_bits(keys: Array, *, is_float: bool, descending: bool) -> Array:
     """Unsigned numbers that order as a radix sort orders `keys`."""
     bits = np.ascontiguousarray(keys).view(f"u{keys.itemsize}")

@@ -4,16 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, ParamSpec, TypedDict
+from typing import Any, ParamSpec, TypedDict, TypeVar
 
 from coopbench.results.policy import Policy
 
 from . import frontends
 from .build import calls
-from .build.calls import Argument, CallError, Parameter, Shim
-from .build.codegen import SCRATCH_ALIGNMENT
+from .build.calls import Argument, CallError, Shim
 from .build.needs import Block, CallSite
-from .dtypes import UINT8
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from .policies import parse_tile, resolve_policy
 from .primitive import Primitive
@@ -31,11 +29,15 @@ class Options(TypedDict, total=False):
 
 
 P = ParamSpec("P")
+W = TypeVar("W", bound="Wrapper")
 Threads = int | tuple[int, ...] | None
 
 
 class Wrapper:
     """A collective with all its knobs fixed. Call it inside a kernel or a device function."""
+
+    #: The attributes that are wrappers themselves, which a kernel calls as methods.
+    _methods: tuple[str, ...] = ()
 
     def __init__(self, primitive: Primitive, policy: Policy, *, bounds_given: bool) -> None:
         self._primitive = primitive
@@ -71,7 +73,7 @@ class Wrapper:
     @property
     def storage_bytes(self) -> int:
         """The length of a uint8 ``cuda.shared.array`` to pass as ``storage=``. It has room to be aligned."""
-        return self._primitive.block_scratch_bytes(self._policy.knobs) + SCRATCH_ALIGNMENT
+        return self._primitive.storage_bytes(self._policy.knobs)
 
     @property
     def files(self) -> list[str]:
@@ -112,9 +114,10 @@ class Wrapper:
         storage = arguments.pop("storage", None)
         try:
             call = primitive.call(knobs, **arguments)
+            if storage and call.own_storage:
+                raise CallError(f"it works in {call.own_storage.name}, and has no use for storage=. Leave that out.")
             if storage:
-                calls.items("storage", storage, UINT8, self.storage_bytes, writes=True)
-                own = Parameter("storage", "storage", UINT8, UINT8.cpp, self.storage_bytes)
+                own = calls.storage("storage", storage, self.storage_bytes)
                 call = replace(call, parameters=(*call.parameters, own))
         except CallError as error:
             raise CallError(f"{self}: {error}") from None
@@ -142,6 +145,13 @@ def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_g
 
 def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Options, **keywords: Any) -> Wrapper:
     """Finish a factory's work. `keywords` are the primitive's own knobs, None where left out."""
+    return wrap_as(Wrapper, primitive, threads, items, options, **keywords)
+
+
+def wrap_as(
+    kind: type[W], primitive: Primitive, threads: Threads, items: int | None, options: Options, **keywords: Any
+) -> W:
+    """`wrap`, for a subclass of `Wrapper`."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         known = ", ".join([*keywords, *Options.__annotations__])
         raise TypeError(f"{primitive.name} has no argument {unknown[0]!r}. Its knobs and options are {known}.")
@@ -164,7 +174,7 @@ def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Opt
     policy = resolve_policy(primitive, given, tile=tile, policy=parent, arch=options.get("arch"))
     if isinstance(parent, ProbePolicy):
         policy = parent.record(primitive, given, tile, policy)
-    return Wrapper(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
+    return kind(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
 
 
 def summing(factory: Callable[P, Wrapper]) -> Callable[P, Wrapper]:

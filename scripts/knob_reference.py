@@ -11,8 +11,8 @@ HEAD = """# Knob reference
 `make docs` writes this page from the knob declarations.
 
 A knob changes how a wrapper works, not what it computes, unless its note says so. One that you leave out
-comes from `policy=`, else from the [tables](policies.md). The default below is CUB's, and applies when neither has it.
-`cb.find_policy` and `policy.knobs` use the name in a policy.
+comes from `policy=`, else from the [tables](policies.md). The default below applies when neither has it.
+It is CUB's where CUB has one. `cb.find_policy` and `policy.knobs` use the name in a policy.
 """
 
 

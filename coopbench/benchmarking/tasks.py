@@ -24,16 +24,26 @@ from coopbench.tuning.workload import Workload
 from .work import Entrant, Memory, Work
 
 OURS, DEFAULTS = "coopbench", "defaults"
+#: What the peers know each block workload as. They have nothing like the others.
+_TILE_OPERATIONS = {
+    "copy": "copy",
+    "reduce": "reduce",
+    "scan": "scan",
+    "sort": "sort",
+    "radix_sort": "sort",
+    "merge_sort": "sort",
+}
 
 
 def make_task(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Task":
     """It takes seconds, but needs no GPU."""
-    kind = OperationTask if workload.code == "ops" else TileTask if workload.collective else Task
+    has_peers = workload.collective and workload.name in _TILE_OPERATIONS
+    kind = OperationTask if workload.code == "ops" else TileTask if has_peers else Task
     return kind(workload, dtype, size, items, target)
 
 
 class Task:
-    """A user's kernel. No peer knows what it computes."""
+    """A kernel of which no peer knows what it computes, such as a user's."""
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
         self.workload, self.dtype, self.size, self.target = workload, dtype, size, target
@@ -66,7 +76,7 @@ class TileTask(Task):
         super().__init__(workload, dtype, size, max(items // size, 1) * size, target)
 
     def work(self, bench: Bench) -> Work:
-        operation = self.workload.name.rpartition("_")[2]
+        operation = _TILE_OPERATIONS[self.workload.name]
         shape = self.case.arrays["src"].size // self.size, self.size
         out = Memory(
             bench.buffers["dst"].address, View.dense(self.dtype, shape[:1] if operation == "reduce" else shape)

@@ -23,7 +23,7 @@ _MOST_ITEMS = 2**31 - 1
 
 def bench(
     workloads: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the built-in ones")
+        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the first five")
     ] = None,
     dtype: Annotated[
         list[str] | None, typer.Option(help="An item type. May be repeated.", show_default="those that tune covers")

@@ -11,7 +11,7 @@ from typing import Any
 from coopbench.autotuning import Autotuned
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.tuning.workload import Workload
-from coopbench.workloads import TUNABLE, WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
 
 HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 
@@ -25,7 +25,7 @@ def list_studies(
     items = dict.fromkeys(map(parse_dtype, dtypes or ()))
     studies = [
         (workload, item, size)
-        for workload in {id(each): each for name in names or WORKLOADS for each in find_workloads(name)}.values()
+        for workload in {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
         for item in items or workload.dtypes
         for size in sizes_for(workload, item, sizes or workload.sizes, whole_calls)
     ]

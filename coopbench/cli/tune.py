@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def tune(
     workloads: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the built-in ones")
+        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the first five")
     ] = None,
     arch: Annotated[
         str | None,

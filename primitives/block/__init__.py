@@ -12,7 +12,11 @@ from .radix_sort import radix_sort
 from .reduce import reduce, sum
 from .run_length_decode import run_length_decode
 from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
+from .segmented_scan import segmented_scan
+from .select import select
 from .shuffle import shuffle
+from .sort import sort
+from .topk import topk
 from .transfer import load, store
 
 __all__ = [
@@ -32,7 +36,11 @@ __all__ = [
     "radix_sort",
     "reduce",
     "run_length_decode",
+    "segmented_scan",
+    "select",
     "shuffle",
+    "sort",
     "store",
     "sum",
+    "topk",
 ]

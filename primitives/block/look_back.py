@@ -1,4 +1,4 @@
-"""A scan that runs on across blocks, with cub::TilePrefixCallbackOp."""
+"""A scan that runs on across blocks, with cub::TilePrefixCallbackOp or a repeatable form of it."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -11,7 +11,7 @@ from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.dtypes import UINT64
 from coopbench.primitives.knobs import Knob, block_dim, parse_flag
 from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap_as
 from coopbench.results.policy import Knobs
 
 from .scan import ALGORITHM, Scan
@@ -52,6 +52,7 @@ class LookBackScan(Scan):
     knobs = (ALGORITHM, DELAY, DELAY_NS, L2_LATENCY)
     # The scan's table favours tiles so small that blocks would mostly wait for each other.
     fixed_tile = True
+    _callback = "cub::TilePrefixCallbackOp"
 
     @property
     def words_per_tile(self) -> int:
@@ -105,7 +106,7 @@ class LookBackScan(Scan):
         aliases = f"""{call.aliases}
             using States = coopbench::TileStates<E, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;
             using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
-            using LookBack = cub::TilePrefixCallbackOp<E, Op, States, Delay>;
+            using LookBack = {self._callback}<E, Op, States, Delay>;
             struct WithLookBack : WithTotal {{ LookBack::TempStorage look_back; }};
         """
         return replace(call, aliases=aliases, storage="WithLookBack", macros=("COOPBENCH_LOOK_BACK",))
@@ -144,6 +145,11 @@ class LookBackScan(Scan):
         return super().simulate(knobs, items, out, valid, prefix)
 
 
+@dataclass(frozen=True)
+class RepeatableLookBackScan(LookBackScan):
+    _callback = "coopbench::RepeatableLookBack"
+
+
 class LookBackWrapper(Wrapper):
     _primitive: LookBackScan
 
@@ -163,6 +169,7 @@ def look_back_scan(
     op: Any = "+",
     exclusive: bool = False,
     initial: Any = None,
+    repeatable: bool = False,
     delay: str | None = None,
     delay_ns: int | None = None,
     l2_write_latency_ns: int | None = None,
@@ -173,8 +180,10 @@ def look_back_scan(
     Each tile starts from all the tiles before it. ``state`` comes from ``scan.new_state(tiles)``. A block
     waits for the earlier tiles, so tiles must be numbered in the order in which their blocks start.
     ``initial`` may be given here or in the call.
+
+    Float sums round differently from run to run, by the order in which blocks finish. With ``repeatable`` they do not.
     """
-    primitive = LookBackScan.of(dtype, op, initial, exclusive=parse_flag("exclusive", exclusive))
+    kind = RepeatableLookBackScan if parse_flag("repeatable", repeatable) else LookBackScan
+    primitive = kind.of(dtype, op, initial, exclusive=parse_flag("exclusive", exclusive))
     knobs = {"algorithm": algorithm, "delay": delay, "delay_ns": delay_ns, "l2_write_latency_ns": l2_write_latency_ns}
-    plain = wrap(primitive, threads_per_block, items_per_thread, options, **knobs)
-    return LookBackWrapper(primitive, plain.policy, bounds_given=plain._bounds_given)
+    return wrap_as(LookBackWrapper, primitive, threads_per_block, items_per_thread, options, **knobs)

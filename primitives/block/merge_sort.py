@@ -17,7 +17,7 @@ from coopbench.primitives.simulation import Array
 from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .sort import Sort
+from .sort_base import SortBase
 from .transfer import exchange_bytes
 
 UNROLL = Knob(
@@ -31,7 +31,7 @@ UNROLL = Knob(
 
 
 @dataclass(frozen=True)
-class MergeSort(Sort):
+class MergeSort(SortBase):
     less: ExternFunction | None = None
 
     name = "block.merge_sort"
@@ -75,12 +75,20 @@ class MergeSort(Sort):
         aliases = f"""using Order = {order};
             using Collective = {collective};
             template <class U> using Exchange = {self._exchange};
-            union Shared {{ Collective::TempStorage sort; {" ".join(exchanges)} }};"""
+            union Shared {{ Collective::TempStorage sort; T last_keys[B]; {" ".join(exchanges)} }};"""
         if not valid:
             body = f"Collective(temp.sort).StableSort({names}, Order{{}});"
         elif self.less or self.dtype.kind == "c":
-            # No key is known to sort last. CUB pads each thread from the key it is given, so its own first will do.
-            body = f"Collective(temp.sort).StableSort({names}, Order{{}}, coopbench::clamp(valid[0], B * N), keys[0]);"
+            # CUB wants padding that no valid key comes after. No such key is known here, so the tile's last is found.
+            body = f"""
+            if (valid[0] > 0) {{
+              if (valid[0] < B * N) {{
+                const T last = coopbench::last_valid_key(keys, tid, int(valid[0]), Order{{}}, temp.last_keys, sync);
+                coopbench::pad(keys, tid, B, valid[0], last);
+              }}
+              Collective(temp.sort).StableSort({names}, Order{{}});
+            }}
+            """
         else:
             # The sort is stable, so padding stays behind real keys that equal it.
             body = f"""

@@ -17,7 +17,7 @@ from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .scan import SCAN_ALGORITHMS, is_duplicate_scan, raking_bytes
-from .sort import Sort
+from .sort_base import SortBase
 from .transfer import exchange_bytes
 
 MAX_TILE = 65535
@@ -61,7 +61,7 @@ def rank_bytes(knobs: Knobs) -> int:
 
 
 @dataclass(frozen=True)
-class RadixSort(Sort):
+class RadixSort(SortBase):
     begin_bit: int = 0
     end_bit: int | None = None
 

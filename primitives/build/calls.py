@@ -9,7 +9,7 @@ import numpy as np
 
 from coopbench.primitives import layout
 from coopbench.primitives.build.externs import ExternFunction
-from coopbench.primitives.dtypes import INT64, ItemType, kind_of
+from coopbench.primitives.dtypes import INT64, UINT8, ItemType, kind_of
 
 # A value converts to the kinds from its own on. Numba widens arithmetic to 64 bits, so size does not count.
 _RANK = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
@@ -66,7 +66,7 @@ class Parameter:
     - `items`: a local array of exactly `length`, seen as `T (&)[length]`.
     - `span` and `strided`: a 1-D array, seen as a `coopbench::Span<T>`.
     - `scalar`: a value converted to `dtype`, seen as `T (&)[1]`.
-    - `storage`: the user's scratch, of at least `length` bytes.
+    - `storage`: the user's shared memory, of at least `length` bytes. It stands in for the scratch.
     """
 
     name: str
@@ -87,6 +87,11 @@ def items(
         raise CallError(f"{name} must be a cuda.local.array({length}, {dtype}); got {argument.description}.")
     _check_array(name, argument, dtype, writes)
     return Parameter(name, "items", dtype, (seen_as or dtype).cpp, length, writes)
+
+
+def storage(name: str, argument: Argument, length: int) -> Parameter:
+    items(name, argument, UINT8, length, writes=True)
+    return Parameter(name, "storage", UINT8, UINT8.cpp, length)
 
 
 def integer_items(name: str, argument: Argument, length: int, *, writes: bool) -> Parameter:
@@ -161,6 +166,10 @@ class Call:
     macros: tuple[str, ...] = ()
     functions: tuple[ExternFunction, ...] = ()
 
+    @property
+    def own_storage(self) -> Parameter | None:
+        return next((parameter for parameter in self.parameters if parameter.kind == "storage"), None)
+
 
 @dataclass(frozen=True)
 class Shim:
@@ -181,9 +190,5 @@ class Shim:
         return "coopbench_" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
     @property
-    def has_own_storage(self) -> bool:
-        return any(parameter.kind == "storage" for parameter in self.call.parameters)
-
-    @property
     def shares_scratch(self) -> bool:
-        return self.scratch_bytes > 0 and not self.has_own_storage
+        return self.scratch_bytes > 0 and not self.call.own_storage

@@ -81,10 +81,11 @@ def _function(shim: Shim) -> str:
         area = f"reinterpret_cast<Scratch*>(coopbench_scratch)->{_area_name(shim.lanes)}"
         # The barrier leaves the scratch free for the next call, whichever wrapper makes it.
         lines += [f"auto& temp = *reinterpret_cast<Storage*>({area} + group);", body, "sync();"]
-    elif shim.scratch_bytes:
+    elif shim.scratch_bytes and call.own_storage:
         stride = f"{shim.scratch_bytes} / GROUPS"
         lines.append(f"static_assert(sizeof(Storage) <= {stride});")
-        lines += [f"auto& temp = coopbench::place<Storage>(storage_data, group * ({stride}));", body]
+        memory = f"{call.own_storage.name}_data"
+        lines += [f"auto& temp = coopbench::place<Storage>({memory}, group * ({stride}));", body]
     else:
         lines += ["Storage temp;", body]
     head = f'extern "C" __device__ __attribute__((always_inline)) void {shim.symbol}({", ".join(formals)})'

@@ -16,6 +16,8 @@ from coopbench.primitives.targets import Arch
 class Collective(Protocol):
     """A wrapper, as a front end sees it."""
 
+    _methods: tuple[str, ...]
+
     @property
     def _signature(self) -> inspect.Signature: ...
 

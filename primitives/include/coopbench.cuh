@@ -25,6 +25,7 @@
 #include <cuda/std/functional>
 #include <cuda/std/limits>
 #include <cuda/std/type_traits>
+#include <cuda/std/utility>
 
 #define COOPBENCH_INLINE __device__ __forceinline__
 
@@ -32,6 +33,16 @@
 #include "operators.cuh"
 #include "tiles.cuh"
 #include "warps.cuh"
+
+#include "group.cuh"
+#include "key_order.cuh"
+#include "network.cuh"
+#include "network_sort.cuh"
+#include "radix_sort.cuh"
+#include "radix_select.cuh"
+#include "topk.cuh"
+#include "topk_array.cuh"
+#include "segments.cuh"
 
 // It brings in much of CUB's device layer, which would slow every other build.
 #ifdef COOPBENCH_LOOK_BACK

@@ -70,4 +70,72 @@ struct TileStates {
   }
 };
 
+// Stands in for cub::TilePrefixCallbackOp, whose folds are bracketed by whichever tiles happen to have finished.
+//
+// Here tiles go in batches of 32, and a tile's prefix is always the same expression: the batches before its own,
+// folded from the left, and then a scan of the earlier tiles of its batch. No tile needs the total of a batch's last
+// tile, so that tile's words hold the batch's total instead, and later the total of all batches up to it.
+template <class T, class Op, class States, class Delay>
+struct RepeatableLookBack {
+  struct TempStorage {};
+  static constexpr int BATCH = 32;
+
+  States& states;
+  const Op op;
+  const int tile;
+  const int lane = threadIdx.x;
+  Delay delay;
+
+  COOPBENCH_INLINE RepeatableLookBack(States& states, TempStorage&, Op op, int tile)
+      : states(states), op(op), tile(tile), delay(tile) {}
+
+  // The first warp calls this, in any tile but the first. The first lane gets the prefix.
+  COOPBENCH_INLINE T operator()(T tile_total) {
+    const int place = tile % BATCH;
+    const bool ends_batch = place == BATCH - 1;
+    if (lane == 0 && !ends_batch) states.SetPartial(tile, tile_total);
+    const T through = scan_batch(cub::ShuffleIndex<32>(tile_total, 0, ~0u), place);
+    const T in_batch = cub::ShuffleIndex<32>(through, max(place - 1, 0), ~0u);
+    const bool has_batch_total = ends_batch && lane == place;
+    if (tile < BATCH) {
+      if (has_batch_total) states.SetInclusive(tile, through);
+      return in_batch;
+    }
+    if (has_batch_total) states.SetPartial(tile, through);
+    const T before = fold_batches(tile - place - 1);
+    if (has_batch_total) states.SetInclusive(tile, op(before, through));
+    return place == 0 ? before : T(op(before, in_batch));
+  }
+
+ private:
+  // Each lane up to `place` gets the fold of the batch's tiles up to its own number.
+  COOPBENCH_INLINE T scan_batch(T tile_total, int place) {
+    unsigned status;
+    T through;
+    states.WaitForValid(lane < place ? tile - place + lane : -1, status, through, delay());
+    if (lane == place) through = tile_total;
+#pragma unroll
+    for (int distance = 1; distance < BATCH; distance *= 2) {
+      const T earlier = cub::ShuffleUp<32>(through, distance, 0, ~0u);
+      if (lane >= distance && lane <= place) through = op(earlier, through);
+    }
+    return through;
+  }
+
+  // The batches up to the one that `last_tile` ends. A left fold gives the same bits from whichever batch it starts.
+  COOPBENCH_INLINE T fold_batches(int last_tile) {
+    T total;
+    unsigned finished = 0;
+    while (!finished) {
+      unsigned status;
+      states.WaitForValid(last_tile - lane * BATCH, status, total, delay());
+      finished = __ballot_sync(~0u, status == cub::SCAN_TILE_INCLUSIVE);
+    }
+    int from = __ffs(finished) - 1;
+    T folded = cub::ShuffleIndex<32>(total, from, ~0u);
+    while (from-- > 0) folded = op(folded, cub::ShuffleIndex<32>(total, from, ~0u));
+    return folded;
+  }
+};
+
 }  // namespace coopbench

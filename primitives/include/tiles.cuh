@@ -77,4 +77,24 @@ COOPBENCH_INLINE void pad(T (&items)[N], int tid, int threads, long long valid, 
   }
 }
 
+// The key that sorts last among the first `valid` of a blocked tile, which must be one or more. It ends with a barrier.
+template <class T, int N, int THREADS, class Less, class Sync>
+COOPBENCH_INLINE T last_valid_key(const T (&keys)[N], int tid, int valid, Less less, T (&scratch)[THREADS], Sync sync) {
+  T last = keys[0];
+#pragma unroll
+  for (int i = 1; i < N; ++i) {
+    if (tid * N + i < valid && less(last, keys[i])) last = keys[i];
+  }
+  scratch[tid] = last;
+  sync();
+  for (int distance = 1; distance * N < valid; distance *= 2) {
+    const int other = tid + distance;
+    if (tid % (2 * distance) == 0 && other * N < valid && less(scratch[tid], scratch[other])) scratch[tid] = scratch[other];
+    sync();
+  }
+  last = scratch[0];
+  sync();
+  return last;
+}
+
 }  // namespace coopbench

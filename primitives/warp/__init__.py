@@ -4,6 +4,7 @@ from .exchange import exchange
 from .merge_sort import merge_sort
 from .reduce import reduce, sum
 from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
+from .sort import sort
 from .transfer import load, store
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "load",
     "merge_sort",
     "reduce",
+    "sort",
     "store",
     "sum",
 ]

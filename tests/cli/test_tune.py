@@ -37,7 +37,7 @@ def test_an_estimate_is_built_recorded_stored_and_used(home):
     [
         ("tune --arch sm_80 --require-gpu", "--require-gpu needs an sm_80 GPU"),
         ("tune", "--arch sm_80"),
-        ("tune sort --arch sm_80", "radix_sort"),
+        ("tune sorting --arch sm_80", "radix_sort"),
         ("tune --arch 80", "like 'sm_80'"),
         ("tune --arch sm_80 --dtype int33", "not a dtype"),
         ("tune merge_sort --arch sm_80 --size 1023", "power of two"),

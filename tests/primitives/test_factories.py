@@ -71,6 +71,17 @@ def test_bad_dtypes(dtype):
         (lambda: block.look_back_scan("i4", (16, 16)), "1-D block of whole warps"),
         (lambda: block.inclusive_sum("i4", initial=1, prefix_op=lambda s, a: a), "both say how a tile starts"),
         (lambda: block.merge_sort("i4", policy=block.load("i4", 96).policy), "got 96.*came from policy="),
+        (lambda: block.sort("i4", 96, 4, "merge"), 'power of two threads per block; got 96. Use algorithm="network"'),
+        (lambda: block.sort("i1", 1024, 64, "radix"), "at most 65,535"),
+        (lambda: block.sort("i4", algorithm="bitonic"), "Use 'network', 'radix' or 'merge'"),
+        (lambda: cb.warp.sort("c8"), "integers or floats; got complex64. Use merge_sort"),
+        (lambda: block.topk("f4", k=0), "from 1 to 4096"),
+        (lambda: block.topk("f4", k=4097), "from 1 to 4096"),
+        (lambda: block.topk("c8", k=1), "integers or floats"),
+        (lambda: block.topk("f4", 32, 65, k=1), "at most 64 items per thread"),
+        (lambda: block.topk("f4", 64, 8, k=4096), "Use 128 or more, or sorted=False"),
+        (lambda: block.topk("f8", k=4096, spare_candidates=4096, arch="sm_75"), "at most 65,536"),
+        (lambda: block.look_back_scan("f4", repeatable="yes"), "True or False"),
         (lambda: block.load("i4", arch="h100"), "like 'sm_80'"),
         (lambda: block.load("i4", policy=cb.Policy({"load_algorithm": "x>"})), "not valid"),
     ],
@@ -122,7 +133,7 @@ def test_knobs_freeze_and_wrappers_pickle():
 
 
 @given(
-    factory=st.sampled_from([block.load, block.sum, block.inclusive_sum, block.radix_sort]),
+    factory=st.sampled_from([block.load, block.sum, block.inclusive_sum, block.radix_sort, block.sort, block.select]),
     dtype=st.sampled_from(["int8", "int32", "float32", "float64"]),
     threads=st.integers(1, 512),
     items=st.integers(1, 12),

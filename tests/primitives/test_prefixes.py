@@ -100,16 +100,29 @@ def test_look_back_with_each_delay(delay, dtype):
     np.testing.assert_array_equal(whole_scan(scan, src), np.cumsum(src, dtype=dtype))
 
 
+@pytest.mark.parametrize("repeatable", [False, True])
 @pytest.mark.parametrize("initial", [None, (3, 5)])
-def test_look_back_keeps_the_order_of_structs(initial):
+def test_look_back_keeps_the_order_of_structs(initial, repeatable):
     src = random_items(AFFINE, COUNT // 5)
     src["a"] |= 1
-    scan = cb.block.look_back_scan(AFFINE, 32, 1, op=compose, initial=initial, exclusive=initial is not None)
+    options = {"initial": initial, "exclusive": initial is not None, "repeatable": repeatable}
+    scan = cb.block.look_back_scan(AFFINE, 32, 1, op=compose, **options)
     expected = [initial] if initial else []
     for a, b in src.tolist():
         before = expected[-1] if expected else (1, 0)
         expected.append((a * before[0] % 2**32, (a * before[1] + b) % 2**32))
     assert_same(whole_scan(scan, src), np.array(expected[: src.size], AFFINE))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "delay"), [("float32", "no_delay"), ("float64", "fixed_delay")])
+def test_a_repeatable_look_back_gives_the_same_bits_each_time(dtype, delay):
+    """There are more than 32 batches of 32 tiles, so the look back over batches has to move on."""
+    src = np.random.default_rng(0).random(32 * 2 * 2500 + 7).astype(dtype)
+    scan = cb.block.look_back_scan(dtype, 32, 2, delay=delay, repeatable=True)
+    first, *others = (whole_scan(scan, src) for _ in range(5))
+    np.testing.assert_allclose(first, np.cumsum(src, dtype="f8"), rtol=1e-5)
+    assert {other.tobytes() for other in others} == {first.tobytes()}
 
 
 def stamped_sums(dtype):

@@ -68,6 +68,8 @@ class _WrapperAttributes(AttributeTemplate):
     key = WrapperType
 
     def generic_resolve(self, kind: WrapperType, name: str) -> Any:
+        if name in kind.wrapper._methods:
+            return WrapperType(getattr(kind.wrapper, name))
         if name not in CONSTANTS:
             return None
         value = getattr(kind.wrapper, name)

@@ -64,7 +64,7 @@ def _run(wrapper: Collective, meeting: _Meeting) -> None:
     call, threads = meeting.shim.call, [meeting.arguments[rank] for rank in sorted(meeting.arguments)]
     try:
         with np.errstate(all="ignore"):
-            gathered = {p.name: _gather(p, threads) for p in call.parameters if p.kind != "storage"}
+            gathered = {p.name: _gather(p, threads) for p in call.parameters if p.name != "storage"}
             result = wrapper._simulate(**gathered)
         for parameter in call.parameters:
             if parameter.kind == "items" and parameter.writes:
@@ -97,7 +97,7 @@ def _wait(wrapper: Collective, meeting: _Meeting, thread: Any, group: range) -> 
 
 
 def _gather(parameter: Parameter, threads: Sequence[Mapping[str, Any]]) -> Any:
-    if parameter.kind in ("span", "strided"):
+    if parameter.kind in ("span", "strided", "storage"):
         return threads[0][parameter.name]
     rows = np.zeros((len(threads), parameter.length), parameter.dtype.numpy)
     for row, arguments in zip(rows, threads, strict=True):

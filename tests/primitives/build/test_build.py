@@ -36,8 +36,10 @@ def test_wrappers_leave_no_call_and_no_local_memory(name):
     policy = cb.find_policy(
         name, "int32", arch="sm_90", threads_per_block=128, items_per_thread=16, min_blocks_per_sm=0
     )
-    built = build(WORKLOADS[name].kernel(parse_dtype("int32"), None, policy), arch="sm_90")
-    assert not re.search(r"\bcall\b|\.local|\btrap\b", built.ptx)
+    signature = "void(int32[:, ::1], int32[:, ::1], int64[:, ::1])" if "topk" in name else INTS
+    built = build(WORKLOADS[name].kernel(parse_dtype("int32"), None, policy), signature, arch="sm_90")
+    assert not re.search(r"\bcall\b|\.local", built.ptx)
+    assert "topk" in name or not re.search(r"\btrap\b", built.ptx), "only top-k has a limit to check on the GPU"
     assert built.local_bytes == 0
     assert built.cubin.startswith(b"\x7fELF")
     assert 8 < built.registers <= 255

@@ -1,0 +1,111 @@
+"""The inputs of the built-in workloads, and their right outputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+
+#: A segment begins at each item that is a multiple of this.
+HEAD_STEP = 16
+#: A vocabulary's size. It is odd, so rows begin at every alignment and end in a partial tile.
+_TOPK_WIDTH = 50_257
+_SORT_PATTERN_WIDTH = 8192
+#: Each pattern fills one row in this many.
+_PATTERN_STEP = 16
+
+
+def addends(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
+    if dtype.kind == "f":
+        # Sums of small whole numbers are exact in any order.
+        src = rng.integers(-50, 51, items, np.int8).astype(dtype)
+    else:
+        src = rng.bit_generator.random_raw(-(-items * dtype.itemsize // 8)).view(dtype)[:items]
+    return {"src": src, "dst": np.empty_like(src)}
+
+
+def random_keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
+    if dtype.kind != "f":
+        return addends(rng, dtype, items)
+    return {"src": (src := rng.standard_normal(items, dtype)), "dst": np.empty_like(src)}
+
+
+def by_tile(along_rows: Callable[[Array], Array]) -> Callable[[Array, int], dict[str, Array]]:
+    def reference(src: Array, tile_size: int) -> dict[str, Array]:
+        whole = src.size // tile_size * tile_size
+        parts = src[:whole].reshape(-1, tile_size), src[whole:].reshape(1, -1)
+        return {"dst": np.concatenate([along_rows(part).ravel() for part in parts if part.size])}
+
+    return reference
+
+
+def sorted_rows(rows: Array) -> Array:
+    # For narrow items the stable sort is a radix sort, and ten times as fast.
+    return np.sort(rows, kind="stable" if rows.itemsize <= 2 else None)
+
+
+def patterned_keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
+    inputs = random_keys(rng, dtype, items)
+    _mix_in_patterns(inputs["src"][: items - items % _SORT_PATTERN_WIDTH].reshape(-1, _SORT_PATTERN_WIDTH))
+    return inputs
+
+
+def topk_inputs(k: int) -> Callable[[Generator, DType, int], dict[str, Array]]:
+    def inputs(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
+        rows = max(items // _TOPK_WIDTH, 1)
+        src = random_keys(rng, dtype, rows * _TOPK_WIDTH)["src"].reshape(rows, _TOPK_WIDTH)
+        _mix_in_patterns(src)
+        return {"src": src, "keys": np.empty((rows, k), dtype), "indices": np.empty((rows, k), np.int64)}
+
+    return inputs
+
+
+def _mix_in_patterns(rows: Array) -> None:
+    """Overwrite some rows of random keys, so that a configuration which is wrong or slow on a pattern loses."""
+    rising, falling, equal, periodic, clustered, with_nans = (rows[first::_PATTERN_STEP] for first in range(1, 7))
+    columns = np.arange(rows.shape[1])
+    rising.sort()
+    falling[:] = np.sort(falling)[:, ::-1]
+    equal[:] = 1
+    periodic[:] = columns % 100
+    # All keys but a few differ only in their lowest bits.
+    bits = clustered.view(f"u{rows.itemsize}")
+    bits[:, columns % 500 != 0] &= 0x7F
+    if rows.dtype.kind == "f":
+        with_nans[:, columns % 10 != 0] = np.nan
+
+
+def topk_reference(k: int) -> Callable[[Array], dict[str, Array]]:
+    def best_of(row: Array) -> Array:
+        # The inputs have no infinity, so it can stand for NaN.
+        reversed_keys = np.where(np.isnan(row), -np.inf, -row) if row.dtype.kind == "f" else ~row
+        passing = np.flatnonzero(reversed_keys <= np.partition(reversed_keys, k - 1)[k - 1])
+        return passing[np.argsort(reversed_keys[passing], kind="stable")[:k]]
+
+    def reference(src: Array) -> dict[str, Array]:
+        indices = np.array([best_of(row) for row in src])
+        return {"keys": np.take_along_axis(src, indices, axis=1), "indices": indices}
+
+    return reference
+
+
+def odd_items_first(rows: Array) -> Array:
+    """Each row's odd items in order, and then zeros."""
+    is_odd = rows % 2 != 0
+    selected = np.zeros_like(rows)
+    selected[np.arange(rows.shape[1]) < is_odd.sum(axis=1, keepdims=True)] = rows[is_odd]
+    return selected
+
+
+def segmented_sums(rows: Array) -> Array:
+    is_head = rows % HEAD_STEP == 0
+    is_head[:, 0] = True
+    through = rows.cumsum(axis=1, dtype=rows.dtype)
+    before_each_segment = (through - rows)[is_head]
+    lengths = np.diff(np.flatnonzero(is_head), append=rows.size)
+    sums: Array = through - before_each_segment.repeat(lengths).reshape(rows.shape)
+    return sums

@@ -1,0 +1,120 @@
+// NumPy's order of keys, as unsigned numbers: the two zeros tie, and every NaN is the largest key.
+#pragma once
+
+namespace coopbench {
+
+template <class T, bool DESCENDING>
+struct KeyOrder {
+  using Bits = typename cub::Traits<T>::UnsignedBits;
+  // A key with a lower ordinal comes first.
+  using Ordinal = cuda::std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned>;
+
+  static constexpr Ordinal SIGN = Ordinal(1) << (8 * sizeof(T) - 1);
+  static constexpr int MANTISSA_BITS = sizeof(T) == 8 ? 52 : sizeof(T) == 4 ? 23 : cuda::std::is_same_v<T, __half> ? 10 : 7;
+  static constexpr Ordinal INFINITY_BITS = (SIGN - 1) >> MANTISSA_BITS << MANTISSA_BITS;
+  static constexpr Ordinal LAST = is_float<T> ? 2 * INFINITY_BITS + 1 : 2 * SIGN - 1;
+
+  static COOPBENCH_INLINE Ordinal ordinal(T key) {
+    const Ordinal bits = bit_cast<Bits>(key);
+    if constexpr (is_float<T>) {
+      // Floats count up from minus infinity. A negative NaN wraps round, and so lands above infinity too.
+      const Ordinal magnitude = bits & (SIGN - 1);
+      return directed(min(bits & SIGN ? INFINITY_BITS - magnitude : INFINITY_BITS + magnitude, Ordinal(LAST)));
+    } else {
+      return directed(cuda::std::is_signed_v<T> ? bits ^ SIGN : bits);
+    }
+  }
+
+  // A key that has this ordinal. Only for a zero or a NaN is there more than one.
+  static COOPBENCH_INLINE T key(Ordinal ordinal) {
+    const Ordinal rising = directed(ordinal);
+    if constexpr (is_float<T>) {
+      return bit_cast<T>(Bits(rising < INFINITY_BITS ? SIGN | (INFINITY_BITS - rising) : rising - INFINITY_BITS));
+    } else {
+      return bit_cast<T>(Bits(cuda::std::is_signed_v<T> ? rising ^ SIGN : rising));
+    }
+  }
+
+  static COOPBENCH_INLINE bool is_zero(Ordinal ordinal) { return is_float<T> && directed(ordinal) == INFINITY_BITS; }
+  static COOPBENCH_INLINE bool is_nan(Ordinal ordinal) { return is_float<T> && directed(ordinal) == LAST; }
+
+ private:
+  static COOPBENCH_INLINE Ordinal directed(Ordinal number) { return DESCENDING ? LAST - number : number; }
+};
+
+COOPBENCH_INLINE int bit_length(unsigned number) { return 32 - __clz(number); }
+COOPBENCH_INLINE int bit_length(unsigned long long number) { return 64 - __clzll(number); }
+
+// Lets a sort that goes by a float's bits be stable among zeros and among NaNs, whose bits can differ.
+// `save` puts those keys aside in their original order, and `restore` writes them over the sorted ones.
+template <class T, int N, bool DESCENDING, class Group>
+struct FloatTies {
+  using Order = KeyOrder<T, DESCENDING>;
+  static constexpr int TILE = N * Group::SIZE;
+
+  // Each key lies at its sorted position.
+  struct TempStorage {
+    T keys[is_float<T> ? TILE : 1];
+  };
+
+  TempStorage& temp;
+  Group& group;
+  unsigned first_zero = 0, zero_count = 0, first_nan = 0, nan_count = 0;
+
+  COOPBENCH_INLINE FloatTies(TempStorage& temp, Group& group) : temp(temp), group(group) {}
+
+  // It also makes every NaN the same positive one.
+  COOPBENCH_INLINE void save(T (&keys)[N], long long valid) {
+    if constexpr (is_float<T>) {
+      bool has_ties = false;
+#pragma unroll
+      for (int i = 0; i < N; ++i) has_ties |= bit_cast<typename Order::Bits>(keys[i]) == Order::SIGN || !(keys[i] == keys[i]);
+      if (group.any(has_ties)) put_aside(keys, valid);
+    }
+  }
+
+  template <bool STRIPED>
+  COOPBENCH_INLINE void restore(T (&keys)[N]) {
+    if (zero_count + nan_count == 0) return;
+    group.sync();
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const unsigned position = STRIPED ? i * Group::SIZE + group.rank : group.rank * N + i;
+      if (position - first_zero < zero_count || position - first_nan < nan_count) keys[i] = temp.keys[position];
+    }
+  }
+
+ private:
+  COOPBENCH_INLINE void put_aside(T (&keys)[N], long long valid) {
+    const int slots = valid_slots<N, Group::SIZE>(group.rank, valid);
+    const T zero(0.0f);
+    unsigned zeros = 0, nans = 0, negatives = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i < slots) {
+        zeros += keys[i] == zero;
+        nans += !(keys[i] == keys[i]);
+        negatives += keys[i] < zero;
+      }
+    }
+    unsigned negative_count;
+    group.exclusive_sum(negatives, negative_count);
+    const unsigned zeros_before = group.exclusive_sum(zeros, zero_count);
+    const unsigned nans_before = group.exclusive_sum(nans, nan_count);
+    const unsigned count = clamp(valid, TILE);
+    first_zero = DESCENDING ? count - negative_count - zero_count : negative_count;
+    first_nan = DESCENDING ? 0 : count - nan_count;
+    T* next_zero = temp.keys + first_zero + zeros_before;
+    T* next_nan = temp.keys + first_nan + nans_before;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i < slots && keys[i] == zero) *next_zero++ = keys[i];
+      if (i < slots && !(keys[i] == keys[i])) {
+        *next_nan++ = keys[i];
+        keys[i] = KeyOrder<T, false>::key(Order::LAST);
+      }
+    }
+  }
+};
+
+}  // namespace coopbench

@@ -1,0 +1,123 @@
+// Finds the threshold that the best k of some candidates pass.
+#pragma once
+
+namespace coopbench {
+
+// Candidates compare by their key's ordinal, and then by their index. One passes if it is no greater than this.
+template <class Ordinal>
+struct Threshold {
+  Ordinal ordinal;
+  unsigned index;
+
+  COOPBENCH_INLINE bool admits(Ordinal its_ordinal, unsigned its_index) const {
+    // With || and &&, each item would get branches of its own.
+    return (its_ordinal < ordinal) | ((its_ordinal == ordinal) & (its_index <= index));
+  }
+};
+
+// Each pass spreads the candidates that are in doubt over a histogram, and keeps the bin of the k-th in doubt.
+// The bins span only those candidates' own range, so narrow or repetitive data takes no more passes than any other.
+template <class Ordinal, int RADIX_BITS, class Group>
+struct RadixSelect {
+  static constexpr int BINS = 1 << RADIX_BITS;
+  static constexpr int BINS_PER_THREAD = (BINS + Group::SIZE - 1) / Group::SIZE;
+
+  struct Bin {
+    unsigned number, count, count_before;
+  };
+
+  struct TempStorage {
+    unsigned counts[BINS];
+    Bin chosen;
+  };
+
+  // The two sets of numbers that a threshold is sought in, one after the other.
+  template <class Candidates>
+  struct Ordinals {
+    const Candidates& candidates;
+
+    template <class F>
+    COOPBENCH_INLINE void for_each(F f) const {
+      candidates.for_each([&](bool is_candidate, Ordinal ordinal, unsigned) { f(is_candidate, ordinal); });
+    }
+  };
+
+  template <class Candidates>
+  struct IndicesOfTies {
+    const Candidates& candidates;
+    Ordinal tied;
+
+    template <class F>
+    COOPBENCH_INLINE void for_each(F f) const {
+      candidates.for_each([&](bool is_candidate, Ordinal ordinal, unsigned index) { f(is_candidate & (ordinal == tied), index); });
+    }
+  };
+
+  // A threshold that from `k` to `most` of `count` candidates pass, where 0 < k <= most < count.
+  // `candidates.for_each(f)` calls `f(is_candidate, ordinal, index)` for each of this thread's items.
+  template <class Candidates>
+  static COOPBENCH_INLINE Threshold<Ordinal> find(
+      TempStorage& temp, Group& group, unsigned count, unsigned k, unsigned most, const Candidates& candidates) {
+    RadixSelect select{temp, group, k, most, 0, count};
+    const Ordinal last = select.template narrow<Ordinal>(Ordinals<Candidates>{candidates});
+    const unsigned last_index = select.template narrow<unsigned>(IndicesOfTies<Candidates>{candidates, last});
+    // Only candidates that share an index cannot be told apart.
+    if (select.certain + select.doubtful > most) __trap();
+    return {last, last_index};
+  }
+
+  TempStorage& temp;
+  Group& group;
+  const unsigned k, most;
+  // The best `certain` candidates are fewer than k. With the `doubtful` ones after them, they are k or more.
+  unsigned certain, doubtful;
+
+  // Gives the greatest number that is still in doubt, once few enough are, or once they are all equal.
+  template <class Number, class Numbers>
+  COOPBENCH_INLINE Number narrow(const Numbers& numbers) {
+    Number low = 0, high = ~Number(0);
+#pragma unroll 1
+    while (certain + doubtful > most) {
+      Number least = high, greatest = low;
+      numbers.for_each([&](bool is_candidate, Number number) {
+        if (is_candidate & (number - low <= high - low)) {
+          least = min(least, number);
+          greatest = max(greatest, number);
+        }
+      });
+      for (int bin = group.rank; bin < BINS; bin += Group::SIZE) temp.counts[bin] = 0;
+      group.bounds(least, greatest);
+      if (least == greatest) return least;
+
+      const int shift = max(bit_length(greatest - least) - RADIX_BITS, 0);
+      numbers.for_each([&](bool is_candidate, Number number) {
+        const Number offset = number - least;
+        if (is_candidate & (offset <= greatest - least)) atomicAdd(&temp.counts[unsigned(offset >> shift)], 1u);
+      });
+      group.sync();
+      const Bin bin = bin_of(k - certain);
+      certain += bin.count_before;
+      doubtful = bin.count;
+      low = least + (Number(bin.number) << shift);
+      high = low + min(greatest - low, (Number(1) << shift) - 1);
+    }
+    return high;
+  }
+
+  // The bin of the candidate at `place`, counted from 1.
+  COOPBENCH_INLINE Bin bin_of(unsigned place) {
+    const unsigned first = group.rank * BINS_PER_THREAD;
+    unsigned sum = 0, total;
+    for (unsigned bin = first; bin < first + BINS_PER_THREAD && bin < BINS; ++bin) sum += temp.counts[bin];
+    unsigned before = group.exclusive_sum(sum, total);
+    if (before < place && place <= before + sum) {
+      unsigned bin = first;
+      for (; before + temp.counts[bin] < place; ++bin) before += temp.counts[bin];
+      temp.chosen = {bin, temp.counts[bin], before};
+    }
+    group.sync();
+    return temp.chosen;
+  }
+};
+
+}  // namespace coopbench

@@ -1,0 +1,307 @@
+// The best k items of any number of tiles, each of which is read once.
+//
+// The items that pass a running threshold become candidates in shared memory. When a tile's would not fit, a radix
+// select over the old candidates and the new ones tightens the threshold, and those that fail it are dropped.
+// Scans give out the candidates' slots, so their order is the same in every run.
+#pragma once
+
+namespace coopbench {
+
+template <class T, int N, int K, int SPARE, int RADIX_BITS, bool LARGEST, bool SORTED, class Group>
+struct TopK {
+  using Order = KeyOrder<T, LARGEST>;
+  using Ordinal = typename Order::Ordinal;
+  using Select = RadixSelect<Ordinal, RADIX_BITS, Group>;
+  // A bit for each of a thread's items.
+  using Mask = cuda::std::conditional_t<(N > 32), unsigned long long, unsigned>;
+
+  static constexpr int THREADS = Group::SIZE;
+  static constexpr int TILE = N * THREADS;
+  static constexpr int CAPACITY = K + SPARE;
+  static constexpr Mask ALL = ~Mask(0) >> (8 * sizeof(Mask) - N);
+  // The greatest index is left to the padding of the final sort.
+  static constexpr long long MOST_ITEMS = 0xFFFFFFFF;
+
+  // The final sort's words are an index and then an ordinal.
+  using Word = LongWord<1 + sizeof(Ordinal) / 4>;
+  static constexpr int WORDS_PER_THREAD = SORTED ? (K + THREADS - 1) / THREADS : 1;
+  using Network = SortingNetwork<Word, WORDS_PER_THREAD, Group>;
+
+  struct Progress {
+    Threshold<Ordinal> threshold;
+    unsigned count;
+  };
+
+  struct Candidates {
+    unsigned indices[CAPACITY];
+    T keys[CAPACITY];
+  };
+
+  struct TempStorage {
+    // These two last from one call to the next, where the kernel hands in the tiles.
+    Progress progress;
+    unsigned mark;
+    typename Group::TempStorage group;
+    typename Select::TempStorage select;
+    union {
+      Candidates candidates;
+      typename Network::TempStorage network;
+      SharedTile<Word, WORDS_PER_THREAD * THREADS> words;
+    };
+  };
+
+  TempStorage& temp;
+  Group group;
+  // Every thread has the same values of these.
+  unsigned k = K;
+  Progress progress = {{Order::LAST, ~0u}, 0};
+
+  COOPBENCH_INLINE TopK(TempStorage& temp, int rank) : temp(temp), group(temp.group, rank) {}
+
+  // Keeps the progress for a later call. It ends with a barrier.
+  COOPBENCH_INLINE void suspend() {
+    if (group.rank == 0) {
+      temp.progress = progress;
+      temp.mark = STARTED;
+    }
+    group.sync();
+  }
+
+  COOPBENCH_INLINE void resume() {
+    if (temp.mark != STARTED) __trap();
+    progress = temp.progress;
+  }
+
+  // Ends with a barrier, after which only `suspend` makes the memory usable again.
+  COOPBENCH_INLINE void close() {
+    if (group.rank == 0) temp.mark = 0;
+    group.sync();
+  }
+
+  // No more results are kept than the arrays for them hold.
+  template <class Index>
+  COOPBENCH_INLINE void limit_to(const Span<T>& keys, const Span<Index>& indices) {
+    k = min(clamp(keys.size, K), clamp(indices.size, K));
+  }
+
+  // Takes in a tile whose first item has index `start`. Only the items from offset `begin` to `end` count.
+  // A thread has runs of RUN items, which are striped over the group.
+  template <int RUN>
+  COOPBENCH_INLINE void add(const T (&items)[N], long long start, int begin, int end) {
+    const auto index_of = [&](int slot) { return unsigned(start) + offset_of<RUN>(slot); };
+    Mask passing = may_pass(items, unsigned(start + begin));
+    if (end - begin < TILE) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (offset_of<RUN>(i) < begin || offset_of<RUN>(i) >= end) passing &= ~(Mask(1) << i);
+      }
+    }
+    unsigned added;
+    unsigned slot = group.exclusive_sum(count_bits(passing), added);
+    if (progress.count + added > CAPACITY) {
+      tighten(progress.count + added, k + SPARE / 4, StoredAndNew<RUN>{*this, items, passing, unsigned(start)});
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (!progress.threshold.admits(Order::ordinal(items[i]), index_of(i))) passing &= ~(Mask(1) << i);
+      }
+      slot = group.exclusive_sum(count_bits(passing), added);
+    }
+    slot += progress.count;
+    if (passing) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (passing >> i & 1) put(slot++, items[i], index_of(i));
+      }
+    }
+    progress.count += added;
+  }
+
+  // Writes the results, and gives their count. It ends with a barrier.
+  template <class Index>
+  COOPBENCH_INLINE int finish(const Span<T>& keys, const Span<Index>& indices) {
+    group.sync();
+    const unsigned most = SORTED ? WORDS_PER_THREAD * THREADS : k;
+    if (k > 0 && progress.count > most) tighten(progress.count, most, Stored{*this});
+    group.sync();
+    const int count = min(k, progress.count);
+    if constexpr (SORTED) {
+      write_sorted(keys, indices, count);
+    } else {
+      for (int slot = group.rank; slot < count; slot += THREADS) {
+        keys[slot] = temp.candidates.keys[slot];
+        indices[slot] = as_index<Index>(temp.candidates.indices[slot]);
+      }
+    }
+    group.sync();
+    return count;
+  }
+
+  template <int RUN>
+  COOPBENCH_INLINE int offset_of(int slot) const {
+    return (slot / RUN * THREADS + group.rank) * RUN + slot % RUN;
+  }
+
+ private:
+  static constexpr unsigned STARTED = 0x70B1C0DE;
+  static constexpr int MOVED_PER_THREAD = CAPACITY > 2 * THREADS ? 4 : CAPACITY > THREADS ? 2 : 1;
+
+  // This thread's share of the candidates in shared memory, for the radix select.
+  struct Stored {
+    const TopK& topk;
+
+    template <class F>
+    COOPBENCH_INLINE void for_each(F f) const {
+      const Candidates& stored = topk.temp.candidates;
+#pragma unroll 1
+      for (unsigned slot = topk.group.rank; slot < topk.progress.count; slot += THREADS) {
+        f(true, Order::ordinal(stored.keys[slot]), stored.indices[slot]);
+      }
+    }
+  };
+
+  // Those, and the items of its tile that are marked in `passing`.
+  template <int RUN>
+  struct StoredAndNew {
+    const TopK& topk;
+    const T (&items)[N];
+    Mask passing;
+    unsigned start;
+
+    template <class F>
+    COOPBENCH_INLINE void for_each(F f) const {
+#pragma unroll
+      for (int i = 0; i < N; ++i) f(passing >> i & 1, Order::ordinal(items[i]), start + topk.template offset_of<RUN>(i));
+      Stored{topk}.for_each(f);
+    }
+  };
+
+  static COOPBENCH_INLINE unsigned count_bits(Mask mask) { return N > 32 ? __popcll(mask) : __popc(mask); }
+
+  template <class Index>
+  static COOPBENCH_INLINE Index as_index(unsigned index) {
+    if (Index(index) < 0) __trap();
+    return index;
+  }
+
+  COOPBENCH_INLINE void put(unsigned slot, T key, unsigned index) {
+    temp.candidates.keys[slot] = key;
+    temp.candidates.indices[slot] = index;
+  }
+
+  // Marks every item that passes the threshold, and perhaps a few more, with one comparison each.
+  COOPBENCH_INLINE Mask may_pass(const T (&items)[N], unsigned first_index) const {
+    using Real = cuda::std::conditional_t<is_half<T>, float, T>;
+    Ordinal worst = progress.threshold.ordinal;
+    if (first_index > progress.threshold.index) {
+      // All of this tile comes after the threshold's item, and so loses a tie with it.
+      if (worst == 0) return 0;
+      --worst;
+    }
+    if (worst == Order::LAST) return ALL;
+    // Nothing compares with NaN, so infinity stands in for it.
+    const Real limit = Real(Order::key(Order::is_nan(worst) ? 1 : worst));
+    Mask mask = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (LARGEST ? !(Real(items[i]) < limit) : Real(items[i]) <= limit) mask |= Mask(1) << i;
+    }
+    return mask;
+  }
+
+  // Sets a threshold that at most `most` of the `count` candidates pass, and drops the stored ones that fail it.
+  template <class Source>
+  COOPBENCH_INLINE void tighten(unsigned count, unsigned most, const Source& candidates) {
+    progress.threshold = Select::find(temp.select, group, count, k, most, candidates);
+    drop_failing();
+  }
+
+  // In place, a chunk at a time. The scan's barrier comes between a chunk's reads and its writes.
+  COOPBENCH_INLINE void drop_failing() {
+    unsigned kept = 0;
+#pragma unroll 1
+    for (unsigned first = 0; first < progress.count; first += MOVED_PER_THREAD * THREADS) {
+      T keys[MOVED_PER_THREAD];
+      unsigned indices[MOVED_PER_THREAD];
+      unsigned passing = 0;
+#pragma unroll
+      for (int i = 0; i < MOVED_PER_THREAD; ++i) {
+        const unsigned slot = first + i * THREADS + group.rank;
+        if (slot < progress.count) {
+          keys[i] = temp.candidates.keys[slot];
+          indices[i] = temp.candidates.indices[slot];
+          if (progress.threshold.admits(Order::ordinal(keys[i]), indices[i])) passing |= 1 << i;
+        }
+      }
+      unsigned total;
+      unsigned slot = kept + group.exclusive_sum(unsigned(__popc(passing)), total);
+#pragma unroll
+      for (int i = 0; i < MOVED_PER_THREAD; ++i) {
+        if (passing >> i & 1) put(slot++, keys[i], indices[i]);
+      }
+      kept += total;
+    }
+    progress.count = kept;
+  }
+
+  static COOPBENCH_INLINE Word word_of(Ordinal ordinal, unsigned index) {
+    if constexpr (sizeof(Ordinal) == 4) return {index, ordinal};
+    else return {index, unsigned(ordinal), unsigned(ordinal >> 32)};
+  }
+
+  static COOPBENCH_INLINE Ordinal ordinal_of(const Word& word) {
+    return sizeof(Ordinal) == 4 ? word.parts[1] : word.top();
+  }
+
+  static COOPBENCH_INLINE bool tells_key(Ordinal ordinal) { return !Order::is_zero(ordinal) && !Order::is_nan(ordinal); }
+
+  template <class Index>
+  COOPBENCH_INLINE void write_sorted(const Span<T>& keys, const Span<Index>& indices, int count) {
+    if (count == 0) return;
+    // The fewer threads hold candidates, the fewer merges the network needs.
+    const int threads = (progress.count + WORDS_PER_THREAD - 1) / WORDS_PER_THREAD;
+    T own_keys[WORDS_PER_THREAD];
+    unsigned own_indices[WORDS_PER_THREAD];
+    Word words[WORDS_PER_THREAD];
+#pragma unroll
+    for (int i = 0; i < WORDS_PER_THREAD; ++i) {
+      const unsigned slot = i * threads + group.rank;
+      own_keys[i] = Order::key(Order::LAST);
+      own_indices[i] = ~0u;
+      if (group.rank < threads && slot < progress.count) {
+        own_keys[i] = temp.candidates.keys[slot];
+        own_indices[i] = temp.candidates.indices[slot];
+      }
+      words[i] = word_of(Order::ordinal(own_keys[i]), own_indices[i]);
+    }
+    group.sync();
+    Network(temp.network, group).sort(words, threads);
+    temp.words.write_blocked(group.rank, words);
+    group.sync();
+    for (int place = group.rank; place < count; place += THREADS) {
+      const Word word = temp.words[place];
+      indices[place] = as_index<Index>(word.parts[0]);
+      if (tells_key(ordinal_of(word))) keys[place] = Order::key(ordinal_of(word));
+    }
+    // The sign of a zero and the bits of a NaN are known only to the thread that read it, which looks its place up.
+#pragma unroll
+    for (int i = 0; i < WORDS_PER_THREAD; ++i) {
+      const Ordinal ordinal = Order::ordinal(own_keys[i]);
+      if (own_indices[i] == ~0u || tells_key(ordinal)) continue;
+      const int place = place_of(word_of(ordinal, own_indices[i]), count);
+      if (place < count) keys[place] = own_keys[i];
+    }
+  }
+
+  // How many of the first `count` sorted words are less than this one.
+  COOPBENCH_INLINE int place_of(Word word, int count) {
+    int low = 0, high = count;
+    while (low < high) {
+      const int middle = (low + high) / 2;
+      if (temp.words[middle] < word) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+};
+
+}  // namespace coopbench

@@ -1,0 +1,95 @@
+// Hands the tiles of an array to a TopK.
+#pragma once
+
+namespace coopbench {
+
+// The first tile, the last, and then the others with the bits of their numbers reversed. Whether the items rise or
+// fall, few tiles then beat all those before them.
+struct ScrambledTiles {
+  static constexpr unsigned END = ~0u;
+  const unsigned last;
+  unsigned step = 0;
+
+  // The tile after tile 0, and so on.
+  COOPBENCH_INLINE unsigned next() {
+    if (last == 0) return END;
+    if (step++ == 0) return last;
+    const int bits = bit_length(last - 1);
+    for (; step - 1 < 1ull << bits; ++step) {
+      const unsigned tile = __brev(step - 1) >> (32 - bits);
+      if (tile < last) return tile;
+    }
+    return END;
+  }
+};
+
+// A contiguous array is read in aligned vectors, so its first tile may begin before the array does.
+template <class TopK, class T, int N, bool IS_CONTIGUOUS>
+struct ArrayTiles {
+  using Bits = typename TopK::Order::Bits;
+  static constexpr int TILE = TopK::TILE;
+  static constexpr int MOST_RUN = IS_CONTIGUOUS ? 16 / sizeof(T) : 1;
+  static constexpr int RUN = (N & -N) < MOST_RUN ? (N & -N) : MOST_RUN;
+
+  // Narrow items stay packed, so that nothing waits for a load until its tile's turn comes.
+  using Word = cuda::std::conditional_t<(sizeof(T) < 4 && RUN * sizeof(T) >= 4), unsigned, Bits>;
+  static constexpr int ITEMS_PER_WORD = sizeof(Word) / sizeof(T);
+
+  struct alignas(RUN * sizeof(T)) Vector {
+    Word words[RUN / ITEMS_PER_WORD];
+
+    COOPBENCH_INLINE T get(int i) const {
+      return bit_cast<T>(Bits(words[i / ITEMS_PER_WORD] >> 8 * sizeof(T) * (i % ITEMS_PER_WORD)));
+    }
+
+    // The item's bits must be zero.
+    COOPBENCH_INLINE void set(int i, T item) {
+      words[i / ITEMS_PER_WORD] |= Word(bit_cast<Bits>(item)) << 8 * sizeof(T) * (i % ITEMS_PER_WORD);
+    }
+  };
+
+  static COOPBENCH_INLINE void add_all(TopK& topk, const Span<T>& src) {
+    if (src.size > TopK::MOST_ITEMS) __trap();
+    if (src.size <= 0 || topk.k == 0) return;
+    const int lead = reinterpret_cast<size_t>(src.data) / sizeof(T) % RUN;
+    ScrambledTiles tiles{unsigned((src.size + lead - 1) / TILE)};
+    Vector ahead[N / RUN];
+    load(topk, src, -lead, ahead);
+#pragma unroll 1
+    for (unsigned tile = 0; tile != ScrambledTiles::END;) {
+      const long long start = (long long)tile * TILE - lead;
+      T items[N];
+#pragma unroll
+      for (int i = 0; i < N; ++i) items[i] = ahead[i / RUN].get(i % RUN);
+      // The next tile is on its way while this one is worked on.
+      tile = tiles.next();
+      if (tile != ScrambledTiles::END) load(topk, src, (long long)tile * TILE - lead, ahead);
+      topk.template add<RUN>(items, start, clamp(-start, TILE), clamp(src.size - start, TILE));
+    }
+  }
+
+ private:
+  static COOPBENCH_INLINE void load(const TopK& topk, const Span<T>& src, long long start, Vector (&vectors)[N / RUN]) {
+    const int begin = clamp(-start, TILE), end = clamp(src.size - start, TILE);
+    if (end - begin == TILE) {
+#pragma unroll
+      for (int i = 0; i < N / RUN; ++i) vectors[i] = reinterpret_cast<const Vector&>(src[start + topk.template offset_of<RUN>(i * RUN)]);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < N / RUN; ++i) {
+      const int offset = topk.template offset_of<RUN>(i * RUN);
+      vectors[i] = Vector{};
+      if (offset >= begin && offset + RUN <= end) {
+        vectors[i] = reinterpret_cast<const Vector&>(src[start + offset]);
+      } else if (offset + RUN > begin && offset < end) {
+#pragma unroll
+        for (int j = 0; j < RUN; ++j) {
+          if (offset + j >= begin && offset + j < end) vectors[i].set(j, src[start + offset + j]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace coopbench
