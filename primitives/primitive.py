@@ -11,7 +11,7 @@ from coopbench.results.policy import Knobs
 from .build.calls import Call
 from .build.codegen import SCRATCH_ALIGNMENT
 from .dtypes import ItemType
-from .knobs import Knob, thread_count
+from .knobs import ITEMS, Knob, thread_count
 from .targets import round_up
 
 
@@ -47,6 +47,10 @@ class Primitive(ABC):
     def threads(self, knobs: Knobs) -> int:
         """How many threads work together."""
         return self.lanes or thread_count(knobs)
+
+    def tile_size(self, knobs: Knobs) -> int:
+        """The items of one block, or of one logical warp."""
+        return self.threads(knobs) * int(knobs[ITEMS.name])
 
     @abstractmethod
     def scratch_bytes(self, knobs: Knobs) -> int:

@@ -64,7 +64,7 @@ class Wrapper:
     @property
     def tile_size(self) -> int:
         """The items of one block, or of one logical warp."""
-        return self._primitive.threads(self._policy.knobs) * self.items_per_thread
+        return self._primitive.tile_size(self._policy.knobs)
 
     @property
     def threads_per_warp(self) -> int:

@@ -24,7 +24,7 @@ from coopbench.tuning.workload import Workload
 from .work import Entrant, Memory, Work
 
 OURS, DEFAULTS = "coopbench", "defaults"
-#: What the peers know each block workload as. They have nothing like the others.
+#: The peers' operation for each block workload that has one.
 _TILE_OPERATIONS = {
     "copy": "copy",
     "reduce": "reduce",
@@ -37,13 +37,16 @@ _TILE_OPERATIONS = {
 
 def make_task(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Task":
     """It takes seconds, but needs no GPU."""
-    has_peers = workload.collective and workload.name in _TILE_OPERATIONS
-    kind = OperationTask if workload.code == "ops" else TileTask if has_peers else Task
+    kind = Task
+    if workload.code == "ops":
+        kind = OperationTask
+    elif workload.collective and workload.name in _TILE_OPERATIONS:
+        kind = TileTask
     return kind(workload, dtype, size, items, target)
 
 
 class Task:
-    """A kernel of which no peer knows what it computes, such as a user's."""
+    """A kernel that has no peers, such as a user's."""
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
         self.workload, self.dtype, self.size, self.target = workload, dtype, size, target

@@ -12,7 +12,7 @@ from rich.table import Table
 from coopbench.primitives.targets import NoGpuError, current_gpu
 from coopbench.results import paths
 
-from .sources import HELP, list_studies
+from .sources import DEFAULT_HELP, HELP, list_studies
 
 if TYPE_CHECKING:
     from coopbench.benchmarking.race import Result
@@ -22,9 +22,7 @@ _MOST_ITEMS = 2**31 - 1
 
 
 def bench(
-    workloads: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the first five")
-    ] = None,
+    workloads: Annotated[list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default=DEFAULT_HELP)] = None,
     dtype: Annotated[
         list[str] | None, typer.Option(help="An item type. May be repeated.", show_default="those that tune covers")
     ] = None,

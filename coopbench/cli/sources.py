@@ -14,6 +14,7 @@ from coopbench.tuning.workload import Workload
 from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
 
 HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
+DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
 
 _loaded: list[str] = []
 

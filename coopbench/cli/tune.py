@@ -11,16 +11,14 @@ from coopbench.primitives.targets import NoGpuError, Target, all_gpus, current_g
 from coopbench.tuning.effort import EFFORTS, Settings
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS
 
-from .sources import HELP, list_studies
+from .sources import DEFAULT_HELP, HELP, list_studies
 
 if TYPE_CHECKING:
     from coopbench.tuning.fleet import Fleet
 
 
 def tune(
-    workloads: Annotated[
-        list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default="the first five")
-    ] = None,
+    workloads: Annotated[list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default=DEFAULT_HELP)] = None,
     arch: Annotated[
         str | None,
         typer.Option(

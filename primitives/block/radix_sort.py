@@ -124,9 +124,13 @@ class RadixSort(SortBase):
         parameters = *arrays, *calls.counts(valid=valid, begin_bit=begin_bit, end_bit=end_bit)
         return Call(parameters, self._aliases(knobs, self._collective(knobs, "T", "Value")), body)
 
+    @classmethod
+    def cub_class(cls, knobs: Knobs, key: str, value: str) -> str:
+        tuning = ", ".join(knob.cpp(knobs) for knob in cls.knobs)
+        return f"cub::BlockRadixSort<{key}, X, N, {value}, {tuning}, Y, Z>"
+
     def _collective(self, knobs: Knobs, key: str, value: str) -> str:
-        tuning = ", ".join(knob.cpp(knobs) for knob in self.knobs)
-        return f"using Collective = cub::BlockRadixSort<{key}, X, N, {value}, {tuning}, Y, Z>;"
+        return f"using Collective = {self.cub_class(knobs, key, value)};"
 
     def simulate(
         self,

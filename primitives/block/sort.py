@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self, Unpack
 from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.codegen import SCRATCH_ALIGNMENT
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.group import group_alias, group_bytes, shared_tile_bytes
-from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag
+from coopbench.primitives.knobs import FLAG, Knob, parse_flag
 from coopbench.primitives.simulation import Array
 from coopbench.primitives.targets import round_up
 from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
@@ -40,6 +41,7 @@ MULTIPLY_ADD = Knob(
 )
 #: The algorithm that each of these knobs is for.
 _USED_BY = {MULTIPLY_ADD: "network", RADIX_BITS: "radix"}
+#: The knobs of CUB's sorts that `sort` does not offer.
 _CUBS_DEFAULTS = {knob.name: knob.default for knob in (MEMOIZE, INNER_SCAN, BANK_SIZE, UNROLL)}
 
 
@@ -61,7 +63,7 @@ class Sort(SortBase):
     def scratch_bytes(self, knobs: Knobs) -> int:
         algorithm = knobs[ALGORITHM.name]
         if algorithm == "merge":
-            return self._merging.scratch_bytes(knobs)
+            return self._as_merge_sort.scratch_bytes(knobs)
         own = self._network_bytes(knobs) if algorithm == "network" else self._radix_bytes(knobs)
         return group_bytes(self.threads(knobs)) + own
 
@@ -70,7 +72,7 @@ class Sort(SortBase):
         algorithm = knobs[ALGORITHM.name]
         if algorithm == "merge" and threads.bit_count() != 1:
             return f'algorithm="merge" needs a power of two threads per block; got {threads}. Use algorithm="network".'
-        if algorithm == "radix" and (tile := self._tile(knobs)) > MAX_TILE:
+        if algorithm == "radix" and (tile := self.tile_size(knobs)) > MAX_TILE:
             return f'algorithm="radix" takes at most {MAX_TILE:,} items; got {tile:,}. Use a smaller tile.'
         return None
 
@@ -81,7 +83,7 @@ class Sort(SortBase):
     def call(self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None) -> Call:
         algorithm = knobs[ALGORITHM.name]
         if algorithm == "merge":
-            return self._merging.call({**_CUBS_DEFAULTS, **knobs}, keys, values, valid)
+            return self._as_merge_sort.call({**_CUBS_DEFAULTS, **knobs}, keys, values, valid)
         arrays = self._arrays(knobs, keys, values)
         aliases = f"""constexpr bool striped = {FLAG[self.striped]};
             {group_alias(self.lanes)}
@@ -95,11 +97,8 @@ class Sort(SortBase):
         order = simulation.stable_order(tile, is_float=self.dtype.kind == "f", descending=self.descending)
         self._permute(order, keys, values)
 
-    def _tile(self, knobs: Knobs) -> int:
-        return self.threads(knobs) * int(knobs[ITEMS.name])
-
     @property
-    def _merging(self) -> MergeSort:
+    def _as_merge_sort(self) -> MergeSort:
         return self._merge_sort(self.dtype, self.value_dtype, self.descending, self.striped, lanes=self.lanes)
 
     @property
@@ -112,7 +111,7 @@ class Sort(SortBase):
 
     def _network_bytes(self, knobs: Knobs) -> int:
         threads = self.threads(knobs)
-        tile = self._tile(knobs)
+        tile = self.tile_size(knobs)
         if self._sorts_keys_as_words:
             moved_words = tile if self.striped or threads > 32 else 1
             return self._ties_bytes(knobs) + shared_tile_bytes(moved_words, _WORD_BYTES)
@@ -122,16 +121,15 @@ class Sort(SortBase):
 
     def _ties_bytes(self, knobs: Knobs) -> int:
         """Room to put zeros and NaNs aside."""
-        return round_up(self.dtype.size * (self._tile(knobs) if self.dtype.kind == "f" else 1), 16)
+        return round_up(self.dtype.size * (self.tile_size(knobs) if self.dtype.kind == "f" else 1), 16)
 
     def _radix_class(self, knobs: Knobs) -> str:
-        cub = f"cub::BlockRadixSort<T, X, N, Value, {RADIX_BITS.cpp(knobs)}, true, cub::BLOCK_SCAN_WARP_SCANS, "
-        cub += "cudaSharedMemBankSizeFourByte, Y, Z>"
+        cub = RadixSort.cub_class({**knobs, **_CUBS_DEFAULTS}, "T", "Value")
         return f"coopbench::BlockRadixSort<{cub}, T, N, descending, striped, Group>"
 
     def _radix_bytes(self, knobs: Knobs) -> int:
         cub = RadixSort(self.dtype, self.value_dtype).scratch_bytes({**knobs, **_CUBS_DEFAULTS})
-        return self._ties_bytes(knobs) + cub + 16
+        return self._ties_bytes(knobs) + cub + SCRATCH_ALIGNMENT
 
 
 def sort(

@@ -63,7 +63,7 @@ struct FloatTies {
 
   COOPBENCH_INLINE FloatTies(TempStorage& temp, Group& group) : temp(temp), group(group) {}
 
-  // It also makes every NaN the same positive one.
+  // `save` also replaces every NaN in `keys` with one positive NaN.
   COOPBENCH_INLINE void save(T (&keys)[N], long long valid) {
     if constexpr (is_float<T>) {
       bool has_ties = false;

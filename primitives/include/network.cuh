@@ -48,7 +48,7 @@ struct SortingNetwork {
 
   TempStorage& temp;
   Group& group;
-  // The number 1, in a form that the compiler cannot see through. It would turn the multiply-adds back into sums.
+  // The number 1, hidden from the compiler, which would otherwise turn the multiply-adds back into sums.
   unsigned one;
 
   COOPBENCH_INLINE SortingNetwork(TempStorage& temp, Group& group) : temp(temp), group(group) {

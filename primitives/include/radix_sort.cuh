@@ -39,7 +39,7 @@ struct BlockRadixSort {
   }
 };
 
-// CUB has none for a warp. Each lane counts its digits in a column of its own, and a scan of the columns ranks them.
+// CUB has no radix sort for a warp. Each lane counts its digits in its own column, and a scan of those ranks the keys.
 template <class T, class Value, int N, bool DESCENDING, bool STRIPED, int RADIX_BITS, class Group>
 struct WarpRadixSort {
   using Order = KeyOrder<T, DESCENDING>;

@@ -38,7 +38,7 @@ struct TopK {
   };
 
   struct TempStorage {
-    // These two last from one call to the next, where the kernel hands in the tiles.
+    // When the kernel hands in the tiles, `progress` and `mark` carry over from one call to the next.
     Progress progress;
     unsigned mark;
     typename Group::TempStorage group;
@@ -52,7 +52,7 @@ struct TopK {
 
   TempStorage& temp;
   Group group;
-  // Every thread has the same values of these.
+  // `k` and `progress` are equal in all threads.
   unsigned k = K;
   Progress progress = {{Order::LAST, ~0u}, 0};
 
@@ -159,7 +159,7 @@ struct TopK {
     }
   };
 
-  // Those, and the items of its tile that are marked in `passing`.
+  // This thread's stored candidates, and its items of the tile that are marked in `passing`.
   template <int RUN>
   struct StoredAndNew {
     const TopK& topk;
@@ -215,7 +215,7 @@ struct TopK {
     drop_failing();
   }
 
-  // In place, a chunk at a time. The scan's barrier comes between a chunk's reads and its writes.
+  // Compacts the candidates in place, a chunk at a time. The scan's barrier parts a chunk's reads from its writes.
   COOPBENCH_INLINE void drop_failing() {
     unsigned kept = 0;
 #pragma unroll 1

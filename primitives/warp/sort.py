@@ -29,7 +29,7 @@ class Sort(BlockSort):
 
     def _radix_bytes(self, knobs: Knobs) -> int:
         counts = shared_tile_bytes(self.threads(knobs) << knobs[RADIX_BITS.name], _COUNT_BYTES)
-        return max(counts, shared_tile_bytes(self._tile(knobs), self._widest))
+        return max(counts, shared_tile_bytes(self.tile_size(knobs), self._widest))
 
 
 def sort(

@@ -64,6 +64,7 @@ def _run(wrapper: Collective, meeting: _Meeting) -> None:
     call, threads = meeting.shim.call, [meeting.arguments[rank] for rank in sorted(meeting.arguments)]
     try:
         with np.errstate(all="ignore"):
+            # `storage=` only replaces the scratch, which the simulator does not need. A top-k's state is passed on.
             gathered = {p.name: _gather(p, threads) for p in call.parameters if p.name != "storage"}
             result = wrapper._simulate(**gathered)
         for parameter in call.parameters:
