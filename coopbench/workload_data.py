@@ -7,6 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from .key_patterns import mix_in_patterns, mix_in_patterns_by_stretch
+
 Array = NDArray[Any]
 DType = np.dtype[Any]
 
@@ -14,9 +16,6 @@ DType = np.dtype[Any]
 HEAD_STEP = 16
 #: A vocabulary's size. It is odd, so rows begin at every alignment and end in a partial tile.
 _TOPK_WIDTH = 50_257
-_SORT_PATTERN_WIDTH = 8192
-#: Each pattern fills one row in this many.
-_PATTERN_STEP = 16
 
 
 def addends(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
@@ -50,7 +49,7 @@ def sorted_rows(rows: Array) -> Array:
 
 def patterned_keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
     inputs = random_keys(rng, dtype, items)
-    _mix_in_patterns(inputs["src"][: items - items % _SORT_PATTERN_WIDTH].reshape(-1, _SORT_PATTERN_WIDTH))
+    mix_in_patterns_by_stretch(inputs["src"])
     return inputs
 
 
@@ -58,25 +57,10 @@ def topk_inputs(k: int) -> Callable[[Generator, DType, int], dict[str, Array]]:
     def inputs(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
         rows = max(items // _TOPK_WIDTH, 1)
         src = random_keys(rng, dtype, rows * _TOPK_WIDTH)["src"].reshape(rows, _TOPK_WIDTH)
-        _mix_in_patterns(src)
+        mix_in_patterns(src)
         return {"src": src, "keys": np.empty((rows, k), dtype), "indices": np.empty((rows, k), np.int64)}
 
     return inputs
-
-
-def _mix_in_patterns(rows: Array) -> None:
-    """Overwrite some rows of random keys, so that a configuration which is wrong or slow on a pattern loses."""
-    rising, falling, equal, periodic, clustered, with_nans = (rows[first::_PATTERN_STEP] for first in range(1, 7))
-    columns = np.arange(rows.shape[1])
-    rising.sort()
-    falling[:] = np.sort(falling)[:, ::-1]
-    equal[:] = 1
-    periodic[:] = columns % 100
-    # All keys but a few differ only in their lowest bits.
-    bits = clustered.view(f"u{rows.itemsize}")
-    bits[:, columns % 500 != 0] &= 0x7F
-    if rows.dtype.kind == "f":
-        with_nans[:, columns % 10 != 0] = np.nan
 
 
 def topk_reference(k: int) -> Callable[[Array], dict[str, Array]]:

@@ -11,6 +11,7 @@ from coopbench.results.lookup import Request, ranked_entries
 from coopbench.results.policy import Knobs, Policy
 
 from .build import toolchain
+from .build.needs import cluster_objection
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
 from .primitive import Primitive
 from .shapes import BlockShape, moved_to_shape
@@ -41,7 +42,7 @@ def objection(primitives: Iterable[Primitive], knobs: Knobs, arch: Arch | None) 
                 f"{threads} threads per block do not divide into warps of {primitive.lanes}. "
                 f"Use {round_up(threads, primitive.lanes)} threads."
             )
-        if reason := primitive.objection(knobs):
+        if reason := primitive.objection(knobs) or cluster_objection(primitive.blocks_per_cluster(knobs), arch):
             return reason
         if (needed := primitive.block_scratch_bytes(knobs)) > arch.shared_bytes_per_block:
             return (

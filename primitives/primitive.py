@@ -10,6 +10,7 @@ from coopbench.results.policy import Knobs
 
 from .build.calls import Call
 from .build.codegen import SCRATCH_ALIGNMENT
+from .cluster import CLUSTER, cluster_size
 from .dtypes import ItemType
 from .knobs import ITEMS, Knob, thread_count
 from .targets import round_up
@@ -34,6 +35,8 @@ class Primitive(ABC):
     #: The same call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
     #: a span as it is, anything else with a row for each thread. It returns one result, or one a thread.
     simulate: ClassVar[Callable[..., Any]]
+    #: Likewise for a cluster of several blocks. It takes the knobs and each block's parameters, and gives a list.
+    simulate_cluster: ClassVar[Callable[..., list[Any]]]
 
     @property
     @abstractmethod
@@ -47,6 +50,10 @@ class Primitive(ABC):
     def threads(self, knobs: Knobs) -> int:
         """How many threads work together."""
         return self.lanes or thread_count(knobs)
+
+    def blocks_per_cluster(self, knobs: Knobs) -> int:
+        """How many blocks make each call together."""
+        return cluster_size(knobs) if CLUSTER in self.knobs else 1
 
     def tile_size(self, knobs: Knobs) -> int:
         """The items of one block, or of one logical warp."""

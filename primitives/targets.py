@@ -53,6 +53,10 @@ class Arch:
     def name(self) -> str:
         return f"sm_{self.number}"
 
+    @property
+    def has_clusters(self) -> bool:
+        return self.number >= 90
+
     @functools.cached_property
     def limits(self) -> _Limits:
         return _LIMITS[max(known for known in _LIMITS if known <= self.number)]
@@ -116,6 +120,7 @@ class Target:
     memory_bytes: int = 0
     driver: str = ""
     worker: str | None = None
+    multiprocessors: int = 0
 
 
 class NoGpuError(RuntimeError):
@@ -195,9 +200,11 @@ def describe_gpu(ordinal: int) -> Target:
     memory = int(checked(driver.cuDeviceTotalMem(ordinal)))
     major, minor = driver_version()
     try:
-        return Target(Arch(int(device.arch)), device.name, ordinal, device.uuid, memory, f"{major}.{minor}")
+        arch = Arch(int(device.arch))
     except ValueError as error:
         raise NoGpuError(f"{device.name}: {error}") from None
+    count = device.properties.multiprocessor_count
+    return Target(arch, device.name, ordinal, device.uuid, memory, f"{major}.{minor}", multiprocessors=count)
 
 
 def gpu_count() -> int:

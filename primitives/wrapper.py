@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
@@ -71,6 +71,11 @@ class Wrapper:
         return self._primitive.lanes or 32
 
     @property
+    def blocks_per_cluster(self) -> int:
+        """How many blocks make each call together. The grid must be a multiple of it."""
+        return self._primitive.blocks_per_cluster(self._policy.knobs)
+
+    @property
     def storage_bytes(self) -> int:
         """The length of a uint8 ``cuda.shared.array`` to pass as ``storage=``. It has room to be aligned."""
         return self._primitive.storage_bytes(self._policy.knobs)
@@ -135,8 +140,11 @@ class Wrapper:
         # The knobs depend on the GPU, and a kernel's fingerprint must not.
         return self._primitive
 
-    def _simulate(self, **arguments: Any) -> Any:
-        return self._primitive.simulate(self._policy.knobs, **arguments)
+    def _simulate(self, blocks: Sequence[Mapping[str, Any]]) -> list[Any]:
+        """From the arguments of each block of a cluster to its result. Any other group is a list of one."""
+        if len(blocks) > 1:
+            return self._primitive.simulate_cluster(self._policy.knobs, blocks)
+        return [self._primitive.simulate(self._policy.knobs, **blocks[0])]
 
 
 def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 
 from coopbench.primitives import block, warp  # noqa: F401 (importing them defines the subclasses of Primitive)
+from coopbench.primitives.block.topk import TopK
+from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.knobs import SHAPE_KNOBS, Knob
 from coopbench.primitives.primitive import Primitive
 
@@ -34,6 +36,8 @@ def page() -> str:
         for kind in descendants(Primitive)
         if vars(kind).get("knobs")
     }
+    # Its knobs depend on its arguments.
+    titled[TopK.name] = TopK(INT32, 1, is_clustered=True).knobs
     sections = [section(title, knobs) for title, knobs in sorted(titled.items())]
     return "\n".join([HEAD, section("Every wrapper", SHAPE_KNOBS), *sections])
 

@@ -29,6 +29,7 @@ class Workload:
         code: Stands for the kernel's fingerprint, where shipped tables are to outlast changes to it.
         guess: Gives knobs for a dtype and size that no table covers.
         rescale: Takes knobs, the size that they were tuned for and another, and gives knobs for that other.
+        needs_clusters: Whether the kernel is used only on GPUs that have thread-block clusters.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Workload:
     code: str | None = None
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
+    needs_clusters: bool = False
 
     def parse_problem(self, dtype: Any, size: int | None) -> tuple[ItemType, int | None]:
         """A dtype and size as the user gave them. For None, each is the first that the workload lists."""

@@ -1,5 +1,6 @@
 """cub::BlockReduce."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Unpack
 
@@ -8,6 +9,7 @@ import numpy as np
 from coopbench.primitives import simulation
 from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from coopbench.primitives.operators import Operator, parse_operator
@@ -32,6 +34,8 @@ ALGORITHM = Knob(
     doc="`warp_reductions` has the least latency; the raking ones do less work in all. The nondeterministic "
     "one adds with atomics: it needs CUB 3.2 and takes sums only.",
 )
+
+_FOLD_OVER_CLUSTER = "Cluster::gather<B>(tid, total, temp.totals); total = coopbench::fold(temp.totals, Op{});"
 
 
 @dataclass(frozen=True)
@@ -74,20 +78,23 @@ class Reduce(Primitive):
 
     def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> Call:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
+        blocks = self.blocks_per_cluster(knobs)
         aliases = f"""{self.op.declarations(has_gaps=valid is not None)}
             using Collective = {self._collective(knobs)};
-            struct WithTotal {{ Collective::TempStorage cub; E total; }};
+            {cluster_alias(blocks)}
+            struct WithTotal {{ Collective::TempStorage cub; E total; {"E totals[Cluster::SIZE];" * (blocks > 1)} }};
         """
         body = f"""
             E mine[{source.length}];
             coopbench::copy(items, mine);
             {"coopbench::pad(mine, tid, B, valid[0], nothing());" if valid else ""}
             E total = Collective(temp.cub).Reduce(mine, Op{{}});
-            {self._broadcast if self.broadcast else ""}
+            {_FOLD_OVER_CLUSTER if blocks > 1 else self._broadcast if self.broadcast else ""}
             result = T(total);
         """
         parameters = source, *calls.counts(valid=valid)
-        return Call(parameters, aliases, body, self.dtype, storage="WithTotal", functions=self.op.functions)
+        functions = self.op.functions
+        return Call(parameters, aliases, body, self.dtype, "WithTotal", functions=functions, blocks_per_cluster=blocks)
 
     def _collective(self, knobs: Knobs) -> str:
         return f"cub::BlockReduce<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
@@ -99,6 +106,24 @@ class Reduce(Primitive):
         return totals
 
 
+@dataclass(frozen=True)
+class ClusterReduce(Reduce):
+    """The blocks' totals are folded in the order of their ranks."""
+
+    name = "block.reduce"
+    knobs = (ALGORITHM, CLUSTER)
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return super().scratch_bytes(knobs) + self.blocks_per_cluster(knobs) * self.op.most_bytes
+
+    def simulate_cluster(self, knobs: Knobs, blocks: Sequence[Mapping[str, Array]]) -> list[Array]:
+        tiles = [each["items"].ravel()[: simulation.count(each.get("valid"), each["items"].size)] for each in blocks]
+        totals = np.zeros(thread_count(knobs), self.dtype.numpy)
+        if (items := np.concatenate(tiles)).size:
+            totals[: None if self.broadcast else 1] = self.op.accumulate(items, self.dtype)[-1]
+        return [totals] * len(blocks)
+
+
 def reduce(
     dtype: Any,
     threads_per_block: Threads = None,
@@ -108,16 +133,22 @@ def reduce(
     op: Any = "+",
     commutative: bool = False,
     broadcast: bool = True,
+    blocks_per_cluster: BlocksPerCluster = None,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Fold a tile, or one value from each thread, with ``op``: ``total = reduce(items, valid=n)``.
 
     Every thread gets the result. With ``broadcast=False`` only thread 0 does, which saves a barrier.
     ``commutative=True`` declares that a function's operands may be swapped, which opens faster algorithms.
+
+    With ``blocks_per_cluster``, a count or ``"auto"``, the blocks of a cluster fold their tiles together, and each
+    gets the result. ``valid`` still counts a block's own items.
     """
     item_type = parse_dtype(dtype)
-    primitive = Reduce(item_type, parse_operator(op, item_type, commutative), parse_flag("broadcast", broadcast))
-    return wrap(primitive, threads_per_block, items_per_thread, options, algorithm=algorithm)
+    kind = Reduce if blocks_per_cluster is None else ClusterReduce
+    primitive = kind(item_type, parse_operator(op, item_type, commutative), parse_flag("broadcast", broadcast))
+    knobs = {"algorithm": algorithm, **given_cluster(blocks_per_cluster)}
+    return wrap(primitive, threads_per_block, items_per_thread, options, **knobs)
 
 
 sum = summing(reduce)

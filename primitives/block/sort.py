@@ -113,8 +113,8 @@ class Sort(SortBase):
         threads = self.threads(knobs)
         tile = self.tile_size(knobs)
         if self._sorts_keys_as_words:
-            moved_words = tile if self.striped or threads > 32 else 1
-            return self._ties_bytes(knobs) + shared_tile_bytes(moved_words, _WORD_BYTES)
+            sorting = self._ties_bytes(knobs) + round_up(_WORD_BYTES * (tile if threads > 32 else 1), 16)
+            return max(sorting, shared_tile_bytes(tile if self.striped else 1, self.dtype.size))
         moved = shared_tile_bytes(tile, max(self.value_dtype.size if self.value_dtype else 0, _WORD_BYTES))
         ends = 2 * threads * (max(self.dtype.size, _WORD_BYTES) + _WORD_BYTES)
         return shared_tile_bytes(tile, self.dtype.size) + max(moved, ends)

@@ -1,6 +1,7 @@
 """The best k items of an array, or of tile after tile. include/topk.cuh has the algorithm."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
@@ -9,6 +10,7 @@ import numpy as np
 from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
 from coopbench.primitives.dtypes import INT32, parse_dtype
 from coopbench.primitives.group import group_alias, group_bytes, shared_tile_bytes
 from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_choice, parse_flag, thread_count
@@ -56,10 +58,14 @@ class TopK(Primitive):
     largest: bool = True
     is_sorted: bool = True
     striped: bool = False
+    is_clustered: bool = False
 
     name = "block.topk"
     workload = "topk"
-    knobs = (SPARE, SELECT_BITS)
+
+    @property
+    def knobs(self) -> tuple[Knob, ...]:  # type: ignore[override]
+        return (SPARE, SELECT_BITS, CLUSTER) if self.is_clustered else (SPARE, SELECT_BITS)
 
     def problem(self) -> Problem:
         return super().problem()._replace(workload="topk" if self.k <= MAX_SMALL_K else "large_topk")
@@ -69,9 +75,10 @@ class TopK(Primitive):
         candidates = round_up((self.k + knobs[SPARE.name]) * (self.dtype.size + _INDEX_BYTES), 16)
         word_count = round_up(self.k if self.is_sorted else 1, threads)
         words = shared_tile_bytes(word_count, max(self.dtype.size, 4) + _INDEX_BYTES)
-        histogram = 4 << knobs[SELECT_BITS.name]
-        # The threshold, the counts and the chosen bin.
-        progress = 48
+        blocks = self.blocks_per_cluster(knobs)
+        histogram = (4 << knobs[SELECT_BITS.name]) * min(blocks, 2)
+        # The threshold, the counts and the chosen bin, and each block's count and bounds.
+        progress = 64 + round_up(20 * blocks, 16)
         return int(progress + group_bytes(threads) + histogram + max(candidates, words))
 
     def objection(self, knobs: Knobs) -> str | None:
@@ -90,13 +97,16 @@ class TopK(Primitive):
         source = calls.span("src", src, self.dtype, writes=False)
         body = f"""
             topk.limit_to(keys, indices);
-            coopbench::ArrayTiles<Collective, T, N, {FLAG[source.kind == "span"]}>::add_all(topk, src);
+            coopbench::ArrayTiles<Collective, T, N, {FLAG[source.kind == "span"]}>::add_all<Cluster>(topk, src);
             result = topk.finish(keys, indices);
         """
-        return replace(self._call(knobs, (source, *self._results(keys, indices)), body), result=INT32)
+        return self._finishing(knobs, self._call(knobs, (source, *self._results(keys, indices)), body))
 
     def simulate(self, knobs: Knobs, src: Array, keys: Array, indices: Array) -> int:
         return self._write_best(src, np.arange(src.size), keys, indices)
+
+    def simulate_cluster(self, knobs: Knobs, blocks: Sequence[Mapping[str, Array]]) -> list[Any]:
+        return [self.simulate(knobs, **blocks[0])] * len(blocks)
 
     def _results(self, keys: Argument, indices: Argument) -> tuple[Parameter, Parameter]:
         if not (indices.dtype and indices.dtype.is_integer and indices.dtype.size >= _INDEX_BYTES):
@@ -111,11 +121,16 @@ class TopK(Primitive):
             using T = {self.dtype.cpp};
             constexpr int N = {knobs[ITEMS.name]};
             {group_alias(self.lanes)}
+            {cluster_alias(self.blocks_per_cluster(knobs))}
             using Collective = coopbench::TopK<
                 T, N, {self.k}, {SPARE.cpp(knobs)}, {SELECT_BITS.cpp(knobs)},
-                {FLAG[self.largest]}, {FLAG[self.is_sorted]}, Group>;
+                {FLAG[self.largest]}, {FLAG[self.is_sorted]}, Group, Cluster>;
         """
         return Call(parameters, aliases, f"Collective topk(temp, tid);\n{body}")
+
+    def _finishing(self, knobs: Knobs, call: Call) -> Call:
+        """A call that writes the results gives their count, and only such a call involves the cluster."""
+        return replace(call, result=INT32, blocks_per_cluster=self.blocks_per_cluster(knobs))
 
     def _write_best(self, items: Array, positions: Array, keys: Array, indices: Array) -> int:
         """In the simulator. `positions` are the indices of `items`."""
@@ -203,13 +218,19 @@ class Finish(_Step):
             result = topk.finish(keys, indices);
             topk.close();
         """
-        return replace(self._call_with_state(knobs, state, self._results(keys, indices), body), result=INT32)
+        return self._finishing(knobs, self._call_with_state(knobs, state, self._results(keys, indices), body))
 
     def simulate(self, knobs: Knobs, state: Array, keys: Array, indices: Array) -> int:
-        record = self._record(state)
-        record["mark"] = 0
-        count = record["count"]
-        return self._write_best(record["keys"][:count], record["indices"][:count], keys, indices)
+        return int(self.simulate_cluster(knobs, [{"state": state, "keys": keys, "indices": indices}])[0])
+
+    def simulate_cluster(self, knobs: Knobs, blocks: Sequence[Mapping[str, Array]]) -> list[Any]:
+        records = [self._record(arguments["state"]) for arguments in blocks]
+        for record in records:
+            record["mark"] = 0
+        items, positions = (
+            np.concatenate([record[field][: record["count"]] for record in records]) for field in ("keys", "indices")
+        )
+        return [self._write_best(items, positions, blocks[0]["keys"], blocks[0]["indices"])] * len(blocks)
 
 
 class TopKWrapper(Wrapper):
@@ -248,6 +269,7 @@ def topk(
     striped: bool = False,
     spare_candidates: int | None = None,
     radix_bits: int | None = None,
+    blocks_per_cluster: BlocksPerCluster = None,
     **options: Unpack[Options],
 ) -> TopKWrapper:
     """The ``k`` largest or smallest items of a 1-D array, and their indices: ``count = topk(src, keys, indices)``.
@@ -258,11 +280,14 @@ def topk(
 
     For items that the kernel computes, see the wrapper's ``start``, ``add`` and ``finish``. ``striped`` is the
     arrangement of the tiles that ``add`` takes.
+
+    With ``blocks_per_cluster``, a count or ``"auto"``, the blocks of a cluster share the work. All pass the same
+    ``src``, or each adds its own tiles. All get the count, and the first block writes the results.
     """
     key = parse_dtype(dtype)
     if key.kind not in "biuf":
         raise ValueError(f"topk needs keys that are integers or floats; got {key}.")
     flags = parse_flag("largest", largest), parse_flag("sorted", sorted), parse_flag("striped", striped)
-    primitive = TopK(key, parse_choice("k", k, range(1, MAX_K + 1)), *flags)
-    knobs = {"spare_candidates": spare_candidates, "radix_bits": radix_bits}
+    primitive = TopK(key, parse_choice("k", k, range(1, MAX_K + 1)), *flags, blocks_per_cluster is not None)
+    knobs = {"spare_candidates": spare_candidates, "radix_bits": radix_bits, **given_cluster(blocks_per_cluster)}
     return wrap_as(TopKWrapper, primitive, threads_per_block, items_per_thread, options, **knobs)

@@ -17,16 +17,19 @@ from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 _BLOCKED = ("direct", "vectorize", "transpose", "warp_transpose", "warp_transpose_timesliced")
+_VECTOR_STRIPED = "vector_striped"
+_VECTOR_BYTES = 16
 _ALGORITHM_DOC = (
     "`direct` suits few items. `vectorize` uses wide accesses where the tile is full and aligned. The "
     "transposes coalesce through shared memory; the `warp_` ones need a multiple of 32 threads. `striped` "
-    "changes the arrangement: slot `i` of thread `t` is item `i * threads + t`."
+    "changes the arrangement: slot `i` of thread `t` is item `i * threads + t`. `vector_striped` "
+    "stripes runs of up to 16 bytes instead, each of which is one access where the array is aligned."
 )
 
 LOAD_ALGORITHM = Knob(
     "load_algorithm",
     "algorithm",
-    enum("BLOCK_LOAD_", *_BLOCKED, "striped"),
+    enum("BLOCK_LOAD_", *_BLOCKED, "striped") | {_VECTOR_STRIPED: ""},
     "direct",
     _BLOCKED,
     _ALGORITHM_DOC,
@@ -34,7 +37,7 @@ LOAD_ALGORITHM = Knob(
 STORE_ALGORITHM = Knob(
     "store_algorithm",
     "algorithm",
-    enum("BLOCK_STORE_", *_BLOCKED, "striped"),
+    enum("BLOCK_STORE_", *_BLOCKED, "striped") | {_VECTOR_STRIPED: ""},
     "direct",
     _BLOCKED,
     "As for a load.",
@@ -92,6 +95,12 @@ class _Transfer(Primitive):
         return calls.items("items", items, local, knobs[ITEMS.name], writes=writes, seen_as=self.local or self._moved)
 
     def _positions(self, knobs: Knobs, items: Array) -> Array:
+        if self._algorithm(knobs) == _VECTOR_STRIPED:
+            threads, count = items.shape
+            run = min(count & -count, _VECTOR_BYTES // self.dtype.size)
+            return (simulation.positions((threads, count // run), "striped") * run).repeat(run, 1) + np.arange(
+                count
+            ) % run
         return simulation.positions(items.shape, "striped" if self._algorithm(knobs) == "striped" else "blocked")
 
     def _algorithm(self, knobs: Knobs) -> str:
@@ -111,6 +120,8 @@ class _Transfer(Primitive):
 
     def objection(self, knobs: Knobs) -> str | None:
         algorithm, threads = self._algorithm(knobs), thread_count(knobs)
+        if algorithm == _VECTOR_STRIPED and not self.dtype.is_real:
+            return f'{algorithm} moves integers and floats; got {self.dtype}. Use algorithm="striped".'
         if algorithm.startswith("warp_") and threads % 32:
             nearest = " or ".join(str(n) for n in (threads // 32 * 32, round_up(threads, 32)) if n)
             return (
@@ -136,10 +147,12 @@ class _Transfer(Primitive):
     def _aliases(self, knobs: Knobs) -> str:
         algorithm, modifier = self.knobs
         iterator = "T*" if knobs[modifier.name] == "default" else f"{self._cub_iterator}<{modifier.cpp(knobs)}, T>"
+        is_cubs = self._algorithm(knobs) != _VECTOR_STRIPED
+        collective = self._cub_class.format(algorithm.cpp(knobs)) if is_cubs else "coopbench::VectorStripes<T, N, B>"
         return f"""
             using T = {self._moved.cpp};
             constexpr int N = {knobs[ITEMS.name]};
-            using Collective = {self._cub_class.format(algorithm.cpp(knobs))};
+            using Collective = {collective};
             using Iterator = {iterator};
         """
 
@@ -164,15 +177,21 @@ class Load(_Transfer):
             parameters.append(calls.scalar("fill", fill, self.local or self.dtype, seen_as=self.local or self._moved))
         target, padding = ("raw", "T{}") if self.local else ("items", "fill[0]" if fill else "T{}")
         body = f"""
-            const auto from = {self._iterator(source)};
             {"T raw[N];" if self.local else ""}
             result = coopbench::clamp(src.size, B * N);
+        """
+        if self._algorithm(knobs) == _VECTOR_STRIPED:
+            body += f"Collective::load<{LOAD_MODIFIER.cpp(knobs)}>(src, tid, {target}, {padding});"
+        else:
+            body += f"""
+            const auto from = {self._iterator(source)};
             if (src.size >= B * N) Collective(temp).Load(from, {target});
             else Collective(temp).Load(from, {target}, result, {padding});
-        """
+            """
         if self.local:
             # The fill keeps the precision of the registers.
-            position = "i * B + tid" if self._algorithm(knobs) == "striped" else "tid * N + i"
+            positions = {"striped": "i * B + tid", _VECTOR_STRIPED: "Collective::position(tid, i)"}
+            position = positions.get(self._algorithm(knobs), "tid * N + i")
             body += f"""
             #pragma unroll
             for (int i = 0; i < N; ++i) {{
@@ -208,13 +227,18 @@ class Store(_Transfer):
             whole += " && reinterpret_cast<size_t>(dst.data) % (sizeof(T) * (N == 2 ? 2 : 4)) == 0"
         item = f"coopbench::bit_cast<T>(coopbench::convert<{self.dtype.cpp}>(items[i]))" if self.local else "items[i]"
         body = f"""
-            const auto to = {self._iterator(target)};
             T outgoing[N];  // The transposing stores permute what they are given.
             #pragma unroll
             for (int i = 0; i < N; ++i) outgoing[i] = {item};
+        """
+        if self._algorithm(knobs) == _VECTOR_STRIPED:
+            body += f"Collective::store<{STORE_MODIFIER.cpp(knobs)}>(dst, tid, outgoing);"
+        else:
+            body += f"""
+            const auto to = {self._iterator(target)};
             if ({whole}) Collective(temp).Store(to, outgoing);
             else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
-        """
+            """
         return Call((target, self._items(knobs, items, writes=False)), self._aliases(knobs), body)
 
     def simulate(self, knobs: Knobs, dst: Array, items: Array) -> None:

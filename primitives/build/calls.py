@@ -156,6 +156,7 @@ class Call:
         storage: The type of `temp`.
         macros: What must be defined before CUB is included.
         functions: The user's functions that it calls.
+        blocks_per_cluster: How many blocks must make it together.
     """
 
     parameters: tuple[Parameter, ...]
@@ -165,6 +166,7 @@ class Call:
     storage: str = "Collective::TempStorage"
     macros: tuple[str, ...] = ()
     functions: tuple[ExternFunction, ...] = ()
+    blocks_per_cluster: int = 1
 
     @property
     def own_storage(self) -> Parameter | None:

@@ -79,6 +79,7 @@ class BuiltKernel:
     cubin_key: str | None = None
     array_fields: tuple[ArrayField, ...] = ()
     block: Block | None = None
+    blocks_per_cluster: int = 1
     scratch_bytes: int = 0
     is_cooperative: bool = False
     carveout: int | None = None
@@ -106,7 +107,7 @@ def cached_kernel(inputs: tuple[object, ...], build: Callable[[], BuiltKernel]) 
 
 
 def _as_note(kernel: BuiltKernel) -> dict[str, Any]:
-    names = "name", "cubin_key", "array_fields", "scratch_bytes", "is_cooperative", "carveout"
+    names = "name", "cubin_key", "array_fields", "blocks_per_cluster", "scratch_bytes", "is_cooperative", "carveout"
     return {name: getattr(kernel, name) for name in names} | {"block": kernel.block and asdict(kernel.block)}
 
 

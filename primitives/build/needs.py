@@ -60,6 +60,35 @@ def agreed_block(blocks: Sequence[Block]) -> Block | None:
     return blocks[0] if blocks else None
 
 
+def agreed_cluster(sites: Sequence[CallSite]) -> int:
+    """The blocks in each of a kernel's clusters. A collective of one block suits any cluster."""
+    by_size = {site.shim.call.blocks_per_cluster: site.wrapper for site in sites}
+    by_size.pop(1, None)
+    if len(by_size) > 1:
+        (size, wrapper), (other_size, other), *_ = by_size.items()
+        raise ValueError(
+            f"one kernel calls {wrapper}, built for {size} blocks per cluster, and {other}, built for {other_size}. "
+            "Give both the same blocks_per_cluster."
+        )
+    return next(iter(by_size), 1)
+
+
+def cluster_objection(blocks: int, arch: Arch) -> str | None:
+    if blocks == 1 or arch.has_clusters:
+        return None
+    return (
+        f"blocks_per_cluster={blocks} needs sm_90 or later, and the target is {arch}. "
+        'Use 1, or "auto", which is 1 there.'
+    )
+
+
+def cluster_grid_error(blocks: int) -> ValueError:
+    return ValueError(
+        f"the kernel's wrappers were built for clusters of {blocks} blocks, and its grid is not a multiple of that. "
+        "Launch wrapper.blocks_per_cluster blocks along x for each cluster."
+    )
+
+
 def launch_bounds(block: Block, sites: Sequence[CallSite], given: int | Sequence[int] | None) -> tuple[int, int]:
     """The most threads in a block, and the fewest blocks on a multiprocessor, or 0. `given` are the kernel's own."""
     threads = math.prod(block.dim)

@@ -32,8 +32,10 @@
 #include "items.cuh"
 #include "operators.cuh"
 #include "tiles.cuh"
+#include "vector_stripes.cuh"
 #include "warps.cuh"
 
+#include "cluster.cuh"
 #include "group.cuh"
 #include "key_order.cuh"
 #include "network.cuh"

@@ -42,6 +42,8 @@ COOPBENCH_INLINE LongWord<PARTS> shuffle_xor(unsigned lanes, LongWord<PARTS> wor
 // With MULTIPLY_ADD, two in three of a thread's maxima are `a + b - min`. Multiply-adds run on a pipe of their own.
 template <class Word, int N, class Group, bool MULTIPLY_ADD = false>
 struct SortingNetwork {
+  using Item = Word;
+
   struct TempStorage {
     Word words[Group::WARPS > 1 ? N * Group::SIZE : 1];
   };
@@ -58,17 +60,27 @@ struct SortingNetwork {
   // Leaves the words in blocked order. The threads from `threads` on must hold only the largest word.
   // The scratch is free again when it returns.
   COOPBENCH_INLINE void sort(Word (&words)[N], int threads = Group::SIZE) {
-    odd_even_merge<0, N>(words);
-#pragma unroll 1
-    for (int run = 1; run < threads; run *= 2) {
-      compare_across<true>(words, run);
-#pragma unroll 1
-      for (int distance = run / 2; distance > 0; distance /= 2) compare_across<false>(words, distance);
-      bitonic_merge<N>(words);
+    // A warp that has only the largest word keeps it, and needs to take part only in the steps between warps.
+    const bool has_words = threads == Group::SIZE || group.rank / 32 * 32 < threads;
+    if (has_words) odd_even_merge<0, N>(words);
+#pragma unroll(UNROLLED_STEPS)
+    for (int level = 0; level < LEVELS; ++level) {
+      const int run = 1 << level;
+      if (run >= threads) break;
+      if (has_words || run >= 32) compare_across<true>(words, run);
+#pragma unroll(UNROLLED_STEPS)
+      for (int distance = run / 2; distance > 0; distance /= 2) {
+        if (has_words || distance >= 32) compare_across<false>(words, distance);
+      }
+      if (has_words) bitonic_merge<N>(words);
     }
   }
 
  private:
+  static constexpr int LEVELS = Group::SIZE == 1 ? 0 : cub::Log2<Group::SIZE>::VALUE;
+  // With few words a step is shorter than its loop's overhead. With many, the code would outgrow the cache.
+  static constexpr int UNROLLED_STEPS = N * sizeof(Word) <= 16 && Group::SIZE <= 64 ? LEVELS + 1 : 1;
+
   COOPBENCH_INLINE void compare(Word (&words)[N], int low, int high) const {
     const Word a = words[low], b = words[high];
     words[low] = lesser_or_greater(true, a, b);

@@ -12,31 +12,34 @@ struct KeyNetworkSort {
 
   struct TempStorage {
     typename Group::TempStorage group;
-    typename Ties::TempStorage ties;
     union {
-      typename Network::TempStorage network;
-      SharedTile<unsigned, STRIPED ? N * Group::SIZE : 1> words;
+      struct {
+        typename Ties::TempStorage ties;
+        typename Network::TempStorage network;
+      } sorting;
+      SharedTile<T, STRIPED ? N * Group::SIZE : 1> keys;
     };
   };
 
   static COOPBENCH_INLINE void sort(TempStorage& temp, int rank, T (&keys)[N], long long valid) {
     constexpr unsigned FLIPPED = DESCENDING ? ~0u : 0;
     Group group(temp.group, rank);
-    Ties ties(temp.ties, group);
+    Ties ties(temp.sorting.ties, group);
     ties.save(keys, valid);
     unsigned words[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) words[i] = cub::Traits<T>::TwiddleIn(bit_cast<Bits>(keys[i])) ^ FLIPPED;
     pad(words, rank, Group::SIZE, valid, ~0u);
-    Network(temp.network, group).sort(words);
-    if constexpr (STRIPED) {
-      temp.words.write_blocked(rank, words);
-      group.sync();
-      temp.words.template read<true>(rank, words);
-    }
+    Network(temp.sorting.network, group).sort(words);
 #pragma unroll
     for (int i = 0; i < N; ++i) keys[i] = bit_cast<T>(cub::Traits<T>::TwiddleOut(Bits(words[i] ^ FLIPPED)));
-    ties.template restore<STRIPED>(keys);
+    ties.template restore<false>(keys);
+    if constexpr (STRIPED) {
+      group.sync();
+      temp.keys.write_blocked(rank, keys);
+      group.sync();
+      temp.keys.template read<true>(rank, keys);
+    }
   }
 };
 

@@ -17,7 +17,8 @@ struct Threshold {
 
 // Each pass spreads the candidates that are in doubt over a histogram, and keeps the bin of the k-th in doubt.
 // The bins span only those candidates' own range, so narrow or repetitive data takes no more passes than any other.
-template <class Ordinal, int RADIX_BITS, class Group>
+// With a cluster of several blocks, all their candidates count, and all the blocks get the same threshold.
+template <class Ordinal, int RADIX_BITS, class Group, class Cluster = Cluster<1>>
 struct RadixSelect {
   static constexpr int BINS = 1 << RADIX_BITS;
   static constexpr int BINS_PER_THREAD = (BINS + Group::SIZE - 1) / Group::SIZE;
@@ -26,8 +27,15 @@ struct RadixSelect {
     unsigned number, count, count_before;
   };
 
+  struct Bounds {
+    Ordinal least, greatest;
+  };
+
   struct TempStorage {
     unsigned counts[BINS];
+    // The counts and the bounds of all the cluster's blocks.
+    unsigned cluster_counts[Cluster::SIZE > 1 ? BINS : 1];
+    Bounds bounds[Cluster::SIZE];
     Bin chosen;
   };
 
@@ -87,6 +95,7 @@ struct RadixSelect {
       });
       for (int bin = group.rank; bin < BINS; bin += Group::SIZE) temp.counts[bin] = 0;
       group.bounds(least, greatest);
+      if constexpr (Cluster::SIZE > 1) widen_over_cluster(least, greatest);
       if (least == greatest) return least;
 
       const int shift = max(bit_length(greatest - least) - RADIX_BITS, 0);
@@ -94,8 +103,7 @@ struct RadixSelect {
         const Number offset = number - least;
         if (is_candidate & (offset <= greatest - least)) atomicAdd(&temp.counts[unsigned(offset >> shift)], 1u);
       });
-      group.sync();
-      const Bin bin = bin_of(k - certain);
+      const Bin bin = bin_of(finished_counts(), k - certain);
       certain += bin.count_before;
       doubtful = bin.count;
       low = least + (Number(bin.number) << shift);
@@ -104,16 +112,44 @@ struct RadixSelect {
     return high;
   }
 
+  template <class Number>
+  COOPBENCH_INLINE void widen_over_cluster(Number& least, Number& greatest) {
+    Cluster::template gather<Group::SIZE>(group.rank, Bounds{least, greatest}, temp.bounds);
+#pragma unroll
+    for (int block = 0; block < Cluster::SIZE; ++block) {
+      least = min(least, Number(temp.bounds[block].least));
+      greatest = max(greatest, Number(temp.bounds[block].greatest));
+    }
+  }
+
+  // Waits until every thread has counted, and gives the histogram.
+  COOPBENCH_INLINE const unsigned* finished_counts() {
+    if constexpr (Cluster::SIZE == 1) {
+      group.sync();
+      return temp.counts;
+    } else {
+      Cluster::sync();
+      for (int bin = group.rank; bin < BINS; bin += Group::SIZE) {
+        unsigned sum = 0;
+#pragma unroll
+        for (int block = 0; block < Cluster::SIZE; ++block) sum += Cluster::of_block(block, temp.counts[bin]);
+        temp.cluster_counts[bin] = sum;
+      }
+      Cluster::sync();
+      return temp.cluster_counts;
+    }
+  }
+
   // The bin of the candidate at `place`, counted from 1.
-  COOPBENCH_INLINE Bin bin_of(unsigned place) {
+  COOPBENCH_INLINE Bin bin_of(const unsigned* counts, unsigned place) {
     const unsigned first = group.rank * BINS_PER_THREAD;
     unsigned sum = 0, total;
-    for (unsigned bin = first; bin < first + BINS_PER_THREAD && bin < BINS; ++bin) sum += temp.counts[bin];
+    for (unsigned bin = first; bin < first + BINS_PER_THREAD && bin < BINS; ++bin) sum += counts[bin];
     unsigned before = group.exclusive_sum(sum, total);
     if (before < place && place <= before + sum) {
       unsigned bin = first;
-      for (; before + temp.counts[bin] < place; ++bin) before += temp.counts[bin];
-      temp.chosen = {bin, temp.counts[bin], before};
+      for (; before + counts[bin] < place; ++bin) before += counts[bin];
+      temp.chosen = {bin, counts[bin], before};
     }
     group.sync();
     return temp.chosen;

@@ -3,15 +3,19 @@
 // The items that pass a running threshold become candidates in shared memory. When a tile's would not fit, a radix
 // select over the old candidates and the new ones tightens the threshold, and those that fail it are dropped.
 // Scans give out the candidates' slots, so their order is the same in every run.
+//
+// Each block of a cluster collects candidates from its own tiles. At the end they select together, and the first
+// block fetches the survivors.
 #pragma once
 
 namespace coopbench {
 
-template <class T, int N, int K, int SPARE, int RADIX_BITS, bool LARGEST, bool SORTED, class Group>
+template <class T, int N, int K, int SPARE, int RADIX_BITS, bool LARGEST, bool SORTED, class Group, class Cluster>
 struct TopK {
   using Order = KeyOrder<T, LARGEST>;
   using Ordinal = typename Order::Ordinal;
   using Select = RadixSelect<Ordinal, RADIX_BITS, Group>;
+  using ClusterSelect = RadixSelect<Ordinal, RADIX_BITS, Group, Cluster>;
   // A bit for each of a thread's items.
   using Mask = cuda::std::conditional_t<(N > 32), unsigned long long, unsigned>;
 
@@ -42,7 +46,12 @@ struct TopK {
     Progress progress;
     unsigned mark;
     typename Group::TempStorage group;
-    typename Select::TempStorage select;
+    // How many candidates each block of the cluster has.
+    unsigned counts[Cluster::SIZE];
+    union {
+      typename Select::TempStorage select;
+      typename ClusterSelect::TempStorage cluster_select;
+    };
     union {
       Candidates candidates;
       typename Network::TempStorage network;
@@ -89,22 +98,33 @@ struct TopK {
   template <int RUN>
   COOPBENCH_INLINE void add(const T (&items)[N], long long start, int begin, int end) {
     const auto index_of = [&](int slot) { return unsigned(start) + offset_of<RUN>(slot); };
-    Mask passing = may_pass(items, unsigned(start + begin));
+    Mask counting = ALL;
     if (end - begin < TILE) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (offset_of<RUN>(i) < begin || offset_of<RUN>(i) >= end) passing &= ~(Mask(1) << i);
+        if (offset_of<RUN>(i) < begin || offset_of<RUN>(i) >= end) counting &= ~(Mask(1) << i);
       }
     }
+    if constexpr (N >= 4 && THREADS % 32 == 0) {
+      if (progress.count == 0 && k <= THREADS) progress.threshold.ordinal = first_threshold(items, counting);
+    }
+    Mask passing = may_pass(items, unsigned(start + begin)) & counting;
     unsigned added;
     unsigned slot = group.exclusive_sum(count_bits(passing), added);
     if (progress.count + added > CAPACITY) {
-      tighten(progress.count + added, k + SPARE / 4, StoredAndNew<RUN>{*this, items, passing, unsigned(start)});
+      const unsigned most = k + SPARE / 4;
+      // It is much quicker to thin out the stored candidates alone, where that makes enough room.
+      const bool thins_new = most + added > CAPACITY;
+      const StoredAndNew<RUN> candidates{*this, items, thins_new ? passing : 0, unsigned(start)};
+      progress.threshold = Select::find(temp.select, group, progress.count + (thins_new ? added : 0), k, most, candidates);
+      drop_failing();
+      if (thins_new) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (!progress.threshold.admits(Order::ordinal(items[i]), index_of(i))) passing &= ~(Mask(1) << i);
+        for (int i = 0; i < N; ++i) {
+          if (!progress.threshold.admits(Order::ordinal(items[i]), index_of(i))) passing &= ~(Mask(1) << i);
+        }
+        slot = group.exclusive_sum(count_bits(passing), added);
       }
-      slot = group.exclusive_sum(count_bits(passing), added);
     }
     slot += progress.count;
     if (passing) {
@@ -116,14 +136,26 @@ struct TopK {
     progress.count += added;
   }
 
-  // Writes the results, and gives their count. It ends with a barrier.
+  // Writes the results, and gives their count. Of a cluster, only the first block writes. It ends with a barrier.
   template <class Index>
   COOPBENCH_INLINE int finish(const Span<T>& keys, const Span<Index>& indices) {
-    group.sync();
-    const unsigned most = SORTED ? WORDS_PER_THREAD * THREADS : k;
-    if (k > 0 && progress.count > most) tighten(progress.count, most, Stored{*this});
-    group.sync();
-    const int count = min(k, progress.count);
+    if (k == 0) {
+      group.sync();
+      return 0;
+    }
+    const unsigned most = SORTED ? min(WORDS_PER_THREAD * THREADS, CAPACITY) : k;
+    const unsigned total = count_over_cluster();
+    if (total > most) {
+      progress.threshold = ClusterSelect::find(temp.cluster_select, group, total, k, most, Stored{*this});
+      drop_failing();
+    }
+    const int count = min(k, total);
+    if constexpr (Cluster::SIZE > 1) {
+      fetch_from_cluster();
+      if (Cluster::rank() > 0) return count;
+    } else {
+      group.sync();
+    }
     if constexpr (SORTED) {
       write_sorted(keys, indices, count);
     } else {
@@ -142,6 +174,9 @@ struct TopK {
   }
 
  private:
+  // What keys are compared as.
+  using Real = cuda::std::conditional_t<is_half<T>, float, T>;
+
   static constexpr unsigned STARTED = 0x70B1C0DE;
   static constexpr int MOVED_PER_THREAD = CAPACITY > 2 * THREADS ? 4 : CAPACITY > THREADS ? 2 : 1;
 
@@ -169,8 +204,10 @@ struct TopK {
 
     template <class F>
     COOPBENCH_INLINE void for_each(F f) const {
+      if (passing) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) f(passing >> i & 1, Order::ordinal(items[i]), start + topk.template offset_of<RUN>(i));
+        for (int i = 0; i < N; ++i) f(passing >> i & 1, Order::ordinal(items[i]), start + topk.template offset_of<RUN>(i));
+      }
       Stored{topk}.for_each(f);
     }
   };
@@ -188,9 +225,40 @@ struct TopK {
     temp.candidates.indices[slot] = index;
   }
 
+  // An ordinal that k or more of a tile's items pass, and seldom many more. Each warp sorts its threads' best items,
+  // and vouches for its share of k. The warp whose share reaches furthest sets the threshold.
+  COOPBENCH_INLINE Ordinal first_threshold(const T (&items)[N], Mask counting) {
+    using Warp = coopbench::Group<32, true>;
+    using Sorter = SortingNetwork<cuda::std::conditional_t<sizeof(Ordinal) == 4, unsigned, LongWord<2>>, 1, Warp>;
+    Real best = Real(Order::key(Order::LAST));
+    if (counting == ALL) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) best = better(best, Real(items[i]));
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (counting >> i & 1) best = better(best, Real(items[i]));
+      }
+    }
+    typename Warp::TempStorage no_totals;
+    typename Sorter::TempStorage no_words;
+    Warp warp(no_totals, group.rank % 32);
+    typename Sorter::Item sorted[1] = {bit_cast<typename Sorter::Item>(Order::ordinal(T(best)))};
+    Sorter(no_words, warp).sort(sorted);
+    const unsigned share = (k + Group::WARPS - 1) / Group::WARPS;
+    Ordinal unused = 0, furthest = warp.rank < share ? bit_cast<Ordinal>(sorted[0]) : 0;
+    group.bounds(unused, furthest);
+    return furthest;
+  }
+
+  static COOPBENCH_INLINE Real better(Real a, Real b) {
+    if constexpr (LARGEST) return Maximum<Real>{}(a, b);
+    else if constexpr (is_float<T>) return fmin(a, b);
+    else return a < b ? a : b;
+  }
+
   // Marks every item that passes the threshold, and perhaps a few more, with one comparison each.
   COOPBENCH_INLINE Mask may_pass(const T (&items)[N], unsigned first_index) const {
-    using Real = cuda::std::conditional_t<is_half<T>, float, T>;
     Ordinal worst = progress.threshold.ordinal;
     if (first_index > progress.threshold.index) {
       // All of this tile comes after the threshold's item, and so loses a tie with it.
@@ -208,14 +276,37 @@ struct TopK {
     return mask;
   }
 
-  // Sets a threshold that at most `most` of the `count` candidates pass, and drops the stored ones that fail it.
-  template <class Source>
-  COOPBENCH_INLINE void tighten(unsigned count, unsigned most, const Source& candidates) {
-    progress.threshold = Select::find(temp.select, group, count, k, most, candidates);
-    drop_failing();
+  // The count of all the blocks' candidates. It ends with a barrier.
+  COOPBENCH_INLINE unsigned count_over_cluster() {
+    if constexpr (Cluster::SIZE == 1) {
+      group.sync();
+      return progress.count;
+    } else {
+      // Every thread has read the counts of an earlier call.
+      group.sync();
+      Cluster::template gather<THREADS>(group.rank, progress.count, temp.counts);
+      return fold(temp.counts, Add{});
+    }
   }
 
-  // Compacts the candidates in place, a chunk at a time. The scan's barrier parts a chunk's reads from its writes.
+  // The first block appends the other blocks' candidates to its own. It ends with a barrier.
+  COOPBENCH_INLINE void fetch_from_cluster() {
+    const unsigned total = count_over_cluster();
+    if (Cluster::rank() == 0) {
+      for (unsigned slot = progress.count + group.rank; slot < total; slot += THREADS) {
+        int block = 0;
+        unsigned its_slot = slot;
+        while (its_slot >= temp.counts[block]) its_slot -= temp.counts[block++];
+        const Candidates& theirs = Cluster::of_block(block, temp.candidates);
+        put(slot, theirs.keys[its_slot], theirs.indices[its_slot]);
+      }
+      progress.count = total;
+    }
+    Cluster::sync();
+  }
+
+  // Drops the stored candidates that fail the threshold, a chunk at a time.
+  // The scan's barrier parts a chunk's reads from its writes.
   COOPBENCH_INLINE void drop_failing() {
     unsigned kept = 0;
 #pragma unroll 1

@@ -48,8 +48,13 @@ struct ArrayTiles {
     }
   };
 
-  static COOPBENCH_INLINE void add_all(TopK& topk, const Span<T>& src) {
-    if (src.size > TopK::MOST_ITEMS) __trap();
+  // Each block of a cluster takes an equal share of the array.
+  template <class Cluster>
+  static COOPBENCH_INLINE void add_all(TopK& topk, const Span<T>& whole) {
+    if (whole.size > TopK::MOST_ITEMS) __trap();
+    const long long share = (whole.size + Cluster::SIZE * RUN - 1) / (Cluster::SIZE * RUN) * RUN;
+    const long long first = Cluster::rank() * share;
+    const Span<T> src{&whole[first], Cluster::SIZE == 1 ? whole.size : min(share, whole.size - first), whole.stride};
     if (src.size <= 0 || topk.k == 0) return;
     const int lead = reinterpret_cast<size_t>(src.data) / sizeof(T) % RUN;
     ScrambledTiles tiles{unsigned((src.size + lead - 1) / TILE)};
@@ -64,7 +69,7 @@ struct ArrayTiles {
       // The next tile is on its way while this one is worked on.
       tile = tiles.next();
       if (tile != ScrambledTiles::END) load(topk, src, (long long)tile * TILE - lead, ahead);
-      topk.template add<RUN>(items, start, clamp(-start, TILE), clamp(src.size - start, TILE));
+      topk.template add<RUN>(items, first + start, clamp(-start, TILE), clamp(src.size - start, TILE));
     }
   }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.needs import cluster_grid_error
 
 from .device import DEFAULT_STREAM, RESERVED_BYTES, Context, Device
 from .launcher import ELSEWHERE, Frame, Launcher
@@ -38,11 +39,17 @@ class Program:
     def run(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
         if status := self._launch(words, sizes, stream):
             if status != ELSEWHERE:
-                raise RuntimeError(self._device.driver.error_name(status))
+                raise self._error_for(status)
             self._run_in_context(words, sizes, stream)
         elif self._debug_kernels:
             for kernel in self._debug_kernels:
                 _raise_debug_error(kernel, self._context, stream)
+
+    def _error_for(self, status: int) -> Exception:
+        name = self._device.driver.error_name(status)
+        if name == "CUDA_ERROR_INVALID_CLUSTER_SIZE":
+            return cluster_grid_error(max(launch.kernel.blocks_per_cluster for launch in self._plan.launches))
+        return RuntimeError(name)
 
     def _load(self, context: Context) -> Frame:
         plan = self._plan

@@ -1,4 +1,4 @@
-"""`cb.ops` against NumPy. On the simulator, tiles are made small so that long rows are short enough to run."""
+"""`cb.ops.reduce` and `scan` against NumPy, and what all the operations share."""
 
 import dataclasses
 import types
@@ -6,57 +6,14 @@ import types
 import numpy as np
 import pytest
 from numba import cuda
-from numba.cuda import config
-from support import assert_same, random_items, stable_order
+from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers
+from support import assert_same
 
 import coopbench as cb
-from coopbench.ops import registry
-from coopbench.ops.common import row_sizes
 from coopbench.ops.reduce import plan as reduce_plan
-from coopbench.ops.sort import plan as sort_plan
-from coopbench.ops.topk import kernels as topk_kernels
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import Arch
-from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.policy_choice import choose_policy
-from coopbench.tuning.space.builder import SpaceBuilder
 
-pytestmark = pytest.mark.kernel
-
-AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
-MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001, 70_001)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _small_tiles():
-    with pytest.MonkeyPatch.context() as patch:
-        if config.ENABLE_CUDASIM:
-            patch.setattr(row_sizes, "MOST_ITEMS", 128)
-            patch.setattr(topk_kernels, "NARROWEST", 128)
-        yield
-
-
-def fresh(name, choose=choose_policy):
-    """An operation's function that has planned nothing yet, and takes its policies from `choose`."""
-    return type(registry.operations()[name])(choose_policy=choose).function
-
-
-def numbers(dtype, *shape):
-    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
-
-
-def keys(dtype, *shape):
-    """With many ties, and for floats both zeros, infinities, and NaNs of both signs."""
-    x = np.random.default_rng(0).integers(-40, 40, shape).astype(dtype)
-    if x.dtype.kind in "fV":
-        for value, special in enumerate([-0.0, np.inf, -np.inf, np.nan, -np.nan], 1):
-            x[x == value] = special
-    return x
-
-
-def in_order(x, descending):
-    """Through float64, since NumPy has no order for bfloat16's NaNs."""
-    return np.array([stable_order(row.astype(float), descending) for row in x])
+pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
 
 
 def then(first, second):
@@ -113,6 +70,16 @@ def test_a_call_owes_nothing_to_the_state_that_others_left():
             assert_same(cb.ops.reduce(x, axis=-1), x.sum(axis=1, dtype=x.dtype))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "shape"), [("float32", (8, 128_256)), ("float64", (1, 5_000_001))])
+def test_a_float_scan_gives_the_same_bits_each_time(dtype, shape):
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    on_gpu = cuda.to_device(x)
+    results = [cb.ops.scan(on_gpu, axis=-1).copy_to_host() for _ in range(10)]
+    assert len({result.tobytes() for result in results}) == 1
+    np.testing.assert_allclose(results[0], x.cumsum(axis=1, dtype=np.float64), atol=1e-2)
+
+
 def test_whole_arrays_with_an_initial_value_and_another_dtype():
     x = numbers("int8", 2, LONG) * 40
     total = cb.ops.reduce(x, initial=7, dtype="int64")
@@ -164,111 +131,6 @@ def test_knobs_that_were_tuned_on_whole_tiles_suit_any_row(width):
     assert_same(fresh("reduce", tuned)(x, "max", axis=-1), x.max(axis=1))
     assert_same(fresh("reduce", tuned)(x, lambda a, b: b, axis=-1), x[:, -1])
     assert_same(fresh("scan", tuned)(x, axis=-1), x.cumsum(axis=1))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "width", "descending"),
-    [
-        ("int32", 1, False),
-        ("float16", 33, True),
-        ("bfloat16", MID, False),
-        ("float32", MID, True),
-        ("float32", SORTED, False),
-        ("int64", SORTED // 2 + 60, True),
-    ],
-)
-def test_sort(dtype, width, descending):
-    x, values = keys(dtype, 2, width), numbers("int16", 2, width)
-    order = in_order(x, descending)
-    found = cb.ops.sort(x, values=values, descending=descending, return_indices=True)
-    assert_same(found[2], order)
-    assert_same(found[1], np.take_along_axis(values, order, 1))
-    np.testing.assert_array_equal(found[0].astype(float), np.take_along_axis(x, order, 1).astype(float))
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
-@pytest.mark.parametrize("knobs", [{"lanes": 0, "method": "radix"}, {"lanes": 16, "method": "merge"}], ids=str)
-@pytest.mark.parametrize("packed", [False, True])
-def test_each_way_to_sort_a_short_row(dtype, knobs, packed):
-    def chosen(workload, item, size, target):
-        space_builder = SpaceBuilder(workload, item, size, Arch(90))
-        return cb.Policy(space_builder.nearest({"threads_per_block": 64, **knobs, "packed": packed}))
-
-    x = np.concatenate([keys(dtype, 3, 60), random_items(dtype, 3 * 61).reshape(3, -1) // 3], axis=1, dtype=dtype)
-    found, indices = fresh("sort", chosen)(x, descending=True, return_indices=True)
-    assert_same(indices, np.array([stable_order(row, descending=True) for row in x]))
-    np.testing.assert_array_equal(found, np.take_along_axis(x, indices, 1))
-
-
-def test_a_long_sort_of_keys_alone_or_with_values_alone():
-    x, values = keys("int16", LONG), np.arange(2 * LONG, dtype=np.int32).view(AFFINE)
-    assert_same(cb.ops.sort(x), np.sort(x))
-    assert_same(cb.ops.sort(x, values=values)[1], values[np.argsort(x, kind="stable")])
-
-
-def test_a_long_sort_of_bytes_in_place_with_wide_places(monkeypatch):
-    monkeypatch.setattr(sort_plan, "WIDEST_NARROW_ROW", 0)
-    x = keys("int8", LONG + 1)
-    on_gpu, order = cuda.to_device(x), cuda.to_device(np.zeros(x.size, np.int64))
-    fresh("sort")(on_gpu, return_indices=True, out=(on_gpu, order))
-    assert_same(on_gpu.copy_to_host(), np.sort(x))
-    assert_same(order.copy_to_host(), np.argsort(x, kind="stable"))
-
-
-@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
-def test_the_long_sort_is_tuned_on_a_pass_that_its_reference_agrees_with(dtype):
-    workload, item = registry.workloads()["ops.long_sort"], parse_dtype(dtype)
-    policy = choose_policy(workload, item, row_sizes.LONG, None)
-    case = Case(workload, item, row_sizes.LONG, LONG)
-    arguments = {name: cuda.to_device(case.arrays[name]) if name in case.arrays else 0 for name in case.arguments}
-    kernel = workload.kernel(item, row_sizes.LONG, policy)
-    order = "x", "starts", "origins", "keys", "indices", "values", "moved", "shift"
-    kernel[case.grid(policy.knobs), policy.knobs["threads_per_block"]](*map(arguments.get, order))
-    assert_same(arguments["keys"].copy_to_host(), case.expected(policy.knobs)["keys"].values)
-
-
-@pytest.mark.parametrize(("dtype", "descending"), [("float16", False), ("bfloat16", True), ("float64", False)])
-def test_a_long_sort_of_any_bits(dtype, descending):
-    item = parse_dtype(dtype)
-    x = np.random.default_rng(0).integers(0, 256, SORTED * item.size, np.uint8).view(item.numpy)
-    sign, infinity = 1 << 8 * item.size - 1, int(np.array(np.inf, item.numpy).view(item.unsigned.numpy))
-    edges = [bits | side for bits in (0, 1, infinity - 1, infinity, infinity + 1, sign - 1) for side in (sign, 0)]
-    x.view(item.unsigned.numpy)[:24] = edges * 2
-    with np.errstate(invalid="ignore"):
-        (order,) = in_order([x], descending)
-    assert_same(cb.ops.sort(x, descending=descending, return_indices=True)[1], order)
-
-
-@pytest.mark.parametrize(("worst", "largest"), [(np.int8(-128), True), (np.float32("nan"), False)])
-def test_topk_of_keys_that_all_equal_the_padding(worst, largest):
-    assert_same(cb.ops.topk(np.full(MID + 21, worst), 9, largest=largest)[1], np.arange(9))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "width", "k", "largest"),
-    [
-        ("int64", 33, 33, True),
-        ("float16", MID + 20, 32, False),
-        ("float32", LONG, 7, True),
-        ("uint8", LONG // 2, LONG // 4, True),
-    ],
-)
-def test_topk(dtype, width, k, largest):
-    x = keys(dtype, 2, width)
-    order = in_order(x, largest)[:, :k]
-    values, indices = cb.ops.topk(x, k, largest=largest)
-    assert_same(indices, order)
-    np.testing.assert_array_equal(values, np.take_along_axis(x, order, 1))
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("dtype", "width"), [("float64", 1), ("float16", 33), ("float32", 4 * MID), ("float32", LONG)])
-def test_softmax(dtype, width):
-    x = (np.random.default_rng(0).normal(500, 3, (3, width))).astype(dtype)
-    x[1, : width // 2], x[2, -1] = -np.inf, np.nan
-    powers = np.exp(x.astype(float) - x.astype(float).max(axis=1, keepdims=True))
-    tolerance = {"rtol": 1e-3, "atol": 1e-7} if dtype == "float16" else {"rtol": 2e-5}
-    np.testing.assert_allclose(cb.ops.softmax(x), powers / powers.sum(axis=1, keepdims=True), **tolerance)
 
 
 def test_empty_arrays():
@@ -329,6 +191,10 @@ SHARED = np.zeros(12, np.int64)
         (lambda: cb.ops.sort(X, values=X[0]), "must be the same"),
         (lambda: cb.ops.sort(np.ma.array(X)), "mask"),
         (lambda: cb.ops.topk(X, 5), "from 0 to the rows' width, 4"),
+        (lambda: cb.ops.topk(X, 1, sorted="no"), "Use True or False"),
+        (lambda: cb.ops.topk(X, 1, lengths=[1, 5]), "lengths has 5, which is not from 0 to the rows' width, 4"),
+        (lambda: cb.ops.topk(X, 1, lengths=[1]), r"an integer for each row: shape \(2,\)"),
+        (lambda: cb.ops.topk(X, 1, lengths=X[:, 0]), "lengths has dtype float32"),
         (lambda: cb.ops.topk(X, 4, out=X.copy()), "out has 1 arrays, and the call has 2"),
         (
             lambda: cb.ops.topk(X.astype(int), 4, out=(SHARED[:8].reshape(2, 4), SHARED[4:].reshape(2, 4))),

@@ -51,6 +51,35 @@ def test_load_arranges_fills_and_counts(algorithm):
     assert set(counts) == {100}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "memory_dtype", "items", "run"),
+    [("int32", None, 8, 4), ("int8", None, 6, 2), ("float32", "float16", 16, 8)],
+)
+def test_vector_stripes_at_any_alignment_and_length(dtype, memory_dtype, items, run):
+    shape = dtype, 3, items, "vector_striped"
+    load = cb.block.load(*shape, memory_dtype=memory_dtype, cache_modifier="cs")
+    store = cb.block.store(*shape, memory_dtype=memory_dtype)
+    item = np.dtype(dtype)
+
+    @cuda.jit
+    def kernel(src, begin, end, held, dst):
+        tile = cuda.local.array(items, item)
+        load(src[begin:end], tile, -5)
+        write_blocked(held, tile)
+        store(dst[begin:end], tile)
+
+    size = load.tile_size
+    src = np.arange(1, size + 9).astype(memory_dtype or dtype)
+    for begin, end in ((0, size + 8), (0, 2 * run), (0, run + 1), (1, size + 1), (0, 0)):
+        held, dst, expected = np.zeros(size, dtype), np.zeros_like(src), np.zeros_like(src)
+        launch(kernel, 1, 3, src, begin, end, held, dst)
+        moved = src[begin:end][:size]
+        expected[begin : begin + moved.size] = moved
+        tile = np.concatenate([moved, np.full(size - moved.size, -5)])
+        np.testing.assert_array_equal(held, tile.reshape(-1, 3, run).transpose(1, 0, 2).ravel())
+        np.testing.assert_array_equal(dst, expected)
+
+
 @pytest.mark.parametrize("algorithm", ["transpose", "warp_transpose", "warp_transpose_timesliced"])
 def test_store_leaves_its_items(algorithm):
     store = cb.block.store("int32", 64, 4, algorithm)

@@ -33,6 +33,8 @@ class WrapperGroup:
             wrappers = [(use.primitive, {**chosen, **use.given}) for use in self.uses]
             if any(primitive.objection(knobs) for primitive, knobs in wrappers):
                 continue
+            if not arch.has_clusters and any(primitive.blocks_per_cluster(knobs) > 1 for primitive, knobs in wrappers):
+                continue
             scratch_bytes = max(primitive.block_scratch_bytes(knobs) for primitive, knobs in wrappers)
             if scratch_bytes <= arch.shared_bytes_per_block:
                 valid.append(Option(choice, scratch_bytes))

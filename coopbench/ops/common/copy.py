@@ -1,11 +1,17 @@
-"""The kernel that copies between layouts which the other kernels cannot walk."""
+"""The kernels that copy between layouts which the other kernels cannot walk, and that clear temporaries."""
 
 from typing import Any
 
 from numba import cuda
 
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
+
 THREADS = 128
-MOST_BLOCKS = 1 << 16
+_MOST_BLOCKS = 1 << 12
+
+
+def blocks_for(items: Size) -> Size:
+    return minimum(ceil_div(items, THREADS), _MOST_BLOCKS)
 
 
 def copy_items() -> Any:
@@ -16,3 +22,13 @@ def copy_items() -> Any:
             target.flat[index] = source.flat[index]
 
     return copy
+
+
+def clear_words() -> Any:
+    @cuda.jit
+    def clear(words: Any) -> None:
+        first = cuda.blockIdx.x * THREADS + cuda.threadIdx.x
+        for index in range(first, words.size, cuda.gridDim.x * THREADS):
+            words[index] = 0
+
+    return clear

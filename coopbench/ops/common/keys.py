@@ -1,5 +1,6 @@
-"""What the sorts and top-k share: the order of keys as bits, and where the results go."""
+"""What the sorts and top-k share: the digits of keys, the lengths of rows, and where the results go."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ from numba import cuda
 from coopbench.primitives.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.views import View
 
-# A kernel has a parameter for each kind of result. It does not touch those that this stands in for.
-_UNUSED = View.dense(INT64, (0, 0))
+#: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
+UNUSED_MATRIX = View.dense(INT64, (0, 0))
+UNUSED_VECTOR = View.dense(INT64, (0,))
 
 
 class SortedRows(NamedTuple):
@@ -31,7 +33,34 @@ class SortedRows(NamedTuple):
 
     @property
     def arguments(self) -> list[View]:
-        return [view or _UNUSED for view in self]
+        return [view or UNUSED_MATRIX for view in self]
+
+
+class Lengths(NamedTuple):
+    """How many of each row's items count. `padding` is the key that stands for the others, which sort last."""
+
+    counts: View
+    padding: float
+
+
+def lengths_option(lengths: Lengths | None) -> dict[str, float | None]:
+    return {"padding": lengths and lengths.padding}
+
+
+def lengths_argument(lengths: Lengths | None) -> View:
+    return lengths.counts if lengths else UNUSED_VECTOR
+
+
+def length_reader(has_lengths: bool) -> Any:
+    """A device function from a matrix, its `lengths` and a row to the count of the row's items."""
+
+    @cuda.jit(device=True)
+    def length_of(x: Any, lengths: Any, row: int) -> Any:
+        if has_lengths:
+            return min(max(np.int64(lengths[row]), 0), x.shape[1])
+        return x.shape[1]
+
+    return length_of
 
 
 def check_keys(x: View, operation: str) -> None:
@@ -73,13 +102,14 @@ def ordered_bits(item: ItemType, *, descending: bool) -> Any:
     return order
 
 
-def last_key_bits(item: ItemType, *, descending: bool) -> Any:
-    """The bits of a key that no other comes after."""
+def last_key(item: ItemType, *, descending: bool) -> float:
+    """The key that no other comes after."""
+    if item == BOOL:
+        return int(not descending)
     if item.kind == "f":
-        last: Any = -np.inf if descending else np.nan
-    else:
-        last = np.iinfo(item.numpy).min if descending else np.iinfo(item.numpy).max
-    return np.array(last, item.numpy).view(item.unsigned.numpy)[()]
+        return -math.inf if descending else math.nan
+    limits = np.iinfo(item.numpy)
+    return limits.min if descending else limits.max
 
 
 def _sign_bit(item: ItemType) -> int:

@@ -7,11 +7,11 @@ from coopbench.primitives import frontends
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.signatures import Signature
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.dtypes import UINT64, ItemType
 from coopbench.primitives.runtime.overlaps import Overlap
-from coopbench.primitives.runtime.plan import Argument, Launch, Plan, signature_of
-from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, where
-from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan, signature_of
+from coopbench.primitives.runtime.symbols import Size, where
+from coopbench.primitives.runtime.views import VECTOR_BYTES, Shape, View
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Policy
 from coopbench.tuning.policy_choice import ChoosePolicy
@@ -22,6 +22,9 @@ from . import copy
 _MAX_BLOCKS = 2**31 - 1
 # In a row of this many tiles, a partial one at the end costs little.
 _MANY_TILES = 8
+SMALL_ITEMS_PER_MULTIPROCESSOR = 8192
+# For the simulator, which plans as an H100 does.
+_USUAL_MULTIPROCESSORS = 132
 
 
 class Kernel(NamedTuple):
@@ -52,14 +55,43 @@ class Planner:
         self, plan: Plan, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
     ) -> None:
         self.plan = plan
+        self.target = plan.target
         self.temporary = plan.temporary
         self._overlaps = overlaps
         self._choose_policy = choose_policy
         self._kernels = kernels
         self._copies_back: list[tuple[View, View]] = []
 
+    @property
+    def multiprocessors(self) -> int:
+        return (self.target and self.target.multiprocessors) or _USUAL_MULTIPROCESSORS
+
+    @property
+    def arch_name(self) -> str | None:
+        return self.target.arch.name if self.target else None
+
+    @property
+    def has_clusters(self) -> bool:
+        return not self.target or self.target.arch.has_clusters
+
+    def is_small(self, x: View) -> bool:
+        """Whether an array is too small to fill the GPU, so that a call takes as long as one block does."""
+        return bool(x.size <= self.multiprocessors * SMALL_ITEMS_PER_MULTIPROCESSOR)
+
+    def is_input(self, result: View) -> bool:
+        """Whether a result is the first input itself."""
+        return self._overlaps.get(result.slot) is Overlap.IN_PLACE
+
     def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
-        return self._choose_policy(workload, dtype, size, self.plan.target)
+        return self._choose_policy(workload, dtype, size, self.target)
+
+    def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:
+        """Temporaries of these types and shapes, which one launch clears."""
+        start = self.plan.workspace_bytes
+        views = [self.temporary(item, shape) for item, shape in arrays]
+        words = View.dense(UINT64, ((self.plan.workspace_bytes - start) // UINT64.size,), WORKSPACE, start)
+        self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
+        return views
 
     def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument) -> None:
         """There must be at least one block."""
@@ -96,8 +128,7 @@ class Planner:
         # Numba cannot walk an array of bfloat16, or one with no axes, item by item.
         if source.item.size == 2 or not source.shape or not source.is_aligned & target.is_aligned:
             source, target = source.as_bytes(), target.as_bytes()
-        blocks = minimum(ceil_div(source.size, copy.THREADS), copy.MOST_BLOCKS)
-        self.launch(Kernel(copy.copy_items, copy.THREADS, {}), blocks, source, target)
+        self.launch(Kernel(copy.copy_items, copy.THREADS, {}), copy.blocks_for(source.size), source, target)
 
     def finish(self) -> None:
         for source, target in self._copies_back:

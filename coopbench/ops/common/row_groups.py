@@ -36,6 +36,7 @@ class RowGroup:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self.knobs = policy.knobs
         self.lanes: int = policy.knobs.get("lanes", 0)
         self.threads: int = policy.knobs[THREADS.name]
         self.items: int = policy.knobs[ITEMS.name]
@@ -60,13 +61,13 @@ class RowGroup:
             for name, transpose in transposes(is_timesliced=is_large).items()
             if self._policy.knobs.get(name) in ("direct", "vectorize")
         }
-        return self._with_knobs(changes) if changes and self.needs_coalescing(*matrices) else self
+        return self.with_knobs(changes) if changes and self.needs_coalescing(*matrices) else self
 
     def striping(self) -> "RowGroup":
         """This group, but with enough lanes that a striped access covers a sector."""
         if not 0 < self.lanes < _SECTOR_LANES or self.items < 4 or self._policy.source == "default":
             return self
-        return self._with_knobs({"lanes": 2 * self.lanes, ITEMS.name: ceil_div(self.items, 2)}).striping()
+        return self.with_knobs({"lanes": 2 * self.lanes, ITEMS.name: ceil_div(self.items, 2)}).striping()
 
     def locator(self, part_width: int | None, blocks_ahead: int = 0) -> Any:
         """A device function from a row's width to this thread's row, part of that row, and rank in its group.
@@ -119,7 +120,7 @@ class RowGroup:
     def kernel(self, make: Callable[..., Any], **options: Any) -> Kernel:
         return Kernel(make, self.threads, {"policy": self._policy, **options})
 
-    def _with_knobs(self, changes: dict[str, Any]) -> "RowGroup":
+    def with_knobs(self, changes: dict[str, Any]) -> "RowGroup":
         return RowGroup(replace(self._policy, knobs={**self._policy.knobs, **changes}))
 
 

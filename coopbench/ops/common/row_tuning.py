@@ -19,6 +19,8 @@ from .samples import Array, DType
 LANES = (0, 32, 16, 8, 4, 2, 1)
 DTYPES = ("float16", "float32", "int32", "int64")
 WIDTHS = (32, 128, 512, 2048, 8192)
+#: The workloads for small arrays are tuned on this many items.
+FEW_ITEMS = 1 << 17
 # A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
 _ENOUGH_ITEMS = 16
 _MANY_ITEMS = 32
@@ -39,35 +41,40 @@ class WholeCall(NamedTuple):
     has_exact_sums: bool = False
 
 
+def short_size(dtype: ItemType, width: int) -> int | None:
+    size = any_size(dtype, width)
+    return None if size == LONG else size
+
+
+def long_size(dtype: ItemType, width: int) -> int | None:
+    return LONG if any_size(dtype, width) == LONG else None
+
+
+def any_size(dtype: ItemType, width: int) -> int:
+    return size_for(width, widest_short_row(dtype.size))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RowWorkload(Workload):
     """One of an operation's kernels.
 
     Attributes:
         takes: Whether the operation takes a dtype.
-        widest: Gives the widest short row for a dtype.
-        is_used: Whether calls use the kernel for a dtype and a size that is not `LONG`.
+        size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
+            It gives None if they use another kernel.
     """
 
     whole_call: WholeCall
     takes: Callable[[ItemType], bool] = lambda dtype: True
-    widest: Callable[[ItemType], int] = lambda dtype: widest_short_row(dtype.size)
-    is_used: Callable[[ItemType, int], bool] = lambda dtype, size: True
+    size_of: Callable[[ItemType, int], int | None] = short_size
 
     # There is one of each, and plans look their policies up by it.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def used_sizes(self, dtype: ItemType, widths: Iterable[int | None]) -> list[int | None]:
-        """The sizes under which calls look this kernel up for rows of these widths. It is not used for some."""
-        sizes = dict.fromkeys(size_for(width, self.widest(dtype)) for width in widths if width)
-        takes_long_rows = LONG in self.sizes
-        takes_short_rows = self.sizes[0] != LONG
-        return [
-            size
-            for size in (sizes if self.takes(dtype) else ())
-            if (takes_long_rows if size == LONG else takes_short_rows and self.is_used(dtype, size))
-        ]
+    def used_sizes(self, dtype: ItemType, asked: Iterable[int | None]) -> list[int | None]:
+        sizes = (self.size_of(dtype, each) for each in asked if each and self.takes(dtype))
+        return [size for size in dict.fromkeys(sizes) if size]
 
 
 def row_workload(
@@ -76,15 +83,29 @@ def row_workload(
     *,
     guess: Callable[[ItemType, int], Knobs],
     sizes: Sequence[int] = WIDTHS,
+    rescale: Callable[[Knobs, int, int], Knobs] | None = None,
+    needs_clusters: bool = False,
     **settings: Any,
 ) -> RowWorkload:
     """`settings` are arguments of `cb.autotune`, and the fields that `RowWorkload` adds."""
-    own = {key: settings.pop(key) for key in ("whole_call", "takes", "widest", "is_used") if key in settings}
+    own = {key: settings.pop(key) for key in ("whole_call", "takes", "size_of") if key in settings}
     usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
     declared = declare_workload(make, sizes=sizes, **usual | settings)
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
-    common = replace(declared, name=f"ops.{name}", code="ops", guess=guess, rescale=rescaled)
+    common = replace(
+        declared,
+        name=f"ops.{name}",
+        code="ops",
+        guess=guess,
+        rescale=rescale or rescaled,
+        needs_clusters=needs_clusters,
+    )
     return RowWorkload(**vars(common), **own)
+
+
+def on_few_items(inputs: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """The inputs of a workload for small arrays, whose time is that of one block and not of the whole GPU."""
+    return lambda rng, dtype, size, items: inputs(rng, dtype, size, min(items, FEW_ITEMS))
 
 
 def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:

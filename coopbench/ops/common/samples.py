@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from coopbench.key_patterns import mix_in_patterns
 from coopbench.primitives.dtypes import parse_dtype
 
 from .row_sizes import widened
@@ -17,7 +18,9 @@ DType = np.dtype[Any]
 _DISTINCT_ITEMS = 3_000_017
 
 
-def random_rows(rng: Generator, dtype: DType, width: int, items: int, *, has_exact_sums: bool) -> Array:
+def random_rows(
+    rng: Generator, dtype: DType, width: int, items: int, *, has_exact_sums: bool = False, has_patterns: bool = False
+) -> Array:
     """About `items` in all."""
     count = max(items // width, 1)
     width = min(width, items)
@@ -29,6 +32,8 @@ def random_rows(rng: Generator, dtype: DType, width: int, items: int, *, has_exa
         distinct = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
     else:
         distinct = rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
+    if has_patterns:
+        mix_in_patterns(distinct)
     return _repeated(distinct, count)
 
 

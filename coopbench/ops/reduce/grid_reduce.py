@@ -13,7 +13,7 @@ from coopbench.ops.common.row_groups import RowGroup
 from coopbench.primitives import block, stamps
 from coopbench.primitives.dtypes import UINT64, ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
-from coopbench.primitives.relaxed_store import relaxed_store
+from coopbench.primitives.relaxed import relaxed_store
 from coopbench.results.policy import Policy
 
 _MOST_TOTALS_PER_THREAD = 16
@@ -38,7 +38,7 @@ def grid_reduce(policy: Policy, op: str, work: ItemType) -> tuple[Any, Any]:
     # Each thread has one more slot, in which the first carries the fold of the earlier chunks.
     slots = count + 1
     load = block.load(UINT64, None, count, "striped", cache_modifier="volatile", policy=policy)
-    write_word = relaxed_store(policy)
+    write_word = relaxed_store(UINT64, policy)
     combine = block.reduce(work, None, slots, "warp_reductions", op=op, broadcast=False, policy=policy)
     partial_tag = cuda.jit(device=True)(stamps.partial_tag)
     value_bits = np.uint64(stamps.VALUE_BITS)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.row_tuning import WIDTHS, WholeCall, first_guess, row_workload
+from coopbench.ops.common.row_tuning import WIDTHS, WholeCall, any_size, first_guess, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 
 from .kernels import reduce_tiles
@@ -40,6 +40,7 @@ WORKLOAD = row_workload(
     reduce_tiles,
     guess=lambda dtype, size: first_guess(size),
     sizes=(*WIDTHS, LONG),
+    size_of=any_size,
     inputs=_inputs,
     reference=_sums_of_tiles,
     whole_call=WholeCall("reduce", lambda reduce, x, out: reduce(x, axis=-1, out=out), reference, has_exact_sums=True),

@@ -7,12 +7,12 @@ from coopbench.ops.common.operation import Call, Operation, Output
 from coopbench.primitives.knobs import parse_flag
 
 from .plan import plan_scan
-from .tuning import LONG_WORKLOAD, WORKLOAD
+from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 class Scan(Operation):
     name = "scan"
-    workloads = (WORKLOAD, LONG_WORKLOAD)
+    workloads = (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD)
     plan = staticmethod(plan_scan)
 
     def scan(

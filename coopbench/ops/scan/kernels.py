@@ -27,7 +27,9 @@ def scan_tiles(
     load = group.wrapper("load", work, memory_dtype=dtype)
     store = group.wrapper("store", work, memory_dtype=result or dtype)
     if is_split:
-        scan = group.wrapper("look_back_scan", work, op=op, exclusive=exclusive)
+        # Only these operators give the same bits however a fold is bracketed.
+        is_exact = isinstance(op, str) and work.kind in "biu"
+        scan = group.wrapper("look_back_scan", work, op=op, exclusive=exclusive, repeatable=not is_exact)
     else:
         scan = group.wrapper("exclusive_scan" if exclusive else "inclusive_scan", work, op=op)
     count = group.items

@@ -15,7 +15,7 @@ from coopbench.primitives.runtime.views import View
 from coopbench.primitives.stamps import state_words
 
 from .kernels import scan_tiles
-from .tuning import LONG_WORKLOAD, WORKLOAD
+from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -33,7 +33,9 @@ def plan_rows(
     planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL, *, exclusive: bool
 ) -> None:
     count, width = x.shape
-    group, size = folding_group(planner, x, work, WORKLOAD, LONG_WORKLOAD)
+    group, size = folding_group(
+        planner, x, work, WORKLOAD, SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
+    )
     group = group.coalescing(x, out)
     parts = ceil_div(width, group.tile)
     words_per_tile = state_words(parse_operator(op, work).most_bytes) if size == LONG else 0

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.row_tuning import WholeCall, first_guess, row_workload
+from coopbench.ops.common.row_tuning import WholeCall, first_guess, long_size, on_few_items, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 
 from .kernels import scan_tiles
@@ -47,28 +47,37 @@ WORKLOAD = row_workload(
     reference=reference,
     whole_call=_WHOLE_CALL,
 )
+_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, "reference": reference, "whole_call": _WHOLE_CALL}
+_LONG_PINS = {
+    "load_algorithm": _TRANSPOSES,
+    "store_algorithm": _TRANSPOSES,
+    "load_modifier": ("default", "cs"),
+    "store_modifier": ("default", "cs"),
+    "scan_algorithm": ("raking_memoize", "warp_scans"),
+    "delay": ("no_delay", "fixed_delay", "exponential_backoff", "exponential_backon_jitter"),
+    "delay_ns": (50, 350, 1400),
+    "l2_write_latency_ns": (0, 450, 1000),
+}
+_LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
+
 LONG_WORKLOAD = row_workload(
     "long_scan",
     scan_tiles,
-    guess=lambda dtype, size: first_guess(
-        size, 39, threads_per_block=128, ahead_kib=4096, scan_algorithm="warp_scans", delay="no_delay"
-    ),
-    sizes=[LONG],
+    guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **_LOOK_BACK_GUESS),
     inputs=_inputs,
-    reference=reference,
-    whole_call=_WHOLE_CALL,
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
     constraints=_fits_long,
-    pin={
-        "threads_per_block": (64, 128, 192, 256),
-        "min_blocks_per_sm": (0, 4, 6),
-        "load_algorithm": _TRANSPOSES,
-        "store_algorithm": _TRANSPOSES,
-        "load_modifier": ("default", "cs"),
-        "store_modifier": ("default", "cs"),
-        "scan_algorithm": ("raking_memoize", "warp_scans"),
-        "delay": ("no_delay", "fixed_delay", "exponential_backoff", "exponential_backon_jitter"),
-        "delay_ns": (50, 350, 1400),
-        "l2_write_latency_ns": (0, 450, 1000),
-    },
+    pin={"threads_per_block": (64, 128, 192, 256), "min_blocks_per_sm": (0, 4, 6), **_LONG_PINS},
+    **_LONG_ROWS,
+)
+SMALL_LONG_WORKLOAD = row_workload(
+    "small_long_scan",
+    scan_tiles,
+    guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **_LOOK_BACK_GUESS),
+    dtypes=["float32"],
+    inputs=on_few_items(_inputs),
+    knobs={},
+    constraints=lambda tile_size, dtype: tile_size * dtype.itemsize <= 45_000,
+    pin={"threads_per_block": (128, 256, 512), "items_per_thread": (7, 11, 15), "min_blocks_per_sm": 0, **_LONG_PINS},
+    **_LONG_ROWS,
 )

@@ -1,1 +1,1 @@
-"""`cb.ops.softmax`. A row that fits a block's registers is read once. A longer one is read twice."""
+"""`cb.ops.softmax`. A row that fits the registers of a block or a cluster is read once, and a longer one twice."""

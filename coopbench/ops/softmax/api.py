@@ -5,12 +5,12 @@ from typing import Any
 from coopbench.ops.common.operation import Call, Operation, Output
 
 from .plan import plan_softmax
-from .tuning import WORKLOAD
+from .tuning import LONG_WORKLOAD, WORKLOAD
 
 
 class Softmax(Operation):
     name = "softmax"
-    workloads = (WORKLOAD,)
+    workloads = (WORKLOAD, LONG_WORKLOAD)
     plan = staticmethod(plan_softmax)
 
     def softmax(self, x: Any, *, out: Any = None, stream: Any = None) -> Any:

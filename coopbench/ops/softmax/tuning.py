@@ -1,18 +1,25 @@
-"""The workload that tunes the softmax, and its reference."""
+"""The workloads that tune the softmax in a block and in a cluster, and their reference."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.common.row_sizes import size_for, widened
 from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.results.policy import Knobs
 
+from .cluster_kernel import softmax_in_clusters, widest_cluster_row
 from .kernels import long_part_size, softmax_rows, summary_type, widest_whole_row
 
 # From this width on, so few blocks fit a multiprocessor that their loads leave gaps, which a prefetch can fill.
 _LEAST_PREFETCHED = 8192
+_MOST_BYTES_PER_THREAD = 256
 
 
 def reference(x: Array) -> dict[str, Array]:
@@ -37,18 +44,77 @@ def _prefetch_can_gain(ahead_kib: int, size: int) -> bool:
     return not ahead_kib or size >= _LEAST_PREFETCHED
 
 
+def _whole_row_size(dtype: ItemType, width: int) -> int | None:
+    return size_for(width, width) if width <= widest_whole_row(dtype) else None
+
+
+def _cluster_row_size(dtype: ItemType, width: int) -> int | None:
+    return size_for(width, width) if widest_whole_row(dtype) < width <= widest_cluster_row(dtype) else None
+
+
+def _cluster_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    """An odd width, so that rows begin at every alignment."""
+    x = random_rows(rng, dtype, size - 1, items)
+    return {"x": x, "out": np.empty_like(x), "misalignment": 0}
+
+
+def _fits_registers(tile_size: int, items_per_thread: int, dtype: DType) -> bool:
+    item = parse_dtype(dtype)
+    return tile_size <= widest_whole_row(item) and items_per_thread * widened(item).size <= _MOST_BYTES_PER_THREAD
+
+
+def _cluster_holds_row(tile_size: int, blocks_per_cluster: int, size: int) -> bool:
+    return size <= tile_size * blocks_per_cluster <= size * 1.25
+
+
+def _cluster_guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    knobs = {THREADS.name: 256, ITEMS.name: 32, CLUSTER.name: MAX_BLOCKS, "ahead_kib": 4096}
+    return _rescaled_cluster(knobs, 256 * 32 * MAX_BLOCKS, size)
+
+
+def _rescaled_cluster(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
+    """The threads double with the row, and the items make up the rest."""
+    threads = knobs[THREADS.name] * 2 ** math.ceil(math.log2(size / tuned_size))
+    return {**knobs, THREADS.name: threads, ITEMS.name: math.ceil(size / threads / knobs[CLUSTER.name])}
+
+
+_COMMON: dict[str, Any] = {
+    "reference": reference,
+    "whole_call": WholeCall("softmax", lambda softmax, x, out: softmax(x, out=out), reference),
+    "takes": lambda dtype: dtype.kind == "f",
+    "dtypes": ["float16", "float32"],
+    "atol": 1e-7,
+}
+
 WORKLOAD = row_workload(
     "softmax",
     softmax_rows,
     guess=lambda dtype, size: first_guess(size, max(16, size // 1024)),
     sizes=(32, 128, 1024, 4096, 16384, 32768),
     inputs=_inputs,
-    reference=reference,
-    whole_call=WholeCall("softmax", lambda softmax, x, out: softmax(x, out=out), reference),
-    takes=lambda dtype: dtype.kind == "f",
-    widest=widest_whole_row,
-    dtypes=["float16", "float32"],
+    size_of=_whole_row_size,
     knobs={"lanes": LANES, "vectors": [False, True], "ahead_kib": (0, 2048, 4096, 8192)},
     constraints=[fits, _has_whole_blocks, _prefetch_can_gain],
-    atol=1e-7,
+    **_COMMON,
+)
+LONG_WORKLOAD = row_workload(
+    "long_softmax",
+    softmax_in_clusters,
+    guess=_cluster_guess,
+    rescale=_rescaled_cluster,
+    needs_clusters=True,
+    sizes=(57_344, 131_072),
+    size_of=_cluster_row_size,
+    inputs=_cluster_inputs,
+    grid=lambda x, blocks_per_cluster: len(x) * blocks_per_cluster,
+    knobs={"ahead_kib": (0, 2048, 4096, 8192)},
+    pin={
+        "threads_per_block": (128, 256, 512, 1024),
+        "items_per_thread": (16, 24, 32, 40, 48, 56, 64),
+        "reduce_algorithm": "warp_reductions",
+        "load_modifier": ("default", "cs"),
+        "store_modifier": ("default", "cs"),
+    },
+    constraints=[_fits_registers, _cluster_holds_row],
+    **_COMMON,
 )

@@ -8,12 +8,12 @@ from coopbench.primitives.dtypes import INT64
 from coopbench.primitives.knobs import parse_flag
 
 from .plan import plan_sort
-from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 
 
 class Sort(Operation):
     name = "sort"
-    workloads = (WORKLOAD, INDEXED_WORKLOAD, LONG_WORKLOAD)
+    workloads = (WORKLOAD, INDEXED_WORKLOAD, SMALL_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD)
     plan = staticmethod(plan_sort)
 
     def sort(

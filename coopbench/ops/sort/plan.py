@@ -1,23 +1,26 @@
-"""The launches of a sort: one for short rows, and three for each byte of a long row's keys."""
+"""The launches of a sort: one for short rows. Long rows have their digits counted, and then a pass for each byte."""
 
 from collections.abc import Sequence
 
-from coopbench.ops.common.keys import SortedRows, as_keys
+from coopbench.ops.common.keys import Lengths, SortedRows, as_keys, lengths_argument, lengths_option
 from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner
+from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, size_for, widest_short_row
-from coopbench.ops.scan.plan import plan_rows as plan_scan_of_rows
-from coopbench.primitives.dtypes import INT32, INT64
-from coopbench.primitives.runtime.symbols import Size, ceil_div
+from coopbench.primitives.dtypes import INT32, INT64, ItemType
+from coopbench.primitives.runtime.symbols import ceil_div, minimum
 from coopbench.primitives.runtime.views import View
 
+from .digit_counts import DIGITS, count_digits
+from .digit_counts import THREADS as COUNTING_THREADS
 from .kernels import sort_tiles
-from .radix_passes import DIGIT_BITS, DIGITS, count_digits, move_keys
-from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .onesweep import STATUS_BITS, move_keys
+from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 
-#: Places in a row up to this wide are kept as int32.
-WIDEST_NARROW_ROW = 2**31 - 1
+#: Places in a row up to this wide fit a 32-bit look-back word.
+WIDEST_NARROW_ROW = 2 ** (32 - STATUS_BITS) - 1
+# Each block adds its counts to the row's, so there are only enough to keep the GPU busy to the end.
+_COUNTING_BLOCKS_PER_MULTIPROCESSOR = 16
 
 
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -38,53 +41,54 @@ def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def plan_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
-    width = x.shape[1]
-    size = size_for(width, widest_short_row(x.item.size))
-    if size == LONG:
-        _plan_passes(planner, x, to, descending=descending)
+    if x.shape[1] <= widest_short_row(x.item.size):
+        plan_short_rows(planner, x, to, descending=descending)
     else:
-        plan_tiles(planner, x, to, size, width, descending=descending)
+        _plan_long_rows(planner, x, to, descending=descending)
 
 
-def plan_tiles(planner: Planner, x: View, to: SortedRows, size: int, kept: Size, *, descending: bool) -> None:
-    """Sort each part of `size` items, and keep its first `kept`."""
+def plan_short_rows(
+    planner: Planner, x: View, to: SortedRows, lengths: Lengths | None = None, *, descending: bool
+) -> None:
+    """The results may have fewer columns than `x`, and then get each row's first items."""
     count, width = x.shape
-    parts = ceil_div(width, size)
-    policy = planner.policy(INDEXED_WORKLOAD if to.is_indexed else WORKLOAD, x.item, size)
-    group = RowGroup(policy).coalescing(x)
-    options = {"is_split": bool(parts > 1), "descending": descending, **to.options}
-    kernel = group.kernel(sort_tiles, dtype=x.item, size=size, **options)
-    planner.launch(kernel, group.blocks(count, parts), x, *to.arguments, kept)
+    workload = SMALL_WORKLOAD if planner.is_small(x) else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
+    size = size_for(width, widest_short_row(x.item.size))
+    group = RowGroup(planner.policy(workload, x.item, size)).coalescing(x)
+    kernel = group.kernel(sort_tiles, dtype=x.item, descending=descending, **to.options, **lengths_option(lengths))
+    planner.launch(kernel, group.blocks(count), x, lengths_argument(lengths), *to.arguments)
 
 
-def _plan_passes(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
+def _plan_long_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
     key = x.item
+    bits = key.unsigned
     count, width = x.shape
-    passes = key.size
-    group = RowGroup(planner.policy(LONG_WORKLOAD, key, LONG))
+    group = RowGroup(planner.policy(SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD, key, LONG))
     parts = ceil_div(width, group.tile)
     place = INT32 if width <= WIDEST_NARROW_ROW else INT64
-    starts = planner.temporary(place, (count, DIGITS * parts))
-    # The passes go back and forth between two buffers, and the last one writes to the caller's.
-    final_keys = to.keys.seen_as(key.unsigned)
-    key_buffers = [planner.temporary(key.unsigned, x.shape) if passes > 1 else final_keys, final_keys]
-    index_buffers = [planner.temporary(place, x.shape) for _ in range(min(passes - 1, 2) if to.is_indexed else 0)]
+    counts, varying, words = planner.zeros(
+        (place, (count, key.size, DIGITS)), (INT32, (count,)), (place.unsigned, (count, parts * DIGITS))
+    )
+    x = x.seen_as(bits)
+    _plan_counts(planner, x, counts, varying, key, descending=descending)
 
-    options = {"dtype": key, "descending": descending}
-    source = x.seen_as(key.unsigned)
-    origins = None
-    for number in range(passes):
-        if number == passes - 1:
-            target = to._replace(keys=final_keys)
-        else:
-            target = SortedRows(key_buffers[number % 2], index_buffers[number % 2] if to.is_indexed else None)
-        shift = DIGIT_BITS * number
-        planner.launch(group.kernel(count_digits, **options), count * parts, source, starts, shift)
-        plan_scan_of_rows(planner, starts, starts, "+", place, exclusive=True)
-        mover = group.kernel(move_keys, **options, place=place, has_origins=origins is not None, **target.options)
-        planner.launch(mover, count * parts, source, starts, origins or starts, *target.arguments, shift)
-        source = target.keys
-        origins = target.indices
+    has_several_passes = key.size > 1
+    spare_keys = planner.temporary(bits, x.shape if has_several_passes else (0, 0))
+    origins = planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (0, 0, 0))
+    to = to._replace(keys=to.keys.seen_as(bits))
+    options = {"descending": descending, "place": place, "is_in_place": planner.is_input(to.keys), **to.options}
+    kernel = group.kernel(move_keys, dtype=key, **options)
+    for byte in range(key.size):
+        planner.launch(kernel, count * parts, x, spare_keys, origins, *to.arguments, counts, varying, words, byte)
+
+
+def _plan_counts(planner: Planner, x: View, counts: View, varying: View, key: ItemType, *, descending: bool) -> None:
+    count, width = x.shape
+    items_per_thread = 4 if planner.is_small(x) else 16
+    tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
+    parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
+    options = {"dtype": key, "descending": descending, "items_per_thread": items_per_thread, "arch": planner.arch_name}
+    planner.launch(Kernel(count_digits, COUNTING_THREADS, options), count * parts, x, counts, varying, parts)
 
 
 def _as_words(view: View) -> View:

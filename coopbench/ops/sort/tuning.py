@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.key_patterns import mix_in_patterns_by_stretch
 from coopbench.ops.common.keys import ordered_zero
 from coopbench.ops.common.row_sizes import LONG, widest_short_row
-from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits, row_workload
+from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits, long_size, on_few_items, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS
-from coopbench.primitives.targets import round_up
+from coopbench.primitives.knobs import ITEMS, THREADS
 
+from .digit_counts import DIGITS
 from .kernels import argsort_tiles, sort_tiles
-from .radix_passes import DIGITS, WARP, move_keys
+from .onesweep import move_keys
 
-# For the parameters that a kernel does not touch.
-_UNUSED = np.zeros((1, 1), np.int64)
+#: For the parameters that a kernel does not touch.
+UNUSED_MATRIX = np.zeros((1, 1), np.int64)
+UNUSED_VECTOR = np.zeros(1, np.int64)
 # A merge of these counts has few bank conflicts, and wastes little on rows that are a power of two.
 _ODD_COUNTS = (25, 29, 33, 41)
+# No tile of a long row has fewer keys for each of its look-back words.
+_KEYS_PER_WORD = 2
 
 
 def reference(x: Array) -> dict[str, Array]:
@@ -36,55 +40,52 @@ def taken_in_order(x: Array, indices: Array) -> dict[str, Array]:
     return {"keys": np.take_along_axis(x, indices, 1), "indices": indices}
 
 
-def indexed_inputs(rng: Generator, dtype: DType, size: int, items: int, kept: int | None = None) -> dict[str, Any]:
-    x = random_rows(rng, dtype, size, items, has_exact_sums=False)
-    shape = len(x), min(kept or size, size)
-    results = {"keys": np.empty(shape, dtype), "indices": np.empty(shape, np.int64)}
-    return {"x": x, **results, "values": _UNUSED, "moved": _UNUSED, "kept": shape[1]}
-
-
 def _key_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    return indexed_inputs(rng, dtype, size, items) | {"indices": _UNUSED}
+    x = random_rows(rng, dtype, size, items, has_patterns=True)
+    unused = {"lengths": UNUSED_VECTOR, "indices": UNUSED_MATRIX, "values": UNUSED_MATRIX, "moved": UNUSED_MATRIX}
+    return {"x": x, "keys": np.empty_like(x), **unused}
 
 
-def _guess(dtype: ItemType, size: int, *, is_indexed: bool) -> dict[str, Any]:
-    if size > 512:
-        return first_guess(size, 32, method="radix", radix_bits=5, packed=is_indexed or dtype.size > 4)
-    lanes = min(1 << (size // 9).bit_length(), 32)
-    items = math.ceil(size / lanes)
-    if size > 32:
-        # An odd count keeps the threads' runs of items in different banks.
-        items |= 1
-    shape = {"lanes": lanes, "threads_per_block": 128, "items_per_thread": items}
-    return first_guess(size, method="merge", packed=is_indexed and dtype.size <= 2, **shape)
+def _indexed_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    inputs = _key_inputs(rng, dtype, size, items)
+    return inputs | {"indices": np.empty(inputs["x"].shape, np.int64)}
 
 
-def _method_suits(method: str, lanes: int, packed: bool, dtype: DType) -> bool:
-    """Warps only merge, and a merge needs whole keys."""
-    return not lanes if method == "radix" else not packed or dtype.itemsize <= 2
+def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    items = 32 if size > 512 and dtype.size <= 4 else 16
+    return _network_of(size, items)
 
 
-def _packing_gains(packed: bool, dtype: DType) -> bool:
-    """Keys alone that are words already would only gain an index."""
-    return not packed or dtype.itemsize != 4
+def _small_guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    """With few rows, more threads finish one sooner."""
+    return _network_of(size, 8 if size > 1024 else 4)
 
 
-def _pass_tile(key_bytes: int) -> int:
-    """A little over a power of two: rows of such widths waste little, and CUB's exchange needs no padding."""
-    return round_up(widest_short_row(key_bytes) * 33 // 32, 2 * WARP)
+def _network_of(size: int, most_items: int) -> dict[str, Any]:
+    group_size = 1 << (math.ceil(size / most_items) - 1).bit_length()
+    is_warp = group_size <= 32
+    shape = {
+        "lanes": group_size if is_warp else 0,
+        THREADS.name: 64 if is_warp else group_size,
+        ITEMS.name: math.ceil(size / group_size),
+    }
+    return first_guess(size, method="network", multiply_add=True, **shape)
 
 
 def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """One pass, by the lowest byte. Any bits will do for keys whose sign is clear and that are not NaN."""
+    """The pass by the lowest byte, as if no other varied. Any bits will do for keys that are positive and not NaN."""
     bits = parse_dtype(dtype).unsigned.numpy
-    tile = _pass_tile(dtype.itemsize)
     x = rng.integers(0, 1 << max(8 * bits.itemsize - 2, 7), (1, min(size, items)), bits)
-    digits = _lowest_digits(x, dtype)
-    by_tile = [np.bincount(digits[start : start + tile], minlength=DIGITS) for start in range(0, x.size, tile)]
-    counts = np.array(by_tile).T.ravel()
-    starts = (counts.cumsum() - counts).astype(np.int32)[None]
-    unused = {"origins": starts[:, :1], "indices": _UNUSED, "values": _UNUSED, "moved": _UNUSED}
-    return {"x": x, "starts": starts, "keys": np.empty_like(x), "shift": 0, **unused}
+    mix_in_patterns_by_stretch(x[0])
+    counts = np.bincount(_lowest_digits(x, dtype), minlength=DIGITS).astype(np.int32).reshape(1, 1, DIGITS)
+    words = np.zeros((1, x.size // _KEYS_PER_WORD + DIGITS), np.uint32)
+    unused = {
+        "spare_keys": np.zeros((1, 1), bits),
+        "origins": np.zeros((1, 1, 1), np.int32),
+        **dict.fromkeys(("indices", "values", "moved"), UNUSED_MATRIX),
+    }
+    state = {"counts": counts, "varying": np.ones(1, np.int32), "words": words, "byte": 0}
+    return {"x": x, "keys": np.empty_like(x), **state, **unused}
 
 
 def _pass_reference(x: Array, dtype: DType) -> dict[str, Array]:
@@ -96,55 +97,42 @@ def _lowest_digits(x: Array, dtype: DType) -> Array:
     return digits
 
 
-def _pass_guess(dtype: ItemType, size: int) -> dict[str, Any]:
-    knobs = {"threads_per_block": 384, "min_blocks_per_sm": 2, "rank_algorithm": "match_early_counts_any"}
-    return first_guess(size, max(_pass_tile(dtype.size) // 384, 1), **knobs)
+def _pass_guess(dtype: ItemType, size: int, *, is_small: bool = False) -> dict[str, Any]:
+    """A tile a little over a power of two wastes little on rows of such widths, and its exchange needs no padding."""
+    threads = 256 if is_small else 384
+    items = 9 if is_small else math.ceil(widest_short_row(dtype.size) / threads)
+    bound = 0 if is_small else 3
+    knobs = {THREADS.name: threads, ITEMS.name: items, "min_blocks_per_sm": bound}
+    return {**knobs, "rank_algorithm": "match_early_counts_any", "window": 8 if is_small else 4}
+
+
+def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
+    return tile_size >= DIGITS * _KEYS_PER_WORD and tile_size * dtype.itemsize <= 45_000
 
 
 _SORT_OF_KEYS = WholeCall("sort", lambda sort, x, out: sort(x, out=out), reference)
+_ARGSORT = WholeCall("argsort", lambda sort, x, out: sort(x, return_indices=True, out=out), indexed_reference)
 _SHORT_ROWS: dict[str, Any] = {
-    "knobs": {"lanes": LANES, "method": ["radix", "merge"], "packed": [False, True]},
+    "knobs": {"lanes": LANES, "method": ["radix", "merge", "network"]},
     "pin": {
-        "items_per_thread": (*ITEMS.searched, *_ODD_COUNTS),
+        "items_per_thread": (*ITEMS.searched, *_ODD_COUNTS, 56),
         "load_modifier": ["default", "cs"],
         "store_modifier": ["default", "cs"],
     },
+    # A warp's radix sort never beats its network.
+    "constraints": [fits, lambda method, lanes: method != "radix" or not lanes],
     "rtol": 0,
 }
-
-WORKLOAD = row_workload(
-    "sort",
-    sort_tiles,
-    guess=functools.partial(_guess, is_indexed=False),
-    inputs=_key_inputs,
-    reference=reference,
-    whole_call=_SORT_OF_KEYS,
-    constraints=[fits, _method_suits, _packing_gains],
-    **_SHORT_ROWS,
-)
-INDEXED_WORKLOAD = row_workload(
-    "argsort",
-    argsort_tiles,
-    guess=functools.partial(_guess, is_indexed=True),
-    inputs=indexed_inputs,
-    reference=indexed_reference,
-    whole_call=WholeCall("argsort", lambda sort, x, out: sort(x, return_indices=True, out=out), indexed_reference),
-    constraints=[fits, _method_suits],
-    **_SHORT_ROWS,
-)
-LONG_WORKLOAD = row_workload(
-    "long_sort",
-    move_keys,
-    guess=_pass_guess,
-    sizes=[LONG],
-    inputs=_pass_inputs,
-    reference=_pass_reference,
-    whole_call=_SORT_OF_KEYS,
-    knobs={},
-    constraints=lambda tile_size, dtype: tile_size == _pass_tile(dtype.itemsize),
-    pin={
-        "threads_per_block": (128, 192, 256, 384),
-        "items_per_thread": (1, 11, 22, 33),
+_LONG_ROWS: dict[str, Any] = {
+    "sizes": [LONG],
+    "size_of": long_size,
+    "reference": _pass_reference,
+    "whole_call": _SORT_OF_KEYS,
+    "knobs": {"window": (4, 1, 2, 8)},
+    "constraints": _pass_tile_suits,
+    "pin": {
+        "threads_per_block": (128, 192, 256, 384, 512),
+        "items_per_thread": (5, 9, 11, 17, 22, 27, 33),
         "min_blocks_per_sm": (0, 2, 3, 4),
         "load_modifier": "default",
         "rank_algorithm": ("match", "match_early_counts_any", "match_early_counts_atomic_or"),
@@ -152,4 +140,37 @@ LONG_WORKLOAD = row_workload(
         "bank_size": "four_byte",
         "parts": (1, 2),
     },
+}
+
+WORKLOAD = row_workload(
+    "sort", sort_tiles, guess=_guess, inputs=_key_inputs, reference=reference, whole_call=_SORT_OF_KEYS, **_SHORT_ROWS
+)
+INDEXED_WORKLOAD = row_workload(
+    "argsort",
+    argsort_tiles,
+    guess=_guess,
+    inputs=_indexed_inputs,
+    reference=indexed_reference,
+    whole_call=_ARGSORT,
+    **_SHORT_ROWS,
+)
+SMALL_WORKLOAD = row_workload(
+    "small_sort",
+    argsort_tiles,
+    guess=_small_guess,
+    dtypes=["float32"],
+    sizes=(128, 1024, 8192),
+    inputs=on_few_items(_indexed_inputs),
+    reference=indexed_reference,
+    whole_call=_ARGSORT,
+    **_SHORT_ROWS,
+)
+LONG_WORKLOAD = row_workload("long_sort", move_keys, guess=_pass_guess, inputs=_pass_inputs, **_LONG_ROWS)
+SMALL_LONG_WORKLOAD = row_workload(
+    "small_long_sort",
+    move_keys,
+    guess=functools.partial(_pass_guess, is_small=True),
+    dtypes=["float32"],
+    inputs=on_few_items(_pass_inputs),
+    **_LONG_ROWS,
 )

@@ -1,1 +1,1 @@
-"""`cb.ops.topk`. For a small k only a few of a row's items need to be put in order."""
+"""`cb.ops.topk`. It selects each row's best items, and puts only those in order."""

@@ -1,63 +1,196 @@
-"""The launches of a top-k: a selection or a sort of each tile, in as many rounds as a row needs."""
+"""The launches of a top-k, which depend on k and on the count and width of the rows.
+
+- A short row of which much is wanted is sorted.
+- Up to `MAX_K` items are selected by one block for each row, or by a cluster if the rows are few.
+- If even those leave most of the GPU idle, each row is split. Its parts' results are the rows of a second launch.
+- More items are selected by radix passes over the whole array, and then sorted.
+"""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from coopbench.ops.common.keys import SortedRows, as_keys
+from coopbench.ops.common.keys import UNUSED_MATRIX, Lengths, SortedRows, as_keys, last_key, lengths_argument
 from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner
+from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG, size_for, widest_short_row
+from coopbench.ops.common.row_sizes import size_for, widest_short_row
 from coopbench.ops.sort import plan as sort_plan
-from coopbench.primitives.dtypes import INT64
-from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
+from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
+from coopbench.primitives.cluster import CLUSTER
+from coopbench.primitives.dtypes import INT32, INT64, UINT64
+from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 
-from .kernels import MOST_SELECTED, TUNED_K, can_select, select_tiles
-from .tuning import WORKLOAD
+from . import radix_select
+from .kernels import select_best
+from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, WORKLOAD, long_k_size, short_k_size
+
+#: A cluster's blocks wait for each other, which pays only if each has this many items.
+LEAST_BLOCK_ITEMS = 8192
+#: A second launch pays if it relieves each block of more items than this.
+LEAST_SPLIT_ITEMS = 49_152
+# A part passes on at most this share of its items.
+_PART_ITEMS_PER_RESULT = 16
+# The final sort has at most this many results for each thread.
+_RESULTS_PER_THREAD = 8
+_FEWEST_THREADS = 128
+_COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
+
+
+class _Task(NamedTuple):
+    """What to find in the rows of `x`. `origins` are its items' indices, if it holds an earlier launch's results."""
+
+    x: View
+    keys: View
+    indices: View
+    largest: bool
+    is_sorted: bool
+    padding: float
+    lengths: Lengths | None = None
+    origins: View | None = None
+
+    @property
+    def k(self) -> Size:
+        return self.keys.shape[1]
 
 
 def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    (x,) = call.inputs
-    (k,) = call.counts
-    keys, indices = results
-    if keys.size:
-        last = len(x.shape) - 1
-        to = SortedRows(as_keys(planner.output_rows(keys, last)), planner.output_rows(indices, last))
-        _plan_rows(planner, planner.input_rows(as_keys(x), last), to, k, largest=call.options)
-
-
-def _plan_rows(planner: Planner, x: View, to: SortedRows, k: Size, *, largest: bool) -> None:
-    count, width = x.shape
-    widest = widest_short_row(x.item.size)
-    size = size_for(width, widest)
-    if size != LONG:
-        _plan_tiles(planner, x, to, size, k, largest)
-    elif k <= widest // 4:
-        # Each part's best go on to another round, in order, with their indices in the first round's row as values.
-        shape = count, width // widest * k + minimum(width % widest, k)
-        keys = planner.temporary(x.item, shape)
-        indices = planner.temporary(INT64, shape)
-        survivors = SortedRows(keys, values=to.values, moved=indices) if to.values else SortedRows(keys, indices)
-        _plan_tiles(planner, x, survivors, widest, k, largest)
-        _plan_rows(planner, keys, SortedRows(to.keys, values=indices, moved=to.indices or to.moved), k, largest=largest)
-    else:
-        assert to.indices, "a later round has a small k"
-        keys = planner.temporary(x.item, x.shape)
-        indices = planner.temporary(INT64, x.shape)
-        sort_plan.plan_rows(planner, x, SortedRows(keys, indices), descending=largest)
-        planner.copy(keys.first_columns(k), to.keys)
-        planner.copy(indices.first_columns(k), to.indices)
-
-
-def _plan_tiles(planner: Planner, x: View, to: SortedRows, size: int, k: Size, largest: bool) -> None:
-    if not can_select(x.item, size) or k > MOST_SELECTED:
-        sort_plan.plan_tiles(planner, x, to, size, k, descending=largest)
+    x, *given_lengths = call.inputs
+    largest, is_sorted = call.options
+    if not results[0].size:
         return
+    last = len(x.shape) - 1
+    keys, indices = (planner.output_rows(result, last) for result in results)
+    padding = last_key(x.item, descending=largest)
+    lengths = Lengths(planner.input_rows(given_lengths[0], last).flattened(), padding) if given_lengths else None
+    task = _Task(planner.input_rows(as_keys(x), last), as_keys(keys), indices, largest, is_sorted, padding, lengths)
+    if _is_sorted_sooner(task):
+        sort_plan.plan_short_rows(planner, task.x, SortedRows(task.keys, indices), lengths, descending=largest)
+    elif task.k <= MAX_K:
+        _plan_selection(planner, task)
+    else:
+        _plan_radix_select(planner, task)
+
+
+def _is_sorted_sooner(task: _Task) -> bool:
+    width = task.x.shape[1]
+    wants_much = task.k * (4 if task.is_sorted else 2) > width
+    return bool((width <= widest_short_row(task.x.item.size)) & ((width < NARROWEST) | wants_much))
+
+
+def _plan_selection(planner: Planner, task: _Task) -> None:
+    x = task.x
+    count = x.shape[0]
+    parts = _count_parts(planner, task)
+    if parts == 1:
+        _launch_selection(planner, task, 1)
+        return
+    # In sorted results, the earlier of equals comes first, and padding last. The second launch relies on both.
+    keys = planner.temporary(x.item, (count * parts, task.k))
+    indices = planner.temporary(INT64, keys.shape)
+    _launch_selection(planner, task._replace(keys=keys, indices=indices, is_sorted=True), parts)
+    survivors, origins = (
+        View.dense(view.item, (count, parts * task.k), view.slot, view.offset) for view in (keys, indices)
+    )
+    is_sorted = task.is_sorted or task.lengths is not None
+    _plan_selection(planner, task._replace(x=survivors, origins=origins, lengths=None, is_sorted=is_sorted))
+
+
+def _count_parts(planner: Planner, task: _Task) -> Size:
+    count, width = task.x.shape
+    if width <= LEAST_SPLIT_ITEMS:
+        return 1
+    fewest = ceil_div(width, MAX_LENGTH)
+    if count * 2 > planner.multiprocessors:
+        return fewest
+    blocks = _few_rows_group(planner, task, count, width).knobs[CLUSTER.name]
+    least_part_width = maximum(LEAST_SPLIT_ITEMS // 2, task.k * _PART_ITEMS_PER_RESULT)
+    parts = minimum(planner.multiprocessors // count, width // least_part_width)
+    gains = width // blocks - width // maximum(parts, 1) > LEAST_SPLIT_ITEMS
+    return maximum(parts, fewest) if gains else fewest
+
+
+def _launch_selection(planner: Planner, task: _Task, parts: Size) -> None:
+    x = task.x
     count, width = x.shape
-    parts = ceil_div(width, size)
-    group = RowGroup(planner.policy(WORKLOAD, x.item, size))
-    most_k = TUNED_K if k <= TUNED_K else MOST_SELECTED
-    options = {"is_split": bool(parts > 1), "largest": largest, "most_k": most_k, **to.options}
-    kernel = group.kernel(select_tiles, dtype=x.item, size=size, **options)
-    bits = x.item.unsigned
-    planner.launch(kernel, count * parts, x.seen_as(bits), *to._replace(keys=to.keys.seen_as(bits)).arguments, k)
+    groups = count * parts
+    part_width = ceil_div(width, parts)
+    widest = widest_short_row(x.item.size)
+    is_split = bool(parts > 1)
+    if not is_split and (width <= widest) & (task.k <= MOST_SHORT_K):
+        most_k = short_k_size(task.k)
+        group = RowGroup(planner.policy(WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)))
+    else:
+        most_k = long_k_size(task.k)
+        if groups <= planner.multiprocessors:
+            group = _few_rows_group(planner, task, groups, part_width)
+        else:
+            # Many rows go faster with a few tiles each, since a block loads one while it works on another.
+            group = _narrowed(RowGroup(planner.policy(LONG_WORKLOAD, x.item, most_k)), part_width // 4, most_k)
+    blocks = group.knobs.get(CLUSTER.name, 1)
+    kernel = group.kernel(
+        select_best,
+        dtype=x.item,
+        most_k=most_k,
+        largest=task.largest,
+        is_sorted=task.is_sorted,
+        is_clustered=blocks > 1,
+        is_split=is_split,
+        has_lengths=task.lengths is not None,
+        has_origins=task.origins is not None,
+        padding=task.padding if is_split or task.lengths else None,
+    )
+    inputs = x, lengths_argument(task.lengths), task.origins or UNUSED_MATRIX
+    planner.launch(kernel, groups * blocks, *inputs, task.keys, task.indices, part_width)
+
+
+def _few_rows_group(planner: Planner, task: _Task, count: Size, width: Size) -> RowGroup:
+    """The policy's cluster is the most that a row gets. It shrinks until each block has a multiprocessor, and work."""
+    most_k = long_k_size(task.k)
+    group = RowGroup(planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
+    blocks = group.knobs.get(CLUSTER.name, 1)
+    while blocks > 1 and (count * blocks > planner.multiprocessors) | (width < blocks * LEAST_BLOCK_ITEMS):
+        blocks //= 2
+    return _narrowed(group.with_knobs({CLUSTER.name: blocks}), ceil_div(width, blocks), most_k)
+
+
+def _narrowed(group: RowGroup, items: Size, most_k: int) -> RowGroup:
+    """The group with its threads halved for as long as its tile still holds that many items."""
+    fewest_threads = max(_FEWEST_THREADS, most_k // _RESULTS_PER_THREAD)
+    while group.threads // 2 >= fewest_threads and group.tile // 2 >= items:
+        group = group.with_knobs({THREADS.name: group.threads // 2, MIN_BLOCKS.name: group.knobs[MIN_BLOCKS.name] * 2})
+    return group
+
+
+def _plan_radix_select(planner: Planner, task: _Task) -> None:
+    key = task.x.item
+    x = task.x.seen_as(key.unsigned)
+    count, width = x.shape
+    tiles = ceil_div(width, radix_select.TILE)
+    counter = INT32 if width + radix_select.TILE < 2**31 else INT64
+    words_per_tile = radix_select.state_words_per_tile()
+    progress, counts, state = planner.zeros(
+        (radix_select.PROGRESS, (count,)),
+        (counter, (count, radix_select.BINS)),
+        (UINT64, (count, tiles * words_per_tile)),
+    )
+    keys, indices = task.keys, task.indices
+    if task.is_sorted:
+        keys = planner.temporary(key, keys.shape)
+        indices = planner.temporary(INT64, keys.shape)
+
+    def kernel(make: Any, **options: Any) -> Kernel:
+        return Kernel(make, radix_select.THREADS, {"key": key, "arch": planner.arch_name, **options})
+
+    meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
+    inputs = x, lengths_argument(task.lengths), progress
+    parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
+    for _ in range(radix_select.rounds_for(key)):
+        planner.launch(kernel(radix_select.count_digits, **meaning), count * parts, *inputs, counts, parts)
+        planner.launch(kernel(radix_select.narrow_range), count, progress, counts, task.k)
+    results = keys.seen_as(key.unsigned), indices
+    planner.launch(kernel(radix_select.keep_best, **meaning), count * tiles, *inputs, state, *results, tiles)
+    if task.is_sorted:
+        to = SortedRows(task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
+        sort_plan.plan_rows(planner, keys, to, descending=task.largest)

@@ -1,57 +1,151 @@
-"""The workload that tunes the selection, and its reference."""
+"""The workloads that tune the selection in short rows, in many long ones and in few, and their reference."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_tuning import WholeCall, fits, row_workload
-from coopbench.ops.common.samples import Array, DType, for_each_row, widened_array
-from coopbench.ops.sort.tuning import indexed_inputs, taken_in_order
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.ops.common.row_tuning import WholeCall, row_workload, short_size
+from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.sort.tuning import UNUSED_MATRIX, UNUSED_VECTOR, taken_in_order
+from coopbench.primitives.block.topk import MAX_K
+from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.symbols import Size, maximum
+from coopbench.results.policy import Knobs, Policy
 
-from .kernels import TUNED_K, can_select, select_tiles
+from .kernels import select_best
+
+#: Short rows are tuned for this k, and their policy serves up to `MOST_SHORT_K`.
+TUNED_K = 32
+MOST_SHORT_K = 64
+#: Narrower rows are sorted sooner.
+NARROWEST = 192
+_LEAST_LONG_K = 128
+# Vocabularies' sizes. The odd one makes rows begin at every alignment.
+_MANY_ROWS_WIDTH = 50_257
+_FEW_ROWS_WIDTH = 128_256
+_FEW_ROWS = 8
 
 
-def reference(x: Array) -> dict[str, Array]:
+def short_k_size(k: Size) -> int:
+    """The k that a kernel for short rows is built for."""
+    return TUNED_K if k <= TUNED_K else MOST_SHORT_K
+
+
+def long_k_size(k: Size) -> int:
+    """The k that a kernel for long rows is built for, which is also its policy's size."""
+    return 1 << int((maximum(k, _LEAST_LONG_K) - 1).bit_length())
+
+
+def reference(x: Array, k: int = TUNED_K) -> dict[str, Array]:
     def best(rows: Array) -> dict[str, Array]:
         wide = widened_array(rows)
-        reversed_keys = -wide if wide.dtype.kind == "f" else ~wide
-        return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :TUNED_K])
+        # The inputs have no infinity, so it can stand for NaN.
+        reversed_keys = np.where(np.isnan(wide), -np.inf, -wide) if wide.dtype.kind == "f" else ~wide
+        return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :k])
 
     return for_each_row(x, best)
 
 
-def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """The kernel takes its keys as bits."""
-    inputs = indexed_inputs(rng, dtype, size, items, TUNED_K)
-    bits = parse_dtype(dtype).unsigned.numpy
-    return inputs | {name: inputs[name].view(bits) for name in ("x", "keys")}
+def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int) -> dict[str, Any]:
+    x = random_rows(rng, dtype, width, items, has_patterns=True)
+    results = {"keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
+    return {"x": x, **results, "lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX, "part_width": width}
 
 
-def _reference_of_bits(x: Array, dtype: DType) -> dict[str, Array]:
-    outputs = reference(x.view(dtype))
-    return outputs | {"keys": outputs["keys"].view(x.dtype)}
+def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
+    return select_best(policy, dtype, TUNED_K)
 
 
-def _guess(dtype: ItemType, size: int) -> dict[str, int]:
-    threads = max(size // 32, 64)
-    return {"threads_per_block": threads, "items_per_thread": math.ceil(size / threads)}
+def select_in_long_rows(policy: Policy, dtype: DType, size: int) -> Any:
+    return select_best(policy, dtype, size)
 
+
+def select_in_few_rows(policy: Policy, dtype: DType, size: int) -> Any:
+    return select_best(policy, dtype, size, is_clustered=True)
+
+
+def _short_guess(dtype: ItemType, size: int) -> dict[str, int]:
+    threads = 1 << (max(size * max(dtype.size, 4) // 128, 32) - 1).bit_length()
+    return {THREADS.name: threads, ITEMS.name: math.ceil(size / threads), "spare": 256}
+
+
+def _long_guess(dtype: ItemType, size: int) -> dict[str, int]:
+    is_small_k = size <= 256
+    items = (32 if is_small_k else 16) * 4 // max(dtype.size, 4)
+    threads = 256 if is_small_k else 512
+    return {THREADS.name: threads, ITEMS.name: items, MIN_BLOCKS.name: 2, "spare": 1024 if is_small_k else 4096}
+
+
+def _few_rows_guess(dtype: ItemType, size: int) -> dict[str, int]:
+    items = 16 * 4 // max(dtype.size, 4)
+    return {THREADS.name: 1024, ITEMS.name: items, CLUSTER.name: MAX_BLOCKS, "spare": 4096}
+
+
+def _fits_registers(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
+    """A thread holds two tiles' items, since it loads the next while it works on one."""
+    words = items_per_thread * max(dtype.itemsize // 4, 1)
+    return words <= 64 and threads_per_block * words <= 16_384
+
+
+def _suits_short_row(tile_size: int, size: int) -> bool:
+    return size / 4 <= tile_size <= size * 1.5
+
+
+def _sorts_few_results_each(threads_per_block: int, size: int) -> bool:
+    return size <= 16 * threads_per_block
+
+
+def _as_it_is(knobs: Knobs, tuned_size: int, size: int) -> Knobs:
+    return knobs
+
+
+_COMMON: dict[str, Any] = {
+    "whole_call": WholeCall("topk", lambda topk, x, out: topk(x, out[0].shape[1], out=out), reference),
+    "grid": lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
+    "rtol": 0,
+}
+_BY_K: dict[str, Any] = {
+    **_COMMON,
+    "reference": lambda x, size: reference(x, size),
+    "rescale": _as_it_is,
+    "sizes": (128, 2048),
+    "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
+    "knobs": {"spare": (1024, 256, 2048, 4096, 8192)},
+    "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
+    "constraints": [_fits_registers, _sorts_few_results_each],
+}
 
 WORKLOAD = row_workload(
     "topk",
-    select_tiles,
-    guess=_guess,
-    sizes=(512, 2048, 8192),
-    inputs=_inputs,
-    reference=_reference_of_bits,
-    whole_call=WholeCall("topk", lambda topk, x, out: topk(x, out[0].shape[1], out=out), reference),
-    is_used=can_select,
+    select_in_short_rows,
+    guess=_short_guess,
     dtypes=["float16", "float32", "int32"],
-    knobs={},
-    pin={"threads_per_block": (64, 96, 128, 192, 256, 512)},
-    constraints=functools.partial(fits, lanes=0),
+    sizes=(512, 2048, 8192),
+    size_of=lambda dtype, width: short_size(dtype, width) if width >= NARROWEST else None,
+    inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, size, items, TUNED_K),
+    knobs={"spare": (256, 128, 512, 1024)},
+    pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
+    constraints=[_fits_registers, _suits_short_row],
+    reference=reference,
+    **_COMMON,
+)
+LONG_WORKLOAD = row_workload(
+    "long_topk",
+    select_in_long_rows,
+    guess=_long_guess,
+    dtypes=["float16", "float32", "int64"],
+    inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, _MANY_ROWS_WIDTH, items, size),
+    **_BY_K,
+)
+FEW_ROWS_WORKLOAD = row_workload(
+    "few_rows_topk",
+    select_in_few_rows,
+    guess=_few_rows_guess,
+    dtypes=["float16", "float32"],
+    inputs=lambda rng, dtype, size: _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size),
+    **_BY_K,
 )

@@ -55,6 +55,7 @@ def build(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launc
             cubin_key=cubin_key,
             array_fields=ARRAY_FIELDS,
             block=link.block,
+            blocks_per_cluster=link.blocks_per_cluster,
             scratch_bytes=link.scratch_bytes(arch),
             is_cooperative=library.use_cooperative,
             carveout=_CARVEOUTS[carveout.lower()] if isinstance(carveout, str) else carveout,

@@ -50,9 +50,12 @@ class KernelLink:
         self._shims = [site.shim for site in self._sites]
         self._functions = sorted({function for shim in self._shims for function in shim.call.functions}, key=repr)
         self.block = needs.agreed_block([Block(site.shim.block_dim, site.wrapper) for site in self._sites])
+        self.blocks_per_cluster = needs.agreed_cluster(self._sites)
         self._inline_callers()
         if self.block:
             self._set_bounds(self.block, user_bounds)
+        if self.blocks_per_cluster > 1:
+            self._set_cluster()
         library._linking_files.difference_update(self._sites)
         library._llvm_strs = llvm_texts(library)
         library._ptx_cache.clear()
@@ -73,6 +76,8 @@ class KernelLink:
     def cubin(self, arch: Arch) -> tuple[Cubin, str]:
         """The cubin, and its key in the cache."""
         toolchain.check(arch)
+        if reason := needs.cluster_objection(self.blocks_per_cluster, arch):
+            raise ValueError(reason)
         library = self._library
         source = self._shim_source(arch)
         # The user's C++ counts as it compiles now, since its files and headers can change while the kernel does not.
@@ -143,6 +148,13 @@ class KernelLink:
         if not library._lto:
             # The shims are then compiled apart from the kernel, and its bounds do not reach them.
             library._max_registers = library._max_registers or register_cap(threads, blocks)
+
+    def _set_cluster(self) -> None:
+        """With the cluster's size compiled in, any launcher's plain launch makes clusters."""
+        kernel = self._library.get_function(self._library._entry_name)
+        for axis, size in zip("xyz", (self.blocks_per_cluster, 1, 1), strict=True):
+            annotation = kernel, f"cluster_dim_{axis}", ir.IntType(32)(size)
+            kernel.module.add_named_metadata("nvvm.annotations", annotation)
 
     def _check_lengths(self, ptx: str) -> None:
         for symbol, name, length in doubtful_lengths(ptx):

@@ -7,6 +7,7 @@ from cuda.bindings import driver
 from cuda.core import ObjectCode
 from numba.cuda import dispatcher
 
+from coopbench.primitives.build.needs import cluster_grid_error
 from coopbench.primitives.targets import Arch, checked
 
 from .linking import KernelLink, call_sites
@@ -52,6 +53,8 @@ def take_over(kernel: Any) -> None:
     # Numba's own launch-config specialisation would compile the kernel again for each grid size.
     def guarded_launch(args: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> None:
         block.check_launch(blockdim, name)
+        if griddim[0] % link.blocks_per_cluster:
+            raise cluster_grid_error(link.blocks_per_cluster)
         if scratch_bytes and (device := (function := library.get_cufunc()).device.id) not in opted_in:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuKernelSetAttribute(limit, scratch_bytes, function.handle, device))

@@ -15,7 +15,14 @@ from coopbench.primitives.frontends.protocol import Collective
 
 from .values import describe, numba_type
 
-CONSTANTS = ("threads_per_block", "items_per_thread", "tile_size", "threads_per_warp", "storage_bytes")
+CONSTANTS = (
+    "threads_per_block",
+    "items_per_thread",
+    "tile_size",
+    "threads_per_warp",
+    "blocks_per_cluster",
+    "storage_bytes",
+)
 
 
 def call_wrapper() -> None:

@@ -16,6 +16,7 @@ from coopbench.primitives.build.calls import Argument, Parameter, Shim
 from coopbench.primitives.build.needs import Block, check_length
 from coopbench.primitives.frontends.protocol import Collective
 
+from .patches import join_cluster
 from .values import converted, item_type, unwrapped, with_attributes
 
 _POLL_S = 0.2
@@ -54,19 +55,23 @@ def call_in_python(wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str
         if is_last := len(meeting.arguments) == size:
             del meetings[shim.lanes, group]
     if is_last:
-        _run(wrapper, meeting)
+        _run(wrapper, meeting, thread)
     else:
         _wait(wrapper, meeting, thread, range(group * size, (group + 1) * size))
     return None if meeting.results is None else with_attributes(meeting.results[rank : rank + 1].copy()[0])
 
 
-def _run(wrapper: Collective, meeting: _Meeting) -> None:
+def _run(wrapper: Collective, meeting: _Meeting, thread: Any) -> None:
     call, threads = meeting.shim.call, [meeting.arguments[rank] for rank in sorted(meeting.arguments)]
     try:
         with np.errstate(all="ignore"):
             # `storage=` only replaces the scratch, which the simulator does not need. A top-k's state is passed on.
             gathered = {p.name: _gather(p, threads) for p in call.parameters if p.name != "storage"}
-            result = wrapper._simulate(**gathered)
+            if (blocks := call.blocks_per_cluster) > 1:
+                cluster = join_cluster(thread, blocks)
+                result = cluster.meet(thread.blockIdx.x % blocks, meeting.shim, gathered, wrapper._simulate)
+            else:
+                (result,) = wrapper._simulate([gathered])
         for parameter in call.parameters:
             if parameter.kind == "items" and parameter.writes:
                 for arguments, row in zip(threads, gathered[parameter.name], strict=True):

@@ -1,16 +1,20 @@
 """Replaces the parts of Numba's simulator that differ from a GPU, or are slow."""
 
+import contextlib
 import functools
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernel import BlockManager, BlockThread
+from numba.cuda.simulator.kernel import BlockManager, BlockThread, _get_kernel_context
 from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAShared
 
+from coopbench.primitives.build.needs import cluster_grid_error
+
+from .clusters import BlockIndex, Cluster, missing_block_error
 from .values import Records, item_type
 
 _plain_local_array = FakeCUDALocal.array
@@ -36,11 +40,14 @@ def _local_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None
 def _shared_array(self: Any, shape: Any, dtype: Any, alignment: int | None = None) -> Any:
     """The simulator's own can give two racing threads an array each, and gives one to all the calls on a line."""
     item = item_type(dtype)
+    thread: Any = threading.current_thread()
+    # The blocks of a cluster run at once, so they cannot take turns with the launch's memory.
+    memory = getattr(thread._manager, "own_shared_memory", self)
     if shape == 0:
-        return _plain_shared_array(self, shape, item.numpy if item else dtype, alignment)
+        return _plain_shared_array(memory, shape, item.numpy if item else dtype, alignment)
     caller = sys._getframe(1)
     fresh = np.empty(shape, item.numpy) if item else _plain_local_array(self, shape, dtype, alignment)
-    return self._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
+    return memory._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
 
 
 def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
@@ -77,12 +84,56 @@ class _ReportingThread(BlockThread):
             self._progress.set()
 
 
-def _run_block(manager: Any, block_index: tuple[int, ...], *args: Any) -> None:
+def join_cluster(thread: Any, size: int) -> Cluster:
+    """The cluster of a thread's block. The first block starts the others, if it has not yet."""
+    first = thread._manager
+    if first.cluster:
+        return cast("Cluster", first.cluster)
+    if first._grid_dim[0] % size:
+        raise cluster_grid_error(size)
+    if thread.blockIdx.x % size:
+        raise missing_block_error()
+    cluster = first.cluster = Cluster(tuple(thread.blockIdx), size)
+    launch = _get_kernel_context()
+    _started_blocks(launch).update(cluster.indices)
+
+    def run_block(rank: int) -> None:
+        manager = BlockManager(first._f, first._grid_dim, first._block_dim, first._debug)
+        manager.kernel = first.kernel
+        manager.cluster = cluster
+        manager.own_shared_memory = FakeCUDAShared(launch.shared._dynshared_size)
+        _run_threads(manager, cluster.indices[rank])
+
+    cluster.start_others(run_block)
+    return cluster
+
+
+def _started_blocks(launch: Any) -> set[BlockIndex]:
+    """The blocks that have run as part of a cluster."""
+    return cast("set[BlockIndex]", vars(launch).setdefault("coopbench_started_blocks", set()))
+
+
+def _run_block(manager: Any, block_index: BlockIndex, *args: Any) -> None:
+    if block_index in _started_blocks(_get_kernel_context()):
+        return
+    manager.kernel = functools.partial(manager._f, *args)
+    manager.cluster = None
+    try:
+        _run_threads(manager, block_index)
+    except Exception:
+        if manager.cluster:
+            with contextlib.suppress(Exception):
+                manager.cluster.finish()
+        raise
+    if manager.cluster:
+        manager.cluster.finish()
+
+
+def _run_threads(manager: Any, block_index: BlockIndex) -> None:
     """The simulator's own polls its threads in a busy loop, which takes most of the time from them."""
     progress = threading.Event()
-    kernel = functools.partial(manager._f, *args)
     threads = [
-        _ReportingThread(progress, kernel, manager, block_index, thread_index, manager._debug)
+        _ReportingThread(progress, manager.kernel, manager, block_index, thread_index, manager._debug)
         for thread_index in np.ndindex(*manager._block_dim)
     ]
     for thread in threads:

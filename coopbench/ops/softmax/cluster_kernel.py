@@ -1,0 +1,80 @@
+"""The softmax of rows that are too long for one block. The blocks of a cluster hold a row between them."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.row_sizes import widened
+from coopbench.primitives import block
+from coopbench.primitives.cluster import MAX_BLOCKS
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.runtime.views import VECTOR_BYTES
+from coopbench.results.policy import Policy
+
+from .kernels import widest_whole_row
+
+
+def widest_cluster_row(item: ItemType) -> int:
+    return MAX_BLOCKS * widest_whole_row(item)
+
+
+def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) -> Any:
+    """A row's body is its whole, aligned vectors. The few items at either edge go to the first block's first threads.
+
+    The kernel's `misalignment` is the address of `x`, modulo a vector's size.
+    """
+    item = parse_dtype(dtype)
+    work = widened(item)
+    real = work.numpy.type
+    algorithm = "vector_striped" if has_vectors else "striped"
+    load = block.load(work, memory_dtype=item, algorithm=algorithm, policy=policy)
+    store = block.store(work, memory_dtype=item, algorithm=algorithm, policy=policy)
+    prefetch = block.prefetch(item, policy=policy)
+    largest = block.reduce(work, op="max", blocks_per_cluster="auto", policy=policy)
+    add = block.sum(work, blocks_per_cluster="auto", policy=policy)
+    blocks = add.blocks_per_cluster
+    count = add.items_per_thread
+    tile = add.tile_size
+    item_bytes = item.size
+    vector = VECTOR_BYTES // item_bytes
+    rows_ahead = math.ceil(policy.knobs["ahead_kib"] * 1024 / (blocks * tile * item_bytes))
+
+    @cuda.jit
+    def softmax_row(x: Any, out: Any, misalignment: int) -> None:
+        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks))
+        part = np.int64(np.uint32(cuda.blockIdx.x) % np.uint32(blocks))
+        if rows_ahead and row + rows_ahead < x.shape[0]:
+            prefetch(x[row + rows_ahead, part * tile :])
+        width = x.shape[1]
+        body_start = (-(misalignment + row * x.strides[0]) & (VECTOR_BYTES - 1)) // item_bytes
+        body_items = (width - body_start) & -vector
+        start = body_start + part * tile
+        end = body_start + body_items
+
+        rank = np.int64(cuda.threadIdx.x)
+        edge_column = np.uint64(rank if rank < body_start else rank + body_items)
+        has_edge = part == 0 and edge_column < width
+        edge = real(x[row, edge_column]) if has_edge else real(-math.inf)
+        items = cuda.local.array(count, real)
+        load(x[row, start:end], items, real(-math.inf))
+
+        # A NaN that `max` passes over still reaches the total, and so every result.
+        top = edge
+        for i in range(count):
+            top = max(top, items[i])
+        top = largest(top)
+        edge = math.exp(edge - top)
+        total = edge
+        for i in range(count):
+            items[i] = math.exp(items[i] - top)
+            total += items[i]
+        scale = real(1) / add(total)
+        for i in range(count):
+            items[i] *= scale
+        store(out[row, start:end], items)
+        if has_edge:
+            out[row, edge_column] = edge * scale
+
+    return softmax_row

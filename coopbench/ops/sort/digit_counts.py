@@ -1,0 +1,76 @@
+"""The digits of a long sort, and the kernel that counts all of them before the first pass."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.keys import ordered_bits
+from coopbench.primitives import block
+from coopbench.primitives.dtypes import ItemType
+
+DIGIT_BITS = 8
+DIGITS = 1 << DIGIT_BITS
+#: A thread for each digit.
+THREADS = DIGITS
+
+
+def digit_reader(key: ItemType, descending: bool) -> Any:
+    """A device function from a key's bits and a shift to its digit."""
+    order = ordered_bits(key, descending=descending)
+    word = np.uint64 if key.size == 8 else np.uint32
+
+    @cuda.jit(device=True)
+    def digit_of(bits: Any, shift: int) -> Any:
+        return np.uint32(word(order(bits) >> word(shift)) & np.uint32(DIGITS - 1))
+
+    return digit_of
+
+
+def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch: str | None) -> Any:
+    """Adds to `counts[row, byte, digit]`, and sets a bit of `varying[row]` for each byte that differs among the keys.
+
+    A row's `parts` blocks take turns with its tiles.
+    """
+    digit_of = digit_reader(dtype, descending)
+    bits = dtype.unsigned.numpy
+    knobs: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
+    load = block.load(bits, THREADS, items_per_thread, "striped", **knobs)
+    tile = load.tile_size
+    key_bytes = dtype.size
+    bins = key_bytes * DIGITS
+
+    @cuda.jit
+    def count_part(x: Any, counts: Any, varying: Any, parts: int) -> None:
+        histogram = cuda.shared.array(bins, np.int32)
+        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
+        part = np.int64(cuda.blockIdx.x) - row * parts
+        own_digit = np.uint32(cuda.threadIdx.x)
+        first_key = x[row, 0]
+        for byte in range(key_bytes):
+            histogram[np.uint32(byte * DIGITS + own_digit)] = 0
+        cuda.syncthreads()
+
+        items = cuda.local.array(items_per_thread, bits)
+        padded = np.int32(0)
+        start = part * tile
+        while start < x.shape[1]:
+            padded = np.int32(tile - load(x[row, start:], items, first_key))
+            for i in range(items_per_thread):
+                for byte in range(key_bytes):
+                    cuda.atomic.add(histogram, np.uint32(byte * DIGITS + digit_of(items[i], byte * DIGIT_BITS)), 1)
+            start += parts * tile
+        cuda.syncthreads()
+
+        varying_bytes = 0
+        for byte in range(key_bytes):
+            is_first_keys = own_digit == digit_of(first_key, byte * DIGIT_BITS)
+            count = histogram[np.uint32(byte * DIGITS + own_digit)] - (padded if is_first_keys else 0)
+            if count:
+                cuda.atomic.add(counts, (row, byte, own_digit), count)
+            if cuda.syncthreads_or(np.int32(count > 0 and not is_first_keys)):
+                varying_bytes |= 1 << byte
+        if own_digit == 0:
+            cuda.atomic.or_(varying, row, varying_bytes)
+
+    return count_part

@@ -1,0 +1,236 @@
+"""One pass of the sort of long rows, which goes a byte at a time from the least significant.
+
+A pass reads and writes each key once. Each tile ranks its keys, and learns where each digit's go by looking back at
+the tiles before it. This is the Onesweep of Adinets and Merrill. A byte that is the same in all of a row's keys
+needs no pass, and that row's blocks end at once.
+
+A look-back word has a status in its top two bits. The rest is a tile's count of one digit, and later the place where
+the next tile's keys with that digit begin. The words start as zeros. Each pass moves the statuses on by two, so
+what the last pass left reads as missing.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.row_groups import RowGroup
+from coopbench.primitives import block, warp
+from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
+from coopbench.primitives.knobs import MIN_BLOCKS
+from coopbench.primitives.relaxed import relaxed_load, relaxed_store
+from coopbench.results.policy import Policy
+
+from .digit_counts import DIGIT_BITS, DIGITS, digit_reader
+
+WARP = 32
+STATUS_BITS = 2
+# For a policy that names none. With digits this wide, CUB's default needs more shared memory than some GPUs have.
+_RANKING = {"rank_algorithm": "match", "inner_scan": "warp_scans", "bank_size": "four_byte", "parts": 1, "window": 4}
+
+
+def move_keys(
+    policy: Policy,
+    dtype: Any,
+    descending: bool = False,
+    place: ItemType = INT32,
+    is_in_place: bool = False,
+    writes_indices: bool = False,
+    moves_values: bool = False,
+) -> Any:
+    """`place` is the type of a place in a row. With `is_in_place`, `keys` is `x`.
+
+    The passes go back and forth between `spare_keys` and `keys`, so that the last one writes `keys`. The keys'
+    original indices go between the two matrices of `origins` likewise.
+
+    Each warp loads and ranks its own run of the tile in striped order, which needs no transpose.
+    """
+    key = parse_dtype(dtype)
+    is_indexed = writes_indices or moves_values
+    knobs = {**_RANKING, **policy.knobs}
+    if is_indexed:
+        # The knobs are tuned on keys alone, and indices need half as many registers again.
+        knobs[MIN_BLOCKS.name] = knobs[MIN_BLOCKS.name] * 2 // 3
+    policy = replace(policy, knobs=knobs)
+    group = RowGroup(policy)
+    digit_of = digit_reader(key, descending)
+    bits = key.unsigned.numpy
+    index = place.numpy.type
+    unsigned_index = place.unsigned.numpy.type
+    rank_digits = group.wrapper("radix_rank", np.uint32, radix_bits=DIGIT_BITS, warp_striped=True)
+    arrange = group.wrapper("exchange", bits, pattern="scatter_to_striped", warp_time_slicing=False)
+    load = warp.load(bits, policy=policy, algorithm="striped")
+    load_origins = warp.load(index, policy=load.policy)
+    arrange_origins = block.exchange(index, policy=arrange.policy, pattern="scatter_to_striped")
+    publish_counts, find_offsets = _look_back(policy, place)
+    count = group.items
+    threads = group.threads
+    tile = group.tile
+    locate = group.locator(tile)
+
+    @cuda.jit
+    def move_part(
+        x: Any,
+        spare_keys: Any,
+        origins: Any,
+        keys: Any,
+        indices: Any,
+        values: Any,
+        moved: Any,
+        counts: Any,
+        varying: Any,
+        words: Any,
+        byte: int,
+    ) -> None:
+        row, part, rank = locate(x.shape[1])
+        # A bit for each pass that runs. There must be one, and in place the first must not write `keys`.
+        passes = max(varying[row], 1)
+        if is_in_place and cuda.popc(passes) & 1:
+            passes |= passes + 1
+        if not passes >> byte & 1:
+            return
+        earlier_passes = cuda.popc(passes & (1 << byte) - 1)
+        later_passes = cuda.popc(passes >> byte + 1)
+        side = later_passes & 1
+        source = x[row] if earlier_passes == 0 else keys[row] if side else spare_keys[row]
+        target = spare_keys[row] if side else keys[row]
+        shift = byte * DIGIT_BITS
+
+        # For each digit: the rank of its first key in the tile, and what turns such a rank into a place in the row.
+        first_ranks = cuda.shared.array(DIGITS, np.int32)
+        offsets = cuda.shared.array(DIGITS, index)
+        items = cuda.local.array(count, bits)
+        ranks = cuda.local.array(count, np.uint32)
+        run_start = part * tile + rank // WARP * WARP * count
+        lane = np.int32(rank % WARP)
+        valid = np.int32(min(x.shape[1] - part * tile, tile))
+        valid_in_run = load(source[run_start:], items)
+        for i in range(count):
+            ranks[i] = digit_of(items[i], shift)
+        if valid < tile:
+            # Padding gets the last digit, and so ranks after every key.
+            for i in range(count):
+                ranks[i] = ranks[i] if np.int32(i * WARP + lane) < valid_in_run else np.uint32(DIGITS - 1)
+        rank_digits(ranks, ranks, prefixes=first_ranks)
+        publish_counts(words[row], part, earlier_passes, first_ranks, counts[row, byte], offsets)
+        arrange(items, items, ranks)
+        sources = cuda.local.array(count, index)
+        if is_indexed:
+            if earlier_passes:
+                load_origins(origins[1 - side, row, run_start:], sources)
+            else:
+                for i in range(count):
+                    sources[i] = run_start + i * WARP + lane
+            arrange_origins(sources, sources, ranks)
+        find_offsets(words[row], part, earlier_passes, first_ranks, offsets)
+
+        def write(i: int) -> None:
+            to = unsigned_index(offsets[digit_of(items[i], shift)] + i * threads + rank)
+            target[to] = items[i]
+            if is_indexed and later_passes:
+                origins[side, row, to] = sources[i]
+            if writes_indices and not later_passes:
+                indices[row, to] = sources[i]
+            if moves_values and not later_passes:
+                moved[row, to] = values[row, unsigned_index(sources[i])]
+
+        # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
+        if valid == tile:
+            for i in range(count):
+                write(i)
+        else:
+            for i in range(count):
+                if np.int32(i * threads + rank) < valid:
+                    write(i)
+
+    return move_part
+
+
+def _look_back(policy: Policy, place: ItemType) -> tuple[Any, Any]:
+    """The two halves of a tile's look-back, as device functions for the whole block. Other work goes between them.
+
+    When the second returns, `offsets[digit]` plus a key's rank in the tile is its place in the row.
+    """
+    group = RowGroup(policy)
+    tile = group.tile
+    digits_per_thread = math.ceil(DIGITS / group.threads)
+    #: How many earlier tiles' words a thread asks for at once.
+    window = policy.knobs["window"]
+    word = place.unsigned.numpy.type
+    index = place.numpy.type
+    load_word = relaxed_load(place.unsigned, policy)
+    store_word = relaxed_store(place.unsigned, policy)
+    sum_before = block.exclusive_sum(place, None, digits_per_thread, "warp_scans", policy=policy)
+    value_bits = word(8 * place.size - STATUS_BITS)
+    value_mask = word((1 << int(value_bits)) - 1)
+    status_mask = (1 << STATUS_BITS) - 1
+    # A word's status, counted from its pass's first.
+    has_count = word(0)
+    has_place = word(1)
+
+    @cuda.jit(device=True)
+    def first_status(earlier_passes: int) -> int:
+        return 2 * earlier_passes + 1
+
+    @cuda.jit(device=True)
+    def tag(earlier_passes: int, status: int) -> Any:
+        return word(word(first_status(earlier_passes) + np.int64(status) & status_mask) << value_bits)
+
+    @cuda.jit(device=True)
+    def count_of(first_ranks: Any, digit: Any) -> Any:
+        """Padding counts too, but only a row's last tile has any, and no tile looks back at that."""
+        end = first_ranks[np.uint32(digit + 1)] if digit < DIGITS - 1 else tile
+        return word(end - first_ranks[digit])
+
+    @cuda.jit(device=True)
+    def publish_counts(words: Any, part: int, earlier_passes: int, first_ranks: Any, counts: Any, offsets: Any) -> None:
+        """A row's first tile has none before it, and leaves in `offsets` where each digit begins in the row."""
+        first_digit = cuda.threadIdx.x * digits_per_thread
+        starts = cuda.local.array(digits_per_thread, index)
+        if part == 0:
+            for turn in range(digits_per_thread):
+                starts[turn] = counts[np.uint32(first_digit + turn)] if first_digit + turn < DIGITS else 0
+            sum_before(starts, starts)
+        for turn in range(digits_per_thread):
+            digit = np.uint32(first_digit + turn)
+            if digit < DIGITS:
+                count = count_of(first_ranks, digit)
+                if part == 0:
+                    offsets[digit] = starts[turn] - first_ranks[digit]
+                    store_word(words, digit, tag(earlier_passes, has_place) | word(word(starts[turn]) + count))
+                else:
+                    store_word(words, part * DIGITS + digit, tag(earlier_passes, has_count) | count)
+
+    @cuda.jit(device=True)
+    def find_start(words: Any, part: int, earlier_passes: int, digit: Any) -> Any:
+        """Adds up earlier tiles' counts, back to the first tile that knows its place."""
+        loaded = cuda.local.array(window, word)
+        start = word(0)
+        next_part = np.int32(part - 1)
+        while True:
+            for i in range(window):
+                loaded[i] = load_word(words, np.int64(max(np.int32(next_part - i), np.int32(0))) * DIGITS + digit)
+            status = has_count
+            for i in range(window):
+                if status == has_count:
+                    status = word(np.int64(loaded[i] >> value_bits) - first_status(earlier_passes) & status_mask)
+                    if status <= has_place:
+                        start = word(start + (loaded[i] & value_mask))
+                        next_part = np.int32(next_part - 1)
+            if status == has_place:
+                return start
+
+    @cuda.jit(device=True)
+    def find_offsets(words: Any, part: int, earlier_passes: int, first_ranks: Any, offsets: Any) -> None:
+        for turn in range(digits_per_thread):
+            digit = np.uint32(cuda.threadIdx.x * digits_per_thread + turn)
+            if digit < DIGITS and part > 0:
+                start = find_start(words, part, earlier_passes, digit)
+                end = word(start + count_of(first_ranks, digit))
+                store_word(words, part * DIGITS + digit, tag(earlier_passes, has_place) | end & value_mask)
+                offsets[digit] = index(start) - first_ranks[digit]
+        cuda.syncthreads()
+
+    return publish_counts, find_offsets

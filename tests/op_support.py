@@ -1,0 +1,45 @@
+"""Data and policies for the tests of `cb.ops`."""
+
+import dataclasses
+
+import numpy as np
+import patterns
+from numba.cuda import config
+
+from coopbench.ops import registry
+from coopbench.tuning.policy_choice import choose_policy
+
+AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
+MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001, 70_001)
+
+
+def fresh(name, choose=choose_policy):
+    """An operation's function that has planned nothing yet, and takes its policies from `choose`."""
+    return type(registry.operations()[name])(choose_policy=choose).function
+
+
+def with_knobs(**knobs):
+    """A `choose` for `fresh` that changes these knobs, in each policy that has them."""
+
+    def choose(*problem):
+        policy = choose_policy(*problem)
+        return dataclasses.replace(policy, knobs=policy.knobs | {n: knobs[n] for n in knobs.keys() & policy.knobs})
+
+    return choose
+
+
+def numbers(dtype, *shape):
+    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
+
+
+def keys(dtype, *shape):
+    """With many ties, and for floats both zeros, infinities, and NaNs of both signs."""
+    x = np.random.default_rng(0).integers(-40, 40, shape).astype(dtype)
+    if x.dtype.kind in "fV":
+        for value, special in enumerate([-0.0, np.inf, -np.inf, np.nan, -np.nan], 1):
+            x[x == value] = special
+    return x
+
+
+def in_order(x, descending):
+    return np.array([patterns.in_order(row, descending) for row in x])

@@ -1,0 +1,102 @@
+"""`cb.ops.topk` against NumPy."""
+
+import numpy as np
+import pytest
+from numba import cuda
+from op_support import MID, fresh, in_order, keys, with_knobs
+from patterns import KEY_TYPES, PATTERNS, patterned
+from support import ON_SIMULATOR, assert_same
+
+import coopbench as cb
+from coopbench.ops.topk import plan as topk_plan
+
+pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
+
+on_gpu = pytest.mark.gpu
+
+
+@pytest.fixture
+def topk(monkeypatch):
+    """On the simulator, its limits are lowered so that small arrays take each way."""
+    if not ON_SIMULATOR:
+        return cb.ops.topk
+    for name, limit in {"NARROWEST": 96, "MAX_K": 128, "LEAST_BLOCK_ITEMS": 100, "LEAST_SPLIT_ITEMS": 1000}.items():
+        monkeypatch.setattr(topk_plan, name, limit)
+    return fresh("topk", with_knobs(threads_per_block=32, blocks_per_cluster=2))
+
+
+def check_topk(topk, x, k, *, largest=True, is_sorted=True, lengths=None):
+    found, indices = topk(x, k, largest=largest, sorted=is_sorted, lengths=lengths)
+    worst = np.array([False, True] if x.dtype == bool else limits(x.dtype), x.dtype)[0 if largest else 1]
+    for number, row in enumerate(x):
+        best = in_order([row[: None if lengths is None else lengths[number]]], largest)[0][:k]
+        count = len(best)
+        arrange = np.copy if is_sorted else np.sort
+        np.testing.assert_array_equal(arrange(indices[number, :count]), arrange(best), f"row {number}")
+        assert found[number, :count].tobytes() == row[indices[number, :count]].tobytes()
+        assert (indices[number, count:] == -1).all()
+        assert_same(found[number, count:], np.full(k - count, worst))
+
+
+def limits(dtype):
+    return [np.iinfo(dtype).min, np.iinfo(dtype).max] if dtype.kind in "iu" else [-np.inf, np.nan]
+
+
+#: For each way that a call can take: its width and k, on a GPU and on the simulator.
+WAYS = {
+    "sorted_whole": ((700, 400), (20, 12)),
+    "short_row": ((2047, 9), (100, 9)),
+    "one_block": ((12_001, 300), (150, 70)),
+    "cluster": ((70_001, 1000), (700, 5)),
+    "two_launches": ((700_001, 70), (5001, 3)),
+    "radix_select": ((20_001, 9000), (300, 140)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("dtype", "largest", "is_sorted"),
+    [
+        ("float32", True, True),
+        pytest.param("int64", False, True, marks=on_gpu),
+        pytest.param("float16", True, False, marks=on_gpu),
+    ],
+)
+def test_each_way_on_patterned_rows(topk, way, dtype, largest, is_sorted):
+    width, k = WAYS[way][ON_SIMULATOR]
+    x = np.array([patterned(pattern, dtype, width) for pattern in (PATTERNS[::7] if ON_SIMULATOR else PATTERNS)])
+    check_topk(topk, x, k, largest=largest, is_sorted=is_sorted)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_with_lengths(topk, way):
+    number = list(WAYS).index(way)
+    dtype = ["bool", "uint64", "bfloat16", "float64", "int8", "bfloat16"][number]
+    width, k = WAYS[way][ON_SIMULATOR]
+    lengths = np.array([width * 2 // 3, k - 1, 0, width], np.int32)[: 3 if ON_SIMULATOR else 4]
+    x = patterned("extremes", dtype, len(lengths) * width).reshape(-1, width)
+    check_topk(topk, x, k, largest=number % 2 == 1, is_sorted=number % 3 == 0, lengths=lengths)
+
+
+def test_lengths_on_the_gpu_are_kept_within_the_row(topk):
+    x, lengths = cuda.to_device(keys("int32", 2, 1, 100)), cuda.to_device(np.array([[-5], [1000]]))
+    indices = topk(x, 3, lengths=lengths)[1].copy_to_host()
+    assert_same(indices[:, 0], np.array([[-1] * 3, in_order(x.copy_to_host()[1], True)[0, :3]]))
+
+
+@on_gpu
+@pytest.mark.parametrize("k", [1, 64, 65, 2048, 2049, 4096, 4097])
+def test_many_rows_at_each_limit_of_k(k):
+    check_topk(cb.ops.topk, keys("float32", 140, 17_000), k)
+
+
+@on_gpu
+@pytest.mark.parametrize("dtype", KEY_TYPES)
+def test_every_key_type_with_a_large_k(dtype):
+    x = np.array([patterned(pattern, dtype, 10_000) for pattern in PATTERNS])
+    check_topk(cb.ops.topk, x, 5000, largest=KEY_TYPES.index(dtype) % 2 == 0, is_sorted=False)
+
+
+@pytest.mark.parametrize(("worst", "largest"), [(np.int8(-128), True), (np.float32("nan"), False)])
+def test_topk_of_keys_that_all_equal_the_padding(topk, worst, largest):
+    assert_same(topk(np.full(MID + 21, worst), 9, largest=largest)[1], np.arange(9))
