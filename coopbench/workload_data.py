@@ -12,6 +12,7 @@ from .key_patterns import mix_in_patterns, mix_in_patterns_by_stretch
 Array = NDArray[Any]
 DType = np.dtype[Any]
 
+WARP = 32
 #: A segment begins at each item that is a multiple of this.
 HEAD_STEP = 16
 #: A vocabulary's size. It is odd, so rows begin at every alignment and end in a partial tile.
@@ -40,6 +41,11 @@ def by_tile(along_rows: Callable[[Array], Array]) -> Callable[[Array, int], dict
         return {"dst": np.concatenate([along_rows(part).ravel() for part in parts if part.size])}
 
     return reference
+
+
+def sums_of_narrow_rows(src: Array) -> dict[str, Array]:
+    """Each row is as wide as a warp."""
+    return by_tile(lambda rows: rows.sum(1, rows.dtype))(src, WARP)
 
 
 def sorted_rows(rows: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import workload_data as data
-from .primitives import block
+from .primitives import block, warp
 from .primitives.block.merge_sort import MergeSort
 from .primitives.block.radix_sort import RadixSort
 from .primitives.block.reduce import Reduce
@@ -21,11 +21,12 @@ from .primitives.block.transfer import Load
 from .primitives.dtypes import parse_dtype
 from .primitives.operators import parse_operator
 from .primitives.primitive import Primitive
+from .primitives.warp.batched_reduce import BatchedReduce
 from .primitives.wrapper import Wrapper
 from .results.policy import Policy
 from .tuning.declaration import declare_workload
 from .tuning.workload import Workload
-from .workload_data import HEAD_STEP, Array, DType
+from .workload_data import HEAD_STEP, WARP, Array, DType
 
 #: The dtypes whose sums the references can give exactly.
 TUNABLE = (*(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)), "float32", "float64")
@@ -179,8 +180,33 @@ def _best_of_rows(find_best: Wrapper) -> Any:
     return best_of_rows
 
 
-def _folding(kind: type[Reduce | Scan]) -> Callable[..., Primitive]:
-    return lambda dtype, op="+": kind(item := parse_dtype(dtype), parse_operator(op, item))
+def batched_reduce(policy: Policy, dtype: DType, size: int | None) -> Any:
+    from numba import cuda
+
+    add = warp.batched_reduce(dtype, tile_size=size, policy=policy)
+    load = warp.load(dtype, algorithm="striped", cache_modifier="default", policy=add.policy)
+    rows = add.items_per_thread
+    totals_per_lane = -(-rows // WARP)
+    item = dtype.type
+
+    @cuda.jit
+    def sum_narrow_rows(src: Any, dst: Any) -> None:
+        warp_number, lane = divmod(np.uint64(cuda.grid(1)), np.uint64(WARP))
+        first_row = np.int64(warp_number) * rows
+        items = cuda.local.array(rows, item)
+        totals = cuda.local.array(totals_per_lane, item)
+        load(src[first_row * WARP :], items)
+        add(items, totals)
+        for i in range(totals_per_lane):
+            row = i * WARP + np.int64(lane)
+            if row < rows and (first_row + row) * WARP < src.size:
+                dst[first_row + row] = totals[i]
+
+    return sum_narrow_rows
+
+
+def _folding(kind: type[Reduce | Scan | BatchedReduce], lanes: int | None = None) -> Callable[..., Primitive]:
+    return lambda dtype, op="+": kind(item := parse_dtype(dtype), parse_operator(op, item), lanes=lanes)
 
 
 def _ordering(kind: type[SortBase]) -> Callable[..., Primitive]:
@@ -225,6 +251,7 @@ WORKLOADS = CUB_WORKLOADS | _by_name(
     _workload(sort, data.patterned_keys, data.by_tile(data.sorted_rows), _ordering(Sort)),
     _workload(select, data.addends, data.by_tile(data.odd_items_first), lambda dtype: Select(parse_dtype(dtype))),
     _workload(segmented_scan, data.addends, data.by_tile(data.segmented_sums), _folding(SegmentedScan)),
+    _workload(batched_reduce, data.addends, data.sums_of_narrow_rows, _folding(BatchedReduce, WARP)),
     _topk_workload(topk, _SMALL_K),
     _topk_workload(large_topk, _LARGE_K),
 )

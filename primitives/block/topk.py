@@ -50,6 +50,15 @@ SELECT_BITS = Knob(
     doc="Key bits settled in each pass of the radix select. Every further bit doubles its histogram.",
     minor=True,
 )
+DOUBLE_BUFFER = Knob(
+    "double_buffer",
+    "double_buffer",
+    FLAG,
+    default=False,
+    searched=(False, True),
+    doc="An array's next tile is loaded into registers while one is worked on. Otherwise it is prefetched into the L2 "
+    "cache, which leaves room for twice the items or the blocks.",
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,8 @@ class TopK(Primitive):
 
     @property
     def knobs(self) -> tuple[Knob, ...]:  # type: ignore[override]
-        return (SPARE, SELECT_BITS, CLUSTER) if self.is_clustered else (SPARE, SELECT_BITS)
+        of_one_block = SPARE, SELECT_BITS, DOUBLE_BUFFER
+        return (*of_one_block, CLUSTER) if self.is_clustered else of_one_block
 
     def problem(self) -> Problem:
         return super().problem()._replace(workload="topk" if self.k <= MAX_SMALL_K else "large_topk")
@@ -77,8 +87,8 @@ class TopK(Primitive):
         words = shared_tile_bytes(word_count, max(self.dtype.size, 4) + _INDEX_BYTES)
         blocks = self.blocks_per_cluster(knobs)
         histogram = (4 << knobs[SELECT_BITS.name]) * min(blocks, 2)
-        # The threshold, the counts and the chosen bin, and each block's count and bounds.
-        progress = 64 + round_up(20 * blocks, 16)
+        # The threshold, the counts and the chosen bin, and each block's threshold, count and bounds.
+        progress = 80 + round_up(28 * blocks, 16)
         return int(progress + group_bytes(threads) + histogram + max(candidates, words))
 
     def objection(self, knobs: Knobs) -> str | None:
@@ -97,7 +107,8 @@ class TopK(Primitive):
         source = calls.span("src", src, self.dtype, writes=False)
         body = f"""
             topk.limit_to(keys, indices);
-            coopbench::ArrayTiles<Collective, T, N, {FLAG[source.kind == "span"]}>::add_all<Cluster>(topk, src);
+            constexpr bool is_contiguous = {FLAG[source.kind == "span"]};
+            coopbench::ArrayTiles<Collective, T, N, is_contiguous, {DOUBLE_BUFFER.cpp(knobs)}>::add_all<Cluster>(topk, src);
             result = topk.finish(keys, indices);
         """
         return self._finishing(knobs, self._call(knobs, (source, *self._results(keys, indices)), body))
@@ -187,7 +198,7 @@ class Add(_Step):
             const int count = {"coopbench::clamp(valid[0], B * N)" if valid else "B * N"};
             if (start[0] < 0 || start[0] > Collective::MOST_ITEMS - count) __trap();
             topk.resume();
-            topk.add<{"1" if self.striped else "N"}>(items, start[0], 0, count);
+            topk.add<{"1" if self.striped else "N"}>(items, start[0], 0, count, topk.progress.count == 0);
             topk.suspend();
         """
         return self._call_with_state(knobs, state, (tile, *calls.counts(start=start, valid=valid)), body)
@@ -269,6 +280,7 @@ def topk(
     striped: bool = False,
     spare_candidates: int | None = None,
     radix_bits: int | None = None,
+    double_buffer: bool | None = None,
     blocks_per_cluster: BlocksPerCluster = None,
     **options: Unpack[Options],
 ) -> TopKWrapper:
@@ -289,5 +301,6 @@ def topk(
         raise ValueError(f"topk needs keys that are integers or floats; got {key}.")
     flags = parse_flag("largest", largest), parse_flag("sorted", sorted), parse_flag("striped", striped)
     primitive = TopK(key, parse_choice("k", k, range(1, MAX_K + 1)), *flags, blocks_per_cluster is not None)
-    knobs = {"spare_candidates": spare_candidates, "radix_bits": radix_bits, **given_cluster(blocks_per_cluster)}
+    knobs = {"spare_candidates": spare_candidates, "radix_bits": radix_bits, "double_buffer": double_buffer}
+    knobs |= given_cluster(blocks_per_cluster)
     return wrap_as(TopKWrapper, primitive, threads_per_block, items_per_thread, options, **knobs)

@@ -189,14 +189,21 @@ class Load(_Transfer):
             else Collective(temp).Load(from, {target}, result, {padding});
             """
         if self.local:
-            # The fill keeps the precision of the registers.
-            positions = {"striped": "i * B + tid", _VECTOR_STRIPED: "Collective::position(tid, i)"}
-            position = positions.get(self._algorithm(knobs), "tid * N + i")
             body += f"""
             #pragma unroll
             for (int i = 0; i < N; ++i) {{
               items[i] = coopbench::convert<{self.local.cpp}>(coopbench::bit_cast<{self.dtype.cpp}>(raw[i]));
-              {f"if ({position} >= result) items[i] = fill[0];" if fill else ""}
+            }}
+            """
+        if self.local and fill:
+            # The fill keeps the precision of the registers.
+            positions = {"striped": "i * B + tid", _VECTOR_STRIPED: "Collective::position(tid, i)"}
+            body += f"""
+            if (result < B * N) {{
+              #pragma unroll
+              for (int i = 0; i < N; ++i) {{
+                if ({positions.get(self._algorithm(knobs), "tid * N + i")} >= result) items[i] = fill[0];
+              }}
             }}
             """
         return Call(tuple(parameters), self._aliases(knobs), body, result=INT32)

@@ -20,6 +20,9 @@
 #include <cub/iterator/cache_modified_output_iterator.cuh>
 #include <cub/warp/warp_load.cuh>
 #include <cub/warp/warp_merge_sort.cuh>
+#if __has_include(<cub/warp/warp_reduce_batched.cuh>)
+#include <cub/warp/warp_reduce_batched.cuh>
+#endif
 #include <cub/warp/warp_store.cuh>
 #include <cuda/functional>
 #include <cuda/std/functional>

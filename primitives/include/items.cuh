@@ -35,6 +35,25 @@ COOPBENCH_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// The same value, which the compiler cannot trace. What is computed from it is then computed afresh, and not kept in
+// registers from an earlier use or hoisted out of a loop.
+template <class T>
+COOPBENCH_INLINE T untraced(T value) {
+  if constexpr (sizeof(T) == 8) {
+    auto bits = bit_cast<unsigned long long>(value);
+    asm volatile("" : "+l"(bits));
+    return bit_cast<T>(bits);
+  } else if constexpr (sizeof(T) == 4) {
+    auto bits = bit_cast<unsigned>(value);
+    asm volatile("" : "+r"(bits));
+    return bit_cast<T>(bits);
+  } else {
+    unsigned bits = bit_cast<typename cub::Traits<T>::UnsignedBits>(value);
+    asm volatile("" : "+r"(bits));
+    return bit_cast<T>(typename cub::Traits<T>::UnsignedBits(bits));
+  }
+}
+
 template <class T, unsigned char... Bytes>
 COOPBENCH_INLINE T from_bytes() {
   const unsigned char bytes[] = {Bytes...};

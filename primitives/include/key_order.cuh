@@ -18,8 +18,7 @@ struct KeyOrder {
     const Ordinal bits = bit_cast<Bits>(key);
     if constexpr (is_float<T>) {
       // Floats count up from minus infinity. A negative NaN wraps round, and so lands above infinity too.
-      const Ordinal magnitude = bits & (SIGN - 1);
-      return directed(min(bits & SIGN ? INFINITY_BITS - magnitude : INFINITY_BITS + magnitude, Ordinal(LAST)));
+      return directed(min(bits & SIGN ? INFINITY_BITS + SIGN - bits : INFINITY_BITS + bits, Ordinal(LAST)));
     } else {
       return directed(cuda::std::is_signed_v<T> ? bits ^ SIGN : bits);
     }
@@ -66,10 +65,15 @@ struct FloatTies {
   // `save` also replaces every NaN in `keys` with one positive NaN.
   COOPBENCH_INLINE void save(T (&keys)[N], long long valid) {
     if constexpr (is_float<T>) {
-      bool has_ties = false;
+      // A sum of squares is NaN only if a key is, and leaves the integer pipe to the sort.
+      float squares = 0;
+      bool has_negative_zero = false;
 #pragma unroll
-      for (int i = 0; i < N; ++i) has_ties |= bit_cast<typename Order::Bits>(keys[i]) == Order::SIGN || !(keys[i] == keys[i]);
-      if (group.any(has_ties)) put_aside(keys, valid);
+      for (int i = 0; i < N; ++i) {
+        squares += float(keys[i]) * float(keys[i]);
+        has_negative_zero |= bit_cast<typename Order::Bits>(keys[i]) == Order::SIGN;
+      }
+      if (group.any(has_negative_zero | (squares != squares))) put_aside(keys, valid);
     }
   }
 
@@ -77,9 +81,10 @@ struct FloatTies {
   COOPBENCH_INLINE void restore(T (&keys)[N]) {
     if (zero_count + nan_count == 0) return;
     group.sync();
+    const int rank = untraced(group.rank);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const unsigned position = STRIPED ? i * Group::SIZE + group.rank : group.rank * N + i;
+      const unsigned position = STRIPED ? i * Group::SIZE + rank : rank * N + i;
       if (position - first_zero < zero_count || position - first_nan < nan_count) keys[i] = temp.keys[position];
     }
   }
@@ -88,6 +93,8 @@ struct FloatTies {
   COOPBENCH_INLINE void put_aside(T (&keys)[N], long long valid) {
     const int slots = valid_slots<N, Group::SIZE>(group.rank, valid);
     const T zero(0.0f);
+#pragma unroll
+    for (int i = 0; i < N; ++i) keys[i] = untraced(keys[i]);
     unsigned zeros = 0, nans = 0, negatives = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {

@@ -22,17 +22,16 @@ struct KeyNetworkSort {
   };
 
   static COOPBENCH_INLINE void sort(TempStorage& temp, int rank, T (&keys)[N], long long valid) {
-    constexpr unsigned FLIPPED = DESCENDING ? ~0u : 0;
     Group group(temp.group, rank);
     Ties ties(temp.sorting.ties, group);
     ties.save(keys, valid);
     unsigned words[N];
 #pragma unroll
-    for (int i = 0; i < N; ++i) words[i] = cub::Traits<T>::TwiddleIn(bit_cast<Bits>(keys[i])) ^ FLIPPED;
+    for (int i = 0; i < N; ++i) words[i] = word_of(keys[i]);
     pad(words, rank, Group::SIZE, valid, ~0u);
     Network(temp.sorting.network, group).sort(words);
 #pragma unroll
-    for (int i = 0; i < N; ++i) keys[i] = bit_cast<T>(cub::Traits<T>::TwiddleOut(Bits(words[i] ^ FLIPPED)));
+    for (int i = 0; i < N; ++i) keys[i] = key_of(words[i]);
     ties.template restore<false>(keys);
     if constexpr (STRIPED) {
       group.sync();
@@ -40,6 +39,23 @@ struct KeyNetworkSort {
       group.sync();
       temp.keys.template read<true>(rank, keys);
     }
+  }
+
+ private:
+  static constexpr unsigned FLIPPED = DESCENDING ? ~0u : 0;
+  static constexpr unsigned SIGN = 1u << 31;
+
+  // For a float, a shift and one logical instruction are fewer than CUB's form takes.
+  static COOPBENCH_INLINE unsigned word_of(T key) {
+    const Bits bits = bit_cast<Bits>(key);
+    if constexpr (cuda::std::is_same_v<T, float>) return bits ^ (untraced(int(bits) >> 31) | SIGN) ^ FLIPPED;
+    else return cub::Traits<T>::TwiddleIn(bits) ^ FLIPPED;
+  }
+
+  static COOPBENCH_INLINE T key_of(unsigned word) {
+    word ^= FLIPPED;
+    if constexpr (cuda::std::is_same_v<T, float>) return bit_cast<T>(word ^ (~untraced(int(word) >> 31) | SIGN));
+    else return bit_cast<T>(cub::Traits<T>::TwiddleOut(Bits(word)));
   }
 };
 

@@ -32,7 +32,8 @@ struct RadixSelect {
   };
 
   struct TempStorage {
-    unsigned counts[BINS];
+    // The spare bin takes the items that are not in doubt, since a branch for each item would cost more.
+    unsigned counts[BINS + 1];
     // The counts and the bounds of all the cluster's blocks.
     unsigned cluster_counts[Cluster::SIZE > 1 ? BINS : 1];
     Bounds bounds[Cluster::SIZE];
@@ -101,7 +102,7 @@ struct RadixSelect {
       const int shift = max(bit_length(greatest - least) - RADIX_BITS, 0);
       numbers.for_each([&](bool is_candidate, Number number) {
         const Number offset = number - least;
-        if (is_candidate & (offset <= greatest - least)) atomicAdd(&temp.counts[unsigned(offset >> shift)], 1u);
+        atomicAdd(&temp.counts[is_candidate & (offset <= greatest - least) ? unsigned(offset >> shift) : BINS], 1u);
       });
       const Bin bin = bin_of(finished_counts(), k - certain);
       certain += bin.count_before;

@@ -46,7 +46,8 @@ struct TopK {
     Progress progress;
     unsigned mark;
     typename Group::TempStorage group;
-    // How many candidates each block of the cluster has.
+    // For each block of the cluster.
+    Ordinal first_thresholds[Cluster::SIZE];
     unsigned counts[Cluster::SIZE];
     union {
       typename Select::TempStorage select;
@@ -95,18 +96,20 @@ struct TopK {
 
   // Takes in a tile whose first item has index `start`. Only the items from offset `begin` to `end` count.
   // A thread has runs of RUN items, which are striped over the group.
-  template <int RUN>
-  COOPBENCH_INLINE void add(const T (&items)[N], long long start, int begin, int end) {
-    const auto index_of = [&](int slot) { return unsigned(start) + offset_of<RUN>(slot); };
+  // `Partners` are the blocks that add their first tile together: this one alone, or its cluster.
+  template <int RUN, class Partners = coopbench::Cluster<1>>
+  COOPBENCH_INLINE void add(const T (&items)[N], long long start, int begin, int end, bool is_first) {
+    const unsigned first_index = unsigned(start) + group.rank * RUN;
     Mask counting = ALL;
     if (end - begin < TILE) {
+      const unsigned own_begin = begin - group.rank * RUN;
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (offset_of<RUN>(i) < begin || offset_of<RUN>(i) >= end) counting &= ~(Mask(1) << i);
+        if (step_to<RUN>(i) - own_begin >= unsigned(end - begin)) counting &= ~(Mask(1) << i);
       }
     }
     if constexpr (N >= 4 && THREADS % 32 == 0) {
-      if (progress.count == 0 && k <= THREADS) progress.threshold.ordinal = first_threshold(items, counting);
+      if (is_first && k <= THREADS * Partners::SIZE) progress.threshold.ordinal = first_threshold<Partners>(items, counting);
     }
     Mask passing = may_pass(items, unsigned(start + begin)) & counting;
     unsigned added;
@@ -115,22 +118,24 @@ struct TopK {
       const unsigned most = k + SPARE / 4;
       // It is much quicker to thin out the stored candidates alone, where that makes enough room.
       const bool thins_new = most + added > CAPACITY;
-      const StoredAndNew<RUN> candidates{*this, items, thins_new ? passing : 0, unsigned(start)};
+      const StoredAndNew<RUN> candidates{*this, items, thins_new ? passing : 0, first_index};
       progress.threshold = Select::find(temp.select, group, progress.count + (thins_new ? added : 0), k, most, candidates);
       drop_failing();
       if (thins_new) {
+        const unsigned index = untraced(first_index);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          if (!progress.threshold.admits(Order::ordinal(items[i]), index_of(i))) passing &= ~(Mask(1) << i);
+          if (!progress.threshold.admits(Order::ordinal(untraced(items[i])), index + step_to<RUN>(i))) passing &= ~(Mask(1) << i);
         }
         slot = group.exclusive_sum(count_bits(passing), added);
       }
     }
     slot += progress.count;
     if (passing) {
+      const unsigned index = untraced(first_index);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (passing >> i & 1) put(slot++, items[i], index_of(i));
+        if (passing >> i & 1) put(slot++, items[i], index + step_to<RUN>(i));
       }
     }
     progress.count += added;
@@ -168,9 +173,10 @@ struct TopK {
     return count;
   }
 
+  // How far into the tile a thread's slot lies, from its first.
   template <int RUN>
-  COOPBENCH_INLINE int offset_of(int slot) const {
-    return (slot / RUN * THREADS + group.rank) * RUN + slot % RUN;
+  static COOPBENCH_INLINE constexpr int step_to(int slot) {
+    return slot / RUN * THREADS * RUN + slot % RUN;
   }
 
  private:
@@ -187,7 +193,7 @@ struct TopK {
     template <class F>
     COOPBENCH_INLINE void for_each(F f) const {
       const Candidates& stored = topk.temp.candidates;
-#pragma unroll 1
+#pragma unroll(MOVED_PER_THREAD > 2 ? 2 : 1)
       for (unsigned slot = topk.group.rank; slot < topk.progress.count; slot += THREADS) {
         f(true, Order::ordinal(stored.keys[slot]), stored.indices[slot]);
       }
@@ -200,13 +206,15 @@ struct TopK {
     const TopK& topk;
     const T (&items)[N];
     Mask passing;
-    unsigned start;
+    unsigned first_index;
 
     template <class F>
     COOPBENCH_INLINE void for_each(F f) const {
       if (passing) {
+        const Mask marks = untraced(passing);
+        const unsigned index = untraced(first_index);
 #pragma unroll
-        for (int i = 0; i < N; ++i) f(passing >> i & 1, Order::ordinal(items[i]), start + topk.template offset_of<RUN>(i));
+        for (int i = 0; i < N; ++i) f(marks >> i & 1, Order::ordinal(untraced(items[i])), index + step_to<RUN>(i));
       }
       Stored{topk}.for_each(f);
     }
@@ -225,8 +233,9 @@ struct TopK {
     temp.candidates.indices[slot] = index;
   }
 
-  // An ordinal that k or more of a tile's items pass, and seldom many more. Each warp sorts its threads' best items,
-  // and vouches for its share of k. The warp whose share reaches furthest sets the threshold.
+  // An ordinal that k or more of the partners' items pass, and seldom many more. Each warp sorts its threads' best
+  // items, and vouches for its share of k. The warp whose share reaches furthest sets the threshold.
+  template <class Partners>
   COOPBENCH_INLINE Ordinal first_threshold(const T (&items)[N], Mask counting) {
     using Warp = coopbench::Group<32, true>;
     using Sorter = SortingNetwork<cuda::std::conditional_t<sizeof(Ordinal) == 4, unsigned, LongWord<2>>, 1, Warp>;
@@ -245,9 +254,13 @@ struct TopK {
     Warp warp(no_totals, group.rank % 32);
     typename Sorter::Item sorted[1] = {bit_cast<typename Sorter::Item>(Order::ordinal(T(best)))};
     Sorter(no_words, warp).sort(sorted);
-    const unsigned share = (k + Group::WARPS - 1) / Group::WARPS;
+    const unsigned share = (k - 1) / (Group::WARPS * Partners::SIZE) + 1;
     Ordinal unused = 0, furthest = warp.rank < share ? bit_cast<Ordinal>(sorted[0]) : 0;
     group.bounds(unused, furthest);
+    if constexpr (Partners::SIZE > 1) {
+      Partners::template gather<THREADS>(group.rank, furthest, temp.first_thresholds);
+      furthest = fold(temp.first_thresholds, cuda::maximum<>{});
+    }
     return furthest;
   }
 

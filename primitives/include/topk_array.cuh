@@ -24,7 +24,8 @@ struct ScrambledTiles {
 };
 
 // A contiguous array is read in aligned vectors, so its first tile may begin before the array does.
-template <class TopK, class T, int N, bool IS_CONTIGUOUS>
+// While one tile is worked on, the next is on its way: into registers with DOUBLE_BUFFER, and else into the L2 cache.
+template <class TopK, class T, int N, bool IS_CONTIGUOUS, bool DOUBLE_BUFFER>
 struct ArrayTiles {
   using Bits = typename TopK::Order::Bits;
   static constexpr int TILE = TopK::TILE;
@@ -52,45 +53,54 @@ struct ArrayTiles {
   template <class Cluster>
   static COOPBENCH_INLINE void add_all(TopK& topk, const Span<T>& whole) {
     if (whole.size > TopK::MOST_ITEMS) __trap();
+    if (whole.size <= 0 || topk.k == 0) return;
     const long long share = (whole.size + Cluster::SIZE * RUN - 1) / (Cluster::SIZE * RUN) * RUN;
     const long long first = Cluster::rank() * share;
-    const Span<T> src{&whole[first], Cluster::SIZE == 1 ? whole.size : min(share, whole.size - first), whole.stride};
-    if (src.size <= 0 || topk.k == 0) return;
+    const long long size = Cluster::SIZE == 1 ? whole.size : max(min(share, whole.size - first), 0ll);
+    const Span<T> src{&whole[first], size, whole.stride};
     const int lead = reinterpret_cast<size_t>(src.data) / sizeof(T) % RUN;
-    ScrambledTiles tiles{unsigned((src.size + lead - 1) / TILE)};
-    Vector ahead[N / RUN];
-    load(topk, src, -lead, ahead);
+    ScrambledTiles tiles{unsigned(max(size + lead - 1, 0ll) / TILE)};
+    const int rank = topk.group.rank;
+    Vector loaded[N / RUN];
+    if constexpr (DOUBLE_BUFFER) load(rank, src, -lead, loaded);
 #pragma unroll 1
     for (unsigned tile = 0; tile != ScrambledTiles::END;) {
+      const bool is_first = tile == 0;
       const long long start = (long long)tile * TILE - lead;
+      if constexpr (!DOUBLE_BUFFER) load(rank, src, start, loaded);
+      tile = tiles.next();
+      const long long next_start = (long long)tile * TILE - lead;
+      if (IS_CONTIGUOUS && !DOUBLE_BUFFER && tile != ScrambledTiles::END) {
+        prefetch(&src[next_start], clamp(size - next_start, TILE) * sizeof(T), rank, TopK::THREADS);
+      }
       T items[N];
 #pragma unroll
-      for (int i = 0; i < N; ++i) items[i] = ahead[i / RUN].get(i % RUN);
-      // The next tile is on its way while this one is worked on.
-      tile = tiles.next();
-      if (tile != ScrambledTiles::END) load(topk, src, (long long)tile * TILE - lead, ahead);
-      topk.template add<RUN>(items, first + start, clamp(-start, TILE), clamp(src.size - start, TILE));
+      for (int i = 0; i < N; ++i) items[i] = loaded[i / RUN].get(i % RUN);
+      if (DOUBLE_BUFFER && tile != ScrambledTiles::END) load(rank, src, next_start, loaded);
+      topk.template add<RUN, Cluster>(items, first + start, clamp(-start, TILE), clamp(size - start, TILE), is_first);
     }
   }
 
  private:
-  static COOPBENCH_INLINE void load(const TopK& topk, const Span<T>& src, long long start, Vector (&vectors)[N / RUN]) {
+  static COOPBENCH_INLINE void load(int rank, const Span<T>& src, long long start, Vector (&vectors)[N / RUN]) {
+    const Span<T> own{&src[start + rank * RUN], 0, src.stride};
     const int begin = clamp(-start, TILE), end = clamp(src.size - start, TILE);
     if (end - begin == TILE) {
 #pragma unroll
-      for (int i = 0; i < N / RUN; ++i) vectors[i] = reinterpret_cast<const Vector&>(src[start + topk.template offset_of<RUN>(i * RUN)]);
+      for (int i = 0; i < N / RUN; ++i) vectors[i] = reinterpret_cast<const Vector&>(own[TopK::template step_to<RUN>(i * RUN)]);
       return;
     }
+    const int own_begin = begin - rank * RUN, own_end = end - rank * RUN;
 #pragma unroll
     for (int i = 0; i < N / RUN; ++i) {
-      const int offset = topk.template offset_of<RUN>(i * RUN);
+      const int step = TopK::template step_to<RUN>(i * RUN);
       vectors[i] = Vector{};
-      if (offset >= begin && offset + RUN <= end) {
-        vectors[i] = reinterpret_cast<const Vector&>(src[start + offset]);
-      } else if (offset + RUN > begin && offset < end) {
+      if (step >= own_begin && step + RUN <= own_end) {
+        vectors[i] = reinterpret_cast<const Vector&>(own[step]);
+      } else if (step + RUN > own_begin && step < own_end) {
 #pragma unroll
         for (int j = 0; j < RUN; ++j) {
-          if (offset + j >= begin && offset + j < end) vectors[i].set(j, src[start + offset + j]);
+          if (step + j >= own_begin && step + j < own_end) vectors[i].set(j, own[step + j]);
         }
       }
     }

@@ -1,5 +1,6 @@
 """Collectives for a logical warp of `threads_per_warp` threads, each of which must make the call."""
 
+from .batched_reduce import batched_reduce
 from .exchange import exchange
 from .merge_sort import merge_sort
 from .reduce import reduce, sum
@@ -8,6 +9,7 @@ from .sort import sort
 from .transfer import load, store
 
 __all__ = [
+    "batched_reduce",
     "exchange",
     "exclusive_scan",
     "exclusive_sum",

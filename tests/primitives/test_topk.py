@@ -83,9 +83,9 @@ def test_every_key_type(dtype):
     ("dtype", "threads", "items", "k", "options"),
     [
         ("float32", 32, 1, 1, {"spare_candidates": 0, "largest": False}),
-        ("float32", 100, 7, 300, {"radix_bits": 3}),
+        ("float32", 100, 7, 300, {"radix_bits": 3, "double_buffer": True}),
         ("float32", (16, 8), 40, 65, {"radix_bits": 11, "sorted": False}),
-        ("bfloat16", 512, 16, 2049, {"largest": False}),
+        ("bfloat16", 512, 16, 2049, {"largest": False, "double_buffer": True}),
         ("float64", 256, 4, 4096, {}),
         ("int16", 5, 6, 4096, {"sorted": False}),
     ],

@@ -131,3 +131,33 @@ def test_exchange(algorithm, items):
     launch(kernel, 1, 64, src, np.tile(np.arange(8 * items)[::-1], 8), out)
     for found, tiles in zip(out, (src.reshape(8, -1), src.reshape(8, -1)[:, ::-1]), strict=True):
         np.testing.assert_array_equal(found, tiles.reshape(8, items, 8).transpose(0, 2, 1).ravel())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lanes", "count", "op", "reference", "algorithm"),
+    [
+        ("float32", 32, 32, "+", np.sum, "batched"),
+        ("int32", 32, 5, "max", np.max, "batched"),
+        ("float16", 4, 9, "min", np.min, "batched"),
+        ("complex64", 8, 8, "+", np.sum, "batched"),
+        ("int64", 8, 3, lambda a, b: b, lambda items, axis: items[:, -1], "batched"),
+        ("float32", 16, 20, "+", np.sum, "separate"),
+    ],
+)
+def test_each_slot_is_folded_over_the_lanes(dtype, lanes, count, op, reference, algorithm):
+    reduce = cb.warp.batched_reduce(dtype, 32, count, algorithm, threads_per_warp=lanes, op=op)
+    item, totals_per_lane = np.dtype(dtype), -(-count // lanes)
+
+    @cuda.jit
+    def kernel(src, dst):
+        items, totals = cuda.local.array(count, item), cuda.local.array(totals_per_lane, item)
+        read_blocked(src, items)
+        read_blocked(dst, totals)
+        reduce(items, totals)
+        write_blocked(dst, totals)
+
+    src, dst = random_items(dtype, 32 * count), np.full(32 * totals_per_lane, 7, dtype)
+    launch(kernel, 1, 32, src, dst)
+    found = dst.reshape(-1, lanes, totals_per_lane).transpose(0, 2, 1).reshape(32 // lanes, -1)
+    np.testing.assert_array_equal(found[:, :count], reference(src.reshape(-1, lanes, count), axis=1))
+    assert (found[:, count:] == 7).all()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
@@ -27,8 +28,9 @@ def copy_items() -> Any:
 def clear_words() -> Any:
     @cuda.jit
     def clear(words: Any) -> None:
-        first = cuda.blockIdx.x * THREADS + cuda.threadIdx.x
-        for index in range(first, words.size, cuda.gridDim.x * THREADS):
-            words[index] = 0
+        index = cuda.blockIdx.x * THREADS + cuda.threadIdx.x
+        while index < words.size:
+            words[np.uint64(index)] = 0
+            index += cuda.gridDim.x * THREADS
 
     return clear

@@ -85,18 +85,18 @@ def ordered_bits(item: ItemType, *, descending: bool) -> Any:
     is_float = item.kind == "f"
     all_bits = word(2 ** (8 * item.size) - 1)
     sign = word(_sign_bit(item))
-    magnitude_bits = word(all_bits ^ sign)
     flip = all_bits if descending else word(0)
     zero = word(ordered_zero(item))
+    # Less a negative key's bits, this is `zero` less the key's magnitude.
+    minus_zero = np.uint64(ordered_zero(item) + _sign_bit(item) if is_float else 0).view(np.int64)
     nan = word(2 * ordered_zero(item) + 1 if is_float else 0)
 
     @cuda.jit(device=True)
     def order(bits: Any) -> Any:
         if not is_float:
             return word(word(bits) ^ sign ^ flip)
-        magnitude = word(word(bits) & magnitude_bits)
         # Counted from minus infinity, the two zeros tie, and NaNs of either sign come out above infinity.
-        rank = word(np.int64(zero) - np.int64(magnitude)) if word(bits) >= sign else word(zero + magnitude)
+        rank = word(minus_zero - np.int64(bits)) if word(bits) >= sign else word(zero + word(bits))
         return word(min(rank, nan) ^ flip)
 
     return order

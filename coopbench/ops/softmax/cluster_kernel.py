@@ -40,6 +40,8 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
     item_bytes = item.size
     vector = VECTOR_BYTES // item_bytes
     rows_ahead = math.ceil(policy.knobs["ahead_kib"] * 1024 / (blocks * tile * item_bytes))
+    # The quick exponential is off by up to 1e-5, which a half type cannot show.
+    exp = cuda.jit(device=True, fastmath={"afn"} if item != work else False)(lambda power: math.exp(power))
 
     @cuda.jit
     def softmax_row(x: Any, out: Any, misalignment: int) -> None:
@@ -65,10 +67,10 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
         for i in range(count):
             top = max(top, items[i])
         top = largest(top)
-        edge = math.exp(edge - top)
+        edge = exp(edge - top)
         total = edge
         for i in range(count):
-            items[i] = math.exp(items[i] - top)
+            items[i] = exp(items[i] - top)
             total += items[i]
         scale = real(1) / add(total)
         for i in range(count):

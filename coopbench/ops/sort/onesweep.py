@@ -19,7 +19,7 @@ from numba import cuda
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.primitives import block, warp
 from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
-from coopbench.primitives.knobs import MIN_BLOCKS
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS
 from coopbench.primitives.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 
@@ -58,15 +58,15 @@ def move_keys(
     digit_of = digit_reader(key, descending)
     bits = key.unsigned.numpy
     index = place.numpy.type
-    unsigned_index = place.unsigned.numpy.type
     rank_digits = group.wrapper("radix_rank", np.uint32, radix_bits=DIGIT_BITS, warp_striped=True)
     arrange = group.wrapper("exchange", bits, pattern="scatter_to_striped", warp_time_slicing=False)
     load = warp.load(bits, policy=policy, algorithm="striped")
     load_origins = warp.load(index, policy=load.policy)
     arrange_origins = block.exchange(index, policy=arrange.policy, pattern="scatter_to_striped")
+    write_for_next = _tile_writer(group, digit_of, place, writes_indices=is_indexed, moves_values=False)
+    write_last = _tile_writer(group, digit_of, place, writes_indices=writes_indices, moves_values=moves_values)
     publish_counts, find_offsets = _look_back(policy, place)
     count = group.items
-    threads = group.threads
     tile = group.tile
     locate = group.locator(tile)
 
@@ -94,8 +94,6 @@ def move_keys(
         earlier_passes = cuda.popc(passes & (1 << byte) - 1)
         later_passes = cuda.popc(passes >> byte + 1)
         side = later_passes & 1
-        source = x[row] if earlier_passes == 0 else keys[row] if side else spare_keys[row]
-        target = spare_keys[row] if side else keys[row]
         shift = byte * DIGIT_BITS
 
         # For each digit: the rank of its first key in the tile, and what turns such a rank into a place in the row.
@@ -106,7 +104,13 @@ def move_keys(
         run_start = part * tile + rank // WARP * WARP * count
         lane = np.int32(rank % WARP)
         valid = np.int32(min(x.shape[1] - part * tile, tile))
-        valid_in_run = load(source[run_start:], items)
+        # If one variable held either array, the compiler would no longer know that it is in global memory.
+        if earlier_passes == 0:
+            valid_in_run = load(x[row, run_start:], items)
+        elif side:
+            valid_in_run = load(keys[row, run_start:], items)
+        else:
+            valid_in_run = load(spare_keys[row, run_start:], items)
         for i in range(count):
             ranks[i] = digit_of(items[i], shift)
         if valid < tile:
@@ -126,15 +130,43 @@ def move_keys(
             arrange_origins(sources, sources, ranks)
         find_offsets(words[row], part, earlier_passes, first_ranks, offsets)
 
+        if not later_passes:
+            write_last(items, sources, offsets, shift, valid, row, keys[row], indices, values, moved)
+        elif side:
+            write_for_next(items, sources, offsets, shift, valid, row, spare_keys[row], origins[1], values, moved)
+        else:
+            write_for_next(items, sources, offsets, shift, valid, row, keys[row], origins[0], values, moved)
+
+    return move_part
+
+
+def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indices: bool, moves_values: bool) -> Any:
+    """A device function that writes a tile's keys, which are striped in the order of their ranks, to their places."""
+    count = group.items
+    threads = group.threads
+    tile = group.tile
+    index = place.unsigned.numpy.type
+
+    @cuda.jit(device=True, forceinline=True)
+    def write_tile(
+        items: Any,
+        sources: Any,
+        offsets: Any,
+        shift: int,
+        valid: int,
+        row: int,
+        keys: Any,
+        indices: Any,
+        values: Any,
+        moved: Any,
+    ) -> None:
         def write(i: int) -> None:
-            to = unsigned_index(offsets[digit_of(items[i], shift)] + i * threads + rank)
-            target[to] = items[i]
-            if is_indexed and later_passes:
-                origins[side, row, to] = sources[i]
-            if writes_indices and not later_passes:
+            to = index(offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
+            keys[to] = items[i]
+            if writes_indices:
                 indices[row, to] = sources[i]
-            if moves_values and not later_passes:
-                moved[row, to] = values[row, unsigned_index(sources[i])]
+            if moves_values:
+                moved[row, to] = values[row, index(sources[i])]
 
         # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
         if valid == tile:
@@ -142,10 +174,10 @@ def move_keys(
                 write(i)
         else:
             for i in range(count):
-                if np.int32(i * threads + rank) < valid:
+                if np.int32(i * threads + cuda.threadIdx.x) < valid:
                     write(i)
 
-    return move_part
+    return write_tile
 
 
 def _look_back(policy: Policy, place: ItemType) -> tuple[Any, Any]:
@@ -162,7 +194,9 @@ def _look_back(policy: Policy, place: ItemType) -> tuple[Any, Any]:
     index = place.numpy.type
     load_word = relaxed_load(place.unsigned, policy)
     store_word = relaxed_store(place.unsigned, policy)
-    sum_before = block.exclusive_sum(place, None, digits_per_thread, "warp_scans", policy=policy)
+    # The scan has a shape of its own, and must not loosen the kernel's launch bound.
+    scan_policy = Policy({**policy.knobs, ITEMS.name: digits_per_thread}, arch=policy.arch)
+    sum_before = block.exclusive_sum(place, algorithm="warp_scans", policy=scan_policy)
     value_bits = word(8 * place.size - STATUS_BITS)
     value_mask = word((1 << int(value_bits)) - 1)
     status_mask = (1 << STATUS_BITS) - 1

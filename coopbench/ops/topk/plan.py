@@ -120,6 +120,8 @@ def _launch_selection(planner: Planner, task: _Task, parts: Size) -> None:
     is_split = bool(parts > 1)
     if not is_split and (width <= widest) & (task.k <= MOST_SHORT_K):
         most_k = short_k_size(task.k)
+        # So few candidates are sorted sooner than exactly k of them are selected.
+        task = task._replace(is_sorted=True)
         group = RowGroup(planner.policy(WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)))
     else:
         most_k = long_k_size(task.k)
@@ -167,7 +169,7 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
     key = task.x.item
     x = task.x.seen_as(key.unsigned)
     count, width = x.shape
-    tiles = ceil_div(width, radix_select.TILE)
+    tiles = ceil_div(width, radix_select.keeping_tile(key))
     counter = INT32 if width + radix_select.TILE < 2**31 else INT64
     words_per_tile = radix_select.state_words_per_tile()
     progress, counts, state = planner.zeros(
@@ -180,17 +182,19 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
         keys = planner.temporary(key, keys.shape)
         indices = planner.temporary(INT64, keys.shape)
 
-    def kernel(make: Any, **options: Any) -> Kernel:
-        return Kernel(make, radix_select.THREADS, {"key": key, "arch": planner.arch_name, **options})
+    def kernel(make: Any, threads: int = radix_select.THREADS, **options: Any) -> Kernel:
+        return Kernel(make, threads, {"key": key, "arch": planner.arch_name, **options})
 
     meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
     inputs = x, lengths_argument(task.lengths), progress
-    parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
+    most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
+    parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
     for _ in range(radix_select.rounds_for(key)):
         planner.launch(kernel(radix_select.count_digits, **meaning), count * parts, *inputs, counts, parts)
         planner.launch(kernel(radix_select.narrow_range), count, progress, counts, task.k)
     results = keys.seen_as(key.unsigned), indices
-    planner.launch(kernel(radix_select.keep_best, **meaning), count * tiles, *inputs, state, *results, tiles)
+    keep_best = kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, **meaning)
+    planner.launch(keep_best, count * tiles, *inputs, state, *results, tiles)
     if task.is_sorted:
         to = SortedRows(task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
         sort_plan.plan_rows(planner, keys, to, descending=task.largest)

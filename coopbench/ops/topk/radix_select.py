@@ -23,9 +23,9 @@ THREADS = 256
 _DIGIT_BITS = 11
 BINS = 1 << _DIGIT_BITS
 _BINS_PER_THREAD = BINS // THREADS
-# An odd count keeps the threads' runs of items in different banks.
-_ITEMS = 15
+_ITEMS = 16
 TILE = THREADS * _ITEMS
+KEEPING_THREADS = 384
 
 #: A row's progress starts as zeros. The range is the ordinals whose top `settled_bits` are those of `low`.
 PROGRESS = parse_dtype(np.dtype([("low", "u8"), ("settled_bits", "i8"), ("better", "i8"), ("is_done", "i8")]))
@@ -35,6 +35,11 @@ TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")]))
 
 def rounds_for(key: ItemType) -> int:
     return math.ceil(8 * key.size / _DIGIT_BITS)
+
+
+def keeping_tile(key: ItemType) -> int:
+    """Large tiles leave few to look back over. An odd count keeps the threads' runs of items in different banks."""
+    return KEEPING_THREADS * (15 if key.size == 8 else 31)
 
 
 def state_words_per_tile() -> int:
@@ -117,12 +122,14 @@ def narrow_range(key: ItemType, arch: str | None) -> Any:
 
 def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, arch: str | None) -> Any:
     """A block for each tile."""
-    load = block.load(key.unsigned, THREADS, _ITEMS, "warp_transpose", **_plain(arch), cache_modifier="default")
+    tile = keeping_tile(key)
+    count = tile // KEEPING_THREADS
+    load = block.load(key.unsigned, KEEPING_THREADS, count, "warp_transpose", **_plain(arch), cache_modifier="default")
     look_back: dict[str, Any] = {"delay": "no_delay", "l2_write_latency_ns": 0, **_plain(arch)}
     tally_before = block.look_back_scan(
-        TALLY, THREADS, 1, "warp_scans", op=_add, exclusive=True, initial=(0, 0), **look_back
+        TALLY, KEEPING_THREADS, 1, "warp_scans", op=_add, exclusive=True, initial=(0, 0), **look_back
     )
-    select = block.select(np.uint16, THREADS, _ITEMS, "warp_scans", striped=True, **_plain(arch))
+    select = block.select(np.uint16, KEEPING_THREADS, count, "warp_scans", striped=True, **_plain(arch))
     bits = key.unsigned.numpy
     tally = TALLY.numpy
     ordinal = _ordinal_type(key)
@@ -137,14 +144,14 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
         part = np.int64(cuda.blockIdx.x) - row * parts
         length = length_of(x, lengths, row)
-        items = cuda.local.array(_ITEMS, bits)
-        load(x[row, part * TILE : length], items, fill)
+        items = cuda.local.array(count, bits)
+        load(x[row, part * tile : length], items, fill)
         low, span = range_of(progress[row])
         wanted_ties = keys.shape[1] - progress[row]["better"]
 
         better = np.int32(0)
         tied = np.int32(0)
-        for i in range(_ITEMS):
+        for i in range(count):
             better = np.int32(better + (ordinal_of(items[i]) < low))
             tied = np.int32(tied + (ordinal(ordinal_of(items[i]) ^ low) <= span))
         before = cuda.local.array(1, tally)
@@ -154,22 +161,22 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
         if cuda.threadIdx.x == 0:
             first_place[0] = before[0]["better"] + min(before[0]["tied"], wanted_ties)
 
-        offsets = cuda.local.array(_ITEMS, np.uint16)
-        is_kept = cuda.local.array(_ITEMS, np.uint8)
-        room_for_ties = np.int32(min(max(wanted_ties - before[0]["tied"], 0), _ITEMS))
-        for i in range(_ITEMS):
+        offsets = cuda.local.array(count, np.uint16)
+        is_kept = cuda.local.array(count, np.uint8)
+        room_for_ties = np.int32(min(max(wanted_ties - before[0]["tied"], 0), count))
+        for i in range(count):
             is_tied = ordinal(ordinal_of(items[i]) ^ low) <= span
             is_kept[i] = (ordinal_of(items[i]) < low) | (is_tied & (room_for_ties > 0))
             room_for_ties = np.int32(room_for_ties - is_tied)
-            offsets[i] = cuda.threadIdx.x * _ITEMS + i
+            offsets[i] = cuda.threadIdx.x * count + i
         kept = select(offsets, is_kept, offsets)
 
-        for i in range(_ITEMS):
-            if i * THREADS >= kept:
+        for i in range(count):
+            if i * KEEPING_THREADS >= kept:
                 break
-            if i * THREADS + cuda.threadIdx.x < kept:
-                place = np.uint64(first_place[0] + i * THREADS + cuda.threadIdx.x)
-                column = part * TILE + offsets[i]
+            if i * KEEPING_THREADS + cuda.threadIdx.x < kept:
+                place = np.uint64(first_place[0] + i * KEEPING_THREADS + cuda.threadIdx.x)
+                column = part * tile + offsets[i]
                 keys[row, place] = x[row, np.uint64(column)] if column < length else fill
                 indices[row, place] = column if column < length else -1
 

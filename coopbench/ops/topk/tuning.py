@@ -86,9 +86,8 @@ def _few_rows_guess(dtype: ItemType, size: int) -> dict[str, int]:
 
 
 def _fits_registers(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
-    """A thread holds two tiles' items, since it loads the next while it works on one."""
     words = items_per_thread * max(dtype.itemsize // 4, 1)
-    return words <= 64 and threads_per_block * words <= 16_384
+    return words <= 64 and threads_per_block * words <= 32_768
 
 
 def _suits_short_row(tile_size: int, size: int) -> bool:
