@@ -8,9 +8,10 @@ STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
   $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
-SANITIZED ?= tests/ops/test_ops.py tests/test_jit.py $(shell grep -lE 'mark.(kernel|gpu)' tests/primitives/*.py)
+SANITIZED ?= tests/test_jit.py $(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py)
+OLDER_ARCHS ?= sm_75 sm_80
 
-.PHONY: install tune test lint sanitize docs tables figures
+.PHONY: install tune test lint sanitize older-gpus docs tables figures
 
 install: $(VENV)/.installed
 
@@ -44,6 +45,11 @@ sanitize: install
 	for tool in $(SANITIZERS); do printf -- "--tool=$$tool $(BIN)/pytest %s\n" $(SANITIZED); done | \
 	PYTEST_ADDOPTS='-q -m "kernel or gpu" -p no:cacheprovider' xargs -t -L 1 -P $$(nproc) \
 	  compute-sanitizer --target-processes application-only --report-api-errors no --error-exitcode 1
+
+# Runs the same tests as PTX for older GPUs, under those cards' limits on shared memory.
+older-gpus: install
+	for arch in $(OLDER_ARCHS); do \
+	  COOPBENCH_TEST_ARCH=$$arch $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel or gpu" $(SANITIZED) || exit; done
 
 docs: install
 	$(BIN)/python scripts/knob_reference.py > docs/knobs.md

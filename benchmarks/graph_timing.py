@@ -65,6 +65,7 @@ def patterned(pattern: str, rows: int, width: int, dtype: str = "float32") -> An
         "equal": lambda: torch.ones_like(noise),
         "narrow": lambda: 1 + noise * 1e-6,
         "sine": lambda: torch.sin(columns / 300) + noise / 100,
+        "square wave": lambda: columns % 256 < 64,
         "one large in four": lambda: noise + 100 * (columns % 4 == 0),
         "mostly NaN": lambda: noise.where(torch.rand_like(noise) < 0.1, torch.nan),
         "bytes": lambda: torch.randint(0, 256, (rows, width), device="cuda"),

@@ -36,7 +36,17 @@ TOPK_PEERS = {
 }
 TOPKS = [Call("topk", "float32", *shape, is_sorted) for shape in TOPK_PEERS for is_sorted in (True, False)]
 PATTERNED = [*TOPKS[::2], Call("topk", "float32", 2048, 16_384, 50), Call("topk", "bfloat16", 64, 128_256, 50)]
-PATTERNS = ("periodic", "rising", "falling", "equal", "narrow", "sine", "one large in four", "mostly NaN")
+PATTERNS = (
+    "periodic",
+    "rising",
+    "falling",
+    "equal",
+    "narrow",
+    "sine",
+    "square wave",
+    "one large in four",
+    "mostly NaN",
+)
 #: Calls whose k is the last that some kernel takes.
 K_LIMITS = [Call("topk", "float32", 1024, 65_536, k) for k in (64, 2048, 4096)]
 K_LIMITS += [Call("topk", "float32", 8192, 2048, 64), Call("topk", "float32", 8, 65_536, 2048)]

@@ -7,6 +7,8 @@ from weakref import WeakKeyDictionary
 
 from .autotuned_arguments import BoundCallback, bind_callback
 from .jitting import declaration_of
+from .primitives import refusals
+from .primitives.build.compiler import BuildError
 from .primitives.build.needs import Dim
 from .primitives.dtypes import ItemType
 from .primitives.knobs import block_dim
@@ -17,9 +19,9 @@ from .primitives.runtime.kernel_calls import KernelCaller, argument_positions, p
 from .primitives.runtime.runtime import Runtime
 from .primitives.runtime.user_kernel import UserKernel
 from .primitives.targets import lookup_target
-from .results.policy import Knobs
+from .results.policy import Knobs, Policy
 from .tuning.callbacks import Callback
-from .tuning.policy_choice import PolicyChooser
+from .tuning.policy_choice import PolicyChooser, choose_untuned_policy
 from .tuning.space.builder import SpaceBuilder
 from .tuning.workload import Workload, names_for
 
@@ -45,8 +47,8 @@ class _Kernels:
         self._runtime = runtime
         self._workload = workload
         self._dtype = dtype
-        target = lookup_target() if runtime.is_simulated else runtime.device(device).target
-        self._chooser = PolicyChooser(workload, dtype, target)
+        self._target = lookup_target() if runtime.is_simulated else runtime.device(device).target
+        self._chooser = PolicyChooser(workload, dtype, self._target)
         self._made: dict[object, UserKernel] = {}
 
     def best(self, size: int | None) -> tuple[UserKernel, Knobs]:
@@ -57,10 +59,21 @@ class _Kernels:
         if (kernel := self._made.get(key)) is None:
             if len(self._made) >= _KEPT_KERNELS:
                 self._made.clear()
-            made = workload.kernel(self._dtype, size, self._chooser.policy(size))
-            kernel = UserKernel(self._runtime, declaration_of(made), workload.name, block_dim(knobs))
-            self._made[key] = kernel
+            kernel = self._made[key] = self._make(size, self._chooser.policy(size))
         return kernel, knobs
+
+    def pass_over_winner(self, size: int | None, error: BuildError, bind: Callable[[UserKernel], object]) -> None:
+        """After `bind` has failed for the best kernel. Unless the untuned kernel builds, the error stands."""
+        policy = self._chooser.policy(size)
+        if policy._entry is None:
+            raise error
+        bind(self._make(size, choose_untuned_policy(self._workload, self._dtype, size, self._target)))
+        refusals.pass_over_winner(policy, error)
+        self._chooser = PolicyChooser(self._workload, self._dtype, self._target)
+
+    def _make(self, size: int | None, policy: Policy) -> UserKernel:
+        made = self._workload.kernel(self._dtype, size, policy)
+        return UserKernel(self._runtime, declaration_of(made), self._workload.name, block_dim(policy.knobs))
 
 
 class _Form:
@@ -76,7 +89,7 @@ class _Form:
     ) -> None:
         self._workload = workload
         self._bind_callback = functools.partial(bind_callback, parameters=parameters, example=example)
-        self._kernels_for = kernels_for
+        self.kernels_for = kernels_for
         self._callbacks: WeakKeyDictionary[UserKernel, tuple[BoundCallback, BoundCallback | None]] = WeakKeyDictionary()
         arrays = (position for position in argument_positions(example) if type(example[position]) is tuple)
         self._first_array = next((position for position in arrays if example[position][SHAPE]), None)
@@ -91,7 +104,7 @@ class _Form:
         return item if item.cpp else item.numpy, None if self._workload.sizes[0] is None else int(layout[SHAPE][-1])
 
     def _choose(self, dtype: ItemType, size: int | None) -> _Choice:
-        kernel, knobs = self._kernels_for(dtype).best(size)
+        kernel, knobs = self.kernels_for(dtype).best(size)
         if kernel not in self._callbacks:
             names = names_for(dtype, size, knobs)
             grid, shared_bytes = self._workload.grid, self._workload.shared_bytes
@@ -152,8 +165,13 @@ class AutotunedCalls:
         name = self._workload.name
         dtype, size = self._workload.parse_problem(*(form.usual_key(layouts) if problem is None else problem))
         kernel, grid, shared_bytes = form.choose(dtype, size)
-        if shared_bytes is None:
+        try:
             binding = kernel.bind(None, 0, device, layouts)
+        except BuildError as error:
+            form.kernels_for(dtype).pass_over_winner(size, error, lambda other: other.bind(None, 0, device, layouts))
+            form.choose.cache_clear()
+            return self._preparer(form, problem, device, layouts)
+        if shared_bytes is None:
             return lambda arguments: (binding, parse_grid(grid(arguments, layouts, size), name))
         bind = functools.lru_cache(1)(lambda count: kernel.bind(None, count, device, layouts))
         return lambda arguments: (

@@ -183,24 +183,25 @@ def _best_of_rows(find_best: Wrapper) -> Any:
 def batched_reduce(policy: Policy, dtype: DType, size: int | None) -> Any:
     from numba import cuda
 
-    add = warp.batched_reduce(dtype, tile_size=size, policy=policy)
-    load = warp.load(dtype, algorithm="striped", cache_modifier="default", policy=add.policy)
-    rows = add.items_per_thread
-    totals_per_lane = -(-rows // WARP)
+    load = block.load(dtype, algorithm="striped", cache_modifier="default", tile_size=size, policy=policy)
+    add = warp.batched_reduce(dtype, policy=load.policy)
+    count = add.items_per_thread
+    totals_per_lane = -(-count // WARP)
     item = dtype.type
 
     @cuda.jit
     def sum_narrow_rows(src: Any, dst: Any) -> None:
-        warp_number, lane = divmod(np.uint64(cuda.grid(1)), np.uint64(WARP))
-        first_row = np.int64(warp_number) * rows
-        items = cuda.local.array(rows, item)
+        start = cuda.blockIdx.x * load.tile_size
+        items = cuda.local.array(count, item)
         totals = cuda.local.array(totals_per_lane, item)
-        load(src[first_row * WARP :], items)
+        load(src[start:], items)
         add(items, totals)
+        lane = np.int64(np.uint32(cuda.threadIdx.x) % np.uint32(WARP))
         for i in range(totals_per_lane):
-            row = i * WARP + np.int64(lane)
-            if row < rows and (first_row + row) * WARP < src.size:
-                dst[first_row + row] = totals[i]
+            slot = i * WARP + lane
+            row_start = start + slot * load.threads_per_block + cuda.threadIdx.x - lane
+            if slot < count and row_start < src.size:
+                dst[np.uint64(row_start) // np.uint64(WARP)] = totals[i]
 
     return sum_narrow_rows
 

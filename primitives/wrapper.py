@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
-from coopbench.results.policy import Policy
+from coopbench.results.policy import Knobs, Policy
 
 from . import frontends
 from .build import calls
@@ -16,6 +16,7 @@ from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from .policies import parse_tile, resolve_policy
 from .primitive import Primitive
 from .probe import ProbePolicy
+from .refusals import next_best_knobs, pass_over_winner
 
 
 class Options(TypedDict, total=False):
@@ -111,11 +112,11 @@ class Wrapper:
 
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
         if (key := tuple(arguments.items())) not in self._shims:
-            self._shims[key] = self._make_shim(arguments)
+            self._shims[key] = self._make_shim(arguments, self._policy.knobs)
         return self._shims[key]
 
-    def _make_shim(self, arguments: Mapping[str, Argument]) -> Shim:
-        primitive, knobs, arguments = self._primitive, self._policy.knobs, dict(arguments)
+    def _make_shim(self, arguments: Mapping[str, Argument], knobs: Knobs) -> Shim:
+        primitive, arguments = self._primitive, dict(arguments)
         storage = arguments.pop("storage", None)
         try:
             call = primitive.call(knobs, **arguments)
@@ -132,7 +133,14 @@ class Wrapper:
         return Block(block_dim(self._policy.knobs), str(self))
 
     def _call_site(self, shim: Shim) -> CallSite:
-        return CallSite(str(self), shim, int(self._policy.knobs[MIN_BLOCKS.name]), self._bounds_given)
+        def stand_ins() -> Iterator[Shim]:
+            arguments = next(dict(key) for key, made in self._shims.items() if made == shim)
+            for knobs in next_best_knobs(self._primitive, self._policy):
+                yield replace(self._make_shim(arguments, knobs), stands_in_for=shim.symbol)
+
+        min_blocks = int(self._policy.knobs[MIN_BLOCKS.name])
+        note_refusal = functools.partial(pass_over_winner, self._policy)
+        return CallSite(str(self), shim, min_blocks, self._bounds_given, stand_ins, note_refusal)
 
     def _identity_parts(self, *, exact: bool) -> object:
         if exact:

@@ -9,7 +9,7 @@ from pathlib import Path
 from . import paths
 from .entries import Entry, Problem
 from .policy import Knobs
-from .tables import all_tables
+from .tables import all_tables, passed_over
 
 # How much slower an entry is assumed to get for each doubling of threads or items, or each changed knob.
 # It lets a good entry for a near shape beat a poor one that the search left at the exact shape.
@@ -87,7 +87,8 @@ def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[En
     for path, entries in all_tables(own_table):
         for entry in entries:
             have = entry.problem
-            if have.is_like(asked) and (have.item_bytes, have.value_bytes) == (asked.item_bytes, asked.value_bytes):
+            has_its_widths = (have.item_bytes, have.value_bytes) == (asked.item_bytes, asked.value_bytes)
+            if has_its_widths and have.is_like(asked) and entry not in passed_over:
                 yield entry, path
 
 

@@ -26,11 +26,24 @@ class TableError(ValueError):
 
 
 _subscribers: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
+#: The entries that lookups leave out.
+passed_over: list[Entry] = []
 
 
 def subscribe(owner: T, forget: Callable[[T], None]) -> None:
-    """Call `forget(owner)` whenever this process stores entries, for as long as the owner lives."""
+    """Call `forget(owner)` whenever this process stores or passes over entries, for as long as the owner lives."""
     _subscribers[owner] = forget
+
+
+def pass_over(entry: Entry) -> None:
+    """Keep an entry out of this process's lookups. Its table stays as it is."""
+    passed_over.append(entry)
+    _notify_subscribers()
+
+
+def _notify_subscribers() -> None:
+    for owner, forget in list(_subscribers.items()):
+        forget(owner)
 
 
 def read_table(path: Path) -> tuple[Entry, ...]:
@@ -103,6 +116,5 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
-    for owner, forget in list(_subscribers.items()):
-        forget(owner)
+    _notify_subscribers()
     return path

@@ -13,7 +13,11 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    """The simulator's threads take turns with the GIL, which costs a third less if they all stay on one core."""
+    if arch := os.environ.get("COOPBENCH_TEST_ARCH"):
+        import older_gpu
+
+        older_gpu.pass_for(arch)
+    # The simulator's threads take turns with the GIL, which costs a third less if they all stay on one core.
     if config.ENABLE_CUDASIM and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
@@ -58,6 +62,9 @@ def _private_folders(tmp_path_factory):
     if "PYTEST_XDIST_WORKER" in os.environ:
         run_folder = run_folder.parent
     os.environ["COOPBENCH_CACHE"] = os.environ.get("COOPBENCH_TEST_CACHE") or str(run_folder / "compile-cache")
+    if arch := os.environ.get("COOPBENCH_TEST_ARCH"):
+        # Its cubins are not what their keys say, and must not reach any other run.
+        os.environ["COOPBENCH_CACHE"] += f"-as-{arch}"
     os.environ["COOPBENCH_HOME"] = str(tmp_path_factory.mktemp("home"))
     os.environ.pop("COOPBENCH_ARCH", None)
 

@@ -59,7 +59,6 @@ class FakeDriver(Driver):
         self._thread, self._event_streams = _Thread(), {}
         self._entry_points = {
             "cuCtxGetId": ctypes.CFUNCTYPE(ctypes.c_int, WORD, ctypes.POINTER(WORD))(self._get_id),
-            "cuMemsetD8Async": STEP(lambda *arguments: self.calls.append(("clear", *arguments)) or 0),
             "cuLaunchKernelEx": STEP(self._launch),
         }
 
@@ -96,6 +95,10 @@ class FakeDriver(Driver):
         first = WORD.from_address(parameters).value
         count = (parameters - first) // 8 if 0 < parameters - first < 1 << 16 else 0
         words = [ctypes.c_int64.from_address(at).value for at in (WORD * count).from_address(parameters)]
+        if b"clear_state" in self.modules[function]:
+            assert sizes[0] * sizes[3] * 16 >= words[1]
+            self.calls.append(("clear", *words, stream))
+            return 0
         is_cooperative = attribute_count == 1 and list((WORD * 2).from_address(attributes)) == [2, 1]
         launch = Launch(self.stack[-1], function, sizes[:3], sizes[3:6], sizes[6], stream, words, is_cooperative)
         self.on_launch(launch)

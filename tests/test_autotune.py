@@ -15,7 +15,7 @@ import coopbench as cb
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.policies import objection
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.targets import Arch, round_up
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries
 from coopbench.tuning.measure.cases import Case
@@ -50,6 +50,8 @@ def loading(policy):
 @pytest.mark.parametrize("tile", [2048, 1000])
 def test_spaces_hold_distinct_valid_points_only(name, tile):
     workload, arch = WORKLOADS[name], Arch(75)
+    if workload.collective("int32").lanes:
+        tile = round_up(tile, 32)
     space = space_of(workload, tile, 75)
     assert len(np.unique(space.codes, axis=0)) == len(space) > 0
     for row in np.random.default_rng(0).choice(len(space), 200):

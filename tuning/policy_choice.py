@@ -34,6 +34,11 @@ def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target:
     return PolicyChooser(workload, dtype, target).policy(size)
 
 
+def choose_untuned_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+    """As if the workload had no winners."""
+    return PolicyChooser(workload, dtype, target, uses_winners=False).policy(size)
+
+
 class PolicyChooser:
     """Chooses for one kernel, dtype and target at any size, from the tables as they were when it was made.
 
@@ -41,7 +46,9 @@ class PolicyChooser:
     workload's own guess is, or else what the tables say for the kernel's wrappers.
     """
 
-    def __init__(self, workload: Workload, dtype: ItemType, target: Target | None) -> None:
+    def __init__(
+        self, workload: Workload, dtype: ItemType, target: Target | None, *, uses_winners: bool = True
+    ) -> None:
         self._workload = workload
         self._dtype = dtype
         self._target = target
@@ -50,7 +57,7 @@ class PolicyChooser:
         self._wrappers_knobs = functools.lru_cache(_KEPT_SPACES**2)(_wrappers_knobs)
         self._winners: KernelWinners | None = None
         self._why_untuned = NO_TARGET
-        if target:
+        if target and uses_winners:
             self._request = Request(workload.problem(dtype, None), target.arch.name, target.gpu, {})
             self._find_winners()
 

@@ -81,6 +81,9 @@ def tune(
         fleet = _cluster(scheduler, arch, jobs, require_gpu)
     else:
         raise ValueError("--devices is for this machine, and --scheduler uses all of its workers' GPUs. Give one.")
+    if not all(card.arch.has_clusters for card in fleet.cards):
+        # A GPU with no clusters never runs such a kernel. Named alone, it is refused with the reason.
+        studies = [study for study in studies if not study[0].needs_clusters] or studies
     run_studies(studies, fleet, settings)
 
 

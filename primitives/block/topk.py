@@ -108,7 +108,8 @@ class TopK(Primitive):
         body = f"""
             topk.limit_to(keys, indices);
             constexpr bool is_contiguous = {FLAG[source.kind == "span"]};
-            coopbench::ArrayTiles<Collective, T, N, is_contiguous, {DOUBLE_BUFFER.cpp(knobs)}>::add_all<Cluster>(topk, src);
+            using Tiles = coopbench::ArrayTiles<Collective, T, N, is_contiguous, {DOUBLE_BUFFER.cpp(knobs)}>;
+            Tiles::add_all<Cluster>(topk, src);
             result = topk.finish(keys, indices);
         """
         return self._finishing(knobs, self._call(knobs, (source, *self._results(keys, indices)), body))

@@ -180,16 +180,18 @@ class Shim:
     Attributes:
         lanes: The logical warp's width, or None for a whole block.
         scratch_bytes: For all its groups together.
+        stands_in_for: The symbol of another shim, which the kernel already calls and this one is to replace.
     """
 
     call: Call
     block_dim: tuple[int, int, int]
     lanes: int | None
     scratch_bytes: int
+    stands_in_for: str | None = None
 
     @functools.cached_property
     def symbol(self) -> str:
-        return "coopbench_" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        return self.stands_in_for or "coopbench_" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
 
     @property
     def shares_scratch(self) -> bool:

@@ -1,8 +1,8 @@
 """What a kernel's wrappers need of it: one block shape, launch bounds, scratch, and arrays of the right length."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch
 
@@ -20,12 +20,16 @@ class CallSite:
         wrapper: The wrapper, as messages name it.
         min_blocks: Its second launch bound.
         is_bound_given: Whether the user chose that bound.
+        stand_ins: Gives the shims to try if the compiler refuses this one's stored knobs, the best first.
+        note_refusal: Is told the error, once a stand-in has compiled.
     """
 
     wrapper: str
     shim: Shim
     min_blocks: int
     is_bound_given: bool
+    stand_ins: Callable[[], Iterable[Shim]] = field(compare=False, repr=False)
+    note_refusal: Callable[[Exception], None] = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

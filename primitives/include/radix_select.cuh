@@ -47,7 +47,7 @@ struct RadixSelect {
 
     template <class F>
     COOPBENCH_INLINE void for_each(F f) const {
-      candidates.for_each([&](bool is_candidate, Ordinal ordinal, unsigned) { f(is_candidate, ordinal); });
+      candidates.for_each_ordinal(f);
     }
   };
 
@@ -58,17 +58,20 @@ struct RadixSelect {
 
     template <class F>
     COOPBENCH_INLINE void for_each(F f) const {
-      candidates.for_each([&](bool is_candidate, Ordinal ordinal, unsigned index) { f(is_candidate & (ordinal == tied), index); });
+      candidates.for_each_tie(tied, f);
     }
   };
 
   // A threshold that from `k` to `most` of `count` candidates pass, where 0 < k <= most < count.
-  // `candidates.for_each(f)` calls `f(is_candidate, ordinal, index)` for each of this thread's items.
+  // For each of this thread's items, `candidates.for_each_ordinal(f)` calls `f(is_candidate, ordinal)`. After
+  // `keep_ties(ordinal)`, `for_each_tie(ordinal, f)` calls `f(is_a_candidate_with_that_ordinal, index)`.
   template <class Candidates>
   static COOPBENCH_INLINE Threshold<Ordinal> find(
-      TempStorage& temp, Group& group, unsigned count, unsigned k, unsigned most, const Candidates& candidates) {
+      TempStorage& temp, Group& group, unsigned count, unsigned k, unsigned most, Candidates candidates) {
     RadixSelect select{temp, group, k, most, 0, count};
     const Ordinal last = select.template narrow<Ordinal>(Ordinals<Candidates>{candidates});
+    if (select.certain + select.doubtful <= most) return {last, ~0u};
+    candidates.keep_ties(last);
     const unsigned last_index = select.template narrow<unsigned>(IndicesOfTies<Candidates>{candidates, last});
     // Only candidates that share an index cannot be told apart.
     if (select.certain + select.doubtful > most) __trap();
@@ -86,7 +89,7 @@ struct RadixSelect {
   COOPBENCH_INLINE Number narrow(const Numbers& numbers) {
     Number low = 0, high = ~Number(0);
 #pragma unroll 1
-    while (certain + doubtful > most) {
+    while (certain + doubtful > most && low != high) {
       Number least = high, greatest = low;
       numbers.for_each([&](bool is_candidate, Number number) {
         if (is_candidate & (number - low <= high - low)) {

@@ -108,17 +108,20 @@ struct TopK {
         if (step_to<RUN>(i) - own_begin >= unsigned(end - begin)) counting &= ~(Mask(1) << i);
       }
     }
-    if constexpr (N >= 4 && THREADS % 32 == 0) {
-      if (is_first && k <= THREADS * Partners::SIZE) progress.threshold.ordinal = first_threshold<Partners>(items, counting);
-    }
+    const bool guesses = N >= 4 && THREADS % 32 == 0 && is_first && k <= THREADS * Partners::SIZE;
+    Ordinal best = 0;
+    if (guesses) progress.threshold.ordinal = first_threshold<Partners>(items, counting, best);
     Mask passing = may_pass(items, unsigned(start + begin)) & counting;
     unsigned added;
     unsigned slot = group.exclusive_sum(count_bits(passing), added);
+    if (guesses && added > CAPACITY && cut_ties<RUN>(items, unsigned(start), end, best, passing)) {
+      slot = group.exclusive_sum(count_bits(passing), added);
+    }
     if (progress.count + added > CAPACITY) {
-      const unsigned most = k + SPARE / 4;
+      const unsigned most = k + SPARE / (is_first ? 2 : 4);
       // It is much quicker to thin out the stored candidates alone, where that makes enough room.
       const bool thins_new = most + added > CAPACITY;
-      const StoredAndNew<RUN> candidates{*this, items, thins_new ? passing : 0, first_index};
+      const StoredAndNew<RUN> candidates{{*this}, items, thins_new ? passing : 0, first_index};
       progress.threshold = Select::find(temp.select, group, progress.count + (thins_new ? added : 0), k, most, candidates);
       drop_failing();
       if (thins_new) {
@@ -191,32 +194,59 @@ struct TopK {
     const TopK& topk;
 
     template <class F>
-    COOPBENCH_INLINE void for_each(F f) const {
-      const Candidates& stored = topk.temp.candidates;
+    COOPBENCH_INLINE void for_each_ordinal(F f) const {
 #pragma unroll(MOVED_PER_THREAD > 2 ? 2 : 1)
       for (unsigned slot = topk.group.rank; slot < topk.progress.count; slot += THREADS) {
-        f(true, Order::ordinal(stored.keys[slot]), stored.indices[slot]);
+        f(true, Order::ordinal(topk.temp.candidates.keys[slot]));
+      }
+    }
+
+    COOPBENCH_INLINE void keep_ties(Ordinal) {}
+
+    template <class F>
+    COOPBENCH_INLINE void for_each_tie(Ordinal tied, F f) const {
+      const Candidates& stored = topk.temp.candidates;
+#pragma unroll 1
+      for (unsigned slot = topk.group.rank; slot < topk.progress.count; slot += THREADS) {
+        f(Order::ordinal(stored.keys[slot]) == tied, stored.indices[slot]);
       }
     }
   };
 
   // This thread's stored candidates, and its items of the tile that are marked in `passing`.
   template <int RUN>
-  struct StoredAndNew {
-    const TopK& topk;
+  struct StoredAndNew : Stored {
     const T (&items)[N];
     Mask passing;
     unsigned first_index;
 
     template <class F>
-    COOPBENCH_INLINE void for_each(F f) const {
+    COOPBENCH_INLINE void for_each_ordinal(F f) const {
+      if (passing) {
+        const Mask marks = untraced(passing);
+#pragma unroll
+        for (int i = 0; i < N; ++i) f(marks >> i & 1, Order::ordinal(untraced(items[i])));
+      }
+      Stored::for_each_ordinal(f);
+    }
+
+    COOPBENCH_INLINE void keep_ties(Ordinal tied) {
+      if (!passing) return;
+      Mask ties = 0;
+#pragma unroll
+      for (int i = 0; i < N; ++i) ties |= Mask(Order::ordinal(untraced(items[i])) == tied) << i;
+      passing &= ties;
+    }
+
+    template <class F>
+    COOPBENCH_INLINE void for_each_tie(Ordinal tied, F f) const {
       if (passing) {
         const Mask marks = untraced(passing);
         const unsigned index = untraced(first_index);
 #pragma unroll
-        for (int i = 0; i < N; ++i) f(marks >> i & 1, Order::ordinal(untraced(items[i])), index + step_to<RUN>(i));
+        for (int i = 0; i < N; ++i) f(marks >> i & 1, index + step_to<RUN>(i));
       }
-      Stored{topk}.for_each(f);
+      Stored::for_each_tie(tied, f);
     }
   };
 
@@ -236,7 +266,7 @@ struct TopK {
   // An ordinal that k or more of the partners' items pass, and seldom many more. Each warp sorts its threads' best
   // items, and vouches for its share of k. The warp whose share reaches furthest sets the threshold.
   template <class Partners>
-  COOPBENCH_INLINE Ordinal first_threshold(const T (&items)[N], Mask counting) {
+  COOPBENCH_INLINE Ordinal first_threshold(const T (&items)[N], Mask counting, Ordinal& best_of_block) {
     using Warp = coopbench::Group<32, true>;
     using Sorter = SortingNetwork<cuda::std::conditional_t<sizeof(Ordinal) == 4, unsigned, LongWord<2>>, 1, Warp>;
     Real best = Real(Order::key(Order::LAST));
@@ -255,13 +285,37 @@ struct TopK {
     typename Sorter::Item sorted[1] = {bit_cast<typename Sorter::Item>(Order::ordinal(T(best)))};
     Sorter(no_words, warp).sort(sorted);
     const unsigned share = (k - 1) / (Group::WARPS * Partners::SIZE) + 1;
-    Ordinal unused = 0, furthest = warp.rank < share ? bit_cast<Ordinal>(sorted[0]) : 0;
-    group.bounds(unused, furthest);
+    best_of_block = bit_cast<Ordinal>(sorted[0]);
+    Ordinal furthest = warp.rank < share ? best_of_block : 0;
+    group.bounds(best_of_block, furthest);
     if constexpr (Partners::SIZE > 1) {
       Partners::template gather<THREADS>(group.rank, furthest, temp.first_thresholds);
       furthest = fold(temp.first_thresholds, cuda::maximum<>{});
     }
     return furthest;
+  }
+
+  // For a first tile in which too many items pass, as when many are equal. If k of the threads' first runs' items are
+  // as good as the tile's best, or else as the threshold, then no later item that ties with that is needed.
+  template <int RUN>
+  COOPBENCH_INLINE bool cut_ties(const T (&items)[N], unsigned start, int end, Ordinal best, Mask& passing) {
+#pragma unroll 1
+    for (Ordinal limit = best;; limit = progress.threshold.ordinal) {
+      Mask early = 0;
+#pragma unroll
+      for (int i = 0; i < RUN; ++i) early |= Mask(Order::ordinal(untraced(items[i])) <= limit) << i;
+      early &= passing;
+      unsigned total;
+      const bool is_needed = group.exclusive_sum(count_bits(early), total) < k;
+      if (total >= k) {
+        unsigned unused = 0, needed_items = is_needed ? min((group.rank + 1) * RUN, end) : 0;
+        group.bounds(unused, needed_items);
+        progress.threshold = {limit, start + needed_items - 1};
+        passing = (passing & may_pass(items, ~0u)) | (is_needed ? early : 0);
+        return true;
+      }
+      if (limit == progress.threshold.ordinal) return false;
+    }
   }
 
   static COOPBENCH_INLINE Real better(Real a, Real b) {

@@ -7,8 +7,9 @@ import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .clearing import clearing_launch
 from .driver import Driver
-from .plan import STATE, STREAM, Launch, Plan, Word, parameters_of
+from .plan import STREAM, Launch, Plan, Word, parameters_of
 from .symbols import Size, Symbol
 
 #: The status of a call that did nothing, because the launcher's context was not current.
@@ -60,21 +61,25 @@ class Frame:
     Attributes:
         sizes: What each call must compute, and pass after its words. The first two are the bytes of workspace
             and of state.
+
+    Without a `clearing_function`, which is the loaded kernel of `clearing_launch`, the state cannot be cleared.
     """
 
-    def __init__(self, plan: Plan, functions: Sequence[int], driver: Driver) -> None:
+    def __init__(self, plan: Plan, functions: Sequence[int], driver: Driver, clearing_function: int = 0) -> None:
         self.sizes: list[Size] = [plan.workspace_bytes, plan.state_bytes]
         self._size_indices: dict[str, int] = {}
         self._first_size = _FIRST_SLOT + plan.word_count
         self.data = bytearray()
         self.patches: list[int] = []
         launch_kernel = driver.entry_point("cuLaunchKernelEx")
-        steps: list[Size | Word] = []
-        for launch, function in zip(plan.launches, functions, strict=True):
-            steps += launch_kernel, self._add_config(launch), function, self._add_parameters(launch), 0
-        clear_state = driver.entry_point("cuMemsetD8Async"), Word(STATE), 0, plan.state_bytes, Word(STREAM)
+
+        def step(launch: Launch, function: int) -> tuple[int, ...]:
+            return launch_kernel, self._add_config(launch), function, self._add_parameters(launch), 0
+
+        steps = [field for pair in zip(plan.launches, functions, strict=True) for field in step(*pair)]
+        clearing_step = step(clearing_launch(plan), clearing_function) if plan.has_state else ()
         #: Where the steps start, with and without one that first sets the state to zeros.
-        self.clearing_offset = self._add("Q", clear_state)
+        self.clearing_offset = self._add("Q", clearing_step)
         self.launching_offset = self._add("Q", [*steps, 0, 0, 0, 0, 0])
 
     def _add_config(self, launch: Launch) -> _InFrame:

@@ -9,7 +9,7 @@ from coopbench.primitives.build.signatures import ArgumentType, ScalarType, Sign
 from coopbench.primitives.dtypes import INT64, UINT64, ItemType
 from coopbench.primitives.targets import Target
 
-from .symbols import Size, ceil_div
+from .symbols import Size, Symbol, ceil_div
 from .views import Shape, View
 
 #: The slots of the words that the runtime supplies. A call's own words count from 0.
@@ -38,8 +38,8 @@ class Members(NamedTuple):
     arguments: tuple["Argument", ...]
 
 
-#: A `Size` is passed as an int64.
-Argument = View | Scalar | Members | Size
+#: A `Size` or a `Word` is passed as an int64.
+Argument = View | Scalar | Members | Size | Word
 #: A number that no word of the plan's state holds yet.
 NEW_STAMP = Scalar(ScalarType(INT64), STAMP)
 
@@ -81,6 +81,10 @@ class Plan:
         self.written: list[int] = []
         self.workspace_bytes: Size = 0
         self.state_bytes: Size = 0
+
+    @property
+    def has_state(self) -> bool:
+        return isinstance(self.state_bytes, Symbol) or self.state_bytes > 0
 
     def new_result(self, item: ItemType, shape: Shape) -> View:
         assert not self.conversions, "the results' words come before those of the conversions"

@@ -1,12 +1,14 @@
 """A plan, built and loaded on a GPU."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from typing import Protocol
 
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.needs import cluster_grid_error
 
+from .clearing import clearing_launch
 from .device import DEFAULT_STREAM, RESERVED_BYTES, Context, Device
 from .launcher import ELSEWHERE, Frame, Launcher
 from .plan import Launch, Plan
@@ -56,8 +58,15 @@ class Program:
         functions = [context.function(launch.kernel, self._most_shared_bytes(launch)) for launch in plan.launches]
         frame = Frame(plan, functions, context.driver)
         launcher = Launcher(frame, context.id, context.driver)
-        needs_memory = any(isinstance(size, Symbol) or size for size in (plan.workspace_bytes, plan.state_bytes))
-        self._launch = _with_memory(context, launcher) if needs_memory else launcher.run
+
+        @functools.cache
+        def clearing_launcher() -> Launcher:
+            """Most calls on the default stream never clear their state, so they do not wait for that kernel to load."""
+            clear = context.function(clearing_launch(plan).kernel, 0)
+            return Launcher(Frame(plan, functions, context.driver, clear), context.id, context.driver)
+
+        needs_memory = plan.has_state or isinstance(plan.workspace_bytes, Symbol) or plan.workspace_bytes
+        self._launch = _with_memory(context, launcher, clearing_launcher) if needs_memory else launcher.run
         self._context = context
         return frame
 
@@ -73,7 +82,9 @@ class Program:
             self.run(words, sizes, stream)
 
 
-def _with_memory(context: Context, launcher: Launcher) -> Callable[[list[int], tuple[int, ...], int], int]:
+def _with_memory(
+    context: Context, launcher: Launcher, clearing_launcher: Callable[[], Launcher]
+) -> Callable[[list[int], tuple[int, ...], int], int]:
     """The launcher's `run`, for a plan that needs workspace or look-back state."""
     run = launcher.run
     stamps = context.stamps
@@ -96,7 +107,7 @@ def _with_memory(context: Context, launcher: Launcher) -> Callable[[list[int], t
             context.reserve()
             return launch(words, sizes, stream)
         # A captured call is replayed with the same stamp, so its state is cleared each time.
-        clear_and_run = launcher.clear_and_run if state_bytes else run
+        clear_and_run = clearing_launcher().clear_and_run if state_bytes else run
         workspace = context.allocate(max(workspace_bytes + state_bytes, 1), stream)
         try:
             return clear_and_run(words, sizes, stream, 0, workspace + workspace_bytes, workspace)

@@ -46,6 +46,13 @@ def test_long_rows_of_structs_of_odd_sizes(field, count):
     assert_same(cb.ops.reduce(x, lambda a, b: b, axis=-1), x[:, -1])
 
 
+@pytest.fixture
+def no_clusters(monkeypatch):
+    """Small arrays' long rows are then folded as large arrays' are."""
+    monkeypatch.setattr(reduce_plan, "MOST_CLUSTERED_BYTES", 0)
+
+
+@pytest.mark.usefixtures("no_clusters")
 def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
     monkeypatch.setattr(reduce_plan, "FEW_ROWS", 3)
     x = numbers("int32", 4, LONG)
@@ -53,6 +60,7 @@ def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
 
 
 @pytest.mark.parametrize(("dtype", "op", "reference"), [("int64", "+", np.sum), ("int16", "max", np.max)])
+@pytest.mark.usefixtures("no_clusters")
 def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
     def small(workload, item, size, target):
         return cb.Policy(
@@ -63,11 +71,13 @@ def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
     assert_same(fresh("reduce", small)(x, op, axis=-1), reference(x, axis=1))
 
 
+@pytest.mark.usefixtures("no_clusters")
 def test_a_call_owes_nothing_to_the_state_that_others_left():
+    reduce = fresh("reduce")
     for turn in range(2):
         for x in (numbers("int64", 1, LONG) + turn, numbers("int32", 2, LONG // 2) - turn):
             assert_same(cb.ops.scan(x, axis=-1), x.cumsum(axis=1, dtype=x.dtype))
-            assert_same(cb.ops.reduce(x, axis=-1), x.sum(axis=1, dtype=x.dtype))
+            assert_same(reduce(x, axis=-1), x.sum(axis=1, dtype=x.dtype))
 
 
 @pytest.mark.gpu

@@ -65,7 +65,8 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert compiled.local_bytes == 0
     assert not re.search(r"\bcall\b", compiled.ptx)
     monkeypatch.setattr(building, "lower", None)
-    assert list(called(name, *arrays, **options).modules.values()) == [compiled.cubin]
+    again = called(name, *arrays, **options)
+    assert again.modules[again.launches[0].function] == compiled.cubin
 
 
 def test_a_long_reduce_publishes_its_totals_with_relaxed_stores(built):
@@ -104,8 +105,9 @@ def test_the_shipped_knobs_suit_other_widths_and_a_gpu_with_little_shared_memory
 
     driver = FakeDriver([75])
     sort = type(registry.operations()["sort"])(driver.runtime(), choose).sort
-    sort(DeviceArray((9, width)), return_indices=True, out=(DeviceArray((9, width)), DeviceArray((9, width), "i8")))
-    assert policies[0].source == "measured"
+    for shape in ((9, width), (2_000_000 // width, width)):
+        sort(DeviceArray(shape), return_indices=True, out=(DeviceArray(shape), DeviceArray(shape, "i8")))
+    assert {policy.source for policy in policies} == {"measured"}
     assert driver.launches[-1].shared_bytes <= Arch(75).shared_bytes_per_block
 
 

@@ -35,7 +35,12 @@ def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
         x = DeviceArray((rows, width))
         topk(x, k, out=(DeviceArray((rows, k)), DeviceArray((rows, k), "i8")))
         launch = driver.launches[-1]
-        assert (launch.grid[0], launch.words[4:8], launch.words[-1]) == (rows, [x.address, rows, width, 4 * width], k)
+        indices_shape = launch.words[-5:-3]
+        assert (launch.grid[0], launch.words[4:8], indices_shape) == (
+            rows,
+            [x.address, rows, width, 4 * width],
+            [rows, k],
+        )
     assert len(plans) == len(driver.modules) == 1
 
 

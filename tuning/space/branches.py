@@ -9,6 +9,7 @@ from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, thread_count
+from coopbench.primitives.policies import ROOMIEST
 from coopbench.primitives.probe import ProbePolicy, WrapperUse
 from coopbench.primitives.shapes import BlockShape
 from coopbench.primitives.targets import Arch
@@ -126,13 +127,22 @@ class BranchFinder:
 
     def _probe(self, choice: Knobs) -> Branch | None:
         """Build the kernel's wrappers at a shape that they take. None if the constraints rule the choice out."""
+        try:
+            return self._probe_for(choice, self._arch)
+        except ValueError:
+            if not self._workload.knobs or self._arch == ROOMIEST:
+                raise
+        # A choice that only a larger GPU has room for is no mistake. It becomes a branch with no configurations.
+        return self._probe_for(choice, ROOMIEST)
+
+    def _probe_for(self, choice: Knobs, arch: Arch) -> Branch | None:
         own = {name: values[0] for name, values in self._workload.knobs.items()} | dict(choice)
         default_shape = {knob.name: knob.default for knob in SHAPE_KNOBS}
         shapes = sorted(self.shapes(Branch(choice, ())), key=lambda shape: shape_distance(shape, default_shape))
         attempts = shapes[:: max(len(shapes) // _PROBED_SHAPES, 1)]
         errors: list[ValueError] = []
         for shape in attempts:
-            policy = ProbePolicy({**shape, MIN_BLOCKS.name: 0, **own}, arch=self._arch.name)
+            policy = ProbePolicy({**shape, MIN_BLOCKS.name: 0, **own}, arch=arch.name)
             try:
                 kernel = self._workload.kernel(self._dtype, self._size, policy)
             except ValueError as error:

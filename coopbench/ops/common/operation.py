@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.refusals import pass_over_winner
 from coopbench.primitives.runtime.arrays.library import LIBRARY, NEEDS_LOAN, view_of
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher, Request
 from coopbench.primitives.runtime.exchange import Exchange
@@ -20,7 +21,7 @@ from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results import tables
 from coopbench.tuning import policy_choice
 
-from .planner import KernelStore, Planner
+from .planner import KernelStore, Planner, WinnerBuildError
 from .row_tuning import RowWorkload
 
 _KEPT_POLICIES = 4096
@@ -171,13 +172,22 @@ class Operation(ABC):
             device: int | None,
             *layouts: Any,
         ) -> tuple[Binding, OverlapCheck | None]:
-            binding = dispatcher.bind(_PlanKey(options, input_count, overlaps), counts, device, layouts)
+            call = _PlanKey(options, input_count, overlaps), counts, device, layouts
+            try:
+                binding = dispatcher.bind(*call)
+            except WinnerBuildError as error:
+                # If the call cannot be built untuned either, the winner is not to blame, and this raises.
+                Dispatcher(self._runtime, functools.partial(self._plan, policy_choice.choose_untuned_policy)).bind(
+                    *call
+                )
+                pass_over_winner(error.policy, error)
+                return self._bind(options, counts, input_count, overlaps, device, *layouts)
             if len(layouts) == input_count or overlaps:
                 return binding, None
             views = [view_of(layout) if type(layout) is tuple else None for layout in layouts]
             return binding, OverlapCheck(views, input_count)
 
-        self._bind = bind
+        self._bind: Callable[..., tuple[Binding, OverlapCheck | None]] = bind
 
     def _plan(self, choose_policy: policy_choice.ChoosePolicy, plan: Plan, request: Request, key: _PlanKey) -> None:
         libraries = [library for library in request.libraries if library]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from coopbench.primitives import frontends
+from coopbench.primitives.build.compiler import BuildError
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.signatures import Signature
@@ -33,6 +34,14 @@ class Kernel(NamedTuple):
     make: Callable[..., Any]
     threads: int
     options: Mapping[str, Any]
+
+
+class WinnerBuildError(BuildError):
+    """A kernel whose policy is from a table could not be built. The policy may or may not be to blame."""
+
+    def __init__(self, error: BuildError, policy: Policy) -> None:
+        super().__init__(*error.args)
+        self.policy = policy
 
 
 class KernelStore:
@@ -99,7 +108,13 @@ class Planner:
             raise ValueError(f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it.")
         grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
         if target := self.plan.target:
-            built = self._kernels.build(kernel, signature_of(arguments), target.arch)
+            try:
+                built = self._kernels.build(kernel, signature_of(arguments), target.arch)
+            except BuildError as error:
+                policy = kernel.options.get("policy")
+                if policy and policy._entry:
+                    raise WinnerBuildError(error, policy) from error
+                raise
             self.plan.launches.append(Launch(built, grid, block, arguments, built.scratch_bytes))
         else:
             self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments))

@@ -33,7 +33,7 @@ def reduce_tiles(
     tile = group.tile
     locate = group.locator(tile if is_split else None)
     fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = _result_writer(policy, op, work, initial_kind, is_empty)
+    write_result = result_writer(policy, op, work, initial_kind, is_empty)
 
     @cuda.jit
     def reduce_tile(x: Any, out: Any, initial: Any) -> None:
@@ -55,7 +55,7 @@ def reduce_parts(
     tile = group.tile
     locate = group.locator(tile)
     fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = _result_writer(policy, op, work, initial_kind, is_empty=False)
+    write_result = result_writer(policy, op, work, initial_kind, is_empty=False)
     publish, gather = grid_reduce(policy, op, work)
 
     @cuda.jit
@@ -95,7 +95,7 @@ def _tile_folder(group: RowGroup, dtype: Any, op: Any, work: ItemType, is_stripe
     return fold_tile
 
 
-def _result_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, is_empty: bool) -> Any:
+def result_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, is_empty: bool) -> Any:
     """A device function that writes a row's result."""
     # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
     # gives the initial value or the identity alone, which is an empty row's result.

@@ -11,7 +11,8 @@ from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits,
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.targets import round_up
 from coopbench.results.policy import Knobs
 
 from .cluster_kernel import softmax_in_clusters, widest_cluster_row
@@ -68,14 +69,14 @@ def _cluster_holds_row(tile_size: int, blocks_per_cluster: int, size: int) -> bo
 
 
 def _cluster_guess(dtype: ItemType, size: int) -> dict[str, Any]:
-    knobs = {THREADS.name: 256, ITEMS.name: 32, CLUSTER.name: MAX_BLOCKS, "ahead_kib": 4096}
-    return _rescaled_cluster(knobs, 256 * 32 * MAX_BLOCKS, size)
+    items = _MOST_BYTES_PER_THREAD // widened(dtype).size
+    return _rescaled_cluster({ITEMS.name: items, CLUSTER.name: MAX_BLOCKS, "ahead_kib": 4096}, size, size)
 
 
 def _rescaled_cluster(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
-    """The threads double with the row, and the items make up the rest."""
-    threads = knobs[THREADS.name] * 2 ** math.ceil(math.log2(size / tuned_size))
-    return {**knobs, THREADS.name: threads, ITEMS.name: math.ceil(size / threads / knobs[CLUSTER.name])}
+    """Each thread keeps its items, since its fixed costs are high."""
+    threads = round_up(math.ceil(size / knobs[ITEMS.name] / knobs[CLUSTER.name]), 32)
+    return {**knobs, THREADS.name: threads, MIN_BLOCKS.name: 0}
 
 
 _COMMON: dict[str, Any] = {
@@ -109,8 +110,8 @@ LONG_WORKLOAD = row_workload(
     grid=lambda x, blocks_per_cluster: len(x) * blocks_per_cluster,
     knobs={"ahead_kib": (0, 2048, 4096, 8192)},
     pin={
-        "threads_per_block": (128, 256, 512, 1024),
-        "items_per_thread": (16, 24, 32, 40, 48, 56, 64),
+        "threads_per_block": (*range(64, 513, 32), 1024),
+        "items_per_thread": (32, 40, 48, 56, 64),
         "reduce_algorithm": "warp_reductions",
         "load_modifier": ("default", "cs"),
         "store_modifier": ("default", "cs"),

@@ -28,7 +28,7 @@ from .digit_counts import DIGIT_BITS, DIGITS, digit_reader
 WARP = 32
 STATUS_BITS = 2
 # For a policy that names none. With digits this wide, CUB's default needs more shared memory than some GPUs have.
-_RANKING = {"rank_algorithm": "match", "inner_scan": "warp_scans", "bank_size": "four_byte", "parts": 1, "window": 4}
+_RANKING = {"rank_algorithm": "match", "inner_scan": "warp_scans", "bank_size": "four_byte", "parts": 1, "window": 2}
 
 
 def move_keys(

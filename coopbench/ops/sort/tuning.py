@@ -9,11 +9,11 @@ from numpy.random import Generator
 
 from coopbench.key_patterns import mix_in_patterns_by_stretch
 from coopbench.ops.common.keys import ordered_zero
-from coopbench.ops.common.row_sizes import LONG, widest_short_row
+from coopbench.ops.common.row_sizes import LONG
 from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits, long_size, on_few_items, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 
 from .digit_counts import DIGITS
 from .kernels import argsort_tiles, sort_tiles
@@ -99,11 +99,10 @@ def _lowest_digits(x: Array, dtype: DType) -> Array:
 
 def _pass_guess(dtype: ItemType, size: int, *, is_small: bool = False) -> dict[str, Any]:
     """A tile a little over a power of two wastes little on rows of such widths, and its exchange needs no padding."""
-    threads = 256 if is_small else 384
-    items = 9 if is_small else math.ceil(widest_short_row(dtype.size) / threads)
-    bound = 0 if is_small else 3
-    knobs = {THREADS.name: threads, ITEMS.name: items, "min_blocks_per_sm": bound}
-    return {**knobs, "rank_algorithm": "match_early_counts_any", "window": 8 if is_small else 4}
+    if is_small:
+        return {THREADS.name: 256, ITEMS.name: 9, "rank_algorithm": "match", "window": 8}
+    shape = {THREADS.name: 256, ITEMS.name: 17 if dtype.size == 8 else 33, MIN_BLOCKS.name: 3}
+    return {**shape, "rank_algorithm": "match_early_counts_atomic_or", "window": 2}
 
 
 def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
@@ -128,7 +127,7 @@ _LONG_ROWS: dict[str, Any] = {
     "size_of": long_size,
     "reference": _pass_reference,
     "whole_call": _SORT_OF_KEYS,
-    "knobs": {"window": (4, 1, 2, 8)},
+    "knobs": {"window": (2, 1, 4, 8)},
     "constraints": _pass_tile_suits,
     "pin": {
         "threads_per_block": (128, 192, 256, 384, 512),

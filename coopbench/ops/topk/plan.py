@@ -173,7 +173,7 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
     counter = INT32 if width + radix_select.TILE < 2**31 else INT64
     words_per_tile = radix_select.state_words_per_tile()
     progress, counts, state = planner.zeros(
-        (radix_select.PROGRESS, (count,)),
+        (INT64, (count, radix_select.PROGRESS_COLUMNS)),
         (counter, (count, radix_select.BINS)),
         (UINT64, (count, tiles * words_per_tile)),
     )
@@ -185,7 +185,11 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
     def kernel(make: Any, threads: int = radix_select.THREADS, **options: Any) -> Kernel:
         return Kernel(make, threads, {"key": key, "arch": planner.arch_name, **options})
 
-    meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
+    meaning: dict[str, Any] = {
+        "largest": task.largest,
+        "has_lengths": task.lengths is not None,
+        "padding": task.padding,
+    }
     inputs = x, lengths_argument(task.lengths), progress
     most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
     parts = minimum(ceil_div(width, radix_select.TILE), most_parts)

@@ -18,6 +18,7 @@ from coopbench.primitives import block
 from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
 from coopbench.primitives.stamps import state_words
+from coopbench.primitives.targets import OLDEST
 
 THREADS = 256
 _DIGIT_BITS = 11
@@ -27,10 +28,12 @@ _ITEMS = 16
 TILE = THREADS * _ITEMS
 KEEPING_THREADS = 384
 
-#: A row's progress starts as zeros. The range is the ordinals whose top `settled_bits` are those of `low`.
-PROGRESS = parse_dtype(np.dtype([("low", "u8"), ("settled_bits", "i8"), ("better", "i8"), ("is_done", "i8")]))
+# The columns of a row's progress, which start as zeros. The range is the ordinals whose top `_SETTLED_BITS` are those
+# of `_LOW`, and `_BETTER` keys lie below it. `_IS_DONE` once all the keys in the range are wanted.
+PROGRESS_COLUMNS = 4
+_LOW, _SETTLED_BITS, _BETTER, _IS_DONE = range(PROGRESS_COLUMNS)
 #: How many keys lie below the range, and within it.
-TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")]))
+TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")], align=True))
 
 
 def rounds_for(key: ItemType) -> int:
@@ -61,10 +64,10 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int) -> None:
         histogram = cuda.shared.array(BINS, np.int32)
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-        if progress[row]["is_done"]:
+        if progress[row, _IS_DONE]:
             return
         low, span = range_of(progress[row])
-        shift = ordinal(max(key_bits - progress[row]["settled_bits"] - _DIGIT_BITS, 0))
+        shift = ordinal(max(key_bits - progress[row, _SETTLED_BITS] - _DIGIT_BITS, 0))
         for turn in range(_BINS_PER_THREAD):
             histogram[np.uint32(turn * THREADS + cuda.threadIdx.x)] = 0
         cuda.syncthreads()
@@ -97,10 +100,10 @@ def narrow_range(key: ItemType, arch: str | None) -> Any:
     @cuda.jit
     def narrow_row(progress: Any, counts: Any, k: int) -> None:
         row = cuda.blockIdx.x
-        if progress[row]["is_done"]:
+        if progress[row, _IS_DONE]:
             return
-        wanted = k - progress[row]["better"]
-        shift = max(key_bits - progress[row]["settled_bits"] - _DIGIT_BITS, 0)
+        wanted = k - progress[row, _BETTER]
+        shift = max(key_bits - progress[row, _SETTLED_BITS] - _DIGIT_BITS, 0)
         own_counts = cuda.local.array(_BINS_PER_THREAD, np.int64)
         before = cuda.local.array(_BINS_PER_THREAD, np.int64)
         first_digit = cuda.threadIdx.x * _BINS_PER_THREAD
@@ -112,10 +115,10 @@ def narrow_range(key: ItemType, arch: str | None) -> Any:
         sum_before(own_counts, before)
         for i in range(_BINS_PER_THREAD):
             if before[i] < wanted <= before[i] + own_counts[i]:
-                progress[row]["low"] += np.uint64(first_digit + i) << np.uint64(shift)
-                progress[row]["settled_bits"] = key_bits - shift
-                progress[row]["better"] += before[i]
-                progress[row]["is_done"] = before[i] + own_counts[i] == wanted
+                progress[row, _LOW] += np.int64(np.uint64(first_digit + i) << np.uint64(shift))
+                progress[row, _SETTLED_BITS] = key_bits - shift
+                progress[row, _BETTER] += before[i]
+                progress[row, _IS_DONE] = before[i] + own_counts[i] == wanted
 
     return narrow_row
 
@@ -124,12 +127,13 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
     """A block for each tile."""
     tile = keeping_tile(key)
     count = tile // KEEPING_THREADS
-    load = block.load(key.unsigned, KEEPING_THREADS, count, "warp_transpose", **_plain(arch), cache_modifier="default")
-    look_back: dict[str, Any] = {"delay": "no_delay", "l2_write_latency_ns": 0, **_plain(arch)}
+    # Each block mostly waits, so several should share a multiprocessor. The oldest GPUs hold only two.
+    bound: dict[str, Any] = {"min_blocks_per_sm": 2 if arch == OLDEST.name else 3, "arch": arch}
+    load = block.load(key.unsigned, KEEPING_THREADS, count, "warp_transpose", cache_modifier="default", **bound)
+    look_back: dict[str, Any] = {"delay": "no_delay", "l2_write_latency_ns": 0, **bound}
     tally_before = block.look_back_scan(
         TALLY, KEEPING_THREADS, 1, "warp_scans", op=_add, exclusive=True, initial=(0, 0), **look_back
     )
-    select = block.select(np.uint16, KEEPING_THREADS, count, "warp_scans", striped=True, **_plain(arch))
     bits = key.unsigned.numpy
     tally = TALLY.numpy
     ordinal = _ordinal_type(key)
@@ -138,47 +142,56 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
     length_of = length_reader(has_lengths)
     fill = _bits_of(key, padding)
 
+    one = np.uint32(1)
+
     @cuda.jit
     def keep_part(x: Any, lengths: Any, progress: Any, state: Any, keys: Any, indices: Any, parts: int) -> None:
-        first_place = cuda.shared.array(1, np.int64)
+        # The load's scratch later holds the offsets of the keys that the tile keeps.
+        storage = cuda.shared.array(load.storage_bytes, np.uint8)
+        offsets = storage.view(np.uint16)
+        bounds = cuda.shared.array(2, np.int64)
+        rank = cuda.threadIdx.x
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
         part = np.int64(cuda.blockIdx.x) - row * parts
         length = length_of(x, lengths, row)
-        items = cuda.local.array(count, bits)
-        load(x[row, part * tile : length], items, fill)
         low, span = range_of(progress[row])
-        wanted_ties = keys.shape[1] - progress[row]["better"]
+        wanted_ties = keys.shape[1] - progress[row, _BETTER]
+        items = cuda.local.array(count, bits)
+        load(x[row, part * tile : length], items, fill, storage=storage)
 
-        better = np.int32(0)
-        tied = np.int32(0)
+        # These have a bit for each of the thread's items.
+        kept = np.uint32(0)
+        tied = np.uint32(0)
         for i in range(count):
-            better = np.int32(better + (ordinal_of(items[i]) < low))
-            tied = np.int32(tied + (ordinal(ordinal_of(items[i]) ^ low) <= span))
+            kept = np.uint32(kept | np.uint32(ordinal_of(items[i]) < low) << i)
+            tied = np.uint32(tied | np.uint32(ordinal(ordinal_of(items[i]) ^ low) <= span) << i)
         before = cuda.local.array(1, tally)
-        before[0]["better"] = better
-        before[0]["tied"] = tied
+        before[0]["better"] = cuda.popc(kept)
+        before[0]["tied"] = cuda.popc(tied)
         tally_before(before, before, state[row], part)
-        if cuda.threadIdx.x == 0:
-            first_place[0] = before[0]["better"] + min(before[0]["tied"], wanted_ties)
+        place = before[0]["better"] + min(before[0]["tied"], wanted_ties)
+        for _ in range(min(wanted_ties - before[0]["tied"], cuda.popc(tied))):
+            later_ties = np.uint32(tied & tied - one)
+            kept = np.uint32(kept | tied ^ later_ties)
+            tied = later_ties
 
-        offsets = cuda.local.array(count, np.uint16)
-        is_kept = cuda.local.array(count, np.uint8)
-        room_for_ties = np.int32(min(max(wanted_ties - before[0]["tied"], 0), count))
-        for i in range(count):
-            is_tied = ordinal(ordinal_of(items[i]) ^ low) <= span
-            is_kept[i] = (ordinal_of(items[i]) < low) | (is_tied & (room_for_ties > 0))
-            room_for_ties = np.int32(room_for_ties - is_tied)
-            offsets[i] = cuda.threadIdx.x * count + i
-        kept = select(offsets, is_kept, offsets)
-
-        for i in range(count):
-            if i * KEEPING_THREADS >= kept:
-                break
-            if i * KEEPING_THREADS + cuda.threadIdx.x < kept:
-                place = np.uint64(first_place[0] + i * KEEPING_THREADS + cuda.threadIdx.x)
-                column = part * tile + offsets[i]
-                keys[row, place] = x[row, np.uint64(column)] if column < length else fill
-                indices[row, place] = column if column < length else -1
+        # The kept keys go through shared memory, so that their writes coalesce.
+        if rank == 0:
+            bounds[0] = place
+        if rank == KEEPING_THREADS - 1:
+            bounds[1] = place + cuda.popc(kept)
+        cuda.syncthreads()
+        slot = np.uint32(place - bounds[0])
+        while kept:
+            offsets[slot] = rank * count + cuda.ffs(kept) - 1
+            slot = np.uint32(slot + one)
+            kept = np.uint32(kept & kept - one)
+        cuda.syncthreads()
+        for number in range(rank, bounds[1] - bounds[0], KEEPING_THREADS):
+            to = np.uint64(bounds[0] + number)
+            column = part * tile + np.int64(offsets[np.uint32(number)])
+            keys[row, to] = x[row, np.uint64(column)] if column < length else fill
+            indices[row, to] = column if column < length else -1
 
     return keep_part
 
@@ -208,8 +221,8 @@ def _range_reader(key: ItemType) -> Any:
 
     @cuda.jit(device=True)
     def range_of(progress: Any) -> tuple[Any, Any]:
-        settled_bits = progress["settled_bits"]
+        settled_bits = progress[_SETTLED_BITS]
         span = all_bits >> np.uint64(settled_bits) if settled_bits < key_bits else np.uint64(0)
-        return ordinal(progress["low"]), ordinal(span)
+        return ordinal(progress[_LOW]), ordinal(span)
 
     return range_of

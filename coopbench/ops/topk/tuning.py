@@ -68,21 +68,24 @@ def select_in_few_rows(policy: Policy, dtype: DType, size: int) -> Any:
     return select_best(policy, dtype, size, is_clustered=True)
 
 
+def _most_items(dtype: ItemType) -> int:
+    """A thread's items take 32 registers."""
+    return 16 if dtype.size == 8 else 32
+
+
 def _short_guess(dtype: ItemType, size: int) -> dict[str, int]:
-    threads = 1 << (max(size * max(dtype.size, 4) // 128, 32) - 1).bit_length()
+    threads = 1 << (max(math.ceil(size / _most_items(dtype)), 32) - 1).bit_length()
     return {THREADS.name: threads, ITEMS.name: math.ceil(size / threads), "spare": 256}
 
 
 def _long_guess(dtype: ItemType, size: int) -> dict[str, int]:
-    is_small_k = size <= 256
-    items = (32 if is_small_k else 16) * 4 // max(dtype.size, 4)
-    threads = 256 if is_small_k else 512
-    return {THREADS.name: threads, ITEMS.name: items, MIN_BLOCKS.name: 2, "spare": 1024 if is_small_k else 4096}
+    threads = 512 if size == MAX_K else 256
+    spare = 1024 if size <= 256 else 4096
+    return {THREADS.name: threads, ITEMS.name: _most_items(dtype), MIN_BLOCKS.name: 2, "spare": spare}
 
 
 def _few_rows_guess(dtype: ItemType, size: int) -> dict[str, int]:
-    items = 16 * 4 // max(dtype.size, 4)
-    return {THREADS.name: 1024, ITEMS.name: items, CLUSTER.name: MAX_BLOCKS, "spare": 4096}
+    return {THREADS.name: 512, ITEMS.name: _most_items(dtype), CLUSTER.name: MAX_BLOCKS, "spare": 4096}
 
 
 def _fits_registers(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
@@ -95,7 +98,7 @@ def _suits_short_row(tile_size: int, size: int) -> bool:
 
 
 def _sorts_few_results_each(threads_per_block: int, size: int) -> bool:
-    return size <= 16 * threads_per_block
+    return size <= 8 * threads_per_block
 
 
 def _as_it_is(knobs: Knobs, tuned_size: int, size: int) -> Knobs:

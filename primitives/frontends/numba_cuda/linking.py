@@ -14,6 +14,7 @@ from numba.cuda.cudadrv.linkable_code import LinkableCode
 from coopbench.primitives.build import cache, codegen, compiler, needs, toolchain
 from coopbench.primitives.build.kernels import Cubin
 from coopbench.primitives.build.needs import Block, CallSite
+from coopbench.primitives.build.stand_ins import compile_shims
 from coopbench.primitives.build.writes import written_parameters
 from coopbench.primitives.targets import Arch, register_cap, round_up
 
@@ -91,14 +92,14 @@ class KernelLink:
             ptx = library.get_asm_str(_capability(arch))
             self._check_lengths(ptx)
             written = written_parameters(ptx, library._entry_name, self._shims)
-            return replace(self._link(arch, source, files).cubin(), written_parameters=written).to_bytes()
+            return replace(self._link(arch, files).cubin(), written_parameters=written).to_bytes()
 
         return Cubin.from_bytes(cache.cached(inputs, link)), cache.key_for(inputs)
 
     def ptx(self, arch: Arch) -> str:
         """The PTX after link-time optimisation. Without that, as under debug=True, each part's PTX."""
         if self._library._lto:
-            return self._link(arch, self._shim_source(arch), self._compile_files(arch)).ptx()
+            return self._link(arch, self._compile_files(arch)).ptx()
         return str(self._library.get_asm_str(_capability(arch)))
 
     def _shim_source(self, arch: Arch) -> str | None:
@@ -113,15 +114,15 @@ class KernelLink:
             linker.add_file_guess_ext(get_cudalib("cudadevrt", static=True))
         return list(linker._object_codes)
 
-    def _link(self, arch: Arch, source: str | None, files: list[Any]) -> compiler.Link:
+    def _link(self, arch: Arch, files: list[Any]) -> compiler.Link:
         library = self._library
         if library._lto:
             objects = [ObjectCode.from_ltoir(library.get_ltoir(_capability(arch)), name="kernel")]
         else:
             objects = [ObjectCode.from_ptx(ptx.encode()) for ptx in library.get_asm_strs(_capability(arch))]
         objects += files
-        if source:
-            objects.append(compiler.compile_source(source, arch))
+        if self._sites:
+            objects.append(compile_shims(self._sites, arch, dynamic=self.scratch_bytes(arch) > 0))
         objects += [function.build(arch) for function in self._functions]
         # The host may read globals by name: those of the user's own files, and a debug kernel's error code.
         prune = library._lto and not library._linking_files and "g" not in library._nvvm_options

@@ -50,8 +50,8 @@ def _shared_array(self: Any, shape: Any, dtype: Any, alignment: int | None = Non
     return memory._allocations.setdefault((caller.f_code, caller.f_lasti), fresh)
 
 
-def _jit(*args: Any, link: Any = None, **kwargs: Any) -> Any:
-    """The simulator's own refuses even an empty list of files, which is what `link=wrapper.files` gives."""
+def _jit(*args: Any, link: Any = None, forceinline: bool = False, **kwargs: Any) -> Any:
+    """The simulator's own refuses `forceinline`, and even an empty list of files, as `link=wrapper.files` gives."""
     return _plain_jit(*args, link=link or None, **kwargs)
 
 

@@ -34,7 +34,7 @@ def copier(algorithm, items=4, load=None, store=None, **options):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_wrappers_leave_no_call_and_no_local_memory(name):
     policy = cb.find_policy(
-        name, "int32", arch="sm_90", threads_per_block=128, items_per_thread=16, min_blocks_per_sm=0
+        name, "int32", arch="sm_90", threads_per_block=128, items_per_thread=16, min_blocks_per_sm=1
     )
     signature = "void(int32[:, ::1], int32[:, ::1], int64[:, ::1])" if "topk" in name else INTS
     built = build(WORKLOADS[name].kernel(parse_dtype("int32"), None, policy), signature, arch="sm_90")

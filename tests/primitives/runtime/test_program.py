@@ -70,7 +70,7 @@ def test_state_from_the_pool_is_cleared_first(stream, state):
     load(driver, workspace=256, state=state)(stream)
     clearing, launch = driver.calls
     workspace, state_address, _ = memory_of(launch)
-    assert clearing == ("clear", state_address, 0, state, stream)
+    assert clearing == ("clear", state_address, state, stream)
     assert (state_address, driver.allocations) == (workspace + 256, {})
 
 

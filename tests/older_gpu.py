@@ -1,0 +1,33 @@
+"""Makes the GPU pass for an older one. Kernels are built as PTX for that architecture, under its limits."""
+
+import dataclasses
+import functools
+
+from cuda.core import ObjectCode
+
+from coopbench.primitives import gpu_models, targets
+from coopbench.primitives.build import compiler
+from coopbench.primitives.frontends.numba_cuda import plain_kernels
+
+
+def pass_for(name):
+    older = targets.parse_arch(name)
+    real = targets.current_gpu().arch
+    describe_gpu, link_cubin = targets.describe_gpu, compiler.Link.cubin
+
+    def cubin_from_older_ptx(link):
+        """A debug build is not linked as a whole, and so has no such PTX."""
+        if link.arch != older or any(code.code_type != "ltoir" for code in link.objects):
+            return link_cubin(dataclasses.replace(link, arch=real) if link.arch == older else link)
+        ptx = link.ptx()
+        assert f".target {name}" in ptx
+        return link_cubin(
+            dataclasses.replace(link, objects=[ObjectCode.from_ptx(ptx.encode())], arch=real, prune=False)
+        )
+
+    targets.describe_gpu = functools.cache(
+        lambda ordinal: dataclasses.replace(describe_gpu(ordinal), arch=older, gpu=name)
+    )
+    gpu_models.only_model = lambda: None
+    plain_kernels.Arch = lambda *capability: older
+    compiler.Link.cubin = cubin_from_older_ptx
