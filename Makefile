@@ -8,7 +8,7 @@ STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
   $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
-SANITIZED ?= tests/test_jit.py $(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py)
+SANITIZED ?= tests/test_jit.py $(filter-out %_libraries.py,$(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py))
 OLDER_ARCHS ?= sm_75 sm_80
 
 .PHONY: install tune test lint sanitize older-gpus docs tables figures

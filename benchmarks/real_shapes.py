@@ -34,6 +34,7 @@ TOPK_PEERS = {
     (1, 1 << 24, 1000): (355, 79),
     (1, 1 << 24, 100_000): (390, 144),
 }
+CUB_3_5_WHOLE_SORT = 1413
 TOPKS = [Call("topk", "float32", *shape, is_sorted) for shape in TOPK_PEERS for is_sorted in (True, False)]
 PATTERNED = [*TOPKS[::2], Call("topk", "float32", 2048, 16_384, 50), Call("topk", "bfloat16", 64, 128_256, 50)]
 PATTERNS = (
@@ -92,9 +93,17 @@ def pytorch(call: Call) -> float:
 
 
 def copy(call: Call) -> float:
-    x = call.data()
+    """In a graph, a kernel that moves the same bytes can be faster than a memcpy."""
+    x = call.data().flatten().view(torch.int32)
     out = torch.empty_like(x)
-    return microseconds(lambda: out.copy_(x))
+    return min(microseconds(lambda: out.copy_(x)), microseconds(lambda: torch.bitwise_not(x, out=out)))
+
+
+def recorded(call: Call) -> float:
+    """The best peer's time on an H100, which is not measured here."""
+    if call == WHOLE_SORT:
+        return CUB_3_5_WHOLE_SORT
+    return TOPK_PEERS[call.rows, call.width, call.k][0 if call.is_sorted else 1]
 
 
 def cub(call: Call) -> float:
@@ -122,8 +131,7 @@ def results() -> Iterator[tuple[str, bool]]:
     """Each line of the report, and whether it meets its target."""
     speed_ups = []
     for call in TOPKS:
-        recorded = TOPK_PEERS[call.rows, call.width, call.k][0 if call.is_sorted else 1]
-        peers = {"PyTorch": pytorch(call), "CUB": cub(call), "recorded": recorded}
+        peers = {"PyTorch": pytorch(call), "CUB": cub(call), "recorded": recorded(call)}
         speed_ups.append(min(peers.values()) / ours(call))
         times = ", ".join(f"{name} {time:.1f}" for name, time in peers.items())
         yield f"{call}: {ours(call):.1f}; {times}; {speed_ups[-1]:.2f} × the best", speed_ups[-1] >= 0.95
@@ -137,7 +145,7 @@ def results() -> Iterator[tuple[str, bool]]:
     for call, most in ROW_SORTS.items():
         yield f"{call}: {ours(call):.1f}", ours(call) <= most
     against = [(call, pytorch, 1.2) for call in ONE_ROW_SORTS] + [(call, copy, 0.85) for call in SOFTMAXES]
-    against += [(WHOLE_SORT, cub, 1.0), (WHOLE_SCAN, cub, 1.15), (WHOLE_SCAN, copy, 0)]
+    against += [(WHOLE_SORT, cub, 1.0), (WHOLE_SORT, recorded, 1.0), (WHOLE_SCAN, cub, 1.15), (WHOLE_SCAN, copy, 0)]
     for call, peer, least in against:
         time = peer(call)
         yield (

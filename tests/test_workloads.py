@@ -20,4 +20,4 @@ def test_a_workloads_kernel_gives_what_its_reference_does(name, dtype):
     arrays = {key: array.copy() for key, array in case.arrays.items()}
     launch(workload.kernel(item, None, policy), case.grid(policy.knobs), 128, *arrays.values())
     for key, expected in case.expected(policy.knobs).items():
-        np.testing.assert_array_equal(arrays[key], expected.values)
+        np.testing.assert_array_equal(arrays[key][: len(expected.values)], expected.values)

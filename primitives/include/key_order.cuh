@@ -91,18 +91,16 @@ struct FloatTies {
 
  private:
   COOPBENCH_INLINE void put_aside(T (&keys)[N], long long valid) {
-    const int slots = valid_slots<N, Group::SIZE>(group.rank, valid);
+    const int slots = valid_slots<N, Group::SIZE>(untraced(group.rank), valid);
     const T zero(0.0f);
-#pragma unroll
-    for (int i = 0; i < N; ++i) keys[i] = untraced(keys[i]);
     unsigned zeros = 0, nans = 0, negatives = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < slots) {
-        zeros += keys[i] == zero;
-        nans += !(keys[i] == keys[i]);
-        negatives += keys[i] < zero;
-      }
+      // A slot past the valid ones may hold anything, so it gets a key that none of these counts.
+      keys[i] = i < slots ? untraced(keys[i]) : T(1.0f);
+      zeros += keys[i] == zero;
+      nans += !(keys[i] == keys[i]);
+      negatives += keys[i] < zero;
     }
     unsigned negative_count;
     group.exclusive_sum(negatives, negative_count);
@@ -111,15 +109,16 @@ struct FloatTies {
     const unsigned count = clamp(valid, TILE);
     first_zero = DESCENDING ? count - negative_count - zero_count : negative_count;
     first_nan = DESCENDING ? 0 : count - nan_count;
-    T* next_zero = temp.keys + first_zero + zeros_before;
-    T* next_nan = temp.keys + first_nan + nans_before;
+    unsigned next_zero = first_zero + zeros_before;
+    unsigned next_nan = first_nan + nans_before;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (i < slots && keys[i] == zero) *next_zero++ = keys[i];
-      if (i < slots && !(keys[i] == keys[i])) {
-        *next_nan++ = keys[i];
-        keys[i] = KeyOrder<T, false>::key(Order::LAST);
-      }
+      const T key = untraced(keys[i]);
+      const bool is_zero = key == zero, is_nan = !(key == key);
+      if (is_zero | is_nan) temp.keys[is_nan ? next_nan : next_zero] = key;
+      next_zero += is_zero;
+      next_nan += is_nan;
+      keys[i] = is_nan ? KeyOrder<T, false>::key(Order::LAST) : key;
     }
   }
 };

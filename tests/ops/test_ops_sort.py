@@ -63,7 +63,7 @@ def test_each_way_to_sort_a_short_row(dtype, lanes, method):
     ("dtype", "width"), [("float32", 2048), ("bfloat16", 511), ("float32", 20_000), ("int64", 9000)]
 )
 def test_an_array_that_is_not_small(dtype, width, monkeypatch):
-    monkeypatch.setattr(planner, "SMALL_ITEMS_PER_MULTIPROCESSOR", 0)
+    monkeypatch.setattr(planner, "SMALL_TILE", 0)
     sort = fresh("sort")
     x = np.array([patterned(pattern, dtype, width) for pattern in PATTERNS])
     found, indices = sort(x, return_indices=True)

@@ -89,14 +89,14 @@ def test_a_wrong_local_array_is_refused_before_anything_runs():
     ("factory", "dtype", "shape"),
     [
         (cb.block.radix_sort, "int32", (1024, 8)),  # Cannot launch without bounds.
-        (cb.block.radix_sort, "float64", (512, 16)),  # Over 48 KiB.
-        (cb.block.merge_sort, "float64", (512, 16)),
+        (cb.block.radix_sort, "float64", (512, 15)),  # Over 48 KiB.
+        (cb.block.merge_sort, "float64", (512, 15)),
     ],
 )
 def test_large_tiles(factory, dtype, shape):
-    keys = random_items(dtype, 8192)
+    keys = random_items(dtype, shape[0] * shape[1])
     expected = np.sort(keys)
-    launch(sort_kernel(factory(dtype, *shape), dtype), 1, shape[0], keys, keys[:1].copy(), 8192)
+    launch(sort_kernel(factory(dtype, *shape), dtype), 1, shape[0], keys, keys[:1].copy(), keys.size)
     np.testing.assert_array_equal(keys, expected)
 
 

@@ -23,7 +23,8 @@ from . import copy
 _MAX_BLOCKS = 2**31 - 1
 # In a row of this many tiles, a partial one at the end costs little.
 _MANY_TILES = 8
-SMALL_ITEMS_PER_MULTIPROCESSOR = 8192
+#: About the tile of a policy for small arrays.
+SMALL_TILE = 2048
 # For the simulator, which plans as an H100 does.
 _USUAL_MULTIPROCESSORS = 132
 
@@ -83,9 +84,9 @@ class Planner:
     def has_clusters(self) -> bool:
         return not self.target or self.target.arch.has_clusters
 
-    def is_small(self, x: View) -> bool:
-        """Whether an array is too small to fill the GPU, so that a call takes as long as one block does."""
-        return bool(x.size <= self.multiprocessors * SMALL_ITEMS_PER_MULTIPROCESSOR)
+    def is_small(self, x: View, tiles_per_multiprocessor: int = 4) -> bool:
+        """Whether an array is too small to fill the GPU, so that a call takes about as long as one block does."""
+        return bool(x.size <= self.multiprocessors * tiles_per_multiprocessor * SMALL_TILE)
 
     def is_input(self, result: View) -> bool:
         """Whether a result is the first input itself."""

@@ -52,7 +52,9 @@ def plan_short_rows(
 ) -> None:
     """The results may have fewer columns than `x`, and then get each row's first items."""
     count, width = x.shape
-    workload = SMALL_WORKLOAD if planner.is_small(x) else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
+    # A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy.
+    is_small = planner.is_small(x, tiles_per_multiprocessor=1)
+    workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
     size = size_for(width, widest_short_row(x.item.size))
     group = RowGroup(planner.policy(workload, x.item, size)).coalescing(x)
     kernel = group.kernel(sort_tiles, dtype=x.item, descending=descending, **to.options, **lengths_option(lengths))

@@ -106,8 +106,10 @@ def _count_parts(planner: Planner, task: _Task) -> Size:
         return fewest
     blocks = _few_rows_group(planner, task, count, width).knobs[CLUSTER.name]
     least_part_width = maximum(LEAST_SPLIT_ITEMS // 2, task.k * _PART_ITEMS_PER_RESULT)
-    parts = minimum(planner.multiprocessors // count, width // least_part_width)
-    gains = width // blocks - width // maximum(parts, 1) > LEAST_SPLIT_ITEMS
+    # Pairs of blocks pass on half as many items as single blocks would, and any count of pairs fits a GPU.
+    blocks_per_part = 2 if planner.has_clusters else 1
+    parts = minimum(planner.multiprocessors // (count * blocks_per_part), width // least_part_width)
+    gains = width // blocks - width // maximum(parts * blocks_per_part, 1) > LEAST_SPLIT_ITEMS
     return maximum(parts, fewest) if gains else fewest
 
 
@@ -152,9 +154,15 @@ def _few_rows_group(planner: Planner, task: _Task, count: Size, width: Size) -> 
     most_k = long_k_size(task.k)
     group = RowGroup(planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
     blocks = group.knobs.get(CLUSTER.name, 1)
-    while blocks > 1 and (count * blocks > planner.multiprocessors) | (width < blocks * LEAST_BLOCK_ITEMS):
+    while blocks > 1 and (count > _most_clusters(planner, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
         blocks //= 2
     return _narrowed(group.with_knobs({CLUSTER.name: blocks}), ceil_div(width, blocks), most_k)
+
+
+def _most_clusters(planner: Planner, blocks: int) -> int:
+    """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
+    left_over = 2 * (blocks - 2)
+    return (planner.multiprocessors - left_over) // blocks
 
 
 def _narrowed(group: RowGroup, items: Size, most_k: int) -> RowGroup:
@@ -193,8 +201,12 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
     inputs = x, lengths_argument(task.lengths), progress
     most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
     parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
-    for _ in range(radix_select.rounds_for(key)):
-        planner.launch(kernel(radix_select.count_digits, **meaning), count * parts, *inputs, counts, parts)
+    for rounds_left in reversed(range(radix_select.rounds_for(key))):
+        # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
+        is_backwards = int(rounds_left % 2 == 0)
+        planner.launch(
+            kernel(radix_select.count_digits, **meaning), count * parts, *inputs, counts, parts, is_backwards
+        )
         planner.launch(kernel(radix_select.narrow_range), count, progress, counts, task.k)
     results = keys.seen_as(key.unsigned), indices
     keep_best = kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, **meaning)

@@ -61,7 +61,7 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     fill = _bits_of(key, padding)
 
     @cuda.jit
-    def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int) -> None:
+    def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int, is_backwards: int) -> None:
         histogram = cuda.shared.array(BINS, np.int32)
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
         if progress[row, _IS_DONE]:
@@ -74,9 +74,10 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
 
         items = cuda.local.array(_ITEMS, bits)
         length = length_of(x, lengths, row)
+        last_start = (x.shape[1] - 1) // TILE * TILE
         start = (np.int64(cuda.blockIdx.x) - row * parts) * TILE
         while start < x.shape[1]:
-            load(x[row, start:length], items, fill)
+            load(x[row, last_start - start if is_backwards else start : length], items, fill)
             for i in range(_ITEMS):
                 offset = ordinal(ordinal_of(items[i]) ^ low)
                 if offset <= span:

@@ -114,7 +114,6 @@ _BY_K: dict[str, Any] = {
     **_COMMON,
     "reference": lambda x, size: reference(x, size),
     "rescale": _as_it_is,
-    "sizes": (128, 2048),
     "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
     "knobs": {"spare": (1024, 256, 2048, 4096, 8192)},
     "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
@@ -140,6 +139,7 @@ LONG_WORKLOAD = row_workload(
     select_in_long_rows,
     guess=_long_guess,
     dtypes=["float16", "float32", "int64"],
+    sizes=(128, 2048, 4096),
     inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, _MANY_ROWS_WIDTH, items, size),
     **_BY_K,
 )
@@ -148,6 +148,7 @@ FEW_ROWS_WORKLOAD = row_workload(
     select_in_few_rows,
     guess=_few_rows_guess,
     dtypes=["float16", "float32"],
+    sizes=(128, 2048),
     inputs=lambda rng, dtype, size: _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size),
     **_BY_K,
 )

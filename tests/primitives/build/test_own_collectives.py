@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda.core.errors import TypingError
-from support import sort_kernel
+from support import read_blocked, sort_kernel
 
 import coopbench as cb
-from coopbench.primitives.build import codegen, compiler
+from coopbench.ops import registry
+from coopbench.primitives.build import codegen, compiler, toolchain
 from coopbench.primitives.build.calls import Argument
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import Arch
+from coopbench.tuning.space.builder import SpaceBuilder
 
 TOPK_SIGNATURE = "void(float32[::1], int64[::1])"
 
@@ -41,6 +43,7 @@ def random_shim(rng, number):
             return sort._shim(sorted_arrays)
         case 2:
             options = {"spare_candidates": pick(0, 33, 1024), "radix_bits": pick(1, 9), "sorted": pick(False, True)}
+            options["blocks_per_cluster"] = pick(None, 1, 3, 8)
             topk = cb.block.topk(dtype, threads, items, k=min(pick(1, 51, 4096), 32 * threads), **options)
             return topk._shim({"src": array(dtype), "keys": array(dtype), "indices": array("int32")})
         case 3:
@@ -59,7 +62,7 @@ def test_scratch_bounds_hold_and_are_close():
         slack = 1024 if threads % 32 == 0 else 24576
         lines.append(f"namespace case{number} {{ {codegen.declarations(shim)} }}")
         lines.append(f'static_assert({size} <= {bound} && {bound} <= {size} + {slack}, "case {number}");')
-    assert compiler.compile_source("\n".join(lines), Arch(80)).code
+    assert compiler.compile_source("\n".join(lines), Arch(90)).code
 
 
 def test_one_warps_network_stays_in_registers():
@@ -102,3 +105,57 @@ def test_wrong_calls_of_topk_say_what_would_work():
     for kernel, message in ((float_indices, "32-bit or 64-bit integers"), (state_and_storage, "no use for storage=")):
         with pytest.raises(TypingError, match=message):
             cb.compile(kernel, TOPK_SIGNATURE, arch="sm_80")
+
+
+def two_sums(first, second):
+    def kernel(out):
+        out[0] = first(1) + second(1)
+
+    return kernel
+
+
+def test_a_cluster_is_compiled_into_the_kernel_and_needs_sm_90():
+    clustered = cb.block.sum("int32", 64, 1, blocks_per_cluster=4, arch="sm_90")
+    kernel = two_sums(clustered, cb.block.sum("int32", policy=clustered.policy))
+    assert ".reqnctapercluster 4, 1, 1" in cb.compile(kernel, "void(int32[::1])", arch="sm_90").ptx
+    with pytest.raises(ValueError, match="blocks_per_cluster=4 needs sm_90 or later, and the target is sm_80"):
+        cb.compile(kernel, "void(int32[::1])", arch="sm_80")
+    with pytest.raises(ValueError, match="needs sm_90 or later"):
+        cb.block.topk("int32", k=5, blocks_per_cluster=2, arch="sm_89")
+
+
+def test_a_policys_cluster_is_taken_only_when_asked_for_and_possible():
+    policy = cb.Policy({"threads_per_block": 64, "items_per_thread": 4, "blocks_per_cluster": 8})
+    for arch, argument, blocks in (("sm_90", "auto", 8), ("sm_90", None, 1), ("sm_90", 2, 2), ("sm_80", "auto", 1)):
+        options = {"blocks_per_cluster": argument, "policy": policy, "arch": arch}
+        assert cb.block.sum("float32", **options).blocks_per_cluster == blocks
+        assert cb.block.topk("float32", k=9, **options).blocks_per_cluster == blocks
+
+
+def test_two_sizes_of_cluster_in_one_kernel_are_refused():
+    sums = [cb.block.sum("int32", 64, 1, blocks_per_cluster=blocks, arch="sm_90") for blocks in (2, 4)]
+    with pytest.raises(ValueError, match="Give both the same blocks_per_cluster"):
+        cb.compile(two_sums(*sums), "void(int32[::1])", arch="sm_90")
+
+
+@pytest.mark.parametrize(("arch", "sizes"), [(90, [1, 2, 4, 8]), (80, [1])])
+def test_the_tuner_tries_clusters_where_there_are_any(arch, sizes):
+    workload = registry.workloads()["ops.few_rows_topk"]
+    space = SpaceBuilder(workload, parse_dtype("float32"), 128, Arch(arch)).space()
+    assert [blocks for blocks in range(1, 9) if space.where({"blocks_per_cluster": blocks}).size] == sizes
+
+
+def test_the_batched_reduce_saves_shuffles_where_cub_has_it():
+    def count_shuffles(algorithm):
+        add = cb.warp.batched_reduce("float32", 32, 32, algorithm)
+
+        def kernel(x):
+            items, totals = cuda.local.array(32, np.float32), cuda.local.array(1, np.float32)
+            read_blocked(x, items)
+            add(items, totals)
+            x[cuda.threadIdx.x] = totals[0]
+
+        return cb.compile(kernel, "void(float32[::1])", arch="sm_80").ptx.count("shfl")
+
+    assert count_shuffles("separate") == 6 * 32
+    assert count_shuffles("batched") == (31 if toolchain.cub_version() >= (3, 4) else 6 * 32)
