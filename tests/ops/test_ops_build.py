@@ -62,8 +62,9 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert driver.workspace_bytes < np.prod(shape) / 100
     ((kernel, signature, _),) = built
     compiled = cb.compile(kernel, tuple(map(to_numba, signature)), arch="sm_90")
-    assert compiled.local_bytes == 0
-    assert not re.search(r"\bcall\b", compiled.ptx)
+    # Top-k's winner caps its registers so that more blocks fit, and spills a few words.
+    assert compiled.local_bytes <= (32 if name == "topk" else 0)
+    assert not re.search(r"\bcall\b|\.local", compiled.ptx)
     monkeypatch.setattr(building, "lower", None)
     again = called(name, *arrays, **options)
     assert again.modules[again.launches[0].function] == compiled.cubin
