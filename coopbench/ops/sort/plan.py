@@ -76,7 +76,7 @@ def _plan_long_rows(planner: Planner, x: View, to: SortedRows, *, descending: bo
 
     has_several_passes = key.size > 1
     spare_keys = planner.temporary(bits, x.shape if has_several_passes else (0, 0))
-    origins = planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (0, 0, 0))
+    origins = planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (2, 0, 0))
     to = to._replace(keys=to.keys.seen_as(bits))
     options = {"descending": descending, "place": place, "is_in_place": planner.is_input(to.keys), **to.options}
     kernel = group.kernel(move_keys, dtype=key, **options)

@@ -81,7 +81,7 @@ def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[st
     words = np.zeros((1, x.size // _KEYS_PER_WORD + DIGITS), np.uint32)
     unused = {
         "spare_keys": np.zeros((1, 1), bits),
-        "origins": np.zeros((1, 1, 1), np.int32),
+        "origins": np.zeros((2, 1, 1), np.int32),
         **dict.fromkeys(("indices", "values", "moved"), UNUSED_MATRIX),
     }
     state = {"counts": counts, "varying": np.ones(1, np.int32), "words": words, "byte": 0}
