@@ -39,15 +39,20 @@ def _replayed(run: Run, repeats: int) -> float:
         for _ in range(repeats):
             run()
         graph.capture_end()
-    graph.replay()
+    return back_to_back(graph.replay) / repeats
+
+
+def back_to_back(run: Run) -> float:
+    """The median time of runs that follow each other."""
+    run()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 1)]
-    # The GPU is kept busy while the replays are queued, so that the host's time stays out.
+    # The GPU is kept busy while the runs are queued, so that the host's time stays out.
     torch.cuda._sleep(2_000_000)
     for event in events:
-        graph.replay()
+        run()
         event.record()
     torch.cuda.synchronize()
-    return 1000 * statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:])) / repeats
+    return 1000 * statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))
 
 
 def patterned(pattern: str, rows: int, width: int, dtype: str = "float32") -> Any:

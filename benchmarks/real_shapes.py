@@ -13,7 +13,7 @@ from pathlib import Path
 
 import newer_cub
 import torch
-from graph_timing import Call, compile_ahead, microseconds
+from graph_timing import Call, back_to_back, compile_ahead, microseconds
 
 from coopbench.primitives.targets import current_gpu
 
@@ -93,10 +93,10 @@ def pytorch(call: Call) -> float:
 
 
 def copy(call: Call) -> float:
-    """In a graph, a kernel that moves the same bytes can be faster than a memcpy."""
-    x = call.data().flatten().view(torch.int32)
+    """Timed outside a graph, where a memcpy is up to a seventh faster than in one."""
+    x = call.data()
     out = torch.empty_like(x)
-    return min(microseconds(lambda: out.copy_(x)), microseconds(lambda: torch.bitwise_not(x, out=out)))
+    return back_to_back(lambda: out.copy_(x))
 
 
 def recorded(call: Call) -> float:

@@ -16,7 +16,18 @@ KEY_TYPES = [
     "float32",
     "float64",
 ]
-PATTERNS = ["any_bits", "normal", "rising", "falling", "equal", "periodic", "outliers", "extremes", "mostly_nan"]
+PATTERNS = [
+    "any_bits",
+    "normal",
+    "rising",
+    "falling",
+    "equal",
+    "periodic",
+    "outliers",
+    "extremes",
+    "mostly_nan",
+    "one_nan",
+]
 
 
 def patterned(pattern, dtype, count):
@@ -44,6 +55,8 @@ def patterned(pattern, dtype, count):
             return np.where(np.arange(count) % 29 == 1, any_bits, cluster)
         case "extremes":
             return rng.choice(_extremes(dtype), count)
+        case "one_nan":
+            return np.where(rng.random(count) < 0.5, _extremes(dtype)[-3], normal)
         case "mostly_nan":
             return np.where(rng.random(count) < 0.9, rng.choice(_extremes(dtype)[-3:], count), normal)
 

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
-import pytest
 from numba import cuda
 
-from coopbench.primitives.targets import NoGpuError, current_gpu, gpu_count
+from coopbench.primitives.targets import NoGpuError, gpu_count
 
 ON_SIMULATOR = bool(cuda.config.ENABLE_CUDASIM)
 ROOT = Path(__file__).parent.parent
@@ -96,9 +95,6 @@ def _has_gpu():
         return gpu_count() > 0
     except NoGpuError:
         return False
-
-
-needs_clusters = pytest.mark.skipif(_has_gpu() and not current_gpu().arch.has_clusters, reason="needs sm_90")
 
 
 def random_items(dtype, count, seed=0, op="+"):

@@ -56,10 +56,11 @@ def test_a_winner_is_not_blamed_for_the_users_own_error():
 
 def total(policy):
     add = cb.block.sum("int32", policy=policy)
+    add_in_warps = cb.warp.sum("int32", policy=policy)
 
     @cuda.jit
     def kernel(out):
-        out[0] = add(1)
+        out[0] = add(add_in_warps(1))
 
     return kernel
 

@@ -15,6 +15,7 @@ from coopbench.primitives.targets import Arch, checked
 
 from . import toolchain
 from .cache import cached
+from .calls import BATCHED_REDUCE_MACRO
 from .headers import CppSource
 from .kernels import Cubin
 
@@ -48,7 +49,11 @@ def precompile_headers(arch: Arch) -> None:
 def _compile_shims(source: str, arch: Arch) -> bytes:
     # Forked workers share the plain header that they inherit. One with macros is each process's own to write.
     folder = _pch_dir(os.getpid() if source.startswith("#define") else 0)
-    return _run_nvrtc(source, arch, name="coopbench_shims.cu", pch=True, pch_dir=folder.name, pch_messages=False)
+    options = {"pch": True, "pch_dir": folder.name, "pch_messages": False}
+    if BATCHED_REDUCE_MACRO in source:
+        # That class has a generic lambda, which NVRTC 13.0 would take for host code.
+        options["device_as_default_execution_space"] = True
+    return _run_nvrtc(source, arch, name="coopbench_shims.cu", **options)
 
 
 def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:

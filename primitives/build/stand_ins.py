@@ -35,7 +35,7 @@ def _accepted_shim(site: CallSite, arch: Arch, dynamic: bool) -> Shim:
 
 def _refusal(shim: Shim, arch: Arch) -> BuildError | None:
     try:
-        compile_source(codegen.translation_unit([shim], dynamic=True), arch)
+        compile_source(codegen.translation_unit([shim], dynamic=shim.shares_scratch), arch)
     except BuildError as error:
         return error
     return None

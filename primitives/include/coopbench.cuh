@@ -20,9 +20,6 @@
 #include <cub/iterator/cache_modified_output_iterator.cuh>
 #include <cub/warp/warp_load.cuh>
 #include <cub/warp/warp_merge_sort.cuh>
-#if __has_include(<cub/warp/warp_reduce_batched.cuh>)
-#include <cub/warp/warp_reduce_batched.cuh>
-#endif
 #include <cub/warp/warp_store.cuh>
 #include <cuda/functional>
 #include <cuda/std/functional>
@@ -52,4 +49,9 @@
 // It brings in much of CUB's device layer, which would slow every other build.
 #ifdef COOPBENCH_LOOK_BACK
 #include "look_back.cuh"
+#endif
+
+// CUB 3.3 and earlier lack it.
+#ifdef COOPBENCH_BATCHED_REDUCE
+#include <cub/warp/warp_reduce_batched.cuh>
 #endif

@@ -62,7 +62,7 @@ struct FloatTies {
 
   COOPBENCH_INLINE FloatTies(TempStorage& temp, Group& group) : temp(temp), group(group) {}
 
-  // `save` also replaces every NaN in `keys` with one positive NaN.
+  // Where it puts keys aside, `save` also replaces every NaN in `keys` with one positive NaN.
   COOPBENCH_INLINE void save(T (&keys)[N], long long valid) {
     if constexpr (is_float<T>) {
       // A sum of squares is NaN only if a key is, and leaves the integer pipe to the sort.
@@ -73,7 +73,7 @@ struct FloatTies {
         squares += float(keys[i]) * float(keys[i]);
         has_negative_zero |= bit_cast<typename Order::Bits>(keys[i]) == Order::SIGN;
       }
-      if (group.any(has_negative_zero | (squares != squares))) put_aside(keys, valid);
+      if (group.any(has_negative_zero | (squares != squares)) && !sorts_by_bits(keys, has_negative_zero)) put_aside(keys, valid);
     }
   }
 
@@ -90,6 +90,22 @@ struct FloatTies {
   }
 
  private:
+  // Whether the bits give the right order after all: no zero is negative, and every NaN is the same positive one.
+  COOPBENCH_INLINE bool sorts_by_bits(const T (&keys)[N], bool has_negative_zero) {
+    using Ordinal = typename Order::Ordinal;
+    Ordinal least = ~Ordinal(0), greatest = has_negative_zero ? Order::SIGN : 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const T key = untraced(keys[i]);
+      if (!(key == key)) {
+        least = min(least, Ordinal(bit_cast<typename Order::Bits>(key)));
+        greatest = max(greatest, Ordinal(bit_cast<typename Order::Bits>(key)));
+      }
+    }
+    group.bounds(least, greatest);
+    return least == greatest && greatest < Order::SIGN;
+  }
+
   COOPBENCH_INLINE void put_aside(T (&keys)[N], long long valid) {
     const int slots = valid_slots<N, Group::SIZE>(untraced(group.rank), valid);
     const T zero(0.0f);

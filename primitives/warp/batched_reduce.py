@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, Call
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, Knob
 from coopbench.primitives.operators import Operator, parse_operator
@@ -63,7 +63,9 @@ class BatchedReduce(Primitive):
         aliases = f"""{self.op.declarations(has_gaps=False)}
             constexpr int N = {count};
         """
+        macros: tuple[str, ...] = ()
         if knobs[ALGORITHM.name] == "batched" and self._can_batch:
+            macros = (BATCHED_REDUCE_MACRO,)
             aliases += "using Collective = cub::WarpReduceBatched<T, N, B>;"
             body = f"""
                 T found[{totals_per_lane}];
@@ -83,7 +85,7 @@ class BatchedReduce(Primitive):
                   if (tid == i % B) totals[i / B] = total;
                 }
             """
-        return Call(parameters, aliases, body, functions=self.op.functions)
+        return Call(parameters, aliases, body, macros=macros, functions=self.op.functions)
 
     def simulate(self, knobs: Knobs, items: Array, totals: Array) -> None:
         for slot, column in enumerate(np.transpose(items)):

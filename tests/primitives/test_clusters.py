@@ -4,14 +4,21 @@ import numpy as np
 import pytest
 from numba import cuda
 from patterns import PATTERNS, in_order, patterned
-from support import ON_SIMULATOR, assert_same, launch, needs_clusters, random_items
+from support import ON_SIMULATOR, assert_same, launch, random_items
 
 import coopbench as cb
+from coopbench.primitives.targets import find_target
 
-pytestmark = [pytest.mark.kernel, needs_clusters]
+pytestmark = pytest.mark.kernel
 
 THREADS = 2 if ON_SIMULATOR else 96
 CLUSTERS = 3
+
+
+@pytest.fixture(autouse=True)
+def _needs_clusters():
+    if (target := find_target()) and not target.arch.has_clusters:
+        pytest.skip("needs sm_90")
 
 
 def fold_kernel(reduce, dtype):

@@ -104,12 +104,14 @@ def _count_parts(planner: Planner, task: _Task) -> Size:
     fewest = ceil_div(width, MAX_LENGTH)
     if count * 2 > planner.multiprocessors:
         return fewest
-    blocks = _few_rows_group(planner, task, count, width).knobs[CLUSTER.name]
+    group = _few_rows_group(planner, task, count, width)
+    # A cluster with twice k threads sets a tight threshold from its first tiles, which spares it most selecting.
+    blocks_per_part = 1
+    while blocks_per_part < group.knobs[CLUSTER.name] and task.k * 2 > blocks_per_part * group.threads:
+        blocks_per_part *= 2
     least_part_width = maximum(LEAST_SPLIT_ITEMS // 2, task.k * _PART_ITEMS_PER_RESULT)
-    # Pairs of blocks pass on half as many items as single blocks would, and any count of pairs fits a GPU.
-    blocks_per_part = 2 if planner.has_clusters else 1
-    parts = minimum(planner.multiprocessors // (count * blocks_per_part), width // least_part_width)
-    gains = width // blocks - width // maximum(parts * blocks_per_part, 1) > LEAST_SPLIT_ITEMS
+    parts = minimum(_most_clusters(planner, blocks_per_part) // count, width // least_part_width)
+    gains = width // group.knobs[CLUSTER.name] - width // maximum(parts * blocks_per_part, 1) > LEAST_SPLIT_ITEMS
     return maximum(parts, fewest) if gains else fewest
 
 
@@ -161,7 +163,7 @@ def _few_rows_group(planner: Planner, task: _Task, count: Size, width: Size) -> 
 
 def _most_clusters(planner: Planner, blocks: int) -> int:
     """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
-    left_over = 2 * (blocks - 2)
+    left_over = planner.multiprocessors // 11 if blocks > 2 else 0
     return (planner.multiprocessors - left_over) // blocks
 
 
