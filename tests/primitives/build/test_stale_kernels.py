@@ -46,7 +46,7 @@ def test_values_that_compile_differently_have_different_identities():
     members = [enum.IntEnum("Color", names).RED for names in ("RED GREEN", "GREEN RED")]
     arrays = [np.ones((2, 2)), np.ones((2, 2), order="F"), np.ones(4), np.ones(4, "f4")]
     wrappers = [cb.block.sum("int32", 32, items) for items in (1, 2)] + [cb.block.reduce("int32", 32, 1, op="max")]
-    jitted = [cuda.jit(device=True, fastmath=flag)(closing(1)) for flag in (False, True)]
+    jitted = [cuda.jit(device=True, fastmath=flag)(closing(1)) for flag in (False, True, {"afn"}, {"afn", "nsz"})]
     numbers = [
         1,
         True,
@@ -66,6 +66,12 @@ def test_values_that_compile_differently_have_different_identities():
     assert all(identity.is_complete for identity in identities)
     assert len({repr(identity.key) for identity in identities}) == len(identities)
     assert identify(closing(np.ones(4))).key == identify(closing(np.ones(4))).key
+
+
+def test_a_sets_order_does_not_count():
+    one, other = {0, 8}, {8, 0}
+    assert list(one) != list(other)
+    assert identify(closing(one)).key == identify(closing(other)).key
 
 
 def test_a_global_that_only_shares_an_attributes_name_does_not_count():
