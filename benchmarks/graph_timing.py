@@ -90,9 +90,14 @@ class Call(NamedTuple):
     pattern: str = "random"
 
     def __str__(self) -> str:
-        details = [f"k={self.k}"] * bool(self.k) + ["unsorted"] * (not self.is_sorted)
-        details += [self.pattern] * (self.pattern != "random")
-        return " ".join([self.operation, self.dtype, f"{self.rows:,} × {self.width:,}", *details])
+        words = [self.operation, self.dtype, f"{self.rows:,} × {self.width:,}"]
+        if self.k:
+            words.append(f"k={self.k}")
+        if not self.is_sorted:
+            words.append("unsorted")
+        if self.pattern != "random":
+            words.append(self.pattern)
+        return " ".join(words)
 
     def data(self) -> Any:
         torch.manual_seed(0)

@@ -79,10 +79,11 @@ class Reduce(Primitive):
     def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> Call:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
         blocks = self.blocks_per_cluster(knobs)
+        blocks_totals = "E totals[Cluster::SIZE];" if blocks > 1 else ""
         aliases = f"""{self.op.declarations(has_gaps=valid is not None)}
             using Collective = {self._collective(knobs)};
             {cluster_alias(blocks)}
-            struct WithTotal {{ Collective::TempStorage cub; E total; {"E totals[Cluster::SIZE];" * (blocks > 1)} }};
+            struct WithTotal {{ Collective::TempStorage cub; E total; {blocks_totals} }};
         """
         body = f"""
             E mine[{source.length}];

@@ -98,9 +98,8 @@ class _Transfer(Primitive):
         if self._algorithm(knobs) == _VECTOR_STRIPED:
             threads, count = items.shape
             run = min(count & -count, _VECTOR_BYTES // self.dtype.size)
-            return (simulation.positions((threads, count // run), "striped") * run).repeat(run, 1) + np.arange(
-                count
-            ) % run
+            run_starts = simulation.positions((threads, count // run), "striped") * run
+            return run_starts.repeat(run, 1) + np.arange(count) % run
         return simulation.positions(items.shape, "striped" if self._algorithm(knobs) == "striped" else "blocked")
 
     def _algorithm(self, knobs: Knobs) -> str:
