@@ -43,6 +43,10 @@ class Primitive(ABC):
     def name(self) -> str:
         """The factory's name, such as `block.load`."""
 
+    @property
+    def dtype_in_registers(self) -> ItemType:
+        return self.dtype
+
     def pipeline(self) -> tuple["Primitive", ...]:
         """The primitives that are tuned together in its workload, itself among them."""
         return (self,)

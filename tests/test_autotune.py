@@ -93,6 +93,15 @@ def test_wrappers_that_share_a_knob_must_all_suit_it():
     assert not space.where({"items_per_thread": 32, "load_algorithm": "transpose"}).size
 
 
+@pytest.mark.parametrize(("local", "memory", "tightest"), [("int32", "int64", 24), ("int64", "int32", 12)])
+def test_launch_bounds_leave_room_for_items_as_they_are_in_registers(local, memory, tightest):
+    def wrappers(policy):
+        cb.block.store(local, algorithm="striped", memory_dtype=memory, policy=policy)
+
+    space = space_of(tunable(wrappers, pin={"threads_per_block": 32, "items_per_thread": 64}))
+    assert max(space.parameters["min_blocks_per_sm"]) == tightest
+
+
 def test_pins_own_knobs_and_constraints():
     kernel = tunable(
         loading,

@@ -86,12 +86,16 @@ class _Transfer(Primitive):
         return cls(memory, None if local == memory else local, lanes=lanes)
 
     @property
+    def dtype_in_registers(self) -> ItemType:
+        return self.local or self.dtype
+
+    @property
     def _moved(self) -> ItemType:
         # CUB vectorizes half types only as integers.
         return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size == 2 else self.dtype
 
     def _items(self, knobs: Knobs, items: Argument, *, writes: bool) -> Parameter:
-        local = self.local or self.dtype
+        local = self.dtype_in_registers
         return calls.items("items", items, local, knobs[ITEMS.name], writes=writes, seen_as=self.local or self._moved)
 
     def _positions(self, knobs: Knobs, items: Array) -> Array:
@@ -173,7 +177,7 @@ class Load(_Transfer):
         source = calls.span("src", src, self.dtype, writes=False, seen_as=self._moved)
         parameters = [source, self._items(knobs, items, writes=True)]
         if fill:
-            parameters.append(calls.scalar("fill", fill, self.local or self.dtype, seen_as=self.local or self._moved))
+            parameters.append(calls.scalar("fill", fill, self.dtype_in_registers, seen_as=self.local or self._moved))
         target, padding = ("raw", "T{}") if self.local else ("items", "fill[0]" if fill else "T{}")
         body = f"""
             {"T raw[N];" if self.local else ""}
