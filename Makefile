@@ -5,6 +5,7 @@ ARCH ?= sm_80
 EFFORT ?= --trials 64
 # Each of these words is the arguments of one `coopbench tune`.
 STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
+  "sort select segmented_scan batched_reduce topk large_topk" \
   $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.

@@ -9,8 +9,8 @@ import coopbench as cb
 
 ROWS = {
     "Top 32 of 2,048": ("ops.topk", 2048),
-    "Sort with indices, rows of 8,192": ("ops.argsort", 8192),
     "Sort with indices, rows of 512": ("ops.argsort", 512),
+    "Sort with indices, rows of 8,192": ("ops.argsort", 8192),
     "Sort with indices, rows of 2,048": ("ops.argsort", 2048),
     "Scan, rows of 2,048": ("ops.scan", 2048),
     "Softmax, rows of 32,768": ("ops.softmax", 32768),
@@ -31,7 +31,8 @@ def main(path: str) -> None:
     plt.rcParams |= {"svg.hashsalt": "coopbench", "svg.fonttype": "none", "font.size": 9}
     figure, axes = plt.subplots(figsize=(7.5, 4.6), layout="constrained")
     for shift, (gpu, (label, colour)) in zip((-0.2, 0.2), CARDS.items(), strict=True):
-        values = [speed_ups[gpu, *problem] for problem in ROWS.values()]
+        # What has not been measured on a card gets no bar.
+        values = [speed_ups.get((gpu, *problem), np.nan) for problem in ROWS.values()]
         bars = axes.barh(np.arange(len(ROWS)) + shift, values, 0.4, label=label, color=colour)
         axes.bar_label(bars, fmt="%.2f×", padding=3, fontsize=8)
     axes.axvline(1, color="0.25", linewidth=0.8, zorder=0)
