@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ParamSpec, TypedDict, TypeVar
 
+from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
 from . import frontends
@@ -109,6 +110,12 @@ class Wrapper:
         return inspect.Signature(
             [each.replace(annotation=each.empty, kind=each.POSITIONAL_OR_KEYWORD) for each in parameters]
         )
+
+    @property
+    def _tuned_problem(self) -> Problem | None:
+        """The key of the table entry that its knobs are from, which decides what replaces them if they are refused."""
+        entry = self._policy._entry
+        return entry.problem if entry else None
 
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
         if (key := tuple(arguments.items())) not in self._shims:

@@ -88,6 +88,16 @@ def test_a_wrapper_keeps_its_shape_and_takes_the_next_entrys_knobs():
     assert cb.block.sum("int32", arch="sm_90").threads_per_block == 256
 
 
+def test_an_equal_wrapper_that_the_user_pinned_does_not_stop_the_next_best():
+    store(WORKLOADS["reduce"], None, 128, "raking")
+    found = cb.find_policy("reduce", "int32", arch="sm_90")
+    pinned = total(cb.Policy(found.knobs, arch="sm_90"))
+    with pytest.warns(UserWarning, match=REFUSED):
+        cb.compile(total(found), "void(int64[::1])", arch="sm_90")
+    with pytest.raises(BuildError, match="THAT_IS_GONE"):
+        cb.compile(pinned, "void(int32[::1])", arch="sm_90")
+
+
 def test_knobs_that_the_user_chose_are_not_replaced():
     chosen = cb.Policy({"threads_per_block": 96, "items_per_thread": 8, "reduce_algorithm": "raking"})
     with pytest.raises(BuildError, match="THAT_IS_GONE"):

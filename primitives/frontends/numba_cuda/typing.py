@@ -30,11 +30,14 @@ def call_wrapper() -> None:
 
 
 class WrapperType(types.Callable, types.Dummy):
-    """Equal wrappers have one type, so a device function that takes one is compiled once."""
+    """Equal wrappers have one type, so a device function that takes one is compiled once.
+
+    Numba keeps the first instance of a type, so the name covers all that a build asks of `wrapper`.
+    """
 
     def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
-        identity = repr(wrapper._identity_parts(exact=True))
+        identity = repr((wrapper._identity_parts(exact=True), wrapper._tuned_problem))
         super().__init__(f"{str(wrapper).partition('(')[0]}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]")
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
