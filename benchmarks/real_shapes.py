@@ -93,10 +93,13 @@ def pytorch(call: Call) -> float:
 
 
 def copy(call: Call) -> float:
-    """Timed outside a graph, where a memcpy is up to a seventh faster than in one."""
-    x = call.data()
+    """The fastest of three ways to move the bytes, since the best depends on the card and the size."""
+    x = call.data().flatten().view(torch.int32)
     out = torch.empty_like(x)
-    return back_to_back(lambda: out.copy_(x))
+    memcpy = back_to_back(lambda: out.copy_(x))
+    memcpy_in_graph = microseconds(lambda: out.copy_(x))
+    kernel_in_graph = microseconds(lambda: torch.bitwise_not(x, out=out))
+    return min(memcpy, memcpy_in_graph, kernel_in_graph)
 
 
 def recorded(call: Call) -> float:
