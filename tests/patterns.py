@@ -26,7 +26,7 @@ PATTERNS = [
     "outliers",
     "extremes",
     "mostly_nan",
-    "one_nan",
+    "equal_nans",
 ]
 
 
@@ -55,7 +55,7 @@ def patterned(pattern, dtype, count):
             return np.where(np.arange(count) % 29 == 1, any_bits, cluster)
         case "extremes":
             return rng.choice(_extremes(dtype), count)
-        case "one_nan":
+        case "equal_nans":
             return np.where(rng.random(count) < 0.5, _extremes(dtype)[-3], normal)
         case "mostly_nan":
             return np.where(rng.random(count) < 0.9, rng.choice(_extremes(dtype)[-3:], count), normal)

@@ -13,7 +13,7 @@ from coopbench.primitives.dtypes import INT64, UINT8, ItemType, kind_of
 
 # A value converts to the kinds from its own on. Numba widens arithmetic to 64 bits, so size does not count.
 _RANK = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
-#: Brings in cub::WarpReduceBatched.
+#: The macro that makes coopbench.cuh include cub::WarpReduceBatched.
 BATCHED_REDUCE_MACRO = "COOPBENCH_BATCHED_REDUCE"
 
 

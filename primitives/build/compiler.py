@@ -51,7 +51,7 @@ def _compile_shims(source: str, arch: Arch) -> bytes:
     folder = _pch_dir(os.getpid() if source.startswith("#define") else 0)
     options = {"pch": True, "pch_dir": folder.name, "pch_messages": False}
     if BATCHED_REDUCE_MACRO in source:
-        # That class has a generic lambda, which NVRTC 13.0 would take for host code.
+        # cub::WarpReduceBatched has a generic lambda, which NVRTC 13.0 would take for host code.
         options["device_as_default_execution_space"] = True
     return _run_nvrtc(source, arch, name="coopbench_shims.cu", **options)
 

@@ -189,7 +189,8 @@ class SpaceBuilder:
             return [max(given)] if max(given) <= most else []
         if MIN_BLOCKS.name in self._pins or not branch.uses:
             return [blocks for blocks in self._pins.get(MIN_BLOCKS.name, [0]) if blocks <= most]
-        registers_per_item = max(max(use.primitive.dtype_in_registers.size for use in branch.uses) // 4, 1)
+        item_bytes = max(use.primitive.dtype_in_registers.size for use in branch.uses)
+        registers_per_item = max(item_bytes // 4, 1)
         needed = shape[ITEMS.name] * registers_per_item + _SPARE_REGISTERS
         by_cap: dict[int, int] = {}
         for blocks in MIN_BLOCKS.searched:

@@ -36,6 +36,8 @@ _PART_ITEMS_PER_RESULT = 16
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
 _COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
+# Plans assume that clusters of over two blocks leave one multiprocessor in this many unused: 12 of an H100's 132.
+_MULTIPROCESSORS_PER_LEFT_OVER = 11
 
 
 class _Task(NamedTuple):
@@ -163,7 +165,7 @@ def _few_rows_group(planner: Planner, task: _Task, count: Size, width: Size) -> 
 
 def _most_clusters(planner: Planner, blocks: int) -> int:
     """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
-    left_over = planner.multiprocessors // 11 if blocks > 2 else 0
+    left_over = planner.multiprocessors // _MULTIPROCESSORS_PER_LEFT_OVER if blocks > 2 else 0
     return (planner.multiprocessors - left_over) // blocks
 
 

@@ -108,7 +108,7 @@ class _ExactWalk(Walk):
         if isinstance(value, tuple | list):
             return kind.__name__, getattr(kind, "_fields", None), self._describe_each(value)
         if kind in (set, frozenset):
-            # Such as the flags of `fastmath=`. A set's own order changes from process to process.
+            # A set, such as the flags of `fastmath=`, is sorted since its own order differs between processes.
             return kind.__name__, tuple(sorted(self._describe_each(value), key=repr))
         if kind is dict:
             return "mapping", self._describe_each(value.keys()), self._describe_each(value.values())
