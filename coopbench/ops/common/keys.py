@@ -112,5 +112,9 @@ def last_key(item: ItemType, *, descending: bool) -> float:
     return limits.min if descending else limits.max
 
 
+def padding_bits(item: ItemType, padding: float) -> Any:
+    return np.array(padding, item.numpy).view(item.unsigned.numpy)[()]
+
+
 def _sign_bit(item: ItemType) -> int:
     return 1 << (8 * item.size - 1) if item.kind in "if" else 0

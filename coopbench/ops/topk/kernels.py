@@ -1,4 +1,4 @@
-"""The kernel that gives each row, or each part of one, to `block.topk`."""
+"""The kernel that gives each row to `block.topk`."""
 
 from typing import Any
 
@@ -19,15 +19,13 @@ def select_best(
     largest: bool = True,
     is_sorted: bool = True,
     is_clustered: bool = False,
-    is_split: bool = False,
     has_lengths: bool = False,
     has_origins: bool = False,
     padding: float | None = None,
 ) -> Any:
-    """`keys` and `indices` have a row for each row of `x`, or with `is_split`, for each part of `part_width` items.
+    """With `padding`, results that are missing get that key and the index -1.
 
-    With `padding`, results that are missing get that key and the index -1. With `has_origins`, the index of
-    `x[row, column]` is `origins[row, column]`.
+    With `has_origins`, the index of `x[row, column]` is `origins[row, column]`.
     """
     key = parse_dtype(dtype)
     topk = block.topk(
@@ -46,23 +44,15 @@ def select_best(
     missing_key = widened(key).numpy.type(padding or 0)
 
     @cuda.jit
-    def select_part(x: Any, lengths: Any, origins: Any, keys: Any, indices: Any, part_width: int) -> None:
-        result_row = np.uint32(cuda.blockIdx.x) // np.uint32(blocks)
-        row = np.int64(result_row)
-        start = np.int64(0)
-        if is_split:
-            parts = np.uint32(keys.shape[0]) // np.uint32(x.shape[0])
-            row = np.int64(result_row // parts)
-            start = np.int64(result_row % parts) * part_width
-        end = min(length_of(x, lengths, row), start + part_width)
-        count = topk(x[row, start:end], keys[result_row], indices[result_row])
+    def select_in_row(x: Any, lengths: Any, origins: Any, keys: Any, indices: Any) -> None:
+        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks))
+        count = topk(x[row, : length_of(x, lengths, row)], keys[row], indices[row])
         if cuda.blockIdx.x % blocks:
             return
-        for place in range(cuda.threadIdx.x, count if is_split or has_origins else 0, threads):
-            column = start + indices[result_row, place]
-            indices[result_row, place] = origins[row, column] if has_origins else column
+        for place in range(cuda.threadIdx.x, count if has_origins else 0, threads):
+            indices[row, place] = origins[row, indices[row, place]]
         for place in range(count + cuda.threadIdx.x, keys.shape[1] if pads else 0, threads):
-            keys[result_row, place] = missing_key
-            indices[result_row, place] = -1
+            keys[row, place] = missing_key
+            indices[row, place] = -1
 
-    return select_part
+    return select_in_row

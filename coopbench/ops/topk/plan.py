@@ -2,7 +2,7 @@
 
 - A short row of which much is wanted is sorted.
 - Up to `MAX_K` items are selected by one block for each row, or by a cluster if the rows are few.
-- If even those leave most of the GPU idle, each row is split. Its parts' results are the rows of a second launch.
+- If even those leave most of the GPU idle, each row is first narrowed down to its best k chunks.
 - More items are selected by radix passes over the whole array, and then sorted.
 """
 
@@ -22,16 +22,14 @@ from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 
-from . import radix_select
+from . import chunks, radix_select
 from .kernels import select_best
 from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, WORKLOAD, long_k_size, short_k_size
 
 #: A cluster's blocks wait for each other, which pays only if each has this many items.
 LEAST_BLOCK_ITEMS = 8192
-#: A second launch pays if it relieves each block of more items than this.
-LEAST_SPLIT_ITEMS = 49_152
-# A part passes on at most this share of its items.
-_PART_ITEMS_PER_RESULT = 16
+#: The launches that choose chunks pay if they relieve each block of more items than this.
+LEAST_SPARED_ITEMS = 98_304
 # The final sort has at most this many results for each thread.
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
@@ -41,7 +39,7 @@ _MULTIPROCESSORS_PER_LEFT_OVER = 11
 
 
 class _Task(NamedTuple):
-    """What to find in the rows of `x`. `origins` are its items' indices, if it holds an earlier launch's results."""
+    """What to find in the rows of `x`. `origins` are its items' indices, if it holds chunks of longer rows."""
 
     x: View
     keys: View
@@ -82,60 +80,62 @@ def _is_sorted_sooner(task: _Task) -> bool:
 
 
 def _plan_selection(planner: Planner, task: _Task) -> None:
-    x = task.x
-    count = x.shape[0]
-    parts = _count_parts(planner, task)
-    if parts == 1:
-        _launch_selection(planner, task, 1)
-        return
-    # In sorted results, the earlier of equals comes first, and padding last. The second launch relies on both.
-    keys = planner.temporary(x.item, (count * parts, task.k))
-    indices = planner.temporary(INT64, keys.shape)
-    _launch_selection(planner, task._replace(keys=keys, indices=indices, is_sorted=True), parts)
-    survivors, origins = (
-        View.dense(view.item, (count, parts * task.k), view.slot, view.offset) for view in (keys, indices)
-    )
-    is_sorted = task.is_sorted or task.lengths is not None
-    _plan_selection(planner, task._replace(x=survivors, origins=origins, lengths=None, is_sorted=is_sorted))
-
-
-def _count_parts(planner: Planner, task: _Task) -> Size:
     count, width = task.x.shape
-    if width <= LEAST_SPLIT_ITEMS:
-        return 1
-    fewest = ceil_div(width, MAX_LENGTH)
-    if count * 2 > planner.multiprocessors:
-        return fewest
-    group = _few_rows_group(planner, task, count, width)
-    # A cluster with twice k threads sets a tight threshold from its first tiles, which spares it most selecting.
-    blocks_per_part = 1
-    while blocks_per_part < group.knobs[CLUSTER.name] and task.k * 2 > blocks_per_part * group.threads:
-        blocks_per_part *= 2
-    least_part_width = maximum(LEAST_SPLIT_ITEMS // 2, task.k * _PART_ITEMS_PER_RESULT)
-    parts = minimum(_most_clusters(planner, blocks_per_part) // count, width // least_part_width)
-    gains = width // group.knobs[CLUSTER.name] - width // maximum(parts * blocks_per_part, 1) > LEAST_SPLIT_ITEMS
-    return maximum(parts, fewest) if gains else fewest
+    if (width > LEAST_SPARED_ITEMS) & (count * 2 <= planner.multiprocessors) | (width > MAX_LENGTH):
+        # This size makes the count of chunks about that of the chosen ones' items.
+        chunk_items = next((size for size in chunks.SIZES if 2 * size * size * task.k >= width), chunks.SIZES[-1])
+        blocks = _few_rows_group(planner, task).knobs[CLUSTER.name]
+        left = width // chunk_items + task.k * chunk_items
+        spared = (width - left) // blocks - task.x.size // planner.multiprocessors
+        if (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
+            task = _plan_best_chunks(planner, task, chunk_items)
+    _launch_selection(planner, task)
 
 
-def _launch_selection(planner: Planner, task: _Task, parts: Size) -> None:
+def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
+    """Gives what is left to do, which is the same task on the chosen chunks."""
+    key = task.x.item
+    count, width = task.x.shape
+    inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths)
+    options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths is not None, "padding": task.padding}
+
+    ratings = planner.temporary(key.unsigned, (count, ceil_div(width, chunk_items)))
+    parts = ceil_div(ratings.shape[1], chunks.chunks_per_rating_block(chunk_items))
+    rating_options = {**options, "largest": task.largest, "arch": planner.arch_name}
+    planner.launch(
+        Kernel(chunks.rate_chunks, chunks.RATING_THREADS, rating_options), count * parts, *inputs, ratings, parts
+    )
+
+    chosen = planner.temporary(INT64, task.keys.shape)
+    best_ratings = planner.temporary(key.unsigned, task.keys.shape)
+    _plan_selection(planner, _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=0))
+
+    survivors = planner.temporary(key.unsigned, (count, task.k * chunk_items))
+    origins = planner.temporary(INT64, survivors.shape)
+    parts = ceil_div(task.k, chunks.GATHERED_CHUNKS)
+    gather = Kernel(chunks.gather_chunks, chunks.GATHERING_THREADS, options)
+    planner.launch(gather, count * parts, *inputs, chosen, survivors, origins, parts)
+    # Sorting puts the padding of short rows last.
+    is_sorted = task.is_sorted or task.lengths is not None
+    return task._replace(x=survivors.seen_as(key), origins=origins, lengths=None, is_sorted=is_sorted)
+
+
+def _launch_selection(planner: Planner, task: _Task) -> None:
     x = task.x
     count, width = x.shape
-    groups = count * parts
-    part_width = ceil_div(width, parts)
     widest = widest_short_row(x.item.size)
-    is_split = bool(parts > 1)
-    if not is_split and (width <= widest) & (task.k <= MOST_SHORT_K):
+    if (width <= widest) & (task.k <= MOST_SHORT_K):
         most_k = short_k_size(task.k)
         # So few candidates are sorted sooner than exactly k of them are selected.
         task = task._replace(is_sorted=True)
         group = RowGroup(planner.policy(WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)))
     else:
         most_k = long_k_size(task.k)
-        if groups <= planner.multiprocessors:
-            group = _few_rows_group(planner, task, groups, part_width)
+        if count <= planner.multiprocessors:
+            group = _few_rows_group(planner, task)
         else:
             # Many rows go faster with a few tiles each, since a block loads one while it works on another.
-            group = _narrowed(RowGroup(planner.policy(LONG_WORKLOAD, x.item, most_k)), part_width // 4, most_k)
+            group = _narrowed(RowGroup(planner.policy(LONG_WORKLOAD, x.item, most_k)), width // 4, most_k)
     blocks = group.knobs.get(CLUSTER.name, 1)
     kernel = group.kernel(
         select_best,
@@ -144,17 +144,17 @@ def _launch_selection(planner: Planner, task: _Task, parts: Size) -> None:
         largest=task.largest,
         is_sorted=task.is_sorted,
         is_clustered=blocks > 1,
-        is_split=is_split,
         has_lengths=task.lengths is not None,
         has_origins=task.origins is not None,
-        padding=task.padding if is_split or task.lengths else None,
+        padding=task.padding if task.lengths else None,
     )
     inputs = x, lengths_argument(task.lengths), task.origins or UNUSED_MATRIX
-    planner.launch(kernel, groups * blocks, *inputs, task.keys, task.indices, part_width)
+    planner.launch(kernel, count * blocks, *inputs, task.keys, task.indices)
 
 
-def _few_rows_group(planner: Planner, task: _Task, count: Size, width: Size) -> RowGroup:
+def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:
     """The policy's cluster is the most that a row gets. It shrinks until each block has a multiprocessor, and work."""
+    count, width = task.x.shape
     most_k = long_k_size(task.k)
     group = RowGroup(planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
     blocks = group.knobs.get(CLUSTER.name, 1)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_reader, ordered_bits
+from coopbench.ops.common.keys import length_reader, ordered_bits, padding_bits
 from coopbench.primitives import block
 from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
@@ -58,7 +58,7 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     ordinal_of = ordered_bits(key, descending=largest)
     range_of = _range_reader(key)
     length_of = length_reader(has_lengths)
-    fill = _bits_of(key, padding)
+    fill = padding_bits(key, padding)
 
     @cuda.jit
     def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int, is_backwards: int) -> None:
@@ -141,7 +141,7 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
     ordinal_of = ordered_bits(key, descending=largest)
     range_of = _range_reader(key)
     length_of = length_reader(has_lengths)
-    fill = _bits_of(key, padding)
+    fill = padding_bits(key, padding)
 
     one = np.uint32(1)
 
@@ -208,10 +208,6 @@ def _plain(arch: str | None) -> dict[str, Any]:
 
 def _ordinal_type(key: ItemType) -> Any:
     return np.uint64 if key.size == 8 else np.uint32
-
-
-def _bits_of(key: ItemType, number: float) -> Any:
-    return np.array(number, key.numpy).view(key.unsigned.numpy)[()]
 
 
 def _range_reader(key: ItemType) -> Any:

@@ -53,7 +53,7 @@ def reference(x: Array, k: int = TUNED_K) -> dict[str, Array]:
 def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int) -> dict[str, Any]:
     x = random_rows(rng, dtype, width, items, has_patterns=True)
     results = {"keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
-    return {"x": x, **results, "lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX, "part_width": width}
+    return {"x": x, **results, "lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX}
 
 
 def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
