@@ -93,7 +93,11 @@ def pytorch(call: Call) -> float:
 
 
 def copy(call: Call) -> float:
-    """The fastest of three ways to move the bytes, since the best depends on the card and the size."""
+    """The fastest way to move the bytes, which depends on the card and the size. Twice as many can go faster."""
+    return min(copy_once(call), copy_once(call._replace(rows=2 * call.rows)) / 2)
+
+
+def copy_once(call: Call) -> float:
     x = call.data().flatten().view(torch.int32)
     out = torch.empty_like(x)
     memcpy = back_to_back(lambda: out.copy_(x))

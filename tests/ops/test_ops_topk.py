@@ -17,9 +17,10 @@ on_gpu = pytest.mark.gpu
 
 @pytest.fixture
 def topk(monkeypatch):
-    """On the simulator, its limits are lowered so that small arrays take each way."""
+    """Its limits are lowered so that small arrays take each way."""
     if not ON_SIMULATOR:
-        return cb.ops.topk
+        monkeypatch.setattr(topk_plan, "LEAST_SPARED_ITEMS", 20_000)
+        return fresh("topk")
     for name, limit in {"NARROWEST": 96, "MAX_K": 128, "LEAST_BLOCK_ITEMS": 100, "LEAST_SPARED_ITEMS": 1000}.items():
         monkeypatch.setattr(topk_plan, name, limit)
     return fresh("topk", with_knobs(threads_per_block=32, blocks_per_cluster=2))
@@ -48,7 +49,7 @@ WAYS = {
     "short_row": ((2047, 9), (100, 9)),
     "one_block": ((12_001, 300), (150, 70)),
     "cluster": ((70_001, 1000), (700, 5)),
-    "best_chunks": ((3_000_001, 70), (5001, 3)),
+    "best_chunks": ((700_001, 70), (5001, 3)),
     "radix_select": ((20_001, 9000), (300, 140)),
 }
 

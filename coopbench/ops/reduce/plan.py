@@ -12,7 +12,7 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
-from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.stamps import state_words
 from coopbench.results.policy import Policy
 
@@ -53,7 +53,7 @@ def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, ini
         planner.launch(kernel, group.blocks(count), x, out, initial.argument)
     elif is_named and (clusters := _cluster_group(planner, x, work)):
         kernel = clusters.kernel(reduce_in_clusters, dtype=x.item, op=op, work=work, initial_kind=initial.kind)
-        planner.launch(kernel, count * cluster_size(clusters.knobs), x, out, initial.argument)
+        planner.launch(kernel, count * cluster_size(clusters.knobs), x, out, initial.argument, x.misalignment)
     elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
         state = planner.plan.state((count, state_words(work.size), parts))
         kernel = group.kernel(reduce_parts, **options, initial_kind=initial.kind)
@@ -77,14 +77,12 @@ def _cluster_group(planner: Planner, x: View, work: ItemType) -> RowGroup | None
         blocks //= 2
     if (count * blocks < planner.multiprocessors) & (row_bytes > blocks * _QUICK_BYTES):
         return None
-    pitch, stride = x.strides
-    is_aligned = (stride == x.item.size) & ((x.misalignment | pitch) % VECTOR_BYTES == 0)
     knobs = {
         THREADS.name: _CLUSTER_THREADS,
         ITEMS.name: items,
         MIN_BLOCKS.name: 0,
         CLUSTER.name: blocks,
-        "load_algorithm": "vector_striped" if x.item.is_real and is_aligned else "striped",
+        "load_algorithm": "vector_striped" if x.item.is_real and x.strides[1] == x.item.size else "striped",
         "load_modifier": "default",
         "reduce_algorithm": "warp_reductions",
     }

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.common.row_bodies import body_finder
 from coopbench.ops.common.row_sizes import widened
 from coopbench.primitives import block
 from coopbench.primitives.cluster import MAX_BLOCKS
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.results.policy import Policy
 
 from .kernels import widest_whole_row
@@ -21,7 +21,7 @@ def widest_cluster_row(item: ItemType) -> int:
 
 
 def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) -> Any:
-    """A row's body is its whole, aligned vectors. The few items at either edge go to the first block's first threads.
+    """The few items at a row's edges go to the first block's first threads.
 
     The kernel's `misalignment` is the address of `x`, modulo a vector's size.
     """
@@ -38,7 +38,7 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
     count = add.items_per_thread
     tile = add.tile_size
     item_bytes = item.size
-    vector = VECTOR_BYTES // item_bytes
+    find_body = body_finder(item)
     rows_ahead = math.ceil(policy.knobs["ahead_kib"] * 1024 / (blocks * tile * item_bytes))
     # The quick exponential is off by up to 1e-5, which a half type cannot show.
     exp = cuda.jit(device=True, fastmath={"afn"} if item != work else False)(lambda power: math.exp(power))
@@ -49,15 +49,12 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
         part = np.int64(np.uint32(cuda.blockIdx.x) % np.uint32(blocks))
         if rows_ahead and row + rows_ahead < x.shape[0]:
             prefetch(x[row + rows_ahead, part * tile :])
-        width = x.shape[1]
-        body_start = (-(misalignment + row * x.strides[0]) & (VECTOR_BYTES - 1)) // item_bytes
-        body_items = (width - body_start) & -vector
+        body_start, end = find_body(x, misalignment, row)
         start = body_start + part * tile
-        end = body_start + body_items
 
         rank = np.int64(cuda.threadIdx.x)
-        edge_column = np.uint64(rank if rank < body_start else rank + body_items)
-        has_edge = part == 0 and edge_column < width
+        edge_column = np.uint64(rank if rank < body_start else rank + end - body_start)
+        has_edge = part == 0 and edge_column < x.shape[1]
         edge = real(x[row, edge_column]) if has_edge else real(-math.inf)
         items = cuda.local.array(count, real)
         load(x[row, start:end], items, real(-math.inf))

@@ -29,7 +29,7 @@ from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, W
 #: A cluster's blocks wait for each other, which pays only if each has this many items.
 LEAST_BLOCK_ITEMS = 8192
 #: The launches that choose chunks pay if they relieve each block of more items than this.
-LEAST_SPARED_ITEMS = 98_304
+LEAST_SPARED_ITEMS = 163_840
 # The final sort has at most this many results for each thread.
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
