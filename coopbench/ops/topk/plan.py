@@ -108,7 +108,8 @@ def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
 
     chosen = planner.temporary(INT64, task.keys.shape)
     best_ratings = planner.temporary(key.unsigned, task.keys.shape)
-    _plan_selection(planner, _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=0))
+    worst = last_key(key.unsigned, descending=False)
+    _plan_selection(planner, _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst))
 
     survivors = planner.temporary(key.unsigned, (count, task.k * chunk_items))
     origins = planner.temporary(INT64, survivors.shape)
