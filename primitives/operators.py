@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from coopbench.primitives.build.externs import ExternFunction
 
 from .dtypes import ItemType
-from .functions import parse_function
+from .functions import RawOp, parse_function
 from .knobs import parse_flag
 
 # The functor, its identity in C++, the NumPy equivalent, and the kinds of dtype that it takes.
@@ -25,6 +25,18 @@ _NAMED = {
 }
 # As in NumPy.
 _ON_BOOLS = {"+": "|", "max": "|", "|": "|", "*": "&", "min": "&", "&": "&", "^": "^"}
+# The names that people and array libraries have for the operators.
+_SYNONYMS = {
+    "+": ("sum", "add"),
+    "*": ("prod", "product", "mul", "multiply"),
+    "min": ("min", "amin", "minimum"),
+    "max": ("max", "amax", "maximum"),
+    "&": ("and", "and_", "bitwise_and"),
+    "|": ("or", "or_", "bitwise_or"),
+    "^": ("xor", "bitwise_xor"),
+}
+_BY_SYNONYM = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms}
+_LIBRARIES = ("builtins", "_operator", "math", "numpy", "cupy", "torch", "jax")
 
 
 @dataclass(frozen=True)
@@ -82,13 +94,24 @@ class Operator:
         return limits[self.name == "min"]
 
 
+def canonical_operator(op: Any) -> Any:
+    """The name of an operator such as ``"sum"``, ``np.add`` or ``max``. Any other is given back as it is."""
+    if isinstance(op, str):
+        return _BY_SYNONYM.get(op, op)
+    module = getattr(op, "__module__", None) or type(op).__module__
+    if module.partition(".")[0] in _LIBRARIES:
+        return _BY_SYNONYM.get(getattr(op, "__name__", "").removeprefix("cupy_"), op)
+    return op
+
+
 def parse_operator(op: Any, dtype: ItemType, commutative: bool = False) -> Operator:
+    op = canonical_operator(op)
     kind = "commutative" if parse_flag("commutative", commutative) else "general"
-    if not isinstance(op, str):
+    if isinstance(op, RawOp) or hasattr(getattr(op, "py_func", op), "__code__"):
         function = parse_function("op", op, (dtype, dtype), dtype)
         return Operator(function.symbol, kind, function.functor("T"), None, dtype, (function,))
-    if op not in _NAMED:
-        raise ValueError(f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}, or a function.")
+    if not isinstance(op, str) or op not in _NAMED:
+        raise ValueError(f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}, or a Python function.")
     if dtype.kind == "b":
         logical = _ON_BOOLS[op]
         return Operator(op, "commutative", _NAMED[logical][0], f"T({int(logical == '&')})", dtype)

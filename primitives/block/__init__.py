@@ -12,6 +12,7 @@ from .radix_sort import radix_sort
 from .reduce import reduce, sum
 from .run_length_decode import run_length_decode
 from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
+from .segmented_look_back import segmented_look_back_scan
 from .segmented_scan import segmented_scan
 from .select import select
 from .shuffle import shuffle
@@ -36,6 +37,7 @@ __all__ = [
     "radix_sort",
     "reduce",
     "run_length_decode",
+    "segmented_look_back_scan",
     "segmented_scan",
     "select",
     "shuffle",

@@ -7,8 +7,8 @@ import numpy as np
 
 from coopbench.primitives import simulation, stamps
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
-from coopbench.primitives.dtypes import UINT64
+from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.dtypes import UINT64, ItemType
 from coopbench.primitives.knobs import Knob, block_dim, parse_flag
 from coopbench.primitives.simulation import Array
 from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap_as
@@ -16,6 +16,7 @@ from coopbench.results.policy import Knobs
 
 from .scan import ALGORITHM, Scan
 
+MACROS = ("COOPBENCH_LOOK_BACK",)
 _DELAYS = (
     "no_delay",
     "fixed_delay",
@@ -81,35 +82,47 @@ class LookBackScan(Scan):
         stamp: Argument | None = None,
         initial: Argument | None = None,
     ) -> Call:
-        words = calls.span("state", state, UINT64, writes=True)
-        if words.kind != "span":
-            raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
-        parameters = [*self._tile_parameters(knobs, items, out, valid), words, *calls.counts(tile=tile, stamp=stamp)]
-        times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
+        parameters = [*self._tile_parameters(knobs, items, out, valid), *self._state_parameters(state, tile, stamp)]
         if initial:
             parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
         start = "initial[0]" if initial else self._start
         first = f"E({start})" if start else "nothing()"
-        scan = "States states{state.data, unsigned(stamp[0])};" if stamp else "States states{state.data};"
-        scan += """
-            if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
-            const unsigned long long found = tid == 0 ? states.load(tile[0] * States::WORDS) : 0;
-        """
-        scan += self._with_callback(f"""
+        scan = self._with_callback(f"""
               if (tile[0] > 0) return LookBack(states, temp.look_back, Op{{}}, int(tile[0]))(sum);
               if (tid == 0) states.SetInclusive(0, Op{{}}({first}, sum));
               return {first};
         """)
-        # A stale state would give wrong prefixes with no other sign.
-        scan += "states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"
-        call = self._call(knobs, parameters, scan, has_gaps=bool(valid or not start))
-        aliases = f"""{call.aliases}
-            using States = coopbench::TileStates<E, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;
-            using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
-            using LookBack = {self._callback}<E, Op, States, Delay>;
+        call = self._call(knobs, parameters, self._with_states(scan, stamp), has_gaps=bool(valid or not start))
+        aliases = f"""{call.aliases}{self._look_back_aliases(knobs, "E", "Op")}
             struct WithLookBack : WithTotal {{ LookBack::TempStorage look_back; }};
         """
-        return replace(call, aliases=aliases, storage="WithLookBack", macros=("COOPBENCH_LOOK_BACK",))
+        return replace(call, aliases=aliases, storage="WithLookBack", macros=MACROS)
+
+    @staticmethod
+    def _state_parameters(state: Argument, tile: Argument, stamp: Argument | None) -> list[Parameter]:
+        words = calls.span("state", state, UINT64, writes=True)
+        if words.kind != "span":
+            raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
+        return [words, *calls.counts(tile=tile, stamp=stamp)]
+
+    @staticmethod
+    def _with_states(scan: str, stamp: Argument | None) -> str:
+        """A stale state would give wrong prefixes with no other sign, so it traps."""
+        return f"""
+            States states{{state.data, {"unsigned(stamp[0])" if stamp else 0}}};
+            if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
+            const unsigned long long found = tid == 0 ? states.load(tile[0] * States::WORDS) : 0;
+            {scan}
+            {"states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"}
+        """
+
+    def _look_back_aliases(self, knobs: Knobs, total: str, op: str) -> str:
+        times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
+        return f"""
+            using States = coopbench::TileStates<{total}, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;
+            using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
+            using LookBack = {self._callback}<{total}, {op}, States, Delay>;
+        """
 
     def simulate(  # type: ignore[override]
         self,
@@ -122,27 +135,40 @@ class LookBackScan(Scan):
         stamp: Array | None = None,
         initial: Array | None = None,
     ) -> Any:
-        """The simulator runs blocks in order. A word's high half holds the stamp, and if the tile has a value."""
-        index, words = int(tile[0, 0]), self.words_per_tile
-        values, tags = state[: state.size - state.size % words].view(np.uint32).reshape(-1, words, 2).transpose(2, 0, 1)
-        empty = stamps.partial_tag(0 if stamp is None else int(stamp[0, 0]) % stamps.STAMP_COUNT)
-        is_set = np.isin(tags[:, 0], (empty, empty + 1))
-        is_stale = tags[:, 0] if stamp is None else is_set
-        if not 0 <= index < len(tags) or is_stale[index] or (index and not is_set[index - 1]):
+        states = SimulatedStates(state, self.words_per_tile, tile, stamp)
+        start = states.before(self.dtype) or (self._python_start if initial is None else [initial[0, 0]])
+        states.publish(self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype))
+        prefix = np.array([start], self.dtype.numpy) if start else None
+        return super().simulate(knobs, items, out, valid, prefix)
+
+
+class SimulatedStates:
+    """The simulator runs blocks in order. A word's high half holds the stamp, and if the tile has a value."""
+
+    def __init__(self, state: Array, words_per_tile: int, tile: Array, stamp: Array | None) -> None:
+        halves = state[: state.size - state.size % words_per_tile].view(np.uint32)
+        self._values, self._tags = halves.reshape(-1, words_per_tile, 2).transpose(2, 0, 1)
+        self._index = index = int(tile[0, 0])
+        self._empty = stamps.partial_tag(0 if stamp is None else int(stamp[0, 0]) % stamps.STAMP_COUNT)
+        is_set = np.isin(self._tags[:, 0], (self._empty, self._empty + 1))
+        is_stale = self._tags[:, 0] if stamp is None else is_set
+        if not 0 <= index < len(is_set) or is_stale[index] or (index and not is_set[index - 1]):
             raise ValueError(
                 f"tile {index} has no fresh state, or came before its predecessor. "
                 "Use new_state(tiles), or give each launch a stamp= of its own."
             )
-        before = np.frombuffer(values[index - 1].tobytes(), self.dtype.numpy, 1).copy()
-        if index and tags[index - 1, 0] == empty + 1:
-            start = list(before)
-        else:
-            start = self._python_start if initial is None else [initial[0, 0]]
-        through = self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype)[-1:]
-        values[index] = np.frombuffer(through.tobytes().ljust(4 * words, b"\0"), np.uint32)
-        tags[index] = empty + through.size
-        prefix = np.array([start], self.dtype.numpy) if start else None
-        return super().simulate(knobs, items, out, valid, prefix)
+
+    def before(self, dtype: ItemType) -> list[Any]:
+        """The running value before this tile, if there is one."""
+        if not self._index or self._tags[self._index - 1, 0] == self._empty:
+            return []
+        return list(np.frombuffer(self._values[self._index - 1].tobytes(), dtype.numpy, 1).copy())
+
+    def publish(self, running: Array) -> None:
+        """Passes the last of these values on, if there are any."""
+        last = running[-1:]
+        self._values[self._index] = np.frombuffer(last.tobytes().ljust(self._values[0].nbytes, b"\0"), np.uint32)
+        self._tags[self._index] = self._empty + last.size
 
 
 @dataclass(frozen=True)

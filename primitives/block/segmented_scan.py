@@ -7,8 +7,9 @@ import numpy as np
 
 from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.knobs import ITEMS, parse_flag, thread_count
+from coopbench.primitives.build.calls import Argument, Call, Parameter
+from coopbench.primitives.knobs import FLAG, ITEMS, parse_flag, thread_count
+from coopbench.primitives.operators import Operator
 from coopbench.primitives.simulation import Array
 from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
@@ -23,9 +24,7 @@ class SegmentedScan(Scan):
     knobs = (ALGORITHM,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        value_bytes = self.op.most_bytes
-        flag_bytes = min(value_bytes & -value_bytes, 8)
-        return raking_bytes(thread_count(knobs), value_bytes + flag_bytes, raking=knobs[ALGORITHM.name] != "warp_scans")
+        return raking_bytes(thread_count(knobs), tail_bytes(self.op), raking=knobs[ALGORITHM.name] != "warp_scans")
 
     def call(  # type: ignore[override]
         self,
@@ -36,38 +35,19 @@ class SegmentedScan(Scan):
         valid: Argument | None = None,
         carry: Argument | None = None,
     ) -> Call:
-        count = knobs[ITEMS.name]
-        seen_as = self.op.works_as
-        parameters = [
-            calls.items("items", items, self.dtype, count, writes=False, seen_as=seen_as),
-            calls.integer_items("heads", heads, count, writes=False),
-            calls.items("out", out, self.dtype, count, writes=True, seen_as=seen_as),
-            *calls.counts(valid=valid),
-        ]
+        parameters = flagged_parameters(self, knobs, items, heads, out, valid)
         if carry:
-            parameters.append(calls.items("carry", carry, self.dtype, 1, writes=True, seen_as=seen_as))
-        aliases = f"""{self.op.declarations(has_gaps=valid is not None)}
-            constexpr int N = {count};
-            using Collective = cub::BlockScan<coopbench::SegmentTail<E>, X, {ALGORITHM.cpp(knobs)}, Y, Z>;
-        """
-        after_head = "item" if self.initial is None else "Op{}(initial, item)"
+            parameters.append(calls.items("carry", carry, self.dtype, 1, writes=True, seen_as=self.op.works_as))
         body = f"""
-            const int slots = coopbench::valid_slots<N, B>(tid, {"valid[0]" if valid else "B * N"});
-            E mine[N];
-            bool is_head[N];
-            coopbench::copy(items, mine);
-            {"coopbench::pad(mine, tid, B, valid[0], nothing());" if valid else ""}
-            #pragma unroll
-            for (int i = 0; i < N; ++i) is_head[i] = i < slots && heads[i];
+            {flagged_items(self._start, has_valid=valid is not None, has_initial=self.initial is not None)}
             {"" if carry else "is_head[0] |= tid == 0;"}
-            const E initial = {f"E({self._start})" if self._start else "nothing()"};
-            const E from = {"E(carry[0])" if carry else "initial"};
-            const auto start = [&](E item) -> E {{ return {after_head}; }};
-            result = T(coopbench::scan_segments<Collective, Op, {str(self.exclusive).lower()}>(
-                temp, tid, mine, is_head, from, initial, start));
+            const E from = {"E(carry[0])" if carry else "initial_item"};
+            result = T(coopbench::scan_segments<Collective, Op, {FLAG[self.exclusive]}>(
+                temp, tid, mine, is_head, from, initial_item, start));
             coopbench::copy(mine, out);
             {"carry[0] = result;" if carry else ""}
         """
+        aliases = tail_aliases(self.op, knobs, has_gaps=valid is not None)
         return Call(tuple(parameters), aliases, body, self.dtype, functions=self.op.functions)
 
     def simulate(  # type: ignore[override]
@@ -79,19 +59,67 @@ class SegmentedScan(Scan):
         valid: Array | None = None,
         carry: Array | None = None,
     ) -> Any:
-        count = simulation.count(valid, items.size)
-        first, *others = np.split(items.ravel()[:count], np.flatnonzero(heads.ravel()[:count]))
         start = self._python_start if carry is None else [carry[0, 0]]
-        scanned: list[Any] = []
-        for segment in (first, *others):
-            running = self.op.accumulate([*start, *segment], self.dtype)
-            scanned += list(running[:-1] if self.exclusive else running[len(start) :])
-            start = self._python_start
-        out.ravel()[:count] = np.array(scanned, out.dtype)
+        running = simulate_segments(self, items, heads, out, valid, start, self._python_start)
         last = running[-1] if running.size else np.zeros((), out.dtype)[()]
         if carry is not None:
             carry[:] = last
         return last
+
+
+def tail_bytes(op: Operator) -> int:
+    """A bound on the size of a `SegmentTail`, which has a flag beside its value."""
+    return op.most_bytes + min(op.most_bytes & -op.most_bytes, 8)
+
+
+def flagged_parameters(
+    scan: Scan, knobs: Knobs, items: Argument, heads: Argument, out: Argument, valid: Argument | None
+) -> list[Parameter]:
+    count = knobs[ITEMS.name]
+    return [
+        calls.items("items", items, scan.dtype, count, writes=False, seen_as=scan.op.works_as),
+        calls.integer_items("heads", heads, count, writes=False),
+        calls.items("out", out, scan.dtype, count, writes=True, seen_as=scan.op.works_as),
+        *calls.counts(valid=valid),
+    ]
+
+
+def tail_aliases(op: Operator, knobs: Knobs, *, has_gaps: bool) -> str:
+    return f"""{op.declarations(has_gaps=has_gaps)}
+        constexpr int N = {knobs[ITEMS.name]};
+        using Tail = coopbench::SegmentTail<E>;
+        using Collective = cub::BlockScan<Tail, X, {ALGORITHM.cpp(knobs)}, Y, Z>;
+    """
+
+
+def flagged_items(first: str | None, *, has_valid: bool, has_initial: bool) -> str:
+    """C++ that declares what `scan_segments` takes. `first` is the initial value, or an identity that stands for it."""
+    return f"""
+        const int slots = coopbench::valid_slots<N, B>(tid, {"valid[0]" if has_valid else "B * N"});
+        E mine[N];
+        bool is_head[N];
+        coopbench::copy(items, mine);
+        {"coopbench::pad(mine, tid, B, valid[0], nothing());" if has_valid else ""}
+        #pragma unroll
+        for (int i = 0; i < N; ++i) is_head[i] = i < slots && heads[i];
+        const E initial_item = {f"E({first})" if first else "nothing()"};
+        const auto start = [&](E item) -> E {{ return {"Op{}(initial_item, item)" if has_initial else "item"}; }};
+    """
+
+
+def simulate_segments(
+    scan: Scan, items: Array, heads: Array, out: Array, valid: Array | None, carry: list[Any], initial: list[Any]
+) -> Array:
+    """`carry` and `initial` have one value or none. It gives the last segment's running values, from its start."""
+    count = simulation.count(valid, items.size)
+    scanned: list[Any] = []
+    start = carry
+    for segment in np.split(items.ravel()[:count], np.flatnonzero(heads.ravel()[:count])):
+        running = scan.op.accumulate([*start, *segment], scan.dtype)
+        scanned += list(running[:-1] if scan.exclusive else running[len(start) :])
+        start = initial
+    out.ravel()[:count] = np.array(scanned, out.dtype)
+    return running
 
 
 def segmented_scan(

@@ -159,6 +159,12 @@ class _Transfer(Primitive):
             using Iterator = {iterator};
         """
 
+    def _if_dense(self, knobs: Knobs, array: Parameter, whole: str, transfer: str) -> str:
+        """A row of a sliced or permuted array often has no gaps, though its type does not say so."""
+        if array.kind == "span" or self._algorithm(knobs) != "vectorize" or not self._vectorizes(knobs):
+            return ""
+        return f"if ({array.name}.stride == sizeof(T) && {whole}) Collective(temp).{transfer}; else"
+
     @staticmethod
     def _iterator(array: Parameter) -> str:
         if array.kind == "span":
@@ -188,6 +194,7 @@ class Load(_Transfer):
         else:
             body += f"""
             const auto from = {self._iterator(source)};
+            {self._if_dense(knobs, source, "src.size >= B * N", f"Load(Iterator(src.data), {target})")}
             if (src.size >= B * N) Collective(temp).Load(from, {target});
             else Collective(temp).Load(from, {target}, result, {padding});
             """
@@ -246,6 +253,7 @@ class Store(_Transfer):
         else:
             body += f"""
             const auto to = {self._iterator(target)};
+            {self._if_dense(knobs, target, whole, "Store(Iterator(dst.data), outgoing)")}
             if ({whole}) Collective(temp).Store(to, outgoing);
             else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
             """

@@ -11,7 +11,7 @@ from coopbench.primitives import frontends
 from coopbench.primitives.targets import NoGpuError
 
 from .arrays.cupy_arrays import CupyArrays
-from .arrays.host_arrays import NumpyArrays, SimulatedArrays
+from .arrays.host_arrays import NumpyArrays, SimulatedArrays, Upload, Uploads
 from .arrays.library import NEEDS_LOAN, Library, Loan, Reading
 from .arrays.numba_arrays import NumbaArrays
 from .arrays.protocols import JaxArrays, ProtocolArrays
@@ -92,6 +92,7 @@ class Reader:
     def __init__(self, runtime: Runtime, *, takes_scalars: bool) -> None:
         self._takes_scalars = takes_scalars
         self._host: Library = SimulatedArrays() if runtime.is_simulated else NumpyArrays()
+        self._uploads = self._host if runtime.is_simulated else Uploads()
         self._numba = NumbaArrays(runtime.driver, runtime.device)
         refusal = _NOT_AN_ARGUMENT if takes_scalars else _NOT_AN_ARRAY
         self._jax = JaxArrays(runtime.driver, self._numba, refusal)
@@ -133,6 +134,8 @@ class Reader:
             return None
         if (masked := sys.modules.get("numpy.ma")) and issubclass(kind, masked.MaskedArray):
             raise TypeError("a masked array's mask would be ignored. Pass .filled(value).")
+        if kind is Upload:
+            return self._uploads
         is_numbas = hasattr(kind, "device_ctypes_pointer")
         # Numba's mapped and managed arrays are NumPy's too. An operation gives NumPy's results for them.
         if kind.__name__ == "FakeCUDAArray" or (

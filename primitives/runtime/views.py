@@ -101,7 +101,18 @@ class View(NamedTuple):
         return self._replace(item=UINT8, shape=(*self.shape, self.item.size), strides=(*self.strides, 1))
 
     def first_columns(self, count: Size) -> "View":
-        return self._replace(shape=(self.shape[0], count))
+        """With only that many items along its last axis."""
+        return self._replace(shape=(*self.shape[:-1], count))
+
+    def permuted(self, axes: Sequence[int]) -> "View":
+        """With only these axes, in this order. Of any other, it keeps the first item."""
+        shape = tuple(self.shape[axis] for axis in axes)
+        return self._replace(shape=shape, strides=tuple(self.strides[axis] for axis in axes))
+
+    def with_axis(self, length: Size = 1, stride: Size | None = None) -> "View":
+        """With one more axis, at the end."""
+        strides = *self.strides, self.item.size if stride is None else stride
+        return self._replace(shape=(*self.shape, length), strides=strides)
 
     def extent(self) -> tuple[int, int]:
         """The offsets of its lowest byte, and of the one after its highest."""

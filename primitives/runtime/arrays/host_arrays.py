@@ -28,6 +28,14 @@ class NumpyArrays(Library):
         return allocate
 
 
+class Upload(np.ndarray[Any, Any]):
+    """A NumPy array that may go with arrays on a GPU, such as the offsets of their segments."""
+
+
+class Uploads(NumpyArrays):
+    is_on_host = False
+
+
 class _CopiedArray(Loan):
     """Its word is its address on the host, until it has one on the GPU."""
 
