@@ -38,7 +38,7 @@ _TILE_OPERATIONS = {
 def make_task(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Task":
     """It takes seconds, but needs no GPU."""
     kind = Task
-    if workload.code == "ops":
+    if workload.code == "ops" and registry.workloads()[workload.name].whole_call:
         kind = OperationTask
     elif workload.collective and workload.name in _TILE_OPERATIONS:
         kind = TileTask
@@ -94,7 +94,9 @@ class OperationTask(Task):
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
         self._operation = registry.operation_of(workload.name)
-        self._call = registry.workloads()[workload.name].whole_call
+        call = registry.workloads()[workload.name].whole_call
+        assert call
+        self._call = call
         size = min(size or items, items)
         x = random_rows(np.random.default_rng(0), dtype.numpy, size, items, has_exact_sums=self._call.has_exact_sums)
         right = self._call.reference(x)

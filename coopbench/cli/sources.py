@@ -49,7 +49,7 @@ def sizes_for(
     kernel = workloads()[workload.name]
     if not dtype.is_real:
         raise ValueError(f"{workload.name} is measured on integers and floats; got {dtype}. Use one of its width.")
-    if whole_calls:
+    if whole_calls and kernel.whole_call:
         return dict.fromkeys(asked if kernel.takes(dtype) else ())
     return kernel.used_sizes(dtype, asked)
 

@@ -51,6 +51,10 @@ class Exchange:
             self._entered.__exit__(None, None, None)
 
     @property
+    def stream_handle(self) -> int:
+        return self._stream.handle
+
+    @property
     def layouts(self) -> list[Any]:
         return [loan.layout for loan in self._loans]
 
@@ -71,4 +75,4 @@ class Exchange:
         binding.launch([loan.value for loan in self._loans], words, self._stream.handle)
         # One NumPy array may be passed twice. The copy that is known to be written must be the last to come back.
         for position, loan in sorted(loans, key=lambda pair: pair[0] in binding.written):
-            loan.after_launch(self._scope, may_be_written=position not in unwritten)
+            loan.after_launch(self._scope, may_be_written=position in binding.written or position not in unwritten)

@@ -59,12 +59,13 @@ class RowWorkload(Workload):
     """One of an operation's kernels.
 
     Attributes:
+        whole_call: Without one, `coopbench bench` times the kernel alone, and no peers.
         takes: Whether the operation takes a dtype.
         size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
             It gives None if they use another kernel.
     """
 
-    whole_call: WholeCall
+    whole_call: WholeCall | None = None
     takes: Callable[[ItemType], bool] = lambda dtype: True
     size_of: Callable[[ItemType, int], int | None] = short_size
 

@@ -1,0 +1,76 @@
+"""The kernel for bins that fit in shared memory. Each block keeps a histogram there, and adds it to the result once.
+
+A small histogram is kept in up to 32 interleaved copies, one for each lane of a warp. A warp's atomic adds then fall
+in different banks, whatever the items are. Items that are out of range go to a spare bin, which saves a branch.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.runtime.symbols import Size, maximum, minimum
+from coopbench.results.policy import Policy
+
+from .bins import bin_loader, bin_type
+
+_COUNTER_BYTES = 4
+_BANKS = 32
+# The copies have about this many counters at most, since each block must clear them and add them up.
+_MOST_COPIED_COUNTERS = 8192
+
+
+def copies_for(bins: Size) -> Size:
+    """A power of two."""
+    fitting = minimum(maximum(_MOST_COPIED_COUNTERS // bins, 1), _BANKS)
+    return 1 << (fitting.bit_length() - 1)
+
+
+def shared_bytes(bins: Size) -> Size:
+    return (bins + 1) * copies_for(bins) * _COUNTER_BYTES
+
+
+def count_in_histograms(policy: Policy, dtype: Any) -> Any:
+    """`x` is unsigned. The blocks add to `counts`, which must be zeros. A block that is alone overwrites it instead."""
+    item = parse_dtype(dtype).unsigned
+    load_bins = bin_loader(item, policy=policy)
+    wide = bin_type(item)
+    threads = policy.knobs[THREADS.name]
+    items_per_thread = policy.knobs[ITEMS.name]
+    tile = tile_size(policy.knobs)
+
+    @cuda.jit
+    def count_tiles(x: Any, counts: Any, copies: int) -> None:
+        counters = cuda.shared.array(0, np.uint32)
+        bins = wide(len(counts))
+        index = np.uint32(cuda.threadIdx.x)
+        while index < (len(counts) + 1) * copies:
+            counters[index] = 0
+            index = np.uint32(index + threads)
+        cuda.syncthreads()
+
+        items = cuda.local.array(items_per_thread, wide)
+        own_copy = np.uint32(cuda.threadIdx.x & copies - 1)
+        start = np.int64(cuda.blockIdx.x) * tile
+        while start < len(x):
+            load_bins(x[start:], items)
+            for i in range(items_per_thread):
+                cuda.atomic.add(counters, np.uint32(min(items[i], bins) * np.uint32(copies) + own_copy), 1)
+            start += np.int64(cuda.gridDim.x) * tile
+        cuda.syncthreads()
+
+        number = np.uint32(cuda.threadIdx.x)
+        while number < bins:
+            total = np.int64(0)
+            for turn in range(copies):
+                # Each lane begins with another copy, and so with another bank.
+                total += counters[np.uint32(number * copies + (own_copy ^ turn))]
+            if cuda.gridDim.x == 1:
+                counts[number] = total
+            elif total:
+                cuda.atomic.add(counts, number, total)
+            number = np.uint32(number + threads)
+
+    return count_tiles

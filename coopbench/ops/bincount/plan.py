@@ -1,0 +1,74 @@
+"""The launches that count items by bin."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from coopbench.ops.common import copy
+from coopbench.ops.common.operation import Call
+from coopbench.ops.common.planner import Kernel, Planner
+from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.common.vectors import input_vector, output_vector
+from coopbench.primitives.dtypes import BOOL
+from coopbench.primitives.knobs import MIN_BLOCKS, THREADS, tile_size
+from coopbench.primitives.policies import ROOMIEST
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
+from coopbench.primitives.runtime.views import View
+
+from . import hash_table, histogram
+from .tuning import WORKLOAD
+
+# One block counts this many tiles in about the time that a launch to clear the result takes.
+_FEW_TILES = 2
+# A block's counters have 32 bits.
+_MOST_ITEMS_PER_BLOCK = 1 << 31
+
+
+def plan_bincount(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    (bins,) = call.counts
+    if bins == 0:
+        return
+    counts = output_vector(planner, results[0])
+    if call.inputs[0].size == 0:
+        _clear(planner, counts)
+        return
+    x = input_vector(planner, call.inputs[0])
+    # Seen as unsigned, a negative item is above the dtype's greatest. No item can reach the bins above that.
+    greatest = 1 if x.item == BOOL else int(np.iinfo(x.item.numpy).max)
+    reachable = minimum(bins, greatest + 1)
+    x = x.seen_as(x.item.unsigned)
+    arch = planner.target.arch if planner.target else ROOMIEST
+    if histogram.shared_bytes(reachable) <= arch.shared_bytes_per_block:
+        _count_in_histograms(planner, x, counts, reachable)
+    else:
+        _count_in_hash_tables(planner, x, counts, reachable)
+
+
+def _count_in_histograms(planner: Planner, x: View, counts: View, reachable: Size) -> None:
+    policy = planner.policy(WORKLOAD, x.item, LONG)
+    tiles = ceil_div(x.size, tile_size(policy.knobs))
+    blocks: Size = 1
+    if (tiles > _FEW_TILES) | (reachable < counts.size):
+        _clear(planner, counts)
+        blocks = _blocks_for(planner, x, tiles, policy.knobs[MIN_BLOCKS.name])
+    kernel = Kernel(histogram.count_in_histograms, policy.knobs[THREADS.name], {"policy": policy, "dtype": x.item})
+    planner.launch(kernel, blocks, x, counts._replace(shape=(reachable,)), histogram.copies_for(reachable))
+    launches = planner.plan.launches
+    launches[-1] = launches[-1]._replace(shared_bytes=histogram.shared_bytes(reachable))
+
+
+def _count_in_hash_tables(planner: Planner, x: View, counts: View, reachable: Size) -> None:
+    _clear(planner, counts)
+    blocks = _blocks_for(planner, x, ceil_div(x.size, hash_table.TILE), hash_table.BLOCKS_PER_MULTIPROCESSOR)
+    kernel = Kernel(hash_table.count_in_hash_tables, hash_table.THREADS, {"dtype": x.item, "arch": planner.arch_name})
+    planner.launch(kernel, blocks, x, counts._replace(shape=(reachable,)))
+
+
+def _blocks_for(planner: Planner, x: View, tiles: Size, blocks_per_multiprocessor: int) -> Size:
+    """The blocks take turns with the tiles. More than fill the GPU would only have more counts to pass on."""
+    filling = minimum(tiles, planner.multiprocessors * blocks_per_multiprocessor)
+    return maximum(filling, ceil_div(x.size, _MOST_ITEMS_PER_BLOCK))
+
+
+def _clear(planner: Planner, counts: View) -> None:
+    planner.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(counts.size), counts)

@@ -1,0 +1,26 @@
+"""The launch that finds an array's runs."""
+
+from collections.abc import Sequence
+
+from coopbench.ops.common.compaction import compaction_policy, launch_tiles
+from coopbench.ops.common.counted import plan_count, waits
+from coopbench.ops.common.operation import Call
+from coopbench.ops.common.planner import Planner
+from coopbench.ops.common.vectors import input_vector, output_vector
+from coopbench.primitives.runtime.views import View
+
+from .kernels import find_runs
+from .tuning import WORKLOAD
+
+_FEW_ITEMS = 7
+
+
+def plan_runs(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    x = input_vector(planner, call.inputs[0])
+    values, offsets = (output_vector(planner, result) for result in results)
+    bits = x.item.unsigned
+    # Any two integers are equal if their bits are.
+    key = x.item if x.item.kind == "f" else bits
+    policy = compaction_policy(planner, WORKLOAD, x, key, _FEW_ITEMS)
+    arrays = x.seen_as(bits), values.seen_as(bits), offsets, plan_count(planner, call)
+    launch_tiles(planner, find_runs, policy, x.size, *arrays, dtype=key, fills_offsets=not waits(call))
