@@ -4,9 +4,13 @@ import dataclasses
 
 import numpy as np
 import patterns
+from numba import cuda
 from numba.cuda import config
 
 from coopbench.ops import registry
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.targets import find_target
+from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.policy_choice import choose_policy
 
 AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
@@ -43,3 +47,17 @@ def keys(dtype, *shape):
 
 def in_order(x, descending):
     return np.array([patterns.in_order(row, descending) for row in x])
+
+
+def run_workload(name, dtype, items):
+    """Launch a workload's kernel as the tuner would, and give each output beside its reference."""
+    workload, item = registry.workloads()[name], parse_dtype(dtype)
+    size = workload.sizes[0]
+    policy = choose_policy(workload, item, size, find_target())
+    case = Case(workload, item, size, items)
+    arguments = case.arguments | {key: cuda.to_device(array.copy()) for key, array in case.arrays.items()}
+    shared_bytes = workload.shared_bytes({}) if workload.shared_bytes else 0
+    kernel = workload.kernel(item, size, policy)
+    kernel[case.grid(policy.knobs), policy.knobs["threads_per_block"], 0, shared_bytes](*arguments.values())
+    expected = {key: output.values for key, output in case.expected(policy.knobs).items()}
+    return [(arguments[key].copy_to_host()[: len(values)], values) for key, values in expected.items()]

@@ -1,7 +1,9 @@
 import pytest
 from support import ON_SIMULATOR
 
+import coopbench as cb
 from coopbench.ops.common import row_sizes
+from coopbench.primitives import frontends
 
 
 @pytest.fixture(scope="module")
@@ -11,3 +13,13 @@ def small_tiles():
         if ON_SIMULATOR:
             patch.setattr(row_sizes, "MOST_ITEMS", 128)
         yield
+
+
+@pytest.fixture
+def compiled_kernels(monkeypatch):
+    """A function that gives what `cb.compile` makes of each kernel that an operation has asked for."""
+    from coopbench.primitives.frontends.numba_cuda.signatures import to_numba
+
+    asked, build = [], frontends.active().build
+    monkeypatch.setattr(frontends.active(), "build", lambda *arguments: asked.append(arguments) or build(*arguments))
+    return lambda: [cb.compile(kernel, tuple(map(to_numba, types)), arch=arch.name) for kernel, types, arch in [*asked]]

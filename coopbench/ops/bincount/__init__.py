@@ -1,1 +1,1 @@
-"""`cb.ops.bincount`. Each block counts in shared memory first: in a histogram, or if that is too large, a hash table."""
+"""`cb.ops.bincount`. Each block counts in shared memory first: in a histogram, or for many bins, a hash table."""
