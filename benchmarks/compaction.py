@@ -1,7 +1,8 @@
 """Holds `select`, `runs` and `bincount` to 0.95 of the speed of the toolkit's CUB. Needs a GPU, PyTorch and nvcc.
 
 Times are in µs, for 2^26 items. Ours and CUB's are the GPU's time in a CUDA graph. PyTorch's calls wait for the GPU,
-so they run back to back, as do our calls that wait. It exits with 1 if a target is missed or an output is wrong.
+so they are timed with their waits, as are our own that wait.
+It exits with 1 if a target is missed or an output is wrong.
 """
 
 import ctypes
@@ -34,7 +35,7 @@ LEAST_SPEED = 0.95
 MOST_CUB_BINS = 1 << 20
 #: Skewed items may take this many times as long to count as uniform ones.
 MOST_SKEW_COST = 1.5
-SKEWS = ("uniform", "equal", "zipf", "half padding")
+SKEWS = ("uniform", "equal", "zipf", "half padding", "narrow")
 
 Times = dict[str, float]
 
@@ -49,7 +50,8 @@ class Peer(NamedTuple):
     def build(self, arch: str) -> Path:
         """The shared library, which stays beside the compile cache."""
         flag = "bool" if self.flag == "bool" else parse_dtype(self.flag).cpp
-        macros = [f"-D{self.operation.upper()}", f"-DITEM={parse_dtype(self.dtype).cpp}", f"-DFLAG={flag}"]
+        names = self.operation.upper(), f"ITEM={parse_dtype(self.dtype).cpp}", f"FLAG={flag}"
+        macros = [f"-DCOOPBENCH_{name}" for name in names]
         command = ["nvcc", *macros, f"-arch={arch}", "-O3", "-std=c++17", "-shared", "-Xcompiler=-fPIC"]
         key = repr((SOURCE.read_text(), command, with_cub.version()))
         library = paths.cache_dir().with_name("peers") / f"{hashlib.sha256(key.encode()).hexdigest()}.so"
@@ -88,6 +90,16 @@ def checked_time(run: Run, is_right: Run) -> float:
     """NaN if the output is wrong, which then misses any target. The check sees what the last replay wrote."""
     time = microseconds(run)
     return time if is_right() else math.nan
+
+
+def one_run(run: Run) -> float:
+    """For a call that can take a tenth of a second."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    run()
+    end.record()
+    end.synchronize()
+    return 1000 * float(start.elapsed_time(end))
 
 
 class Select(NamedTuple):
@@ -188,6 +200,8 @@ class Bincount(NamedTuple):
         if self.skew == "zipf":
             # A bin's share falls as one over its number.
             return (self.bins ** torch.rand(ITEMS, device="cuda")).long() - 1
+        if self.skew == "narrow":
+            return self.bins // 2 + uniform % min(self.bins // 2, 200)
         if self.skew == "half padding":
             uniform.view(-1, 2048)[:, 1024:] = 0
         return uniform
@@ -202,7 +216,7 @@ class Bincount(NamedTuple):
         if self.bins <= MOST_CUB_BINS:
             run = self.peer.runner(x, [narrow_counts], self.bins)
             times["CUB"] = checked_time(run, lambda: narrow_counts.long().equal(expected))
-        return times | {"PyTorch": back_to_back(lambda: torch.bincount(x, minlength=self.bins))}
+        return times | {"PyTorch": min(one_run(lambda: torch.bincount(x, minlength=self.bins)) for _ in range(2))}
 
 
 Case = Select | Runs | Bincount

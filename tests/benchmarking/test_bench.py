@@ -42,6 +42,13 @@ def test_an_operation_is_asked_for_at_the_very_width_and_its_answers_are_numpys(
     assert case.bytes_moved(case, {}) == sum(array.nbytes for array in case.arrays.values())
 
 
+@pytest.mark.parametrize(("name", "result"), [("ops.select", "out"), ("ops.runs", "offsets"), ("ops.bincount", "counts")])
+def test_a_kernel_that_has_no_whole_call_is_timed_alone_with_its_own_knobs(name, result):
+    alone = task(name, "int32", 1000, 50_000)
+    assert (type(alone), alone.size) == (tasks.Task, alone.workload.sizes[0])
+    assert result in alone.case.expected(alone.knobs)
+
+
 def test_a_tile_workload_gets_whole_tiles():
     assert task("scan", "int32", 96, 1000).case.items == 960
 

@@ -56,6 +56,16 @@ def test_any_skew(bincount, pattern, bins):
     assert_same(bincount(x, bins), reference(x, bins))
 
 
+@pytest.mark.kernel
+def test_a_hash_table_that_is_full_of_common_keys_takes_tiles_of_distinct_ones(bincount, monkeypatch):
+    """On the simulator, the table is also emptied on the way."""
+    if ON_SIMULATOR:
+        monkeypatch.setattr(hash_table, "_TILES_PER_EMPTYING", 4)
+    bins, half = max(MANY_BINS, 5000), LENGTH * 4 // 3
+    x = np.concatenate([np.arange(half) // 3 * 7, np.arange(half) * 13]).astype(np.int32) % bins
+    assert_same(bincount(x, bins), reference(x, bins))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("bins", [8192, 8193, 16_383, 16_384, 41_727, 41_728, 58_111, 58_112])
 def test_bins_on_both_sides_of_each_limit_on_shared_memory(bins):
@@ -129,7 +139,7 @@ def test_a_mistake_is_refused(dtype, bins, message):
 
 
 @pytest.mark.parametrize("arch", [75, 90])
-def test_two_kernels_and_a_clearing_one_serve_any_bins_with_no_workspace(compiled_kernels, arch):
+def test_two_counting_kernels_serve_any_bins_with_no_workspace(compiled_kernels, arch):
     driver = FakeDriver([arch])
     driver.on_launch = lambda launch: driver.allocations and pytest.fail("it took workspace")
     bincount = type(registry.operations()["bincount"])(driver.runtime()).bincount
@@ -138,8 +148,8 @@ def test_two_kernels_and_a_clearing_one_serve_any_bins_with_no_workspace(compile
     for bins in (1, 256, 16_383, 16_384, 58_111, 58_112, 10**7):
         bincount(DeviceArray((2**26,), "int32"), bins, out=DeviceArray((bins,), "int64"))
     assert max(launch.shared_bytes for launch in driver.launches) == Arch(arch).shared_bytes_per_block
-    kernels = compiled_kernels()
-    assert len(kernels) == 3
+    kernels = [each for each in compiled_kernels() if ".shared" in each.ptx]
+    assert len(kernels) == 2
     assert not any(each.local_bytes or re.search(r"\b(call|div|rem)\b", each.ptx) for each in kernels)
 
 

@@ -260,6 +260,12 @@ def test_only_a_call_with_a_count_can_be_captured(name):
     assert len(driver.launches) == 1
 
 
+def test_a_numpy_count_is_copied_back():
+    driver = FakeDriver()
+    type(registry.operations()["select"])(driver.runtime()).function(X, FLAGS, count=np.zeros(1, np.int32))
+    assert sorted(call[1] for call in driver.calls if call[0] == "download") == [4, X.nbytes]
+
+
 def test_what_cannot_hold_or_show_the_count_is_refused():
     _, call = on_fake_gpu("select", 2**31)
     with pytest.raises(ValueError, match="int32, which cannot count 2,147,483,648 items"):

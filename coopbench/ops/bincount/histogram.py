@@ -52,7 +52,7 @@ def count_in_histograms(policy: Policy, dtype: Any) -> Any:
         cuda.syncthreads()
 
         items = cuda.local.array(items_per_thread, wide)
-        own_copy = np.uint32(cuda.threadIdx.x & copies - 1)
+        own_copy = np.uint32(cuda.threadIdx.x & (copies - 1))
         start = np.int64(cuda.blockIdx.x) * tile
         while start < len(x):
             load_bins(x[start:], items)

@@ -77,7 +77,7 @@ def kept_lister(policy: Policy, total: ItemType) -> Any:
         while mask:
             positions[list_index(number)] = first_position + cuda.ffs(mask) - 1
             number = np.uint32(number + _ONE)
-            mask = np.uint32(mask & mask - _ONE)
+            mask = np.uint32(mask & (mask - _ONE))
         cuda.syncthreads()
         return np.int64(before), np.uint32(kept)
 

@@ -24,7 +24,7 @@ MOST_INT32 = np.iinfo(np.int32).max
 class CountedOperation(Operation):
     @staticmethod
     @abstractmethod
-    def _trimmed(results: Any, count: int) -> Any:
+    def trimmed(results: Any, count: int) -> Any:
         """The part of the full-capacity results that a count leaves."""
 
     def _call_counted(self, inputs: tuple[Any, ...], count: Any, out: Any, stream: Any) -> Any:
@@ -45,7 +45,7 @@ class CountedOperation(Operation):
         try:
             with count_cell(self._runtime, [*inputs, *given], stream) as cell:
                 results = self._call(None, (), (*inputs, Untyped(cell.address)), out, stream)
-                return self._trimmed(results, cell.read())
+                return self.trimmed(results, cell.read())
         except CapturedWaitError:
             raise ValueError(
                 f"{self.name} waits for the length of its result, so it cannot be captured in a CUDA graph. "

@@ -37,7 +37,7 @@ class Runs(CountedOperation):
         return [Output(x.item, (x.size,)), Output(INT64, (x.size + 1,))]
 
     @staticmethod
-    def _trimmed(results: Any, count: int) -> Any:
+    def trimmed(results: Any, count: int) -> Any:
         values, offsets = results
         return first_items(values, count), first_items(offsets, count + 1)
 

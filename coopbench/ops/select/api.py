@@ -36,7 +36,7 @@ class Select(CountedOperation):
         return [Output(x.item, (x.size,))]
 
     @staticmethod
-    def _trimmed(results: Any, count: int) -> Any:
+    def trimmed(results: Any, count: int) -> Any:
         return first_items(results, count)
 
 

@@ -39,7 +39,7 @@ def packed_reader(policy: Policy) -> Any:
         if first <= unpacked < first + items:
             for index in range(unpacked, len(flags)):
                 if flags[np.uint64(index)]:
-                    mask = np.uint32(mask | np.uint32(1 << index - first))
+                    mask = np.uint32(mask | np.uint32(1 << (index - first)))
         return mask
 
     return read_mask
@@ -79,7 +79,7 @@ def _pack_reader(policy: Policy) -> Any:
         mask = np.uint32(0)
         for i in range(count):
             # The sum carries into the top bit of each byte that has any of its low bits set.
-            is_set = ((own[i] & _LOW_BITS) + _LOW_BITS | own[i]) & _TOP_BITS
+            is_set = (((own[i] & _LOW_BITS) + _LOW_BITS) | own[i]) & _TOP_BITS
             bits = np.uint32(is_set * _GATHER) >> _GATHERED_AT
             mask = np.uint32(mask | bits << np.uint32(i * _FLAGS_PER_PACK))
         return mask
