@@ -42,7 +42,9 @@ def test_an_operation_is_asked_for_at_the_very_width_and_its_answers_are_numpys(
     assert case.bytes_moved(case, {}) == sum(array.nbytes for array in case.arrays.values())
 
 
-@pytest.mark.parametrize(("name", "result"), [("ops.select", "out"), ("ops.runs", "offsets"), ("ops.bincount", "counts")])
+@pytest.mark.parametrize(
+    ("name", "result"), [("ops.select", "out"), ("ops.runs", "offsets"), ("ops.bincount", "counts")]
+)
 def test_a_kernel_that_has_no_whole_call_is_timed_alone_with_its_own_knobs(name, result):
     alone = task(name, "int32", 1000, 50_000)
     assert (type(alone), alone.size) == (tasks.Task, alone.workload.sizes[0])

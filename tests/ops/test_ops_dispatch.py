@@ -104,7 +104,7 @@ def test_a_table_that_this_process_stores_takes_effect(home, driver):
 
 
 def test_each_folder_is_a_public_function_that_can_be_pickled():
-    assert cb.ops.__all__ == ["reduce", "scan", "softmax", "sort", "topk"]
+    assert cb.ops.__all__ == ["bincount", "reduce", "runs", "scan", "select", "softmax", "sort", "topk"]
     for name in cb.ops.__all__:
         function = getattr(cb.ops, name)
         assert (function.__name__, pickle.loads(pickle.dumps(function))) == (name, function)
