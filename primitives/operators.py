@@ -111,7 +111,9 @@ def parse_operator(op: Any, dtype: ItemType, commutative: bool = False) -> Opera
         function = parse_function("op", op, (dtype, dtype), dtype)
         return Operator(function.symbol, kind, function.functor("T"), None, dtype, (function,))
     if not isinstance(op, str) or op not in _NAMED:
-        raise ValueError(f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}, or a Python function.")
+        raise ValueError(
+            f"{op!r} is not an operator. Use one of {', '.join(map(repr, _NAMED))}, or a function of your own."
+        )
     if dtype.kind == "b":
         logical = _ON_BOOLS[op]
         return Operator(op, "commutative", _NAMED[logical][0], f"T({int(logical == '&')})", dtype)

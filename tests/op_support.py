@@ -61,3 +61,29 @@ def run_workload(name, dtype, items):
     kernel[case.grid(policy.knobs), policy.knobs["threads_per_block"], 0, shared_bytes](*arguments.values())
     expected = {key: output.values for key, output in case.expected(policy.knobs).items()}
     return [(arguments[key].copy_to_host()[: len(values)], values) for key, values in expected.items()]
+
+
+def then(first, second):
+    """Composes two maps `x -> a * x + b`. It does not commute."""
+    return second.a * first.a, second.a * first.b + second.b
+
+
+def affine_maps(*shape):
+    maps = np.zeros(shape, AFFINE)
+    maps["a"] = numbers("int32", *shape) | 1
+    maps["b"] = np.arange(maps.size).reshape(shape)
+    return maps
+
+
+def running_maps(maps, axis=0):
+    """The scan by `then`, in steps that double."""
+    running = np.moveaxis(maps, axis, 0).copy().view(np.recarray)
+    for step in 1 << np.arange(len(running).bit_length()):
+        running.a[step:], running.b[step:] = then(running[:-step], running[step:])
+    return np.ascontiguousarray(np.moveaxis(running, 0, axis)).view(AFFINE)
+
+
+def softmax_of(x, axis=0):
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(x.astype(np.float64) - x.astype(np.float64).max(axis, keepdims=True))
+        return powers / powers.sum(axis, keepdims=True)

@@ -100,6 +100,11 @@ class View(NamedTuple):
     def as_bytes(self) -> "View":
         return self._replace(item=UINT8, shape=(*self.shape, self.item.size), strides=(*self.strides, 1))
 
+    def as_words(self) -> "View":
+        """As the widest unsigned integers that its items are aligned to, along one more axis."""
+        word = parse_dtype(f"uint{8 * min(_alignment(self.item), 8)}")
+        return self._replace(item=word).with_axis(self.item.size // word.size)
+
     def first_columns(self, count: Size) -> "View":
         """With only that many items along its last axis."""
         return self._replace(shape=(*self.shape[:-1], count))
@@ -113,6 +118,9 @@ class View(NamedTuple):
         """With one more axis, at the end."""
         strides = *self.strides, self.item.size if stride is None else stride
         return self._replace(shape=(*self.shape, length), strides=strides)
+
+    def without_last_axis(self) -> "View":
+        return self.permuted(range(len(self.shape) - 1))
 
     def extent(self) -> tuple[int, int]:
         """The offsets of its lowest byte, and of the one after its highest."""

@@ -6,18 +6,14 @@ import types
 import numpy as np
 import pytest
 from numba import cuda
-from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers
+from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, then
 from support import assert_same
 
 import coopbench as cb
-from coopbench.ops.reduce import plan as reduce_plan
+from coopbench.ops.reduce import row_plan as reduce_plan
 from coopbench.tuning.policy_choice import choose_policy
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
-
-
-def then(first, second):
-    return second.a * first.a, second.a * first.b + second.b
 
 
 @pytest.mark.parametrize(
@@ -187,7 +183,13 @@ SHARED = np.zeros(12, np.int64)
     ("mistake", "message"),
     [
         (lambda: cb.ops.reduce([1, 2]), "a list is not an array"),
-        (lambda: cb.ops.reduce(X, axis=0), "not the last of 2 axes"),
+        (lambda: cb.ops.reduce(X, axis=2), "Use one from -2 to 1"),
+        (lambda: cb.ops.reduce(X, axis=(1, -1)), "the same axis twice"),
+        (lambda: cb.ops.scan(X, axis=(0, 1)), "not one axis"),
+        (lambda: cb.ops.sort(X, axis=True), "not one axis"),
+        (lambda: cb.ops.argsort(X, axis=None), "not one axis"),
+        (lambda: cb.ops.kth(X, 4), "not a place in rows of 4 items"),
+        (lambda: cb.ops.reduce(X, np.subtract), "not an operator. Use one of"),
         (lambda: cb.ops.reduce(X, "-"), "not an operator"),
         (lambda: cb.ops.reduce(X, "&"), "needs an integer"),
         (lambda: cb.ops.reduce(X[:0], "max"), "Pass initial="),

@@ -35,7 +35,7 @@ def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
         x = DeviceArray((rows, width))
         topk(x, k, out=(DeviceArray((rows, k)), DeviceArray((rows, k), "i8")))
         launch = driver.launches[-1]
-        indices_shape = launch.words[-5:-3]
+        indices_shape = launch.words[-4:-2]
         assert (launch.grid[0], launch.words[4:8], indices_shape) == (
             rows,
             [x.address, rows, width, 4 * width],
@@ -104,7 +104,18 @@ def test_a_table_that_this_process_stores_takes_effect(home, driver):
 
 
 def test_each_folder_is_a_public_function_that_can_be_pickled():
-    assert cb.ops.__all__ == ["bincount", "reduce", "runs", "scan", "select", "softmax", "sort", "topk"]
+    assert cb.ops.__all__ == [
+        "argsort",
+        "bincount",
+        "kth",
+        "reduce",
+        "runs",
+        "scan",
+        "select",
+        "softmax",
+        "sort",
+        "topk",
+    ]
     for name in cb.ops.__all__:
         function = getattr(cb.ops, name)
         assert (function.__name__, pickle.loads(pickle.dumps(function))) == (name, function)

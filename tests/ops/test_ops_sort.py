@@ -12,7 +12,7 @@ from support import assert_same, random_items
 import coopbench as cb
 from coopbench.ops import registry
 from coopbench.ops.common import planner, row_sizes
-from coopbench.ops.sort import plan as sort_plan
+from coopbench.ops.sort import long_plan
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
@@ -95,7 +95,7 @@ def test_a_long_sort_of_keys_alone_or_with_values_alone():
 
 
 def test_a_long_sort_of_bytes_in_place_with_wide_places(monkeypatch):
-    monkeypatch.setattr(sort_plan, "WIDEST_NARROW_ROW", 0)
+    monkeypatch.setattr(long_plan, "WIDEST_NARROW_ROW", 0)
     x = keys("int8", LONG + 1)
     on_gpu, order = cuda.to_device(x), cuda.to_device(np.zeros(x.size, np.int64))
     fresh("sort")(on_gpu, return_indices=True, out=(on_gpu, order))

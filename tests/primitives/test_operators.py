@@ -278,7 +278,7 @@ def test_a_raw_operators_mistake_is_one_line():
         (lambda: cb.RawOp("__device__ void f() {}", name="f"), 'no extern "C" function f'),
         (lambda: cb.block.reduce(AFFINE, op="+"), "needs a numeric dtype.*a function"),
         (lambda: cb.block.reduce("complex64", op="max"), "needs a real dtype"),
-        (lambda: cb.block.reduce("int32", op=np.add), "not an operator"),
+        (lambda: cb.block.reduce("int32", op=np.subtract), "not an operator"),
         (lambda: cb.block.reduce(AFFINE, op=lambda a, b: (a.a,)), "returns a tuple .uint32.*all the fields"),
         (lambda: cb.block.reduce(AFFINE, op=lambda a, b: a.c), "does not compile for"),
         (lambda: cb.block.reduce("int32", op=lambda a, b: a / b), "returns float64, which is not int32"),

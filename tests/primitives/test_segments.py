@@ -125,3 +125,39 @@ def test_segmented_scan_starts_again_at_each_head(shape, dtype, op, initial, exc
             )
             np.testing.assert_array_equal(data[:length], expected)
             np.testing.assert_array_equal(lasts, last)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "op", "initial", "exclusive"),
+    [
+        ((32, 3, "warp_scans"), "int32", "+", None, False),
+        ((64, 2, "raking"), "float32", "+", 2, True),
+        ((32, 2, "raking_memoize"), "uint32", compose, None, False),
+        ((32, 1, "warp_scans"), "uint32", compose, 0x305, True),
+    ],
+)
+def test_segments_run_on_across_blocks_whose_tiles_may_be_partial(shape, dtype, op, initial, exclusive):
+    scan = cb.block.segmented_look_back_scan(dtype, *shape, op=op, initial=initial, exclusive=exclusive)
+    item = np.dtype(dtype)
+
+    @cuda.jit
+    def kernel(data, marks, counts, state):
+        tile = cuda.blockIdx.x
+        items = cuda.local.array(scan.items_per_thread, item)
+        heads = cuda.local.array(scan.items_per_thread, np.uint8)
+        read_blocked(data[tile], items)
+        read_blocked(marks[tile], heads)
+        scan(items, heads, items, state, tile, valid=counts[tile])
+        write_blocked(data[tile], items)
+
+    counts = np.resize([0, scan.tile_size, 5, 0, scan.tile_size - 1], 5 if ON_SIMULATOR else 150)
+    is_valid = np.arange(scan.tile_size) < counts[:, None]
+    original = random_items(dtype, is_valid.size, op=op).reshape(is_valid.shape)
+    original = original & 0xFFFF if op is compose else original
+    start = None if initial is None else item.type(initial)
+    for density in DENSITIES:
+        data, heads = original.copy(), random_flags(original.size, density, "u1").reshape(original.shape)
+        launch(kernel, len(counts), scan.threads_per_block, data, heads, counts, scan.new_state(len(counts)))
+        heads[1, 0] = True
+        expected, _ = segmented_reference(original[is_valid], heads[is_valid], UFUNCS.get(op, op), start, exclusive)
+        np.testing.assert_array_equal(data[is_valid], expected)

@@ -52,9 +52,8 @@ def _count_in_histograms(planner: Planner, x: View, counts: View, reachable: Siz
         _clear(planner, counts)
         blocks = _blocks_for(planner, x, tiles, policy.knobs[MIN_BLOCKS.name])
     kernel = Kernel(histogram.count_in_histograms, policy.knobs[THREADS.name], {"policy": policy, "dtype": x.item})
-    planner.launch(kernel, blocks, x, counts._replace(shape=(reachable,)), histogram.copies_for(reachable))
-    launches = planner.plan.launches
-    launches[-1] = launches[-1]._replace(shared_bytes=histogram.shared_bytes(reachable))
+    arguments = x, counts._replace(shape=(reachable,)), histogram.copies_for(reachable)
+    planner.launch(kernel, blocks, *arguments, shared_bytes=histogram.shared_bytes(reachable))
 
 
 def _count_in_hash_tables(planner: Planner, x: View, counts: View, reachable: Size) -> None:

@@ -1,9 +1,8 @@
-"""The arguments that `reduce` and `scan` share: the operator, the axis, the dtype and the initial value."""
+"""The arguments that `reduce` and `scan` share: the operator, the axis or offsets, the dtype and the initial value."""
 
 import math
 from collections.abc import Sequence
 from enum import Enum
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from numba import cuda
 from coopbench.primitives.build.calls import Argument as KernelValue
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.dtypes import BOOL, UINT8, ItemType, parse_dtype
-from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.operators import canonical_operator, parse_operator
 from coopbench.primitives.runtime.arrays.library import DEVICE, DTYPE, item_of
 from coopbench.primitives.runtime.plan import Argument
 from coopbench.primitives.runtime.runtime import Reader
@@ -21,6 +20,8 @@ from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 from coopbench.tuning.workload import Workload
 
+from .axes import Axes
+from .offsets import offsets_input, split_offsets
 from .planner import Planner
 from .row_groups import RowGroup
 from .row_sizes import LONG, size_for, widened, widest_short_row
@@ -41,19 +42,27 @@ class OwnOperator:
         return isinstance(other, OwnOperator) and self._key == other._key
 
 
-#: The operator, the axis and the result's dtype. A plain tuple is the quickest to make and to hash.
-FoldOptions = tuple[str | OwnOperator, int | None, ItemType | None]
+#: The operator, the axis, whether there are offsets, and the result's dtype.
+#: A plain tuple is the quickest to make and to hash.
+FoldOptions = tuple[str | OwnOperator, Axes, bool, ItemType | None]
 
 
-def fold_options(op: Any, axis: Any, dtype: Any) -> FoldOptions:
-    if type(axis) is not int and axis is not None:
-        if isinstance(axis, bool) or not isinstance(axis, Integral):
-            raise ValueError(f"axis={axis!r} is not the last of the axes. Use -1, or None for all.")
-        axis = int(axis)
-    return op if isinstance(op, str) else OwnOperator(op), axis, None if dtype is None else parse_dtype(dtype)
+def fold_arguments(
+    arrays: Reader, x: Any, op: Any, axis: Axes, offsets: Any, initial: Any, dtype: Any
+) -> tuple[FoldOptions, tuple[Any, ...]]:
+    """A call's options and its inputs."""
+    if type(op) is not str:
+        op = canonical_operator(op)
+        op = op if isinstance(op, str) else OwnOperator(op)
+    if dtype is not None:
+        dtype = parse_dtype(dtype)
+    inputs = (x,) if initial is None else (x, _initial_input(arrays, x, initial, dtype))
+    if offsets is None:
+        return (op, axis, False, dtype), inputs
+    return (op, axis, True, dtype), (*inputs, offsets_input(x, offsets))
 
 
-def initial_input(arrays: Reader, x: Any, initial: Any, dtype: ItemType | None) -> Any:
+def _initial_input(arrays: Reader, x: Any, initial: Any, dtype: ItemType | None) -> Any:
     """`initial` as one of a call's inputs. One that lies on `x`'s GPU is read there, so the call need not wait."""
     if isinstance(initial, int | float | complex | tuple | np.generic | np.ndarray):
         return Untyped(initial)
@@ -75,33 +84,31 @@ class Fold(NamedTuple):
 
     Attributes:
         x: As it is to be read.
-        split: The first of the axes that are folded.
+        initial: The call's second input, if it has an initial value.
         work: The type to compute in.
     """
 
     x: View
-    split: int
+    initial: Any
+    offsets: View | None
+    axis: Axes
     op: Any
     work: ItemType
     result: ItemType
 
 
-def parse_fold(x: View, options: FoldOptions) -> Fold:
-    op, axis, dtype = options
-    last = len(x.shape) - 1
-    if axis is not None and (axis not in (-1, last) or not x.shape):
-        raise ValueError(f"axis={axis!r} is not the last of {len(x.shape)} axes. Use -1, or None for all.")
+def parse_fold(inputs: Sequence[Any], options: FoldOptions) -> Fold:
+    op, axis, is_ragged, dtype = options
+    (x, *given_initial), offsets = split_offsets(inputs, is_ragged, axis)
     result = dtype or x.item
     if x.item == BOOL and result != BOOL:
         x = x.seen_as(UINT8)
     if x.item != result and not (x.item.is_real and result.is_real):
         raise ValueError(f"{x.item} does not convert to dtype={result.name!r}. That is for integers and floats.")
-    split = 0 if axis is None else last
-    if isinstance(op, OwnOperator):
-        parse_operator(op.function, result)
-        return Fold(x, split, op.function, result, result)
-    parse_operator(op, widened(result))
-    return Fold(x, split, op, widened(result), result)
+    work = result if isinstance(op, OwnOperator) else widened(result)
+    function = op.function if isinstance(op, OwnOperator) else canonical_operator(op)
+    parse_operator(function, work)
+    return Fold(x, given_initial[0] if given_initial else None, offsets, axis, function, work, result)
 
 
 class InitialKind(Enum):
@@ -121,13 +128,12 @@ class Initial(NamedTuple):
 NO_INITIAL = Initial(InitialKind.ABSENT, 0)
 
 
-def plan_initial(planner: Planner, inputs: Sequence[Any], work: ItemType) -> Initial:
-    """The initial value is a call's second input, if it has one."""
-    if len(inputs) == 1:
+def plan_initial(planner: Planner, fold: Fold) -> Initial:
+    if fold.initial is None:
         return NO_INITIAL
-    if isinstance(inputs[1], View):
-        return Initial(InitialKind.ARRAY, planner.input_rows(inputs[1], 0))
-    return Initial(InitialKind.VALUE, converted(planner.plan, 1, work, "initial"))
+    if isinstance(fold.initial, View):
+        return Initial(InitialKind.ARRAY, planner.input_rows(fold.initial, 0))
+    return Initial(InitialKind.VALUE, converted(planner.plan, 1, fold.work, "initial"))
 
 
 def initial_reader(kind: InitialKind) -> Any:
@@ -144,7 +150,7 @@ def folding_group(planner: Planner, x: View, work: ItemType, short: Workload, lo
     """The group that folds these rows, from the workload for short ones or that for long ones, and its size."""
     item = work if work.size > widened(x.item).size else x.item
     widest = widest_short_row(item.size)
-    size = size_for(x.shape[1], widest)
+    size = size_for(x.shape[-1], widest)
     if item.size in (1, 2, 4, 8):
         # A struct borrows the table of an integer of its width.
         policy = planner.policy(long if size == LONG else short, item if item.is_real else item.unsigned, size)

@@ -1,6 +1,8 @@
 """What the sorts and top-k share: the digits of keys, the lengths of rows, and where the results go."""
 
 import math
+from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +11,21 @@ from numba import cuda
 from coopbench.primitives.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.views import View
 
+from .axes import axis_number
+from .planner import Planner
+from .rows import is_columnar
+
 #: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
 UNUSED_MATRIX = View.dense(INT64, (0, 0))
 UNUSED_VECTOR = View.dense(INT64, (0,))
+#: A few lanes take a row this wide, so a warp reads whole sectors even if the rows are columns.
+WIDEST_COLUMN_IN_PLACE = 64
 
 
 class SortedRows(NamedTuple):
     """Where rows go once they are in order. If `values` is set, its items go to `moved`."""
 
-    keys: View
+    keys: View | None = None
     indices: View | None = None
     values: View | None = None
     moved: View | None = None
@@ -31,9 +39,10 @@ class SortedRows(NamedTuple):
     def options(self) -> dict[str, bool]:
         return {"writes_indices": self.indices is not None, "moves_values": self.moved is not None}
 
-    @property
-    def arguments(self) -> list[View]:
-        return [view or UNUSED_MATRIX for view in self]
+    def arguments(self, x: View) -> list[View]:
+        """Rows of no items stand in for the arrays that are not wanted."""
+        unused = View.dense(x.item, (*x.shape[:-1], 0))
+        return [view or unused for view in self]
 
 
 class Lengths(NamedTuple):
@@ -52,20 +61,49 @@ def lengths_argument(lengths: Lengths | None) -> View:
 
 
 def length_reader(has_lengths: bool) -> Any:
-    """A device function from a matrix, its `lengths` and a row to the count of the row's items."""
+    """A device function from an array, its `lengths` and a row's index to the count of the row's items."""
 
     @cuda.jit(device=True)
-    def length_of(x: Any, lengths: Any, row: int) -> Any:
+    def length_of(x: Any, lengths: Any, at: Any) -> Any:
         if has_lengths:
-            return min(max(np.int64(lengths[row]), 0), x.shape[1])
-        return x.shape[1]
+            return min(max(np.int64(lengths[at]), 0), x.shape[-1])
+        return x.shape[-1]
 
     return length_of
 
 
-def check_keys(x: View, operation: str) -> None:
-    if not x.shape or not (x.item.is_real or x.item == BOOL):
-        raise ValueError(f"{operation} needs integers or floats, with an axis; got {x.item} of shape {x.shape}.")
+def parse_k(k: Any) -> int:
+    if isinstance(k, bool) or not isinstance(k, Integral):
+        raise TypeError(f"k={k!r} is not a count. Use an integer.")
+    return int(k)
+
+
+def check_keys(x: View, operation: str, axis: int) -> None:
+    axis_number(x, axis)
+    if not (x.item.is_real or x.item == BOOL):
+        raise ValueError(f"{operation} needs integers or floats; got {x.item}.")
+
+
+def key_rows(
+    planner: Planner, inputs: Sequence[View], results: Sequence[View], *, as_matrices: bool, in_place: bool = False
+) -> list[View]:
+    """`Planner.rows` for the kernels that order keys. Those for long rows take only matrices.
+
+    A group holds a whole row, so its accesses to a column would not coalesce. Large arrays of them are transposed.
+    """
+
+    def needs_transposing(view: View) -> bool:
+        return bool(is_columnar(view) & (view.shape[-1] > WIDEST_COLUMN_IN_PLACE)) and not planner.is_small(view)
+
+    inputs = [planner.dense_input(view) if needs_transposing(view) else view for view in inputs]
+    results = [planner.dense_output(view) if needs_transposing(view) else view for view in results]
+    if not as_matrices:
+        return planner.rows(inputs, results, in_place=in_place)
+    last = len(inputs[0].shape) - 1
+    matrices = [planner.input_rows(view, last) for view in inputs]
+    for number, view in enumerate(results):
+        matrices.append(planner.output_rows(view, last, in_place=in_place and not number))
+    return matrices
 
 
 def as_keys(view: View) -> View:

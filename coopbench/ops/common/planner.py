@@ -1,6 +1,6 @@
 """What an operation plans with: policies, launches, and arrays seen as rows."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from coopbench.primitives import frontends
@@ -11,7 +11,7 @@ from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.dtypes import UINT64, ItemType
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan, signature_of
-from coopbench.primitives.runtime.symbols import Size, where
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, Shape, View
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Policy
@@ -19,6 +19,7 @@ from coopbench.tuning.policy_choice import ChoosePolicy
 from coopbench.tuning.workload import Workload
 
 from . import copy
+from .rows import MOST_BATCH_AXES, memory_order, with_fewest_axes, with_fewest_batch_axes
 
 _MAX_BLOCKS = 2**31 - 1
 # In a row of this many tiles, a partial one at the end costs little.
@@ -103,8 +104,8 @@ class Planner:
         self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
         return views
 
-    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument) -> None:
-        """There must be at least one block."""
+    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size | None = None) -> None:
+        """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own."""
         if blocks > _MAX_BLOCKS:
             raise ValueError(f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it.")
         grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
@@ -116,48 +117,88 @@ class Planner:
                 if policy and policy._entry:
                     raise WinnerBuildError(error, policy) from error
                 raise
-            self.plan.launches.append(Launch(built, grid, block, arguments, built.scratch_bytes))
+            dynamic_bytes = built.scratch_bytes if shared_bytes is None else shared_bytes
+            self.plan.launches.append(Launch(built, grid, block, arguments, dynamic_bytes))
         else:
-            self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments))
+            self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments, shared_bytes or 0))
+
+    def rows(self, inputs: Sequence[View], results: Sequence[View], *, in_place: bool = False) -> list[View]:
+        """The inputs and then the results, as rows along their last axes, with the same few batch axes.
+
+        With `in_place`, the kernels allow the first result to be the first input itself.
+        """
+        inputs = [view if view.is_aligned else self.dense_input(view) for view in inputs]
+        results = [
+            view if self._is_writable(view, in_place and not number) else self.dense_output(view)
+            for number, view in enumerate(results)
+        ]
+        if arranged := with_fewest_batch_axes([*inputs, *results]):
+            return arranged
+        last = len(inputs[0].shape) - 1
+        matrices = [self.input_rows(view, last) for view in inputs]
+        return matrices + [self.output_rows(view, last, in_place=True) for view in results]
 
     def input_rows(self, view: View, split: int) -> View:
-        """An input as rows of the axes from `split` on. It is copied only if no strides describe those."""
+        """An input as a matrix, with the axes from `split` on as its rows. It is copied if no strides describe that."""
         if view.is_aligned and (rows := view.as_matrix(split)):
             return rows
-        dense = self.temporary(view.item, view.shape)
-        self.copy(view, dense)
-        return self.input_rows(dense, split)
+        return self.input_rows(self.dense_input(view), split)
 
     def output_rows(self, view: View, split: int, *, in_place: bool = False) -> View:
         """Likewise for a result. With `in_place`, the kernels allow it to be the first input itself."""
-        overlap = self._overlaps.get(view.slot, Overlap.NONE)
-        is_safe = overlap is Overlap.NONE or (overlap is Overlap.IN_PLACE and in_place)
-        if is_safe and view.is_aligned and (rows := view.as_matrix(split)):
+        if self._is_writable(view, in_place) and (rows := view.as_matrix(split)):
             return rows
+        return self.input_rows(self.dense_output(view), split)
+
+    def dense_input(self, view: View) -> View:
+        dense = self.temporary(view.item, view.shape)
+        self.copy(view, dense)
+        return dense
+
+    def dense_output(self, view: View) -> View:
+        """A temporary that is copied to the result at the end."""
         dense = self.temporary(view.item, view.shape)
         self._copies_back.append((dense, view))
-        return self.input_rows(dense, split)
+        return dense
+
+    def _is_writable(self, result: View, in_place: bool) -> bool:
+        overlap = self._overlaps.get(result.slot, Overlap.NONE)
+        is_safe = overlap is Overlap.NONE or (overlap is Overlap.IN_PLACE and in_place)
+        return is_safe and bool(result.is_aligned)
 
     def copy(self, source: View, target: View) -> None:
         if source.size == 0:
             return
-        # Numba cannot walk an array of bfloat16, or one with no axes, item by item.
-        if source.item.size == 2 or not source.shape or not source.is_aligned & target.is_aligned:
-            source, target = source.as_bytes(), target.as_bytes()
-        self.launch(Kernel(copy.copy_items, copy.THREADS, {}), copy.blocks_for(source.size), source, target)
+        as_words = View.as_words if source.is_aligned & target.is_aligned else View.as_bytes
+        target, source = as_words(target), as_words(source)
+        target, source = with_fewest_axes([target, source], 0, len(source.shape))
+        *others, across = range(len(source.shape))
+        down = memory_order(source, [across, *others])[-1]
+        is_wide = minimum(source.shape[down], source.shape[across]) >= copy.LEAST_TRANSPOSED
+        if down == across or len(others) > MOST_BATCH_AXES or not is_wide:
+            self.launch(Kernel(copy.copy_items, copy.THREADS, {}), copy.blocks_for(source.size), source, target)
+            return
+        # The kernel wants at least one batch axis.
+        batch = [axis for axis in others if axis != down] or [across + 1]
+        source, target = (view.with_axis().permuted([*batch, down, across]) for view in (source, target))
+        squares = [ceil_div(length, copy.square_side(source.item)) for length in source.shape[-2:]]
+        kernel = Kernel(copy.transpose_squares, copy.TRANSPOSING_THREADS, {"word": source.item})
+        self.launch(kernel, product([*source.shape[:-2], *squares]), source, target, *squares)
 
     def finish(self) -> None:
-        for source, target in self._copies_back:
+        # A temporary may stand in for an earlier one.
+        for source, target in reversed(self._copies_back):
             self.copy(source, target)
 
 
-def suits_vectors(tile: int, *matrices: View) -> bool:
-    """Whether nearly all tiles are whole and aligned. CUB moves any other one item at a time."""
+def suits_vectors(tile: int, *arrays: View) -> bool:
+    """Whether nearly all the rows' tiles are whole and aligned. CUB moves any other one item at a time."""
     suits: Size = True
-    for view in matrices:
-        count, width = view.shape
-        pitch, stride = view.strides
-        is_aligned = (view.misalignment | where(count > 1, pitch, 0)) % VECTOR_BYTES == 0
+    for view in arrays:
+        address_bits = view.misalignment
+        for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
+            address_bits |= where(count > 1, pitch, 0)
+        width = view.shape[-1]
         has_whole_tiles = (width % tile == 0) | (width >= _MANY_TILES * tile)
-        suits &= is_aligned & (stride == view.item.size) & has_whole_tiles
+        suits &= (address_bits % VECTOR_BYTES == 0) & (view.strides[-1] == view.item.size) & has_whole_tiles
     return bool(suits)

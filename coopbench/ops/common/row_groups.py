@@ -20,6 +20,7 @@ from coopbench.results.policy import Policy
 
 from .planner import Kernel, suits_vectors
 from .row_sizes import TILE_BYTES
+from .rows import count_rows, row_index
 
 # This many lanes of four-byte items cover a sector of memory.
 _SECTOR_LANES = 8
@@ -49,19 +50,24 @@ class RowGroup:
             return getattr(warp, factory)(dtype, policy=self._policy, threads_per_warp=self.lanes, **options)
         return getattr(block, factory)(dtype, policy=self._policy, **options)
 
-    def needs_coalescing(self, *matrices: View) -> bool:
+    def needs_coalescing(self, *arrays: View) -> bool:
         """Whether its load and store were tuned on tiles that are neater than these."""
-        return self._policy.source != "default" and not suits_vectors(self.tile, *matrices)
+        return self._policy.source != "default" and not suits_vectors(self.tile, *arrays)
 
-    def coalescing(self, *matrices: View) -> "RowGroup":
-        """This group, but with transposes in place of direct and vector accesses where these rows need that."""
-        is_large = self.tile * max(view.item.size for view in matrices) > TILE_BYTES * 5 // 4
+    def coalescing(self, *arrays: View) -> "RowGroup":
+        """This group, or `transposing` where these rows need that."""
+        transposing = self.transposing(max(view.item.size for view in arrays))
+        return transposing if transposing is not self and self.needs_coalescing(*arrays) else self
+
+    def transposing(self, item_bytes: int) -> "RowGroup":
+        """This group, but with transposes in place of direct and vector accesses."""
+        is_large = self.tile * item_bytes > TILE_BYTES * 5 // 4
         changes = {
             name: transpose
             for name, transpose in transposes(is_timesliced=is_large).items()
             if self._policy.knobs.get(name) in ("direct", "vectorize")
         }
-        return self.with_knobs(changes) if changes and self.needs_coalescing(*matrices) else self
+        return self.with_knobs(changes) if changes else self
 
     def striping(self) -> "RowGroup":
         """This group, but with enough lanes that a striped access covers a sector."""
@@ -96,7 +102,7 @@ class RowGroup:
         return locate
 
     def prefetcher(self, dtype: Any, part_width: int | None) -> Any:
-        """A device function that asks for the part of a matrix that a block will load `ahead_kib` from now, or None.
+        """A device function that asks for the part of an array that a block will load `ahead_kib` from now, or None.
 
         That keeps the memory busy while blocks wait for each other, or where only one fits a multiprocessor.
         """
@@ -108,9 +114,9 @@ class RowGroup:
 
         @cuda.jit(device=True)
         def fetch_ahead(x: Any) -> None:
-            row, part, _ = locate(x.shape[1])
-            if row < x.shape[0]:
-                prefetch(x[row, part * step :])
+            row, part, _ = locate(x.shape[-1])
+            if row < count_rows(x):
+                prefetch(x[row_index(x, row)][part * step :])
 
         return fetch_ahead if blocks_ahead else None
 

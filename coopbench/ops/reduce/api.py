@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from coopbench.ops.common.folds import fold_options, initial_input, parse_fold
+from coopbench.ops.common.axes import axis_numbers, parse_axes
+from coopbench.ops.common.folds import fold_arguments, parse_fold
 from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.primitives.runtime.symbols import product
+from coopbench.primitives.knobs import parse_flag
 
 from .plan import plan_reduce
 from .tuning import WORKLOAD
@@ -22,31 +23,47 @@ class Reduce(Operation):
         x: Any,
         op: Any = "+",
         *,
-        axis: int | None = None,
+        axis: int | tuple[int, ...] | None = None,
+        keepdims: bool = False,
+        offsets: Any = None,
         initial: Any = None,
         dtype: Any = None,
         out: Any = None,
         stream: Any = None,
     ) -> Any:
-        """Fold a whole array, or each row along the last axis, from left to right.
+        """Fold a whole array, or along some of its axes, or each of its segments. The items go in C order.
 
         Args:
             op: A name such as ``"+"`` or ``"max"``, an associative Python function, or a `RawOp`.
-            axis: None, or the last.
+            axis: One, a tuple of them, or None for all.
+            keepdims: The folded axes stay in the result, with one item each.
+            offsets: For a 1-D ``x``, n + 1 rising integers that bound n segments.
             initial: The leftmost operand: a number, a struct's fields, or an array of one item.
             dtype: The type to compute in and return. By default ``x``'s, in which integers wrap.
         """
-        options = fold_options(op, axis, dtype)
-        inputs = (x,) if initial is None else (x, initial_input(self._arrays, x, initial, options[2]))
-        return self._call(options, (), inputs, out, stream)
+        if (axis is not None and type(axis) is not int) or type(keepdims) is not bool:
+            axis = parse_axes(axis)
+            keepdims = parse_flag("keepdims", keepdims)
+        options, inputs = fold_arguments(self._arrays, x, op, axis, offsets, initial, dtype)
+        return self._call((options, keepdims), (), inputs, out, stream)
 
     @staticmethod
     def outputs(call: Call) -> list[Output]:
-        fold = parse_fold(call.inputs[0], call.options)
-        has_initial = len(call.inputs) > 1
-        if not has_initial and fold.op not in _HAVE_IDENTITIES and product(fold.x.shape[fold.split :]) == 0:
+        options, keepdims = call.options
+        fold = parse_fold(call.inputs, options)
+        if fold.offsets:
+            if keepdims:
+                raise ValueError("keepdims= does not go with offsets=, which folds no axis. Leave it out.")
+            return [Output(fold.result, (fold.offsets.shape[0] - 1,))]
+        folded = axis_numbers(fold.x, fold.axis)
+        if fold.initial is None and fold.op not in _HAVE_IDENTITIES and fold.x.permuted(folded).size == 0:
             raise ValueError("there are no items to fold, and the operator has no identity. Pass initial=.")
-        return [Output(fold.result, fold.x.shape[: fold.split])]
+        shape = [
+            1 if axis in folded else length
+            for axis, length in enumerate(fold.x.shape)
+            if keepdims or axis not in folded
+        ]
+        return [Output(fold.result, tuple(shape))]
 
 
 OPERATION = Reduce()

@@ -8,6 +8,7 @@ from numba import cuda
 from coopbench.ops.common.folds import InitialKind, initial_reader
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, widened
+from coopbench.ops.common.rows import count_rows, row_index
 from coopbench.primitives import warp
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
@@ -33,16 +34,21 @@ def reduce_tiles(
     tile = group.tile
     locate = group.locator(tile if is_split else None)
     fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = result_writer(policy, op, work, initial_kind, is_empty)
+    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind, is_empty=is_empty)
 
     @cuda.jit
     def reduce_tile(x: Any, out: Any, initial: Any) -> None:
-        row, part, rank = locate(x.shape[1])
-        if row >= x.shape[0]:
+        row, part, rank = locate(x.shape[-1])
+        if row >= count_rows(x):
             return
-        total = fold_tile(x[row, part * tile :])
-        if rank == 0:
-            write_result(out, np.int64(cuda.blockIdx.x) if is_split else row, total, initial)
+        at = row_index(x, row)
+        total = fold_tile(x[at][part * tile :])
+        if rank > 0:
+            return
+        if is_split:
+            write_result(out, np.int64(cuda.blockIdx.x), total, initial)
+        else:
+            write_result(out, at, total, initial)
 
     return reduce_tile
 
@@ -55,19 +61,20 @@ def reduce_parts(
     tile = group.tile
     locate = group.locator(tile)
     fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = result_writer(policy, op, work, initial_kind, is_empty=False)
+    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind)
     publish, gather = grid_reduce(policy, op, work)
 
     @cuda.jit
     def reduce_part(x: Any, state: Any, out: Any, stamp: int, initial: Any) -> None:
-        row, part, rank = locate(x.shape[1])
-        total = fold_tile(x[row, part * tile :])
+        row, part, rank = locate(x.shape[-1])
+        at = row_index(x, row)
+        total = fold_tile(x[at][part * tile :])
         if rank == 0:
             publish(state[row], stamp, part, total)
         if part == state.shape[2] - 1:
             row_total = gather(state[row], stamp)
             if rank == 0:
-                write_result(out, row, row_total, initial)
+                write_result(out, at, row_total, initial)
 
     return reduce_part
 
@@ -95,17 +102,19 @@ def _tile_folder(group: RowGroup, dtype: Any, op: Any, work: ItemType, is_stripe
     return fold_tile
 
 
-def result_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, is_empty: bool) -> Any:
+def result_writer(
+    threads: int, arch: str | None, op: Any, work: ItemType, initial_kind: InitialKind, *, is_empty: bool = False
+) -> Any:
     """A device function that writes a row's result."""
     # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
     # gives the initial value or the identity alone, which is an empty row's result.
     factory = warp.exclusive_scan if is_empty else warp.inclusive_scan
-    prepend = factory(work, RowGroup(policy).threads, 1, threads_per_warp=1, op=op, arch=policy.arch)
+    prepend = factory(work, threads, 1, threads_per_warp=1, op=op, arch=arch)
     read_initial = initial_reader(initial_kind)
     is_total_alone = initial_kind is InitialKind.ABSENT and not is_empty
 
     @cuda.jit(device=True)
-    def write_result(out: Any, index: int, total: Any, initial: Any) -> None:
+    def write_result(out: Any, index: Any, total: Any, initial: Any) -> None:
         if is_total_alone:
             out[index] = total
         else:

@@ -1,89 +1,82 @@
-"""The launches of a reduction."""
+"""The launches of a reduction, over some axes or over segments."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.common.folds import NO_INITIAL, Initial, folding_group, parse_fold, plan_initial
+from coopbench.ops.common import segments
+from coopbench.ops.common.axes import axis_numbers
+from coopbench.ops.common.folds import Initial, parse_fold, plan_initial
 from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS, cluster_size
+from coopbench.ops.common.planner import Kernel, Planner
+from coopbench.ops.common.rows import memory_order, with_fewest_axes
+from coopbench.ops.common.vectors import input_vector, output_vector
+from coopbench.ops.scan.segment_plan import Tiles, plan_tiles
 from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.plan import NEW_STAMP
-from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.stamps import state_words
-from coopbench.results.policy import Policy
 
-from .cluster_kernel import reduce_in_clusters
-from .kernels import reduce_parts, reduce_tiles
-from .tuning import WORKLOAD
-
-#: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
-FEW_ROWS = 1024
-#: Up to this many bytes, an array's long rows get a block or a cluster each, if that keeps the GPU busy enough.
-MOST_CLUSTERED_BYTES = 1 << 26
-# A block reads this much in the time that passing totals on through memory would take.
-_QUICK_BYTES = 1 << 17
-_CLUSTER_THREADS = 512
-_CLUSTER_BYTES_PER_THREAD = 64
+from .row_plan import plan_rows
+from .segment_kernel import MakeLoad, plain_load, reduce_segments
 
 
 def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    fold = parse_fold(call.inputs[0], call.options)
-    initial = plan_initial(planner, call.inputs, fold.work)
-    if results[0].size:
-        out = planner.output_rows(results[0], fold.split)
-        x = planner.input_rows(fold.x, fold.split)
-        plan_rows(planner, x, out.flattened(), fold.op, fold.work, initial)
+    options, keepdims = call.options
+    fold = parse_fold(call.inputs, options)
+    initial = plan_initial(planner, fold)
+    (out,) = results
+    if not out.size:
+        return
+    if fold.offsets:
+        out = output_vector(planner, out)
+        x = input_vector(planner, fold.x)
+        tiles = plan_tiles(planner, x.size, fold.offsets, segments.items_per_thread(x.item, fold.work))
+        plan_segments(planner, x, tiles, out, fold.op, fold.work, initial, first_wanted=1)
+        return
+    folded = axis_numbers(fold.x, fold.axis)
+    kept = [axis for axis in range(len(fold.x.shape)) if axis not in folded]
+    x = fold.x.permuted([*kept, *folded])
+    _plan_last_axes(planner, x, out.permuted(kept) if keepdims else out, fold.op, fold.work, initial)
 
 
-def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL) -> None:
-    """Fold the rows of a matrix into a 1-D array."""
-    count, width = x.shape
-    is_named = isinstance(op, str)
-    group, size = folding_group(planner, x, work, WORKLOAD, WORKLOAD)
-    is_striped = is_named and group.needs_coalescing(x)
-    group = group.coalescing(x).striping() if is_striped else group.coalescing(x)
-    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
-    parts = ceil_div(width, group.tile)
-    if parts <= 1:
-        kernel = group.kernel(reduce_tiles, **options, size=size, initial_kind=initial.kind, is_empty=not width)
-        planner.launch(kernel, group.blocks(count), x, out, initial.argument)
-    elif is_named and (clusters := _cluster_group(planner, x, work)):
-        kernel = clusters.kernel(reduce_in_clusters, dtype=x.item, op=op, work=work, initial_kind=initial.kind)
-        planner.launch(kernel, count * cluster_size(clusters.knobs), x, out, initial.argument, x.misalignment)
-    elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
-        state = planner.plan.state((count, state_words(work.size), parts))
-        kernel = group.kernel(reduce_parts, **options, initial_kind=initial.kind)
-        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, initial.argument)
+def _plan_last_axes(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial) -> None:
+    """Fold the axes of `x` that `out` lacks. Those that no one stride walks are folded one after another."""
+    kept = len(out.shape)
+    batch = x.permuted(range(kept))
+    # Only a named operator is known to commute.
+    commutes = isinstance(op, str)
+    if matrix := x.permuted(range(kept, len(x.shape))).as_matrix(0):
+        x = batch.with_axis(matrix.shape[1], matrix.strides[1])
+    elif x.size == 0:
+        x = batch.with_axis(0)
     else:
-        totals = planner.temporary(work, (count, parts))
-        kernel = group.kernel(reduce_tiles, **options, size=size)
-        planner.launch(kernel, group.blocks(count, parts), x, totals.flattened(), NO_INITIAL.argument)
-        plan_rows(planner, totals, out, op, work, initial)
+        (x,) = with_fewest_axes([x], kept, len(x.shape), may_reorder=commutes)
+    axes = range(len(x.shape))
+    if len(axes) == kept + 1:
+        plan_rows(planner, x, out, op, work, initial)
+        return
+    first = max(axes[kept:], key=lambda axis: x.shape[axis]) if commutes else axes[-1]
+    others = [axis for axis in axes if axis != first]
+    order = memory_order(x, others)
+    totals = planner.temporary(work, x.permuted(order).shape)
+    plan_rows(planner, x.permuted([*order, first]), totals, op, work)
+    _plan_last_axes(planner, totals.permuted([order.index(axis) for axis in others]), out, op, work, initial)
 
 
-def _cluster_group(planner: Planner, x: View, work: ItemType) -> RowGroup | None:
-    """None if the rows are better spread over more blocks than a cluster has."""
-    count, width = x.shape
-    row_bytes = width * x.item.size
-    if count * row_bytes > MOST_CLUSTERED_BYTES:
-        return None
-    items = _CLUSTER_BYTES_PER_THREAD // max(work.size, 4)
-    blocks = MAX_BLOCKS if planner.has_clusters else 1
-    while blocks > 1 and (count * blocks > 4 * planner.multiprocessors) | (width < blocks * _CLUSTER_THREADS * items):
-        blocks //= 2
-    if (count * blocks < planner.multiprocessors) & (row_bytes > blocks * _QUICK_BYTES):
-        return None
-    knobs = {
-        THREADS.name: _CLUSTER_THREADS,
-        ITEMS.name: items,
-        MIN_BLOCKS.name: 0,
-        CLUSTER.name: blocks,
-        "load_algorithm": "vector_striped" if x.item.is_real and x.strides[1] == x.item.size else "striped",
-        "load_modifier": "default",
-        "reduce_algorithm": "warp_reductions",
-    }
-    return RowGroup(Policy(knobs, arch=planner.arch_name))
+def plan_segments(
+    planner: Planner,
+    x: View,
+    tiles: Tiles,
+    out: View,
+    op: Any,
+    work: ItemType,
+    initial: Initial,
+    *,
+    first_wanted: int,
+    make_load: MakeLoad = plain_load,
+) -> None:
+    meaning = {"dtype": x.item, "work": work, "op": op, "initial_kind": initial.kind, "make_load": make_load}
+    kernel = Kernel(reduce_segments, segments.THREADS, {**meaning, "count": tiles.items, "arch": planner.arch_name})
+    arrays = x, tiles.bounds, tiles.firsts, out
+    planner.launch(
+        kernel, tiles.count, *arrays, first_wanted, tiles.state(planner, op, work), NEW_STAMP, initial.argument
+    )

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from coopbench.ops.common.folds import fold_options, initial_input, parse_fold
+from coopbench.ops.common.axes import axis_numbers, parse_axis
+from coopbench.ops.common.folds import fold_arguments, parse_fold
 from coopbench.ops.common.operation import Call, Operation, Output
 from coopbench.primitives.knobs import parse_flag
 
@@ -21,31 +22,33 @@ class Scan(Operation):
         op: Any = "+",
         *,
         axis: int | None = None,
+        offsets: Any = None,
         exclusive: bool = False,
         initial: Any = None,
         dtype: Any = None,
         out: Any = None,
         stream: Any = None,
     ) -> Any:
-        """Running results over a whole array, or along each row. With ``axis=None`` the result is 1-D, as in NumPy.
+        """Running results over a whole array, along one axis, or in each segment.
 
-        An ``exclusive`` scan leaves out each result's own item. The other arguments are as for `reduce`.
+        With ``axis=None`` the result is 1-D, as in NumPy. An ``exclusive`` scan leaves out each result's own item.
+        The other arguments are as for `reduce`.
         """
         if type(exclusive) is not bool:
             exclusive = parse_flag("exclusive", exclusive)
-        options = fold_options(op, axis, dtype)
-        inputs = (x,) if initial is None else (x, initial_input(self._arrays, x, initial, options[2]))
+        if axis is not None and type(axis) is not int:
+            axis = parse_axis(axis)
+        options, inputs = fold_arguments(self._arrays, x, op, axis, offsets, initial, dtype)
         return self._call((options, exclusive), (), inputs, out, stream)
 
     @staticmethod
     def outputs(call: Call) -> list[Output]:
         options, exclusive = call.options
-        _, axis, _ = options
-        fold = parse_fold(call.inputs[0], options)
-        has_initial = len(call.inputs) > 1
-        if exclusive and not has_initial and not isinstance(fold.op, str):
+        fold = parse_fold(call.inputs, options)
+        axis_numbers(fold.x, fold.axis)
+        if exclusive and fold.initial is None and not isinstance(fold.op, str):
             raise ValueError("an exclusive scan with your own operator needs a first value. Pass initial=.")
-        return [Output(fold.result, (fold.x.size,) if axis is None else fold.x.shape)]
+        return [Output(fold.result, (fold.x.size,) if fold.axis is None else fold.x.shape)]
 
 
 OPERATION = Scan()

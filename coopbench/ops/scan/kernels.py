@@ -7,6 +7,7 @@ from numba import cuda
 from coopbench.ops.common.folds import InitialKind, initial_reader
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, widened
+from coopbench.ops.common.rows import count_rows, row_index
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
@@ -44,13 +45,14 @@ def scan_tiles(
 
     @cuda.jit
     def scan_part(x: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
-        row, part, _ = locate(x.shape[1])
-        if row >= x.shape[0]:
+        row, part, _ = locate(x.shape[-1])
+        if row >= count_rows(x):
             return
         if fetches_ahead:
             fetch_ahead(x)
+        at = row_index(x, row)
         items = cuda.local.array(count, item)
-        valid = load(x[row, part * tile :], items)
+        valid = load(x[at][part * tile :], items)
         start = read_initial(initial)
         if is_split:
             if is_padding_harmless:
@@ -61,6 +63,6 @@ def scan_tiles(
             scan(items, items, initial=start)
         else:
             scan(items, items, valid=valid, initial=start)
-        store(out[row, part * tile :], items)
+        store(out[at][part * tile :], items)
 
     return scan_part

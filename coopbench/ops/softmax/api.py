@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from coopbench.ops.common.axes import axis_number, parse_axis
+from coopbench.ops.common.offsets import offsets_input, split_offsets
 from coopbench.ops.common.operation import Call, Operation, Output
 
 from .plan import plan_softmax
@@ -13,15 +15,20 @@ class Softmax(Operation):
     workloads = (WORKLOAD, LONG_WORKLOAD)
     plan = staticmethod(plan_softmax)
 
-    def softmax(self, x: Any, *, out: Any = None, stream: Any = None) -> Any:
-        """The softmax of each row along the last axis. Half types are computed in float32."""
-        return self._call(None, (), (x,), out, stream)
+    def softmax(self, x: Any, *, axis: int = -1, offsets: Any = None, out: Any = None, stream: Any = None) -> Any:
+        """The softmax of each row along ``axis``, or of each segment. Half types are computed in float32."""
+        if type(axis) is not int:
+            axis = parse_axis(axis)
+        inputs = (x,) if offsets is None else (x, offsets_input(x, offsets))
+        return self._call((axis, offsets is not None), (), inputs, out, stream)
 
     @staticmethod
     def outputs(call: Call) -> list[Output]:
-        (x,) = call.inputs
-        if x.item.kind != "f" or not x.shape:
-            raise ValueError(f"softmax needs an array of floats with an axis; got {x.item} of shape {x.shape}.")
+        axis, is_ragged = call.options
+        (x,), _ = split_offsets(call.inputs, is_ragged, axis)
+        axis_number(x, axis)
+        if x.item.kind != "f":
+            raise ValueError(f"softmax needs an array of floats; got {x.item}.")
         return [Output(x.item, x.shape)]
 
 

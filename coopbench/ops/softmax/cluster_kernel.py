@@ -8,12 +8,13 @@ from numba import cuda
 
 from coopbench.ops.common.row_bodies import body_finder
 from coopbench.ops.common.row_sizes import widened
+from coopbench.ops.common.rows import count_rows, row_index
 from coopbench.primitives import block
 from coopbench.primitives.cluster import MAX_BLOCKS
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
-from .kernels import widest_whole_row
+from .kernels import exponential, widest_whole_row
 
 
 def widest_cluster_row(item: ItemType) -> int:
@@ -40,24 +41,24 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
     item_bytes = item.size
     find_body = body_finder(item)
     rows_ahead = math.ceil(policy.knobs["ahead_kib"] * 1024 / (blocks * tile * item_bytes))
-    # The quick exponential is off by up to 1e-5, which a half type cannot show.
-    exp = cuda.jit(device=True, fastmath={"afn"} if item != work else False)(lambda power: math.exp(power))
+    exp = exponential(item)
 
     @cuda.jit
     def softmax_row(x: Any, out: Any, misalignment: int) -> None:
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks))
         part = np.int64(np.uint32(cuda.blockIdx.x) % np.uint32(blocks))
-        if rows_ahead and row + rows_ahead < x.shape[0]:
-            prefetch(x[row + rows_ahead, part * tile :])
-        body_start, end = find_body(x, misalignment, row)
+        if rows_ahead and row + rows_ahead < count_rows(x):
+            prefetch(x[row_index(x, row + rows_ahead)][part * tile :])
+        at = row_index(x, row)
+        body_start, end = find_body(x, misalignment, at)
         start = body_start + part * tile
 
         rank = np.int64(cuda.threadIdx.x)
         edge_column = np.uint64(rank if rank < body_start else rank + end - body_start)
-        has_edge = part == 0 and edge_column < x.shape[1]
-        edge = real(x[row, edge_column]) if has_edge else real(-math.inf)
+        has_edge = part == 0 and edge_column < x.shape[-1]
+        edge = real(x[at][edge_column]) if has_edge else real(-math.inf)
         items = cuda.local.array(count, real)
-        load(x[row, start:end], items, real(-math.inf))
+        load(x[at][start:end], items, real(-math.inf))
 
         # A NaN that `max` passes over still reaches the total, and so every result.
         top = edge
@@ -72,8 +73,8 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
         scale = real(1) / add(total)
         for i in range(count):
             items[i] *= scale
-        store(out[row, start:end], items)
+        store(out[at][start:end], items)
         if has_edge:
-            out[row, edge_column] = edge * scale
+            out[at][edge_column] = edge * scale
 
     return softmax_row

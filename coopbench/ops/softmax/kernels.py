@@ -9,6 +9,7 @@ from numba import cuda
 
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import widened, widest_short_row
+from coopbench.ops.common.rows import count_rows, row_index
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
@@ -35,6 +36,11 @@ def long_part_size(item: ItemType) -> int:
 def summary_type(item: ItemType) -> ItemType:
     real = widened(item).numpy
     return parse_dtype(np.dtype([("top", real), ("total", real)], align=True))
+
+
+def exponential(item: ItemType) -> Any:
+    """A device function. The quick one is off by up to 1e-5, which a half type cannot show."""
+    return cuda.jit(device=True, fastmath={"afn"} if item != widened(item) else False)(lambda power: math.exp(power))
 
 
 def join_summaries(a: Any, b: Any) -> Any:
@@ -66,13 +72,14 @@ def softmax_rows(policy: Policy, dtype: Any, vectors: bool, stage: Stage = Stage
 
     @cuda.jit
     def softmax_part(x: Any, out: Any, summaries: Any) -> None:
-        row, part, rank = locate(x.shape[1])
-        if row >= x.shape[0]:
+        row, part, rank = locate(x.shape[-1])
+        if row >= count_rows(x):
             return
         if fetches_ahead:
             fetch_ahead(x)
+        at = row_index(x, row)
         items = cuda.local.array(count, real)
-        load(x[row, part * tile :], items, real(-math.inf))
+        load(x[at][part * tile :], items, real(-math.inf))
         top = real(summaries[row]["top"] if applies else largest(items))
         # A part that is all minus infinity must add nothing to its row, and not NaN.
         shift = real(0) if summarises and top == -math.inf else top
@@ -87,6 +94,6 @@ def softmax_rows(policy: Policy, dtype: Any, vectors: bool, stage: Stage = Stage
         scale = real(1) / total
         for i in range(count):
             items[i] *= scale
-        store(out[row, part * tile :], items)
+        store(out[at][part * tile :], items)
 
     return softmax_part

@@ -1,29 +1,48 @@
-"""The launches of a softmax."""
+"""The launches of a softmax, along rows, columns or segments."""
 
 from collections.abc import Sequence
 
+from coopbench.ops.common import segments
+from coopbench.ops.common.axes import with_axis_last
+from coopbench.ops.common.column_grids import column_grid
+from coopbench.ops.common.folds import NO_INITIAL
+from coopbench.ops.common.offsets import split_offsets
 from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner, suits_vectors
+from coopbench.ops.common.planner import Kernel, Planner, suits_vectors
 from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG, size_for
-from coopbench.ops.reduce.plan import plan_rows as plan_reduce_of_rows
+from coopbench.ops.common.row_sizes import LONG, size_for, widened
+from coopbench.ops.common.rows import is_columnar, row_count
+from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
+from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
+from coopbench.ops.scan.segment_plan import plan_tiles
 from coopbench.primitives.cluster import cluster_size
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
 from .cluster_kernel import softmax_in_clusters, widest_cluster_row
+from .column_kernel import softmax_columns
 from .kernels import Stage, join_summaries, long_part_size, softmax_rows, summary_type, widest_whole_row
+from .segment_kernel import apply_summaries, load_as_summaries
 from .tuning import LONG_WORKLOAD, WORKLOAD
 
 
 def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    (x,) = call.inputs
+    axis, is_ragged = call.options
+    (x,), offsets = split_offsets(call.inputs, is_ragged, axis)
     if x.size == 0:
         return
-    last = len(x.shape) - 1
-    out = planner.output_rows(results[0], last, in_place=True)
-    x = planner.input_rows(x, last)
-    count, width = x.shape
+    x, out = planner.rows([with_axis_last(x, axis)], [with_axis_last(results[0], axis)], in_place=True)
+    if offsets:
+        _plan_segments(planner, x.flattened(), offsets, out.flattened())
+    elif is_columnar(x):
+        _plan_columns(planner, x, out)
+    else:
+        _plan_rows(planner, x, out)
+
+
+def _plan_rows(planner: Planner, x: View, out: View) -> None:
+    count = row_count(x)
+    width = x.shape[-1]
     size = size_for(width, widest_whole_row(x.item))
     if size == LONG and planner.has_clusters and width <= widest_cluster_row(x.item):
         _plan_clusters(planner, x, out)
@@ -51,10 +70,41 @@ def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def _plan_clusters(planner: Planner, x: View, out: View) -> None:
-    count, width = x.shape
-    group = RowGroup(planner.policy(LONG_WORKLOAD, x.item, size_for(width, widest_cluster_row(x.item))))
-    (x_pitch, x_stride), (out_pitch, out_stride) = x.strides, out.strides
-    has_no_gaps = (x_stride == x.item.size) & (out_stride == x.item.size)
-    is_aligned_alike = (x.misalignment == out.misalignment) & ((x_pitch - out_pitch) % VECTOR_BYTES == 0)
-    kernel = group.kernel(softmax_in_clusters, dtype=x.item, has_vectors=bool(has_no_gaps & is_aligned_alike))
-    planner.launch(kernel, count * cluster_size(group.knobs), x, out, x.misalignment)
+    group = RowGroup(planner.policy(LONG_WORKLOAD, x.item, size_for(x.shape[-1], widest_cluster_row(x.item))))
+    has_vectors = (x.strides[-1] == x.item.size) & (x.misalignment == out.misalignment)
+    has_vectors &= out.strides[-1] == x.item.size
+    for x_pitch, out_pitch in zip(x.strides[:-1], out.strides, strict=False):
+        has_vectors &= (x_pitch - out_pitch) % VECTOR_BYTES == 0
+    kernel = group.kernel(softmax_in_clusters, dtype=x.item, has_vectors=bool(has_vectors))
+    planner.launch(kernel, row_count(x) * cluster_size(group.knobs), x, out, x.misalignment)
+
+
+def _plan_columns(planner: Planner, x: View, out: View) -> None:
+    least_blocks = planner.multiprocessors
+    grid = column_grid(
+        planner, [x, out], widened(x.item), bytes_per_turn=64, least_blocks=least_blocks, prefers_one_turn=True
+    )
+    summary = summary_type(x.item)
+    arrays = grid.words(x), grid.words(out)
+    is_cut = bool(grid.parts > 1)
+    of_parts = grid.for_each_part(planner, x, summary, is_needed=is_cut)
+    stage = Stage.SUMMARISE if is_cut else Stage.WHOLE
+    grid.launch(planner, softmax_columns, [*arrays, grid.slots(of_parts)], dtype=x.item, stage=stage)
+    if is_cut:
+        of_columns = planner.temporary(summary, x.shape[:-1])
+        plan_reduce_of_rows(planner, of_parts, of_columns, join_summaries, summary)
+        summaries = grid.slots(of_columns.with_axis())
+        grid.launch(planner, softmax_columns, [*arrays, summaries], dtype=x.item, stage=Stage.APPLY)
+
+
+def _plan_segments(planner: Planner, x: View, offsets: View, out: View) -> None:
+    summary = summary_type(x.item)
+    tiles = plan_tiles(planner, x.size, offsets, segments.items_per_thread(summary))
+    summaries = planner.temporary(summary, (tiles.bounds.size + 1,))
+    plan_reduce_of_segments(
+        planner, x, tiles, summaries, join_summaries, summary, NO_INITIAL, first_wanted=0, make_load=load_as_summaries
+    )
+    kernel = Kernel(
+        apply_summaries, segments.THREADS, {"dtype": x.item, "count": tiles.items, "arch": planner.arch_name}
+    )
+    planner.launch(kernel, tiles.count, x, tiles.bounds, tiles.firsts, summaries, out)

@@ -9,10 +9,14 @@ from coopbench.ops.common.keys import ordered_bits
 from coopbench.primitives import block
 from coopbench.primitives.dtypes import ItemType
 
+from .segment_kernels import BEGIN, LENGTH, PART, SLOT
+
 DIGIT_BITS = 8
 DIGITS = 1 << DIGIT_BITS
 #: A thread for each digit.
 THREADS = DIGITS
+# One block counts this many of a segment's tiles, so that fewer add to the same counts.
+_TILES_PER_BLOCK = 4
 
 
 def digit_reader(key: ItemType, descending: bool) -> Any:
@@ -27,10 +31,11 @@ def digit_reader(key: ItemType, descending: bool) -> Any:
     return digit_of
 
 
-def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch: str | None) -> Any:
+def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, segment_tile: int, arch: str | None) -> Any:
     """Adds to `counts[row, byte, digit]`, and sets a bit of `varying[row]` for each byte that differs among the keys.
 
-    A row's `parts` blocks take turns with its tiles.
+    A row's `parts` blocks take turns with its tiles. With a `segment_tile`, there is instead a block for each of
+    `tiles`, which have that many items, and each segment's counts are in its slot.
     """
     digit_of = digit_reader(dtype, descending)
     bits = dtype.unsigned.numpy
@@ -41,25 +46,37 @@ def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch:
     bins = key_bytes * DIGITS
 
     @cuda.jit
-    def count_part(x: Any, counts: Any, varying: Any, parts: int) -> None:
+    def count_part(x: Any, tiles: Any, counts: Any, varying: Any, parts: int) -> None:
         histogram = cuda.shared.array(bins, np.int32)
-        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-        part = np.int64(cuda.blockIdx.x) - row * parts
+        if segment_tile:
+            entry = tiles[np.uint32(cuda.blockIdx.x)]
+            if entry[LENGTH] == 0 or entry[PART] % _TILES_PER_BLOCK:
+                return
+            slot = entry[SLOT]
+            keys = x[0, entry[BEGIN] : entry[BEGIN] + entry[LENGTH]]
+            start = entry[PART] * segment_tile
+            end = min(start + _TILES_PER_BLOCK * segment_tile, keys.size)
+            step = tile
+        else:
+            slot = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
+            keys = x[slot]
+            start = (np.int64(cuda.blockIdx.x) - slot * parts) * tile
+            end = keys.size
+            step = parts * tile
         own_digit = np.uint32(cuda.threadIdx.x)
-        first_key = x[row, 0]
+        first_key = keys[0]
         for byte in range(key_bytes):
             histogram[np.uint32(byte * DIGITS + own_digit)] = 0
         cuda.syncthreads()
 
         items = cuda.local.array(items_per_thread, bits)
         padded = np.int32(0)
-        start = part * tile
-        while start < x.shape[1]:
-            padded = np.int32(tile - load(x[row, start:], items, first_key))
+        while start < end:
+            padded = np.int32(tile - load(keys[start:end], items, first_key))
             for i in range(items_per_thread):
                 for byte in range(key_bytes):
                     cuda.atomic.add(histogram, np.uint32(byte * DIGITS + digit_of(items[i], byte * DIGIT_BITS)), 1)
-            start += parts * tile
+            start += step
         cuda.syncthreads()
 
         varying_bytes = 0
@@ -67,10 +84,10 @@ def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch:
             is_first_keys = own_digit == digit_of(first_key, byte * DIGIT_BITS)
             count = histogram[np.uint32(byte * DIGITS + own_digit)] - (padded if is_first_keys else 0)
             if count:
-                cuda.atomic.add(counts, (row, byte, own_digit), count)
+                cuda.atomic.add(counts, (slot, byte, own_digit), count)
             if cuda.syncthreads_or(np.int32(count > 0 and not is_first_keys)):
                 varying_bytes |= 1 << byte
         if own_digit == 0:
-            cuda.atomic.or_(varying, row, varying_bytes)
+            cuda.atomic.or_(varying, slot, varying_bytes)
 
     return count_part

@@ -24,6 +24,7 @@ from coopbench.primitives.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 
 from .digit_counts import DIGIT_BITS, DIGITS, digit_reader
+from .segment_kernels import BEGIN, LENGTH, PART, SLOT
 
 WARP = 32
 STATUS_BITS = 2
@@ -37,6 +38,7 @@ def move_keys(
     descending: bool = False,
     place: ItemType = INT32,
     is_in_place: bool = False,
+    is_ragged: bool = False,
     writes_indices: bool = False,
     moves_values: bool = False,
 ) -> Any:
@@ -46,6 +48,8 @@ def move_keys(
     original indices go between the two matrices of `origins` likewise.
 
     Each warp loads and ranks its own run of the tile in striped order, which needs no transpose.
+
+    With `is_ragged`, the arrays have one row, and each block sorts a tile of one of its segments, as `tiles` says.
     """
     key = parse_dtype(dtype)
     is_indexed = writes_indices or moves_values
@@ -70,6 +74,15 @@ def move_keys(
     tile = group.tile
     locate = group.locator(tile)
 
+    @cuda.jit(device=True)
+    def locate_part(x: Any, tiles: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """This block's row, the slot of its counts, its part, and the range of the row that it is a part of."""
+        if is_ragged:
+            entry = tiles[np.uint32(cuda.blockIdx.x)]
+            return 0, entry[SLOT], entry[PART], entry[BEGIN], entry[BEGIN] + entry[LENGTH]
+        row, part, _ = locate(x.shape[1])
+        return row, row, part, 0, x.shape[1]
+
     @cuda.jit
     def move_part(
         x: Any,
@@ -79,14 +92,18 @@ def move_keys(
         indices: Any,
         values: Any,
         moved: Any,
+        tiles: Any,
         counts: Any,
         varying: Any,
         words: Any,
         byte: int,
     ) -> None:
-        row, part, rank = locate(x.shape[1])
+        row, slot, part, begin, end = locate_part(x, tiles)
+        if is_ragged and begin == end:
+            return
+        rank = np.int64(cuda.threadIdx.x)
         # A bit for each pass that runs. There must be one, and in place the first must not write `keys`.
-        passes = max(varying[row], 1)
+        passes = max(varying[slot], 1)
         if is_in_place and cuda.popc(passes) & 1:
             passes |= passes + 1
         if not passes >> byte & 1:
@@ -103,14 +120,14 @@ def move_keys(
         ranks = cuda.local.array(count, np.uint32)
         run_start = part * tile + rank // WARP * WARP * count
         lane = np.int32(rank % WARP)
-        valid = np.int32(min(x.shape[1] - part * tile, tile))
+        valid = np.int32(min(end - begin - part * tile, tile))
         # If one variable held either array, the compiler would no longer know that it is in global memory.
         if earlier_passes == 0:
-            valid_in_run = load(x[row, run_start:], items)
+            valid_in_run = load(x[row, begin + run_start : end], items)
         elif side:
-            valid_in_run = load(keys[row, run_start:], items)
+            valid_in_run = load(keys[row, begin + run_start : end], items)
         else:
-            valid_in_run = load(spare_keys[row, run_start:], items)
+            valid_in_run = load(spare_keys[row, begin + run_start : end], items)
         for i in range(count):
             ranks[i] = digit_of(items[i], shift)
         if valid < tile:
@@ -118,24 +135,27 @@ def move_keys(
             for i in range(count):
                 ranks[i] = ranks[i] if np.int32(i * WARP + lane) < valid_in_run else np.uint32(DIGITS - 1)
         rank_digits(ranks, ranks, prefixes=first_ranks)
-        publish_counts(words[row], part, earlier_passes, first_ranks, counts[row, byte], offsets)
+        own_words = words[row, (cuda.blockIdx.x - part) * DIGITS if is_ragged else 0 :]
+        publish_counts(own_words, part, earlier_passes, first_ranks, counts[slot, byte], offsets)
         arrange(items, items, ranks)
         sources = cuda.local.array(count, index)
         if is_indexed:
             if earlier_passes:
-                load_origins(origins[1 - side, row, run_start:], sources)
+                load_origins(origins[1 - side, row, begin + run_start : end], sources)
             else:
                 for i in range(count):
                     sources[i] = run_start + i * WARP + lane
             arrange_origins(sources, sources, ranks)
-        find_offsets(words[row], part, earlier_passes, first_ranks, offsets)
+        find_offsets(own_words, part, earlier_passes, first_ranks, offsets)
 
         if not later_passes:
-            write_last(items, sources, offsets, shift, valid, row, keys[row], indices, values, moved)
+            write_last(items, sources, offsets, shift, valid, row, begin, keys[row], indices, values, moved)
         elif side:
-            write_for_next(items, sources, offsets, shift, valid, row, spare_keys[row], origins[1], values, moved)
+            write_for_next(
+                items, sources, offsets, shift, valid, row, begin, spare_keys[row], origins[1], values, moved
+            )
         else:
-            write_for_next(items, sources, offsets, shift, valid, row, keys[row], origins[0], values, moved)
+            write_for_next(items, sources, offsets, shift, valid, row, begin, keys[row], origins[0], values, moved)
 
     return move_part
 
@@ -155,18 +175,19 @@ def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indi
         shift: int,
         valid: int,
         row: int,
+        begin: int,
         keys: Any,
         indices: Any,
         values: Any,
         moved: Any,
     ) -> None:
         def write(i: int) -> None:
-            to = index(offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
+            to = index(begin + offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
             keys[to] = items[i]
             if writes_indices:
                 indices[row, to] = sources[i]
             if moves_values:
-                moved[row, to] = values[row, index(sources[i])]
+                moved[row, to] = values[row, index(begin + sources[i])]
 
         # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
         if valid == tile:

@@ -82,7 +82,7 @@ def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[st
     unused = {
         "spare_keys": np.zeros((1, 1), bits),
         "origins": np.zeros((2, 1, 1), np.int32),
-        **dict.fromkeys(("indices", "values", "moved"), UNUSED_MATRIX),
+        **dict.fromkeys(("indices", "values", "moved", "tiles"), UNUSED_MATRIX),
     }
     state = {"counts": counts, "varying": np.ones(1, np.int32), "words": words, "byte": 0}
     return {"x": x, "keys": np.empty_like(x), **state, **unused}

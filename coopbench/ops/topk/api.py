@@ -1,15 +1,16 @@
 """The call, and the shapes of its results."""
 
-from numbers import Integral
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from coopbench.ops.common.keys import check_keys
+from coopbench.ops.common.axes import axis_number, parse_axis, with_axis_last
+from coopbench.ops.common.keys import check_keys, parse_k
+from coopbench.ops.common.offsets import beside, offsets_input, on_host, split_offsets
 from coopbench.ops.common.operation import Call, Operation, Output
 from coopbench.primitives.dtypes import INT64
 from coopbench.primitives.knobs import parse_flag
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import Shape, View
 
 from .plan import plan_topk
 from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, WORKLOAD
@@ -25,55 +26,79 @@ class TopK(Operation):
         x: Any,
         k: int,
         *,
+        axis: int = -1,
+        offsets: Any = None,
         largest: bool = True,
         sorted: bool = True,
         lengths: Any = None,
         out: Any = None,
         stream: Any = None,
     ) -> Any:
-        """The ``k`` largest or smallest items of each row along the last axis, best first, and their int64 indices.
+        """The ``k`` largest or smallest items of each row along ``axis``, best first, and their int64 indices.
 
         Of equal items the earlier comes first, and NaN counts as the largest. ``out`` is a tuple of two arrays.
 
         Args:
+            offsets: For a 1-D ``x``, n + 1 rising integers that bound n segments. The results have a row for each,
+                which is padded as with ``lengths``.
             sorted: If false, the same items come sooner, in an order that is unspecified but the same in every run.
             lengths: An array of integers, with the count of each row's items that are valid. A row with fewer than
                 ``k`` ends in indices of -1, whose keys are the worst that the dtype has.
         """
-        if type(k) is not int or type(largest) is not bool or type(sorted) is not bool:
-            if isinstance(k, bool) or not isinstance(k, Integral):
-                raise TypeError(f"k={k!r} is not a count. Use an integer.")
-            k = int(k)
+        if type(k) is not int or type(axis) is not int or type(largest) is not bool or type(sorted) is not bool:
+            k = parse_k(k)
+            axis = parse_axis(axis)
             largest = parse_flag("largest", largest)
             sorted = parse_flag("sorted", sorted)
-        inputs = (x,) if lengths is None else (x, _checked_on_host(x, lengths))
-        return self._call((largest, sorted), (k,), inputs, out, stream)
+        inputs: tuple[Any, ...] = (x,) if lengths is None else (x, _lengths_input(x, lengths, axis))
+        if offsets is not None:
+            inputs = *inputs, offsets_input(x, offsets)
+        return self._call((axis, offsets is not None, largest, sorted), (k,), inputs, out, stream)
 
     @staticmethod
     def outputs(call: Call) -> list[Output]:
-        x = call.inputs[0]
+        axis, is_ragged, _, _ = call.options
+        (x, *given_lengths), offsets = split_offsets(call.inputs, is_ragged, axis)
         (k,) = call.counts
-        check_keys(x, "topk")
-        for lengths in call.inputs[1:]:
-            _check_lengths(x, lengths)
-        if (k < 0) | (k > x.shape[-1]):
-            raise ValueError(f"k={k} is not from 0 to the rows' width, {x.shape[-1]}.")
-        shape = *x.shape[:-1], k
+        check_keys(x, "topk", axis)
+        shape = _ragged_shape(offsets, k, given_lengths) if offsets else _dense_shape(x, k, axis, given_lengths)
         return [Output(x.item, shape), Output(INT64, shape)]
 
 
-def _checked_on_host(x: Any, lengths: Any) -> Any:
+def _dense_shape(x: View, k: Size, axis: int, given_lengths: Sequence[View]) -> Shape:
+    rows = with_axis_last(x, axis)
+    for lengths in given_lengths:
+        _check_lengths(rows.shape[:-1], lengths)
+    if (k < 0) | (k > rows.shape[-1]):
+        raise ValueError(f"k={k} is not from 0 to the rows' width, {rows.shape[-1]}.")
+    if not x.shape and k == 1:
+        return ()
+    number = axis_number(x, axis)
+    return *x.shape[:number], k, *x.shape[number + 1 :]
+
+
+def _ragged_shape(offsets: View, k: Size, given_lengths: Sequence[View]) -> Shape:
+    if given_lengths:
+        raise ValueError("lengths= and offsets= both say where rows end. Pass only one.")
+    if k < 0:
+        raise ValueError(f"k={k} is not a count. Use 0 or more.")
+    return offsets.shape[0] - 1, k
+
+
+def _lengths_input(x: Any, lengths: Any, axis: int) -> Any:
     """Lengths on a GPU cannot be read without waiting for it, so the kernels keep those within the row instead."""
-    if not isinstance(x, np.ndarray) or not isinstance(lengths, np.ndarray | list | tuple | Integral):
+    counts = on_host(lengths)
+    if counts is None:
         return lengths
-    counts = np.asarray(lengths)
-    if x.ndim and counts.dtype.kind in "iu" and (wrong := counts[(counts < 0) | (counts > x.shape[-1])]).size:
-        raise ValueError(f"lengths has {wrong[0]}, which is not from 0 to the rows' width, {x.shape[-1]}.")
-    return counts
+    shape = getattr(x, "shape", ())
+    if -len(shape) <= axis < len(shape) and counts.dtype.kind in "iu":
+        width = int(shape[axis])
+        if (wrong := counts[(counts < 0) | (counts > width)]).size:
+            raise ValueError(f"lengths has {wrong[0]}, which is not from 0 to the rows' width, {width}.")
+    return beside(x, counts)
 
 
-def _check_lengths(x: View, lengths: View) -> None:
-    rows = x.shape[:-1]
+def _check_lengths(rows: Shape, lengths: View) -> None:
     if not lengths.item.is_integer or len(lengths.shape) != len(rows) or lengths.shape != rows:
         raise ValueError(
             f"lengths has dtype {lengths.item} and shape {lengths.shape}. Use an integer for each row: shape {rows}."

@@ -7,6 +7,7 @@ from numba import cuda
 
 from coopbench.ops.common.keys import length_reader
 from coopbench.ops.common.row_sizes import widened
+from coopbench.ops.common.rows import row_index
 from coopbench.primitives import block
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.results.policy import Policy
@@ -45,14 +46,18 @@ def select_best(
 
     @cuda.jit
     def select_in_row(x: Any, lengths: Any, origins: Any, keys: Any, indices: Any) -> None:
-        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks))
-        count = topk(x[row, : length_of(x, lengths, row)], keys[row], indices[row])
+        at = row_index(x, np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks)))
+        own_keys = keys[at]
+        own_indices = indices[at]
+        count = topk(x[at][: length_of(x, lengths, at)], own_keys, own_indices)
         if cuda.blockIdx.x % blocks:
             return
-        for place in range(cuda.threadIdx.x, count if has_origins else 0, threads):
-            indices[row, place] = origins[row, indices[row, place]]
-        for place in range(count + cuda.threadIdx.x, keys.shape[1] if pads else 0, threads):
-            keys[row, place] = missing_key
-            indices[row, place] = -1
+        if has_origins:
+            for place in range(cuda.threadIdx.x, count, threads):
+                own_indices[place] = origins[at][own_indices[place]]
+        if pads:
+            for place in range(count + cuda.threadIdx.x, own_keys.size, threads):
+                own_keys[place] = missing_key
+                own_indices[place] = -1
 
     return select_in_row

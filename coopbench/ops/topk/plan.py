@@ -4,26 +4,33 @@
 - Up to `MAX_K` items are selected by one block for each row, or by a cluster if the rows are few.
 - If even those leave most of the GPU idle, each row is first narrowed down to its best k chunks.
 - More items are selected by radix passes over the whole array, and then sorted.
+- Segments are sorted, and their first items are taken.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from coopbench.ops.common.keys import UNUSED_MATRIX, Lengths, SortedRows, as_keys, last_key, lengths_argument
+from coopbench.ops.common.axes import with_axis_last
+from coopbench.ops.common.keys import UNUSED_MATRIX, Lengths, SortedRows, as_keys, key_rows, last_key, lengths_argument
+from coopbench.ops.common.offsets import split_offsets
 from coopbench.ops.common.operation import Call
 from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import size_for, widest_short_row
+from coopbench.ops.common.rows import row_count
+from coopbench.ops.scan.segment_plan import plan_bounds
 from coopbench.ops.sort import plan as sort_plan
+from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
 from coopbench.primitives.cluster import CLUSTER
-from coopbench.primitives.dtypes import INT32, INT64, UINT64
+from coopbench.primitives.dtypes import INT64, UINT64
 from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
-from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 
-from . import chunks, radix_select
+from . import chunks, radix_select, segment_kernel
 from .kernels import select_best
+from .radix_plan import plan_ranges
 from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, WORKLOAD, long_k_size, short_k_size
 
 #: A cluster's blocks wait for each other, which pays only if each has this many items.
@@ -33,7 +40,6 @@ LEAST_SPARED_ITEMS = 163_840
 # The final sort has at most this many results for each thread.
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
-_COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
 # Plans assume that clusters of over two blocks leave one multiprocessor in this many unused: 12 of an H100's 132.
 _MULTIPROCESSORS_PER_LEFT_OVER = 11
 
@@ -52,36 +58,48 @@ class _Task(NamedTuple):
 
     @property
     def k(self) -> Size:
-        return self.keys.shape[1]
+        return self.keys.shape[-1]
 
 
 def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x, *given_lengths = call.inputs
-    largest, is_sorted = call.options
+    axis, is_ragged, largest, is_sorted = call.options
+    (given, *given_lengths), offsets = split_offsets(call.inputs, is_ragged, axis)
     if not results[0].size:
         return
-    last = len(x.shape) - 1
-    keys, indices = (planner.output_rows(result, last) for result in results)
-    padding = last_key(x.item, descending=largest)
-    lengths = Lengths(planner.input_rows(given_lengths[0], last).flattened(), padding) if given_lengths else None
-    task = _Task(planner.input_rows(as_keys(x), last), as_keys(keys), indices, largest, is_sorted, padding, lengths)
-    if _is_sorted_sooner(task):
-        sort_plan.plan_short_rows(planner, task.x, SortedRows(task.keys, indices), lengths, descending=largest)
-    elif task.k <= MAX_K:
+    padding = last_key(given.item, descending=largest)
+    if offsets:
+        _plan_segments(planner, as_keys(given), offsets, results, padding, largest=largest)
+        return
+    x, keys, indices = (with_axis_last(as_keys(view), axis) for view in (given, *results))
+    k = keys.shape[-1]
+    is_sorted_sooner = _is_sorted_sooner(x, k, is_sorted=is_sorted)
+    takes_one_launch = is_sorted_sooner or (k <= MAX_K and not _may_narrow(planner, x))
+    inputs = [x, *(each.with_axis() for each in given_lengths)]
+    x, *counts, keys, indices = key_rows(planner, inputs, [keys, indices], as_matrices=not takes_one_launch)
+    lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
+    task = _Task(x, keys, indices, largest, is_sorted, padding, lengths)
+    if is_sorted_sooner:
+        sort_plan.plan_short_rows(planner, x, SortedRows(keys, indices), lengths, descending=largest)
+    elif k <= MAX_K:
         _plan_selection(planner, task)
     else:
         _plan_radix_select(planner, task)
 
 
-def _is_sorted_sooner(task: _Task) -> bool:
-    width = task.x.shape[1]
-    wants_much = task.k * (4 if task.is_sorted else 2) > width
-    return bool((width <= widest_short_row(task.x.item.size)) & ((width < NARROWEST) | wants_much))
+def _is_sorted_sooner(x: View, k: Size, *, is_sorted: bool) -> bool:
+    width = x.shape[-1]
+    wants_much = k * (4 if is_sorted else 2) > width
+    return bool((width <= widest_short_row(x.item.size)) & ((width < NARROWEST) | wants_much))
+
+
+def _may_narrow(planner: Planner, x: View) -> bool:
+    width = x.shape[-1]
+    return bool((width > LEAST_SPARED_ITEMS) & (row_count(x) * 2 <= planner.multiprocessors) | (width > MAX_LENGTH))
 
 
 def _plan_selection(planner: Planner, task: _Task) -> None:
-    count, width = task.x.shape
-    if (width > LEAST_SPARED_ITEMS) & (count * 2 <= planner.multiprocessors) | (width > MAX_LENGTH):
+    width = task.x.shape[-1]
+    if _may_narrow(planner, task.x):
         # This size makes the count of chunks about that of the chosen ones' items.
         chunk_items = next((size for size in chunks.SIZES if 2 * size * size * task.k >= width), chunks.SIZES[-1])
         blocks = _few_rows_group(planner, task).knobs[CLUSTER.name]
@@ -123,7 +141,8 @@ def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
 
 def _launch_selection(planner: Planner, task: _Task) -> None:
     x = task.x
-    count, width = x.shape
+    count = row_count(x)
+    width = x.shape[-1]
     widest = widest_short_row(x.item.size)
     if (width <= widest) & (task.k <= MOST_SHORT_K):
         most_k = short_k_size(task.k)
@@ -155,7 +174,8 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
 
 def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:
     """The policy's cluster is the most that a row gets. It shrinks until each block has a multiprocessor, and work."""
-    count, width = task.x.shape
+    count = row_count(task.x)
+    width = task.x.shape[-1]
     most_k = long_k_size(task.k)
     group = RowGroup(planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
     blocks = group.knobs.get(CLUSTER.name, 1)
@@ -180,42 +200,34 @@ def _narrowed(group: RowGroup, items: Size, most_k: int) -> RowGroup:
 
 def _plan_radix_select(planner: Planner, task: _Task) -> None:
     key = task.x.item
-    x = task.x.seen_as(key.unsigned)
-    count, width = x.shape
-    tiles = ceil_div(width, radix_select.keeping_tile(key))
-    counter = INT32 if width + radix_select.TILE < 2**31 else INT64
     words_per_tile = radix_select.state_words_per_tile()
-    progress, counts, state = planner.zeros(
-        (INT64, (count, radix_select.PROGRESS_COLUMNS)),
-        (counter, (count, radix_select.BINS)),
-        (UINT64, (count, tiles * words_per_tile)),
-    )
+    ranges = plan_ranges(planner, task.x, task.k, words_per_tile, task.lengths, largest=task.largest)
     keys, indices = task.keys, task.indices
     if task.is_sorted:
         keys = planner.temporary(key, keys.shape)
         indices = planner.temporary(INT64, keys.shape)
-
-    def kernel(make: Any, threads: int = radix_select.THREADS, **options: Any) -> Kernel:
-        return Kernel(make, threads, {"key": key, "arch": planner.arch_name, **options})
-
-    meaning: dict[str, Any] = {
-        "largest": task.largest,
-        "has_lengths": task.lengths is not None,
-        "padding": task.padding,
-    }
-    inputs = x, lengths_argument(task.lengths), progress
-    most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
-    parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
-    for rounds_left in reversed(range(radix_select.rounds_for(key))):
-        # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
-        is_backwards = int(rounds_left % 2 == 0)
-        planner.launch(
-            kernel(radix_select.count_digits, **meaning), count * parts, *inputs, counts, parts, is_backwards
-        )
-        planner.launch(kernel(radix_select.narrow_range), count, progress, counts, task.k)
-    results = keys.seen_as(key.unsigned), indices
-    keep_best = kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, **meaning)
-    planner.launch(keep_best, count * tiles, *inputs, state, *results, tiles)
+    meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
+    kernel = Kernel(
+        radix_select.keep_best, radix_select.KEEPING_THREADS, {"key": key, "arch": planner.arch_name, **meaning}
+    )
+    inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), ranges.progress, ranges.state
+    planner.launch(kernel, keys.shape[0] * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
     if task.is_sorted:
         to = SortedRows(task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
         sort_plan.plan_rows(planner, keys, to, descending=task.largest)
+
+
+def _plan_segments(
+    planner: Planner, x: View, offsets: View, results: Sequence[View], padding: float, *, largest: bool
+) -> None:
+    bits = x.item.unsigned
+    keys = planner.output_rows(results[0].seen_as(bits), 1)
+    indices = planner.output_rows(results[1], 1)
+    x = planner.input_rows(x, 0)
+    bounds = plan_bounds(planner, offsets)
+    sorted_keys = planner.temporary(x.item, x.shape)
+    origins = planner.temporary(INT64, x.shape)
+    plan_sort_of_segments(planner, x, bounds, SortedRows(sorted_keys, origins), descending=largest)
+    kernel = Kernel(segment_kernel.take_firsts, segment_kernel.THREADS, {"key": x.item, "padding": padding})
+    inputs = sorted_keys.seen_as(bits).flattened(), origins.flattened(), bounds
+    planner.launch(kernel, ceil_div(keys.size, segment_kernel.THREADS), *inputs, keys, indices)

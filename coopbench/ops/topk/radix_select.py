@@ -29,9 +29,9 @@ TILE = THREADS * _ITEMS
 KEEPING_THREADS = 384
 
 # The columns of a row's progress, which start as zeros. The range is the ordinals whose top `_SETTLED_BITS` are those
-# of `_LOW`, and `_BETTER` keys lie below it. `_IS_DONE` once all the keys in the range are wanted.
+# of `_LOW`, and `BETTER` keys lie below it. `_IS_DONE` once all the keys in the range are wanted.
 PROGRESS_COLUMNS = 4
-_LOW, _SETTLED_BITS, _BETTER, _IS_DONE = range(PROGRESS_COLUMNS)
+_LOW, _SETTLED_BITS, BETTER, _IS_DONE = range(PROGRESS_COLUMNS)
 #: How many keys lie below the range, and within it.
 TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")], align=True))
 
@@ -54,9 +54,9 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     load = block.load(key.unsigned, THREADS, _ITEMS, "striped", **_plain(arch), cache_modifier="default")
     bits = key.unsigned.numpy
     key_bits = 8 * key.size
-    ordinal = _ordinal_type(key)
+    ordinal = ordinal_type(key)
     ordinal_of = ordered_bits(key, descending=largest)
-    range_of = _range_reader(key)
+    range_of = range_reader(key)
     length_of = length_reader(has_lengths)
     fill = padding_bits(key, padding)
 
@@ -93,8 +93,11 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     return count_part
 
 
-def narrow_range(key: ItemType, arch: str | None) -> Any:
-    """A block for each row. It leaves the counts as zeros, for the next round."""
+def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any:
+    """A block for each row. It leaves the counts as zeros, for the next round.
+
+    With `wants_last_alone`, only the k-th key is wanted, so a row is done once no other is in its range.
+    """
     sum_before = block.exclusive_sum(INT64, THREADS, _BINS_PER_THREAD, "warp_scans", **_plain(arch))
     key_bits = 8 * key.size
 
@@ -103,7 +106,7 @@ def narrow_range(key: ItemType, arch: str | None) -> Any:
         row = cuda.blockIdx.x
         if progress[row, _IS_DONE]:
             return
-        wanted = k - progress[row, _BETTER]
+        wanted = k - progress[row, BETTER]
         shift = max(key_bits - progress[row, _SETTLED_BITS] - _DIGIT_BITS, 0)
         own_counts = cuda.local.array(_BINS_PER_THREAD, np.int64)
         before = cuda.local.array(_BINS_PER_THREAD, np.int64)
@@ -118,28 +121,36 @@ def narrow_range(key: ItemType, arch: str | None) -> Any:
             if before[i] < wanted <= before[i] + own_counts[i]:
                 progress[row, _LOW] += np.int64(np.uint64(first_digit + i) << np.uint64(shift))
                 progress[row, _SETTLED_BITS] = key_bits - shift
-                progress[row, _BETTER] += before[i]
-                progress[row, _IS_DONE] = before[i] + own_counts[i] == wanted
+                progress[row, BETTER] += before[i]
+                wanted_in_range = 1 if wants_last_alone else wanted - before[i]
+                progress[row, _IS_DONE] = own_counts[i] == wanted_in_range
 
     return narrow_row
 
 
-def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, arch: str | None) -> Any:
-    """A block for each tile."""
-    tile = keeping_tile(key)
-    count = tile // KEEPING_THREADS
+def tile_wrappers(key: ItemType, tally: ItemType, op: Any, zero: Any, arch: str | None) -> tuple[Any, Any]:
+    """For the last pass: a load of the keys' bits, and an exclusive scan along the row of each thread's tally."""
     # Each block mostly waits, so several should share a multiprocessor. The oldest GPUs hold only two.
     bound: dict[str, Any] = {"min_blocks_per_sm": 2 if arch == OLDEST.name else 3, "arch": arch}
+    count = keeping_tile(key) // KEEPING_THREADS
     load = block.load(key.unsigned, KEEPING_THREADS, count, "warp_transpose", cache_modifier="default", **bound)
     look_back: dict[str, Any] = {"delay": "no_delay", "l2_write_latency_ns": 0, **bound}
-    tally_before = block.look_back_scan(
-        TALLY, KEEPING_THREADS, 1, "warp_scans", op=_add, exclusive=True, initial=(0, 0), **look_back
+    scan = block.look_back_scan(
+        tally, KEEPING_THREADS, 1, "warp_scans", op=op, exclusive=True, initial=zero, **look_back
     )
+    return load, scan
+
+
+def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, arch: str | None) -> Any:
+    """A block for each tile."""
+    load, tally_before = tile_wrappers(key, TALLY, _add, (0, 0), arch)
+    tile = load.tile_size
+    count = load.items_per_thread
     bits = key.unsigned.numpy
     tally = TALLY.numpy
-    ordinal = _ordinal_type(key)
+    ordinal = ordinal_type(key)
     ordinal_of = ordered_bits(key, descending=largest)
-    range_of = _range_reader(key)
+    range_of = range_reader(key)
     length_of = length_reader(has_lengths)
     fill = padding_bits(key, padding)
 
@@ -156,7 +167,7 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
         part = np.int64(cuda.blockIdx.x) - row * parts
         length = length_of(x, lengths, row)
         low, span = range_of(progress[row])
-        wanted_ties = keys.shape[1] - progress[row, _BETTER]
+        wanted_ties = keys.shape[1] - progress[row, BETTER]
         items = cuda.local.array(count, bits)
         load(x[row, part * tile : length], items, fill, storage=storage)
 
@@ -206,13 +217,13 @@ def _plain(arch: str | None) -> dict[str, Any]:
     return {"min_blocks_per_sm": 0, "arch": arch}
 
 
-def _ordinal_type(key: ItemType) -> Any:
+def ordinal_type(key: ItemType) -> Any:
     return np.uint64 if key.size == 8 else np.uint32
 
 
-def _range_reader(key: ItemType) -> Any:
+def range_reader(key: ItemType) -> Any:
     """A device function from a row's progress to the least ordinal in its range, and how far the greatest is beyond."""
-    ordinal = _ordinal_type(key)
+    ordinal = ordinal_type(key)
     key_bits = 8 * key.size
     all_bits = np.uint64(2**key_bits - 1)
 

@@ -1,0 +1,122 @@
+"""How the kernels see a ragged array, and tiles that balance its items and its segments.
+
+`bounds` are the call's offsets, each raised to the greatest before it. Segment `s` ends at `bounds[s]`, or at the
+array's end if that is sooner. So segment 0 has the items before the first offset, the user's own count from 1, and one
+more has the items after the last offset.
+
+For tiles, the items and the segments' ends are merged into one sequence, which is cut into equal pieces. A tile then
+has few items if many segments end in it. This is the merge path of Merrill and Garland's sparse matrix product.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.primitives import block
+from coopbench.primitives.dtypes import ItemType
+
+THREADS = 128
+#: A thread has a bit of one word for each of its items. An odd count keeps threads' items in different banks.
+MOST_ITEMS = 31
+# This far ahead, items are on their way into the L2 cache while a block waits for its bounds and the earlier tiles.
+_AHEAD_BYTES = 1 << 22
+
+
+def items_per_thread(*items: ItemType) -> int:
+    return min(max(124 // max(item.size for item in items) - 1, 0) | 1, MOST_ITEMS)
+
+
+@cuda.jit(device=True)
+def segment_end(bounds: Any, segment: int, length: int) -> int:
+    """Of a segment from -1 on, in an array of that length."""
+    if segment < 0:
+        return 0
+    return min(bounds[np.uint64(segment)], length) if segment < bounds.size else length  # type: ignore[no-any-return]
+
+
+def cut_tiles(tile: int) -> Any:
+    """`firsts[t]` gets how many segments end before tile `t`."""
+
+    @cuda.jit
+    def cut(bounds: Any, firsts: Any, length: int) -> None:
+        number = np.int64(cuda.blockIdx.x) * THREADS + cuda.threadIdx.x
+        if number >= firsts.size:
+            return
+        place = number * tile
+        low = max(place - length, 0)
+        high = min(place, bounds.size + 1)
+        while low < high:
+            middle = low + high >> 1
+            if segment_end(bounds, middle, length) + middle < place:
+                low = middle + 1
+            else:
+                high = middle
+        firsts[number] = min(low, bounds.size + 1)
+
+    return cut
+
+
+class SegmentTiles:
+    """Makes the wrappers and device functions of a kernel that has a block for each tile."""
+
+    def __init__(self, items: int, arch: str | None) -> None:
+        self._items = items
+        self._arch = arch
+
+    def wrapper(self, factory: str, dtype: Any, algorithm: str | None = None, **options: Any) -> Any:
+        plain = {"min_blocks_per_sm": 0, "arch": self._arch}
+        return getattr(block, factory)(dtype, THREADS, self._items, *filter(None, [algorithm]), **plain, **options)
+
+    def transfer(self, factory: str, dtype: ItemType, memory_dtype: ItemType) -> Any:
+        algorithm = "warp_transpose" if self._items > 1 else "direct"
+        return self.wrapper(factory, dtype, algorithm, memory_dtype=memory_dtype, cache_modifier="default")
+
+    def scan(self, work: ItemType, op: Any, *, exclusive: bool = False) -> Any:
+        look_back = {"delay": "no_delay", "l2_write_latency_ns": 0}
+        return self.wrapper("segmented_look_back_scan", work, "warp_scans", op=op, exclusive=exclusive, **look_back)
+
+    def locator(self, dtype: ItemType) -> Any:
+        """A device function that gives the range of this tile's items, and that of the segments which end in it."""
+        tile = THREADS * self._items
+        prefetch = self.wrapper("prefetch", dtype)
+        ahead = _AHEAD_BYTES // dtype.size
+
+        @cuda.jit(device=True, forceinline=True)
+        def locate(x: Any, firsts: Any) -> tuple[Any, Any, Any, Any]:
+            number = np.int64(cuda.blockIdx.x)
+            first_segment = firsts[number]
+            end_segment = firsts[number + 1]
+            start = number * tile - first_segment
+            end = min((number + 1) * tile - end_segment, x.size)
+            prefetch(x[start + ahead : end + ahead])
+            return start, end, first_segment, end_segment
+
+        return locate
+
+    def head_finder(self) -> Any:
+        """A device function that sets `heads` for the thread's items. The whole block calls it."""
+        count = self._items
+
+        @cuda.jit(device=True, forceinline=True)
+        def find_heads(bounds: Any, length: int, tile: Any, heads: Any) -> None:
+            start, end, first_segment, end_segment = tile
+            masks = cuda.shared.array(THREADS, np.uint32)
+            rank = np.int64(cuda.threadIdx.x)
+            masks[rank] = 0
+            cuda.syncthreads()
+            # A segment whose end lies in the tile before may have its successor's head in this one.
+            segment = first_segment - 1 + rank
+            while segment < end_segment:
+                head = segment_end(bounds, segment, length)
+                if start <= head < end:
+                    offset = np.uint32(head - start)
+                    owner = np.uint32(offset // np.uint32(count))
+                    cuda.atomic.or_(masks, owner, np.uint32(1 << offset - owner * count))
+                segment += THREADS
+            cuda.syncthreads()
+            mask = masks[rank]
+            for i in range(count):
+                heads[i] = np.uint32(mask & np.uint32(1 << i)) != 0
+
+        return find_heads

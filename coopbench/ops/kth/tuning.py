@@ -1,0 +1,57 @@
+"""The workload that tunes the search in rows that a group holds, and its reference."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from coopbench.ops.common.row_sizes import size_for, widest_short_row
+from coopbench.ops.common.row_tuning import first_guess, row_workload
+from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.sort.tuning import taken_in_order
+from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS, THREADS
+
+from .kernels import bisect_rows
+
+
+def widest_held_row(key: ItemType) -> int:
+    return 2 * widest_short_row(max(key.size, 4))
+
+
+def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    """For the median."""
+    x = random_rows(rng, dtype, size, items, has_patterns=True).view(parse_dtype(dtype).unsigned.numpy)
+    results = {"keys": np.empty((len(x), 1), x.dtype), "indices": np.empty((len(x), 1), np.int64)}
+    return {"x": x, **results, "k": x.shape[1] // 2}
+
+
+def _reference(x: Array, k: int, dtype: DType) -> dict[str, Array]:
+    def at_place(rows: Array) -> dict[str, Array]:
+        return taken_in_order(rows, np.argsort(widened_array(rows.view(dtype)), kind="stable")[:, k : k + 1])
+
+    return for_each_row(x, at_place)
+
+
+def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    """Each step has a sum over the group, which many items for each thread make up for."""
+    most_items = 16 if dtype.size == 8 or size <= 256 else 32
+    group_size = 1 << (math.ceil(size / most_items) - 1).bit_length()
+    is_warp = group_size <= 32
+    shape = {"lanes": group_size if is_warp else 0, THREADS.name: 128 if is_warp else group_size}
+    knobs = first_guess(size, reduce_algorithm="warp_reductions", scan_algorithm="warp_scans")
+    # The widest rows' transposes would not fit the shared memory of the oldest GPUs.
+    sliced = {"load_algorithm": "warp_transpose_timesliced"} if size > widest_short_row(dtype.size) else {}
+    return knobs | shape | sliced | {ITEMS.name: math.ceil(size / group_size)}
+
+
+WORKLOAD = row_workload(
+    "kth",
+    bisect_rows,
+    guess=_guess,
+    size_of=lambda dtype, width: size_for(width, width) if width <= widest_held_row(dtype) else None,
+    inputs=_inputs,
+    reference=_reference,
+    rtol=0,
+)

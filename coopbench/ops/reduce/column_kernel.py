@@ -1,0 +1,61 @@
+"""The kernel that folds columns. Each level of a block takes one stretch of a column's part."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
+from coopbench.ops.common.folds import InitialKind
+from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.primitives.dtypes import ItemType
+
+from .kernels import result_writer
+
+
+def reduce_columns(
+    shape: ColumnShape, dtype: ItemType, op: Any, work: ItemType, initial_kind: InitialKind = InitialKind.ABSENT
+) -> Any:
+    """`out` gets a result for each part."""
+    group = ColumnGroup(shape, work)
+    load = group.transfer("load", dtype)
+    unpack = group.unpacker(dtype)
+    fold = group.own("reduce", work, op=op)
+    join = group.joiner(op)
+    fold_levels = group.level_folder(op)
+    threads, count, vector, arch = shape
+    write_result = result_writer(threads, arch, op, work, initial_kind)
+    item, word = work.numpy, group.word(dtype).numpy
+
+    @cuda.jit
+    def reduce_column(x: Any, out: Any, initial: Any, across_bits: int, column_blocks: int, part_length: int) -> None:
+        column, part, level = locate_column(across_bits, column_blocks)
+        is_idle = column >= count_rows(x)
+        at = row_index(x, 0 if is_idle else column)
+        stretch = (part_length << across_bits) // threads
+        part_start = part * part_length
+        part_end = part_start if is_idle else min(part_start + part_length, x.shape[-1])
+        own_start = part_start + level * stretch
+        end = min(own_start + stretch, part_end)
+
+        loaded = cuda.local.array(count, word)
+        items = cuda.local.array(count, item)
+        totals = cuda.local.array(vector, item)
+        start = own_start
+        while start < end:
+            valid = load(x[at][start:end], loaded)
+            for slot in range(vector):
+                unpack(loaded, slot, items)
+                total = fold(items, valid=valid)
+                if start == own_start:
+                    totals[slot] = total
+                else:
+                    totals[slot] = join(total, initial=totals[slot])
+            start += count
+        busy_levels = np.int64(np.uint64(part_end - part_start + stretch - 1) // np.uint64(stretch))
+        fold_levels(totals, busy_levels, across_bits)
+        if level == 0 and not is_idle:
+            for slot in range(vector):
+                write_result(out[at], (part, slot), totals[slot], initial)
+
+    return reduce_column

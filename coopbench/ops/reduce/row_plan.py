@@ -1,0 +1,120 @@
+"""The launches that fold rows, or columns."""
+
+from typing import Any
+
+from coopbench.ops.common.column_grids import column_grid
+from coopbench.ops.common.folds import NO_INITIAL, Initial, folding_group
+from coopbench.ops.common.planner import Planner, suits_vectors
+from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.common.rows import is_columnar, row_count
+from coopbench.ops.common.words import can_unpack
+from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS, cluster_size
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.plan import NEW_STAMP
+from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.stamps import state_words
+from coopbench.results.policy import Policy
+
+from .column_kernel import reduce_columns
+from .kernels import reduce_parts, reduce_tiles
+from .tuning import WORKLOAD
+from .word_kernel import reduce_words
+
+#: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
+FEW_ROWS = 1024
+#: Up to this many bytes, an array's long rows get a block or a cluster each, if that keeps the GPU busy enough.
+MOST_CLUSTERED_BYTES = 1 << 26
+#: A shorter row has too few words for its edges not to count.
+LEAST_BYTES_IN_WORDS = 512
+# A block reads this much in the time that passing totals on through memory would take.
+_QUICK_BYTES = 1 << 17
+_WORDS_PER_THREAD = 8
+# A cluster has at most a block for this much of a row.
+_LEAST_BLOCK_BYTES = 1 << 15
+
+
+def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL) -> None:
+    """Fold `x` along its last axis. `out` has its other axes."""
+    x, out = planner.rows([x], [out.with_axis()])
+    if is_columnar(x):
+        _plan_columns(planner, x, out, op, work, initial)
+        return
+    out = out.without_last_axis()
+    count = row_count(x)
+    width = x.shape[-1]
+    is_named = isinstance(op, str)
+    group, size = folding_group(planner, x, work, WORKLOAD, WORKLOAD)
+    is_striped = is_named and group.needs_coalescing(x)
+    group = group.coalescing(x).striping() if is_striped else group.coalescing(x)
+    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
+    parts = ceil_div(width, group.tile)
+    if is_named and can_unpack(x.item, work) and (in_words := _word_group(planner, x, group)):
+        kernel = in_words.kernel(reduce_words, dtype=x.item, op=op, work=work, initial_kind=initial.kind)
+        blocks = in_words.blocks(count, cluster_size(in_words.knobs))
+        planner.launch(kernel, blocks, x, out, initial.argument, x.misalignment)
+    elif parts <= 1:
+        kernel = group.kernel(reduce_tiles, **options, size=size, initial_kind=initial.kind, is_empty=not width)
+        planner.launch(kernel, group.blocks(count), x, out, initial.argument)
+    elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
+        state = planner.plan.state((count, state_words(work.size), parts))
+        kernel = group.kernel(reduce_parts, **options, initial_kind=initial.kind)
+        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, initial.argument)
+    else:
+        totals = planner.temporary(work, (*out.shape, parts))
+        kernel = group.kernel(reduce_tiles, **options, size=size)
+        flat_totals = planner.input_rows(totals, 0).flattened()
+        planner.launch(kernel, group.blocks(count, parts), x, flat_totals, NO_INITIAL.argument)
+        plan_rows(planner, totals, out, op, work, initial)
+
+
+def _plan_columns(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial) -> None:
+    """`out` has one item in each column."""
+    grid = column_grid(planner, [x], work, bytes_per_turn=128, least_blocks=planner.multiprocessors * 3 // 2)
+    options = {"dtype": x.item, "op": op, "work": work}
+    if grid.parts == 1:
+        arguments = grid.words(x), grid.slots(out), initial.argument
+        grid.launch(planner, reduce_columns, arguments, **options, initial_kind=initial.kind)
+        return
+    totals = grid.for_each_part(planner, x, work)
+    grid.launch(planner, reduce_columns, [grid.words(x), grid.slots(totals), NO_INITIAL.argument], **options)
+    plan_rows(planner, totals, out.without_last_axis(), op, work, initial)
+
+
+def _word_group(planner: Planner, x: View, tiled: RowGroup) -> RowGroup | None:
+    """None if the rows are better read in tiles, by the group `tiled`."""
+    if x.strides[-1] != x.item.size:
+        return None
+    row_bytes = x.shape[-1] * x.item.size
+    if x.shape[-1] > tiled.tile:
+        shape = _cluster_shape(planner, x)
+    # A tile that is partial or misaligned is read an item at a time, which is slow for narrow ones.
+    elif x.item.size > 2 or planner.is_small(x) or row_bytes < LEAST_BYTES_IN_WORDS or suits_vectors(tiled.tile, x):
+        shape = None
+    else:
+        shape = {THREADS.name: 128, "lanes": 8 if row_bytes < 4 * LEAST_BYTES_IN_WORDS else 32}
+    knobs = {
+        ITEMS.name: _WORDS_PER_THREAD,
+        MIN_BLOCKS.name: 0,
+        "load_algorithm": "vector_striped",
+        "warp_load_algorithm": "striped",
+        "load_modifier": "default",
+        "reduce_algorithm": "warp_reductions",
+    }
+    return RowGroup(Policy(knobs | shape, arch=planner.arch_name)) if shape else None
+
+
+def _cluster_shape(planner: Planner, x: View) -> dict[str, int] | None:
+    """None if the rows are better spread over more blocks than a cluster has."""
+    count = row_count(x)
+    row_bytes = x.shape[-1] * x.item.size
+    if count * row_bytes > MOST_CLUSTERED_BYTES:
+        return None
+    blocks = MAX_BLOCKS if planner.has_clusters else 1
+    while blocks > 1 and (count * blocks > 4 * planner.multiprocessors) | (row_bytes < blocks * _LEAST_BLOCK_BYTES):
+        blocks //= 2
+    leaves_some_idle = count * blocks < planner.multiprocessors
+    if leaves_some_idle & (row_bytes > blocks * _QUICK_BYTES):
+        return None
+    return {THREADS.name: 512 if leaves_some_idle else 256, CLUSTER.name: blocks}

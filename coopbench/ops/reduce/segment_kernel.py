@@ -1,0 +1,88 @@
+"""The kernel that folds the segments of a ragged array. It scans them, and keeps each one's last running value."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.folds import InitialKind
+from coopbench.ops.common.segments import THREADS, SegmentTiles, segment_end
+from coopbench.primitives.dtypes import ItemType
+
+from .kernels import result_writer
+
+#: From a kernel's tiles, `x`'s dtype and the type to compute in to a device function that is called as a load is.
+MakeLoad = Callable[[SegmentTiles, ItemType, ItemType], Any]
+
+
+def plain_load(tiles: SegmentTiles, dtype: ItemType, work: ItemType) -> Any:
+    return tiles.transfer("load", work, dtype)
+
+
+def reduce_segments(
+    dtype: ItemType,
+    work: ItemType,
+    op: Any,
+    initial_kind: InitialKind,
+    make_load: MakeLoad,
+    count: int,
+    arch: str | None,
+) -> Any:
+    """`out` gets the results of the segments from `first_wanted` on."""
+    tiles = SegmentTiles(count, arch)
+    locate = tiles.locator(dtype)
+    find_heads = tiles.head_finder()
+    load = make_load(tiles, dtype, work)
+    scan = tiles.scan(work, op)
+    write_result = result_writer(THREADS, arch, op, work, initial_kind)
+    write_empty = _empty_writer(op, work, initial_kind, arch)
+    item = work.numpy
+    tile_items = THREADS * count
+
+    @cuda.jit
+    def reduce_tile(
+        x: Any, bounds: Any, firsts: Any, out: Any, first_wanted: int, state: Any, stamp: int, initial: Any
+    ) -> None:
+        running = cuda.shared.array(tile_items, item)
+        tile = locate(x, firsts)
+        start, end, first_segment, end_segment = tile
+        heads = cuda.local.array(count, np.bool_)
+        items = cuda.local.array(count, item)
+        find_heads(bounds, x.size, tile, heads)
+        valid = load(x[start:end], items)
+        scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp)
+        for i in range(count):
+            running[np.uint32(cuda.threadIdx.x * count + i)] = items[i]
+        cuda.syncthreads()
+
+        # A segment whose end lies in the next tile may have its last item in this one.
+        segment = max(first_segment, first_wanted) + cuda.threadIdx.x
+        while segment <= end_segment and segment - first_wanted < out.size:
+            own_end = segment_end(bounds, segment, x.size)
+            place = np.uint64(segment - first_wanted)
+            if own_end == segment_end(bounds, segment - 1, x.size):
+                if segment < end_segment:
+                    write_empty(out, place, initial)
+            elif start < own_end <= end:
+                write_result(out, place, running[np.uint32(own_end - 1 - start)], initial)
+            segment += THREADS
+
+    return reduce_tile
+
+
+def _empty_writer(op: Any, work: ItemType, initial_kind: InitialKind, arch: str | None) -> Any:
+    """A device function that writes the initial value, or else the identity, or else zeros."""
+    has_value = isinstance(op, str) or initial_kind is not InitialKind.ABSENT
+    write = result_writer(THREADS, arch, op, work, initial_kind, is_empty=has_value)
+    item = work.numpy
+    item_bytes = work.size
+
+    @cuda.jit(device=True)
+    def write_empty(out: Any, index: int, initial: Any) -> None:
+        zero = cuda.local.array(1, item)
+        for byte in range(item_bytes):
+            zero.view(np.uint8)[byte] = 0
+        write(out, index, zero[0], initial)
+
+    return write_empty

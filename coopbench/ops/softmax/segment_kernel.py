@@ -1,0 +1,72 @@
+"""The softmax of a ragged array. A reduction summarises each segment, and then each item looks its own up."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.row_sizes import widened
+from coopbench.ops.common.segments import THREADS, SegmentTiles, segment_end
+from coopbench.primitives.dtypes import INT32, ItemType
+
+from .kernels import exponential
+
+
+def load_as_summaries(tiles: SegmentTiles, dtype: ItemType, summary: ItemType) -> Any:
+    """A device function that loads a tile, with each item as a summary of itself."""
+    real = widened(dtype).numpy.type
+    load = tiles.transfer("load", widened(dtype), dtype)
+    count = load.items_per_thread
+
+    @cuda.jit(device=True, forceinline=True)
+    def load_summaries(src: Any, summaries: Any) -> Any:
+        items = cuda.local.array(count, real)
+        valid = load(src, items)
+        for i in range(count):
+            summaries[i]["top"] = items[i]
+            # As in a row, infinity makes every result NaN.
+            summaries[i]["total"] = real(math.nan) if items[i] == math.inf else real(1)
+        return valid
+
+    return load_summaries
+
+
+def apply_summaries(dtype: ItemType, count: int, arch: str | None) -> Any:
+    tiles = SegmentTiles(count, arch)
+    work = widened(dtype)
+    real = work.numpy.type
+    locate = tiles.locator(dtype)
+    load = tiles.transfer("load", work, dtype)
+    store = tiles.transfer("store", work, dtype)
+    running_max = tiles.wrapper("inclusive_scan", INT32, "warp_scans", op="max")
+    exp = exponential(dtype)
+    tile_items = THREADS * count
+
+    @cuda.jit
+    def apply_to_tile(x: Any, bounds: Any, firsts: Any, summaries: Any, out: Any) -> None:
+        # Where a segment begins, this has its number, counted from the tile's first.
+        marks = cuda.shared.array(tile_items, np.int32)
+        start, end, first_segment, end_segment = locate(x, firsts)
+        rank = np.int64(cuda.threadIdx.x)
+        for i in range(count):
+            marks[np.uint32(rank * count + i)] = 0
+        cuda.syncthreads()
+        for segment in range(first_segment + 1 + rank, end_segment + 1, THREADS):
+            head = segment_end(bounds, segment - 1, x.size)
+            if head < min(end, segment_end(bounds, segment, x.size)):
+                marks[np.uint32(head - start)] = segment - first_segment
+        cuda.syncthreads()
+        numbers = cuda.local.array(count, np.int32)
+        for i in range(count):
+            numbers[i] = marks[np.uint32(rank * count + i)]
+        running_max(numbers, numbers)
+
+        items = cuda.local.array(count, real)
+        load(x[start:end], items)
+        for i in range(count):
+            own = np.uint64(first_segment + numbers[i])
+            items[i] = exp(items[i] - summaries[own]["top"]) / summaries[own]["total"]
+        store(out[start:end], items)
+
+    return apply_to_tile

@@ -1,0 +1,109 @@
+"""The kernels that list a ragged array's segments by size, and that sort the short ones. See common/segments.py."""
+
+from typing import Any
+
+import numpy as np
+from numba import cuda
+
+from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.common.segments import segment_end
+from coopbench.results.policy import Policy
+
+from .kernels import tile_sorter
+
+THREADS = 256
+SEGMENTS_PER_THREAD = 4
+#: The columns of the table of the long segments' tiles. A tile whose segment has no length is not in use.
+TILE_COLUMNS = 4
+SLOT, PART, BEGIN, LENGTH = range(TILE_COLUMNS)
+
+
+def list_segments(sizes: tuple[int, ...]) -> Any:
+    """Puts each segment that is not empty on the list for the least size that holds it, or else on one more list.
+
+    List `n` lies in `lists` from `starts[n]` on, and `counts[n]` gets its length. Its order differs from run to run.
+    """
+    list_count = len(sizes) + 1
+
+    @cuda.jit
+    def sort_by_size(bounds: Any, length: int, lists: Any, starts: Any, counts: Any) -> None:
+        own_counts = cuda.shared.array(list_count, np.int32)
+        own_starts = cuda.shared.array(list_count, np.int64)
+        rank = np.int64(cuda.threadIdx.x)
+        if rank < list_count:
+            own_counts[rank] = 0
+        cuda.syncthreads()
+
+        first = np.int64(cuda.blockIdx.x) * THREADS * SEGMENTS_PER_THREAD + rank
+        numbers = cuda.local.array(SEGMENTS_PER_THREAD, np.uint32)
+        places = cuda.local.array(SEGMENTS_PER_THREAD, np.int32)
+        for i in range(SEGMENTS_PER_THREAD):
+            segment = first + i * THREADS
+            size = segment_end(bounds, segment, length) - segment_end(bounds, segment - 1, length)
+            numbers[i] = 0
+            for number in range(list_count - 1):
+                if size > sizes[number]:
+                    numbers[i] = number + 1
+            places[i] = cuda.atomic.add(own_counts, numbers[i], 1) if size else -1
+        cuda.syncthreads()
+
+        if rank < list_count and own_counts[rank]:
+            own_starts[rank] = starts[rank] + cuda.atomic.add(counts, rank, own_counts[rank])
+        cuda.syncthreads()
+        for i in range(SEGMENTS_PER_THREAD):
+            if places[i] >= 0:
+                lists[np.uint64(own_starts[numbers[i]] + places[i])] = first + i * THREADS
+
+    return sort_by_size
+
+
+def sort_listed(policy: Policy, dtype: Any, descending: bool, writes_indices: bool, moves_values: bool) -> Any:
+    """The groups take turns with the first `counts[number]` segments of `listed`. The arrays have one row."""
+    group = RowGroup(policy)
+    sort_tile = tile_sorter(group, dtype, descending, writes_indices, moves_values)
+    locate = group.locator(None)
+    groups_per_block = group.threads // group.size
+
+    @cuda.jit
+    def sort_segments(
+        x: Any, bounds: Any, listed: Any, counts: Any, number: int, keys: Any, indices: Any, values: Any, moved: Any
+    ) -> None:
+        length = x.shape[1]
+        place, _, rank = locate(length)
+        count = counts[number]
+        while place < count:
+            segment = np.int64(listed[np.uint64(place)])
+            begin = segment_end(bounds, segment - 1, length)
+            end = segment_end(bounds, segment, length)
+            sort_tile(x[0, begin:end], (0,), begin, end, rank, keys, indices, values, moved)
+            place += cuda.gridDim.x * groups_per_block
+
+    return sort_segments
+
+
+def list_tiles(tile: int) -> Any:
+    """Gives each listed segment a run of rows in `tiles`. Its slot is its place on the list.
+
+    `counts[number]` is the list's length, and `counts[number + 1]` counts the rows that have been given out.
+    """
+
+    @cuda.jit
+    def hand_out_tiles(bounds: Any, length: int, listed: Any, counts: Any, number: int, tiles: Any) -> None:
+        first_tile = cuda.shared.array(1, np.int64)
+        for slot in range(cuda.blockIdx.x, counts[number], cuda.gridDim.x):
+            segment = np.int64(listed[slot])
+            begin = segment_end(bounds, segment - 1, length)
+            size = segment_end(bounds, segment, length) - begin
+            parts = (size + tile - 1) // tile
+            if cuda.threadIdx.x == 0:
+                first_tile[0] = cuda.atomic.add(counts, number + 1, parts)
+            cuda.syncthreads()
+            for part in range(cuda.threadIdx.x, parts, THREADS):
+                entry = tiles[first_tile[0] + part]
+                entry[SLOT] = slot
+                entry[PART] = part
+                entry[BEGIN] = begin
+                entry[LENGTH] = size
+            cuda.syncthreads()
+
+    return hand_out_tiles
