@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from numba import cuda
 from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, then
-from support import assert_same
+from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
+from coopbench.ops.common import planner
 from coopbench.ops.reduce import row_plan as reduce_plan
 from coopbench.tuning.policy_choice import choose_policy
 
@@ -33,6 +34,26 @@ def test_sums_of_rows(dtype, width):
 def test_named_operators_on_long_rows(dtype, op, reference):
     x = (numbers("int8", 2, LONG) + np.array([[4], [-3]])).astype(dtype)
     assert_same(cb.ops.reduce(x, op, axis=-1), reference(x, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op", "shape"),
+    [
+        ("int8", "min", (5, 1, 61) if ON_SIMULATOR else (1500, 1, 1001)),
+        ("float16", "+", (2, 2, 101) if ON_SIMULATOR else (250, 2, 2613)),
+        ("int16", "max", (2, 2, LONG)),
+    ],
+)
+def test_misaligned_rows_of_narrow_items_are_read_in_words(monkeypatch, dtype, op, shape):
+    """The first and last items of each row decide the result."""
+    if ON_SIMULATOR:
+        monkeypatch.setattr(reduce_plan, "LEAST_BYTES_IN_WORDS", 32)
+        monkeypatch.setattr(planner, "SMALL_TILE", 0)
+    x = numbers(dtype, shape[0], shape[1] + 1, shape[2] + 1)
+    x[::2, :, 1] = x[1::2, :, -1] = -50 if op == "min" else 50
+    reference = {"min": np.min, "max": np.max, "+": np.sum}[op]
+    found = fresh("reduce")(cuda.to_device(x)[:, 1:, 1:], op, axis=-1).copy_to_host()
+    assert_same(found, reference(x[:, 1:, 1:].astype(np.float64), -1).astype(dtype))
 
 
 @pytest.mark.gpu

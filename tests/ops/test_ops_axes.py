@@ -13,7 +13,6 @@ from support import ON_SIMULATOR, assert_same
 import coopbench as cb
 from coopbench.ops.common import column_grids, planner
 from coopbench.ops.common import keys as key_plans
-from coopbench.primitives.dtypes import BFLOAT16
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles", "small_blocks")]
 
@@ -38,7 +37,7 @@ def viewed(x, axes):
     view = stored.transpose(np.argsort(axes))
     if ON_SIMULATOR:
         return view
-    memory = cuda.to_device(stored.view(f"V{x.itemsize}") if x.dtype == BFLOAT16 else stored)
+    memory = cuda.to_device(stored)
     return type(memory)(view.shape, view.strides, x.dtype, gpu_data=memory.gpu_data)
 
 

@@ -97,6 +97,7 @@ def _word_group(planner: Planner, x: View, tiled: RowGroup) -> RowGroup | None:
     knobs = {
         ITEMS.name: _WORDS_PER_THREAD,
         MIN_BLOCKS.name: 0,
+        CLUSTER.name: 1,
         "load_algorithm": "vector_striped",
         "warp_load_algorithm": "striped",
         "load_modifier": "default",
