@@ -6,19 +6,15 @@ It exits with 1 if a target is missed or an output is wrong.
 """
 
 import ctypes
-import hashlib
 import math
-import multiprocessing
-import os
-import subprocess
-import sys
-from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cub_library
 import torch
-from graph_timing import Run, back_to_back, microseconds
+from graph_timing import Run, back_to_back, compile_ahead, microseconds, one_run, report
 
 import coopbench as cb
 from coopbench.benchmarking.peers import with_cub
@@ -26,7 +22,6 @@ from coopbench.ops import registry
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.runtime.scalars import Untyped
 from coopbench.primitives.targets import current_gpu
-from coopbench.results import paths
 
 SOURCE = Path(__file__).with_suffix(".cu")
 ITEMS = 1 << 26
@@ -48,33 +43,13 @@ class Peer(NamedTuple):
     flag: str = "bool"
 
     def build(self, arch: str) -> Path:
-        """The shared library, which stays beside the compile cache."""
         flag = "bool" if self.flag == "bool" else parse_dtype(self.flag).cpp
         names = self.operation.upper(), f"ITEM={parse_dtype(self.dtype).cpp}", f"FLAG={flag}"
-        macros = [f"-DCOOPBENCH_{name}" for name in names]
-        command = ["nvcc", *macros, f"-arch={arch}", "-O3", "-std=c++17", "-shared", "-Xcompiler=-fPIC"]
-        key = repr((SOURCE.read_text(), command, with_cub.version()))
-        library = paths.cache_dir().with_name("peers") / f"{hashlib.sha256(key.encode()).hexdigest()}.so"
-        if not library.exists():
-            library.parent.mkdir(parents=True, exist_ok=True)
-            subprocess.run([*command, "-o", library, SOURCE], check=True)
-        return library
+        return cub_library.build(SOURCE, [f"COOPBENCH_{name}" for name in names], arch, with_cub.version())
 
     def runner(self, x: Any, arrays: Sequence[Any], bins: int = 0) -> Run:
-        """It runs on PyTorch's current stream, with scratch that is made beforehand."""
-        function = ctypes.CDLL(str(self.build(current_gpu().arch.name))).run
         addresses = (ctypes.c_void_p * len(arrays))(*(array.data_ptr() for array in arrays))
-        scratch_bytes = ctypes.c_size_t()
-
-        def call(scratch: int | None) -> None:
-            stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-            data = ctypes.c_void_p(x.data_ptr()), addresses, len(x), bins
-            if status := function(ctypes.c_void_p(scratch), ctypes.byref(scratch_bytes), *data, stream):
-                raise RuntimeError(f"{self} gave CUDA runtime error {status}")
-
-        call(None)
-        scratch = empty(max(scratch_bytes.value, 1), "uint8")
-        return lambda: call(scratch.data_ptr())
+        return cub_library.runner(self.build(current_gpu().arch.name), x, addresses, len(x), bins)
 
 
 def empty(length: int, dtype: str = "int64") -> Any:
@@ -90,16 +65,6 @@ def checked_time(run: Run, is_right: Run) -> float:
     """NaN if the output is wrong, which then misses any target. The check sees what the last replay wrote."""
     time = microseconds(run)
     return time if is_right() else math.nan
-
-
-def one_run(run: Run) -> float:
-    """For a call that can take a tenth of a second."""
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    start.record()
-    run()
-    end.record()
-    end.synchronize()
-    return 1000 * float(start.elapsed_time(end))
 
 
 class Select(NamedTuple):
@@ -216,7 +181,7 @@ class Bincount(NamedTuple):
         if self.bins <= MOST_CUB_BINS:
             run = self.peer.runner(x, [narrow_counts], self.bins)
             times["CUB"] = checked_time(run, lambda: narrow_counts.long().equal(expected))
-        return times | {"PyTorch": min(one_run(lambda: torch.bincount(x, minlength=self.bins)) for _ in range(2))}
+        return times | {"PyTorch": one_run(lambda: torch.bincount(x, minlength=self.bins))}
 
 
 Case = Select | Runs | Bincount
@@ -232,28 +197,20 @@ CASES: list[Case] = [
 ]
 
 
-def _compile(case: Case) -> None:
-    case.compile()
-
-
 def compile_all() -> None:
     """Fill the caches of both sides at once."""
     arch = current_gpu().arch.name
     # The cases of one peer share our kernels too, but for a bincount's second kernel.
     distinct = {(case.peer, isinstance(case, Bincount) and case.bins >= 1 << 16): case for case in CASES}
-    builders = min(len(os.sched_getaffinity(0)), len(distinct))
     with ThreadPoolExecutor(len(CASES)) as threads:
         libraries = threads.map(lambda peer: peer.build(arch), {case.peer for case in CASES})
-        with ProcessPoolExecutor(builders, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(_compile, distinct.values()))
+        compile_ahead(distinct.values())
         list(libraries)
 
 
-def main() -> None:
-    compile_all()
-    print(torch.cuda.get_device_name())
+def results() -> Iterator[tuple[str, bool]]:
+    """Each line of the report, and whether it meets its target."""
     ours: dict[Case, float] = {}
-    misses = 0
     for case in CASES:
         torch.manual_seed(0)
         times = case.times()
@@ -265,9 +222,12 @@ def main() -> None:
             is_met &= times["CUB"] / ours[case] >= LEAST_SPEED
         if isinstance(case, Bincount):
             is_met &= ours[case] <= MOST_SKEW_COST * ours[case._replace(skew="uniform")]
-        print(line if is_met else f"{line}  MISSED", flush=True)
-        misses += not is_met
-    sys.exit(f"{misses} targets were missed." if misses else 0)
+        yield line, is_met
+
+
+def main() -> None:
+    compile_all()
+    report(results())
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import multiprocessing
 import os
 import statistics
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -53,6 +54,36 @@ def back_to_back(run: Run) -> float:
         event.record()
     torch.cuda.synchronize()
     return 1000 * statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:]))
+
+
+def one_run(run: Run) -> float:
+    """For a call that can take a tenth of a second. It is the second run, since the first may load its kernels."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    for event in (start, end):
+        run()
+        event.record()
+    end.synchronize()
+    return 1000 * float(start.elapsed_time(end))
+
+
+def copy_time(moved_bytes: int) -> float:
+    """The fastest of three ways to read and write that many bytes in all. The best depends on the card and the size."""
+    x = torch.randn(moved_bytes // 8, device="cuda").view(torch.int32)
+    out = torch.empty_like(x)
+    memcpy = back_to_back(lambda: out.copy_(x))
+    memcpy_in_graph = microseconds(lambda: out.copy_(x))
+    kernel_in_graph = microseconds(lambda: torch.bitwise_not(x, out=out))
+    return min(memcpy, memcpy_in_graph, kernel_in_graph)
+
+
+def report(results: Iterable[tuple[str, bool]]) -> None:
+    """Prints each line, and exits with 1 unless all have met their targets."""
+    print(torch.cuda.get_device_name())
+    misses = 0
+    for line, is_met in results:
+        print(line if is_met else f"{line}  MISSED", flush=True)
+        misses += not is_met
+    sys.exit(f"{misses} targets were missed." if misses else 0)
 
 
 def patterned(pattern: str, rows: int, width: int, dtype: str = "float32") -> Any:
@@ -141,14 +172,22 @@ class Call(NamedTuple):
         slack = 1e-7 if self.operation == "softmax" else 1e-5 * self.width**0.5
         return torch.allclose(found.double(), expected, max(torch.finfo(x.dtype).eps, 1e-5), slack)
 
+    def compile(self) -> None:
+        self.ours(torch.zeros(self.rows, self.width, device="cuda", dtype=getattr(torch, self.dtype)))
 
-def compile_ahead(calls: Iterable[Call]) -> None:
+
+class Compilable(Protocol):
+    def compile(self) -> None:
+        """Make the call once."""
+
+
+def compile_ahead(calls: Iterable[Compilable]) -> None:
     """Fill the compile cache, with a process for each core."""
     builders = min(len(os.sched_getaffinity(0)), _MOST_BUILDERS)
     with ProcessPoolExecutor(builders, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(_call_once, dict.fromkeys(call._replace(pattern="random") for call in calls)))
+        list(pool.map(_compile, dict.fromkeys(calls)))
 
 
-def _call_once(call: Call) -> None:
-    call.ours(torch.zeros(call.rows, call.width, device="cuda", dtype=getattr(torch, call.dtype)))
+def _compile(call: Compilable) -> None:
+    call.compile()
     torch.cuda.empty_cache()

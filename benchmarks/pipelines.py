@@ -5,14 +5,13 @@ Times are in µs. An eager time is the clock's, until the GPU has finished. It e
 
 import runpy
 import statistics
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from graph_timing import REPLAYS, Run, microseconds
+from graph_timing import REPLAYS, Run, microseconds, report
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 #: Rows, distinct keys at most, and how the keys are drawn.
@@ -88,12 +87,7 @@ def results() -> Iterator[tuple[str, bool]]:
 
 def main() -> None:
     torch.manual_seed(0)
-    print(torch.cuda.get_device_name())
-    wrong = 0
-    for line, is_right in results():
-        print(line if is_right else f"{line}  WRONG", flush=True)
-        wrong += not is_right
-    sys.exit(f"{wrong} outputs were wrong." if wrong else 0)
+    report(results())
 
 
 if __name__ == "__main__":

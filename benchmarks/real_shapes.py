@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cub_library
 import newer_cub
 import torch
-from graph_timing import Call, back_to_back, compile_ahead, microseconds
+from graph_timing import Call, compile_ahead, copy_time, microseconds, report
 
 from coopbench.primitives.targets import current_gpu
 
@@ -93,17 +94,9 @@ def pytorch(call: Call) -> float:
 
 
 def copy(call: Call) -> float:
-    """The fastest way to move the bytes, which depends on the card and the size. Twice as many can go faster."""
-    return min(copy_once(call), copy_once(call._replace(rows=2 * call.rows)) / 2)
-
-
-def copy_once(call: Call) -> float:
-    x = call.data().flatten().view(torch.int32)
-    out = torch.empty_like(x)
-    memcpy = back_to_back(lambda: out.copy_(x))
-    memcpy_in_graph = microseconds(lambda: out.copy_(x))
-    kernel_in_graph = microseconds(lambda: torch.bitwise_not(x, out=out))
-    return min(memcpy, memcpy_in_graph, kernel_in_graph)
+    """Twice as many bytes can take less than twice as long."""
+    moved_bytes = 2 * call.rows * call.width * getattr(torch, call.dtype).itemsize
+    return min(copy_time(moved_bytes), copy_time(2 * moved_bytes) / 2)
 
 
 def recorded(call: Call) -> float:
@@ -120,7 +113,7 @@ def cub(call: Call) -> float:
     indices = torch.empty(call.rows, call.k, device="cuda", dtype=torch.int64)
     times = []
     for algorithm in cub_algorithms(call):
-        run = newer_cub.runner(library(algorithm), x, out, indices)
+        run = cub_library.runner(library(algorithm), x, out, indices, *x.shape, out.shape[1])
         run()
         if call.k:
             # It may pick any of several equal keys.
@@ -165,12 +158,7 @@ def main() -> None:
     with ThreadPoolExecutor() as threads:
         list(threads.map(library, {algorithm for call in CALLS for algorithm in cub_algorithms(call)}))
     compile_ahead(CALLS)
-    print(torch.cuda.get_device_name())
-    misses = 0
-    for line, is_met in results():
-        print(line if is_met else f"{line}  MISSED", flush=True)
-        misses += not is_met
-    sys.exit(f"{misses} targets were missed." if misses else 0)
+    report(results())
 
 
 if __name__ == "__main__":

@@ -105,10 +105,6 @@ class View(NamedTuple):
         word = parse_dtype(f"uint{8 * min(_alignment(self.item), 8)}")
         return self._replace(item=word).with_axis(self.item.size // word.size)
 
-    def first_columns(self, count: Size) -> "View":
-        """With only that many items along its last axis."""
-        return self._replace(shape=(*self.shape[:-1], count))
-
     def permuted(self, axes: Sequence[int]) -> "View":
         """With only these axes, in this order. Of any other, it keeps the first item."""
         shape = tuple(self.shape[axis] for axis in axes)

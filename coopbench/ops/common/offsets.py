@@ -29,7 +29,7 @@ def offsets_input(x: Any, offsets: Any) -> Any:
     bounds = on_host(offsets)
     if bounds is None:
         return offsets
-    shape = getattr(x, "shape", ())
+    shape: Sequence[int] = getattr(x, "shape", ())
     if bounds.ndim == len(shape) == 1 and bounds.dtype.kind in "iu" and bounds.size:
         if (falls := np.flatnonzero(bounds[1:] < bounds[:-1])).size:
             place = falls[0]

@@ -1,8 +1,8 @@
 """How the kernels see a ragged array, and tiles that balance its items and its segments.
 
-`bounds` are the call's offsets, each raised to the greatest before it. Segment `s` ends at `bounds[s]`, or at the
-array's end if that is sooner. So segment 0 has the items before the first offset, the user's own count from 1, and one
-more has the items after the last offset.
+`bounds` are the call's offsets, each kept within the array and raised to the greatest before it. Segment `s` ends at
+`bounds[s]`. So segment 0 has the items before the first offset, the user's own count from 1, and one more has the
+items after the last offset.
 
 For tiles, the items and the segments' ends are merged into one sequence, which is cut into equal pieces. A tile then
 has few items if many segments end in it. This is the merge path of Merrill and Garland's sparse matrix product.
@@ -14,13 +14,16 @@ import numpy as np
 from numba import cuda
 
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.dtypes import INT64, ItemType
 
 THREADS = 128
 #: A thread has a bit of one word for each of its items. An odd count keeps threads' items in different banks.
 MOST_ITEMS = 31
 # This far ahead, items are on their way into the L2 cache while a block waits for its bounds and the earlier tiles.
 _AHEAD_BYTES = 1 << 22
+_NO_DELAYS = {"delay": "no_delay", "l2_write_latency_ns": 0}
+_BOUNDS_PER_THREAD = 23
+BOUNDS_PER_BLOCK = THREADS * _BOUNDS_PER_THREAD
 
 
 def items_per_thread(*items: ItemType) -> int:
@@ -28,11 +31,33 @@ def items_per_thread(*items: ItemType) -> int:
 
 
 @cuda.jit(device=True)
-def segment_end(bounds: Any, segment: int, length: int) -> int:
+def segment_end(bounds: Any, segment: int, length: int) -> Any:
     """Of a segment from -1 on, in an array of that length."""
     if segment < 0:
         return 0
-    return min(bounds[np.uint64(segment)], length) if segment < bounds.size else length  # type: ignore[no-any-return]
+    return np.int64(bounds[np.uint64(segment)]) if segment < bounds.size else length
+
+
+def bounds_of_offsets(dtype: ItemType, place: ItemType, arch: str | None) -> Any:
+    """After this kernel, no other can be led out of bounds by what the offsets hold."""
+    tiles = SegmentTiles(_BOUNDS_PER_THREAD, arch)
+    load = tiles.transfer("load", INT64, dtype)
+    store = tiles.transfer("store", place, place)
+    running_max = tiles.wrapper("look_back_scan", place, "warp_scans", op="max", **_NO_DELAYS)
+    index = place.numpy
+
+    @cuda.jit
+    def raise_offsets(offsets: Any, length: int, bounds: Any, state: Any, stamp: int) -> None:
+        start = np.int64(cuda.blockIdx.x) * BOUNDS_PER_BLOCK
+        given = cuda.local.array(_BOUNDS_PER_THREAD, np.int64)
+        own = cuda.local.array(_BOUNDS_PER_THREAD, index)
+        load(offsets[start:], given)
+        for i in range(_BOUNDS_PER_THREAD):
+            own[i] = min(max(given[i], 0), length)
+        running_max(own, own, state, cuda.blockIdx.x, stamp=stamp)
+        store(bounds[start:], own)
+
+    return raise_offsets
 
 
 def cut_tiles(tile: int) -> Any:
@@ -73,8 +98,7 @@ class SegmentTiles:
         return self.wrapper(factory, dtype, algorithm, memory_dtype=memory_dtype, cache_modifier="default")
 
     def scan(self, work: ItemType, op: Any, *, exclusive: bool = False) -> Any:
-        look_back = {"delay": "no_delay", "l2_write_latency_ns": 0}
-        return self.wrapper("segmented_look_back_scan", work, "warp_scans", op=op, exclusive=exclusive, **look_back)
+        return self.wrapper("segmented_look_back_scan", work, "warp_scans", op=op, exclusive=exclusive, **_NO_DELAYS)
 
     def locator(self, dtype: ItemType) -> Any:
         """A device function that gives the range of this tile's items, and that of the segments which end in it."""

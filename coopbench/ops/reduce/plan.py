@@ -9,8 +9,8 @@ from coopbench.ops.common.folds import Initial, parse_fold, plan_initial
 from coopbench.ops.common.operation import Call
 from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.rows import memory_order, with_fewest_axes
+from coopbench.ops.common.segment_plan import Tiles, plan_tiles
 from coopbench.ops.common.vectors import input_vector, output_vector
-from coopbench.ops.scan.segment_plan import Tiles, plan_tiles
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.views import View
@@ -78,5 +78,5 @@ def plan_segments(
     kernel = Kernel(reduce_segments, segments.THREADS, {**meaning, "count": tiles.items, "arch": planner.arch_name})
     arrays = x, tiles.bounds, tiles.firsts, out
     planner.launch(
-        kernel, tiles.count, *arrays, first_wanted, tiles.state(planner, op, work), NEW_STAMP, initial.argument
+        kernel, tiles.blocks, *arrays, first_wanted, tiles.state(planner, op, work), NEW_STAMP, initial.argument
     )

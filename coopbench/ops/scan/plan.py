@@ -6,20 +6,25 @@ from typing import Any
 from coopbench.ops.common import segments
 from coopbench.ops.common.axes import with_axis_last
 from coopbench.ops.common.column_grids import column_grid
-from coopbench.ops.common.folds import NO_INITIAL, Fold, Initial, parse_fold, plan_initial
+from coopbench.ops.common.folds import NO_INITIAL, Fold, Initial, folding_group, parse_fold, plan_initial
 from coopbench.ops.common.operation import Call
 from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.rows import is_columnar
+from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.common.rows import is_columnar, row_count
+from coopbench.ops.common.segment_plan import plan_tiles
 from coopbench.ops.common.vectors import input_vector
 from coopbench.ops.reduce.column_kernel import reduce_columns
 from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.operators import parse_operator
 from coopbench.primitives.runtime.plan import NEW_STAMP
+from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.stamps import state_words
 
 from .column_kernel import scan_columns
-from .row_plan import plan_rows
+from .kernels import scan_tiles
 from .segment_kernel import scan_segments
-from .segment_plan import plan_tiles
+from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -38,8 +43,24 @@ def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
     else:
         out = planner.output_rows(out, 0, in_place=True)
         x = planner.input_rows(fold.x, 0)
-    plan = _plan_columns if is_columnar(x) else plan_rows
+    plan = _plan_columns if is_columnar(x) else _plan_rows
     plan(planner, x, out, fold.op, fold.work, initial, exclusive=exclusive)
+
+
+def _plan_rows(
+    planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial, *, exclusive: bool
+) -> None:
+    count = row_count(x)
+    width = x.shape[-1]
+    long_workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
+    group, size = folding_group(planner, x, work, WORKLOAD, long_workload)
+    group = group.coalescing(x, out)
+    parts = ceil_div(width, group.tile)
+    words_per_tile = state_words(parse_operator(op, work).most_bytes) if size == LONG else 0
+    state = planner.plan.state((count, parts * words_per_tile))
+    options = {"op": op, "work": work, "result": out.item, "initial_kind": initial.kind, "exclusive": exclusive}
+    kernel = group.kernel(scan_tiles, dtype=x.item, size=size, **options)
+    planner.launch(kernel, group.blocks(count, parts), x, out, state, NEW_STAMP, initial.argument)
 
 
 def _plan_columns(
@@ -70,4 +91,4 @@ def _plan_segments(
         scan_segments, segments.THREADS, {**types, **meaning, "count": tiles.items, "arch": planner.arch_name}
     )
     state = tiles.state(planner, fold.op, fold.work)
-    planner.launch(kernel, tiles.count, x, tiles.bounds, tiles.firsts, out, state, NEW_STAMP, initial.argument)
+    planner.launch(kernel, tiles.blocks, x, tiles.bounds, tiles.firsts, out, state, NEW_STAMP, initial.argument)

@@ -12,9 +12,9 @@ from coopbench.ops.common.planner import Kernel, Planner, suits_vectors
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, size_for, widened
 from coopbench.ops.common.rows import is_columnar, row_count
+from coopbench.ops.common.segment_plan import plan_tiles
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
-from coopbench.ops.scan.segment_plan import plan_tiles
 from coopbench.primitives.cluster import cluster_size
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
@@ -107,4 +107,4 @@ def _plan_segments(planner: Planner, x: View, offsets: View, out: View) -> None:
     kernel = Kernel(
         apply_summaries, segments.THREADS, {"dtype": x.item, "count": tiles.items, "arch": planner.arch_name}
     )
-    planner.launch(kernel, tiles.count, x, tiles.bounds, tiles.firsts, summaries, out)
+    planner.launch(kernel, tiles.blocks, x, tiles.bounds, tiles.firsts, summaries, out)

@@ -22,9 +22,9 @@ _COUNTING_BLOCKS_PER_MULTIPROCESSOR = 16
 
 
 class LongSegments(NamedTuple):
-    """There are at most `count`. `tiles` is their table, as segment_kernels.py lays it out."""
+    """There are at most `slots`. `tiles` is their table, as segment_kernels.py lays it out."""
 
-    count: Size
+    slots: Size
     tiles: View
 
 

@@ -10,7 +10,7 @@ from coopbench.ops.common.planner import Planner
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import size_for, widest_short_row
 from coopbench.ops.common.rows import row_count
-from coopbench.ops.scan.segment_plan import plan_bounds
+from coopbench.ops.common.segment_plan import plan_bounds
 from coopbench.primitives.runtime.views import View
 
 from .kernels import sort_tiles
@@ -42,7 +42,7 @@ def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: Vi
     x = arranged[0]
     to = SortedRows(**dict(zip([*inputs, *results][1:], arranged[1:], strict=True)))
     if offsets:
-        plan_segments(planner, x, plan_bounds(planner, offsets), to, descending=descending)
+        plan_segments(planner, x, plan_bounds(planner, x.size, offsets), to, descending=descending)
     else:
         plan_rows(planner, x, to, descending=descending)
 

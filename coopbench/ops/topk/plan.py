@@ -18,7 +18,7 @@ from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import size_for, widest_short_row
 from coopbench.ops.common.rows import row_count
-from coopbench.ops.scan.segment_plan import plan_bounds
+from coopbench.ops.common.segment_plan import plan_bounds
 from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
@@ -224,7 +224,7 @@ def _plan_segments(
     keys = planner.output_rows(results[0].seen_as(bits), 1)
     indices = planner.output_rows(results[1], 1)
     x = planner.input_rows(x, 0)
-    bounds = plan_bounds(planner, offsets)
+    bounds = plan_bounds(planner, x.size, offsets)
     sorted_keys = planner.temporary(x.item, x.shape)
     origins = planner.temporary(INT64, x.shape)
     plan_sort_of_segments(planner, x, bounds, SortedRows(sorted_keys, origins), descending=largest)

@@ -1,0 +1,47 @@
+"""The launches that come first in any call with offsets. segments.py has the terms."""
+
+from typing import Any, NamedTuple
+
+from coopbench.primitives.block.segmented_scan import tail_bytes
+from coopbench.primitives.dtypes import INT32, INT64, ItemType
+from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.runtime.plan import NEW_STAMP
+from coopbench.primitives.runtime.symbols import Size, ceil_div
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.stamps import state_words
+
+from . import segments
+from .planner import Kernel, Planner
+from .vectors import input_vector
+
+
+class Tiles(NamedTuple):
+    """There is a block for each tile, and each of its threads has `items`."""
+
+    bounds: View
+    firsts: View
+    blocks: Size
+    items: int
+
+    def state(self, planner: Planner, op: Any, work: ItemType) -> View:
+        return planner.plan.state((self.blocks * state_words(tail_bytes(parse_operator(op, work))),))
+
+
+def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
+    bounds = planner.temporary(INT32 if length < 2**31 else INT64, offsets.shape)
+    blocks = ceil_div(bounds.size, segments.BOUNDS_PER_BLOCK)
+    state = planner.plan.state((blocks * state_words(bounds.item.size),))
+    options = {"dtype": offsets.item, "place": bounds.item, "arch": planner.arch_name}
+    kernel = Kernel(segments.bounds_of_offsets, segments.THREADS, options)
+    planner.launch(kernel, blocks, input_vector(planner, offsets), length, bounds, state, NEW_STAMP)
+    return bounds
+
+
+def plan_tiles(planner: Planner, length: Size, offsets: View, items: int) -> Tiles:
+    bounds = plan_bounds(planner, length, offsets)
+    tile = segments.THREADS * items
+    blocks = ceil_div(length + bounds.size + 1, tile)
+    firsts = planner.temporary(INT64, (blocks + 1,))
+    kernel = Kernel(segments.cut_tiles, segments.THREADS, {"tile": tile})
+    planner.launch(kernel, ceil_div(firsts.size, segments.THREADS), bounds, firsts, length)
+    return Tiles(bounds, firsts, blocks, items)
