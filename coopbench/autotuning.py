@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .autotuned_calls import AutotunedCalls
+from .primitives.runtime.arrays.torch_tensors import is_compiling, untraced
 from .primitives.runtime.runtime import Runtime, default_runtime
 from .primitives.targets import NoGpuError, current_gpu, lookup_target
 from .results import tables
@@ -104,8 +105,10 @@ class Autotuned:
         """Look up and launch, as a `cb.jit` kernel does. This never tunes."""
         calls = self._calls
         if calls is None:
+            if is_compiling():
+                return untraced(self.__call__, self.__name__)(*args, stream=stream, **kwargs)
             calls = self._calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key)
-        calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
+        return calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
 
     def policy(self, dtype: Any = None, size: int | None = None, *, arch: str | None = None) -> Policy:
         """The policy that a call would use. ``dtype`` and ``size`` default to the first that were listed."""

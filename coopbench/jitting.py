@@ -8,6 +8,7 @@ from typing import Any, overload
 from .primitives import frontends
 from .primitives.build.needs import Dim
 from .primitives.frontends.protocol import Declaration
+from .primitives.runtime.arrays.torch_tensors import break_graph, is_compiling
 from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
 from .primitives.runtime.runtime import Runtime, default_runtime
@@ -87,6 +88,8 @@ class JitKernel:
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         """``[grid, block, stream, shared_bytes]``, as far as it is needed. Any but the grid may be None."""
+        if is_compiling():
+            break_graph(self.__name__)
         if type(configuration) is int:
             return self._launch_for(configuration)
         if type(configuration) is not tuple:

@@ -249,12 +249,14 @@ def test_tensors_that_do_not_hold_their_data_are_refused(torch):
     with torch._subclasses.FakeTensorMode():
         fake = torch.ones(100, device="cuda")
     zero = torch._efficientzerotensor(100, device="cuda")
-    for bad in (AsyncCollectiveTensor(x), fake, freed, zero, x.to_sparse()):
+    for bad in (AsyncCollectiveTensor(x), freed, zero, x.to_sparse()):
         for call in (cb.ops.reduce, lambda bad: cb.ops.scan(x, out=bad), lambda bad: double[1, 128](bad, x)):
             with pytest.raises((TypeError, ValueError), match=r"tensor subclass|no memory|no strided memory"):
                 call(bad)
+    with pytest.raises(TypeError, match="tensor subclass"):
+        double[1, 128](fake, x)
     with pytest.raises(TypeError, match="no strided memory"):
-        torch.vmap(cb.ops.reduce)(x.view(10, 10))
+        torch.vmap(lambda row: double[1, 128](row, x))(x.view(10, 10))
     assert cb.ops.reduce(x.as_subclass(type("Tagged", (torch.Tensor,), {}))) == 100
 
 

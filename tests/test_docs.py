@@ -11,10 +11,18 @@ EXAMPLES = {
 }
 
 
+def needs_torch(name):
+    return "import torch" in EXAMPLES[name]
+
+
 @pytest.mark.kernel
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.gpu] if needs_torch(name) else []) for name in EXAMPLES]
+)
 def test_examples_run(name):
     """Each has assertions of its own."""
+    if needs_torch(name):
+        pytest.importorskip("torch")
     assert "assert " in EXAMPLES[name]
     exec(EXAMPLES[name], {"__name__": "example"})
 

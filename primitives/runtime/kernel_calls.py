@@ -12,6 +12,7 @@ from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.knobs import MAX_THREADS
 
 from .arrays.library import Loan
+from .arrays.torch_tensors import is_compiling, untraced
 from .dispatch import Binding
 from .exchange import Exchange
 from .runtime import Runtime
@@ -100,6 +101,9 @@ class KernelCaller:
 
         As in a Numba launch, a `stream` of 0 names none.
         """
+        if is_compiling():
+            untraced(self.call, self._name)(prepare, config, stream, *args, **kwargs)
+            return
         if kwargs or len(args) != len(self.parameters) or not self._has_plain_parameters:
             args = self._in_order(args, kwargs)
         if type(stream) is int and not stream:

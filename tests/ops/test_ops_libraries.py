@@ -30,8 +30,8 @@ def test_tensors_in_and_out(torch):
     assert cb.ops.reduce(x, "max").shape == ()
     assert cb.ops.topk(x[:0], 2)[1].shape == (0, 5, 2)
     assert torch.equal(cb.ops.sort(torch.nn.Parameter(x, requires_grad=False)), x.sort()[0])
-    for bad, message in ((x.cpu(), "not on a GPU"), (x.clone().requires_grad_(), "gradient")):
-        with pytest.raises((TypeError, ValueError), match=message):
+    for bad in (x.cpu(), x.cpu().requires_grad_()):
+        with pytest.raises(TypeError, match="not on a GPU"):
             cb.ops.softmax(bad)
 
 

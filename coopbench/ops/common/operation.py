@@ -22,6 +22,7 @@ from coopbench.results import tables
 from coopbench.tuning import policy_choice
 
 from .planner import KernelStore, Planner, WinnerBuildError
+from .public_function import public_function
 from .row_tuning import RowWorkload
 
 _KEPT_POLICIES = 4096
@@ -54,12 +55,23 @@ class _PlanKey(NamedTuple):
     overlaps: tuple[Overlap, ...] | None
 
 
+class _Parsed(Exception):
+    """Stops an operation's method once it has parsed its arguments."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+
 class Operation(ABC):
-    """A subclass has a method of the operation's name, which is the public function and goes on to `_call`.
+    """A subclass has a method of the operation's name, which takes the public arguments and goes on to `_call`.
 
     Args:
         runtime: By default the process's own.
         choose_policy: Gives each kernel its knobs. By default they are from the tables.
+
+    Attributes:
+        method: That method. It runs the kernels, and knows nothing of PyTorch's gradients or compiler.
+        function: What `cb.ops` exports: the method, but for the calls that PyTorch has to see.
     """
 
     name: ClassVar[str]
@@ -75,14 +87,11 @@ class Operation(ABC):
         self._kernels = KernelStore()
         self._forget_policies()
         tables.subscribe(self, Operation._forget_policies)
+        self.method: Callable[..., Any] = getattr(self, self.name)
+        self.function = public_function(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (type(self).__module__,)
-
-    @property
-    def function(self) -> Callable[..., Any]:
-        function: Callable[..., Any] = getattr(self, self.name)
-        return function
 
     @staticmethod
     @abstractmethod
@@ -93,6 +102,20 @@ class Operation(ABC):
     @abstractmethod
     def plan(planner: Planner, call: Call, results: Sequence[View]) -> None:
         """Add the launches that fill the results."""
+
+    def parse(self, **arguments: Any) -> Call:
+        """What the method makes of these public arguments. Nothing runs, and the inputs are still the arrays."""
+
+        def stop(options: Hashable, counts: tuple[int, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> None:
+            raise _Parsed(Call(inputs, counts, options))
+
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _call=stop)
+        try:
+            getattr(twin, self.name)(**arguments)
+        except _Parsed as parsed:
+            return parsed.call
+        raise AssertionError(f"{self.name} did not go on to _call.")
 
     def _call(self, options: Hashable, counts: tuple[int, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> Any:
         """Run, and give the one result or a tuple of them."""

@@ -1,0 +1,39 @@
+"""The rules for PyTorch that the folds share. Only their sums have gradients."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from coopbench.primitives.operators import canonical_operator
+
+from .torch_rules import Arguments, TorchRules
+
+
+class FoldRules(TorchRules):
+    def autocast(self, arguments: Arguments) -> Arguments:
+        """PyTorch computes its own sums and products in float32, unless they are given a dtype."""
+        if arguments["dtype"] is None and canonical_operator(arguments["op"]) in ("+", "*"):
+            return {**arguments, "dtype": torch.float32}
+        return arguments
+
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return bool(canonical_operator(arguments["op"]) == "+")
+
+    def explain_missing_gradient(self, name: str, arguments: Arguments) -> str:
+        op = arguments["op"]
+        return f'{name} has a gradient for op="+" but none for op={getattr(op, "__name__", op)!r}'
+
+    def gradient(
+        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
+    ) -> Tensor:
+        (grad,) = grads
+        assert grad is not None
+        wider = torch.promote_types(grad.dtype, arguments[name].dtype)
+        if name == "initial":
+            # The initial value is a term of every result.
+            return grad.sum(dtype=wider).reshape(arguments["initial"].shape)
+        return self.gradient_of_items(arguments, grad.to(wider))
+
+    def gradient_of_items(self, arguments: Arguments, grad: Tensor) -> Tensor:
+        raise NotImplementedError

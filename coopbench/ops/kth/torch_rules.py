@@ -1,0 +1,32 @@
+"""The gradient of the k-th item: it goes back to where that item came from, and the rest get zero."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from coopbench.ops.common.torch_indexing import scatter_back
+from coopbench.ops.common.torch_rules import Arguments, TorchRules
+
+
+class KthRules(TorchRules):
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return True
+
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        _, indices = results
+        return (indices,)
+
+    def gradient(
+        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
+    ) -> Tensor:
+        (indices,) = saved
+        grad, _ = grads
+        assert grad is not None
+        shape = arguments["x"].shape
+        if not shape:
+            return grad
+        axis = arguments["axis"]
+        return scatter_back(grad.unsqueeze(axis), indices.unsqueeze(axis), axis, shape)
+
+
+RULES = KthRules()

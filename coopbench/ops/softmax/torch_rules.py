@@ -1,0 +1,39 @@
+"""The gradient of a softmax y: y * (grad - sum(y * grad)), with the sum over the row or the segment."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from coopbench.ops.common.torch_indexing import segment_bounds, segment_of_each_item
+from coopbench.ops.common.torch_rules import Arguments, TorchRules
+from coopbench.ops.reduce.api import OPERATION as REDUCE
+
+
+class SoftmaxRules(TorchRules):
+    def autocast(self, arguments: Arguments) -> Arguments:
+        return {**arguments, "x": arguments["x"].float()}
+
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return True
+
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        return results
+
+    def gradient(
+        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
+    ) -> Tensor:
+        (y,) = saved
+        (grad,) = grads
+        if arguments["offsets"] is None:
+            # This is the backward pass of PyTorch's own softmax, which is one kernel.
+            return torch.ops.aten._softmax_backward_data(grad, y, arguments["axis"], y.dtype)
+        (length,) = y.shape
+        bounds = segment_bounds(arguments["offsets"], length)
+        y = y.to(torch.promote_types(y.dtype, torch.float32))
+        weighted = y * grad
+        totals = REDUCE.function(weighted, offsets=bounds)
+        return weighted - y * totals[segment_of_each_item(bounds, length)]
+
+
+RULES = SoftmaxRules()

@@ -1,0 +1,53 @@
+"""The gradient of a sort: those of the sorted keys and values go back to where the items came from."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from coopbench.ops.common.torch_indexing import (
+    scatter_back,
+    scatter_back_padded,
+    segment_bounds,
+    segment_of_each_item,
+)
+from coopbench.ops.common.torch_rules import Arguments, TorchRules
+from coopbench.primitives.knobs import parse_flag
+
+from .api import OPERATION
+
+
+class SortRules(TorchRules):
+    item_arrays = ("values",)
+
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return True
+
+    def with_extra_result(self, arguments: Arguments) -> Arguments | None:
+        if parse_flag("return_indices", arguments["return_indices"]):
+            return None
+        return {**arguments, "return_indices": True}
+
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        if with_indices := self.with_extra_result(arguments):
+            # A graph that was exported without gradients has no indices, so it sorts again.
+            keys_alone = {**with_indices, "x": arguments["x"].detach(), "values": None}
+            results = OPERATION.function(**keys_alone)
+        return results[-1:]
+
+    def gradient(
+        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
+    ) -> Tensor | None:
+        (indices,) = saved
+        grad = grads[0] if name == "x" else grads[1]
+        if grad is None:
+            return None
+        if arguments["offsets"] is None:
+            return scatter_back(grad, indices, arguments["axis"], grad.shape)
+        (length,) = grad.shape
+        bounds = segment_bounds(arguments["offsets"], length)
+        starts = bounds[segment_of_each_item(bounds, length)]
+        # Offsets on the GPU are not checked, and ones that do not rise could lead outside the array.
+        return scatter_back_padded(grad, starts + indices, 0, grad.shape)
+
+
+RULES = SortRules()

@@ -1,0 +1,42 @@
+"""The gradient of a top-k: those of the best items go back to where the items came from, and the rest get zero."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from coopbench.ops.common.torch_indexing import scatter_back, scatter_back_padded
+from coopbench.ops.common.torch_rules import Arguments, TorchRules
+
+
+class TopKRules(TorchRules):
+    row_arrays = ("lengths",)
+    has_results_by_segment = True
+
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return True
+
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        _, indices = results
+        return (indices,)
+
+    def gradient(
+        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
+    ) -> Tensor:
+        (indices,) = saved
+        grad, _ = grads
+        assert grad is not None
+        shape = arguments["x"].shape
+        if arguments["offsets"] is not None:
+            starts = arguments["offsets"][:-1, None].long().clamp(min=0)
+            places = torch.where(indices < 0, indices, starts + indices)
+            return scatter_back_padded(grad.flatten(), places.flatten(), 0, shape)
+        if not shape:
+            # The one item is the best, unless k is 0.
+            return torch.where(indices < 0, 0, grad).sum()
+        if arguments["lengths"] is not None:
+            return scatter_back_padded(grad, indices, arguments["axis"], shape)
+        return scatter_back(grad, indices, arguments["axis"], shape)
+
+
+RULES = TopKRules()

@@ -1,0 +1,93 @@
+"""The part of a call that Dynamo, the front end of torch.compile, traces.
+
+Dynamo records the call as one node and does not look inside. The next stage of the compiler runs that node on fake
+tensors, as ordinary Python, and records the custom operator that it reaches. A node's arguments can only be tensors
+and plain constants, so any other, such as a Python operator, travels as a handle.
+"""
+
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import cuda
+
+from coopbench.primitives.functions import RawOp
+
+from . import calls, handles
+
+_GRAPH_TYPES = torch.Tensor, torch.dtype, np.ndarray, bool, int, float, complex, str, type(None)
+_JITTED_TYPES = type(cuda.jit(device=True)(lambda: None)), type(numba.njit(lambda: None))
+
+
+def add_to_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    x = args[0] if args else kwargs.get("x")
+    if not isinstance(x, torch.Tensor):
+        return _call_on_another_array(name, args, kwargs)
+    if kwargs.get("stream") is not None:
+        return _call_on_named_stream(name, args, kwargs)
+    results = _node(name, *_for_graph(args), **{keyword: _for_graph(value) for keyword, value in kwargs.items()})
+    out = kwargs.get("out")
+    if out is None:
+        return results
+    return out if isinstance(out, torch.Tensor) else out[0] if len(out) == 1 else tuple(out)
+
+
+@torch.compiler.allow_in_graph
+def _node(name: str, *args: Any, **kwargs: Any) -> Any:
+    resolved = {keyword: handles.resolve(value) for keyword, value in kwargs.items()}
+    return calls.call(name, tuple(map(handles.resolve, args)), resolved)
+
+
+@torch.compiler.disable
+def _call_on_another_array(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """This breaks the graph, and Dynamo shows the function's name as the reason."""
+    return calls.call(name, args, kwargs)
+
+
+@torch.compiler.disable
+def _call_on_named_stream(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """This breaks the graph, and Dynamo shows the function's name as the reason."""
+    return calls.call(name, args, kwargs)
+
+
+def _for_graph(value: Any) -> Any:
+    if isinstance(value, _GRAPH_TYPES):
+        return value
+    if isinstance(value, (tuple, list, range)):
+        return tuple([_for_graph(member) for member in value])
+    # Dynamo takes functions and types as constants, but other objects only part by part.
+    if isinstance(value, RawOp):
+        return _handle_of_raw_operator(value._code, value.name)
+    if isinstance(value, _JITTED_TYPES):
+        return _handle_of_device_function(_for_graph(value.py_func), value.targetoptions.get("fastmath", False))
+    handle = _handle_of_constant(value)
+    if _has_state(value):
+        # Dynamo would reuse this graph for any function with the same code, unless it also reads an attribute.
+        return getattr(value, "_coopbench_handle", handle)
+    return handle
+
+
+@torch.compiler.assume_constant_result
+def _has_state(value: Any) -> bool:
+    """Whether another function with the same code could compute something else."""
+    return isinstance(value, FunctionType) and bool(value.__closure__ or value.__defaults__ or value.__kwdefaults__)
+
+
+@torch.compiler.assume_constant_result
+def _handle_of_constant(value: Any) -> str:
+    handle = handles.handle_of(value)
+    if _has_state(value):
+        value._coopbench_handle = handle
+    return handle
+
+
+@torch.compiler.assume_constant_result
+def _handle_of_raw_operator(code: str | bytes, name: str) -> str:
+    return handles.handle_of(RawOp(code, name))
+
+
+@torch.compiler.assume_constant_result
+def _handle_of_device_function(handle: str, fastmath: Any) -> str:
+    return handles.handle_of(cuda.jit(device=True, fastmath=fastmath)(handles.resolve(handle)))

@@ -1,0 +1,48 @@
+"""The two halves of a backward pass, over an operation's rules. `ctx` is PyTorch's context for one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from coopbench.ops.common.operation import Operation
+from coopbench.ops.common.torch_rules import Arguments, TensorInfo
+
+from .arguments import PartialCall, tensor_on
+from .rules import rules_of
+
+
+def missing_gradient(operation: Operation, arguments: Arguments) -> ValueError:
+    reason = rules_of(operation).explain_missing_gradient(operation.name, arguments)
+    return ValueError(f"{reason}, and a tensor requires one. Pass .detach(), or use torch.no_grad().")
+
+
+def save(ctx: Any, call: PartialCall, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    arguments = call.arguments(tensors)
+    ctx.call = call
+    ctx.tensor_infos = [TensorInfo(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+    # Autograd would otherwise fill an array with zeros for the gradient of each result that has none.
+    ctx.set_materialize_grads(False)
+    if not any(tensor.requires_grad for tensor in tensors):
+        return
+    offsets = arguments.get("offsets")
+    if offsets is not None:
+        offsets = tensor_on(arguments["x"].device, offsets)
+    ctx.save_for_backward(offsets, *rules_of(call.operation).save(arguments, results))
+
+
+def backward(ctx: Any, are_needed: Sequence[bool], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """The gradient of each of the call's tensors."""
+    call: PartialCall = ctx.call
+    rules = rules_of(call.operation)
+    offsets, *saved = ctx.saved_tensors
+    arguments = {**call.arguments(ctx.tensor_infos), "offsets": offsets}
+    if not rules.has_gradient(arguments):
+        raise missing_gradient(call.operation, arguments)
+    if all(grad is None for grad in grads):
+        return [None] * len(are_needed)
+    found = []
+    for name, is_needed in zip(call.tensor_names, are_needed, strict=True):
+        gradient = rules.gradient(name, arguments, saved, grads) if is_needed else None
+        found.append(None if gradient is None else gradient.to(arguments[name].device, arguments[name].dtype))
+    return found

@@ -1,0 +1,68 @@
+"""Runs a call so that autograd and the transforms of `torch.func`, such as vmap, see it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coopbench.ops.common.operation import Operation
+from coopbench.ops.common.torch_rules import Arguments
+from coopbench.primitives.runtime.arrays.torch_tensors import is_traced
+
+from . import batching, custom_ops, gradients
+from .arguments import PartialCall, as_results, split_off_tensors
+from .rules import rules_of
+
+
+def apply(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
+    rules = rules_of(operation)
+    tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
+    if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in tensors):
+        return _record(operation, arguments)
+    if not rules.has_gradient(arguments):
+        detached = {name: value.detach() if isinstance(value, Tensor) else value for name, value in arguments.items()}
+        results = _record(operation, detached)
+        # Indices and counts need no gradient.
+        if any(result.is_floating_point() or result.is_complex() for result in results):
+            raise gradients.missing_gradient(operation, arguments)
+        return results
+    if extended := rules.with_extra_result(arguments):
+        return _record(operation, extended)[:-1]
+    return _record(operation, arguments)
+
+
+def _record(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
+    call, tensors = split_off_tensors(operation, arguments)
+    # A custom operator has a gradient of its own, but `torch.func` cannot use that, and it is slow to call eagerly.
+    if any(map(is_traced, tensors)) and not torch._C._are_functorch_transforms_active():
+        return custom_ops.call(operation, arguments)
+    results: Sequence[Tensor] = _Function.apply(call, *tensors)
+    return results
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(call: PartialCall, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """PyTorch has taken the transforms' wrappers off the tensors."""
+        arguments = call.arguments(tensors)
+        if any(map(is_traced, tensors)):
+            return tuple(custom_ops.call(call.operation, arguments))
+        return as_results(call.operation.method(**arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
+        call, *tensors = inputs
+        gradients.save(ctx, call, tensors, output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *gradients.backward(ctx, ctx.needs_input_grad[1:], grads)
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor | None) -> None:
+        raise NotImplementedError("cb.ops has no forward-mode derivatives. Use reverse mode, such as jacrev or vjp.")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], call: PartialCall, *tensors: Tensor) -> tuple[Any, int]:
+        return tuple(batching.map_over_batch(apply, call, tensors, in_dims[1:], info.batch_size)), 0

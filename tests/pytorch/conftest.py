@@ -1,0 +1,41 @@
+import functools
+import importlib.util
+
+import pytest
+
+from coopbench.ops import registry
+
+if not importlib.util.find_spec("torch"):
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """On the CPU, the reference takes the place of each operation's kernels, and all else is as on a GPU."""
+    import torch
+
+    torch.compiler.reset()
+    if request.param == "cpu":
+        for operation in registry.operations().values():
+            monkeypatch.setattr(operation, "method", stand_in_for(operation))
+    return request.param
+
+
+def stand_in_for(operation):
+    import torch
+    import torch_reference
+    from torch.utils._pytree import tree_leaves, tree_map
+
+    from coopbench.primitives.runtime.arrays.torch_tensors import is_tracked
+
+    @functools.wraps(operation.method)
+    def method(*args, out=None, stream=None, **kwargs):
+        if any(map(is_tracked, tree_leaves([args, kwargs, out]))):
+            raise ValueError("the kernels take only plain tensors that need no gradient.")
+        with torch.autocast("cpu", enabled=False):
+            results = getattr(torch_reference, operation.name)(*args, **kwargs)
+        if out is not None:
+            return tree_map(torch.Tensor.copy_, out, results)
+        return tree_map(lambda result: result.new_empty(result.shape).copy_(result), results)
+
+    return method

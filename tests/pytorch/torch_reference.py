@@ -1,0 +1,120 @@
+"""The operations in plain PyTorch, row by row and segment by segment. Autograd gives their gradients."""
+
+import itertools
+import math
+
+import torch
+
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.functions import RawOp
+from coopbench.primitives.operators import canonical_operator
+
+LARGER_IN_CPP = RawOp('extern "C" __device__ void op(double* a, double* b, double* c) { *c = max(*a, *b); }', "op")
+_RUNNING = {
+    "+": lambda row: row.cumsum(0, dtype=row.dtype),
+    "*": lambda row: row.cumprod(0, dtype=row.dtype),
+    "max": lambda row: row.cummax(0).values,
+    "min": lambda row: row.cummin(0).values,
+}
+_IDENTITIES = {"+": 0, "*": 1}
+
+
+def _by_rows(function, axis, x, *others):
+    """`function` takes a row of each array and the row's number, and gives 1-D results."""
+    if not x.ndim:
+        return [result.squeeze(0) for result in function(x[None], *(other[None] for other in others), 0)]
+    arrays = [array.movedim(axis, -1) for array in (x, *others)]
+    *outer, width = arrays[0].shape
+    if 0 in outer:
+        return [torch.empty_like(x)]
+    rows = zip(*(array.reshape(math.prod(outer), width) for array in arrays), strict=True)
+    by_row = [function(*row, number) for number, row in enumerate(rows)]
+    return [torch.stack(each).reshape(*outer, len(each[0])).movedim(-1, axis) for each in zip(*by_row, strict=True)]
+
+
+def _by_segments(function, bounds, *arrays):
+    pairs = itertools.pairwise(map(int, bounds))
+    by_segment = [function(*(array[start:end] for array in arrays), 0) for start, end in pairs]
+    return [torch.cat(each) for each in zip(*by_segment, strict=True)]
+
+
+def _item_for_item(function, axis, offsets, *arrays):
+    if offsets is None:
+        results = _by_rows(function, axis, *arrays)
+    else:
+        results = _by_segments(function, [0, *offsets, len(arrays[0])], *arrays)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _running(row, op, initial):
+    """The fold of each prefix of the row. With an initial value, a sum or a product, the empty one comes first."""
+    op = "max" if isinstance(op, RawOp) else canonical_operator(op)
+    first = _IDENTITIES.get(op) if initial is None else initial
+    if first is not None:
+        row = torch.cat([torch.as_tensor(first, dtype=row.dtype, device=row.device).reshape(1), row])
+    if op in _RUNNING:
+        return _RUNNING[op](row.double()).to(row.dtype) if row.is_floating_point() else _RUNNING[op](row)
+    return row.new_tensor(list(itertools.accumulate(row.tolist(), getattr(op, "py_func", op))))
+
+
+def _converted(x, dtype):
+    return x if dtype is None else x.to(getattr(torch, parse_dtype(dtype).name))
+
+
+def reduce(x, op="+", *, axis=None, keepdims=False, offsets=None, initial=None, dtype=None):
+    def total(row, number):
+        return [_running(row, op, initial)[-1:]]
+
+    x = _converted(x, dtype)
+    if offsets is not None:
+        return _by_segments(total, offsets, x)[0]
+    given = range(x.ndim) if axis is None or not x.ndim else axis if isinstance(axis, tuple) else [axis]
+    axes = sorted(each % x.ndim for each in given)
+    kept = [length for each, length in enumerate(x.shape) if each not in axes]
+    rows = x.movedim(axes, list(range(len(kept), x.ndim))).reshape(*kept, -1)
+    shape = [1 if each in axes else length for each, length in enumerate(x.shape)] if keepdims else kept
+    return _by_rows(total, -1, rows)[0].reshape(shape)
+
+
+def scan(x, op="+", *, axis=None, offsets=None, exclusive=False, initial=None, dtype=None):
+    def running(row, number):
+        prefixes = _running(row, op, initial)
+        return [prefixes[:-1] if exclusive else prefixes[len(prefixes) - len(row) :]]
+
+    x = _converted(x, dtype)
+    return _item_for_item(running, axis or 0, offsets, x.flatten() if axis is None else x)
+
+
+def softmax(x, *, axis=-1, offsets=None):
+    return _item_for_item(lambda row, number: [row.softmax(0)], axis, offsets, x)
+
+
+def sort(x, *, axis=-1, offsets=None, values=None, descending=False, return_indices=False):
+    def in_order(*rows_and_number):
+        *rows, _ = rows_and_number
+        order = rows[0].argsort(stable=True, descending=descending)
+        return [row[order] for row in rows] + ([order] if return_indices else [])
+
+    return _item_for_item(in_order, axis, offsets, *([x] if values is None else [x, values]))
+
+
+def argsort(x, *, axis=-1, offsets=None, descending=False):
+    return sort(x, axis=axis, offsets=offsets, descending=descending, return_indices=True)[1]
+
+
+def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None):
+    def best(row, number):
+        valid = row if lengths is None else row[: lengths.flatten()[number]]
+        keys, order = valid.sort(stable=True, descending=largest)
+        padding = 0, max(k - len(valid), 0)
+        worst = -math.inf if largest else math.nan
+        pad = torch.nn.functional.pad
+        return [pad(keys[:k], padding, value=worst if padding[1] else 0), pad(order[:k], padding, value=-1)]
+
+    if offsets is None:
+        return tuple(_by_rows(best, axis, x))
+    return tuple(result.reshape(-1, k) for result in _by_segments(best, offsets, x))
+
+
+def kth(x, k, *, axis=-1):
+    return tuple(result.select(axis, k) if x.ndim else result for result in sort(x, axis=axis, return_indices=True))
