@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .autotuned_calls import AutotunedCalls
-from .primitives.runtime.arrays.torch_tensors import is_compiling, untraced
+from .primitives.runtime.arrays.torch_state import is_compiling, untraced
 from .primitives.runtime.runtime import Runtime, default_runtime
 from .primitives.targets import NoGpuError, current_gpu, lookup_target
 from .results import tables

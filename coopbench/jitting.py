@@ -8,7 +8,7 @@ from typing import Any, overload
 from .primitives import frontends
 from .primitives.build.needs import Dim
 from .primitives.frontends.protocol import Declaration
-from .primitives.runtime.arrays.torch_tensors import break_graph, is_compiling
+from .primitives.runtime.arrays.torch_state import break_graph, is_compiling
 from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
 from .primitives.runtime.runtime import Runtime, default_runtime

@@ -1,33 +1,29 @@
 """A call with PyTorch's tensors, from its public arguments to its results."""
 
-import functools
-import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.public_function import refuse_torch_keywords
 from coopbench.ops.common.torch_rules import HALF_DTYPES
-from coopbench.primitives.runtime.arrays.torch_tensors import is_tracked
+from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 
 from . import transforms
 from .rules import rules_of
 
 
-def call(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def call(name: str, arguments: dict[str, Any]) -> Any:
+    """`arguments` has every parameter of the operation, and is used up."""
     operation = registry.operations()[name]
-    arguments = _by_name(operation, args, kwargs)
     x = arguments["x"]
     if not isinstance(x, Tensor):
         return operation.method(**arguments)
     out = arguments.pop("out")
     stream = arguments.pop("stream")
     # As in PyTorch, autocast leaves a call with `out` alone.
-    if x.dtype in HALF_DTYPES and out is None and torch.is_autocast_enabled(x.device.type):
+    if x.dtype in HALF_DTYPES and out is None and torch.is_autocast_enabled("cuda"):
         arguments = dict(rules_of(operation).autocast(arguments))
     outs = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
     if not any(is_tracked(value) for value in (*arguments.values(), *outs) if isinstance(value, Tensor)):
@@ -41,26 +37,6 @@ def call(name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     if out is not None:
         results = _copied(results, outs)
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _by_name(operation: Operation, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """All the arguments, defaults included. `Signature.bind` does the same, but takes microseconds longer."""
-    positional, defaults = _parameters(operation)
-    arguments = {**defaults, **dict(zip(positional, args, strict=False)), **kwargs}
-    is_repeated = not kwargs.keys().isdisjoint(positional[: len(args)])
-    if len(args) > len(positional) or is_repeated or arguments.keys() != defaults.keys() | positional:
-        refuse_torch_keywords(operation.method, kwargs)
-        # The arguments do not fit the parameters, and this raises Python's own message for that.
-        operation.method(*args, **kwargs)
-    return arguments
-
-
-@functools.cache
-def _parameters(operation: Operation) -> tuple[list[str], dict[str, Any]]:
-    """The names of the parameters that may be given by position, and the defaults."""
-    parameters = inspect.signature(getattr(operation, operation.name)).parameters.values()
-    positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
-    return positional, {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
 def _copied(results: Sequence[Tensor], outs: Sequence[Any]) -> Sequence[Tensor]:

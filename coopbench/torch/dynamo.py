@@ -21,35 +21,33 @@ _GRAPH_TYPES = torch.Tensor, torch.dtype, np.ndarray, bool, int, float, complex,
 _JITTED_TYPES = type(cuda.jit(device=True)(lambda: None)), type(numba.njit(lambda: None))
 
 
-def add_to_graph(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    x = args[0] if args else kwargs.get("x")
-    if not isinstance(x, torch.Tensor):
-        return _call_on_another_array(name, args, kwargs)
-    if kwargs.get("stream") is not None:
-        return _call_on_named_stream(name, args, kwargs)
-    results = _node(name, *_for_graph(args), **{keyword: _for_graph(value) for keyword, value in kwargs.items()})
-    out = kwargs.get("out")
+def add_to_graph(name: str, arguments: dict[str, Any]) -> Any:
+    if not isinstance(arguments["x"], torch.Tensor):
+        return _call_on_another_array(name, arguments)
+    if arguments["stream"] is not None:
+        return _call_on_named_stream(name, arguments)
+    results = _node(name, **{keyword: _for_graph(value) for keyword, value in arguments.items()})
+    out = arguments["out"]
     if out is None:
         return results
     return out if isinstance(out, torch.Tensor) else out[0] if len(out) == 1 else tuple(out)
 
 
 @torch.compiler.allow_in_graph
-def _node(name: str, *args: Any, **kwargs: Any) -> Any:
-    resolved = {keyword: handles.resolve(value) for keyword, value in kwargs.items()}
-    return calls.call(name, tuple(map(handles.resolve, args)), resolved)
+def _node(name: str, **arguments: Any) -> Any:
+    return calls.call(name, {keyword: handles.resolve(value) for keyword, value in arguments.items()})
 
 
 @torch.compiler.disable
-def _call_on_another_array(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_on_another_array(name: str, arguments: dict[str, Any]) -> Any:
     """This breaks the graph, and Dynamo shows the function's name as the reason."""
-    return calls.call(name, args, kwargs)
+    return calls.call(name, arguments)
 
 
 @torch.compiler.disable
-def _call_on_named_stream(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_on_named_stream(name: str, arguments: dict[str, Any]) -> Any:
     """This breaks the graph, and Dynamo shows the function's name as the reason."""
-    return calls.call(name, args, kwargs)
+    return calls.call(name, arguments)
 
 
 def _for_graph(value: Any) -> Any:

@@ -36,7 +36,7 @@ def describe_results(operation: Operation, arguments: Arguments) -> list[TensorI
     """A tensor among the arguments may be a `TensorInfo`. This raises what the call itself would."""
     call = _parse(operation, arguments)
     arrays = [value for value in call.inputs if isinstance(value, _StandIn)]
-    sizes = [*call.counts, *(length for array in arrays for length in array.tensor.shape)]
+    sizes: list[Any] = [*call.counts, *(length for array in arrays for length in array.tensor.shape)]
     examples = [*(_example(count, 0) for count in call.counts), *(length for each in arrays for length in each.shape)]
     trace = Trace(examples)
     symbols = iter(trace.inputs)
@@ -56,7 +56,7 @@ def describe_results(operation: Operation, arguments: Arguments) -> list[TensorI
 def _parse(operation: Operation, arguments: Arguments) -> Call:
     """A `Call` whose arrays are stand-ins, and whose counts may be symbolic."""
     replaced = dict(arguments)
-    symbolic = {}
+    symbolic: dict[int, Any] = {}
     for name, value in arguments.items():
         if isinstance(value, Tensor | TensorInfo):
             replaced[name] = _StandIn(value)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from coopbench.ops.common.operation import Operation
 from coopbench.ops.common.torch_rules import Arguments
-from coopbench.primitives.runtime.arrays.torch_tensors import is_traced
+from coopbench.primitives.runtime.arrays.torch_state import is_traced
 
 from . import batching, custom_ops, gradients
 from .arguments import PartialCall, as_results, split_off_tensors

@@ -12,7 +12,7 @@ from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.knobs import MAX_THREADS
 
 from .arrays.library import Loan
-from .arrays.torch_tensors import is_compiling, untraced
+from .arrays.torch_state import is_compiling, untraced
 from .dispatch import Binding
 from .exchange import Exchange
 from .runtime import Runtime

@@ -16,6 +16,8 @@ def device(request, monkeypatch):
 
     torch.compiler.reset()
     if request.param == "cpu":
+        # Autocast for CUDA would otherwise turn itself off.
+        monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
         for operation in registry.operations().values():
             monkeypatch.setattr(operation, "method", stand_in_for(operation))
     return request.param
@@ -26,14 +28,13 @@ def stand_in_for(operation):
     import torch_reference
     from torch.utils._pytree import tree_leaves, tree_map
 
-    from coopbench.primitives.runtime.arrays.torch_tensors import is_tracked
+    from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 
     @functools.wraps(operation.method)
     def method(*args, out=None, stream=None, **kwargs):
         if any(map(is_tracked, tree_leaves([args, kwargs, out]))):
             raise ValueError("the kernels take only plain tensors that need no gradient.")
-        with torch.autocast("cpu", enabled=False):
-            results = getattr(torch_reference, operation.name)(*args, **kwargs)
+        results = getattr(torch_reference, operation.name)(*args, **kwargs)
         if out is not None:
             return tree_map(torch.Tensor.copy_, out, results)
         return tree_map(lambda result: result.new_empty(result.shape).copy_(result), results)

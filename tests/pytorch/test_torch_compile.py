@@ -115,7 +115,7 @@ def test_autocast_vmap_and_grad_inside_the_graph(device):
         return by_sample, torch.vmap(ops.scan)(x)
 
     def widened(x):
-        with torch.autocast(device):
+        with torch.autocast("cuda"):
             return cb.ops.reduce(x)
 
     x = numbers(device, 3, 4)
@@ -157,7 +157,9 @@ def keep_graph(graph, inputs):
 
 assert "ops" not in vars(coopbench)
 compiled = torch.compile(lambda x: coopbench.ops.sort(x), fullgraph=True, backend=keep_graph)
-compiled(torch.ones(3)), compiled(torch.ones(3))
+compiled(torch.ones(3))
+import tomllib, wave
+compiled(torch.ones(3))
 print(len(graphs))
 """
 

@@ -95,7 +95,7 @@ def test_what_a_call_with_a_gradient_cannot_take(device):
 def test_autocast_widens_what_it_widens_in_pytorch(device):
     x = torch.ones(3, dtype=torch.bfloat16, device=device)
     leaf = x.clone().requires_grad_()
-    with torch.autocast(device):
+    with torch.autocast("cuda"):
         widened = [cb.ops.softmax(x), cb.ops.reduce(x), cb.ops.reduce(x, "*"), cb.ops.scan(x), cb.ops.scan(leaf)]
         kept = [
             cb.ops.sort(x),

@@ -1,14 +1,35 @@
-"""The function that `cb.ops` exports for an operation. It sends the calls that PyTorch has to see through PyTorch."""
+"""The function that `cb.ops` exports for an operation. It sends the calls that PyTorch has to see through PyTorch.
+
+Every call pays for the checks before the operation's method, so they are few. The method itself refuses a tensor that
+needs a gradient, or that has no memory because it is batched or traced. That call is then made again, through PyTorch.
+"""
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
-from sys import modules
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NoReturn, Protocol
 
-from coopbench.primitives.runtime.arrays.torch_tensors import is_tracked
+from coopbench.primitives.runtime.arrays.torch_state import is_autocast_enabled, is_compiling, is_tracked
 
 _TORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+
+# The function is made from source so that it has the method's own parameters. Passing on `*args` and `**kwargs`
+# would take twice as long.
+_SOURCE = """
+def {name}({parameters}, **unknown):
+    if unknown:
+        refuse_keywords({name!r}, {names!r}, unknown)
+    if not (is_compiling() or is_autocast_enabled(){or_initial_is_tracked}):
+        try:
+            return operation.method({arguments})
+        except (TypeError, ValueError, RuntimeError):
+            if not any_tracked([{values}]):
+                raise
+    from coopbench.torch.entry import call_through_torch
+    return call_through_torch({name!r}, dict({keywords}))
+"""
+# The method does not refuse a tracked `initial`. It reads the value, which loses the gradient.
+_OR_INITIAL_IS_TRACKED = " or (initial is not None and is_tracked(initial))"
 
 
 class _Operation(Protocol):
@@ -16,46 +37,44 @@ class _Operation(Protocol):
 
 
 def public_function(operation: _Operation) -> Callable[..., Any]:
-    """Every call pays for the checks before the method, so they are few.
-
-    The method itself refuses a tensor that needs a gradient, or that has no memory because it is batched or traced.
-    Such a call is then made again, through PyTorch.
-    """
-    name = operation.method.__name__
-
-    @functools.wraps(operation.method)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        try:
-            torch = modules.get("torch")
-            needs_torch = torch and (torch.compiler.is_dynamo_compiling() or torch._C._is_any_autocast_enabled())
-        except AttributeError:
-            needs_torch = False  # Another thread is halfway through importing PyTorch.
-        # The method would not refuse such an `initial`. It would read its value, and lose its gradient.
-        if not needs_torch and not ("initial" in kwargs and is_tracked(kwargs["initial"])):
-            try:
-                return operation.method(*args, **kwargs)
-            except (TypeError, ValueError, RuntimeError):
-                if not any(map(_holds_tracked_tensor, (*args, *kwargs.values()))):
-                    refuse_torch_keywords(operation.method, kwargs)
-                    raise
-        from coopbench.torch.entry import call_through_torch
-
-        return call_through_torch(name, args, kwargs)
-
-    # torch.compile keeps only a few graphs for each code object, so the operations must not share one.
-    function.__code__ = function.__code__.replace(co_name=name)
-    # Pickle finds the function by these.
+    method = operation.method
+    name = method.__name__
+    parameters = inspect.signature(method).parameters
+    keyword_only = [each.name for each in parameters.values() if each.kind is each.KEYWORD_ONLY]
+    positional = [each for each in parameters if each not in keyword_only]
+    source = _SOURCE.format(
+        name=name,
+        names=tuple(parameters),
+        parameters=", ".join([*positional, "*", *keyword_only]),
+        arguments=", ".join([*positional, *(f"{each}={each}" for each in keyword_only)]),
+        values=", ".join(parameters),
+        keywords=", ".join(f"{each}={each}" for each in parameters),
+        or_initial_is_tracked=_OR_INITIAL_IS_TRACKED if "initial" in parameters else "",
+    )
+    scope: dict[str, Any] = {
+        "operation": operation,
+        "is_compiling": is_compiling,
+        "is_autocast_enabled": is_autocast_enabled,
+        "is_tracked": is_tracked,
+        "any_tracked": _any_tracked,
+        "refuse_keywords": _refuse_keywords,
+    }
+    exec(compile(source, f"<cb.ops.{name}>", "exec"), scope)
+    function: Callable[..., Any] = scope[name]
+    function.__defaults__ = method.__defaults__
+    function.__kwdefaults__ = method.__kwdefaults__
+    functools.update_wrapper(function, method, assigned=("__doc__", "__annotations__"))
+    # Pickle finds the function by its module and name.
     function.__module__ = "coopbench.ops"
-    function.__qualname__ = name
     return function
 
 
-def refuse_torch_keywords(method: Callable[..., Any], kwargs: Mapping[str, Any]) -> None:
-    """Answer PyTorch's spelling of a keyword with NumPy's, which the operations use."""
-    for theirs, ours in _TORCH_KEYWORDS.items():
-        if theirs in kwargs and ours in inspect.signature(method).parameters:
-            raise TypeError(f"{method.__name__} has no {theirs}=. It follows NumPy's names, so use {ours}=.") from None
+def _refuse_keywords(name: str, parameters: Collection[str], unknown: Iterable[str]) -> NoReturn:
+    keyword = next(iter(unknown))
+    if _TORCH_KEYWORDS.get(keyword) in parameters:
+        raise TypeError(f"{name} has no {keyword}=. It follows NumPy's names, so use {_TORCH_KEYWORDS[keyword]}=.")
+    raise TypeError(f"{name}() got an unexpected keyword argument {keyword!r}. It takes {', '.join(parameters)}.")
 
 
-def _holds_tracked_tensor(value: Any) -> bool:
-    return any(map(is_tracked, value)) if isinstance(value, tuple | list) else is_tracked(value)
+def _any_tracked(values: Iterable[Any]) -> bool:
+    return any(_any_tracked(value) if isinstance(value, tuple | list) else is_tracked(value) for value in values)

@@ -1,7 +1,5 @@
 """PyTorch's tensors. The private calls are those of torch.compile's own launches, and save microseconds each."""
 
-import sys
-from collections.abc import Callable
 from typing import Any
 
 from coopbench.primitives.dtypes import ItemType
@@ -14,49 +12,11 @@ from .library import Allocator, Library, Loan, Reading
 _LOWEST_ADDRESS = 1 << 32
 
 
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing the caller. It is false again when the compiled code runs."""
-    try:
-        return "torch.compiler" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
-    except AttributeError:
-        return False  # Another thread is halfway through importing PyTorch.
-
-
-def break_graph(kernel_name: str) -> None:
-    """End the graph that torch.compile is tracing, before a kernel's launch. With `fullgraph=True` this raises."""
-    sys.modules["torch"]._dynamo.graph_break(
-        f"{kernel_name} is a coopbench kernel, and torch.compile cannot see which tensors it writes. "
-        "Launch it in a function with @torch.library.custom_op(name, mutates_args=[...])."
-    )
-
-
-def untraced(function: Callable[..., None], kernel_name: str) -> Callable[..., None]:
-    """A function that launches a kernel, made to run outside torch.compile's graphs."""
-    break_graph(kernel_name)
-    disabled: Callable[..., None] = sys.modules["torch"].compiler.disable(function)
-    return disabled
-
-
-def is_tracked(value: Any) -> bool:
-    """Whether it is a tensor whose every use PyTorch has to see: for a gradient, a transform or a trace."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, getattr(torch, "Tensor", ())):
-        return False
-    if value.requires_grad and torch.is_grad_enabled():
-        return True
-    return bool(torch._C._functorch.is_functorch_wrapped_tensor(value)) or is_traced(value)
-
-
-def is_traced(tensor: Any) -> bool:
-    """Whether a tensor is one of those without data on which PyTorch traces a graph."""
-    subclasses = sys.modules["torch"]._subclasses
-    return isinstance(tensor, subclasses.FakeTensor | subclasses.functional_tensor.FunctionalTensor)
-
-
 class TorchTensors(Library):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._has_one_gpu = torch.cuda.device_count() == 1
+        self._complex_dtypes = {torch.complex32, torch.complex64, torch.complex128}
         # A build without CUDA has no such function, and no tensor that would need it.
         self._current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         # Autograd then refuses to use a tensor that it saved before the write.
@@ -80,7 +40,7 @@ class TorchTensors(Library):
                 "the tensor requires a gradient, and this call has none. Pass .detach(), or use torch.no_grad()."
             )
         dtype = array.dtype
-        if array.is_neg() or (dtype.is_complex and array.is_conj()):
+        if array.is_neg() or (dtype in self._complex_dtypes and array.is_conj()):
             raise ValueError("the tensor is a lazy conjugate or negation. Pass .resolve_conj().resolve_neg().")
         try:
             address = array.data_ptr()
