@@ -54,7 +54,3 @@ def tensor_on(device: torch.device, array: Any) -> Tensor:
         array = array.copy()
     tensor = array if isinstance(array, Tensor) else torch.as_tensor(array)
     return tensor if tensor.device == device else tensor.to(device, non_blocking=True)
-
-
-def as_results(returned: Any) -> tuple[Tensor, ...]:
-    return returned if isinstance(returned, tuple) else (returned,)

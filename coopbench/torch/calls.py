@@ -7,11 +7,14 @@ import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.common.torch_rules import HALF_DTYPES
+from coopbench.ops.common.operation import Operation
+from coopbench.ops.common.torch_rules import HALF_DTYPES, Arguments
 from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 
-from . import transforms
+from . import counts, transforms
+from .arguments import specialized
 from .rules import rules_of
+from .shapes import describe_results
 
 
 def call(name: str, arguments: dict[str, Any]) -> Any:
@@ -25,27 +28,47 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
     # As in PyTorch, autocast leaves a call with `out` alone.
     if x.dtype in HALF_DTYPES and out is None and torch.is_autocast_enabled("cuda"):
         arguments = dict(rules_of(operation).autocast(arguments))
-    outs = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
-    if not any(is_tracked(value) for value in (*arguments.values(), *outs) if isinstance(value, Tensor)):
+    outs = out if isinstance(out, tuple | list | None) else [out]
+    if not any(is_tracked(value) for value in (*arguments.values(), *(outs or ())) if isinstance(value, Tensor)):
         return operation.method(**arguments, out=out, stream=stream)
     if stream is not None:
         raise ValueError(
             f"{name} cannot take stream= when PyTorch records the call, for a gradient, vmap or a graph. "
             "Call it under `with torch.cuda.stream(...)`."
         )
-    results = transforms.apply(operation, arguments)
-    if out is not None:
-        results = _copied(results, outs)
+    if counts.is_counted(arguments):
+        results = _apply_counted(operation, arguments, outs)
+    else:
+        results = _copied(transforms.apply(operation, arguments), outs)
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _copied(results: Sequence[Tensor], outs: Sequence[Any]) -> Sequence[Tensor]:
+def _apply_counted(operation: Operation, arguments: Arguments, outs: Sequence[Any] | None) -> Sequence[Tensor]:
+    given = arguments["count"]
+    *at_capacity, count = transforms.apply(operation, {**arguments, "count": None})
+    results = _copied(at_capacity, outs)
+    if given is None:
+        return counts.trimmed(operation.name, results, count, arguments["x"].numel())
+    _check_is_beside("count", given, count)
+    # This refuses a count of the wrong dtype or shape.
+    describe_results(operation, specialized(arguments))
+    given.copy_(count)
+    return results
+
+
+def _check_is_beside(keyword: str, given: Any, result: Tensor) -> None:
+    if not isinstance(given, Tensor) or given.device != result.device:
+        raise TypeError(f"{keyword} is not a tensor on {result.device}, as it must be when PyTorch records the call.")
+
+
+def _copied(results: Sequence[Tensor], outs: Sequence[Any] | None) -> Sequence[Tensor]:
     """PyTorch understands its own copy, so `out` may be a view, an input, or part of a computation with a gradient."""
+    if outs is None:
+        return results
     if len(outs) != len(results):
         raise ValueError(f"out has {len(outs)} arrays, and the call has {len(results)} results.")
     for out, result in zip(outs, results, strict=True):
-        if not isinstance(out, Tensor) or out.device != result.device:
-            raise TypeError(f"out is not a tensor on {result.device}, as it must be when PyTorch records the call.")
+        _check_is_beside("out", out, result)
         if out.dtype != result.dtype or out.shape != result.shape:
             raise ValueError(
                 f"out has shape {tuple(out.shape)} and dtype {out.dtype}; "

@@ -19,7 +19,8 @@ from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.operators import canonical_operator
 
 from . import gradients, handles
-from .arguments import PartialCall, as_results, specialized, tensor_on
+from .arguments import PartialCall, specialized, tensor_on
+from .counts import run_method
 from .shapes import describe_results
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] integers, str constants) -> Tensor[]"
@@ -84,7 +85,7 @@ def _register(operation: Operation) -> None:
 
     def run(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
         arguments = unpack(integers, constants).arguments(tensors)
-        return [*as_results(operation.method(**arguments))]
+        return [*run_method(operation, arguments)]
 
     def fake(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
         results = describe_results(operation, unpack(integers, constants).arguments(tensors))

@@ -28,14 +28,21 @@ def add_to_graph(name: str, arguments: dict[str, Any]) -> Any:
         return _call_on_named_stream(name, arguments)
     results = _node(name, **{keyword: _for_graph(value) for keyword, value in arguments.items()})
     out = arguments["out"]
-    if out is None:
+    is_trimmed = "count" in arguments and arguments["count"] is None
+    if out is None or is_trimmed:
         return results
-    return out if isinstance(out, torch.Tensor) else out[0] if len(out) == 1 else tuple(out)
+    # The caller gets the very objects that it passed.
+    outs = (out,) if isinstance(out, torch.Tensor) else tuple(out)
+    return outs[0] if len(outs) == 1 else outs
+
+
+# If the node cannot join the graph, it runs between two graphs, and Dynamo must not look inside it then either.
+_untraced_call = torch.compiler.disable(calls.call)
 
 
 @torch.compiler.allow_in_graph
 def _node(name: str, **arguments: Any) -> Any:
-    return calls.call(name, {keyword: handles.resolve(value) for keyword, value in arguments.items()})
+    return _untraced_call(name, {keyword: handles.resolve(value) for keyword, value in arguments.items()})
 
 
 @torch.compiler.disable

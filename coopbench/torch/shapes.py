@@ -17,6 +17,8 @@ from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.runtime.symbols import Trace, formula
 from coopbench.primitives.runtime.views import View
 
+from .counts import count_info, is_counted
+
 # An operation's method takes only real integers, so a symbolic one passes through it as one of these.
 _FIRST_PLACEHOLDER = 1_000_003
 # What a length that depends on the data is taken to be, so that it passes the checks on lengths.
@@ -34,6 +36,13 @@ class _StandIn:
 
 def describe_results(operation: Operation, arguments: Arguments) -> list[TensorInfo]:
     """A tensor among the arguments may be a `TensorInfo`. This raises what the call itself would."""
+    if not is_counted(arguments):
+        return _describe_outputs(operation, arguments)
+    count = count_info(arguments) if arguments["count"] is None else arguments["count"]
+    return [*_describe_outputs(operation, {**arguments, "count": count}), count_info(arguments)]
+
+
+def _describe_outputs(operation: Operation, arguments: Arguments) -> list[TensorInfo]:
     call = _parse(operation, arguments)
     arrays = [value for value in call.inputs if isinstance(value, _StandIn)]
     sizes: list[Any] = [*call.counts, *(length for array in arrays for length in array.tensor.shape)]

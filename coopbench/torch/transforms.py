@@ -11,7 +11,8 @@ from coopbench.ops.common.torch_rules import Arguments
 from coopbench.primitives.runtime.arrays.torch_state import is_traced
 
 from . import batching, custom_ops, gradients
-from .arguments import PartialCall, as_results, split_off_tensors
+from .arguments import PartialCall, split_off_tensors
+from .counts import run_method
 from .rules import rules_of
 
 
@@ -48,7 +49,7 @@ class _Function(torch.autograd.Function):
         arguments = call.arguments(tensors)
         if any(map(is_traced, tensors)):
             return tuple(custom_ops.call(call.operation, arguments))
-        return as_results(call.operation.method(**arguments))
+        return run_method(call.operation, arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:

@@ -66,6 +66,8 @@ def reduce(x, op="+", *, axis=None, keepdims=False, offsets=None, initial=None, 
         return [_running(row, op, initial)[-1:]]
 
     x = _converted(x, dtype)
+    if offsets is not None and len(offsets) == 1:
+        return x[:0]
     if offsets is not None:
         return _by_segments(total, offsets, x)[0]
     given = range(x.ndim) if axis is None or not x.ndim else axis if isinstance(axis, tuple) else [axis]
@@ -118,3 +120,28 @@ def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None
 
 def kth(x, k, *, axis=-1):
     return tuple(result.select(axis, k) if x.ndim else result for result in sort(x, axis=axis, return_indices=True))
+
+
+def _at_capacity(result, capacity, padding):
+    return torch.cat([result, result.new_full((capacity - len(result),), padding)])
+
+
+def select(x, flags, *, count=None):
+    kept = x[flags != 0]
+    if count is None:
+        return kept
+    count.fill_(len(kept))
+    return _at_capacity(kept, x.numel(), 0)
+
+
+def runs(x, *, count=None):
+    values, lengths = x.flatten().unique_consecutive(return_counts=True)
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    if count is None:
+        return values, offsets
+    count.fill_(len(values))
+    return _at_capacity(values, x.numel(), 0), _at_capacity(offsets, x.numel() + 1, x.numel())
+
+
+def bincount(x, bins):
+    return x[(x >= 0) & (x < bins)].bincount(minlength=bins)

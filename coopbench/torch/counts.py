@@ -1,0 +1,45 @@
+"""Operations with `count=`, whose results' lengths depend on the data.
+
+Within the bridge they never wait and write to no argument: their results are at full capacity, and the count is one
+more result, the last. It is then copied to the user's `count`, or read to trim the others.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from coopbench.ops.common.operation import Operation
+from coopbench.ops.common.torch_rules import Arguments, TensorInfo
+
+
+def is_counted(arguments: Arguments) -> bool:
+    return "count" in arguments
+
+
+def count_info(arguments: Arguments) -> TensorInfo:
+    return TensorInfo((), torch.int64, arguments["x"].device)
+
+
+def run_method(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
+    """Run any operation's kernels on plain tensors, and give all its results."""
+    if not is_counted(arguments):
+        return _as_tuple(operation.method(**arguments))
+    count = arguments["x"].new_empty((), dtype=torch.int64)
+    return *_as_tuple(operation.method(**{**arguments, "count": count})), count
+
+
+def trimmed(name: str, results: Sequence[Tensor], count: Tensor, capacity: int) -> list[Tensor]:
+    """In a graph, the lengths become symbols that are known only when it runs. `capacity` is the most to count."""
+    if torch._C._functorch.is_batchedtensor(count):
+        raise ValueError(f"under vmap, the samples' results of {name} would differ in length. Pass count=.")
+    length = count.item()
+    torch._check(length >= 0)
+    torch._check(length <= capacity)
+    # A result may have a fixed number of items beyond those that are counted, as offsets do.
+    return [result.narrow(0, 0, length + (result.shape[0] - capacity)) for result in results]
+
+
+def _as_tuple(returned: Any) -> tuple[Tensor, ...]:
+    return returned if isinstance(returned, tuple) else (returned,)
