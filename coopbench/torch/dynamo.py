@@ -17,7 +17,7 @@ from coopbench.primitives.functions import RawOp
 
 from . import calls, handles
 
-_GRAPH_TYPES = torch.Tensor, torch.dtype, np.ndarray, bool, int, float, complex, str, type(None)
+_GRAPH_TYPES = torch.Tensor, torch.dtype, bool, int, float, complex, str, type(None)
 _JITTED_TYPES = type(cuda.jit(device=True)(lambda: None)), type(numba.njit(lambda: None))
 
 
@@ -60,6 +60,10 @@ def _call_on_named_stream(name: str, arguments: dict[str, Any]) -> Any:
 def _for_graph(value: Any) -> Any:
     if isinstance(value, _GRAPH_TYPES):
         return value
+    if isinstance(value, np.ndarray):
+        # To Dynamo a NumPy integer, such as a `k`, is an array too.
+        tensor = torch.as_tensor(value)
+        return tensor.item() if tensor.ndim == 0 and tensor.dtype in (torch.int32, torch.int64) else tensor
     if isinstance(value, (tuple, list, range)):
         return tuple([_for_graph(member) for member in value])
     # Dynamo takes functions and types as constants, but other objects only part by part.

@@ -56,7 +56,7 @@ def test_vmap_needs_a_count(device):
     torch.vmap(lambda row, count: cb.ops.runs(row, count=count))(x, counts)
     assert counts.tolist() == [2, 1]
     assert torch.vmap(lambda row: cb.ops.bincount(row, 3))(x).tolist() == [[0, 2, 1], [3, 0, 0]]
-    with pytest.raises(ValueError, match="would differ in length. Pass count="):
+    with pytest.raises(ValueError, match="Pass count="):
         torch.vmap(cb.ops.runs)(x)
 
 

@@ -29,7 +29,7 @@ def test_one_tensor_alone_may_need_a_gradient(device):
     values = torch.ones_like(keys, requires_grad=True)
     cb.ops.sort(keys, values=values)[1][0].backward()
     assert values.grad.tolist() == [0, 1, 0]
-    for initial in (values.new_ones((), requires_grad=True), torch.ones(1, requires_grad=True)):
+    for initial in (values.new_ones((), requires_grad=True), torch.ones((), requires_grad=True)):
         cb.ops.scan(keys, initial=initial).sum().backward()
         assert initial.grad.item() == 3
 

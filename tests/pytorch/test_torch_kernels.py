@@ -58,16 +58,16 @@ def model(launch, x, weight):
 
 
 def test_a_custom_op_puts_launches_into_a_graph(device):
-    weight = torch.nn.Parameter(torch.rand(64, device=device))
+    weight = torch.nn.Parameter(torch.rand(1000, device=device))
     compiled = torch.compile(model, fullgraph=True, mode="reduce-overhead")
     for _ in range(4):
-        x = torch.rand(5, 64, device=device)
+        x = torch.rand(5, 1000, device=device)
         with torch.no_grad():
             torch.testing.assert_close(compiled(as_custom_op, x, weight), model(launch_both, x, weight))
 
 
 def test_a_bare_launch_breaks_the_graph_and_still_runs(device):
-    x, weight = torch.rand(5, 64, device=device), torch.rand(64, device=device)
+    x, weight = torch.rand(5, 1000, device=device), torch.rand(1000, device=device)
     compiled = torch.compile(model, backend="aot_eager")
     for _ in range(2):
         torch.testing.assert_close(compiled(launch_both, x, weight), model(launch_both, x, weight))
