@@ -11,6 +11,8 @@ from torch import Tensor
 from coopbench.ops.common.operation import Operation
 from coopbench.ops.common.torch_rules import Arguments
 
+from .rules import rules_of
+
 
 @dataclass(frozen=True)
 class PartialCall:
@@ -30,14 +32,15 @@ def split_off_tensors(operation: Operation, arguments: Arguments) -> tuple[Parti
     return PartialCall(operation, list(tensors), others), list(tensors.values())
 
 
-def specialized(arguments: Arguments) -> dict[str, Any]:
+def specialized(operation: Operation, arguments: Arguments) -> dict[str, Any]:
     """With dynamic shapes, any number may arrive as a symbol. Only counts and initial values can stay so."""
-    return {name: _specialized(name, value) for name, value in arguments.items()}
+    fixed = "axis", *rules_of(operation).row_arrays
+    return {name: _specialized(value, is_fixed=name in fixed) for name, value in arguments.items()}
 
 
-def _specialized(name: str, value: Any) -> Any:
+def _specialized(value: Any, *, is_fixed: bool) -> Any:
     if isinstance(value, torch.SymInt):
-        return int(value) if name == "axis" else value
+        return int(value) if is_fixed else value
     if isinstance(value, torch.SymFloat):
         return float(value)
     if isinstance(value, torch.SymBool):

@@ -24,7 +24,7 @@ def map_over_batch(
 ) -> list[Tensor]:
     """The results, with the batch as their first axis. `batch_axes` has None for a tensor that the samples share."""
     operation = call.operation
-    arguments = specialized(call.arguments(tensors))
+    arguments = specialized(operation, call.arguments(tensors))
     batched = {
         name: arguments[name].movedim(axis, 0)
         for name, axis in zip(call.tensor_names, batch_axes, strict=True)

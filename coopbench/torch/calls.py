@@ -51,7 +51,7 @@ def _apply_counted(operation: Operation, arguments: Arguments, outs: Sequence[An
         return counts.trimmed(operation.name, results, count, arguments["x"].numel())
     _check_is_beside("count", given, count)
     # This refuses a count of the wrong dtype or shape.
-    describe_results(operation, specialized(arguments))
+    describe_results(operation, specialized(operation, arguments))
     given.copy_(count)
     return results
 

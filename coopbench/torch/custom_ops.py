@@ -21,6 +21,7 @@ from coopbench.primitives.operators import canonical_operator
 from . import gradients, handles
 from .arguments import PartialCall, specialized, tensor_on
 from .counts import run_method
+from .rules import rules_of
 from .shapes import describe_results
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] integers, str constants) -> Tensor[]"
@@ -34,7 +35,7 @@ def call(operation: Operation, arguments: Arguments) -> list[Tensor]:
 
 def pack(operation: Operation, arguments: Arguments) -> tuple[list[Tensor], list[int], str]:
     """The custom operator's arguments, from the public ones."""
-    arguments = specialized(arguments)
+    arguments = specialized(operation, arguments)
     # Bad arguments are refused here, while they are as the user gave them.
     describe_results(operation, arguments)
     device = arguments["x"].device
@@ -44,14 +45,17 @@ def pack(operation: Operation, arguments: Arguments) -> tuple[list[Tensor], list
     for name, value in arguments.items():
         if isinstance(value, torch.SymInt):
             integers[name] = value
-        elif _is_array(name, value):
+        elif _is_array(operation, name, value):
             tensors[name] = tensor_on(device, value)
         else:
             constants[name] = _for_json(name, value)
     return [*tensors.values()], [*integers.values()], json.dumps([[*tensors], [*integers], constants])
 
 
-def _is_array(name: str, value: Any) -> bool:
+def _is_array(operation: Operation, name: str, value: Any) -> bool:
+    """Those on the host become tensors too, since a call that copies them cannot be captured in a CUDA graph."""
+    if name in rules_of(operation).row_arrays:
+        return value is not None
     if isinstance(value, tuple | list | range):
         return name != "axis"
     return hasattr(value, "__dlpack__") and not isinstance(value, type)

@@ -100,6 +100,15 @@ def test_shapes_counts_and_initial_values_change_without_a_new_graph(device):
         compiled(cb.ops, x, 7, -1)
 
 
+def test_numpy_integers_and_a_plain_length(device):
+    def call(ops, x, k, length):
+        return ops.topk(x, k, lengths=length)
+
+    x = numbers(device, 9)
+    found = compile_whole(call, dynamic=True)(cb.ops, x, np.int64(3), 2)
+    torch.testing.assert_close(found, call(torch_reference, x, 3, 2))
+
+
 def test_a_length_that_depends_on_the_data(device):
     def call(ops, x):
         large = x[x > 2]
@@ -134,6 +143,7 @@ def test_refusals_keep_their_words(device):
     x = numbers(device, 3).requires_grad_()
     for call, message in [
         (lambda: cb.ops.reduce(x, "max"), "none for op='max'"),
+        (lambda: cb.ops.sort(x, offsets=[2, 1]), "offsets falls from 2 to 1"),
         (lambda: cb.ops.sort(x, dim=0), "use axis="),
         (lambda: cb.ops.sort(x, stream=0), "named_stream"),
     ]:

@@ -106,7 +106,7 @@ def argsort(x, *, axis=-1, offsets=None, descending=False):
 
 def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None):
     def best(row, number):
-        valid = row if lengths is None else row[: lengths.flatten()[number]]
+        valid = row if lengths is None else row[: torch.as_tensor(lengths).flatten()[number]]
         keys, order = valid.sort(stable=True, descending=largest)
         padding = 0, max(k - len(valid), 0)
         worst = -math.inf if largest else math.nan
