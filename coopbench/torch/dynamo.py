@@ -70,7 +70,8 @@ def _for_graph(value: Any) -> Any:
     if isinstance(value, RawOp):
         return _handle_of_raw_operator(value._code, value.name)
     if isinstance(value, _JITTED_TYPES):
-        return _handle_of_device_function(_for_graph(value.py_func), value.targetoptions.get("fastmath", False))
+        fastmath = getattr(value, "targetoptions", {}).get("fastmath", False)
+        return _handle_of_device_function(_for_graph(value.py_func), fastmath)
     handle = _handle_of_constant(value)
     if _has_state(value):
         # Dynamo would reuse this graph for any function with the same code, unless it also reads an attribute.

@@ -19,7 +19,8 @@ _SOURCE = """
 def {name}({parameters}, **unknown):
     if unknown:
         refuse_keywords({name!r}, {names!r}, unknown)
-    if not (is_compiling() or is_autocast_enabled(){or_initial_is_tracked}):
+    # Autocast changes only calls on the half types.
+    if not (is_compiling() or (is_autocast_enabled() and getattr(x, "itemsize", 0) == 2){or_initial_is_tracked}):
         try:
             return operation.method({arguments})
         except (TypeError, ValueError, RuntimeError):
