@@ -1,4 +1,6 @@
 import re
+import sys
+from types import ModuleType
 
 import pytest
 from support import ROOT, python
@@ -19,12 +21,16 @@ def needs_torch(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.gpu] if needs_torch(name) else []) for name in EXAMPLES]
 )
-def test_examples_run(name):
+def test_examples_run(name, monkeypatch):
     """Each has assertions of its own."""
+    module = ModuleType("example")
     if needs_torch(name):
         pytest.importorskip("torch")
+        # torch.compile imports the module of the function that it traces, and remembers it by its name.
+        module = ModuleType(name.replace("-", "_"))
+        monkeypatch.setitem(sys.modules, module.__name__, module)
     assert "assert " in EXAMPLES[name]
-    exec(EXAMPLES[name], {"__name__": "example"})
+    exec(EXAMPLES[name], vars(module))
 
 
 def test_the_knob_reference_is_current():
