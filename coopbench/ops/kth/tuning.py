@@ -50,6 +50,8 @@ WORKLOAD = row_workload(
     "kth",
     bisect_rows,
     guess=_guess,
+    dtypes=["float32"],
+    sizes=(32, 256, 2048, 16_384),
     size_of=lambda dtype, width: size_for(width, width) if width <= widest_held_row(dtype) else None,
     inputs=_inputs,
     reference=_reference,
