@@ -70,6 +70,38 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert again.modules[again.launches[0].function] == compiled.cubin
 
 
+HEADS = {"shape": (8, 32, 2048, 64), "strides": (2048 * 32 * 128, 128, 32 * 128, 2)}
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "out_shape", "axis"),
+    [
+        ("reduce", {"shape": (4096, 4096)}, (4096,), 0),
+        ("reduce", {"shape": (8192, 4096), "strides": (2, 16_384)}, (), None),
+        ("scan", {"shape": (64, 128, 4096)}, (64, 128, 4096), 1),
+        ("softmax", {"shape": (64, 128, 4096)}, (64, 128, 4096), 1),
+        ("softmax", HEADS, HEADS["shape"], -1),
+    ],
+)
+def test_columns_and_permuted_views_are_read_in_place_by_one_launch(name, layout, out_shape, axis):
+    x = DeviceArray(dtype="bfloat16", address=GPU_BYTES + (1 << 39), **layout)
+    driver = called(name, x, DeviceArray(out_shape, "bfloat16"), axis=axis)
+    (launch,) = driver.launches
+    assert x.address in launch.words
+    assert driver.workspace_bytes < np.prod(x.shape) / 100
+
+
+@pytest.mark.parametrize("arch", [75, 90])
+def test_a_ragged_scan_neither_waits_nor_builds_again_for_other_sizes(arch):
+    driver = FakeDriver([arch])
+    scan = type(registry.operations()["scan"])(driver.runtime()).function
+    for items, segments in ((5, 1), (100_000, 7), (3000, 40_000)):
+        scan(DeviceArray((items,)), offsets=DeviceArray((segments + 1,), "i8"), out=DeviceArray((items,)))
+    assert len(driver.launches) == 9
+    assert len({launch.function for launch in driver.launches}) == 3
+    assert {call[0] for call in driver.calls if call not in driver.launches} <= {"fill"}
+
+
 def test_a_long_reduce_publishes_its_totals_with_relaxed_stores(built):
     called("reduce", DeviceArray((1 << 26,), "int32", address=GPU_BYTES + (1 << 39)), DeviceArray((), "int32"))
     ((kernel, signature, _),) = built

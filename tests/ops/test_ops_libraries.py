@@ -94,6 +94,43 @@ def test_softmax_of_a_tensor_of_more_than_two_to_the_31_items(torch):
         assert found[-4:].tolist() == [0, 1, 0, 0]
 
 
+def test_columns_and_segments_of_more_than_two_to_the_31_items(torch):
+    x = torch.ones(2**31 + 1024, dtype=torch.uint8, device="cuda")
+    x[-3] = 9
+    assert cb.ops.reduce(x.view(-1, 4), axis=0, dtype="int64").tolist() == [
+        len(x) // 4 + extra for extra in (0, 8, 0, 0)
+    ]
+    assert cb.ops.scan(x.view(2, -1), axis=0)[:, -4:].tolist() == [[1] * 4, [2, 10, 2, 2]]
+    offsets = torch.tensor([0, 5, len(x) - 4, len(x)], device="cuda")
+    assert cb.ops.reduce(x, offsets=offsets, dtype="int64").tolist() == [5, len(x) - 9, 12]
+    assert cb.ops.sort(x, offsets=offsets)[-5:].tolist() == [1, 1, 1, 1, 9]
+    assert [each.item() for each in cb.ops.kth(x, len(x) - 1)] == [9, len(x) - 3]
+
+
+@pytest.mark.parametrize("name", ["reduce", "scan", "softmax", "sort", "argsort", "topk"])
+def test_each_replay_of_a_ragged_call_sees_the_present_offsets(torch, name):
+    x = torch.randn(30_000, device="cuda")
+    offsets = torch.tensor([0, 10, 20, 30_000], device="cuda")
+
+    def call(bounds):
+        return cb.ops.topk(x, 3, offsets=bounds)[1] if name == "topk" else getattr(cb.ops, name)(x, offsets=bounds)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = call(offsets)
+    for bounds in ([0, 9000, 9000, 30_000], [0, 1, 29_700, 30_000]):
+        offsets.copy_(torch.tensor(bounds))
+        graph.replay()
+        assert torch.equal(found, call(bounds))
+
+
+def test_cupy_columns_that_run_backwards(cupy):
+    x = (cupy.arange(700 * 40, dtype=cupy.int32) % 97).reshape(700, 40)[::-1, ::-1]
+    assert (cb.ops.reduce(x, axis=0) == x.sum(0)).all()
+    assert (cb.ops.scan(x, axis=0) == x.cumsum(0)).all()
+    assert (cb.ops.scan(x.T) == x.T.cumsum()).all()
+
+
 def test_cupy_tensors_reversed_and_misaligned(cupy):
     x = cupy.arange(3000, dtype=cupy.int32)
     assert isinstance(found := cb.ops.sort(x[::-1]), cupy.ndarray)

@@ -87,6 +87,14 @@ def test_an_operator_on_structs_that_does_not_commute():
         assert_same(cb.ops.reduce(x, then, offsets=offsets), totals)
 
 
+@pytest.mark.parametrize(("field", "count"), [pytest.param("u1", 3, marks=on_gpu), ("i8", 40)])
+def test_structs_of_odd_sizes(field, count):
+    x = np.arange(300 * count).astype(field).view([("values", field, count)])
+    offsets = np.array([0, 5, 100, 120, 300])
+    assert_same(cb.ops.reduce(x, lambda a, b: b, offsets=offsets), x[offsets[1:] - 1])
+    assert_same(cb.ops.reduce(x.reshape(-1, 3), lambda a, b: b, axis=0), x[-3:])
+
+
 @on_gpu
 def test_an_operator_in_cpp():
     later = cb.RawOp('extern "C" __device__ void later(int* a, int* b, int* out) { *out = *b; }', "later")

@@ -1,5 +1,6 @@
 """The kernel that folds the segments of a ragged array. It scans them, and keeps each one's last running value."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from coopbench.primitives.dtypes import ItemType
 
 from .kernels import result_writer
 
+_MOST_SHARED_BYTES = 1 << 15
 #: From a kernel's tiles, `x`'s dtype and the type to compute in to a device function that is called as a load is.
 MakeLoad = Callable[[SegmentTiles, ItemType, ItemType], Any]
 
@@ -35,40 +37,67 @@ def reduce_segments(
     find_heads = tiles.head_finder()
     load = make_load(tiles, dtype, work)
     scan = tiles.scan(work, op)
-    write_result = result_writer(THREADS, arch, op, work, initial_kind)
-    write_empty = _empty_writer(op, work, initial_kind, arch)
+    write_totals = _total_writer(op, work, initial_kind, count, arch)
     item = work.numpy
-    tile_items = THREADS * count
 
     @cuda.jit
     def reduce_tile(
         x: Any, bounds: Any, firsts: Any, out: Any, first_wanted: int, state: Any, stamp: int, initial: Any
     ) -> None:
-        running = cuda.shared.array(tile_items, item)
         tile = locate(x, firsts)
-        start, end, first_segment, end_segment = tile
+        start, end, _, _ = tile
         heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
         find_heads(bounds, x.size, tile, heads)
         valid = load(x[start:end], items)
         scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp)
-        for i in range(count):
-            running[np.uint32(cuda.threadIdx.x * count + i)] = items[i]
-        cuda.syncthreads()
-
-        # A segment whose end lies in the next tile may have its last item in this one.
-        segment = max(first_segment, first_wanted) + cuda.threadIdx.x
-        while segment <= end_segment and segment - first_wanted < out.size:
-            own_end = segment_end(bounds, segment, x.size)
-            place = np.uint64(segment - first_wanted)
-            if own_end == segment_end(bounds, segment - 1, x.size):
-                if segment < end_segment:
-                    write_empty(out, place, initial)
-            elif start < own_end <= end:
-                write_result(out, place, running[np.uint32(own_end - 1 - start)], initial)
-            segment += THREADS
+        write_totals(items, bounds, x.size, tile, out, first_wanted, initial)
 
     return reduce_tile
+
+
+def _total_writer(op: Any, work: ItemType, initial_kind: InitialKind, count: int, arch: str | None) -> Any:
+    """A device function for the whole block, which writes the results of the segments that end in its tile.
+
+    The running values go through shared memory, to a thread for each segment. Those of large structs take two turns.
+    """
+    write_result = result_writer(THREADS, arch, op, work, initial_kind)
+    write_empty = _empty_writer(op, work, initial_kind, arch)
+    item = work.numpy
+    turns = math.ceil(THREADS * count * work.size / _MOST_SHARED_BYTES)
+    threads_per_turn = THREADS // turns
+    items_per_turn = threads_per_turn * count
+
+    @cuda.jit(device=True, forceinline=True)
+    def write_totals(
+        items: Any, bounds: Any, length: int, tile: Any, out: Any, first_wanted: int, initial: Any
+    ) -> None:
+        running = cuda.shared.array(items_per_turn, item)
+        tile_start, tile_end, first_segment, end_segment = tile
+        for turn in range(turns):
+            if turn:
+                cuda.syncthreads()
+            rank = np.int64(cuda.threadIdx.x) - turn * threads_per_turn
+            if turns == 1 or 0 <= rank < threads_per_turn:
+                for i in range(count):
+                    running[np.uint32(rank * count + i)] = items[i]
+            cuda.syncthreads()
+
+            start = tile_start + turn * items_per_turn
+            end = min(start + items_per_turn, tile_end)
+            # A segment whose end lies in the next tile may have its last item in this one.
+            segment = max(first_segment, first_wanted) + cuda.threadIdx.x
+            while segment <= end_segment and segment - first_wanted < out.size:
+                own_end = segment_end(bounds, segment, length)
+                place = np.uint64(segment - first_wanted)
+                if own_end == segment_end(bounds, segment - 1, length):
+                    if segment < end_segment:
+                        write_empty(out, place, initial)
+                elif start < own_end <= end:
+                    write_result(out, place, running[np.uint32(own_end - 1 - start)], initial)
+                segment += THREADS
+
+    return write_totals
 
 
 def _empty_writer(op: Any, work: ItemType, initial_kind: InitialKind, arch: str | None) -> Any:
