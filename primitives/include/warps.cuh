@@ -1,4 +1,5 @@
 // CUB's warp scan and reduction take one item a lane. These take arrays, as the block's classes do.
+// A logical warp of one lane needs no shuffle, and one with a mask for each lane is slow.
 #pragma once
 
 namespace coopbench {
@@ -34,7 +35,8 @@ struct WarpReduce {
 
   template <int N, class Op>
   COOPBENCH_INLINE T Reduce(const T (&items)[N], Op op) {
-    return Cub(temp).Reduce(fold(items, op), op);
+    if constexpr (W == 1) return fold(items, op);
+    else return Cub(temp).Reduce(fold(items, op), op);
   }
 
   // `flag` marks the first lane of each segment, or with `Tails` the last.
@@ -86,6 +88,7 @@ struct WarpScan {
   // Undefined in the first lane.
   template <int N, class Op>
   COOPBENCH_INLINE T lanes_before(const T (&in)[N], Op op, T& aggregate) {
+    if constexpr (W == 1) return aggregate = fold(in, op);
     T through;
     Cub(temp).InclusiveScan(fold(in, op), through, op, aggregate);
     return cub::ShuffleUp<W>(through, 1, 0, warp_mask<W>());

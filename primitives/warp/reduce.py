@@ -24,7 +24,7 @@ class Reduce(BlockReduce):
     name = "warp.reduce"
     workload = ""
     knobs = ()
-    _broadcast = "total = cub::ShuffleIndex<B>(total, 0, coopbench::warp_mask<B>());"
+    _broadcast = "if constexpr (B > 1) total = cub::ShuffleIndex<B>(total, 0, coopbench::warp_mask<B>());"
     pipeline = Primitive.pipeline
     objection = Primitive.objection
     is_duplicate = Primitive.is_duplicate
