@@ -27,12 +27,13 @@ struct Group {
   }
 
   COOPBENCH_INLINE void sync() const {
-    if constexpr (WARPS == 1) __syncwarp(lanes());
-    else __syncthreads();
+    if constexpr (WARPS > 1) __syncthreads();
+    else if constexpr (THREADS > 1) __syncwarp(lanes());
   }
 
   // Whether any thread's flag is set. It is also a barrier, as are `exclusive_sum` and `bounds`.
   COOPBENCH_INLINE bool any(bool flag) const {
+    if constexpr (THREADS == 1) return flag;
     if constexpr (WARPS > 1) return __syncthreads_or(flag);
     sync();
     return __any_sync(lanes(), flag);
@@ -43,7 +44,7 @@ struct Group {
     const Count through = warp_scan(count, Add{});
     if constexpr (WARPS == 1) {
       sync();
-      total = __shfl_sync(lanes(), through, last_lane(), WIDTH);
+      total = THREADS == 1 ? count : __shfl_sync(lanes(), through, last_lane(), WIDTH);
       return through - count;
     }
     auto& totals = temp.totals[turn ^= 1][0];
@@ -111,6 +112,7 @@ struct Group {
 
   template <class Number>
   COOPBENCH_INLINE Number warp_maximum(Number number) const {
+    if constexpr (THREADS == 1) return number;
 #if __CUDA_ARCH__ >= 800
     if constexpr (sizeof(Number) == 4 && WIDTH == 32) return __reduce_max_sync(lanes(), number);
 #endif

@@ -26,7 +26,7 @@ def small_segments():
     with pytest.MonkeyPatch.context() as patch:
         if ON_SIMULATOR:
             patch.setattr(segments, "MOST_ITEMS", 1)
-            patch.setattr(segment_plan, "SIZES", (4, 64))
+            patch.setattr(segment_plan, "SIZES", (64,))
         yield
 
 
@@ -34,10 +34,10 @@ def layouts():
     """Offsets and the array's length. Some leave items before the first segment and after the last."""
     rng = np.random.default_rng(0)
     if ON_SIMULATOR:
-        lengths = [[0, 3, 1, 0, 0, 150, 20, *[0] * 260, 2, 66, 0]]
+        lengths = [[0, 3, 1, 0, 0, 150, 20, *[0] * 260, 2, 66, 40, 32, 0]]
     else:
         lengths = [
-            rng.integers(0, 20, 3000),
+            np.concatenate([rng.integers(0, most, 700) for most in (2, 9, 17, 25, 33, 40)]),
             np.minimum(rng.zipf(1.5, 600), 90_000),
             [1_200_000],
             [5, *[0] * 10_000, 9000, *[0] * 10_000],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from coopbench.primitives import block
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.runtime.symbols import Size, maximum, minimum
@@ -36,6 +37,9 @@ def count_in_histograms(policy: Policy, dtype: Any) -> Any:
     """`x` is unsigned. The blocks add to `counts`, which must be zeros. A block that is alone overwrites it instead."""
     item = parse_dtype(dtype).unsigned
     load_bins = bin_loader(item, policy=policy)
+    prefetch = block.prefetch(item, policy=policy)
+    # A thread has too few bytes of narrow items on their way to keep the memory busy.
+    fetches_ahead = item.size <= 2
     wide = bin_type(item)
     threads = policy.knobs[THREADS.name]
     items_per_thread = policy.knobs[ITEMS.name]
@@ -55,10 +59,13 @@ def count_in_histograms(policy: Policy, dtype: Any) -> Any:
         own_copy = np.uint32(cuda.threadIdx.x & (copies - 1))
         start = np.int64(cuda.blockIdx.x) * tile
         while start < len(x):
+            next_start = start + np.int64(cuda.gridDim.x) * tile
+            if fetches_ahead:
+                prefetch(x[next_start:])
             load_bins(x[start:], items)
             for i in range(items_per_thread):
                 cuda.atomic.add(counters, np.uint32(min(items[i], bins) * np.uint32(copies) + own_copy), 1)
-            start += np.int64(cuda.gridDim.x) * tile
+            start = next_start
         cuda.syncthreads()
 
         number = np.uint32(cuda.threadIdx.x)

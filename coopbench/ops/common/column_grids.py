@@ -14,6 +14,8 @@ from .words import MOST_WORD_BYTES, can_unpack, word_of
 
 MOST_THREADS = 256
 _MOST_ITEMS = 16
+# A thread has at most this much on its way from memory.
+_BYTES_PER_TURN = 128
 # A block passes its threads' totals through this much shared memory, unless one warp's need more.
 _SHARED_BYTES = 8192
 # A level reads at least this much in one piece. Less would waste the memory's bursts.
@@ -67,7 +69,6 @@ def column_grid(
     arrays: Sequence[View],
     work: ItemType,
     *,
-    bytes_per_turn: int,
     least_blocks: int,
     prefers_one_turn: bool = False,
 ) -> ColumnGrid:
@@ -77,7 +78,7 @@ def column_grid(
     vector = _vector_for(arrays, work)
     threads = min(max(_power_of_two_up_to(_SHARED_BYTES // (vector * work.size)), 32), MOST_THREADS)
     held_bytes = vector * max(view.item.size for view in arrays) if vector > 1 else work.size
-    items = min(max(bytes_per_turn // held_bytes, 1), _MOST_ITEMS)
+    items = min(max(_BYTES_PER_TURN // held_bytes, 1), _MOST_ITEMS)
     while items >= 4 and length <= items // 4:
         items //= 4
     columns = row_count(x) // vector

@@ -37,11 +37,15 @@ def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
     return bounds
 
 
-def plan_tiles(planner: Planner, length: Size, offsets: View, items: int) -> Tiles:
-    bounds = plan_bounds(planner, length, offsets)
-    tile = segments.THREADS * items
-    blocks = ceil_div(length + bounds.size + 1, tile)
-    firsts = planner.temporary(INT64, (blocks + 1,))
+def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View:
+    """It has one more item than there are tiles."""
+    firsts = planner.temporary(INT64, (ceil_div(length + bounds.size + 1, tile) + 1,))
     kernel = Kernel(segments.cut_tiles, segments.THREADS, {"tile": tile})
     planner.launch(kernel, ceil_div(firsts.size, segments.THREADS), bounds, firsts, length)
-    return Tiles(bounds, firsts, blocks, items)
+    return firsts
+
+
+def plan_tiles(planner: Planner, length: Size, offsets: View, items: int) -> Tiles:
+    bounds = plan_bounds(planner, length, offsets)
+    firsts = plan_firsts(planner, length, bounds, segments.THREADS * items)
+    return Tiles(bounds, firsts, firsts.size - 1, items)

@@ -10,7 +10,11 @@ from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.rows import count_rows, row_index
 from coopbench.ops.topk import radix_select
 from coopbench.primitives.dtypes import INT32, INT64, ItemType, parse_dtype
+from coopbench.primitives.knobs import ITEMS
 from coopbench.results.policy import Policy
+
+# A thread counts in several sums, so that each addition need not wait for the one before.
+_COUNTERS = 4
 
 
 def bisect_rows(policy: Policy, dtype: Any) -> Any:
@@ -22,7 +26,7 @@ def bisect_rows(policy: Policy, dtype: Any) -> Any:
     load = group.wrapper("load", bits)
     least = group.wrapper("reduce", ordinal, op="min")
     greatest = group.wrapper("reduce", ordinal, op="max")
-    add = group.wrapper("sum", INT32)
+    add = group.with_knobs({ITEMS.name: _COUNTERS}).wrapper("sum", INT32)
     sum_before = group.wrapper("exclusive_sum", INT32)
     ordinal_of = ordered_bits(key, descending=False)
     locate = group.locator(None)
@@ -48,12 +52,15 @@ def bisect_rows(policy: Policy, dtype: Any) -> Any:
         # The range has the places from `start` to `end`.
         start = np.int32(0)
         end = np.int32(width)
+        counters = cuda.local.array(_COUNTERS, np.int32)
         while low < high and end - start > 1:
             middle = ordinal(low + (ordinal(high - low) >> one))
-            own = np.int32(0)
+            for i in range(_COUNTERS):
+                counters[i] = 0
             for i in range(count):
-                own = np.int32(own + 1) if ordinals[i] <= middle else own
-            up_to_middle = add(own)
+                if ordinals[i] <= middle:
+                    counters[i % _COUNTERS] += 1
+            up_to_middle = add(counters)
             if up_to_middle > k:
                 high = middle
                 end = up_to_middle

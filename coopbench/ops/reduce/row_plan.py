@@ -71,7 +71,7 @@ def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, ini
 
 def _plan_columns(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial) -> None:
     """`out` has one item in each column."""
-    grid = column_grid(planner, [x], work, bytes_per_turn=128, least_blocks=planner.multiprocessors * 3 // 2)
+    grid = column_grid(planner, [x], work, least_blocks=planner.multiprocessors * 3 // 2)
     options = {"dtype": x.item, "op": op, "work": work}
     if grid.parts == 1:
         arguments = grid.words(x), grid.slots(out), initial.argument

@@ -67,7 +67,7 @@ def _plan_columns(
     planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial, *, exclusive: bool
 ) -> None:
     # Parts make the array be read twice, so they are only for columns that would leave most of the GPU idle.
-    grid = column_grid(planner, [x, out], work, bytes_per_turn=64, least_blocks=planner.multiprocessors // 2)
+    grid = column_grid(planner, [x, out], work, least_blocks=planner.multiprocessors // 2)
     options = {"dtype": x.item, "op": op, "work": work}
     totals = grid.for_each_part(planner, x, work, is_needed=bool(grid.parts > 1))
     if grid.parts > 1:

@@ -81,9 +81,7 @@ def _plan_clusters(planner: Planner, x: View, out: View) -> None:
 
 def _plan_columns(planner: Planner, x: View, out: View) -> None:
     least_blocks = planner.multiprocessors
-    grid = column_grid(
-        planner, [x, out], widened(x.item), bytes_per_turn=64, least_blocks=least_blocks, prefers_one_turn=True
-    )
+    grid = column_grid(planner, [x, out], widened(x.item), least_blocks=least_blocks, prefers_one_turn=True)
     summary = summary_type(x.item)
     arrays = grid.words(x), grid.words(out)
     is_cut = bool(grid.parts > 1)

@@ -16,7 +16,8 @@ DIGITS = 1 << DIGIT_BITS
 #: A thread for each digit.
 THREADS = DIGITS
 # One block counts this many of a segment's tiles, so that fewer add to the same counts.
-_TILES_PER_BLOCK = 4
+_TILES_AT_ONCE = 4
+_SEGMENT_ITEMS_PER_THREAD = 16
 
 
 def digit_reader(key: ItemType, descending: bool) -> Any:
@@ -31,12 +32,46 @@ def digit_reader(key: ItemType, descending: bool) -> Any:
     return digit_of
 
 
-def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, segment_tile: int, arch: str | None) -> Any:
+def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch: str | None) -> Any:
     """Adds to `counts[row, byte, digit]`, and sets a bit of `varying[row]` for each byte that differs among the keys.
 
-    A row's `parts` blocks take turns with its tiles. With a `segment_tile`, there is instead a block for each of
-    `tiles`, which have that many items, and each segment's counts are in its slot.
+    A row's `parts` blocks take turns with its tiles.
     """
+    count_stretch = _stretch_counter(dtype, descending, items_per_thread, arch)
+    tile = THREADS * items_per_thread
+
+    @cuda.jit
+    def count_part(x: Any, counts: Any, varying: Any, parts: int) -> None:
+        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
+        part = np.int64(cuda.blockIdx.x) - row * parts
+        count_stretch(x[row], part * tile, x.shape[1], parts * tile, counts, varying, row)
+
+    return count_part
+
+
+def count_segment_digits(dtype: ItemType, descending: bool, segment_tile: int, arch: str | None) -> Any:
+    """Likewise for the slots of long segments, whose `tiles` have that many items. It also clears the tiles' words."""
+    count_stretch = _stretch_counter(dtype, descending, _SEGMENT_ITEMS_PER_THREAD, arch)
+
+    @cuda.jit
+    def count_tiles(x: Any, tiles: Any, tickets: Any, counts: Any, varying: Any, words: Any) -> None:
+        first = np.int64(cuda.blockIdx.x) * _TILES_AT_ONCE
+        while first < tickets[0]:
+            for number in range(first, min(first + _TILES_AT_ONCE, tickets[0])):
+                words[0, number * DIGITS + cuda.threadIdx.x] = 0
+                entry = tiles[number]
+                if entry[PART] % _TILES_AT_ONCE == 0:
+                    keys = x[0, entry[BEGIN] : entry[BEGIN] + entry[LENGTH]]
+                    start = entry[PART] * segment_tile
+                    end = min(start + _TILES_AT_ONCE * segment_tile, keys.size)
+                    count_stretch(keys, start, end, THREADS * _SEGMENT_ITEMS_PER_THREAD, counts, varying, entry[SLOT])
+            first += cuda.gridDim.x * _TILES_AT_ONCE
+
+    return count_tiles
+
+
+def _stretch_counter(dtype: ItemType, descending: bool, items_per_thread: int, arch: str | None) -> Any:
+    """A device function for the whole block. It counts a tile of `keys` at each `step` from `start` to `end`."""
     digit_of = digit_reader(dtype, descending)
     bits = dtype.unsigned.numpy
     knobs: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
@@ -45,24 +80,9 @@ def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, segme
     key_bytes = dtype.size
     bins = key_bytes * DIGITS
 
-    @cuda.jit
-    def count_part(x: Any, tiles: Any, counts: Any, varying: Any, parts: int) -> None:
+    @cuda.jit(device=True, forceinline=True)
+    def count_stretch(keys: Any, start: int, end: int, step: int, counts: Any, varying: Any, slot: int) -> None:
         histogram = cuda.shared.array(bins, np.int32)
-        if segment_tile:
-            entry = tiles[np.uint32(cuda.blockIdx.x)]
-            if entry[LENGTH] == 0 or entry[PART] % _TILES_PER_BLOCK:
-                return
-            slot = entry[SLOT]
-            keys = x[0, entry[BEGIN] : entry[BEGIN] + entry[LENGTH]]
-            start = entry[PART] * segment_tile
-            end = min(start + _TILES_PER_BLOCK * segment_tile, keys.size)
-            step = tile
-        else:
-            slot = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-            keys = x[slot]
-            start = (np.int64(cuda.blockIdx.x) - slot * parts) * tile
-            end = keys.size
-            step = parts * tile
         own_digit = np.uint32(cuda.threadIdx.x)
         first_key = keys[0]
         for byte in range(key_bytes):
@@ -90,4 +110,4 @@ def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, segme
         if own_digit == 0:
             cuda.atomic.or_(varying, slot, varying_bytes)
 
-    return count_part
+    return count_stretch

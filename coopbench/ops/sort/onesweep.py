@@ -24,7 +24,6 @@ from coopbench.primitives.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 
 from .digit_counts import DIGIT_BITS, DIGITS, digit_reader
-from .segment_kernels import BEGIN, LENGTH, PART, SLOT
 
 WARP = 32
 STATUS_BITS = 2
@@ -32,24 +31,24 @@ STATUS_BITS = 2
 _RANKING = {"rank_algorithm": "match", "inner_scan": "warp_scans", "bank_size": "four_byte", "parts": 1, "window": 2}
 
 
-def move_keys(
+def tile_mover(
     policy: Policy,
     dtype: Any,
     descending: bool = False,
     place: ItemType = INT32,
     is_in_place: bool = False,
-    is_ragged: bool = False,
     writes_indices: bool = False,
     moves_values: bool = False,
 ) -> Any:
-    """`place` is the type of a place in a row. With `is_in_place`, `keys` is `x`.
+    """A device function that moves the keys of one tile, which is a part of the range from `begin` to `end` of a row.
+
+    The range has its `counts` and `varying` at `slot`, and its look-back words from `first_word` on.
+    `place` is the type of a place in a row. With `is_in_place`, `keys` is `x`.
 
     The passes go back and forth between `spare_keys` and `keys`, so that the last one writes `keys`. The keys'
     original indices go between the two matrices of `origins` likewise.
 
     Each warp loads and ranks its own run of the tile in striped order, which needs no transpose.
-
-    With `is_ragged`, the arrays have one row, and each block sorts a tile of one of its segments, as `tiles` says.
     """
     key = parse_dtype(dtype)
     is_indexed = writes_indices or moves_values
@@ -72,19 +71,9 @@ def move_keys(
     publish_counts, find_offsets = _look_back(policy, place)
     count = group.items
     tile = group.tile
-    locate = group.locator(tile)
 
-    @cuda.jit(device=True)
-    def locate_part(x: Any, tiles: Any) -> tuple[Any, Any, Any, Any, Any]:
-        """This block's row, the slot of its counts, its part, and the range of the row that it is a part of."""
-        if is_ragged:
-            entry = tiles[np.uint32(cuda.blockIdx.x)]
-            return 0, entry[SLOT], entry[PART], entry[BEGIN], entry[BEGIN] + entry[LENGTH]
-        row, part, _ = locate(x.shape[1])
-        return row, row, part, 0, x.shape[1]
-
-    @cuda.jit
-    def move_part(
+    @cuda.jit(device=True, forceinline=True)
+    def move_tile(
         x: Any,
         spare_keys: Any,
         origins: Any,
@@ -92,15 +81,17 @@ def move_keys(
         indices: Any,
         values: Any,
         moved: Any,
-        tiles: Any,
+        row: int,
+        begin: int,
+        end: int,
+        part: int,
+        slot: int,
+        first_word: int,
         counts: Any,
         varying: Any,
         words: Any,
         byte: int,
     ) -> None:
-        row, slot, part, begin, end = locate_part(x, tiles)
-        if is_ragged and begin == end:
-            return
         rank = np.int64(cuda.threadIdx.x)
         # A bit for each pass that runs. There must be one, and in place the first must not write `keys`.
         passes = max(varying[slot], 1)
@@ -135,8 +126,7 @@ def move_keys(
             for i in range(count):
                 ranks[i] = ranks[i] if np.int32(i * WARP + lane) < valid_in_run else np.uint32(DIGITS - 1)
         rank_digits(ranks, ranks, prefixes=first_ranks)
-        own_words = words[row, (cuda.blockIdx.x - part) * DIGITS if is_ragged else 0 :]
-        publish_counts(own_words, part, earlier_passes, first_ranks, counts[slot, byte], offsets)
+        publish_counts(words[row, first_word:], part, earlier_passes, first_ranks, counts[slot, byte], offsets)
         arrange(items, items, ranks)
         sources = cuda.local.array(count, index)
         if is_indexed:
@@ -146,7 +136,7 @@ def move_keys(
                 for i in range(count):
                     sources[i] = run_start + i * WARP + lane
             arrange_origins(sources, sources, ranks)
-        find_offsets(own_words, part, earlier_passes, first_ranks, offsets)
+        find_offsets(words[row, first_word:], part, earlier_passes, first_ranks, offsets)
 
         if not later_passes:
             write_last(items, sources, offsets, shift, valid, row, begin, keys[row], indices, values, moved)
@@ -157,7 +147,7 @@ def move_keys(
         else:
             write_for_next(items, sources, offsets, shift, valid, row, begin, keys[row], origins[0], values, moved)
 
-    return move_part
+    return move_tile
 
 
 def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indices: bool, moves_values: bool) -> Any:

@@ -14,7 +14,7 @@ from coopbench.ops.common.segment_plan import plan_bounds
 from coopbench.primitives.runtime.views import View
 
 from .kernels import sort_tiles
-from .long_plan import plan_passes
+from .long_plan import plan_long_rows
 from .segment_plan import plan_segments
 from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 
@@ -51,7 +51,7 @@ def plan_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) ->
     if x.shape[-1] <= widest_short_row(x.item.size):
         plan_short_rows(planner, x, to, descending=descending)
     else:
-        plan_passes(planner, x, to, descending=descending)
+        plan_long_rows(planner, x, to, descending=descending)
 
 
 def plan_short_rows(

@@ -13,13 +13,13 @@ from .kernels import tile_sorter
 
 THREADS = 256
 SEGMENTS_PER_THREAD = 4
-#: The columns of the table of the long segments' tiles. A tile whose segment has no length is not in use.
+#: The columns of the table of the long segments' tiles.
 TILE_COLUMNS = 4
 SLOT, PART, BEGIN, LENGTH = range(TILE_COLUMNS)
 
 
-def list_segments(sizes: tuple[int, ...]) -> Any:
-    """Puts each segment that is not empty on the list for the least size that holds it, or else on one more list.
+def list_segments(shortest: int, sizes: tuple[int, ...]) -> Any:
+    """Puts each segment of `shortest` or more on the list for the least size that holds it, or else on one more list.
 
     List `n` lies in `lists` from `starts[n]` on, and `counts[n]` gets its length. Its order differs from run to run.
     """
@@ -44,7 +44,7 @@ def list_segments(sizes: tuple[int, ...]) -> Any:
             for number in range(list_count - 1):
                 if size > sizes[number]:
                     numbers[i] = number + 1
-            places[i] = cuda.atomic.add(own_counts, numbers[i], 1) if size else -1
+            places[i] = cuda.atomic.add(own_counts, numbers[i], 1) if size >= shortest else -1
         cuda.syncthreads()
 
         if rank < list_count and own_counts[rank]:
@@ -82,23 +82,38 @@ def sort_listed(policy: Policy, dtype: Any, descending: bool, writes_indices: bo
 
 
 def list_tiles(tile: int) -> Any:
-    """Gives each listed segment a run of rows in `tiles`. Its slot is its place on the list.
+    """Gives each of the first `counts[number]` segments of `listed` a run of rows in `tiles`, and clears its counts.
 
-    `counts[number]` is the list's length, and `counts[number + 1]` counts the rows that have been given out.
+    Its slot is its place on the list. `tickets[0]` counts the rows that have been given out.
     """
 
     @cuda.jit
-    def hand_out_tiles(bounds: Any, length: int, listed: Any, counts: Any, number: int, tiles: Any) -> None:
+    def hand_out_tiles(
+        bounds: Any,
+        length: int,
+        listed: Any,
+        counts: Any,
+        number: int,
+        tiles: Any,
+        tickets: Any,
+        digit_counts: Any,
+        varying: Any,
+    ) -> None:
         first_tile = cuda.shared.array(1, np.int64)
+        rank = np.int64(cuda.threadIdx.x)
         for slot in range(cuda.blockIdx.x, counts[number], cuda.gridDim.x):
             segment = np.int64(listed[slot])
             begin = segment_end(bounds, segment - 1, length)
             size = segment_end(bounds, segment, length) - begin
             parts = (size + tile - 1) // tile
-            if cuda.threadIdx.x == 0:
-                first_tile[0] = cuda.atomic.add(counts, number + 1, parts)
+            if rank == 0:
+                first_tile[0] = cuda.atomic.add(tickets, 0, parts)
+                varying[slot] = 0
+            for byte in range(digit_counts.shape[1]):
+                for digit in range(rank, digit_counts.shape[2], THREADS):
+                    digit_counts[slot, byte, digit] = 0
             cuda.syncthreads()
-            for part in range(cuda.threadIdx.x, parts, THREADS):
+            for part in range(rank, parts, THREADS):
                 entry = tiles[first_tile[0] + part]
                 entry[SLOT] = slot
                 entry[PART] = part

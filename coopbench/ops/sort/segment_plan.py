@@ -1,6 +1,6 @@
-"""The launches that sort a ragged array. Short segments go to a kernel for their size, and long ones share the passes.
+"""The launches that sort a ragged array. Segments go to a kernel for their size, and long ones share the radix passes.
 
-Only the GPU knows the segments' sizes, so each launch is made for as many as could be.
+Only the GPU knows the segments' sizes, so each kernel is launched, with blocks that take turns with whatever there is.
 """
 
 from itertools import accumulate
@@ -8,32 +8,40 @@ from itertools import accumulate
 from coopbench.ops.common.keys import SortedRows
 from coopbench.ops.common.planner import Kernel, Planner
 from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.common.segment_plan import plan_firsts
 from coopbench.primitives.dtypes import INT32, INT64
 from coopbench.primitives.runtime.plan import Members
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
 from coopbench.primitives.runtime.views import View
 
-from . import long_plan
+from . import long_plan, tiny_segments
+from .digit_counts import DIGITS, count_segment_digits
 from .segment_kernels import SEGMENTS_PER_THREAD, THREADS, TILE_COLUMNS, list_segments, list_tiles, sort_listed
+from .sweep_kernels import move_segment_keys
 from .tuning import INDEXED_WORKLOAD, WORKLOAD
 
 #: Each is a launch, and a segment pays for the whole of its size.
-SIZES = (16, 64, 256, 1024, 4096)
+SIZES = (64, 256, 1024, 4096)
 # A few times as many as run at once, so that the last to end leave little of the GPU idle.
-_THREADS_PER_MULTIPROCESSOR = 8192
+_THREADS_PER_MULTIPROCESSOR = 4096
+_MOST_BLOCKS_PER_MULTIPROCESSOR = 32
 
 
 def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, descending: bool) -> None:
     """The arrays have one row."""
     length = x.shape[1]
+    meaning = {"dtype": x.item, "descending": descending, **to.options}
+    firsts = plan_firsts(planner, length, bounds, tiny_segments.TILE)
+    kernel = Kernel(tiny_segments.sort_tiny, tiny_segments.THREADS, {**meaning, "arch": planner.arch_name})
+    planner.launch(kernel, firsts.size - 1, x, bounds, firsts, *to.arguments(x))
+
     segment_count = bounds.size + 1
-    capacities = [minimum(segment_count, length // (shorter + 1)) for shorter in (0, *SIZES)]
+    capacities = [minimum(segment_count, length // (shorter + 1)) for shorter in (tiny_segments.LONGEST, *SIZES)]
     starts = [0, *accumulate(capacities)]
     lists = planner.temporary(INT32 if segment_count < 2**31 else INT64, (starts[-1],))
-    # The last counts the long segments' tiles.
-    (counts,) = planner.zeros((INT64, (len(capacities) + 1,)))
+    counts, tickets = planner.zeros((INT64, (len(capacities),)), (INT64, (1 + x.item.size,)))
+    kernel = Kernel(list_segments, THREADS, {"shortest": tiny_segments.LONGEST + 1, "sizes": SIZES})
     blocks = ceil_div(segment_count, THREADS * SEGMENTS_PER_THREAD)
-    kernel = Kernel(list_segments, THREADS, {"sizes": SIZES})
     planner.launch(kernel, blocks, bounds, length, lists, Members(tuple, tuple(starts[:-1])), counts)
 
     for number, capacity in enumerate(capacities):
@@ -41,27 +49,49 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, de
             return
         listed = View.dense(lists.item, (capacity,), lists.slot, lists.offset + starts[number] * lists.item.size)
         if number == len(SIZES):
-            _plan_long(planner, x, bounds, listed, counts, to, descending=descending)
+            _plan_long(planner, x, bounds, listed, counts, tickets, to, descending=descending)
             return
         policy = planner.policy(INDEXED_WORKLOAD if to.is_indexed else WORKLOAD, x.item, SIZES[number])
         group = RowGroup(policy).transposing(x.item.size)
-        kernel = group.kernel(sort_listed, dtype=x.item, descending=descending, **to.options)
-        blocks = minimum(group.blocks(capacity), _enough_blocks(planner, group.threads))
-        planner.launch(kernel, blocks, x, bounds, listed, counts, number, *to.arguments(x))
+        blocks = _enough_blocks(planner, group.threads, group.blocks(capacity))
+        planner.launch(
+            group.kernel(sort_listed, **meaning), blocks, x, bounds, listed, counts, number, *to.arguments(x)
+        )
 
 
 def _plan_long(
-    planner: Planner, x: View, bounds: View, listed: View, counts: View, to: SortedRows, *, descending: bool
+    planner: Planner,
+    x: View,
+    bounds: View,
+    listed: View,
+    counts: View,
+    tickets: View,
+    to: SortedRows,
+    *,
+    descending: bool,
 ) -> None:
+    key = x.item
     length = x.shape[1]
     group = long_plan.sweeping_group(planner, x)
-    (tiles,) = planner.zeros((INT64, (length // group.tile + listed.size, TILE_COLUMNS)))
-    blocks = minimum(listed.size, _enough_blocks(planner, THREADS))
+    place = long_plan.place_type(length)
+    most_tiles = length // group.tile + listed.size
+    tiles = planner.temporary(INT64, (most_tiles, TILE_COLUMNS))
+    digit_counts = planner.temporary(place, (listed.size, key.size, DIGITS))
+    varying = planner.temporary(INT32, (listed.size,))
+    words = planner.temporary(place.unsigned, (1, most_tiles * DIGITS))
+    state = tiles, tickets, digit_counts, varying
+
+    kernel = Kernel(list_tiles, THREADS, {"tile": group.tile})
     planner.launch(
-        Kernel(list_tiles, THREADS, {"tile": group.tile}), blocks, bounds, length, listed, counts, len(SIZES), tiles
+        kernel, _enough_blocks(planner, THREADS, listed.size), bounds, length, listed, counts, len(SIZES), *state
     )
-    long_plan.plan_passes(planner, x, to, descending=descending, segments=long_plan.LongSegments(listed.size, tiles))
+    options = {"dtype": key, "descending": descending, "segment_tile": group.tile, "arch": planner.arch_name}
+    kernel = Kernel(count_segment_digits, DIGITS, options)
+    planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
+    blocks = _enough_blocks(planner, group.threads, most_tiles)
+    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words], descending=descending)
 
 
-def _enough_blocks(planner: Planner, threads: int) -> Size:
-    return planner.multiprocessors * _THREADS_PER_MULTIPROCESSOR // threads
+def _enough_blocks(planner: Planner, threads: int, most: Size) -> Size:
+    per_multiprocessor = min(_THREADS_PER_MULTIPROCESSOR // threads, _MOST_BLOCKS_PER_MULTIPROCESSOR)
+    return minimum(most, planner.multiprocessors * per_multiprocessor)

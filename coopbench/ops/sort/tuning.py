@@ -14,10 +14,11 @@ from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits,
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.results.policy import Policy
 
 from .digit_counts import DIGITS
 from .kernels import argsort_tiles, sort_tiles
-from .onesweep import move_keys
+from .sweep_kernels import move_keys
 
 #: For the parameters that a kernel does not touch.
 UNUSED_MATRIX = np.zeros((1, 1), np.int64)
@@ -72,6 +73,10 @@ def _network_of(size: int, most_items: int) -> dict[str, Any]:
     return first_guess(size, method="network", multiply_add=True, **shape)
 
 
+def _pass_kernel(policy: Policy, dtype: DType) -> Any:
+    return move_keys(policy, dtype)
+
+
 def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     """The pass by the lowest byte, as if no other varied. Any bits will do for keys that are positive and not NaN."""
     bits = parse_dtype(dtype).unsigned.numpy
@@ -82,7 +87,7 @@ def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[st
     unused = {
         "spare_keys": np.zeros((1, 1), bits),
         "origins": np.zeros((2, 1, 1), np.int32),
-        **dict.fromkeys(("indices", "values", "moved", "tiles"), UNUSED_MATRIX),
+        **dict.fromkeys(("indices", "values", "moved"), UNUSED_MATRIX),
     }
     state = {"counts": counts, "varying": np.ones(1, np.int32), "words": words, "byte": 0}
     return {"x": x, "keys": np.empty_like(x), **state, **unused}
@@ -164,10 +169,10 @@ SMALL_WORKLOAD = row_workload(
     whole_call=_ARGSORT,
     **_SHORT_ROWS,
 )
-LONG_WORKLOAD = row_workload("long_sort", move_keys, guess=_pass_guess, inputs=_pass_inputs, **_LONG_ROWS)
+LONG_WORKLOAD = row_workload("long_sort", _pass_kernel, guess=_pass_guess, inputs=_pass_inputs, **_LONG_ROWS)
 SMALL_LONG_WORKLOAD = row_workload(
     "small_long_sort",
-    move_keys,
+    _pass_kernel,
     guess=functools.partial(_pass_guess, is_small=True),
     dtypes=["float32"],
     inputs=on_few_items(_pass_inputs),
