@@ -104,8 +104,9 @@ def sort_tiny(dtype: ItemType, descending: bool, writes_indices: bool, moves_val
 
 def _staged_sorter(dtype: ItemType, count: int, descending: bool, is_indexed: bool, plain: dict[str, Any]) -> Any:
     """A device function with which one thread sorts up to `count` items of `staged`."""
-    options = {"value_dtype": np.int16 if is_indexed else None, "descending": descending, "multiply_add": True}
-    sort = warp.sort(dtype, THREADS, count, "network", threads_per_warp=1, **options, **plain)
+    value_dtype = np.int16 if is_indexed else None
+    options = {"value_dtype": value_dtype, "descending": descending, "multiply_add": True, **plain}
+    sort = warp.sort(dtype, THREADS, count, "network", threads_per_warp=1, **options)
     item = dtype.numpy
 
     @cuda.jit(device=True, forceinline=True)
