@@ -57,6 +57,13 @@ def test_any_skew(bincount, pattern, bins):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_an_odd_one_out_is_counted_wherever_it_lies_among_equals(bincount, dtype):
+    x = np.full(LENGTH, 5, dtype)
+    x[::67] = 4
+    assert_same(bincount(x, 7), np.bincount(x, minlength=7))
+
+
 def test_a_hash_table_that_is_full_of_common_keys_takes_tiles_of_distinct_ones(bincount, monkeypatch):
     """On the simulator, the table is also emptied on the way."""
     if ON_SIMULATOR:

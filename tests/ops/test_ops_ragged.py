@@ -37,7 +37,7 @@ def layouts():
         lengths = [[0, 3, 1, 0, 0, 150, 20, *[0] * 260, 2, 66, 40, 32, 0]]
     else:
         lengths = [
-            np.concatenate([rng.integers(0, most, 700) for most in (2, 9, 17, 25, 33, 40)]),
+            np.concatenate([rng.integers(0, most, 700) for most in (2, 9, 15, 21, 27, 33, 40)]),
             np.minimum(rng.zipf(1.5, 600), 90_000),
             [1_200_000],
             [5, *[0] * 10_000, 9000, *[0] * 10_000],

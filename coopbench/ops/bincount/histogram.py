@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.primitives import block
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.runtime.symbols import Size, maximum, minimum
@@ -37,13 +36,22 @@ def count_in_histograms(policy: Policy, dtype: Any) -> Any:
     """`x` is unsigned. The blocks add to `counts`, which must be zeros. A block that is alone overwrites it instead."""
     item = parse_dtype(dtype).unsigned
     load_bins = bin_loader(item, policy=policy)
-    prefetch = block.prefetch(item, policy=policy)
-    # A thread has too few bytes of narrow items on their way to keep the memory busy.
-    fetches_ahead = item.size <= 2
     wide = bin_type(item)
     threads = policy.knobs[THREADS.name]
     items_per_thread = policy.knobs[ITEMS.name]
     tile = tile_size(policy.knobs)
+    # Narrow items come from memory sooner than they can be added one by one.
+    merges_equals = item.size <= 2
+
+    @cuda.jit(device=True, forceinline=True)
+    def are_equal(items: Any) -> bool:
+        # Three items are nearly always enough to tell that they are not.
+        if (items[0] != items[1]) | (items[0] != items[items_per_thread - 1]):
+            return False
+        differences = wide(0)
+        for i in range(2, items_per_thread - 1):
+            differences = wide(differences | items[i] ^ items[0])
+        return bool(differences == 0)
 
     @cuda.jit
     def count_tiles(x: Any, counts: Any, copies: int) -> None:
@@ -57,15 +65,19 @@ def count_in_histograms(policy: Policy, dtype: Any) -> Any:
 
         items = cuda.local.array(items_per_thread, wide)
         own_copy = np.uint32(cuda.threadIdx.x & (copies - 1))
+
+        def add(item: Any, count: int) -> None:
+            cuda.atomic.add(counters, np.uint32(min(item, bins) * np.uint32(copies) + own_copy), count)
+
         start = np.int64(cuda.blockIdx.x) * tile
         while start < len(x):
-            next_start = start + np.int64(cuda.gridDim.x) * tile
-            if fetches_ahead:
-                prefetch(x[next_start:])
             load_bins(x[start:], items)
-            for i in range(items_per_thread):
-                cuda.atomic.add(counters, np.uint32(min(items[i], bins) * np.uint32(copies) + own_copy), 1)
-            start = next_start
+            if merges_equals and are_equal(items):
+                add(items[0], items_per_thread)
+            else:
+                for i in range(items_per_thread):
+                    add(items[i], 1)
+            start += np.int64(cuda.gridDim.x) * tile
         cuda.syncthreads()
 
         number = np.uint32(cuda.threadIdx.x)

@@ -88,8 +88,9 @@ class ColumnGroup:
         return self.own("inclusive_scan", self._work, 1, op=op)
 
     def level_folder(self, op: Any) -> Any:
-        """A device function that folds each of a thread's `totals` over the first `busy_levels`, in order.
+        """A device function that folds each of a thread's `totals` over the levels, in order.
 
+        A level's items begin at `level * stretch`, and it has no totals unless that is less than `length`.
         The whole block calls it, and every thread gets its columns' results.
         """
         threads, vector = self._shape.threads, self._shape.vector
@@ -98,7 +99,7 @@ class ColumnGroup:
         join = self.joiner(op)
 
         @cuda.jit(device=True, forceinline=True)
-        def fold_levels(totals: Any, busy_levels: int, across_bits: int) -> None:
+        def fold_levels(totals: Any, stretch: int, length: int, across_bits: int) -> None:
             shared = cuda.shared.array(slots, item)
             rank = np.int64(cuda.threadIdx.x)
             level = rank >> across_bits
@@ -109,7 +110,7 @@ class ColumnGroup:
                     for slot in range(vector):
                         shared[np.uint32(slot * threads + rank)] = totals[slot]
                 cuda.syncthreads()
-                if level & (2 * distance - 1) == 0 and level + distance < busy_levels:
+                if level & (2 * distance - 1) == 0 and (level + distance) * stretch < length:
                     for slot in range(vector):
                         later = np.uint32(slot * threads + rank + (distance << across_bits))
                         totals[slot] = join(shared[later], initial=totals[slot])

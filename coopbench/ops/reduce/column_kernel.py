@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
@@ -14,9 +13,17 @@ from .kernels import result_writer
 
 
 def reduce_columns(
-    shape: ColumnShape, dtype: ItemType, op: Any, work: ItemType, initial_kind: InitialKind = InitialKind.ABSENT
+    shape: ColumnShape,
+    dtype: ItemType,
+    op: Any,
+    work: ItemType,
+    initial_kind: InitialKind = InitialKind.ABSENT,
+    is_striped: bool = False,
 ) -> Any:
-    """`out` gets a result for each part."""
+    """`out` gets a result for each part.
+
+    With `is_striped`, the levels take turns with single items instead, which needs an operator that commutes.
+    """
     group = ColumnGroup(shape, work)
     load = group.transfer("load", dtype)
     unpack = group.unpacker(dtype)
@@ -32,28 +39,30 @@ def reduce_columns(
         column, part, level = locate_column(across_bits, column_blocks)
         is_idle = column >= count_rows(x)
         at = row_index(x, 0 if is_idle else column)
-        stretch = (part_length << across_bits) // threads
         part_start = part * part_length
-        part_end = part_start if is_idle else min(part_start + part_length, x.shape[-1])
-        own_start = part_start + level * stretch
-        end = min(own_start + stretch, part_end)
+        length = 0 if is_idle else min(part_length, x.shape[-1] - part_start)
+        stretch = 1 if is_striped else (part_length << across_bits) // threads
+        first = part_start + level * stretch
+        if is_striped:
+            own = x[at][first : part_start + length : threads >> across_bits]
+        else:
+            own = x[at][first : min(first + stretch, part_start + length)]
 
         loaded = cuda.local.array(count, word)
         items = cuda.local.array(count, item)
         totals = cuda.local.array(vector, item)
-        start = own_start
-        while start < end:
-            valid = load(x[at][start:end], loaded)
+        start = 0
+        while start < own.size:
+            valid = load(own[start:], loaded)
             for slot in range(vector):
                 unpack(loaded, slot, items)
                 total = fold(items, valid=valid)
-                if start == own_start:
+                if start == 0:
                     totals[slot] = total
                 else:
                     totals[slot] = join(total, initial=totals[slot])
             start += count
-        busy_levels = np.int64(np.uint64(part_end - part_start + stretch - 1) // np.uint64(stretch))
-        fold_levels(totals, busy_levels, across_bits)
+        fold_levels(totals, stretch, length, across_bits)
         if level == 0 and not is_idle:
             for slot in range(vector):
                 write_result(out[at], (part, slot), totals[slot], initial)

@@ -31,6 +31,7 @@ LEAST_BYTES_IN_WORDS = 512
 # A block reads this much in the time that passing totals on through memory would take.
 _QUICK_BYTES = 1 << 17
 _WORDS_PER_THREAD = 8
+_LINE_BYTES = 128
 # A cluster has at most a block for this much of a row.
 _LEAST_BLOCK_BYTES = 1 << 15
 
@@ -72,7 +73,9 @@ def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, ini
 def _plan_columns(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial) -> None:
     """`out` has one item in each column."""
     grid = column_grid(planner, [x], work, least_blocks=planner.multiprocessors * 3 // 2)
-    options = {"dtype": x.item, "op": op, "work": work}
+    # In stretches, the levels of a narrow array would each read a small piece of another cache line.
+    is_striped = isinstance(op, str) and bool((x.strides[-1] < _LINE_BYTES) & (x.strides[-1] > -_LINE_BYTES))
+    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
     if grid.parts == 1:
         arguments = grid.words(x), grid.slots(out), initial.argument
         grid.launch(planner, reduce_columns, arguments, **options, initial_kind=initial.kind)

@@ -71,7 +71,7 @@ def softmax_columns(shape: ColumnShape, dtype: ItemType, stage: Stage) -> Any:
                 load(x[at][start:end], words, fill)
                 take_in(words, own)
                 start += levels * count
-            fold_levels(own, levels, across_bits)
+            fold_levels(own, 1, levels, across_bits)
         if summarises:
             if level == 0 and not is_idle:
                 for slot in range(vector):

@@ -4,6 +4,7 @@ A block takes the segments that begin in its tile. Their items go through shared
 It also writes the items of longer segments that lie among them, as they are, so it must run before those are sorted.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ LONGEST = 32
 _ITEMS = 33
 #: The last segment that begins in a tile must still fit the block's items.
 TILE = THREADS * _ITEMS - LONGEST
-# A warp takes the least of the networks that hold its segments. Their sizes go up in these steps.
-_STEP = LONGEST // 4
+# A warp takes the least of these networks that holds its segments.
+_NETWORK_SIZES = (8, 14, 20, 26, LONGEST)
 # An item's move has the place in its segment that it came from, and above that the place that it went to.
 _PLACE_BITS = 8
 
@@ -31,9 +32,7 @@ def sort_tiny(dtype: ItemType, descending: bool, writes_indices: bool, moves_val
     store = block.store(dtype, THREADS, _ITEMS, "striped", cache_modifier="default", **plain)
     longest_in_warp = warp.reduce(INT32, THREADS, 1, op="max", **plain)
     is_indexed = writes_indices or moves_values
-    sort_least, sort_small, sort_middling, sort_longest = (
-        _staged_sorter(dtype, size, descending, is_indexed, plain) for size in range(_STEP, LONGEST + 1, _STEP)
-    )
+    sort_staged = _staged_sorter(dtype, _NETWORK_SIZES, descending, is_indexed, plain)
     item = dtype.numpy
     staged_items = THREADS * _ITEMS
     move_count = staged_items if is_indexed else 1
@@ -76,14 +75,8 @@ def sort_tiny(dtype: ItemType, descending: bool, writes_indices: bool, moves_val
             begin, size = tiny_range(bounds, segment, last_segment, length)
             offset = np.uint32(begin - start if size else 0)
             longest = longest_in_warp(size)
-            if longest > 3 * _STEP:
-                sort_longest(staged, moves, offset, size)
-            elif longest > 2 * _STEP:
-                sort_middling(staged, moves, offset, size)
-            elif longest > _STEP:
-                sort_small(staged, moves, offset, size)
-            elif longest > 1:
-                sort_least(staged, moves, offset, size)
+            if longest > 1:
+                sort_staged(staged, moves, offset, size, longest)
             segment += THREADS
         cuda.syncthreads()
 
@@ -102,18 +95,29 @@ def sort_tiny(dtype: ItemType, descending: bool, writes_indices: bool, moves_val
     return sort_in_tile
 
 
-def _staged_sorter(dtype: ItemType, count: int, descending: bool, is_indexed: bool, plain: dict[str, Any]) -> Any:
-    """A device function with which one thread sorts up to `count` items of `staged`."""
+def _staged_sorter(
+    dtype: ItemType, sizes: Sequence[int], descending: bool, is_indexed: bool, plain: dict[str, Any]
+) -> Any:
+    """A device function with which one thread sorts `size` items of `staged`, in a network that holds `longest`."""
+    *smaller_sizes, count = sizes
+    sort_fewer: Any = _staged_sorter(dtype, smaller_sizes, descending, is_indexed, plain) if smaller_sizes else None
+    fewer = max(smaller_sizes, default=0)
     value_dtype = np.int16 if is_indexed else None
     options = {"value_dtype": value_dtype, "descending": descending, "multiply_add": True, **plain}
     sort = warp.sort(dtype, THREADS, count, "network", threads_per_warp=1, **options)
     item = dtype.numpy
 
     @cuda.jit(device=True, forceinline=True)
-    def sort_staged(staged: Any, moves: Any, offset: Any, size: Any) -> None:
+    def sort_staged(staged: Any, moves: Any, offset: Any, size: Any, longest: Any) -> None:
+        if fewer:  # noqa: SIM102 (the compiler drops only a branch that tests a constant alone)
+            if longest <= fewer:
+                sort_fewer(staged, moves, offset, size, longest)
+                return
         items = cuda.local.array(count, item)
         origins = cuda.local.array(count, np.int16)
         for i in range(count):
+            # A stray NaN in a spare slot would slow the sort down.
+            items[i] = 0
             if np.int32(i) < size:
                 items[i] = staged[np.uint64(offset + i)]
             origins[i] = i
