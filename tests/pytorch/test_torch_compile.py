@@ -178,3 +178,19 @@ print(len(graphs))
 def test_the_first_use_may_be_inside_a_compiled_function(order):
     finished = python("-c", FIRST_USE.format(*order))
     assert finished.stdout.strip() == "1", finished.stderr
+
+
+OPS_BEFORE_TORCH = """
+from coopbench.ops import softmax
+import torch
+
+with torch._subclasses.FakeTensorMode():
+    explanation = torch._dynamo.explain(lambda x: softmax(x))(torch.empty(3, 4))
+print(explanation.graph_break_count, [guard.name for guard in explanation.out_guards if "modules" in guard.name])
+"""
+
+
+def test_the_compiler_never_walks_the_loaded_modules():
+    """They change while it does."""
+    finished = python("-c", OPS_BEFORE_TORCH)
+    assert finished.stdout.strip() == "0 []", finished.stderr

@@ -4,12 +4,23 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any
 
+_compiler: Any = None
+
+
+def _find_compiler() -> bool:
+    """Whether PyTorch's is loaded. Another thread may be halfway through importing it."""
+    global _compiler
+    _compiler = modules.get("torch.compiler")
+    return hasattr(_compiler, "is_dynamo_compiling")
+
+
+# With this mark of `torch.compiler.assume_constant_result`, the compiler runs the function and does not trace it.
+# Tracing would walk `sys.modules`, and fail whenever that walk itself imports something.
+_find_compiler._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
 
 def _ask_if_compiling() -> bool:
-    try:
-        return "torch.compiler" in modules and modules["torch.compiler"].is_dynamo_compiling()
-    except AttributeError:
-        return False  # Another thread is halfway through importing PyTorch.
+    return _find_compiler() and _compiler.is_dynamo_compiling()
 
 
 def _ask_if_autocast_enabled() -> bool:
@@ -28,7 +39,9 @@ is_autocast_enabled = getattr(modules.get("torch._C"), "is_autocast_enabled", _a
 
 def break_graph(kernel_name: str) -> None:
     """End the graph that torch.compile is tracing, before a kernel's launch. With `fullgraph=True` this raises."""
-    modules["torch"]._dynamo.graph_break(
+    import torch
+
+    torch._dynamo.graph_break(
         f"{kernel_name} is a coopbench kernel, and torch.compile cannot see which tensors it writes. "
         "Launch it in a function with @torch.library.custom_op(name, mutates_args=[...])."
     )
@@ -36,8 +49,10 @@ def break_graph(kernel_name: str) -> None:
 
 def untraced(function: Callable[..., None], kernel_name: str) -> Callable[..., None]:
     """A function that launches a kernel, made to run outside torch.compile's graphs."""
+    import torch
+
     break_graph(kernel_name)
-    disabled: Callable[..., None] = modules["torch"].compiler.disable(function)
+    disabled: Callable[..., None] = torch.compiler.disable(function)
     return disabled
 
 
