@@ -64,6 +64,7 @@ def test_an_odd_one_out_is_counted_wherever_it_lies_among_equals(bincount, dtype
     assert_same(bincount(x, 7), np.bincount(x, minlength=7))
 
 
+@pytest.mark.kernel
 def test_a_hash_table_that_is_full_of_common_keys_takes_tiles_of_distinct_ones(bincount, monkeypatch):
     """On the simulator, the table is also emptied on the way."""
     if ON_SIMULATOR:
