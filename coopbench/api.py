@@ -43,10 +43,10 @@ def compile(kernel: Any, signature: Any, *, arch: str) -> CompiledKernel:
 
     Args:
         kernel: A ``@cb.jit`` or ``@cuda.jit`` kernel, or a plain function.
-        signature: Its argument types, such as ``"void(int32[::1], int32[::1])"`` or a tuple of Numba types.
+        signature: Its argument types, such as ``"void(int32[::1], int32[::1])"`` or a tuple of its compiler's types.
         arch: ``"sm_75"`` or later.
 
     Returns:
         An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes`` and ``local_bytes``.
     """
-    return frontends.active().compile(kernel, signature, parse_arch(arch))
+    return frontends.of(kernel, getattr(signature, "args", signature)).compile(kernel, signature, parse_arch(arch))

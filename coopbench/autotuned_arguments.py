@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .primitives import frontends
 from .primitives.runtime.arrays.library import DTYPE, LIBRARY, SHAPE, Layout, item_of, view_of
 from .primitives.runtime.arrays.numba_arrays import NumbaArrays
 from .primitives.runtime.kernel_calls import argument_positions
@@ -56,9 +57,7 @@ class ArrayArgument:
 
     def _as_numbas(self) -> Any:
         """For all else. It takes tens of microseconds."""
-        from numba import cuda
-
-        return cuda.as_cuda_array(self._array)
+        return frontends.active().cuda.as_cuda_array(self._array)
 
 
 def bind_callback(

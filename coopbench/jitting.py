@@ -25,22 +25,22 @@ def jit(func_or_sig: Any = None, **options: Any) -> Callable[[Callable[..., Any]
 def jit(func_or_sig: Any = None, **options: Any) -> Any:
     """Make a kernel, as ``@cuda.jit`` does and with its arguments, or from a kernel that it made.
 
+    The compiler is numba-cuda or numba-cuda-mlir, whichever the function takes its ``cuda`` from.
+
     The kernel takes the arrays of PyTorch, CuPy, Numba, JAX or any library with DLPack as they are, runs on that
     library's current stream, can be captured in a CUDA graph, and is cached on disk.
 
     Launch it as ``kernel[grid](...)``, where the block is that of the wrappers that it calls, or as
     ``kernel[grid, block, stream, shared_bytes](...)``.
     """
-    from numba import cuda
-
-    if options.get("device"):
-        return cuda.jit(func_or_sig, **options)
     is_function = hasattr(getattr(func_or_sig, "py_func", func_or_sig), "__code__")
     signatures = None if is_function else func_or_sig
     if not isinstance(signatures, str | tuple | list | None) and not hasattr(signatures, "return_type"):
         raise TypeError(f"jit goes on a function or a @cuda.jit kernel, or takes a signature; got {func_or_sig!r}.")
 
-    def decorate(function: Callable[..., Any]) -> JitKernel:
+    def decorate(function: Callable[..., Any]) -> Any:
+        if options.get("device"):
+            return frontends.of(function).cuda.jit(signatures, **options)(function)
         if hasattr(function, "py_func") and (options or signatures is not None):
             raise TypeError(f"{function.__name__} is a kernel already. Give these options where it is defined.")
         if getattr(function, "targetoptions", {}).get("device"):
@@ -53,7 +53,7 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
 def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **options: Any) -> Declaration:
     if isinstance(function, JitKernel):
         return function._declaration
-    return frontends.active().declare(function, signatures, options)
+    return frontends.of(function).declare(function, signatures, options)
 
 
 class JitKernel:

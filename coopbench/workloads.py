@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import workload_data as data
-from .primitives import block, warp
+from .primitives import block, frontends, warp
 from .primitives.block.merge_sort import MergeSort
 from .primitives.block.radix_sort import RadixSort
 from .primitives.block.reduce import Reduce
@@ -35,8 +35,7 @@ _LARGE_K = 2048
 
 
 def copy(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     store, item = block.store(dtype, policy=load.policy), dtype.type
 
@@ -51,8 +50,7 @@ def copy(policy: Policy, dtype: DType, size: int | None) -> Any:
 
 
 def reduce(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     add, item = block.sum(dtype, policy=load.policy, broadcast=False), dtype.type
 
@@ -68,8 +66,7 @@ def reduce(policy: Policy, dtype: DType, size: int | None) -> Any:
 
 
 def scan(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     add = block.inclusive_sum(dtype, policy=load.policy)
     store, item = block.store(dtype, policy=load.policy), dtype.type
@@ -98,8 +95,7 @@ def sort(policy: Policy, dtype: DType, size: int | None) -> Any:
 
 
 def _sorting(factory: Callable[..., Wrapper], policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     sort_tile = factory(dtype, policy=load.policy)
     store, item = block.store(dtype, policy=load.policy), dtype.type
@@ -116,8 +112,7 @@ def _sorting(factory: Callable[..., Wrapper], policy: Policy, dtype: DType, size
 
 
 def select(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     keep = block.select(dtype, policy=load.policy)
     store = block.store(dtype, policy=load.policy)
@@ -140,8 +135,7 @@ def select(policy: Policy, dtype: DType, size: int | None) -> Any:
 
 
 def segmented_scan(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, tile_size=size, policy=policy)
     add = block.segmented_scan(dtype, policy=load.policy)
     store = block.store(dtype, policy=load.policy)
@@ -170,7 +164,7 @@ def large_topk(policy: Policy, dtype: DType, size: int | None) -> Any:
 
 
 def _best_of_rows(find_best: Wrapper) -> Any:
-    from numba import cuda
+    cuda = frontends.active().cuda
 
     @cuda.jit
     def best_of_rows(src: Any, keys: Any, indices: Any) -> None:
@@ -181,8 +175,7 @@ def _best_of_rows(find_best: Wrapper) -> Any:
 
 
 def batched_reduce(policy: Policy, dtype: DType, size: int | None) -> Any:
-    from numba import cuda
-
+    cuda = frontends.active().cuda
     load = block.load(dtype, algorithm="striped", cache_modifier="default", tile_size=size, policy=policy)
     add = warp.batched_reduce(dtype, policy=load.policy)
     count = add.items_per_thread

@@ -157,7 +157,7 @@ def _struct_name(dtype: DType) -> str:
 
 def _as_numpy(spelling: Any) -> Any:
     package = type(spelling).__module__.partition(".")[0]
-    if package == "numba":
+    if package in ("numba", "numba_cuda_mlir"):
         return _from_numba(spelling)
     if package == "torch":
         return str(spelling).removeprefix("torch.")
@@ -178,7 +178,7 @@ def _from_numba(kind: Any) -> Any:
             return np.dtype((_from_numba(kind.dtype), kind.shape))
         case "CPointer":
             return layout.pointer_to(_from_numba(kind.dtype))
-        case "Bfloat16":
+        case "Bfloat16" | "BFloat16Type":
             return BFLOAT16
     return np.dtype(str(kind))
 

@@ -78,4 +78,4 @@ def parse_function(
     python = getattr(given, "py_func", given)
     if not hasattr(python, "__code__"):
         raise ValueError(f"{keyword}={given!r} is not an operator. Use a Python function or a device function.")
-    return frontends.active().lower_function(keyword, given, arguments, result)
+    return frontends.of(given).lower_function(keyword, given, arguments, result)

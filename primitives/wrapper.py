@@ -13,6 +13,7 @@ from . import frontends
 from .build import calls
 from .build.calls import Argument, CallError, Shim
 from .build.needs import Block, CallSite
+from .frontends.protocol import Collective
 from .knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from .policies import parse_tile, resolve_policy
 from .primitive import Primitive
@@ -35,7 +36,7 @@ W = TypeVar("W", bound="Wrapper")
 Threads = int | tuple[int, ...] | None
 
 
-class Wrapper:
+class Wrapper(Collective):
     """A collective with all its knobs fixed. Call it inside a kernel or a device function."""
 
     #: The attributes that are wrappers themselves, which a kernel calls as methods.
@@ -46,8 +47,8 @@ class Wrapper:
         self._policy = policy
         self._bounds_given = bounds_given
         self._shims: dict[tuple[tuple[str, Argument], ...], Shim] = {}
-        # This also puts the front end in place, before Numba starts on a kernel that calls the wrapper.
-        self._numba_type_ = frontends.active().wrapper_type(self)
+        # The hooks must be in place before a compiler starts on a kernel that calls the wrapper.
+        frontends.hook_into_compilers()
 
     @property
     def policy(self) -> Policy:
@@ -88,6 +89,8 @@ class Wrapper:
         return []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not frontends.is_simulating():
+            raise TypeError(f"{self} runs on the GPU. Call it inside a @cb.jit or @cuda.jit kernel.")
         return frontends.active().call_in_python(self, args, kwargs)
 
     def __str__(self) -> str:
@@ -100,6 +103,11 @@ class Wrapper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self._primitive, self._policy, self._bounds_given)
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        """numba-cuda asks any value for this."""
+        return frontends.load(frontends.NUMBA_CUDA).wrapper_type(self)
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:

@@ -3,10 +3,21 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from numba.cuda import config
+from support import ON_MLIR, ON_SIMULATOR, ROOT
 
 from coopbench.primitives.targets import NoGpuError, current_gpu
 from coopbench.results import paths
+
+#: The tests that also run under numba-cuda-mlir.
+FOR_BOTH = (
+    "tests/test_jit.py",
+    "tests/primitives/test_*.py",
+    "tests/primitives/build/test_arguments.py",
+    "tests/primitives/build/test_build.py",
+    "tests/primitives/build/test_own_collectives.py",
+    "tests/primitives/build/test_writes.py",
+    "tests/primitives/frontends/test_mlir.py",
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -18,14 +29,17 @@ def pytest_configure():
 
         older_gpu.pass_for(arch)
     # The simulator's threads take turns with the GIL, which costs a third less if they all stay on one core.
-    if config.ENABLE_CUDASIM and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+    if ON_SIMULATOR and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
 
 
 def pytest_ignore_collect(collection_path):
-    """Tests of the compiler import parts of Numba that its simulator lacks."""
-    if config.ENABLE_CUDASIM and collection_path.match("test_*.py"):
+    """Leave out the files that would import the wrong compiler, or parts of Numba that its simulator lacks."""
+    if ON_MLIR and collection_path.is_relative_to(ROOT / "tests"):
+        name = collection_path.relative_to(ROOT).as_posix()
+        return not any(collection_path.match(pattern) or pattern.startswith(name + "/") for pattern in FOR_BOTH) or None
+    if ON_SIMULATOR and collection_path.match("test_*.py"):
         return "mark.kernel" not in collection_path.read_text() or None
     return None
 
@@ -44,10 +58,12 @@ def pytest_collection_modifyitems(items):
         missing = f"needs a GPU: {error}"
     for item in items:
         on_gpu, anywhere = item.get_closest_marker("gpu"), item.get_closest_marker("kernel")
-        if config.ENABLE_CUDASIM:
+        if ON_SIMULATOR:
             reason = "does not run on the simulator" if on_gpu or not anywhere else None
         else:
             reason = missing if on_gpu or anywhere else None
+        if ON_MLIR and (mark := item.get_closest_marker("not_on_mlir")):
+            reason = mark.args[0]
         if reason:
             item.add_marker(pytest.mark.skip(reason=reason))
 

@@ -10,11 +10,23 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
-from numba import cuda
 
 from coopbench.primitives.targets import NoGpuError, gpu_count
 
-ON_SIMULATOR = bool(cuda.config.ENABLE_CUDASIM)
+ON_MLIR = os.environ.get("COOPBENCH_TEST_FRONT_END") == "numba-cuda-mlir"
+# A test that takes these names from here, and none from Numba itself, runs under either compiler.
+if ON_MLIR:
+    from numba_cuda_mlir import cuda
+    from numba_cuda_mlir.numba_cuda import config, types
+    from numba_cuda_mlir.numba_cuda.core.errors import TypingError
+    from numba_cuda_mlir.numba_cuda.np.numpy_support import from_dtype
+    from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
+else:
+    from numba import cuda, from_dtype, typeof, types  # noqa: F401
+    from numba.cuda import config
+    from numba.cuda.core.errors import TypingError  # noqa: F401
+
+ON_SIMULATOR = not ON_MLIR and bool(config.ENABLE_CUDASIM)
 ROOT = Path(__file__).parent.parent
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 NUMBERS = [*INTEGERS, "float32", "float64"]
@@ -35,6 +47,14 @@ def python(*args, env=None, **options):
     environment = {**os.environ, **(env or {})}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False, **options)
+
+
+def for_this_compiler(source):
+    """A program that is written for numba-cuda, with the imports that its user would change."""
+    if not ON_MLIR:
+        return source
+    source = source.replace("from numba import cuda", "from numba_cuda_mlir import cuda")
+    return source.replace("import numba\n", "from numba_cuda_mlir import types as numba\n")
 
 
 def coopbench(*args, **options):

@@ -4,11 +4,9 @@ import collections
 import enum
 
 import cloudpickle
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from support import copy_kernel, python, random_items
+from support import copy_kernel, cuda, python, random_items, types
 
 import coopbench as cb
 
@@ -85,7 +83,7 @@ def test_a_kernel_has_its_own_dynamic_shared_memory_beside_a_wrappers_scratch():
 
     @cb.jit
     def kernel(out):
-        staged = cuda.shared.array(0, numba.int32)
+        staged = cuda.shared.array(0, types.int32)
         staged[staged.size - 1 - cuda.threadIdx.x] = cuda.threadIdx.x
         out[0], out[1] = add(1), staged.size
         out[2] = staged[staged.size - 32]
@@ -118,6 +116,7 @@ def test_a_declared_signature_and_a_device_function():
     assert out[0] == 8
 
 
+@pytest.mark.not_on_mlir("the operations are numba-cuda's kernels")
 def test_an_operator_may_have_defaults():
     def capped(a, b, cap=4, *, floor=1):
         return max(min(a + b, cap), floor)

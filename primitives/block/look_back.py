@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation, stamps
+from coopbench.primitives import frontends, simulation, stamps
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
 from coopbench.primitives.dtypes import UINT64, ItemType
@@ -181,9 +181,8 @@ class LookBackWrapper(Wrapper):
 
     def new_state(self, tiles: int, stream: Any = 0) -> Any:
         """A device array of zeros. To use it again, zero it, or pass each launch its own ``stamp=``."""
-        from numba import cuda
-
-        return cuda.to_device(np.zeros(max(tiles, 1) * self._primitive.words_per_tile, np.uint64), stream=stream)
+        zeros = np.zeros(max(tiles, 1) * self._primitive.words_per_tile, np.uint64)
+        return frontends.cuda_of(stream).to_device(zeros, stream=stream)
 
 
 def look_back_scan(

@@ -18,8 +18,9 @@ class ExternFunction:
         digest: A hash of its own code. The headers and files that it needs are not in that.
         build: Gives its LTO-IR for an architecture.
         python: What the simulator calls.
-        files: What Numba must link for it.
+        files: What numba-cuda must link for it.
         source: Its C++, if it was written in that.
+        build_files: Gives the objects for those files, for a kernel of another front end.
     """
 
     symbol: str
@@ -29,6 +30,7 @@ class ExternFunction:
     python: Callable[..., Any] = field(compare=False, repr=False)
     files: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     source: CppSource | None = field(default=None, compare=False, repr=False)
+    build_files: Callable[[Arch], list[Any]] | None = field(default=None, compare=False, repr=False)
 
     def functor(self, result: str) -> str:
         """A C++ expression for it."""

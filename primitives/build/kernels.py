@@ -66,6 +66,7 @@ class BuiltKernel:
         name: The entry point's symbol in the cubin.
         cubin_key: Where the cache has the cubin, if it does.
         array_fields: How its front end passes an array.
+        stride_units: For each array argument, the bytes that its strides count in. Left out, they count bytes.
         block: The block that its wrappers were built for. None if it calls none.
         scratch_bytes: The dynamic shared memory that its wrappers need.
         is_cooperative: Whether it has a barrier for the whole grid.
@@ -78,6 +79,7 @@ class BuiltKernel:
     cubin: Cubin
     cubin_key: str | None = None
     array_fields: tuple[ArrayField, ...] = ()
+    stride_units: tuple[int, ...] = ()
     block: Block | None = None
     blocks_per_cluster: int = 1
     scratch_bytes: int = 0
@@ -108,7 +110,8 @@ def cached_kernel(inputs: tuple[object, ...], build: Callable[[], BuiltKernel]) 
 
 def _as_note(kernel: BuiltKernel) -> dict[str, Any]:
     names = "name", "cubin_key", "array_fields", "blocks_per_cluster", "scratch_bytes", "is_cooperative", "carveout"
-    return {name: getattr(kernel, name) for name in names} | {"block": kernel.block and asdict(kernel.block)}
+    block = kernel.block and asdict(kernel.block)
+    return {name: getattr(kernel, name) for name in names} | {"block": block, "stride_units": kernel.stride_units}
 
 
 def _from_note(note: dict[str, Any]) -> BuiltKernel | None:
@@ -121,6 +124,7 @@ def _from_note(note: dict[str, Any]) -> BuiltKernel | None:
     return BuiltKernel(
         cubin=Cubin.from_bytes(data),
         array_fields=array_fields,
+        stride_units=tuple(note.pop("stride_units")),
         block=Block(tuple(block["dim"]), block["built_by"]) if block else None,
         **note,
     )

@@ -1,13 +1,43 @@
-"""The compilers that turn Python kernels into code. Only this folder touches their private API."""
+"""The compilers that turn Python kernels into code. Only this folder touches their private API.
+
+A front end is loaded when the program has imported its compiler, or when nothing else will do. So a program that
+uses one compiler never imports the other.
+"""
 
 import functools
+import importlib.metadata
+import importlib.util
+import os
+import sys
+import warnings
+from typing import Any
 
+from coopbench.primitives.build.identity import identify
+
+from .import_hooks import when_imported
 from .protocol import FrontEnd
+
+#: The compilers, by the names that pip knows them by.
+NUMBA_CUDA = "numba-cuda"
+MLIR = "numba-cuda-mlir"
+#: The series of numba-cuda-mlir whose private API `numba_mlir/` uses. The `mlir` extra asks for the same.
+MLIR_SERIES = "0.6"
+
+_MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 
 
 @functools.cache
-def active() -> FrontEnd:
-    """numba-cuda, or its simulator under NUMBA_ENABLE_CUDASIM=1. The first call imports it, and hooks into it."""
+def load(name: str) -> FrontEnd:
+    """The first call imports the compiler, and hooks into it. NUMBA_ENABLE_CUDASIM=1 makes numba-cuda a simulator."""
+    if not is_installed(name):
+        raise ImportError(f"this needs {name}, which is not installed. Run: pip install {name}")
+    if name == MLIR:
+        if not (version := importlib.metadata.version(MLIR)).startswith(f"{MLIR_SERIES}."):
+            raise ImportError(f'coopbench cannot use {MLIR} {version}. Run: pip install "{MLIR}=={MLIR_SERIES}.*"')
+        from .numba_mlir.front_end import NumbaMlir
+
+        return NumbaMlir()
+
     from numba.cuda import config
 
     if config.ENABLE_CUDASIM:
@@ -17,3 +47,69 @@ def active() -> FrontEnd:
     from .numba_cuda.front_end import NumbaCuda
 
     return NumbaCuda()
+
+
+@functools.cache
+def is_installed(name: str) -> bool:
+    return importlib.util.find_spec(name.replace("-", "_")) is not None
+
+
+def imported() -> list[str]:
+    """The compilers that the program has imported, the default first."""
+    return [name for name, module in _MODULES.items() if module in sys.modules and is_installed(name)]
+
+
+def active() -> FrontEnd:
+    """For code that does not show which compiler it is for: numba-cuda, unless the program has only the other."""
+    if names := imported():
+        return load(names[0])
+    try:
+        return load(NUMBA_CUDA)
+    # Under NumPy 2.5, numba-cuda fails with an AttributeError.
+    except (ImportError, AttributeError):
+        if not is_installed(MLIR):
+            raise
+    return load(MLIR)
+
+
+def of(code: Any, *argument_types: Any) -> FrontEnd:
+    """The front end of a kernel or a device function. That of a plain function is the one whose names it uses."""
+    if declaration := getattr(code, "_declaration", None):
+        code = declaration.kernel
+    if len(imported()) < len(_MODULES):
+        return active()
+    packages = {_package_of(code)} if hasattr(code, "py_func") else identify(code, *argument_types).packages
+    return load(MLIR) if _MODULES[MLIR] in packages else active()
+
+
+def cuda_of(value: Any) -> Any:
+    """The `cuda` module that made an array or a stream. For any other value, that of the active front end."""
+    return (load(MLIR) if _package_of(value) == _MODULES[MLIR] else active()).cuda
+
+
+def _package_of(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def is_simulating() -> bool:
+    """Whether numba-cuda is its simulator. The answer does not import it for a program that has no use for it."""
+    may_be = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0") or NUMBA_CUDA in imported()
+    return may_be and is_installed(NUMBA_CUDA) and load(NUMBA_CUDA).is_simulator
+
+
+@functools.cache
+def hook_into_compilers() -> None:
+    """Teach each compiler about wrappers, now or as soon as the program imports it."""
+    for name, module in _MODULES.items():
+        when_imported(module, functools.partial(_hook_into, name))
+
+
+def _hook_into(name: str) -> None:
+    # Without numba-cuda, `numba.cuda` is Numba's own old target.
+    if not is_installed(name):
+        return
+    try:
+        load(name)
+    except ImportError as error:
+        # The program may have other uses for this compiler, and call the wrappers only under the other.
+        warnings.warn(f"the wrappers will not work in kernels of {name}: {error}", stacklevel=1)

@@ -1,6 +1,7 @@
 """What the rest of the package asks of a front end, and what a front end may ask of a wrapper."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -13,23 +14,29 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Arch
 
 
-class Collective(Protocol):
-    """A wrapper, as a front end sees it."""
+class Collective(ABC):
+    """A wrapper, as a front end sees it. It is a base class so that a compiler can tell a wrapper by its class."""
 
     _methods: tuple[str, ...]
 
     @property
+    @abstractmethod
     def _signature(self) -> inspect.Signature: ...
 
     @property
+    @abstractmethod
     def _tuned_problem(self) -> object: ...
 
+    @abstractmethod
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim: ...
 
+    @abstractmethod
     def _call_site(self, shim: Shim) -> CallSite: ...
 
+    @abstractmethod
     def _identity_parts(self, *, exact: bool) -> object: ...
 
+    @abstractmethod
     def _simulate(self, blocks: Sequence[Mapping[str, Any]]) -> list[Any]: ...
 
 
@@ -42,12 +49,11 @@ class Declaration(NamedTuple):
 
 class FrontEnd(Protocol):
     is_simulator: bool
+    #: The compiler's `cuda` module.
+    cuda: Any
 
     def wrapper_type(self, wrapper: Collective) -> object:
         """The compiler's type for a wrapper."""
-
-    def call_in_python(self, wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """What happens when the interpreter, and not compiled code, calls a wrapper."""
 
     def lower_function(
         self, keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
@@ -68,3 +74,6 @@ class FrontEnd(Protocol):
 
     def simulate(self, kernel: Any, grid: Dim, block: Dim, shared_bytes: int, arguments: Sequence[Any], /) -> None:
         """Run a kernel on the CPU, on NumPy arrays and in place."""
+
+    def call_in_python(self, wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """What a wrapper does in such a kernel."""

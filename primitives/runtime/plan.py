@@ -126,12 +126,18 @@ def signature_of(arguments: Sequence[Argument], *, tells_fortran: bool = False) 
 
 def parameters_of(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterator[Size | Word]:
     """What each of the kernel's parameters is given, in the way of its front end."""
+    return _parameters(kernel, arguments, iter(kernel.stride_units))
+
+
+def _parameters(kernel: BuiltKernel, arguments: Sequence[Argument], units: Iterator[int]) -> Iterator[Size | Word]:
     for argument in arguments:
         if isinstance(argument, View):
+            if (unit := next(units, 1)) > 1:
+                argument = argument._replace(strides=tuple(stride // unit for stride in argument.strides))
             for field in kernel.array_fields:
                 yield from _array_field(argument, field)
         elif isinstance(argument, Members):
-            yield from parameters_of(kernel, argument.arguments)
+            yield from _parameters(kernel, argument.arguments, units)
         elif isinstance(argument, Scalar):
             yield from (Word(argument.slot + part) for part in range(argument.kind.parameter_count))
         else:

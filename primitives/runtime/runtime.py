@@ -66,7 +66,7 @@ class Runtime:
 
 @functools.cache
 def default_runtime() -> Runtime:
-    return Runtime(Driver(), is_simulated=frontends.active().is_simulator)
+    return Runtime(Driver(), is_simulated=frontends.is_simulating())
 
 
 class _ByClass(dict[type, T]):

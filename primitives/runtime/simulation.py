@@ -42,7 +42,7 @@ class Simulation:
             x, y, z = map(call.number, launch.grid)
             arguments = [call.argument(argument) for argument in launch.arguments]
             shared_bytes = call.number(launch.shared_bytes)
-            frontends.active().simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
+            frontends.of(launch.kernel).simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
 
 
 class _Call:

@@ -36,7 +36,7 @@ class UserKernel:
         code = self._kernel.py_func.__code__
         self._parameters = code.co_varnames
         self._dispatcher = Dispatcher[Dim | None](runtime, self._plan)
-        self._build = functools.cache(functools.partial(frontends.active().build, self._kernel))
+        self._build = functools.cache(functools.partial(frontends.of(self._kernel).build, self._kernel))
 
     def bind(self, block: Dim | None, shared_bytes: int, device: int | None, layouts: Sequence[Any]) -> Binding:
         """Its launches take the grid's three counts after the values' words."""

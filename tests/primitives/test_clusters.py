@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from numba import cuda
 from patterns import PATTERNS, in_order, patterned
-from support import ON_SIMULATOR, assert_same, launch, random_items
+from support import ON_SIMULATOR, assert_same, cuda, launch, random_items
 
 import coopbench as cb
 from coopbench.primitives.targets import find_target

@@ -1,11 +1,10 @@
 import pickle
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import python
+from support import python, typeof, types
 
 import coopbench as cb
 from coopbench.primitives.policies import objection
@@ -15,12 +14,12 @@ block = cb.block
 
 
 def test_every_spelling_of_a_dtype_is_one_specialisation():
-    spellings = ["int32", "i4", np.int32, np.dtype("int32"), numba.int32]
-    assert len({numba.typeof(block.load(spelling, 32, 4)) for spelling in spellings}) == 1
+    spellings = ["int32", "i4", np.int32, np.dtype("int32"), types.int32]
+    assert len({typeof(block.load(spelling, 32, 4)) for spelling in spellings}) == 1
 
 
 @pytest.mark.parametrize(
-    "dtype", ["int33", ">i4", object, "int>; system(0); //", None, "U4", "M8[s]", numba.int32[:], 4]
+    "dtype", ["int33", ">i4", object, "int>; system(0); //", None, "U4", "M8[s]", types.int32[:], 4]
 )
 def test_bad_dtypes(dtype):
     with pytest.raises(ValueError, match="dtype"):

@@ -1,14 +1,27 @@
 """What happens around a real launch: guards, bounds, scratch and Numba's options."""
 
 import runpy
+import shutil
 import threading
 import time
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from support import ON_SIMULATOR, ROOT, copy_kernel, launch, random_items, read_blocked, sort_kernel, write_blocked
+from support import (
+    ON_MLIR,
+    ON_SIMULATOR,
+    ROOT,
+    config,
+    copy_kernel,
+    cuda,
+    for_this_compiler,
+    launch,
+    random_items,
+    read_blocked,
+    sort_kernel,
+    types,
+    write_blocked,
+)
 
 import coopbench as cb
 
@@ -27,8 +40,12 @@ def assert_copies(kernel, threads=128):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_example(path, capsys):
-    runpy.run_path(str(path), run_name="__main__")
+def test_example(path, tmp_path, capsys):
+    if ON_MLIR and "cb.ops" in path.read_text():
+        pytest.skip("the operations are numba-cuda's kernels")
+    shutil.copytree(path.parent, tmp_path, dirs_exist_ok=True)
+    (tmp_path / path.name).write_text(for_this_compiler(path.read_text()))
+    runpy.run_path(str(tmp_path / path.name), run_name="__main__")
     assert "Matches NumPy" in capsys.readouterr().out
 
 
@@ -68,7 +85,7 @@ def test_kernels_that_share_a_device_function_each_get_scratch_bounds_and_guard(
         out = np.zeros(64)
         launch(kernel, 1, 64, out)
         assert set(out) == {expected}
-        assert cuda.config.ENABLE_CUDASIM or list(kernel.get_max_threads_per_block().values()) == [64]
+        assert ON_SIMULATOR or list(kernel.get_max_threads_per_block().values()) == [64]
         with pytest.raises(ValueError, match="built for 64"):
             launch(kernel, 1, 32, out)
 
@@ -78,7 +95,7 @@ def test_a_wrong_local_array_is_refused_before_anything_runs():
 
     @cuda.jit
     def kernel(src):
-        load(src, cuda.local.array(2, numba.int32))
+        load(src, cuda.local.array(2, types.int32))
 
     with pytest.raises(ValueError, match=r"4 items per thread.*array of 2"):
         launch(kernel, 1, 32, np.zeros(128, "i4"))
@@ -108,7 +125,7 @@ def test_numbas_options(options):
 
 @pytest.mark.gpu
 def test_numbas_cache_is_refused_by_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
     add = cb.block.sum("int32", 32)
 
     @cuda.jit(cache=True)
@@ -143,8 +160,8 @@ def test_the_users_own_storage_and_barriers():
 
     @cuda.jit
     def kernel(data):
-        storage = cuda.shared.array(size, numba.uint8)
-        items = cuda.local.array(2, numba.int32)
+        storage = cuda.shared.array(size, types.uint8)
+        items = cuda.local.array(2, types.int32)
         read_blocked(data, items)
         sort(items, storage=storage[1:])
         cuda.syncthreads()
@@ -162,13 +179,13 @@ def test_too_little_storage_is_refused():
 
     @cuda.jit
     def kernel(out):
-        out[0] = add(1, storage=cuda.shared.array(8, numba.uint8))
+        out[0] = add(1, storage=cuda.shared.array(8, types.uint8))
 
     with pytest.raises(ValueError, match=f"needs {add.storage_bytes} bytes of storage, but got an array of 8"):
         launch(kernel, 1, 64, np.zeros(1, "i4"))
 
 
-@pytest.mark.skipif(not cuda.config.ENABLE_CUDASIM, reason="only the simulator can tell")
+@pytest.mark.skipif(not ON_SIMULATOR, reason="only the simulator can tell")
 def test_the_simulator_reports_a_call_that_some_threads_skip():
     add = cb.block.sum("int32", 32)
 
@@ -181,7 +198,7 @@ def test_the_simulator_reports_a_call_that_some_threads_skip():
         launch(kernel, 1, 32, np.zeros(1, "i4"))
 
 
-@pytest.mark.skipif(not cuda.config.ENABLE_CUDASIM, reason="only the simulator starts threads")
+@pytest.mark.skipif(not ON_SIMULATOR, reason="only the simulator starts threads")
 def test_the_simulator_waits_for_warps_that_are_slow_to_start(monkeypatch):
     of_warp, of_block, start = cb.warp.sum("int32", 64), cb.block.sum("int32", 64), threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda thread: (time.sleep(0.05), start(thread)))

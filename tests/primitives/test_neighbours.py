@@ -1,10 +1,19 @@
 """The block collectives that have no workload of their own."""
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from support import assert_same, launch, random_items, rank, read_blocked, sort_kernel, stable_order, write_blocked
+from support import (
+    assert_same,
+    cuda,
+    launch,
+    random_items,
+    rank,
+    read_blocked,
+    sort_kernel,
+    stable_order,
+    types,
+    write_blocked,
+)
 from test_types import PACKED
 
 import coopbench as cb
@@ -62,8 +71,8 @@ def test_scatters(sliced):
 
     @cuda.jit
     def kernel(src, places, out):
-        items, moved = cuda.local.array(3, numba.float32), cuda.local.array(3, numba.float32)
-        ranks, flags = cuda.local.array(3, numba.int32), cuda.local.array(3, numba.boolean)
+        items, moved = cuda.local.array(3, types.float32), cuda.local.array(3, types.float32)
+        ranks, flags = cuda.local.array(3, types.int32), cuda.local.array(3, types.boolean)
         read_blocked(src, items)
         read_blocked(places, ranks)
         to_blocked(items, moved, ranks)
@@ -111,9 +120,9 @@ def test_discontinuity(op, reference):
     @cuda.jit
     def kernel(src, out):
         items, heads, tails = (
-            cuda.local.array(3, numba.int32),
-            cuda.local.array(3, numba.boolean),
-            cuda.local.array(3, numba.int32),
+            cuda.local.array(3, types.int32),
+            cuda.local.array(3, types.boolean),
+            cuda.local.array(3, types.int32),
         )
         read_blocked(src[1:], items)
         flag(items, heads)
@@ -205,8 +214,8 @@ def test_run_length_decode(offset_dtype):
 
     @cuda.jit
     def kernel(run_values, run_lengths, decoded, within, size):
-        values, lengths = cuda.local.array(2, numba.float32), cuda.local.array(2, numba.int64)
-        out, offsets = cuda.local.array(3, numba.float32), cuda.local.array(3, numba.int32)
+        values, lengths = cuda.local.array(2, types.float32), cuda.local.array(2, types.int64)
+        out, offsets = cuda.local.array(3, types.float32), cuda.local.array(3, types.int32)
         read_blocked(run_values, values)
         read_blocked(run_lengths, lengths)
         for start in range(0, 288, 96):
@@ -239,7 +248,7 @@ def test_radix_rank(algorithm, knobs, bits, descending, warp_striped):
 
     @cuda.jit
     def kernel(src, out, prefixes):
-        keys, ranks = cuda.local.array(3, numba.uint32), cuda.local.array(3, numba.int32)
+        keys, ranks = cuda.local.array(3, types.uint32), cuda.local.array(3, types.int32)
         read_blocked(src, keys)
         place(keys, ranks, prefixes=prefixes)
         write_blocked(out, ranks)

@@ -2,21 +2,23 @@
 
 import re
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import cuda
 from support import (
     ON_SIMULATOR,
     check_folds,
+    cuda,
     fold_kernel,
+    from_dtype,
     launch,
     random_items,
     scalar_kernel,
     sort_kernel,
     stable_order,
+    typeof,
+    types,
 )
 
 import coopbench as cb
@@ -108,7 +110,7 @@ def test_a_changed_global_closure_or_helper_is_rebuilt(monkeypatch):
 def test_equal_closures_are_one_specialisation():
     def kind(bonus):
         helper = cuda.jit(device=True)(lambda a: a + bonus)
-        return numba.typeof(cb.block.reduce("int32", 32, op=lambda a, b: helper(a) if a > b else b))
+        return typeof(cb.block.reduce("int32", 32, op=lambda a, b: helper(a) if a > b else b))
 
     assert kind(1) == kind(1) != kind(2)
 
@@ -176,8 +178,8 @@ def test_operators_are_inlined(kind):
     in_cpp = raw("struct S { unsigned a, b; };", "S", "*r = {b->a * a->a, b->a * a->b + b->b};")
     op = {"python": compose, "choice": lambda x, y: y if y.a > x.a else x, "raw": in_cpp}[kind]
     kernel = fold_kernel(cb.block.reduce(AFFINE, 128, 8, op=op), cb.block.inclusive_scan(AFFINE, 128, 8, op=op), AFFINE)
-    array = numba.from_dtype(AFFINE)[::1]
-    built = cb.compile(kernel, (array, numba.int64, array, array, array), arch="sm_80")
+    array = from_dtype(AFFINE)[::1]
+    built = cb.compile(kernel, (array, types.int64, array, array, array), arch="sm_80")
     assert not re.search(r"\bcall\b|\.local\b", built.ptx)
 
 
@@ -241,7 +243,7 @@ def test_raw_operators_from_ltoir_and_with_one_name():
         ([("inner", NUMPY_ALIGNED)], "field 'inner.z' is at offset 8, where C.. has it at 16"),
         ([("many", NUMPY_ALIGNED, (2,))], r"field 'many\[0\].z' is at offset 8"),
         ([("p", cb.pointer(NUMPY_ALIGNED))], "field 'p->z' is at offset 8"),
-        (numba.types.CPointer(numba.from_dtype(NUMPY_ALIGNED)), "field 'z' is at offset 8"),
+        (types.CPointer(from_dtype(NUMPY_ALIGNED)), "field 'z' is at offset 8"),
         (np.dtype([("z", "c16"), ("n", "i8")], align=True), "has 24 bytes, where C.. has 32, with an alignment of 16"),
         ([("tag", "u1"), ("n", "i4")], "field 'n' is at offset 1, where C.. has it at 4"),
     ],
@@ -258,7 +260,7 @@ def test_cpp_dtype_agrees_with_the_compiler():
     offsets = [f"(char*)&r->{name} - (char*)r == {dtype.fields[name][1]}" for name in dtype.names]
     struct = "struct I { short h; cuda::std::complex<float> z; }; struct S { char a; I s[2]; C w; bool b; };"
     body = f'if ({" && ".join(offsets)} && sizeof(S) == {dtype.itemsize}) asm volatile("// agrees");'
-    array = numba.from_dtype(dtype)[::1]
+    array = from_dtype(dtype)[::1]
     kernel = scalar_kernel(cb.block.reduce(dtype, 32, op=raw(COMPLEX + struct, "S", body + " else __trap();")))
     ptx = cb.compile(kernel, (array, array), arch="sm_80").ptx
     assert "// agrees" in ptx
@@ -311,6 +313,6 @@ def test_no_policy_reorders_an_operator_that_may_not_commute():
 
 def test_field_names_never_reach_cpp():
     dtype = np.dtype([("x>; #error", "i4"), ("y", "i4")])
-    array = numba.from_dtype(dtype)[::1]
+    array = from_dtype(dtype)[::1]
     sort = cb.block.radix_sort(dtype, 32, 2, fields=["x>; #error"])
-    assert cb.compile(sort_kernel(sort, dtype), (array, array, numba.int64), arch="sm_80").registers
+    assert cb.compile(sort_kernel(sort, dtype), (array, array, types.int64), arch="sm_80").registers

@@ -2,11 +2,20 @@
 
 import sys
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from support import ON_SIMULATOR, assert_same, launch, python, random_items, rank, read_blocked, write_blocked
+from support import (
+    ON_SIMULATOR,
+    assert_same,
+    cuda,
+    launch,
+    python,
+    random_items,
+    rank,
+    read_blocked,
+    types,
+    write_blocked,
+)
 from test_operators import AFFINE, compose
 
 import coopbench as cb
@@ -22,7 +31,7 @@ def test_initial_values_aggregates_and_carries(scope, exclusive):
 
     @cuda.jit
     def kernel(src, carried, scalars):
-        items, cell = cuda.local.array(3, numba.int32), cuda.local.array(1, numba.int32)
+        items, cell = cuda.local.array(3, types.int32), cuda.local.array(1, types.int32)
         scalars[0, rank()] = scan(src[rank()], initial=100, aggregate=cell)
         scalars[1, rank()] = cell[0]
         cell[0] = 7
@@ -53,7 +62,7 @@ def test_a_prefix_callback_keeps_state(algorithm):
 
     @cuda.jit
     def kernel(data, aggregates, state):
-        items = cuda.local.array(2, numba.int32)
+        items = cuda.local.array(2, types.int32)
         for tile in range(3):
             read_blocked(data[128 * tile :], items)
             aggregates[tile, rank()] = scan(items, items, state=state)
@@ -87,7 +96,7 @@ def whole_scan(scan, src):
 
 
 # Enough tiles that some look back over several windows, and that not all are resident at once.
-COUNT = 500 if cuda.config.ENABLE_CUDASIM else 1_000_003
+COUNT = 500 if ON_SIMULATOR else 1_000_003
 
 
 @pytest.mark.parametrize(
@@ -158,7 +167,7 @@ def test_a_stamp_that_the_state_holds_is_refused():
     code = "import test_prefixes as t; run = t.stamped_sums('i4'); run(1, 5, 1); print('once'); run(1, 5 + 2**30, 1)"
     run = python("-c", f"import sys; sys.path[:0] = {sys.path}; {code}")
     assert run.stdout == "once\n"
-    assert ("a stamp= of its own" if cuda.config.ENABLE_CUDASIM else "CUDA_ERROR") in run.stderr
+    assert ("a stamp= of its own" if ON_SIMULATOR else "CUDA_ERROR") in run.stderr
 
 
 def test_storage_may_follow_valid_without_its_name():
@@ -166,7 +175,7 @@ def test_storage_may_follow_valid_without_its_name():
 
     @cuda.jit
     def kernel(dst, state):
-        items, storage = cuda.local.array(1, numba.int32), cuda.shared.array(scan.storage_bytes, numba.uint8)
+        items, storage = cuda.local.array(1, types.int32), cuda.shared.array(scan.storage_bytes, types.uint8)
         items[0] = 1
         scan(items, items, state, 0, 32, storage)
         dst[rank()] = items[0]

@@ -1,19 +1,19 @@
 import itertools
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
 from support import (
     NUMBERS,
     ON_SIMULATOR,
     UFUNCS,
     counts_around,
+    cuda,
     launch,
     random_items,
     rank,
     read_blocked,
     scalar_kernel,
+    types,
     write_blocked,
 )
 
@@ -132,7 +132,7 @@ def test_scratch_is_aligned_after_a_one_byte_array():
 
     @cuda.jit
     def kernel(out):
-        byte = cuda.shared.array(1, numba.int8)
+        byte = cuda.shared.array(1, types.int8)
         if cuda.threadIdx.x == 0:
             byte[0] = 3
         cuda.syncthreads()
@@ -152,7 +152,7 @@ def test_wrappers_in_a_loop_need_no_barrier():
 
     @cuda.jit
     def kernel(src, dst):
-        items = cuda.local.array(4, numba.int32)
+        items = cuda.local.array(4, types.int32)
         carry = 0
         for start in range(0, src.size, scan.tile_size):
             valid = load(src[start:], items)

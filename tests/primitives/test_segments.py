@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from numba import cuda
 from support import (
     ON_SIMULATOR,
     UFUNCS,
     assert_same,
     counts_around,
+    cuda,
     launch,
     random_items,
     rank,

@@ -1,16 +1,16 @@
-import numba
 import numpy as np
 import pytest
-from numba import cuda
 from support import (
     NUMBERS,
     ON_SIMULATOR,
     counts_around,
+    cuda,
     launch,
     random_items,
     read_blocked,
     sort_kernel,
     stable_order,
+    types,
     write_blocked,
 )
 
@@ -78,7 +78,7 @@ def test_bit_range_from_the_factory_and_from_the_call():
 
     @cuda.jit
     def kernel(src, out, end):
-        keys = cuda.local.array(4, numba.uint32)
+        keys = cuda.local.array(4, types.uint32)
         read_blocked(src, keys)
         sort(keys, valid=100)
         write_blocked(out[0], keys)

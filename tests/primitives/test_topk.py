@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from numba import cuda
 from patterns import KEY_TYPES, PATTERNS, in_order, patterned
-from support import ON_SIMULATOR, launch, rank
+from support import ON_SIMULATOR, cuda, launch, rank
 
 import coopbench as cb
 

@@ -1,10 +1,19 @@
 import itertools
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from support import BLOCKED, NUMBERS, ON_SIMULATOR, copy_kernel, launch, random_items, read_blocked, write_blocked
+from support import (
+    BLOCKED,
+    NUMBERS,
+    ON_SIMULATOR,
+    copy_kernel,
+    cuda,
+    launch,
+    random_items,
+    read_blocked,
+    types,
+    write_blocked,
+)
 
 import coopbench as cb
 
@@ -37,7 +46,7 @@ def test_load_arranges_fills_and_counts(algorithm):
 
     @cuda.jit
     def kernel(src, filled, zeroed, counts):
-        items = cuda.local.array(4, numba.int32)
+        items = cuda.local.array(4, types.int32)
         counts[cuda.threadIdx.x] = load(src, items, -5)
         write_blocked(filled, items)
         load(src, items)
@@ -86,7 +95,7 @@ def test_store_leaves_its_items(algorithm):
 
     @cuda.jit
     def kernel(src, stored, after):
-        items = cuda.local.array(4, numba.int32)
+        items = cuda.local.array(4, types.int32)
         read_blocked(src, items)
         store(stored, items)
         write_blocked(after, items)
@@ -135,7 +144,7 @@ def test_any_stride(algorithm, modifier):
 
     @cuda.jit
     def kernel(x, matrix, evens, backwards, column):
-        items = cuda.local.array(4, numba.float32)
+        items = cuda.local.array(4, types.float32)
         load(x[::2], items)
         store(evens, items)
         load(x, items)
@@ -153,7 +162,7 @@ def test_any_stride(algorithm, modifier):
 
 def test_code_written_for_cuda_cooperative():
     shape = {"threads_in_block": 32, "items_per_thread": 4, "algorithm": "striped"}
-    load, store = cb.block.load(dtype=numba.int32, **shape), cb.block.store(dtype="int32", **shape)
+    load, store = cb.block.load(dtype=types.int32, **shape), cb.block.store(dtype="int32", **shape)
 
     @cuda.jit(link=load.files + store.files)
     def empty():
@@ -170,7 +179,7 @@ def test_a_prefetch_of_any_array_changes_nothing():
 
     @cuda.jit
     def kernel(src, out):
-        own = cuda.shared.array(64, numba.int16)
+        own = cuda.shared.array(64, types.int16)
         for start in (0, 1, src.size - 3, src.size):
             prefetch(src[start:])
         prefetch(src[::-2])

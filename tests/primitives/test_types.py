@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import cuda
 from support import (
     BLOCKED,
     NUMBERS,
@@ -13,6 +12,7 @@ from support import (
     assert_same,
     check_folds,
     copy_kernel,
+    cuda,
     launch,
     random_items,
     scalar_kernel,

@@ -1,18 +1,18 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba import cuda
 from support import (
     UFUNCS,
     check_folds,
+    cuda,
     launch,
     random_items,
     rank,
     read_blocked,
     sort_kernel,
     stable_order,
+    types,
     write_blocked,
 )
 from test_operators import AFFINE, compose
@@ -75,7 +75,7 @@ def test_load_and_store(algorithm, lanes):
 
     @cuda.jit
     def kernel(src, seen, dst, total):
-        items = cuda.local.array(4, numba.int32)
+        items = cuda.local.array(4, types.int32)
         start = rank() // load.threads_per_warp * load.tile_size
         load(src[1 + start :], items, -1)
         write_blocked(seen, items)
@@ -118,7 +118,7 @@ def test_exchange(algorithm, items):
 
     @cuda.jit
     def kernel(src, places, out):
-        mine, ranks = cuda.local.array(items, numba.int32), cuda.local.array(items, numba.int64)
+        mine, ranks = cuda.local.array(items, types.int32), cuda.local.array(items, types.int64)
         read_blocked(src, mine)
         read_blocked(places, ranks)
         stripe(mine, mine)

@@ -19,6 +19,7 @@ from typing import Generic, NoReturn, TypeVar
 
 from distributed import get_worker
 
+from coopbench.primitives import frontends
 from coopbench.primitives.build import cache, toolchain
 from coopbench.primitives.targets import Arch, NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
@@ -42,9 +43,14 @@ def installed_versions() -> Mapping[str, str]:
     return {
         "Python": platform.python_version().rpartition(".")[0],
         "coopbench": cache.digest_of_sources(*(root / folder for folder in _HASHED_FOLDERS))[:8],
-        "numba-cuda": metadata.version("numba-cuda"),
+        **_compiler_version(),
         **toolchain.found_versions(),
     }
+
+
+def _compiler_version() -> dict[str, str]:
+    name = frontends.NUMBA_CUDA if frontends.is_installed(frontends.NUMBA_CUDA) else frontends.MLIR
+    return {name: metadata.version(name)}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from coopbench.primitives import layout
+from coopbench.primitives import frontends, layout
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.dtypes import ItemType, kind_of, supported_dtype
 from coopbench.primitives.runtime.kernel_calls import parse_grid, parse_shared_bytes
@@ -167,8 +167,7 @@ def _real_leaves(dtype: np.dtype[Any]) -> list[tuple[int, np.dtype[Any]]]:
 def _on_host(name: str, value: Any) -> Any:
     """A NumPy scalar, or an array that cannot be written to."""
     if hasattr(value, "__cuda_array_interface__"):
-        from numba import cuda
-
+        cuda = frontends.active().cuda
         cuda.synchronize()  # It may still be in the making, on any stream.
         value = cuda.as_cuda_array(value).copy_to_host()
     if isinstance(value, bool | int | float | complex):

@@ -62,7 +62,7 @@ def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
     arch = recipe.arch
     kernel = make_kernel(_unpickled(recipe.make), recipe.dtype, recipe.size, Policy(knobs, arch=arch.name))
     parameters = tuple(inspect.signature(kernel.py_func).parameters)
-    built = frontends.active().build(kernel, tuple(recipe.types[name] for name in parameters), arch)
+    built = frontends.of(kernel).build(kernel, tuple(recipe.types[name] for name in parameters), arch)
     block = built.block.dim if built.block else block_dim(knobs)
     cubin = built.cubin
     trial = Trial(
@@ -83,14 +83,15 @@ def _argument_type(value: Any) -> ArgumentType:
     return ScalarType(parse_dtype(value.dtype))
 
 
-def _warm_up(arch: Arch) -> None:
+def _warm_up(arch: Arch, compilers: list[str]) -> None:
     """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives.build import compiler
 
     parsing = threading.Thread(target=compiler.precompile_headers, args=(arch,))
     parsing.start()
     try:
-        frontends.active().warm_up(arch)
+        for front_end in [*map(frontends.load, compilers)] or [frontends.active()]:
+            front_end.warm_up(arch)
     finally:
         parsing.join()
     os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
@@ -118,7 +119,7 @@ class Builders:
 
     def __init__(self, jobs: int, arch: Arch) -> None:
         self.jobs = jobs
-        self._fork_server = ForkServer(_warm_up, arch, environment={"CUDA_VISIBLE_DEVICES": ""})
+        self._fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
         self._workers = [Worker(self._fork_server) for _ in range(jobs)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         self._busy: set[Worker] = set()

@@ -19,7 +19,7 @@ from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.headers import CppSource
 from coopbench.results.policy import Policy
 
-from .walk import Walk, closure_of, describe_array, is_library, nested_codes
+from .walk import COMPILERS, Walk, closure_of, describe_array, is_library, nested_codes
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(Ellipsis)})
 _CONSTANT_TYPES = (int, float, complex, str, bytes, tuple, np.generic, np.ndarray)
@@ -36,12 +36,14 @@ class Identity:
             stands for the code in any process.
         jitted: The kernels and device functions that were reached.
         wrappers: The wrappers that were reached.
+        packages: The top-level packages of the modules and objects that were reached.
     """
 
     key: Hashable = None
     is_complete: bool = True
     jitted: list[Any] = field(default_factory=list)
     wrappers: list[Any] = field(default_factory=list)
+    packages: set[str] = field(default_factory=set)
 
 
 def identify(*values: Any) -> Identity:
@@ -89,6 +91,7 @@ class _ExactWalk(Walk):
         if isinstance(value, ModuleType):
             if value not in self._modules:
                 self._modules.append(value)
+                self._identity.packages.add(value.__name__.partition(".")[0])
             return "module", value.__name__
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return type(value).__name__, value.strides, *describe_array(value)
@@ -105,6 +108,8 @@ class _ExactWalk(Walk):
 
     def _describe_parts(self, value: Any, *context: Any) -> Hashable:
         kind = type(value)
+        package = kind.__module__.partition(".")[0]
+        self._identity.packages.add(package)
         if isinstance(value, tuple | list):
             return kind.__name__, getattr(kind, "_fields", None), self._describe_each(value)
         if kind in (set, frozenset):
@@ -121,12 +126,13 @@ class _ExactWalk(Walk):
             return self._describe_function(value.py_func), self._describe(getattr(value, "targetoptions", None))
         if kind.__module__.startswith("coopbench."):
             return self._describe_own(value)
-        if kind.__module__.startswith("numba.") and ".types" in kind.__module__:
+        if package in COMPILERS and (".types" in kind.__module__ or ".type_defs" in kind.__module__):
             # The name of a tuple's or enum's type leaves out the fields of its class.
             hidden = getattr(value, "instance_class", None), getattr(value, "types", None)
             return kind.__name__, str(value), self._describe_each(hidden)
         owner = getattr(value, "__module__", None) or kind.__module__
         if callable(value) and hasattr(value, "__name__") and is_library(owner):
+            self._identity.packages.add(owner.partition(".")[0])
             return owner, getattr(value, "__qualname__", value.__name__)
         self._identity.is_complete = False
         # Compiled code can call a plain function only through an overload, which is registered elsewhere.

@@ -27,6 +27,9 @@ from .walk import Walk, closure_of, describe_array, is_library, nested_codes
 
 Names = tuple[str, ...]
 
+# A kernel keeps its winners when its imports change from numba-cuda to numba-cuda-mlir.
+_AS_IN_NUMBA = {"numba_cuda_mlir.cuda": "numba.cuda", "numba_cuda_mlir.types": "numba.core.types"}
+
 
 def fingerprint(*values: Any) -> str:
     return hashlib.sha256(repr(_SourceWalk().describe(values)).encode()).hexdigest()[:12]
@@ -78,7 +81,7 @@ class _SourceWalk(Walk):
             for name in attributes
             if name in members
         ]
-        return namespace.__name__, described
+        return _AS_IN_NUMBA.get(namespace.__name__, namespace.__name__), described
 
     def _describe_function(self, function: FunctionType, *, is_jitted: bool) -> object:
         if is_library(function.__module__ or ""):

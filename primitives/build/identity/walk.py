@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "cuda", "ml_dtypes", "scipy", "torch", "cupy"}
+COMPILERS = frozenset({"numba", "numba_cuda_mlir"})
+_LIBRARIES = sys.stdlib_module_names | COMPILERS | {"numpy", "cuda", "ml_dtypes", "scipy", "torch", "cupy"}
 _OWN_LIBRARY_MODULES = ("coopbench", "coopbench.jitting")
 
 

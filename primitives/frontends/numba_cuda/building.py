@@ -16,10 +16,9 @@ from coopbench.primitives.build.kernels import BuiltKernel, DebugError, cached_k
 from coopbench.primitives.targets import Arch
 
 from . import freshness
-from .linking import KernelLink
+from .linking import LibraryLink
 from .signatures import ARRAY_FIELDS
 
-_CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
 # Numba's float16 arithmetic has a setup callback, which only warns if there is no nvJitLink.
 _FLOAT16_MODULE = "numba.cuda._internal.cuda_fp16"
 
@@ -28,7 +27,7 @@ class Lowered(NamedTuple):
     """A kernel as LLVM IR. `debug_errors` is None unless it was built with debug=True."""
 
     library: Any
-    link: KernelLink
+    link: LibraryLink
     debug_errors: dict[int, DebugError] | None
 
 
@@ -47,18 +46,11 @@ def build(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launc
                 f"{function.__name__} links code with a setup or teardown callback, which only Numba's own launcher "
                 "calls. Use @cuda.jit for it."
             )
-        carveout = options.get("shared_memory_carveout")
-        cubin, cubin_key = link.cubin(arch)
-        return BuiltKernel(
-            name=library._entry_name,
-            cubin=cubin,
-            cubin_key=cubin_key,
+        return link.built(
+            arch,
+            options.get("shared_memory_carveout"),
             array_fields=ARRAY_FIELDS,
-            block=link.block,
-            blocks_per_cluster=link.blocks_per_cluster,
-            scratch_bytes=link.scratch_bytes(arch),
             is_cooperative=library.use_cooperative,
-            carveout=_CARVEOUTS[carveout.lower()] if isinstance(carveout, str) else carveout,
             debug_errors=debug_errors,
             captured=tuple(library.referenced_objects.values()),
         )
@@ -105,7 +97,7 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> Lowered:
             library.add_linking_file(file)
         if any(name in module.globals for module in library.modules for name in dispatcher.reshape_funcs):
             library.add_linking_file(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
-        link = KernelLink(library, options.get("launch_bounds"))
+        link = LibraryLink(library, options.get("launch_bounds"))
     return Lowered(library, link, _debug_errors(result.call_helper) if is_debug else None)
 
 

@@ -1,6 +1,6 @@
 """numba-cuda behind the `FrontEnd` protocol."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from numba import cuda
@@ -11,13 +11,15 @@ from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.frontends.protocol import Collective, Declaration
 from coopbench.primitives.targets import Arch
 
-from . import building, lowering, plain_kernels, signatures
+from . import building, lowering, plain_kernels
 from .functions import lower_function
 from .typing import WrapperType
+from .values import TYPES
 
 
 class NumbaCuda:
     is_simulator = False
+    cuda = cuda
     lower_function = staticmethod(lower_function)
 
     def __init__(self) -> None:
@@ -26,9 +28,6 @@ class NumbaCuda:
 
     def wrapper_type(self, wrapper: Collective) -> WrapperType:
         return WrapperType(wrapper)
-
-    def call_in_python(self, wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str, Any]) -> NoReturn:
-        raise TypeError(f"{wrapper} runs on the GPU. Call it inside a @cb.jit or @cuda.jit kernel.")
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:
         if hasattr(function, "targetoptions"):
@@ -43,10 +42,10 @@ class NumbaCuda:
             raise TypeError(
                 f"{kernel.__name__} has extensions=, which only Numba's own launcher applies. Use @cuda.jit for it."
             )
-        return Declaration(kernel, tuple(tuple(map(signatures.from_numba, each)) for each in declared))
+        return Declaration(kernel, tuple(tuple(map(TYPES.from_numba, each)) for each in declared))
 
     def build(self, kernel: Any, signature: Signature, arch: Arch) -> BuiltKernel:
-        return building.build(kernel, tuple(map(signatures.to_numba, signature)), arch)
+        return building.build(kernel, tuple(map(TYPES.to_numba, signature)), arch)
 
     def compile(self, kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
         types, _ = sigutils.normalize_signature(tuple(signature) if isinstance(signature, list) else signature)
@@ -62,3 +61,5 @@ class NumbaCuda:
 
     def simulate(self, *_: Any) -> NoReturn:
         raise RuntimeError("a kernel runs on the CPU only under NUMBA_ENABLE_CUDASIM=1.")
+
+    call_in_python = simulate

@@ -1,11 +1,8 @@
 """Compiles a Python function into one that C++ can call through pointers, so that no by-value ABI has to agree."""
 
-import hashlib
-import inspect
 import json
 import re
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from cuda.core import ObjectCode
@@ -17,19 +14,26 @@ from numba.cuda.core.errors import NumbaError
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.extending import intrinsic
 
-from coopbench.primitives import layout
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.frontends.python_functions import (
+    PLACEHOLDER,
+    accessible,
+    check_result,
+    compile_error,
+    renumbered,
+    symbol_and_digest,
+    with_defaults_bound,
+)
 from coopbench.primitives.targets import OLDEST, Arch, lookup_target
 
 from . import freshness, values
 from .building import pretend_device
-from .linking import llvm_texts
+from .linking import compile_files, llvm_texts
 from .origins import UNKNOWN, Origins
 
-_PLACEHOLDER = "coopbench_python_function"
 # Numba numbers each function that it compiles, in its symbol, its inlined variables and labels, and its module's name.
 _SERIAL = re.compile(r'B\d+v\d+(?=B\d)|(?<=_)v\d+(?=_)|(?<=["\n])B\d+|; ModuleID = ".*"')
 
@@ -61,18 +65,18 @@ def lower_function(
             texts, nvvm_options, files = _cached(("function", disk_key, python.__module__, python.__qualname__), lower)
         else:
             texts, nvvm_options, files = lower()
-    serials: dict[str, str] = {}
     in_fixed_order = sorted(set(texts), key=lambda text: _SERIAL.sub("", text))
-    code = _SERIAL.sub(lambda found: serials.setdefault(found[0], f"#{len(serials)}"), "".join(in_fixed_order))
-    digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
-    symbol = f"coopbench_function_{digest}"
+    symbol, digest = symbol_and_digest(renumbered("".join(in_fixed_order), _SERIAL), fastmath)
 
     def build(arch: Arch) -> Any:
         options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
-        ltoir = nvvm.compile_ir([text.replace(_PLACEHOLDER, symbol) for text in texts], **options)
+        ltoir = nvvm.compile_ir([text.replace(PLACEHOLDER, symbol) for text in texts], **options)
         return ObjectCode.from_ltoir(ltoir, name=symbol)
 
-    return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files))
+    def build_files(arch: Arch) -> list[Any]:
+        return compile_files(files, arch, is_lto=True)
+
+    return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files), build_files=build_files)
 
 
 def _cached(inputs: tuple[object, ...], lower: Callable[[], _Lowered]) -> _Lowered:
@@ -91,7 +95,7 @@ def _lower(
 ) -> _Lowered:
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
     inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(
-        _with_defaults_bound(python)
+        with_defaults_bound(python, cuda.jit(device=True, inline="always"))
     )
     origins = Origins()
     first, second = (_reader(argument, origins) for argument in arguments)
@@ -101,11 +105,8 @@ def _lower(
         try:
             returned = inner.compile_device(tuple(map(_seen_as, arguments))).signature.return_type
         except (NumbaError, TypeError, KeyError) as error:
-            types_ = ", ".join(str(getattr(argument, "dtype", argument)) for argument in arguments)
-            raise ValueError(f"{name} does not compile for ({types_}): {error}") from error
-        if not (described := values.describe(returned)).converts_to(result.numpy):
-            hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
-            raise ValueError(f"{name} returns {described.description}, which is not {result}. Return {hint}.")
+            raise compile_error(name, arguments, error) from error
+        check_result(name, values.TYPES.describe(returned), result)
         write = _writer(result, origins)
 
         def adapter(a: Any, b: Any, out: Any) -> None:
@@ -118,38 +119,17 @@ def _lower(
             debug=False,
             opt=True,
             fastmath=fastmath,
-            abi_info={"abi_name": _PLACEHOLDER},
+            abi_info={"abi_name": PLACEHOLDER},
             forceinline=True,
         )
     origins.answer()
     return _Lowered(llvm_texts(library), library._nvvm_options, tuple(library._linking_files))
 
 
-def _with_defaults_bound(python: Any) -> Any:
-    """A function of two arguments, for one that has more with defaults, as in ``def op(a, b, cap=4)``."""
-    code = python.__code__
-    count = code.co_argcount + code.co_kwonlyargcount
-    parameters = list(inspect.signature(python, follow_wrapped=False).parameters.values())[2:]
-    if not parameters or count != 2 + len(parameters) or any(each.default is each.empty for each in parameters):
-        return python
-    # Numba has no keyword-only parameters, so a copy takes them all by position. Each default becomes a global.
-    positional = FunctionType(
-        code.replace(co_argcount=count, co_kwonlyargcount=0), python.__globals__, closure=python.__closure__
-    )
-    defaults = {f"default_{number}": each.default for number, each in enumerate(parameters)}
-    scope = {"__name__": python.__module__, "function": cuda.jit(device=True, inline="always")(positional), **defaults}
-    return eval(f"lambda a, b: function(a, b, {', '.join(defaults)})", scope)
-
-
-def _accessible(dtype: layout.DType) -> layout.DType:
-    """Numba cannot read a misaligned field, so a packed struct is shown to the function unpacked."""
-    return layout.cpp_layout(dtype) if any(at % leaf.alignment for at, leaf in layout.leaves(dtype)) else dtype
-
-
 def _seen_as(argument: ItemType | ArrayOf) -> Any:
     if isinstance(argument, ArrayOf):
-        return types.Array(values.numba_type(argument.dtype.numpy), 1, "A")
-    return values.numba_type(_accessible(argument.numpy))
+        return types.Array(values.TYPES.from_dtype(argument.dtype.numpy), 1, "A")
+    return values.TYPES.from_dtype(accessible(argument.numpy))
 
 
 def _reader(argument: ItemType | ArrayOf, origins: Origins) -> Any:
@@ -158,7 +138,7 @@ def _reader(argument: ItemType | ArrayOf, origins: Origins) -> Any:
     def read(context: Any, builder: Any, signature: Any, operands: Sequence[Any]) -> Any:
         if isinstance(argument, ArrayOf):
             return _read_span(context, builder, kind, argument.dtype, *operands)
-        shown = _accessible(argument.numpy)
+        shown = accessible(argument.numpy)
         copy = values.new_slot(builder, shown.itemsize)
         values.copy_fields(context, builder, copy, shown, operands[0], argument.numpy)
         origins.addresses.append(values.read(context, builder, copy, shown))

@@ -1,6 +1,5 @@
 """Turns a wrapper call into a call of its C++ shim."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +8,10 @@ from numba.cuda import cgutils, cudaimpl, types
 from numba.cuda.cudaimpl import registry
 
 from coopbench.primitives.build.calls import Parameter, Shim
+from coopbench.primitives.build.lengths import trap_assembly
 
 from . import values
 from .typing import WrapperType, call_wrapper
-
-_LENGTH_MARK = "// coopbench length"
 
 
 def install() -> None:
@@ -36,7 +34,8 @@ def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, val
 
 def _lower_call(context: Any, builder: Any, signature: Any, passed_values: Sequence[Any]) -> Any:
     wrapper_kind, *kinds = signature.args
-    wrapper, shim = wrapper_kind.wrapper, wrapper_kind.shim(kinds)
+    wrapper = wrapper_kind.wrapper
+    shim = values.TYPES.shim(wrapper, kinds)
     # Numba compiles a device function once, and hands its files to every caller. With the call site among those
     # files, a kernel learns of all the wrappers that it reaches.
     for file in (wrapper._call_site(shim), *(file for function in shim.call.functions for file in function.files)):
@@ -67,26 +66,11 @@ def _operands(context: Any, builder: Any, shim: Shim, parameter: Parameter, kind
 
 
 def _guard_length(context: Any, builder: Any, shim: Shim, parameter: Parameter, length: Any) -> None:
-    """Trap on a wrong length, which is not part of an array's type.
-
-    The optimiser removes the trap where the length is right. Otherwise `doubtful_lengths` finds
-    it in the PTX, and the kernel is refused. Only storage of a size that the launch decides gets to run.
-    """
     wrong = "<" if parameter.kind == "storage" else "!="
     with builder.if_then(builder.icmp_signed(wrong, length, length.type(parameter.length)), likely=False):
         if "g" in context.active_code_library._nvvm_options:
             message = f"{parameter.name} must have {parameter.length} items, as the wrapper was built for"
             context.fndesc.call_conv.return_user_exc(builder, ValueError, (message,))
         else:
-            text = f"trap; {_LENGTH_MARK} {shim.symbol} {parameter.name} $0"
+            text = trap_assembly(shim, parameter)
             builder.asm(ir.FunctionType(ir.VoidType(), [length.type]), text, "l", [length], side_effect=True)
-
-
-def doubtful_lengths(ptx: str) -> list[tuple[str, str, int | None]]:
-    """The shim, the parameter and the length, if it is a constant, for each trap that was not removed."""
-    found: list[tuple[str, str, int | None]] = []
-    for function in re.split(r"\.(?:entry|func)\b", ptx):
-        for symbol, name, operand in re.findall(rf"{_LENGTH_MARK} (\w+) (\w+) (%?\w+)", function):
-            constants = re.findall(rf"mov\.[bu]64\s+{operand}, (\d+);", function) if "%" in operand else [operand]
-            found += [(symbol, name, None if constant is None else int(constant)) for constant in constants or [None]]
-    return found

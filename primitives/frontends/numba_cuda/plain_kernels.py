@@ -7,10 +7,9 @@ from cuda.bindings import driver
 from cuda.core import ObjectCode
 from numba.cuda import dispatcher
 
-from coopbench.primitives.build.needs import cluster_grid_error
 from coopbench.primitives.targets import Arch, checked
 
-from .linking import KernelLink, call_sites
+from .linking import LibraryLink, call_sites
 
 
 def install() -> None:
@@ -30,9 +29,7 @@ def take_over(kernel: Any) -> None:
     """Link the kernel with its shims for whichever GPU Numba loads it on, and guard its launches."""
     library = kernel.library
     name = kernel.py_func.__name__
-    link = KernelLink(library, kernel.launch_bounds)
-    block = link.block
-    assert block is not None
+    link = LibraryLink(library, kernel.launch_bounds)
 
     def arch_for(cc: tuple[Any, ...] | None) -> Arch:
         major, minor, *suffix = library._ensure_cc(cc)
@@ -52,9 +49,7 @@ def take_over(kernel: Any) -> None:
 
     # Numba's own launch-config specialisation would compile the kernel again for each grid size.
     def guarded_launch(args: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> None:
-        block.check_launch(blockdim, name)
-        if griddim[0] % link.blocks_per_cluster:
-            raise cluster_grid_error(link.blocks_per_cluster)
+        link.check_launch(name, griddim, blockdim)
         if scratch_bytes and (device := (function := library.get_cufunc()).device.id) not in opted_in:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuKernelSetAttribute(limit, scratch_bytes, function.handle, device))

@@ -1,6 +1,5 @@
 """Teaches Numba's type inference what a wrapper is."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,19 +9,11 @@ from numba.cuda.cudadecl import registry
 from numba.cuda.extending import core_models, register_model
 from numba.cuda.typing.templates import AttributeTemplate, Signature
 
-from coopbench.primitives.build.calls import CallError, Shim
+from coopbench.primitives.build.calls import CallError
+from coopbench.primitives.frontends.numba_types import wrapper_type_name
 from coopbench.primitives.frontends.protocol import Collective
 
-from .values import describe, numba_type
-
-CONSTANTS = (
-    "threads_per_block",
-    "items_per_thread",
-    "tile_size",
-    "threads_per_warp",
-    "blocks_per_cluster",
-    "storage_bytes",
-)
+from .values import TYPES
 
 
 def call_wrapper() -> None:
@@ -30,44 +21,22 @@ def call_wrapper() -> None:
 
 
 class WrapperType(types.Callable, types.Dummy):
-    """Equal wrappers have one type, so a device function that takes one is compiled once.
-
-    Numba keeps the first instance of a type, so the name covers all that a build asks of `wrapper`.
-    """
-
     def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
-        identity = repr((wrapper._identity_parts(exact=True), wrapper._tuned_problem))
-        super().__init__(f"{str(wrapper).partition('(')[0]}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]")
+        super().__init__(wrapper_type_name(wrapper))
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        python_signature = self.wrapper._signature
         try:
-            bound = python_signature.bind(*args, **dict(kws)).arguments
-        except TypeError as error:
-            raise TypingError(f"{self.wrapper} takes {python_signature}: {error}.") from None
-        folded = [types.unliteral(bound.get(name, types.none)) for name in python_signature.parameters]
-        try:
-            result = self.shim(folded).call.result
+            result, folded = TYPES.type_call(self.wrapper, args, kws)
         except CallError as error:
             raise TypingError(str(error)) from None
-        return Signature(numba_type(result.numpy) if result else types.none, folded, self, python_signature)
+        return Signature(result, folded, self, self.wrapper._signature)
 
     def get_call_signatures(self) -> tuple[tuple[()], bool]:
         return (), True
 
     def get_impl_key(self, sig: Any) -> Any:
         return call_wrapper
-
-    def shim(self, argument_types: Sequence[Any]) -> Shim:
-        parameters = self.wrapper._signature.parameters.values()
-        return self.wrapper._shim(
-            {
-                parameter.name: describe(kind)
-                for parameter, kind in zip(parameters, argument_types, strict=True)
-                if parameter.default is parameter.empty or not isinstance(kind, types.NoneType | types.Omitted)
-            }
-        )
 
 
 register_model(WrapperType)(core_models.OpaqueModel)
@@ -80,7 +49,4 @@ class _WrapperAttributes(AttributeTemplate):
     def generic_resolve(self, kind: WrapperType, name: str) -> Any:
         if name in kind.wrapper._methods:
             return WrapperType(getattr(kind.wrapper, name))
-        if name not in CONSTANTS:
-            return None
-        value = getattr(kind.wrapper, name)
-        return types.literal(value) if isinstance(value, int) else types.Tuple([types.literal(n) for n in value])
+        return TYPES.type_constant(kind.wrapper, name)

@@ -8,29 +8,12 @@ from numba.cuda import cgutils, types
 from numba.cuda.np import numpy_support
 
 from coopbench.primitives import layout
-from coopbench.primitives.build.calls import Argument, parts_of
-from coopbench.primitives.dtypes import parse_dtype, supported_dtype
+from coopbench.primitives.build.calls import parts_of
+from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.frontends.numba_types import NumbaTypes
 
 POINTER = ir.IntType(8).as_pointer()
-
-
-def numba_type(dtype: layout.DType) -> Any:
-    return numpy_support.from_dtype(dtype)
-
-
-def describe(kind: Any) -> Argument:
-    kind = types.unliteral(kind)
-    if isinstance(kind, types.NestedArray):
-        row = kind.dtype if kind.ndim == 1 else types.NestedArray(kind.dtype, kind.shape[1:])
-        return Argument(str(kind), supported_dtype(kind.dtype), kind.ndim, members=(describe(row),) * kind.shape[0])
-    if isinstance(kind, types.Array):
-        item = supported_dtype(kind.dtype)
-        description = f"a {'' if kind.is_contig else 'strided '}{kind.ndim}-D array of {item or kind.dtype}"
-        return Argument(description, item, kind.ndim, kind.is_contig, kind.mutable)
-    if isinstance(kind, types.BaseTuple):
-        members = tuple(map(describe, kind))
-        return Argument(f"a tuple ({', '.join(member.description for member in members)})", members=members)
-    return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
+TYPES = NumbaTypes(types, numpy_support.from_dtype)
 
 
 def new_slot(builder: Any, size: int) -> Any:
@@ -56,12 +39,12 @@ def new_returnable_slot(builder: Any, size: int) -> Any:
 
 def read(context: Any, builder: Any, address: Any, dtype: layout.DType) -> Any:
     """The value at an address. For a record, that is a view."""
-    kind = numba_type(dtype)
+    kind = TYPES.from_dtype(dtype)
     return context.unpack_value(builder, kind, builder.bitcast(address, context.get_data_type(kind).as_pointer()))
 
 
 def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: Any, value: Any) -> None:
-    """Convert a value for which `describe(kind).converts_to(dtype)`, and store it with any alignment."""
+    """Convert a value for which `TYPES.describe(kind).converts_to(dtype)`, and store it with any alignment."""
     if isinstance(kind, types.BaseTuple):
         for index, (part, offset) in enumerate(parts_of(dtype)):
             write(
@@ -79,7 +62,7 @@ def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: A
         source = np.dtype((parse_dtype(kind.dtype).numpy, kind.shape))
         copy_fields(context, builder, address, dtype, data, source)
     else:
-        wanted = numba_type(dtype)
+        wanted = TYPES.from_dtype(dtype)
         converted = context.get_value_as_data(builder, wanted, context.cast(builder, value, kind, wanted))
         builder.store(converted, builder.bitcast(address, converted.type.as_pointer()), align=1)
 
@@ -87,7 +70,7 @@ def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: A
 def copy_fields(context: Any, builder: Any, to: Any, to_dtype: layout.DType, source: Any, dtype: layout.DType) -> None:
     """Copy between two layouts of the same fields."""
     for (to_offset, to_leaf), (offset, leaf) in zip(layout.leaves(to_dtype), layout.leaves(dtype), strict=True):
-        kind = numba_type(leaf)
+        kind = TYPES.from_dtype(leaf)
         address = builder.bitcast(_offset(builder, source, offset), context.get_data_type(kind).as_pointer())
         value = context.unpack_value(builder, kind, address, align=1)
         write(context, builder, _offset(builder, to, to_offset), to_leaf, kind, value)

@@ -56,6 +56,7 @@ def _as_argument(value: Any) -> Any:
 
 class Simulator:
     is_simulator = True
+    cuda = cuda
     call_in_python = staticmethod(call_in_python)
     lower_function = staticmethod(lower_function)
     build = compile = warm_up = staticmethod(_refuse_to_compile)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from coopbench.primitives import frontends
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.runtime.device import Device
 from coopbench.primitives.runtime.driver import Driver
@@ -36,12 +37,11 @@ class NumbaArrays(Library):
         return _NumbaLoan(array, address, layout, stream_handle(array.stream))
 
     def allocator(self, item: ItemType, shape: tuple[int, ...], device: int) -> Allocator:
-        from numba import cuda
-
         def allocate(like: Any, stream: Stream | None) -> tuple[Any, int]:
+            cuda = frontends.cuda_of(like)
             # Numba allocates in whichever context is current.
             with self._find_device(device).current():
-                own_stream = like.stream if stream is None else _as_numbas(stream)
+                own_stream = like.stream if stream is None else _as_numbas(stream, cuda)
                 array = cuda.device_array(shape, item.numpy, stream=own_stream)
             return array, array.device_ctypes_pointer.value or 0
 
@@ -53,13 +53,11 @@ class _NumbaLoan(Loan):
         return Stream(self.own_stream, self.value.stream) if self.own_stream else None
 
 
-def _as_numbas(stream: Stream) -> Any:
+def _as_numbas(stream: Stream, cuda: Any) -> Any:
     """A Numba stream that keeps the real one alive, for as long as an array refers to it."""
-    from numba import cuda
-
     if not stream.handle:
         return 0
-    if type(stream.owner).__module__.startswith("numba"):
+    if type(stream.owner).__module__.startswith("numba") and frontends.cuda_of(stream.owner) is cuda:
         return stream.owner
     external = cuda.external_stream(stream.handle)
     external.owner = stream.owner

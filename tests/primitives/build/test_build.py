@@ -2,12 +2,9 @@
 
 import re
 
-import numba
 import numpy as np
 import pytest
-from numba import cuda
-from numba.cuda.core.errors import TypingError
-from support import BLOCKED, ROOT, copy_kernel, python, sort_kernel
+from support import BLOCKED, ROOT, TypingError, copy_kernel, cuda, python, sort_kernel, types
 
 import coopbench as cb
 from coopbench.primitives.build import codegen, compiler, toolchain
@@ -108,7 +105,7 @@ def test_a_kernel_that_reshapes_links():
     add = cb.block.sum("int32", 32)
 
     def kernel(src, dst):
-        dst[0] = add(src.reshape(2, dst.size)[1, cuda.threadIdx.x])
+        dst[0] = add(src.reshape((2, dst.size))[1, cuda.threadIdx.x])
 
     assert build(kernel).registers
 
@@ -125,7 +122,7 @@ def test_needs_pass_through_device_functions():
         return inner(items) + inner(items)
 
     def kernel(src, dst):
-        items = cuda.local.array(scan.items_per_thread, numba.int32)
+        items = cuda.local.array(scan.items_per_thread, types.int32)
         items[:] = src[cuda.threadIdx.x]
         dst[cuda.threadIdx.x] = outer(items) * scan.threads_per_block[0]
 
@@ -145,7 +142,7 @@ def test_a_wrong_length_names_both_sides(length):
         load(src, items)
 
     def kernel(src, dst):
-        fetch(src, cuda.local.array(length, numba.int32))
+        fetch(src, cuda.local.array(length, types.int32))
 
     with pytest.raises(ValueError, match=f"4 items per thread, but items is an array of {length}"):
         build(kernel)
@@ -155,7 +152,7 @@ def test_swapped_arguments_are_refused():
     store = cb.block.store("int32", 32, 4)
 
     def kernel(src, dst):
-        store(cuda.local.array(4, numba.int32), dst)
+        store(cuda.local.array(4, types.int32), dst)
 
     with pytest.raises(ValueError, match=r"cuda.local.array of 4 as items.*order of the arguments"):
         build(kernel)
@@ -206,7 +203,7 @@ def test_a_plain_kernel_builds_too():
     def kernel(src, dst):
         dst[0] = src[0]
 
-    assert "st.global" in build(kernel, (numba.int32[::1], numba.int32[::1])).ptx
+    assert "st.global" in build(kernel, (types.int32[::1], types.int32[::1])).ptx
 
 
 def test_scratch_bounds_hold_and_are_close():
@@ -294,7 +291,7 @@ def test_own_storage_leaves_the_barriers_to_the_user():
         dst[0] = add(src[cuda.threadIdx.x])
 
     def manual(src, dst):
-        dst[0] = add(src[cuda.threadIdx.x], storage=cuda.shared.array(add.storage_bytes, numba.uint8))
+        dst[0] = add(src[cuda.threadIdx.x], storage=cuda.shared.array(add.storage_bytes, types.uint8))
 
     built = build(manual)
     assert add.storage_bytes <= built.shared_bytes < add.storage_bytes + 16

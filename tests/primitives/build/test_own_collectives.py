@@ -4,12 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from numba import cuda
-from numba.cuda.core.errors import TypingError
-from support import read_blocked, sort_kernel
+from support import TypingError, cuda, read_blocked, sort_kernel
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.primitives.build import codegen, compiler, toolchain
 from coopbench.primitives.build.calls import Argument
 from coopbench.primitives.dtypes import parse_dtype
@@ -139,8 +136,9 @@ def test_two_sizes_of_cluster_in_one_kernel_are_refused():
 
 
 @pytest.mark.parametrize(("arch", "sizes"), [(90, [1, 2, 4, 8]), (80, [1])])
+@pytest.mark.not_on_mlir("the operations are numba-cuda's kernels")
 def test_the_tuner_tries_clusters_where_there_are_any(arch, sizes):
-    workload = registry.workloads()["ops.few_rows_topk"]
+    workload = cb.ops.registry.workloads()["ops.few_rows_topk"]
     space = SpaceBuilder(workload, parse_dtype("float32"), 128, Arch(arch)).space()
     assert [blocks for blocks in range(1, 9) if space.where({"blocks_per_cluster": blocks}).size] == sizes
 

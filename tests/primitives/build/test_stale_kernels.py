@@ -207,7 +207,7 @@ def test_a_plain_kernel_with_wrappers_links_for_each_architecture(monkeypatch):
 
     # Numba's own kernel cannot be made without a GPU, so its code library is taken from an offline build.
     with monkeypatch.context() as patch, pytest.raises(LookupError) as stopped:
-        patch.setattr(building, "KernelLink", stop)
+        patch.setattr(building, "LibraryLink", stop)
         building.lower(kernel, (numba.int32[::1],), Arch(80))
     (lowered,) = stopped.value.args
     lowered._ensure_cc = lambda cc: cc or (8, 0, "")

@@ -1,8 +1,7 @@
 """Which of a kernel's arrays it is seen to write."""
 
-import numba
 import pytest
-from numba import cuda
+from support import cuda, types
 
 import coopbench as cb
 from coopbench.primitives import frontends
@@ -32,14 +31,14 @@ def looped(a, b, c):
 
 
 def staged(a, b, c):
-    shared = cuda.shared.array(32, numba.int32)
+    shared = cuda.shared.array(32, types.int32)
     shared[a[0]] = b[0]
     cuda.syncthreads()
     print(shared[c[0]])
 
 
 def wrapped(a, b, c):
-    items = cuda.local.array(2, numba.int32)
+    items = cuda.local.array(2, types.int32)
     load(a[c[0] :], items)
     store(b[c[1] :], items)
 
@@ -50,5 +49,6 @@ def wrapped(a, b, c):
 )
 def test_writes_are_told_from_reads(kernel, written, order, arch):
     built = frontends.active().build(kernel, (ArrayType(INT32, 1, order),) * 3, Arch(arch))
-    # Each array has seven parameters, and its address is the fifth.
-    assert "".join("abc"[number // 7] for number in built.cubin.written_parameters if number % 7 == 4) == written
+    # A 1-D array has one parameter for each field.
+    places = [divmod(number, len(built.array_fields)) for number in built.cubin.written_parameters]
+    assert "".join("abc"[array] for array, field in places if built.array_fields[field] == "address") == written

@@ -1,0 +1,75 @@
+"""Teaches the compiler's type inference what a wrapper is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numba_cuda_mlir import extending
+from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.core.errors import TypingError
+from numba_cuda_mlir.numba_cuda.datamodel.models import PrimitiveModel
+from numba_cuda_mlir.numba_cuda.typing.templates import AttributeTemplate, Signature
+
+from coopbench.primitives.build.calls import CallError
+from coopbench.primitives.frontends.numba_types import wrapper_type_name
+from coopbench.primitives.frontends.protocol import Collective
+
+from . import values
+from .lowering import WrapperCall
+from .signatures import TYPES
+
+
+class WrapperType(types.Function):
+    """The compiler lowers a call of a `Function` through the type's `typing_key`, whatever the value is."""
+
+    templates = ()
+
+    def __init__(self, wrapper: Collective) -> None:
+        self.wrapper = wrapper
+        name = wrapper_type_name(wrapper)
+        self.typing_key = WrapperCall(wrapper, name)
+        types.Type.__init__(self, name)
+
+    @property
+    def key(self) -> str:
+        return str(self.name)
+
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
+        try:
+            result, folded = TYPES.type_call(self.wrapper, args, kws)
+        except CallError as error:
+            raise TypingError(str(error)) from None
+        return Signature(result, folded, None, self.wrapper._signature)
+
+    def get_call_signatures(self) -> tuple[tuple[()], bool]:
+        return (), True
+
+
+class _WrapperModel(PrimitiveModel):
+    """All of a wrapper is in its type. A device function that takes one is passed a byte that it never reads."""
+
+    def __init__(self, manager: Any, kind: WrapperType) -> None:
+        super().__init__(manager, kind, values.integer_type(8))
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return values.integer(0, bits=8)
+
+
+class _WrapperAttributes(AttributeTemplate):
+    key = WrapperType
+
+    def generic_resolve(self, kind: WrapperType, name: str) -> Any:
+        if name in kind.wrapper._methods:
+            return WrapperType(getattr(kind.wrapper, name))
+        return TYPES.type_constant(kind.wrapper, name)
+
+
+def _lower_attribute(context: Any, builder: Any, target: Any, wrapper_variable: Any, name: str) -> None:
+    value = getattr(builder.get_numba_type(wrapper_variable).wrapper, name)
+    builder.store_var(target, builder.lower_literal_if_needed(value))
+
+
+def install() -> None:
+    extending.typeof_impl.register(Collective)(lambda wrapper, _: WrapperType(wrapper))
+    extending.register_model(WrapperType)(_WrapperModel)
+    extending.typing_registry.register_attr(_WrapperAttributes)
+    extending.lowering_registry.lower_getattr_generic(WrapperType)(_lower_attribute)

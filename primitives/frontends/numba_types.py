@@ -1,0 +1,118 @@
+"""Numba's type system, of which each compiler has its own copy."""
+
+import enum
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from coopbench.primitives.build.calls import Argument, CallError, Shim
+from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, TupleType
+from coopbench.primitives.dtypes import parse_dtype, supported_dtype
+from coopbench.primitives.layout import DType
+
+from .protocol import Collective
+
+#: The attributes of a wrapper that a kernel can read.
+CONSTANTS = (
+    "threads_per_block",
+    "items_per_thread",
+    "tile_size",
+    "threads_per_warp",
+    "blocks_per_cluster",
+    "storage_bytes",
+)
+
+
+def wrapper_type_name(wrapper: Collective) -> str:
+    """Equal wrappers have one type, so a device function that takes one is compiled once.
+
+    Numba keeps the first instance of a type, so the name covers all that a build asks of `wrapper`.
+    """
+    identity = repr((wrapper._identity_parts(exact=True), wrapper._tuned_problem))
+    return f"{str(wrapper).partition('(')[0]}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]"
+
+
+class NumbaTypes:
+    """Converts between our descriptions and the classes in one compiler's `types` module.
+
+    Attributes:
+        from_dtype: That compiler's type for a NumPy dtype.
+    """
+
+    def __init__(self, types: Any, from_dtype: Callable[[DType], Any]) -> None:
+        self._types = types
+        self.from_dtype = from_dtype
+
+    def describe(self, kind: Any) -> Argument:
+        types = self._types
+        kind = types.unliteral(kind)
+        if isinstance(kind, types.NestedArray):
+            row = kind.dtype if kind.ndim == 1 else types.NestedArray(kind.dtype, kind.shape[1:])
+            members = (self.describe(row),) * kind.shape[0]
+            return Argument(str(kind), supported_dtype(kind.dtype), kind.ndim, members=members)
+        if isinstance(kind, types.Array):
+            item = supported_dtype(kind.dtype)
+            description = f"a {'' if kind.is_contig else 'strided '}{kind.ndim}-D array of {item or kind.dtype}"
+            return Argument(description, item, kind.ndim, kind.is_contig, kind.mutable)
+        if isinstance(kind, types.BaseTuple):
+            members = tuple(map(self.describe, kind))
+            return Argument(f"a tuple ({', '.join(member.description for member in members)})", members=members)
+        return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
+
+    def type_call(self, wrapper: Collective, args: Sequence[Any], kws: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+        """The type of a call's result, and one for each of the wrapper's parameters. It may raise `CallError`."""
+        signature = wrapper._signature
+        try:
+            bound = signature.bind(*args, **dict(kws)).arguments
+        except TypeError as error:
+            raise CallError(f"{wrapper} takes {signature}: {error}.") from None
+        folded = [self._types.unliteral(bound.get(name, self._types.none)) for name in signature.parameters]
+        result = self.shim(wrapper, folded).call.result
+        return self.from_dtype(result.numpy) if result else self._types.none, folded
+
+    def shim(self, wrapper: Collective, folded_types: Sequence[Any]) -> Shim:
+        absent = self._types.NoneType, self._types.Omitted
+        return wrapper._shim(
+            {
+                parameter.name: self.describe(kind)
+                for parameter, kind in zip(wrapper._signature.parameters.values(), folded_types, strict=True)
+                if parameter.default is parameter.empty or not isinstance(kind, absent)
+            }
+        )
+
+    def type_constant(self, wrapper: Collective, name: str) -> Any:
+        """A literal, which can size a local array. None if the wrapper has no such constant."""
+        if name not in CONSTANTS:
+            return None
+        value = getattr(wrapper, name)
+        literal = self._types.literal
+        return literal(value) if isinstance(value, int) else self._types.Tuple([literal(n) for n in value])
+
+    def to_numba(self, kind: ArgumentType) -> Any:
+        types = self._types
+        if isinstance(kind, ArrayType):
+            return self.array_type(kind)
+        if isinstance(kind, TupleType):
+            return types.BaseTuple.from_types([self.to_numba(member) for member in kind.members], kind.kind)
+        if kind.item is None:
+            return types.none
+        value = self.from_dtype(kind.item.numpy)
+        if kind.enum is None:
+            return value
+        return (types.IntEnumMember if issubclass(kind.enum, enum.IntEnum) else types.EnumMember)(kind.enum, value)
+
+    def array_type(self, kind: ArrayType) -> Any:
+        return self._types.Array(self.from_dtype(kind.item.numpy), kind.ndim, kind.order)
+
+    def from_numba(self, kind: Any) -> ArgumentType:
+        """For a signature that the user declared."""
+        types = self._types
+        if isinstance(kind, types.Array):
+            return ArrayType(parse_dtype(kind.dtype), kind.ndim, kind.layout)
+        if isinstance(kind, types.BaseTuple):
+            return TupleType(getattr(kind, "instance_class", tuple), tuple(map(self.from_numba, kind.types)))
+        if isinstance(kind, types.CPointer):
+            raise TypeError(
+                f"a signature has the pointer {kind}, which @cb.jit does not pass. Declare an array instead."
+            )
+        return ScalarType(None if kind == types.none else parse_dtype(kind))

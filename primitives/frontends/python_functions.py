@@ -1,0 +1,62 @@
+"""What the compilers' front ends share in compiling a Python operator or callback."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+from coopbench.primitives import layout
+from coopbench.primitives.build.calls import Argument
+from coopbench.primitives.build.externs import ArrayOf
+from coopbench.primitives.dtypes import ItemType
+
+#: A function's symbol until its code is known, from which the real symbol is made.
+PLACEHOLDER = "coopbench_python_function"
+
+
+def renumbered(code: str, serial: re.Pattern[str]) -> str:
+    """The code with each of a compiler's serial numbers replaced by its rank, so that equal code has equal text."""
+    ranks: dict[str, str] = {}
+    return serial.sub(lambda found: ranks.setdefault(found[0], f"#{len(ranks)}"), code)
+
+
+def symbol_and_digest(code: str, fastmath: object) -> tuple[str, str]:
+    digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
+    return f"coopbench_function_{digest}", digest
+
+
+def compile_error(name: str, arguments: Sequence[ItemType | ArrayOf], error: Exception) -> ValueError:
+    types = ", ".join(str(getattr(argument, "dtype", argument)) for argument in arguments)
+    return ValueError(f"{name} does not compile for ({types}): {error}")
+
+
+def check_result(name: str, returned: Argument, result: ItemType) -> None:
+    if not returned.converts_to(result.numpy):
+        hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
+        raise ValueError(f"{name} returns {returned.description}, which is not {result}. Return {hint}.")
+
+
+def accessible(dtype: layout.DType) -> layout.DType:
+    """Numba cannot read a misaligned field, so a packed struct is shown to the function unpacked."""
+    return layout.cpp_layout(dtype) if any(at % leaf.alignment for at, leaf in layout.leaves(dtype)) else dtype
+
+
+def with_defaults_bound(python: Any, jit: Callable[[Any], Any]) -> Any:
+    """A function of two arguments, for one that has more with defaults, as in ``def op(a, b, cap=4)``.
+
+    `jit` makes a device function.
+    """
+    code = python.__code__
+    count = code.co_argcount + code.co_kwonlyargcount
+    parameters = list(inspect.signature(python, follow_wrapped=False).parameters.values())[2:]
+    if not parameters or count != 2 + len(parameters) or any(each.default is each.empty for each in parameters):
+        return python
+    # Numba has no keyword-only parameters, so a copy takes them all by position. Each default becomes a global.
+    positional = FunctionType(
+        code.replace(co_argcount=count, co_kwonlyargcount=0), python.__globals__, closure=python.__closure__
+    )
+    defaults = {f"default_{number}": each.default for number, each in enumerate(parameters)}
+    scope = {"__name__": python.__module__, "function": jit(positional), **defaults}
+    return eval(f"lambda a, b: function(a, b, {', '.join(defaults)})", scope)
