@@ -54,7 +54,7 @@ def test_tuples_enums_records_and_dates():
         src, dst = arrays
         dst[0] = (affine.scale * src[0] + affine.shift) * (1 if sign == Sign.PLUS else -1) + record.b
         record.a = 9
-        dates[0] += step
+        dates[0] = dates[0] + step
 
     records = np.array([(1, 100)], np.dtype([("a", "i2"), ("b", "f8")], align=True))
     dates = np.array(["2026-01-31"], "M8[D]")
@@ -169,6 +169,7 @@ def test_a_kernel_can_be_pickled():
 
 
 @pytest.mark.gpu
+@pytest.mark.not_on_mlir("cb.jit refuses debug=True there")
 def test_a_debug_kernel_raises_its_exception():
     @cb.jit(debug=True, opt=False)
     def check(x):
@@ -234,6 +235,7 @@ def in_a_fork():
 
 
 @pytest.mark.gpu
+@pytest.mark.not_on_mlir("its script is for numba-cuda")
 def test_a_process_may_fork_after_building_wrappers_and_is_told_why_not_after_a_launch():
     run = python("-c", SCRIPT + "print(in_a_fork(), tuned.policy.source); check(); print(in_a_fork())")
     assert run.stdout.split() == ["0", "measured", "1"], run.stderr
@@ -241,12 +243,14 @@ def test_a_process_may_fork_after_building_wrappers_and_is_told_why_not_after_a_
 
 
 @pytest.mark.gpu
+@pytest.mark.not_on_mlir("its script is for numba-cuda")
 def test_calls_go_on_after_the_context_is_closed():
     run = python("-c", SCRIPT + "check(); cuda.close(); check(); cuda.close(); check()")
     assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.gpu
+@pytest.mark.not_on_mlir("its script is for numba-cuda")
 def test_a_second_process_lowers_nothing():
     forbid = "from numba.cuda import compiler; compiler.compile_cuda = None\n"
     for prefix in ("", forbid):

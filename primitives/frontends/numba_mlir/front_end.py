@@ -11,7 +11,7 @@ from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.frontends.protocol import Declaration
 from coopbench.primitives.targets import Arch
 
-from . import building, plain_kernels, typing
+from . import building, plain_kernels, repairs, typing
 from .functions import lower_function
 from .signatures import TYPES
 
@@ -25,6 +25,7 @@ class NumbaMlir:
     def __init__(self) -> None:
         typing.install()
         plain_kernels.install()
+        repairs.install()
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:
         if hasattr(function, "targetoptions"):

@@ -28,7 +28,7 @@ from coopbench.primitives.frontends.python_functions import (
 )
 from coopbench.primitives.targets import OLDEST, Arch, lookup_target
 
-from . import freshness, modules, values
+from . import freshness, modules, origins, values
 from .lowering import call_sites
 from .offline import lower_to_mlir
 from .signatures import TYPES
@@ -82,6 +82,10 @@ def _lower(
         raise ValueError(f"{name} calls linked C++, which an operator cannot under numba-cuda-mlir. Use a cb.RawOp.")
     if call_sites(get_mlir_module_str(metadata)):
         raise ValueError(f"{name} calls a wrapper, but only some threads call an operator. Call it in the kernel.")
+    # Any record but an argument comes out of an array, which takes this cast.
+    reads_an_array = "unrealized_conversion_cast" in get_mlir_module_str(metadata)
+    is_choice = isinstance(returned, types.Record) and all(_seen_as(each) == returned for each in arguments)
+    returns_an_argument = is_choice and not reads_an_array
     module = metadata["mlir_module"]
     with modules.editing():
         functions = modules.defined_functions(module)
@@ -89,8 +93,10 @@ def _lower(
             modules.inline_fully(function)
         inner = next(function for function in functions if modules.symbol(function) == _INNER)
         with ir.InsertionPoint(inner):
-            _write_adapter(inner, arguments, returned, result)
-        return modules.optimised_text(module, options)
+            _write_adapter(inner, arguments, returned, result, returns_an_argument)
+        modules.optimise(module)
+        origins.answer(module)
+        return str(module)
 
 
 def _seen_as(argument: ItemType | ArrayOf) -> Any:
@@ -100,13 +106,18 @@ def _seen_as(argument: ItemType | ArrayOf) -> Any:
     return TYPES.from_dtype(accessible(argument.numpy))
 
 
-def _write_adapter(inner: Any, arguments: Sequence[ItemType | ArrayOf], returned: Any, result: ItemType) -> None:
+def _write_adapter(
+    inner: Any, arguments: Sequence[ItemType | ArrayOf], returned: Any, result: ItemType, returns_an_argument: bool
+) -> None:
     adapter = func.FuncOp(PLACEHOLDER, ir.FunctionType.get([llvm.PointerType.get()] * (len(arguments) + 1), []))
     adapter.attributes["always_inline"] = ir.UnitAttr.get()
     with ir.InsertionPoint(adapter.add_entry_block()):
         *addresses, result_address = adapter.arguments
-        call = func.CallOp(inner, [_read(*pair) for pair in zip(addresses, arguments, strict=True)])
-        values.write(result_address, result.numpy, returned, _from_results(returned, iter(call.results)))
+        operands = [_read(*pair) for pair in zip(addresses, arguments, strict=True)]
+        value = _from_results(returned, iter(func.CallOp(inner, operands).results))
+        if returns_an_argument:
+            value = origins.chosen_copy(value, operands[0], operands[1], returned.size)
+        values.write(result_address, result.numpy, returned, value)
         func.ReturnOp([])
 
 

@@ -46,7 +46,8 @@ class ModuleLink(KernelLink):
             self._shared_arrays = _shared_arrays(module)
             self._set_attributes(kernel)
             _inline_callers(module)
-            self.text = modules.optimised_text(module, options)
+            modules.optimise(module)
+            self.text = modules.as_text(module, options)
 
     def _set_attributes(self, kernel: Any) -> None:
         if self.bounds:

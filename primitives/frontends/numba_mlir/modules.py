@@ -18,6 +18,8 @@ from .offline import pretend_device
 
 #: The compiler numbers shared arrays, constants and struct types, and puts an address in a device function's name.
 SERIAL = re.compile(r"(?<=static_shared_memory_)\d+|(?<=constant_array_)\d+|(?<=RecordILi)\d+|(?<=_)\d{12,}")
+# With lineinfo=True the module has a kind of debug information that NVVM knows, and that LLVM 7 cannot print.
+_LINE_INFO_REPAIR = "emissionKind: ,", "emissionKind: DebugDirectivesOnly,"
 
 
 @contextmanager
@@ -48,11 +50,15 @@ def inline_fully(function: Any) -> None:
         del function.attributes["no_inline"]
 
 
-def optimised_text(module: Any, options: Mapping[str, Any]) -> str:
+def optimise(module: Any) -> None:
     """Run the compiler's passes, which leave the module in MLIR's LLVM dialect."""
     PassManager.parse(steps.get_base_pipeline()).run(module.operation)
     for function in members(module, "llvm.func"):
         _give_slots_to_whole_function(function)
+
+
+def as_text(module: Any, options: Mapping[str, Any]) -> str:
+    """Of an optimised module, with the debug information that the options ask for."""
     if options.get("debug"):
         steps._emit_deferred_dbg_declares(module)
     text = io.StringIO()
@@ -82,7 +88,7 @@ def _give_slots_to_whole_function(function: Any) -> None:
 def compile_text(
     text: str, options: Mapping[str, Any], arch: Arch, *, to_ltoir: bool, edits: Sequence[tuple[str, str]] = ()
 ) -> bytes:
-    """LTO-IR or PTX for what `optimised_text` gave.
+    """LTO-IR or PTX for the text of an optimised module.
 
     Below sm_100 the module goes through LLVM 7, and loses most attributes on the way. `edits` are regular
     expressions and their replacements, which put those back into the LLVM IR.
@@ -94,7 +100,7 @@ def compile_text(
         if steps._needs_llvm70_path(capability):
             as_arch = {**options, "chip": str(arch)}
             llvm_text = steps._call_llvm70_capi(module, as_arch, gen_lto=to_ltoir, gen_llvmir=True).decode()
-            for pattern, replacement in edits:
+            for pattern, replacement in (_LINE_INFO_REPAIR, *edits):
                 llvm_text = re.sub(pattern, replacement, llvm_text)
             llvm_ir = llvm_text.encode()
             nvvm_options = {"arch": f"compute_{capability}", "opt": 3 if options["opt_level"] else 0}

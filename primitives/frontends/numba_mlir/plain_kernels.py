@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from numba_cuda_mlir import descriptor, mlir_optimization
@@ -16,13 +15,6 @@ from .lowering import call_sites
 _LINK = "coopbench_link"
 # Its `kernel` is the one that this thread is launching. The compiler does not tell a launch configuration that.
 _launching = threading.local()
-
-
-class _Cubin(bytes):
-    """The compiler hands a kernel's cubin to its launcher, and so this is what carries the guards there."""
-
-    check_launch: Callable[[Any, Any], None]
-    scratch_bytes: int
 
 
 def install() -> None:
@@ -75,11 +67,8 @@ def _take_over(result: Any) -> None:
         metadata.update(cubin=None, ptx="", func_name=None)
         return
     link = ModuleLink(metadata)
-    arch = _arch_of(result)
-    cubin = _Cubin(link.cubin(arch)[0].image)
-    cubin.check_launch = functools.partial(link.check_launch, name)
-    cubin.scratch_bytes = link.scratch_bytes(arch)
-    metadata.update({_LINK: link}, cubin=cubin, ptx="", func_name=link.entry, mlir_module_optimized=link.text)
+    cubin, _ = link.cubin(_arch_of(result))
+    metadata.update({_LINK: link}, cubin=cubin.image, ptx="", func_name=link.entry, mlir_module_optimized=link.text)
     result.library._mlir_str = link.text
 
 
@@ -104,9 +93,12 @@ class GuardedLaunch:
         return self._by_token[token](*args, **kwargs)
 
     def _checked(self, args: tuple[Any, ...]) -> Any:
+        kernel = _launching.kernel
         # The native launcher is about to ask for this, and then finds it compiled.
-        cubin, *_ = _launching.kernel._compile(list(args))
-        if not isinstance(cubin, _Cubin):
-            return self._as_asked
-        cubin.check_launch(self._grid, self._block)
-        return self._configure(cubin.scratch_bytes, self._cluster) if cubin.scratch_bytes else self._as_asked
+        cubin, *_ = kernel._compile(list(args))
+        for result in (*kernel.overloads.values(), *kernel._launch_config_overloads.values()):
+            if result.metadata.get("cubin") is cubin and (link := result.metadata.get(_LINK)):
+                link.check_launch(kernel.__name__, self._grid, self._block)
+                if scratch_bytes := link.scratch_bytes(_arch_of(result)):
+                    return self._configure(scratch_bytes, self._cluster)
+        return self._as_asked

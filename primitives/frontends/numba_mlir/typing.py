@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numba_cuda_mlir import extending
+from numba_cuda_mlir.descriptor import mlir_target
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.datamodel.models import PrimitiveModel
@@ -73,3 +74,5 @@ def install() -> None:
     extending.register_model(WrapperType)(_WrapperModel)
     extending.typing_registry.register_attr(_WrapperAttributes)
     extending.lowering_registry.lower_getattr_generic(WrapperType)(_lower_attribute)
+    # A context that has not been set up yet will read the registries when it is, which takes a second.
+    mlir_target.refresh_registries(typing=mlir_target._typingctx_initialized, target=mlir_target._targetctx_initialized)
