@@ -1,8 +1,9 @@
 """Times each tuned tile workload beside its CUDA C++ twin, CUB's defaults and memcpy. Needs a GPU.
 
-Exits with 1 if a target is missed.
+With `--compiler numba-cuda-mlir`, the kernels are that compiler's. Exits with 1 if a target is missed.
 """
 
+import argparse
 import functools
 import re
 import sys
@@ -13,9 +14,9 @@ from typing import Any
 from common import ROUNDS, open_bench
 from cuda.bindings import driver
 from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptions, launch
-from numba import cuda
 
 import coopbench as cb
+from coopbench.primitives import frontends
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.knobs import tile_size
@@ -27,6 +28,8 @@ from coopbench.tuning.measure.instruments import Action
 from coopbench.tuning.measure.timing import time_interleaved
 from coopbench.tuning.workload import Workload
 from coopbench.workloads import CUB_WORKLOADS
+
+MOST_RATIOS = {frontends.NUMBA_CUDA: 1.02, frontends.MLIR: 1.03}
 
 
 def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
@@ -42,12 +45,12 @@ def numba_launcher(bench: Bench, kernel: Any, policy: cb.Policy) -> Action:
         {"shape": b.array.view.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
         for b in bench.buffers.values()
     ]
-    arrays = [cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]
+    arrays = [frontends.active().cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]
     blocks = -(-arrays[0].size // tile_size(policy.knobs))
     return functools.partial(kernel[blocks, policy.knobs["threads_per_block"]], *arrays)
 
 
-def compare(workload: Workload, size: int | None, case: Case, bench: Bench) -> list[str]:
+def compare(workload: Workload, size: int | None, case: Case, bench: Bench, most_ratio: float) -> list[str]:
     """Print one row, and return the targets that it misses."""
     arch, items = current_gpu().arch, case.arrays["src"].size
     src, dst = (buffer.address for buffer in bench.buffers.values())
@@ -77,7 +80,7 @@ def compare(workload: Workload, size: int | None, case: Case, bench: Bench) -> l
         f"| {calls} | {local} / {twin_local} |"
     )
     targets = {
-        "at most 1.02 times its twin": ours <= 1.02 * cpp,
+        f"at most {most_ratio} times its twin": ours <= most_ratio * cpp,
         "no call": calls == 0,
         "no local memory unless the twin has it": not local or twin_local > 0,
         "97% of memcpy": workload.name not in ("copy", "scan") or share >= 0.97,
@@ -87,13 +90,18 @@ def compare(workload: Workload, size: int | None, case: Case, bench: Bench) -> l
 
 
 def main() -> None:
-    print(f"{current_gpu().gpu}, {toolchain.found_versions()}, int32, median of {ROUNDS}, times in ms")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--compiler", choices=MOST_RATIOS, default=frontends.NUMBA_CUDA)
+    compiler = parser.parse_args().compiler
+    # The workloads take the one compiler that is loaded.
+    frontends.load(compiler)
+    print(f"{current_gpu().gpu}, {compiler}, {toolchain.found_versions()}, int32, median of {ROUNDS}, times in ms")
     print("| Workload | Tile | Shape | Ours | C++ | Ratio | Defaults | Gain | memcpy | Share | Calls | Local bytes |")
     missed = []
     for workload in CUB_WORKLOADS.values():
         with open_bench(workload, INT32) as (case, bench):
             for size in [2048] if workload.collective(INT32).fixed_tile else [None, 2048]:
-                missed += compare(workload, size, case, bench)
+                missed += compare(workload, size, case, bench, MOST_RATIOS[compiler])
     sys.exit("Missed: " + "; ".join(missed) if missed else 0)
 
 

@@ -3,16 +3,21 @@
 import importlib.metadata
 import tempfile
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
-from coopbench.api import compile, find_policy
+from coopbench.api import compile
+from coopbench.primitives import block, frontends
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.targets import NoGpuError, current_gpu, driver_version, find_target
 from coopbench.results import paths
 from coopbench.results.tables import read_table
-from coopbench.workloads import WORKLOADS
+
+
+class _AbsentError(Exception):
+    """Something is missing that not every program needs."""
 
 
 def _driver() -> str:
@@ -48,13 +53,24 @@ def _cub() -> str:
 
 
 def _numba() -> str:
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numba-cuda", "numba", "numpy"))
+    if not frontends.is_installed(frontends.NUMBA_CUDA):
+        missing = f"not installed, and cb.ops and the simulator need it. Run: {frontends.INSTALL[frontends.NUMBA_CUDA]}"
+        raise _AbsentError(missing) if frontends.is_installed(frontends.MLIR) else RuntimeError(missing)
+    return _loaded(frontends.NUMBA_CUDA, "numba", "numpy")
+
+
+def _mlir() -> str:
+    if not frontends.is_installed(frontends.MLIR):
+        raise _AbsentError(f"not installed. For kernels of that compiler, run: {frontends.INSTALL[frontends.MLIR]}")
+    return _loaded(frontends.MLIR, "numpy")
+
+
+def _loaded(compiler: str, *others: str) -> str:
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in (compiler, *others))
     try:
-        importlib.import_module("numba.cuda")
+        frontends.load(compiler)
     except (ImportError, AttributeError) as error:
-        raise RuntimeError(
-            f'{versions} do not load ({error}). Run: pip install "numpy<2.5" "numba-cuda==0.30.*"'
-        ) from None
+        raise RuntimeError(f"{versions} do not load ({error}). Run: {frontends.INSTALL[compiler]}") from None
     return versions
 
 
@@ -79,9 +95,17 @@ def _tables() -> str:
 def _build() -> str:
     target = find_target()
     arch = target.arch.name if target else "sm_80"
-    kernel = WORKLOADS["scan"].kernel(INT32, None, find_policy("scan", INT32, arch=arch))
-    built = compile(kernel, "void(int32[::1], int32[::1])", arch=arch)
-    return f"a tile scan builds for {arch}, with {built.registers} registers"
+    scan = block.inclusive_sum(INT32, arch=arch)
+
+    def kernel(items: Any) -> None:
+        items[0] = scan(items[1])
+
+    compilers = frontends.imported()
+    if not compilers:
+        raise RuntimeError("no compiler loads. See above.")
+    for compiler in compilers:
+        compile(frontends.load(compiler).cuda.jit(kernel), "void(int32[::1])", arch=arch)
+    return f"a block scan builds for {arch} under {' and '.join(compilers)}"
 
 
 _CHECKS: dict[str, Callable[[], str]] = {
@@ -91,6 +115,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "linker": _linker,
     "CUB": _cub,
     "Numba": _numba,
+    "MLIR": _mlir,
     "folders": _folders,
     "tables": _tables,
     "build": _build,
@@ -103,7 +128,7 @@ def doctor() -> None:
     for name, check in _CHECKS.items():
         try:
             mark, finding = "ok", check()
-        except NoGpuError as error:
+        except (NoGpuError, _AbsentError) as error:
             mark, finding = "note", str(error)
         except Exception as error:  # A broken install can raise anything, and the other checks should still run.
             mark, finding, failed = "FIX", str(error), True

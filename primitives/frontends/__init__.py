@@ -22,6 +22,8 @@ NUMBA_CUDA = "numba-cuda"
 MLIR = "numba-cuda-mlir"
 #: The series of numba-cuda-mlir whose private API `numba_mlir/` uses. The `mlir` extra asks for the same.
 MLIR_SERIES = "0.6"
+#: The command that installs each.
+INSTALL = {NUMBA_CUDA: 'pip install "numpy<2.5" "numba-cuda==0.30.*"', MLIR: f'pip install "{MLIR}=={MLIR_SERIES}.*"'}
 
 _MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 
@@ -30,10 +32,10 @@ _MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 def load(name: str) -> FrontEnd:
     """The first call imports the compiler, and hooks into it. NUMBA_ENABLE_CUDASIM=1 makes numba-cuda a simulator."""
     if not is_installed(name):
-        raise ImportError(f"this needs {name}, which is not installed. Run: pip install {name}")
+        raise ImportError(f"this needs {name}, which is not installed. Run: {INSTALL[name]}")
     if name == MLIR:
         if not (version := importlib.metadata.version(MLIR)).startswith(f"{MLIR_SERIES}."):
-            raise ImportError(f'coopbench cannot use {MLIR} {version}. Run: pip install "{MLIR}=={MLIR_SERIES}.*"')
+            raise ImportError(f"coopbench cannot use {MLIR} {version}. Run: {INSTALL[MLIR]}")
         from .numba_mlir.front_end import NumbaMlir
 
         return NumbaMlir()

@@ -60,7 +60,9 @@ def test_policy_show_says_why(home):
 def test_doctor(home):
     run = run_cli("doctor")
     assert run.returncode == 0, run.stdout
-    assert {"driver", "GPU", "compiler", "CUB", "build"} <= {line.split()[1] for line in run.stdout.splitlines()}
+    assert {"driver", "GPU", "compiler", "CUB", "Numba", "MLIR", "build"} <= {
+        line.split()[1] for line in run.stdout.splitlines()
+    }
     (home / "tables").mkdir()
     (home / "tables/broken.json").write_text("{")
     run = run_cli("doctor")
