@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .primitives import block, warp
     from .primitives.dtypes import cpp_dtype, pointer
     from .primitives.functions import RawOp
+    from .primitives.runtime.tracing import temporary
     from .results.policy import Policy
     from .results.reports.comparing import compare_runs
     from .results.reports.loading import load_results
@@ -31,6 +32,7 @@ __all__ = [
     "load_results",
     "ops",
     "pointer",
+    "temporary",
     "warp",
 ]
 
@@ -49,6 +51,7 @@ _HOMES = {
     "jit": "jitting",
     "load_results": "results.reports.loading",
     "pointer": "primitives.dtypes",
+    "temporary": "primitives.runtime.tracing",
 }
 
 

@@ -12,6 +12,7 @@ from .primitives.runtime.arrays.torch_state import break_graph, is_compiling
 from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
 from .primitives.runtime.runtime import Runtime, default_runtime
+from .primitives.runtime.tracing import current_tracer
 from .primitives.runtime.user_kernel import UserKernel
 
 # A launch's grid, its block if it names one, and its bytes of dynamic shared memory.
@@ -67,7 +68,7 @@ class JitKernel:
         functools.update_wrapper(self, self.py_func, updated=())
         self._declaration = declaration
         self._caller = KernelCaller(runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
-        kernel = UserKernel(runtime, declaration, self.__name__)
+        kernel = self._kernel = UserKernel(runtime, declaration, self.__name__)
 
         @functools.lru_cache(KEPT_BINDINGS)
         def bind(block: Dim | None, shared_bytes: int, device: int | None, *layouts: Any) -> Binding:
@@ -90,6 +91,8 @@ class JitKernel:
         """``[grid, block, stream, shared_bytes]``, as far as it is needed. Any but the grid may be None."""
         if is_compiling():
             break_graph(self.__name__)
+        if tracer := current_tracer():
+            return tracer.launcher(self._kernel, self._caller, configuration)
         if type(configuration) is int:
             return self._launch_for(configuration)
         if type(configuration) is not tuple:

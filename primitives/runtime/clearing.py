@@ -1,4 +1,4 @@
-"""The launch that clears a plan's state, where its stamp alone cannot tell one call's words from another's."""
+"""The launch that sets a plan's state or one of its temporaries to zeros, with no kernel to compile."""
 
 import functools
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
 
 from .plan import STATE, Launch, Plan, Word
-from .symbols import ceil_div, maximum
+from .symbols import Size, ceil_div, maximum
 
 _THREADS = 256
 _BYTES_PER_THREAD = 16
@@ -19,5 +19,15 @@ def _kernel() -> BuiltKernel:
 
 
 def clearing_launch(plan: Plan) -> Launch:
-    blocks = maximum(ceil_div(plan.state_bytes, _THREADS * _BYTES_PER_THREAD), 1)
-    return Launch(_kernel(), (blocks, 1, 1), (_THREADS, 1, 1), (Word(STATE), plan.state_bytes))
+    """For a plan's state, where its stamp alone cannot tell one call's words from another's."""
+    return zeroing_launch(Word(STATE), plan.state_bytes)
+
+
+def zeroing_launch(address: Word, size: Size) -> Launch:
+    """The address and the size in bytes must be multiples of 16."""
+    blocks = maximum(ceil_div(size, _THREADS * _BYTES_PER_THREAD), 1)
+    return Launch(_kernel(), (blocks, 1, 1), (_THREADS, 1, 1), (address, size))
+
+
+def is_zeroing(launch: Launch) -> bool:
+    return launch.kernel is _kernel()

@@ -64,6 +64,12 @@ class Exchange:
         self._loans += map(reader.lend, results)
         return results
 
+    def addresses_for_reading(self) -> list[int]:
+        """The values' words, with the call's stream ordered after whatever work is still to fill their arrays."""
+        for loan in self._loans:
+            loan.before_launch(self._scope, is_read=True)
+        return [loan.word for loan in self._loans]
+
     def launch(
         self, binding: Binding, more_words: Sequence[int], *, unread: Container[int], unwritten: Container[int]
     ) -> None:

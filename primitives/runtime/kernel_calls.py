@@ -19,7 +19,7 @@ from .runtime import Runtime
 
 Config = TypeVar("Config")
 
-_MAX_GRID = (2**31 - 1, 65535, 65535)
+MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_NESTING = 16
 
@@ -36,13 +36,13 @@ class Opening(NamedTuple):
 
 def parse_grid(grid: Any, name: str) -> Dim:
     """A count of blocks, or up to three. A count of 0 launches nothing."""
-    if type(grid) is int and 0 <= grid <= _MAX_GRID[0]:
+    if type(grid) is int and 0 <= grid <= MAX_GRID[0]:
         return grid, 1, 1
-    if dim := _parse_dim(grid, 0, _MAX_GRID):
+    if dim := _parse_dim(grid, 0, MAX_GRID):
         return dim
     raise ValueError(
-        f"the grid of {name} is {grid!r}. Use a count of blocks up to {_MAX_GRID[0]:,}, or a tuple of two or three "
-        f"whose later ones are at most {_MAX_GRID[1]:,}."
+        f"the grid of {name} is {grid!r}. Use a count of blocks up to {MAX_GRID[0]:,}, or a tuple of two or three "
+        f"whose later ones are at most {MAX_GRID[1]:,}."
     )
 
 
@@ -76,13 +76,14 @@ class KernelCaller:
     """Takes a call of one kernel, or of any of an autotuned one's, from Python's arguments to the launch.
 
     Attributes:
+        name: What messages call the kernel.
         parameters: The names of the kernel's parameters.
     """
 
     def __init__(self, runtime: Runtime, name: str, signature: inspect.Signature) -> None:
         self._runtime = runtime
         self._read = runtime.arguments.read
-        self._name = name
+        self.name = name
         self._signature = signature
         self.parameters = tuple(self._signature.parameters)
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
@@ -102,10 +103,10 @@ class KernelCaller:
         As in a Numba launch, a `stream` of 0 names none.
         """
         if is_compiling():
-            untraced(self.call, self._name)(prepare, config, stream, *args, **kwargs)
+            untraced(self.call, self.name)(prepare, config, stream, *args, **kwargs)
             return
         if kwargs or len(args) != len(self.parameters) or not self._has_plain_parameters:
-            args = self._in_order(args, kwargs)
+            args = self.in_order(args, kwargs)
         if type(stream) is int and not stream:
             stream = None
         try:
@@ -119,50 +120,52 @@ class KernelCaller:
                 words += grid
                 binding.launch(args, words, handle)
             return
-        with Exchange(self._runtime, self._lend(args), stream) as exchange:
+        with Exchange(self._runtime, self.lend(args), stream) as exchange:
             binding, grid = prepare(config, args, exchange.device, exchange.layouts)
             if 0 not in grid:
                 exchange.launch(binding, grid, unread=(), unwritten=())
 
-    def _in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    def in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """An argument for each parameter."""
         named = self.parameters[len(args) :]
         if self._has_plain_parameters and len(kwargs) == len(named) > 0 and all(name in kwargs for name in named):
             return *args, *[kwargs[name] for name in named]
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self._name} takes ({', '.join(self.parameters)}): {error}.") from None
+            raise TypeError(f"{self.name} takes ({', '.join(self.parameters)}): {error}.") from None
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
-    def _lend(self, args: Sequence[Any]) -> list[Loan]:
+    def lend(self, args: Sequence[Any]) -> list[Loan]:
+        """A loan for each of the flattened values."""
         loans = []
         for parameter, argument in zip(self.parameters, args, strict=True):
             try:
-                for value in _flattened(argument, 0):
+                for value in flattened(argument):
                     is_opening = type(value) is Opening
                     loans.append(Loan(value, 0, value, None) if is_opening else self._runtime.arguments.lend(value))
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(f"argument {parameter!r} of {self._name}: {error}") from None
+                raise kind(f"argument {parameter!r} of {self.name}: {error}") from None
         return loans
 
 
-def _flattened(argument: Any, depth: int) -> Iterator[Any]:
+def flattened(argument: Any, depth: int = 0) -> Iterator[Any]:
     """An argument as values that each have one word."""
     if isinstance(argument, tuple):
         if depth == _MAX_NESTING:
             raise ValueError(f"its tuples are nested more than {_MAX_NESTING} deep. Flatten them.")
         yield Opening(type(argument) if hasattr(argument, "_fields") else tuple, len(argument))
         for member in argument:
-            yield from _flattened(member, depth + 1)
+            yield from flattened(member, depth + 1)
     elif isinstance(argument, np.void) or type(argument).__name__ == "DeviceRecord":
         yield Opening(np.void, 1)
         yield np.asarray(argument) if isinstance(argument, np.void) else argument
     elif type(argument).__module__.startswith("numba") and type(argument).__name__ in ("In", "Out", "InOut"):
         # Numba's hints on copies. What the kernel writes to an `In` array must not come back.
         is_input = type(argument).__name__ == "In" and isinstance(argument.value, np.ndarray)
-        yield from _flattened(argument.value.copy() if is_input else argument.value, depth)
+        yield from flattened(argument.value.copy() if is_input else argument.value, depth)
     else:
         yield argument
 

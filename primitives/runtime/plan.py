@@ -31,6 +31,13 @@ class Scalar(NamedTuple):
     slot: int
 
 
+class Constant(NamedTuple):
+    """A number that is the same in every call, as its words."""
+
+    kind: ScalarType
+    words: tuple[int, ...]
+
+
 class Members(NamedTuple):
     """A tuple of arguments. `kind` is `tuple`, or a named tuple's class."""
 
@@ -39,7 +46,8 @@ class Members(NamedTuple):
 
 
 #: A `Size` or a `Word` is passed as an int64.
-Argument = View | Scalar | Members | Size | Word
+Argument = View | Scalar | Constant | Members | Size | Word
+Grid = tuple[Size | Word, Size | Word, Size | Word]
 #: A number that no word of the plan's state holds yet.
 NEW_STAMP = Scalar(ScalarType(INT64), STAMP)
 
@@ -48,7 +56,7 @@ class Launch(NamedTuple):
     """`kernel` is a `BuiltKernel`, or on the simulator, the front end's own kernel."""
 
     kernel: Any
-    grid: tuple[Size | Word, Size | Word, Size | Word]
+    grid: Grid
     block: Dim
     arguments: tuple[Argument, ...]
     shared_bytes: Size = 0
@@ -119,7 +127,7 @@ def signature_of(arguments: Sequence[Argument], *, tells_fortran: bool = False) 
             return argument.argument_type(tells_fortran=tells_fortran)
         if isinstance(argument, Members):
             return TupleType(argument.kind, tuple(map(type_of, argument.arguments)))
-        return argument.kind if isinstance(argument, Scalar) else ScalarType(INT64)
+        return argument.kind if isinstance(argument, Scalar | Constant) else ScalarType(INT64)
 
     return tuple(map(type_of, arguments))
 
@@ -134,8 +142,19 @@ def parameters_of(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterato
             yield from parameters_of(kernel, argument.arguments)
         elif isinstance(argument, Scalar):
             yield from (Word(argument.slot + part) for part in range(argument.kind.parameter_count))
+        elif isinstance(argument, Constant):
+            yield from argument.words
         else:
             yield argument
+
+
+def views_in(arguments: Sequence[Argument]) -> Iterator[View]:
+    """The arrays among the arguments and in their tuples."""
+    for argument in arguments:
+        if isinstance(argument, View):
+            yield argument
+        elif isinstance(argument, Members):
+            yield from views_in(argument.arguments)
 
 
 def _array_field(view: View, field: ArrayField) -> Sequence[Size | Word]:

@@ -12,7 +12,7 @@ from coopbench.primitives.build.calls import parts_of
 from coopbench.primitives.build.signatures import ScalarType
 from coopbench.primitives.dtypes import ItemType, kernel_item, parse_dtype
 
-from .plan import Argument, Conversion, Members, Plan, Scalar
+from .plan import Argument, Constant, Conversion, Members, Plan, Scalar
 from .views import View
 
 _AS_DOUBLE, _AS_WORD = struct.Struct("d"), struct.Struct("q")
@@ -120,6 +120,16 @@ def words_of(value: np.generic) -> list[int]:
     """A NumPy number's words, for a caller that needs no layout."""
     parts = (value.real, value.imag) if isinstance(value, np.complexfloating) else (value,)
     return [int.from_bytes(part.tobytes(), "little") for part in parts]
+
+
+def constant(value: Any) -> Constant | None:
+    """A number, an enum's member or None as a kernel's argument. Anything else gives None."""
+    if (read := scalar_reader(type(value))) is None:
+        return None
+    word, layout, _ = read(value)
+    if layout.kind.item and layout.kind.item.kind == "c":
+        return Constant(layout.kind, tuple(words_of(layout.kind.item.numpy.type(value))))
+    return Constant(layout.kind, (word,) * layout.kind.parameter_count)
 
 
 def decode(kind: ScalarType, words: Sequence[int]) -> Any:

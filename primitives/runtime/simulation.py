@@ -7,7 +7,8 @@ from typing import Any
 
 from coopbench.primitives import frontends
 
-from .plan import STAMP, STATE, WORKSPACE, Argument, Members, Plan, Scalar, Word
+from .clearing import is_zeroing
+from .plan import STAMP, STATE, WORKSPACE, Argument, Constant, Members, Plan, Scalar, Word
 from .scalars import decode
 from .symbols import Size, Symbol, formula
 from .views import View
@@ -42,7 +43,11 @@ class Simulation:
             x, y, z = map(call.number, launch.grid)
             arguments = [call.argument(argument) for argument in launch.arguments]
             shared_bytes = call.number(launch.shared_bytes)
-            frontends.active().simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
+            if is_zeroing(launch):
+                address, size = arguments
+                ctypes.memset(address, 0, size)
+            else:
+                frontends.active().simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
 
 
 class _Call:
@@ -69,6 +74,8 @@ class _Call:
         if isinstance(argument, Scalar):
             parts = range(argument.kind.parameter_count)
             return decode(argument.kind, [self.words[argument.slot + part] for part in parts])
+        if isinstance(argument, Constant):
+            return decode(argument.kind, argument.words)
         return self.number(argument)
 
 
@@ -78,5 +85,7 @@ def _sizes_in(arguments: Sequence[Argument | Word]) -> Iterator[Size]:
             yield from (argument.offset, *argument.shape, *argument.strides)
         elif isinstance(argument, Members):
             yield from _sizes_in(argument.arguments)
+        elif isinstance(argument, Word):
+            yield argument.offset
         elif isinstance(argument, Symbol):
             yield argument

@@ -7,6 +7,7 @@ plan, and only the arithmetic is done again. It is how torch.compile guards a gr
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 from typing import Any
 
 #: Takes a call's values, and gives those of some symbols.
@@ -19,6 +20,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
     "<<": operator.lshift,
+    ">>": operator.rshift,
     "&": operator.and_,
     "|": operator.or_,
     "==": operator.eq,
@@ -56,10 +58,24 @@ class Trace:
 
 
 def _method(sign: str, *, is_reflected: bool = False) -> Callable[["Symbol", "Size"], "Size"]:
+    with_value = _method_of_value(_OPERATORS[sign], is_reflected=is_reflected)
+
     def method(self: "Symbol", other: "Size") -> "Size":
         if not isinstance(other, int | Symbol):
-            return NotImplemented
+            result: Size = with_value(self, other)
+            return result
         return _apply(sign, other, self) if is_reflected else _apply(sign, self, other)
+
+    return method
+
+
+def _method_of_value(function: Callable[[Any, Any], Any], *, is_reflected: bool = False) -> Callable[..., Any]:
+    """For arithmetic that is not recorded, such as with floats. It ties the plan to the symbol's very value."""
+
+    def method(self: "Symbol", other: Any) -> Any:
+        if not isinstance(other, Real | Symbol):
+            return NotImplemented
+        return function(other, int(self)) if is_reflected else function(int(self), other)
 
     return method
 
@@ -102,7 +118,14 @@ class Symbol:
     __lshift__, __rlshift__ = _method("<<"), _method("<<", is_reflected=True)
     __and__, __rand__ = _method("&"), _method("&", is_reflected=True)
     __or__, __ror__ = _method("|"), _method("|", is_reflected=True)
-    __mod__ = _method("%")
+    __rshift__, __rrshift__ = _method(">>"), _method(">>", is_reflected=True)
+    __mod__, __rmod__ = _method("%"), _method("%", is_reflected=True)
+    __truediv__ = _method_of_value(operator.truediv)
+    __rtruediv__ = _method_of_value(operator.truediv, is_reflected=True)
+    __pow__ = _method_of_value(operator.pow)
+    __rpow__ = _method_of_value(operator.pow, is_reflected=True)
+    __divmod__ = _method_of_value(divmod)
+    __rdivmod__ = _method_of_value(divmod, is_reflected=True)
     __lt__, __le__, __gt__, __ge__ = _method("<"), _method("<="), _method(">"), _method(">=")
     __eq__, __ne__ = _method("=="), _method("!=")  # type: ignore[assignment]
     # A symbol in a cache's key would pass for any other.

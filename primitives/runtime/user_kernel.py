@@ -1,8 +1,10 @@
 """Plans the one launch of a user's kernel, and builds the kernel for each set of argument types."""
 
 import functools
+import itertools
+import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,10 +18,10 @@ from coopbench.primitives.targets import Arch
 
 from .dispatch import Binding, Dispatcher, Request
 from .kernel_calls import Opening, argument_positions
-from .plan import Argument, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of
+from .plan import Argument, Constant, Grid, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of, views_in
 from .runtime import Runtime
-from .scalars import converted
-from .symbols import Size
+from .scalars import converted, decode, words_of
+from .symbols import Size, Symbol
 from .views import View
 
 # A value converts to the kinds of dtype from its own on.
@@ -42,12 +44,10 @@ class UserKernel:
         """Its launches take the grid's three counts after the values' words."""
         return self._dispatcher.bind(block, (shared_bytes,), device, layouts)
 
-    def _plan(self, plan: Plan, request: Request, block: Dim | None) -> None:
-        first = plan.new_slots(3)
-        grid = Word(first), Word(first + 1), Word(first + 2)
-        (shared_bytes,) = request.counts
-        values = iter(enumerate(request.values))
-        given = [_next_argument(values) for _ in argument_positions(request.values)]
+    def add_launch(
+        self, plan: Plan, grid: Grid, block: Dim | None, shared_bytes: Size, given: Sequence[Argument]
+    ) -> None:
+        """Add a launch of this kernel to a plan, and the arrays that it writes to the plan's own."""
         signature = self._choose_signature(signature_of(given, tells_fortran=True))
         arguments = tuple(
             self._passed(plan, name, argument, kind)
@@ -63,8 +63,14 @@ class UserKernel:
         if kernel.block:
             kernel.block.check_launch(block, self._name)
         shared_bytes = self._checked_shared_bytes(kernel, shared_bytes, plan.target.arch)
-        plan.written = self._written_arrays(kernel, arguments, request)
+        plan.written = sorted({*plan.written, *self._written_slots(kernel, arguments)})
         plan.launches.append(Launch(kernel, grid, block, arguments, shared_bytes))
+
+    def _plan(self, plan: Plan, request: Request, block: Dim | None) -> None:
+        first = plan.new_slots(3)
+        grid = Word(first), Word(first + 1), Word(first + 2)
+        (shared_bytes,) = request.counts
+        self.add_launch(plan, grid, block, shared_bytes, arguments_of(request.values))
 
     def _block_for(self, of_wrappers: Block | None) -> Dim:
         if block := of_wrappers.dim if of_wrappers else self._default_block:
@@ -95,6 +101,11 @@ class UserKernel:
         if isinstance(argument, Scalar) and isinstance(kind, ScalarType) and kind.item:
             is_as_read = kind == argument.kind and kind.parameter_count == 1
             return argument if is_as_read else converted(plan, argument.slot, kind.item, name)
+        is_known = isinstance(argument, Constant | int | Symbol)
+        if is_known and isinstance(kind, ScalarType) and kind.item and signature_of([argument]) != (kind,):
+            value = decode(*argument) if isinstance(argument, Constant) else operator.index(cast(Size, argument))
+            number = np.frombuffer(kind.item.encode(name, value), kind.item.numpy)[0]
+            return Constant(kind, tuple(words_of(number)))
         return argument
 
     def _checked_shared_bytes(self, kernel: BuiltKernel, asked: Size, arch: Arch) -> Size:
@@ -109,20 +120,31 @@ class UserKernel:
             )
         return asked
 
-    def _written_arrays(self, kernel: BuiltKernel, arguments: Sequence[Argument], request: Request) -> list[int]:
-        written = []
-        names = (
-            name for name, each in zip(self._parameters, arguments, strict=False) for _ in parameters_of(kernel, [each])
-        )
-        for number, (name, parameter) in enumerate(zip(names, parameters_of(kernel, arguments), strict=True)):
-            if number not in kernel.cubin.written_parameters or not isinstance(parameter, Word):
-                continue
-            view = request.values[parameter.slot] if parameter.slot < len(request.values) else None
-            if isinstance(view, View):
-                if not view.is_writable:
-                    raise ValueError(f"argument {name!r} is read-only, and {self._name} writes to it. Pass a copy.")
-                written.append(parameter.slot)
-        return written
+    def _written_slots(self, kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterator[int]:
+        """Those of the call's own arrays that the kernel writes, which leaves out temporaries."""
+        for position, view in written_views(kernel, arguments):
+            if not view.is_writable:
+                name = self._parameters[position]
+                raise ValueError(f"argument {name!r} is read-only, and {self._name} writes to it. Pass a copy.")
+            if view.slot >= 0:
+                yield view.slot
+
+
+def written_views(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterator[tuple[int, View]]:
+    """Each array that a launch writes, with the position of the argument that it is or is in."""
+    numbers = itertools.count()
+    for position, argument in enumerate(arguments):
+        view_of_slot = {view.slot: view for view in views_in([argument])}
+        for parameter in parameters_of(kernel, [argument]):
+            is_written = next(numbers) in kernel.cubin.written_parameters
+            if is_written and isinstance(parameter, Word) and parameter.slot in view_of_slot:
+                yield position, view_of_slot[parameter.slot]
+
+
+def arguments_of(values: Sequence[Any]) -> list[Argument]:
+    """A call's arguments, from the flattened values of its `Request`."""
+    numbered = iter(enumerate(values))
+    return [_next_argument(numbered) for _ in argument_positions(values)]
 
 
 def _next_argument(values: Iterator[tuple[int, Any]]) -> Argument:
