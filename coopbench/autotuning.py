@@ -8,7 +8,7 @@ from .autotuned_calls import AutotunedCalls
 from .primitives.runtime.arrays.torch_state import is_compiling, untraced
 from .primitives.runtime.runtime import Runtime, default_runtime
 from .primitives.targets import NoGpuError, current_gpu, lookup_target
-from .results import tables
+from .results import paths, tables
 from .results.policy import Policy
 from .tuning.callbacks import Callback
 from .tuning.declaration import declare_workload, parse_dtypes, parse_sizes
@@ -93,6 +93,7 @@ class Autotuned:
         self._key = key
         self._runtime = runtime
         self._calls: AutotunedCalls | None = None
+        self._calls_file = paths.calls_file()
         tables.subscribe(self, Autotuned._forget_policies)
 
     def __repr__(self) -> str:
@@ -107,7 +108,7 @@ class Autotuned:
         if calls is None:
             if is_compiling():
                 return untraced(self.__call__, self.__name__)(*args, stream=stream, **kwargs)
-            calls = self._calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key)
+            calls = self._calls = self._new_calls()
         return calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
 
     def policy(self, dtype: Any = None, size: int | None = None, *, arch: str | None = None) -> Policy:
@@ -152,6 +153,16 @@ class Autotuned:
             raise RuntimeError(f"tuning {self.__name__} needs a GPU, but {error}.") from None
         run_studies([(self._workload, *problem) for problem in problems], Fleet([gpu], jobs), settings)
         return [self.policy(*problem) for problem in problems]
+
+    def _new_calls(self) -> AutotunedCalls:
+        calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key)
+        if self._calls_file:
+            from .recording.hooks import around_autotuned
+
+            function = self._workload.make.function
+            noted = around_autotuned(self._calls_file, calls.prepare, self, function, calls.caller.parameters)
+            vars(calls)["prepare"] = noted
+        return calls
 
     def _forget_policies(self) -> None:
         self._calls = None

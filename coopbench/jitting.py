@@ -13,6 +13,7 @@ from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
 from .primitives.runtime.runtime import Runtime, default_runtime
 from .primitives.runtime.user_kernel import UserKernel
+from .results import paths
 
 # A launch's grid, its block if it names one, and its bytes of dynamic shared memory.
 _Config = tuple[Dim, Dim | None, int]
@@ -75,6 +76,10 @@ class JitKernel:
 
         self._bind = bind
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
+        if path := paths.calls_file():
+            from .recording.hooks import around_jit
+
+            vars(self)["_prepare"] = around_jit(path, self._prepare, self, self._caller.parameters)
 
     def __repr__(self) -> str:
         return f"<cb.jit kernel {self.__name__}>"

@@ -1,6 +1,8 @@
 """Where tables, trial records and compiled code live."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -38,6 +40,22 @@ def cache_dir() -> Path:
 def locks_dir() -> Path:
     """The GPUs' lock files. They ignore `COOPBENCH_CACHE`, since that folder may be read-only."""
     return _default_cache_dir()
+
+
+def calls_file() -> Path | None:
+    """Where the program's calls are to be noted, if anywhere."""
+    return _from_environment("COOPBENCH_RECORD")
+
+
+@contextlib.contextmanager
+def not_recording() -> Iterator[None]:
+    """Within this, new kernels and processes do not note their calls."""
+    saved = os.environ.pop("COOPBENCH_RECORD", None)
+    try:
+        yield
+    finally:
+        if saved is not None:
+            os.environ["COOPBENCH_RECORD"] = saved
 
 
 def _default_cache_dir() -> Path:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import typer
 
+from coopbench.recording.user_code import users_line
+
 from . import bench, compare, doctor, policy, replay, report, tune
-from .sources import users_line
 
 app = typer.Typer(
     help="Tune CUB's cooperative primitives for a GPU, and inspect the policies that kernels use.",

@@ -1,22 +1,18 @@
 """Finds the workload that a command's argument names: a built-in one, or `file.py:name`."""
 
 import fnmatch
-import functools
-import sys
-import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from coopbench.autotuning import Autotuned
 from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.recording.user_code import run_script
 from coopbench.tuning.workload import Workload
 from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
 
 HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
-
-_loaded: list[str] = []
 
 
 def list_studies(
@@ -77,22 +73,10 @@ def _from_file(name: str) -> Workload:
     return found[attribute]._workload
 
 
-def users_line(error: BaseException) -> str | None:
-    """The last place in a loaded file that the error passed through."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in _loaded]
-    return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else None
-
-
-@functools.cache
-def _run(path: Path) -> dict[str, Any]:
-    """As Python would run the script, but not as `__main__`."""
-    sys.path.insert(0, str(path.parent))
-    _loaded.append(str(path))
-    try:
-        code = compile(path.read_bytes(), path, "exec")
-    except SyntaxError as error:
-        raise ValueError(f"{path}, line {error.lineno}: {error.msg}") from None
-    # No module has this name, so its functions go to the builders by value.
-    scope = {"__name__": "coopbench_script", "__file__": str(path)}
-    exec(code, scope)
+def _run(path: Path) -> Mapping[str, Any]:
+    scope, error = run_script(path)
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        raise ValueError(f"{path}, line {error.lineno}: {error.msg}")
+    if error:
+        raise error
     return scope

@@ -16,6 +16,7 @@ from coopbench.primitives.runtime.views import View
 
 class Argsort(Operation):
     name = "argsort"
+    input_names = ("x", "offsets")
     # Its kernels are the sort's.
     workloads = ()
 

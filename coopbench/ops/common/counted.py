@@ -5,6 +5,7 @@ Their `outputs` are the results at full capacity, and their last input says wher
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class CountedOperation(Operation):
     @abstractmethod
     def trimmed(results: Any, count: int) -> Any:
         """The part of the full-capacity results that a count leaves."""
+
+    def input_roles(self, arguments: Mapping[str, Any]) -> list[str]:
+        """A call that waits has a `count` too: the cell's address."""
+        return list(self.input_names)
 
     def _call_counted(self, inputs: tuple[Any, ...], count: Any, out: Any, stream: Any) -> Any:
         if count is None:

@@ -3,8 +3,8 @@
 import functools
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,12 +18,16 @@ from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
-from coopbench.results import tables
+from coopbench.primitives.targets import Target
+from coopbench.results import paths, tables
 from coopbench.tuning import policy_choice
 
 from .planner import KernelStore, Planner, WinnerBuildError
 from .public_function import public_function
 from .row_tuning import RowWorkload
+
+if TYPE_CHECKING:
+    from coopbench.recording.hooks import OperationHooks
 
 _KEPT_POLICIES = 4096
 _SEQUENCES = tuple, list
@@ -70,12 +74,14 @@ class Operation(ABC):
         choose_policy: Gives each kernel its knobs. By default they are from the tables.
 
     Attributes:
+        input_names: The method's parameters that become a call's inputs, in the order of those.
         method: That method. It runs the kernels, and knows nothing of PyTorch's gradients or compiler.
         function: What `cb.ops` exports: the method, but for the calls that PyTorch has to see.
     """
 
     name: ClassVar[str]
     workloads: ClassVar[tuple[RowWorkload, ...]]
+    input_names: ClassVar[tuple[str, ...]] = ("x",)
 
     def __init__(
         self, runtime: Runtime | None = None, choose_policy: policy_choice.ChoosePolicy = policy_choice.choose_policy
@@ -85,10 +91,13 @@ class Operation(ABC):
         self._readers = self._arrays.by_class
         self._choose_policy = choose_policy
         self._kernels = KernelStore()
+        self._hooks = self._recording_hooks()
         self._forget_policies()
         tables.subscribe(self, Operation._forget_policies)
         self.method: Callable[..., Any] = getattr(self, self.name)
         self.function = public_function(self)
+        if self._hooks:
+            self.method = self._hooks.around_method(self.method)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (type(self).__module__,)
@@ -116,6 +125,32 @@ class Operation(ABC):
         except _Parsed as parsed:
             return parsed.call
         raise AssertionError(f"{self.name} did not go on to _call.")
+
+    def input_roles(self, arguments: Mapping[str, Any]) -> list[str]:
+        """The names of the inputs of a call with these public arguments."""
+        return [name for name in self.input_names if arguments.get(name) is not None]
+
+    def plan_call(
+        self,
+        call: Call,
+        out: Sequence[View],
+        overlaps: tuple[Overlap, ...] | None,
+        target: Target,
+        choose_policy: policy_choice.ChoosePolicy,
+    ) -> Plan:
+        """The plan for one call, whose sizes are plain integers. Its kernels are built, and no GPU is needed."""
+        values = [*call.inputs, *out]
+        plan = Plan(target, len(values))
+        request = Request(call.counts, values, [None] * len(values))
+        self._plan(choose_policy, plan, request, _PlanKey(call.options, len(call.inputs), overlaps))
+        return plan
+
+    def _recording_hooks(self) -> "OperationHooks | None":
+        if (path := paths.calls_file()) is None:
+            return None
+        from coopbench.recording.hooks import OperationHooks
+
+        return OperationHooks(path, self.input_roles)
 
     def _call(self, options: Hashable, counts: tuple[int, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> Any:
         """Run, and give the one result or a tuple of them."""
@@ -211,6 +246,8 @@ class Operation(ABC):
             return binding, OverlapCheck(views, input_count)
 
         self._bind: Callable[..., tuple[Binding, OverlapCheck | None]] = bind
+        if self._hooks:
+            self._bind = self._hooks.around_bind(bind)
 
     def _plan(self, choose_policy: policy_choice.ChoosePolicy, plan: Plan, request: Request, key: _PlanKey) -> None:
         libraries = [library for library in request.libraries if library]

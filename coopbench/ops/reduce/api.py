@@ -15,6 +15,7 @@ _HAVE_IDENTITIES = ("+", "*", "&", "|", "^")
 
 class Reduce(Operation):
     name = "reduce"
+    input_names = ("x", "initial", "offsets")
     workloads = (WORKLOAD,)
     plan = staticmethod(plan_reduce)
 

@@ -12,6 +12,7 @@ from .tuning import WORKLOAD
 
 class Runs(CountedOperation):
     name = "runs"
+    input_names = ("x", "count")
     workloads = (WORKLOAD,)
     plan = staticmethod(plan_runs)
 

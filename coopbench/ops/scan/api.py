@@ -13,6 +13,7 @@ from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 class Scan(Operation):
     name = "scan"
+    input_names = ("x", "initial", "offsets")
     workloads = (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD)
     plan = staticmethod(plan_scan)
 

@@ -11,6 +11,7 @@ from .tuning import WORKLOAD
 
 class Select(CountedOperation):
     name = "select"
+    input_names = ("x", "flags", "count")
     workloads = (WORKLOAD,)
     plan = staticmethod(plan_select)
 

@@ -12,6 +12,7 @@ from .tuning import LONG_WORKLOAD, WORKLOAD
 
 class Softmax(Operation):
     name = "softmax"
+    input_names = ("x", "offsets")
     workloads = (WORKLOAD, LONG_WORKLOAD)
     plan = staticmethod(plan_softmax)
 

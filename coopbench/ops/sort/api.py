@@ -15,6 +15,7 @@ from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, SMALL_
 
 class Sort(Operation):
     name = "sort"
+    input_names = ("x", "values", "offsets")
     workloads = (WORKLOAD, INDEXED_WORKLOAD, SMALL_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD)
     plan = staticmethod(plan_sort)
 

@@ -18,6 +18,7 @@ from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, WORKLOAD
 
 class TopK(Operation):
     name = "topk"
+    input_names = ("x", "lengths", "offsets")
     workloads = (WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD)
     plan = staticmethod(plan_topk)
 

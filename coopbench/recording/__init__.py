@@ -1,0 +1,1 @@
+"""Notes a program's calls in the file that `COOPBENCH_RECORD` names. Without that variable, `hooks` is not imported."""
