@@ -45,7 +45,13 @@ def cpp_header(entries: Iterable[Entry]) -> str:
 
 def _struct(name: str, entry: Entry) -> str:
     knobs = all_knobs(find_collective(entry.problem.workload, "int32"))
-    values = {knob.name: knob.parse(entry.knobs.get(knob.name, knob.default)) for knob in knobs}
+    values = {}
+    for knob in knobs:
+        try:
+            values[knob.name] = knob.parse(entry.knobs.get(knob.name, knob.default))
+        except ValueError as error:
+            where = f"{name} on {entry.gpu or entry.arch}"
+            raise ValueError(f'a header cannot hold the "knobs.{knob.name}" of {where}: {error}') from None
     members = "".join(f"  static constexpr auto {knob.name} = {knob.cpp(values)};\n" for knob in knobs)
     basis = (
         f"{entry.time_ms:g} ms for {entry.items:,.0f} items" if entry.source == "measured" else "Estimated, not timed"

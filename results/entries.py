@@ -1,13 +1,32 @@
 """One row of a policy table, and the rule for merging rows."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from .schema import (
+    ArchName,
+    Count,
+    FieldError,
+    KnobValues,
+    Name,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Schema,
+    Versions,
+    values_of,
+    wrong_value,
+)
+
 Knobs = Mapping[str, Any]
 Source = Literal["measured", "estimated", "default"]
+StoredSource = Literal["measured", "estimated"]
+
+#: The two knobs that give a block's shape.
+SHAPE_KNOBS = ("threads_per_block", "items_per_thread")
+_MAX_SHAPE_KNOB = 1 << 24
 
 
 class Problem(NamedTuple):
@@ -17,14 +36,14 @@ class Problem(NamedTuple):
     of a user's kernel.
     """
 
-    workload: str
-    dtype: str
-    item_bytes: int
-    value_dtype: str | None = None
-    value_bytes: int = 0
-    operator: str | None = None
-    size: int | None = None
-    code: str | None = None
+    workload: Name
+    dtype: Name
+    item_bytes: PositiveCount
+    value_dtype: Name | None = None
+    value_bytes: Count = 0
+    operator: Name | None = None
+    size: PositiveCount | None = None
+    code: Name | None = None
 
     def is_like(self, other: "Problem") -> bool:
         """Whether both are one workload. A user's kernel may have the name of a built-in one."""
@@ -36,30 +55,30 @@ class Entry:
     """The best knobs found for one problem and one block shape.
 
     A measured entry has a GPU and times; an estimated one has a `rank` instead.
+    These fields are also the schema of a table's entries.
     """
 
     problem: Problem
     knobs: Knobs
     winner: bool
     source: Source
-    arch: str
-    versions: Mapping[str, str]
-    gpu: str | None = None
-    items: int | None = None
-    time_ms: float | None = None
-    spread: float | None = None
-    gain: float | None = None
-    rank: int | None = None
+    arch: ArchName
+    versions: Versions
+    gpu: Name | None = None
+    items: PositiveCount | None = None
+    time_ms: Positive | None = None
+    spread: NonNegative | None = None
+    gain: NonNegative | None = None
+    rank: PositiveCount | None = None
 
     def __post_init__(self) -> None:
-        needs = {"measured": (self.items, self.time_ms), "estimated": (self.rank,)}[self.source]
-        if not all(0 < number < math.inf for number in (*needs, *self.shape)):  # type: ignore[operator]
-            raise ValueError("shapes, times and ranks must be positive numbers")
-        if not re.fullmatch(r"sm_\d+", self.arch):
-            raise ValueError(f"{self.arch!r} is not an architecture")
-        if not isinstance(self.versions, Mapping):
-            raise ValueError("versions must be an object")
-        hash((self.problem, *self.knobs.values()))
+        for name in ("items", "time_ms") if self.source == "measured" else ("rank",):
+            if not getattr(self, name):
+                raise FieldError(f'"{name}" is missing, though the "source" is "{self.source}". Add it')
+        for name in SHAPE_KNOBS:
+            if name not in self.knobs:
+                raise FieldError(f'"knobs.{name}" is missing. Add it')
+        check_shape(self.knobs)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,10 +106,23 @@ class Entry:
         return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
-    def from_json(cls, row: Mapping[str, Any]) -> "Entry":
-        fields = dict(row)
-        key = {name: fields.pop(name) for name in Problem._fields if name in fields}
+    def from_json(cls, row: object) -> "Entry":
+        """Raises a ValueError that names the field, if one is wrong."""
+        fields = values_of(ENTRY_SCHEMA.check(row))
+        key = {name: fields.pop(name) for name in Problem._fields}
         return cls(problem=Problem(**key), **fields)
+
+
+#: In a table, the problem's fields stand among the entry's own.
+ENTRY_SCHEMA = Schema(Problem, Entry, problem=None, knobs=KnobValues, source=StoredSource)
+
+
+def check_shape(knobs: Knobs) -> None:
+    """Other knobs may have any plain value, but these two are computed with."""
+    for name in SHAPE_KNOBS:
+        value = knobs.get(name, 1)
+        if type(value) is not int or not 0 < value <= _MAX_SHAPE_KNOB:
+            raise wrong_value(f"knobs.{name}", value, "a whole number from 1 to 2^24")
 
 
 def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:

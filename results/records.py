@@ -1,27 +1,44 @@
 """Trial records: one JSON Lines file for each study, a header and then a line for each trial."""
 
+import codecs
 import contextlib
 import gzip
-import itertools
 import json
 import math
 import re
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from .entries import Problem
+from .entries import Problem, StoredSource, check_shape
 from .policy import Knobs, Source
+from .schema import (
+    ArchName,
+    Count,
+    FieldError,
+    KnobValues,
+    Name,
+    NonNegative,
+    Positive,
+    PositiveCount,
+    Real,
+    Schema,
+    Versions,
+    check_format,
+    located,
+    parse_object,
+    values_of,
+    wrong_value,
+)
 
 FORMAT = 1
-_CHUNK_BYTES = 1 << 22
+_MAX_LINE_BYTES = 4 << 20
+_YEARS = range(1970, 2200)
 
-#: One line of a record file, as JSON gave it.
-Row = dict[str, Any]
 Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
 Disturbance = Literal["busy", "throttled"]
 
@@ -37,13 +54,13 @@ class Study:
 
     problem: Problem
     source: Source
-    arch: str
-    versions: Mapping[str, str]
-    gpu: str | None = None
-    items: int | None = None
-    bytes_moved: int | None = None
-    memcpy_gb_per_s: float | None = None
-    run: str | None = None
+    arch: ArchName
+    versions: Versions
+    gpu: Name | None = None
+    items: PositiveCount | None = None
+    bytes_moved: Count | None = None
+    memcpy_gb_per_s: Positive | None = None
+    run: Name | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
 
@@ -60,19 +77,19 @@ class Trial:
     knobs: Knobs
     status: Status = "ok"
     reason: str | None = None
-    time_ms: float | None = None
-    spread: float | None = None
-    samples: int | None = None
+    time_ms: Positive | None = None
+    spread: NonNegative | None = None
+    samples: PositiveCount | None = None
     disturbance: Disturbance | None = None
-    score: float | None = None
-    registers: int | None = None
-    shared_bytes: int | None = None
-    local_bytes: int | None = None
-    spill_bytes: int | None = None
-    occupancy: float | None = None
+    score: Real | None = None
+    registers: Count | None = None
+    shared_bytes: Count | None = None
+    local_bytes: Count | None = None
+    spill_bytes: Count | None = None
+    occupancy: NonNegative | None = None
     final: bool = False
-    elapsed_s: float | None = None
-    entrant: str | None = None
+    elapsed_s: NonNegative | None = None
+    entrant: Name | None = None
     winner: bool | None = None
     baseline: bool | None = None
 
@@ -86,6 +103,11 @@ class Trial:
         """What the search minimises."""
         cost = self.score if self.time_ms is None else self.time_ms
         return float("inf") if cost is None else cost
+
+
+#: `Study` and `Trial` declare the lines of a file. A field that is added to either also becomes a column in reports.
+HEADER_SCHEMA = Schema(Study, format=int, problem=Schema(Problem), source=StoredSource)
+TRIAL_SCHEMA = Schema(Trial, knobs=KnobValues)
 
 
 def standard_error(spread: float, samples: int) -> float:
@@ -107,61 +129,87 @@ def file_stem(workload: str) -> str:
 
 def read_records(path: Path) -> tuple[Study, list[Trial]]:
     """Read a `.jsonl` or `.jsonl.gz` file. A last line with no newline was cut short by a kill, and is left out."""
-    with naming_the_file(path):
-        rows = itertools.chain.from_iterable(read_rows(path, needs_last_newline=True))
-        if (header := next(rows, None)) is None:
-            raise ValueError("it is empty")
-        return parse_header(header), [Trial(**row) for row in rows]
-
-
-def parse_header(row: Row) -> Study:
-    """The study that a file's first line describes."""
-    fields = dict(row)
-    version = fields.pop("format")
-    if version != FORMAT:
-        raise ValueError(f"they have format {version!r} and this release reads {FORMAT}; upgrade coopbench")
-    fields["problem"] = Problem(**fields["problem"])
-    return Study(**fields)
-
-
-def read_rows(path: Path, *, needs_last_newline: bool = False) -> Iterator[list[Row]]:
-    """The lines of a record file, in batches, since one call of the JSON parser for many lines is far faster.
-
-    A last line that is not whole is left out. With `needs_last_newline`, a whole one that has no newline is too.
-    """
-    last_line = b""
-    lines_read = 0
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-        while data := file.read(_CHUNK_BYTES):
-            *lines, last_line = (last_line + data).split(b"\n")
-            if len(last_line) >= _CHUNK_BYTES:
-                raise ValueError(f"a line is longer than the limit of {_CHUNK_BYTES >> 20} MiB")
-            if (rows := _parse_lines(lines)) is None:
-                bad_index = next((index for index, line in enumerate(lines) if _parse_lines([line]) is None), 0)
-                raise ValueError(f"line {lines_read + bad_index + 1} is not a JSON object in UTF-8. Mend or remove it")
-            if rows:
-                yield rows
-            lines_read += len(lines)
-    if not needs_last_newline and (rows := _parse_lines([last_line])):
-        yield rows
+    with open_records(path, needs_last_newline=True) as (study, rows):
+        return study, [Trial(**values_of(row)) for row in rows]
 
 
 @contextlib.contextmanager
-def naming_the_file(path: Path) -> Iterator[None]:
-    """Turn whatever a damaged record file causes inside the block into a ValueError that names the file."""
+def open_records(path: Path, *, needs_last_newline: bool = False) -> Iterator[tuple[Study, Iterator[Any]]]:
+    """A file's study, and its trials one by one, as light objects that have the fields of a `Trial`.
+
+    A last line that is not whole is left out. With `needs_last_newline`, a whole one that has no newline is too.
+    Any damage raises a ValueError that names the file, and the line and the field if it has them.
+    """
     try:
-        yield
-    except KeyError as error:
-        raise ValueError(f"cannot read the trial records in {path}: a line has no {error}") from None
-    except (ValueError, TypeError, OverflowError, RecursionError, OSError, EOFError, zlib.error) as error:
+        with contextlib.closing(_numbered_lines(path, needs_last_newline)) as lines:
+            study = _read_header(lines)
+            yield study, _read_trials(lines, study)
+    except (ValueError, OSError, EOFError, zlib.error) as error:
         raise ValueError(f"cannot read the trial records in {path}: {error}") from None
 
 
-def _parse_lines(lines: list[bytes]) -> list[Row] | None:
-    """None unless each line is blank or a JSON object."""
+def _numbered_lines(path: Path, needs_last_newline: bool) -> Generator[tuple[int, bytes], None, None]:
+    """The lines that are not blank."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
+            if not line.endswith(b"\n"):
+                if len(line) == _MAX_LINE_BYTES:
+                    raise ValueError(f"line {number} is longer than the limit of {_MAX_LINE_BYTES >> 20} MiB")
+                if needs_last_newline or (number > 1 and not _is_whole(line)):
+                    return
+            if text := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield number, text
+
+
+def _is_whole(line: bytes) -> bool:
     try:
-        text = b",".join(line for line in lines if line.strip()).decode("utf-8-sig")
-        rows: list[Row] = json.loads(f"[{text}]")
+        parse_object(line)
     except ValueError:
-        return None
-    return rows if set(map(type, rows)) <= {dict} else None
+        return False
+    return True
+
+
+def _read_header(lines: Iterator[tuple[int, bytes]]) -> Study:
+    if (first := next(lines, None)) is None:
+        raise ValueError("it is empty")
+    number, line = first
+    try:
+        check_format(parse_object(line), FORMAT)
+        fields = values_of(HEADER_SCHEMA.parse(line))
+        if not is_date(fields["started"]):
+            raise wrong_value("started", fields["started"], 'a date and time, such as "2026-12-31T23:59:00+00:00"')
+    except ValueError as error:
+        raise located(error, f"line {number}") from None
+    del fields["format"]
+    fields["problem"] = Problem(**values_of(fields["problem"]))
+    return Study(**fields)
+
+
+def _read_trials(lines: Iterator[tuple[int, bytes]], study: Study) -> Iterator[Any]:
+    for number, line in lines:
+        try:
+            row = TRIAL_SCHEMA.parse(line)
+            _check_trial(row, study)
+        except ValueError as error:
+            raise located(error, f"line {number}") from None
+        yield row
+
+
+def _check_trial(row: Any, study: Study) -> None:
+    """The rules that tie one field to another."""
+    check_shape(row.knobs)
+    if study.source == "measured":
+        if row.status == "ok" and row.time_ms is None:
+            raise FieldError('"time_ms" is missing, though the "status" is "ok" and the "source" is "measured". Add it')
+    elif row.time_ms is not None:
+        raise FieldError('"time_ms" cannot be given, since the first line says that the "source" is "estimated"')
+    elif row.status == "ok" and row.score is None:
+        raise FieldError('"score" is missing, though the "status" is "ok" and the "source" is "estimated". Add it')
+
+
+def is_date(text: str) -> bool:
+    """Whether the text is an ISO 8601 date at which a study can have started."""
+    try:
+        return datetime.fromisoformat(text).year in _YEARS
+    except ValueError:
+        return False

@@ -1,9 +1,9 @@
 """Policy tables on disk: one JSON file for each GPU model or estimated architecture, or for a user's kernels."""
 
+import contextlib
 import functools
 import itertools
 import json
-import os
 import re
 import warnings
 import weakref
@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 from . import paths
 from .entries import Entry, merge
+from .schema import check_format, located, parse_object, wrong_value
+from .writing import naming_the_unwritable, replace_file
 
 T = TypeVar("T")
 
@@ -50,9 +52,7 @@ def read_table(path: Path) -> tuple[Entry, ...]:
     try:
         status = path.stat()
         return _parse(path, status.st_ino, status.st_mtime_ns, status.st_size)
-    except KeyError as error:
-        raise TableError(f"cannot read the policy table {path}: {error} is missing or unknown") from error
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+    except (OSError, ValueError) as error:
         raise TableError(f"cannot read the policy table {path}: {error}") from error
 
 
@@ -60,10 +60,21 @@ def read_table(path: Path) -> tuple[Entry, ...]:
 def _parse(path: Path, inode: int, modified: int, size: int) -> tuple[Entry, ...]:
     if size > MAX_TABLE_BYTES:
         raise ValueError(f"it has {size:,} bytes and the limit is {MAX_TABLE_BYTES:,}")
-    table = json.loads(path.read_bytes())
-    if table["format"] != FORMAT:
-        raise ValueError(f"it has format {table['format']!r} and this release reads {FORMAT}; upgrade coopbench")
-    return tuple(Entry.from_json(row) for row in table["entries"])
+    table = parse_object(path.read_bytes())
+    check_format(table, FORMAT)
+    if not isinstance(rows := table.get("entries"), list):
+        raise wrong_value("entries", rows, "a list of entries")
+    return _parse_entries(rows)
+
+
+def _parse_entries(rows: Sequence[object]) -> tuple[Entry, ...]:
+    entries = []
+    for number, row in enumerate(rows, 1):
+        try:
+            entries.append(Entry.from_json(row))
+        except ValueError as error:
+            raise located(error, f"entry {number}") from None
+    return tuple(entries)
 
 
 def all_tables(own: Path | None = None) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
@@ -100,8 +111,12 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
     """
     import filelock  # It loads asyncio, which a lookup should not pay for.
 
-    table.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(table.with_name(LOCK_NAME)):
+    # An entry that could not be read back would cost the user the whole table.
+    _parse_entries([entry.to_json() for entry in entries])
+    with contextlib.ExitStack() as locks:
+        with naming_the_unwritable(table):
+            table.parent.mkdir(parents=True, exist_ok=True)
+            locks.enter_context(filelock.FileLock(table.with_name(LOCK_NAME)))
         for path in _numbered(table):
             try:
                 old = read_table(path) if path.exists() else ()
@@ -110,11 +125,6 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
                 warnings.warn(f"{error}. Leaving it as it is.", stacklevel=2)
         merged = sorted(rule(old, entries), key=lambda entry: (str(entry.key), entry.shape))
         rows = ",\n".join(json.dumps(entry.to_json()) for entry in merged)
-        draft = path.with_suffix(".draft")
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(f'{{"format": {FORMAT}, "entries": [\n{rows}\n]}}\n')
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        replace_file(path, f'{{"format": {FORMAT}, "entries": [\n{rows}\n]}}\n'.encode())
     _notify_subscribers()
     return path

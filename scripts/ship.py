@@ -7,6 +7,7 @@ from pathlib import Path
 from coopbench.results import paths
 from coopbench.results.records import Study, file_stem, read_records
 from coopbench.results.tables import LOCK_NAME, read_table, store_entries, table_for
+from coopbench.results.writing import replace_file
 
 _OURS = (None, "ops")
 
@@ -22,7 +23,7 @@ def main(home: Path) -> None:
         if study.gpu and study.problem.code in _OURS and any(trial.final or trial.entrant for trial in trials):
             if trials[0].entrant:
                 _drop_benchmark(study)
-            (paths.SHIPPED_TRIALS / f"{records.name}.gz").write_bytes(gzip.compress(records.read_bytes(), mtime=0))
+            replace_file(paths.SHIPPED_TRIALS / f"{records.name}.gz", gzip.compress(records.read_bytes(), mtime=0))
 
 
 def _drop_benchmark(newer: Study) -> None:

@@ -52,10 +52,10 @@ class OptunaMirror:
     def add(self, trial: Trial) -> None:
         self._in_background(lambda: self._optuna_study.add_trial(as_optuna_trial(trial, self._distributions)))
 
-    def close(self) -> None:
-        """Wait for the writes that are queued."""
+    def close(self, *, warn: bool = True) -> None:
+        """Wait for the writes that are queued. With `warn`, say so if one of them failed."""
         self._writer.shutdown()
-        if self._error:
+        if self._error and warn:
             warnings.warn(
                 f"the Optuna study is incomplete: {_root_cause(self._error)}. The trial records are whole, "
                 "and the same command without --fresh completes it.",

@@ -10,9 +10,12 @@ from optuna.distributions import BaseDistribution
 
 from coopbench.results import paths
 from coopbench.results.records import Study, Trial, file_stem, read_records, record_line
+from coopbench.results.writing import naming_the_unwritable
 
 from .effort import Settings
 from .optuna_storage import OptunaMirror, database, new_journal
+
+_AFTER_A_FAILED_WRITE = "The trials that were written are kept. Mend that, and run the same command without --fresh."
 
 
 class TrialLog:
@@ -45,31 +48,56 @@ class TrialLog:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        if self._mirror:
-            self._mirror.close()
-        if self._file:
-            self._file.close()
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        try:
+            if self._mirror:
+                # After an error the records may be incomplete too, and that error is the one to report.
+                self._mirror.close(warn=error_type is None)
+        finally:
+            if self._file:
+                self._file.close()
 
     def ensure_open(self, study: Study, distributions: Mapping[str, BaseDistribution]) -> None:
         """Write the header if the study is new, and rebuild the Optuna study. Later calls do nothing."""
         if self._mirror:
             return
         if self._file is None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self.path.open("ab", buffering=0)
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-            self._file.write(record_line(study))
-        storage = database(self._database_url) if self._database_url else new_journal(self.journal)
+            self._start_file(study)
+        if self._database_url:
+            storage = database(self._database_url)
+        else:
+            with naming_the_unwritable(self.journal, _AFTER_A_FAILED_WRITE):
+                storage = new_journal(self.journal)
         self._mirror = OptunaMirror(storage, self.path.stem, study, distributions, self.resumed)
 
     def add(self, trial: Trial) -> None:
         """Append a trial, after `ensure_open`. Finals stay out of the Optuna study, which has each point once."""
-        assert self._file
         assert self._mirror
-        self._file.write(record_line(trial))
+        self._append(trial)
         if not trial.final:
             self._mirror.add(trial)
+
+    def _start_file(self, study: Study) -> None:
+        with naming_the_unwritable(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self.path.open("ab", buffering=0)
+            fcntl.flock(self._file, fcntl.LOCK_EX)
+        try:
+            self._append(study)
+        except OSError:
+            # Every later report would warn of a file that has no header.
+            self.path.unlink()
+            raise
+
+    def _append(self, record: Study | Trial) -> None:
+        """If this fails, part of a line may stay in the file. Readers leave it out, as they do after a kill."""
+        assert self._file
+        unwritten = record_line(record)
+        with naming_the_unwritable(self.path, _AFTER_A_FAILED_WRITE):
+            # On a disk that is nearly full, a write takes only some of the bytes and raises nothing.
+            while unwritten:
+                written = self._file.write(unwritten)
+                unwritten = unwritten[written:]
 
     def _try_to_resume(self, path: Path) -> None:
         file = path.open("ab", buffering=0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from coopbench.results import paths
 from coopbench.results.records import Study, Trial, file_stem, record_line
+from coopbench.results.writing import replace_file
 from coopbench.tuning.measure.bench import Bench, memcpy
 from coopbench.tuning.measure.gpu_lock import turn
 from coopbench.tuning.measure.instruments import download
@@ -40,7 +41,7 @@ class Result:
         problem = self.study.problem
         name = f"bench+{file_stem(problem.workload)}{file_stem(problem.dtype)}{problem.size or 'any'}-{self.study.run}"
         (path := paths.trials_dir() / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(record_line(self.study) + b"".join(map(record_line, self.trials)))
+        replace_file(path, record_line(self.study) + b"".join(map(record_line, self.trials)))
         return path
 
 

@@ -1,5 +1,7 @@
 """`coopbench report`, and the output options that `compare` shares."""
 
+import codecs
+import itertools
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from coopbench.results.writing import replace_file
 
 _TERMINAL_ROWS = 40
 
@@ -69,6 +73,7 @@ def report(
     form = choose_format(form, output, sources or ())
     from coopbench.results.reports import page
     from coopbench.results.reports.csv_out import csv_text
+    from coopbench.results.reports.knob_headings import with_study_knobs
     from coopbench.results.reports.loading import SHIPPED, load_results, own_records
     from coopbench.results.reports.selecting import select
     from coopbench.results.reports.summary import summarize, winner_rows
@@ -78,7 +83,7 @@ def report(
     for selector in only or ():
         trials = select(trials, selector)
     if form is Format.CSV:
-        write(csv_text(trials), output, form)
+        write(csv_text(with_study_knobs(trials)), output, form)
         return
     names = ["the shipped records" if name == SHIPPED else Path(name).absolute().name for name in sources or ()]
     origin = ", ".join(names[:3]) + " and others" * (len(names) > 3)
@@ -119,10 +124,11 @@ def terminal_width(output: Path | None) -> int | None:
 
 
 def write(pieces: Iterable[str], output: Path | None, form: Format) -> None:
+    encoded = (piece.encode() for piece in pieces)
     if output is None:
-        sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+        sys.stdout.buffer.writelines(encoded)
         return
     # Excel takes a CSV file for UTF-8 only if it starts with a byte order mark.
-    with output.open("w", encoding="utf-8-sig" if form is Format.CSV else "utf-8", newline="") as file:
-        file.writelines(pieces)
+    mark = codecs.BOM_UTF8 if form is Format.CSV else b""
+    replace_file(output, itertools.chain([mark], encoded))
     print(f"Wrote {output}")

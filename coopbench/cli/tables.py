@@ -15,6 +15,7 @@ from coopbench.primitives.dtypes import parse_dtype
 from coopbench.results.combining import combine, paired_winners
 from coopbench.results.entries import Entry
 from coopbench.results.tables import all_tables, read_table, store_entries
+from coopbench.results.writing import replace_file
 
 Tables = Annotated[
     list[Path] | None,
@@ -94,7 +95,7 @@ def export(
     # As in a lookup, an earlier table's winner stands.
     header = cpp_header(entry for _, entries in reversed(found) for entry in entries)
     if output:
-        output.write_text(header)
+        replace_file(output, header.encode())
     else:
         print(header, end="")
 

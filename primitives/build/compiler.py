@@ -1,8 +1,11 @@
 """Compiles C++ with NVRTC and links with nvJitLink."""
 
+import contextlib
 import functools
 import os
 import re
+import resource
+import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +24,8 @@ from .kernels import Cubin
 
 # CUB 3.5 outgrows the default 256 MiB, and NVRTC then quietly parses the headers again for every source.
 _PCH_HEAP_BYTES = 1 << 30
+# CUB 3.5's precompiled header takes about 350 MiB on disk.
+_PCH_FILE_BYTES = 512 << 20
 
 
 class BuildError(RuntimeError):
@@ -43,13 +48,15 @@ def compile_user_source(source: CppSource, name: str, macro: str, arch: Arch) ->
 
 
 def precompile_headers(arch: Arch) -> None:
-    _compile_shims("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
+    """This only saves time later. If it fails, so will the builds that follow, and they report why."""
+    with contextlib.suppress(BuildError, OSError):
+        _compile_shims("#include <coopbench.cuh>\nnamespace warm {}\n", arch)
 
 
 def _compile_shims(source: str, arch: Arch) -> bytes:
     # Forked workers share the plain header that they inherit. One with macros is each process's own to write.
     folder = _pch_dir(os.getpid() if source.startswith("#define") else 0)
-    options = {"pch": True, "pch_dir": folder.name, "pch_messages": False}
+    options = {"pch": True, "pch_dir": folder.name, "pch_messages": False} if folder else {}
     if BATCHED_REDUCE_MACRO in source:
         # cub::WarpReduceBatched has a generic lambda, which NVRTC 13.0 would take for host code.
         options["device_as_default_execution_space"] = True
@@ -74,8 +81,14 @@ def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
 
 
 @functools.cache
-def _pch_dir(owner: int) -> tempfile.TemporaryDirectory[str]:
-    """A precompiled header holds addresses, so only the process that made it, and its forks, can use it."""
+def _pch_dir(owner: int) -> tempfile.TemporaryDirectory[str] | None:
+    """A precompiled header holds addresses, so only the process that made it, and its forks, can use it.
+
+    None if there is no room for one. NVRTC maps the file into memory, so a disk that fills would kill the process.
+    """
+    size_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if shutil.disk_usage(tempfile.gettempdir()).free < _PCH_FILE_BYTES or 0 <= size_limit < _PCH_FILE_BYTES:
+        return None
     checked(nvrtc.nvrtcSetPCHHeapSize(_PCH_HEAP_BYTES))
     return tempfile.TemporaryDirectory(prefix="coopbench-pch-")
 

@@ -1,11 +1,13 @@
 """Spells values so that a spreadsheet neither runs nor changes them, and reads them back."""
 
-import math
 import re
 from datetime import datetime
 from typing import Any
 
-from .columns import CHOICES, DATE, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE
+from coopbench.results.records import is_date
+from coopbench.results.schema import describe, has_type
+
+from .columns import CHOICES, DATE, FIELDS, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE
 
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # Only text that starts with a letter is safe, and then not if it could be a truth value or a date.
@@ -13,7 +15,6 @@ _FRAGILE = re.compile(rf"(?![^\W\d_])|(true|false|inf|nan)\Z|({_MONTHS})[a-z]*[-
 _NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
 _WHOLE = {mark: re.compile(rf"([-+]?\d{{1,16}})([{mark}]00?)?") for mark in ".,"}
 _TRUTHS = {"true": True, "false": False}
-_POSITIVE = ("time_ms", "items", "memcpy_gb_per_s")
 
 
 def write_cell(name: str, value: Any) -> str:
@@ -52,13 +53,12 @@ def read_cell(name: str, text: str, decimal_mark: str) -> Any:
             raise ValueError("Write TRUE or FALSE.")
         return truth
     if kind == DATE:
-        try:
-            return datetime.fromisoformat(text)
-        except ValueError:
-            raise ValueError("Write the date as in 2026-12-31T23:59:00+00:00.") from None
+        if not is_date(text):
+            raise ValueError("Write the date as in 2026-12-31T23:59:00+00:00.")
+        return datetime.fromisoformat(text)
     if name in CHOICES:
         if text.lower() not in CHOICES[name]:
-            raise ValueError(f"Write one of {', '.join(CHOICES[name])}.")
+            raise ValueError(f"Write one of {', '.join(map(str, CHOICES[name]))}.")
         return text.lower()
     if name.startswith(KNOB) and not text.startswith("'"):
         return _knob(text, decimal_mark)
@@ -77,8 +77,9 @@ def _real(text: str, decimal_mark: str) -> float:
 
 
 def _in_range(name: str, number: float) -> float:
-    if not math.isfinite(number) or (number <= 0 and name in _POSITIVE):
-        raise ValueError("Write a positive number. If a spreadsheet rounded it, export the records again.")
+    kind = FIELDS.get(name, float)
+    if not has_type(number, kind):
+        raise ValueError(f"Write {describe(kind)}. If a spreadsheet rounded it, export the records again.")
     return number
 
 

@@ -1,14 +1,15 @@
 """The columns of a frame of trials, and their types."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, get_args
+from typing import Any
 
+import msgspec.inspect
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coopbench.results.policy import Source
-from coopbench.results.records import Disturbance, Status
+from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA
+from coopbench.results.schema import Schema
 
 MAX_TRIALS = 5_000_000
 MAX_KNOBS = 256
@@ -18,45 +19,49 @@ KNOB, VERSION = "knob_", "version_"
 THREADS, ITEMS = f"{KNOB}threads_per_block", f"{KNOB}items_per_thread"
 
 TEXT, WHOLE, REAL, FLAG, DATE = "category", "Int64", "float64", "bool", "datetime64[s, UTC]"
-TYPES = {
-    "run": TEXT,
-    "study": TEXT,
-    "started": DATE,
-    "source": TEXT,
-    "gpu": TEXT,
-    "arch": TEXT,
-    "workload": TEXT,
-    "dtype": TEXT,
-    "value_dtype": TEXT,
-    "operator": TEXT,
-    "size": WHOLE,
-    "code": TEXT,
-    "entrant": TEXT,
-    "trial": WHOLE,
-    "status": TEXT,
-    "reason": TEXT,
-    "time_ms": REAL,
-    "spread": REAL,
-    "samples": WHOLE,
-    "disturbance": TEXT,
-    "score": REAL,
-    "items": WHOLE,
-    "bytes_moved": WHOLE,
-    "gb_per_s": REAL,
-    "memcpy_gb_per_s": REAL,
-    "ceiling_share": REAL,
-    "registers": WHOLE,
-    "shared_bytes": WHOLE,
-    "local_bytes": WHOLE,
-    "spill_bytes": WHOLE,
-    "occupancy": REAL,
-    "elapsed_s": REAL,
-    "final": FLAG,
-    "latest": FLAG,
-    "winner": FLAG,
-    "baseline": FLAG,
+#: The columns that every export has had since the first release, in their order.
+FIRST_COLUMNS = [
+    *("run", "study", "started", "source", "gpu", "arch"),
+    *("workload", "dtype", "value_dtype", "operator", "size", "code", "entrant", "trial"),
+    *("status", "reason", "time_ms", "spread", "samples", "disturbance", "score"),
+    *("items", "bytes_moved", "gb_per_s", "memcpy_gb_per_s", "ceiling_share"),
+    *("registers", "shared_bytes", "local_bytes", "spill_bytes", "occupancy", "elapsed_s"),
+    *("final", "latest", "winner", "baseline"),
+]
+_NOT_COLUMNS = ("format", "problem", "item_bytes", "value_bytes", "versions", "knobs")
+#: The columns that reports work out, and `started`, which the records hold as text.
+_COMPUTED = {"study": TEXT, "trial": WHOLE, "gb_per_s": REAL, "ceiling_share": REAL, "latest": FLAG, "started": DATE}
+
+
+def _fields_of(*schemas: Schema) -> dict[str, Any]:
+    return {name: kind for schema in schemas for name, kind in schema.types.items() if name not in _NOT_COLUMNS}
+
+
+def _without_none(annotation: Any) -> msgspec.inspect.Type:
+    info = msgspec.inspect.type_info(annotation)
+    if isinstance(info, msgspec.inspect.UnionType):
+        info = next(each for each in info.types if not isinstance(each, msgspec.inspect.NoneType))
+    return info.type if isinstance(info, msgspec.inspect.Metadata) else info
+
+
+def _column_types() -> dict[str, str]:
+    """A field that the records gain comes before the flags. One that is not a number or a flag is shown as text."""
+    kinds = {msgspec.inspect.BoolType: FLAG, msgspec.inspect.IntType: WHOLE, msgspec.inspect.FloatType: REAL}
+    found = {name: kinds.get(type(_without_none(kind)), TEXT) for name, kind in FIELDS.items()} | _COMPUTED
+    flags_start = FIRST_COLUMNS.index("final")
+    later = [name for name in found if name not in FIRST_COLUMNS]
+    return {name: found[name] for name in (*FIRST_COLUMNS[:flags_start], *later, *FIRST_COLUMNS[flags_start:])}
+
+
+#: The annotations of the records' fields, by the name of their column.
+TRIAL_FIELDS = _fields_of(TRIAL_SCHEMA)
+FIELDS = _fields_of(HEADER_SCHEMA, HEADER_SCHEMA.types["problem"]) | TRIAL_FIELDS
+TYPES = _column_types()
+CHOICES = {
+    name: info.values
+    for name, kind in FIELDS.items()
+    if isinstance(info := _without_none(kind), msgspec.inspect.LiteralType)
 }
-CHOICES = {"source": get_args(Source), "status": get_args(Status), "disturbance": get_args(Disturbance)}
 PROBLEM = ["workload", "dtype", "value_dtype", "operator", "size"]
 KEY = ["gpu", "arch", *PROBLEM, "code"]
 
@@ -84,6 +89,8 @@ def encoded(values: "pd.Series[Any]") -> tuple[NDArray[Any], list[Any]]:
 
 def spelled(value: Any) -> str:
     """A knob's 2 is 2.0 in a frame where another kernel's knob of that name has fractions."""
+    if isinstance(value, tuple | list):
+        return " × ".join(map(str, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 

@@ -14,14 +14,27 @@ from numpy.typing import NDArray
 from coopbench.results.csv_header import MAX_LINE_LENGTH, CsvHeader, find_header
 
 from .cells import read_cell
-from .columns import FLAG, ITEMS, KNOB, MAX_TRIALS, THREADS, TYPES, VERSION, check_size, column, encoded, numbers
+from .columns import (
+    FIRST_COLUMNS,
+    FLAG,
+    ITEMS,
+    MAX_TRIALS,
+    THREADS,
+    TYPES,
+    VERSION,
+    check_size,
+    column,
+    encoded,
+    numbers,
+)
+from .knob_headings import STUDY_KNOBS, listed_columns, match_headings
 
 # A line with this many of our columns is the header, and not a title.
 _MIN_KNOWN_COLUMNS = 3
 _CHUNK_ROWS = 50_000
 _FILLED = {"run", "study", "started", "source", "arch", "workload", "dtype", "trial", "status"}
-_FILLED |= {name for name, kind in TYPES.items() if kind == FLAG}
-_NEEDED = [name for name in (*TYPES, THREADS, ITEMS) if name not in ("gb_per_s", "ceiling_share")]
+_FILLED |= {name for name in FIRST_COLUMNS if TYPES[name] == FLAG}
+_NEEDED = [name for name in FIRST_COLUMNS if name not in ("gb_per_s", "ceiling_share")]
 _EXPORT = "`coopbench report -o FILE.csv`"
 
 
@@ -38,6 +51,12 @@ class _Cells:
         known = self.spellings
         self.codes.append(np.array([known.setdefault(text, len(known)) for text in texts], np.int32)[codes])
         return np.asarray(np.array([not text.strip() for text in texts], bool)[codes])
+
+    def distinct(self, rows: NDArray[Any]) -> list[str]:
+        """The texts in these rows, but for blank ones."""
+        spellings = list(self.spellings)
+        texts = (spellings[code] for code in pd.unique(np.concatenate(self.codes)[rows]))
+        return [text for text in texts if text.strip()]
 
 
 def read_csv(path: Path) -> pd.DataFrame:
@@ -73,12 +92,16 @@ def _read(path: Path) -> pd.DataFrame:
         ):
             blanks.append(np.all([cells[name].add(chunk[at]) for at, name in names.items()], axis=0))
     is_blank = np.concatenate(blanks)
-    check_size(len(is_blank) - 1, sum(name.startswith(KNOB) for name in cells))
+    check_size(len(is_blank) - 1, sum(map(_is_knob, cells)))
     if not (rows := np.flatnonzero(~is_blank)[1:]).size:
         raise ValueError("it has a header and no trials.")
     lines = rows + header.line_number
+    cells = _with_knobs_named(cells, rows)
     has_commas = any("," in text for name in ("time_ms", "score") for text in cells[name].spellings)
     columns = {name: _column(name, cells.pop(name), rows, lines, "," if has_commas else ".") for name in list(cells)}
+    for name in TYPES.keys() - {*FIRST_COLUMNS, *columns}:
+        # An export from an earlier release lacks the fields that the records have gained since.
+        columns[name] = column(name, np.full(len(rows), -1), [])
     frame = pd.DataFrame(columns, copy=False)
     _check(frame, lines)
     frame["copy"] = frame["study"].cat.codes.astype(np.int64)
@@ -107,11 +130,26 @@ def _known_columns(headings: Sequence[str]) -> dict[int, str]:
 
 
 def _name(heading: str) -> str | None:
-    """A knob's own case stands, unless that of the prefix shows that the header was retyped."""
-    if heading.startswith((KNOB, VERSION)):
+    """A knob's heading stays as it is, until the rows have shown which knobs there are."""
+    if _is_knob(heading):
         return heading
     name = re.sub(r"[\s-]+", "_", heading.lower())
-    return name if (name in TYPES and name != "ceiling_share") or name.startswith((KNOB, VERSION)) else None
+    is_ours = name in TYPES or name == STUDY_KNOBS or name.startswith(VERSION)
+    return name if is_ours and name != "ceiling_share" else None
+
+
+def _is_knob(heading: str) -> bool:
+    return re.match(r"knob[\s_-]", heading, re.IGNORECASE) is not None
+
+
+def _with_knobs_named(cells: dict[str, _Cells], rows: NDArray[Any]) -> dict[str, _Cells]:
+    """The columns, with each knob's under its true name and without the one that lists them."""
+    listed = None
+    if STUDY_KNOBS in cells:
+        listed = listed_columns(read_cell(STUDY_KNOBS, text, ".") for text in cells[STUDY_KNOBS].distinct(rows))
+    headings = list(filter(_is_knob, cells))
+    names = match_headings(headings, [each for each in headings if not cells[each].distinct(rows)], listed)
+    return {names.get(heading, heading): each for heading, each in cells.items() if heading != STUDY_KNOBS}
 
 
 def _column(name: str, cells: _Cells, rows: NDArray[Any], lines: NDArray[Any], decimal_mark: str) -> "pd.Series[Any]":
@@ -122,7 +160,7 @@ def _column(name: str, cells: _Cells, rows: NDArray[Any], lines: NDArray[Any], d
             values.append(read_cell(name, text, decimal_mark))
             if values[-1] is None and name in _FILLED:
                 raise ValueError("Fill it in, or remove the row if it is not a whole trial.")
-            if name in (THREADS, ITEMS) and type(values[-1]) is not int:
+            if name in (THREADS, ITEMS) and values[-1] is not None:
                 values[-1] = read_cell("size", text, decimal_mark)
         except ValueError as error:
             found = f"the {name} {text[:60]!r}" if text.strip() else f"no {name}"
@@ -132,10 +170,12 @@ def _column(name: str, cells: _Cells, rows: NDArray[Any], lines: NDArray[Any], d
 
 def _check(frame: pd.DataFrame, lines: NDArray[Any]) -> None:
     time, is_measured = numbers(frame["time_ms"]), frame["source"] == "measured"
+    is_ok = frame["status"] == "ok"
     faults: dict[str, Any] = {
         "repeats an earlier row's study and trial. Keep one": frame.duplicated(["study", "trial"]),
-        "is an ok measurement with no time_ms. Fill it in": is_measured & (frame["status"] == "ok") & np.isnan(time),
+        "is an ok measurement with no time_ms. Fill it in": is_measured & is_ok & np.isnan(time),
         "is an estimate with a time_ms. Clear it": ~is_measured & ~np.isnan(time),
+        "is an ok estimate with no score. Fill it in": ~is_measured & is_ok & frame["score"].isna(),
     }
     if "gb_per_s" in frame:
         # The bandwidth tells what the time was. A time that was edited on purpose shows neither sign.

@@ -1,6 +1,7 @@
 """Reads record files straight into columns. A million `Trial` objects would take gigabytes."""
 
 import itertools
+import operator
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -10,17 +11,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coopbench.results.records import Row, naming_the_file, parse_header, read_rows
+from coopbench.results.records import Study, open_records
 
-from .columns import CHOICES, FLAG, ITEMS, KNOB, REAL, THREADS, TYPES, VERSION, WHOLE, check_size, column
+from .columns import FLAG, ITEMS, KNOB, TEXT, THREADS, TRIAL_FIELDS, TYPES, VERSION, check_size, column
 from .roles import assign_roles
 
-_LABELS = ("status", "reason", "disturbance", "entrant")
-_NUMBERS = (
-    *("time_ms", "spread", "samples", "score", "elapsed_s", "final", "winner", "baseline"),
-    *("registers", "shared_bytes", "local_bytes", "spill_bytes", "occupancy"),
-)
-_WHOLES = [TYPES[name] == WHOLE for name in _NUMBERS]
+_LABELS = [name for name in TRIAL_FIELDS if TYPES[name] == TEXT]
+_NUMBERS = [name for name in TRIAL_FIELDS if TYPES[name] != TEXT]
+_CHUNK_ROWS = 20_000
 
 
 class _Chunk(NamedTuple):
@@ -43,18 +41,14 @@ class RecordColumns:
         self.trials = 0
 
     def add(self, path: Path) -> None:
-        header = None
         chunks = []
         length = 0
-        with naming_the_file(path):
-            for rows in read_rows(path):
-                header = header or _study_columns(path, rows.pop(0))
-                chunks.append(self._encode(rows, is_measured=header["source"] == "measured"))
-                length += len(rows)
+        with open_records(path) as (study, rows):
+            while batch := list(itertools.islice(rows, _CHUNK_ROWS)):
+                chunks.append(self._encode(batch))
+                length += len(batch)
                 check_size(length)
-            if header is None:
-                raise ValueError("it is empty")
-        self._headers.append(header)
+        self._headers.append(_study_columns(path, study))
         self._lengths.append(length)
         self._chunks += chunks
         self.trials += length
@@ -93,19 +87,10 @@ class RecordColumns:
             columns[name] = column(name, rows, list(known.values()))
         return columns
 
-    def _encode(self, rows: list[Row], *, is_measured: bool) -> _Chunk:
-        numbers = np.array([tuple(map(row.get, _NUMBERS)) for row in rows], np.float64).reshape(-1, len(_NUMBERS))
-        times, wholes = numbers[:, 0], numbers[:, _WHOLES]
-        if (times <= 0).any() or np.isinf(numbers).any() or ((wholes % 1 > 0) | (abs(wholes) > 2**53)).any():
-            raise ValueError("times must be positive and finite, and counts whole")
-        if not (is_measured or np.isnan(times).all()):
-            raise ValueError("an estimate cannot have times")
-        labels = [tuple(map(row.get, _LABELS)) for row in rows]
-        for status, _, disturbance, _ in set(labels):
-            _check_choice("status", status)
-            if disturbance:
-                _check_choice("disturbance", disturbance)
-        knobs = [row["knobs"] for row in rows]
+    def _encode(self, rows: list[Any]) -> _Chunk:
+        numbers = np.array(list(map(operator.attrgetter(*_NUMBERS), rows)), np.float64)
+        labels = map(operator.attrgetter(*_LABELS), rows)
+        knobs = [row.knobs for row in rows]
         values = list(itertools.chain.from_iterable(map(dict.values, knobs)))
         settings = zip(itertools.chain.from_iterable(knobs), values, map(type, values), strict=True)
         return _Chunk(
@@ -116,20 +101,10 @@ class RecordColumns:
         )
 
 
-def _study_columns(path: Path, header: Row) -> dict[str, Any]:
-    """The values that all of a file's trials share, by column, checked against the columns' types."""
-    study = parse_header(header)
-    started = datetime.fromisoformat(header["started"])
-    _check_choice("source", study.source)
+def _study_columns(path: Path, study: Study) -> dict[str, Any]:
+    """The values that all of a file's trials share, by column."""
     name = path.name.removesuffix(".gz").removesuffix(".jsonl")
     fields = {key: value for key, value in (vars(study) | study.problem._asdict()).items() if key in TYPES}
-    for key, value in fields.items():
-        if not isinstance(value, {WHOLE: int, REAL: int | float}.get(TYPES[key], str) | None):
-            raise ValueError(f"its {key} cannot be {value!r}")
-    versions = {VERSION + tool: version for tool, version in dict(study.versions).items()}
+    versions = {VERSION + tool: version for tool, version in study.versions.items()}
+    started = datetime.fromisoformat(study.started)
     return fields | versions | {"study": name, "run": study.run or name, "started": started}
-
-
-def _check_choice(name: str, value: Any) -> None:
-    if value not in CHOICES[name]:
-        raise ValueError(f"{value!r} is not a {name}. Use one of {', '.join(CHOICES[name])}")

@@ -7,19 +7,21 @@ A recorded space is a CSV file, perhaps gzipped, with a column for each paramete
 import array
 import csv
 import gzip
+import io
 import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.results.csv_header import MAX_LINE_LENGTH, find_header
 from coopbench.results.records import Trial
+from coopbench.results.writing import replace_file
 
 from .configurations import MAX_PARAMETERS, MAX_POINTS, MAX_VALUES, Space
 
@@ -39,7 +41,7 @@ class RecordedSpace:
 def read_space(path: Path) -> RecordedSpace:
     """The parameters, their values and the rows come sorted, so a seeded search does not depend on the file's order."""
     try:
-        with _open(path, "rt", "utf-8-sig") as file:
+        with _open(path) as file:
             return _parse(_bounded_lines(file))
     except UnicodeDecodeError:
         raise ValueError(
@@ -53,10 +55,10 @@ def write_space(path: Path, trials: Sequence[Trial]) -> None:
     """Write trials as a recorded space. Knobs that have the same value in all of them are left out."""
     names = [name for name in trials[0].knobs if len({trial.knobs[name] for trial in trials}) > 1]
     rows = sorted([*(trial.knobs[name] for name in names), trial.time_ms, trial.status] for trial in trials)
-    with _open(path, "wt", "utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*names, _TIME, _STATUS])
-        writer.writerows(rows)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([[*names, _TIME, _STATUS], *rows])
+    data = text.getvalue().encode()
+    replace_file(path, gzip.compress(data) if path.suffix == ".gz" else data)
 
 
 class _Table:
@@ -117,10 +119,10 @@ class _Table:
         return RecordedSpace(Space(parameters, codes), np.array(self._times_ms)[order])
 
 
-def _open(path: Path, mode: Literal["rt", "wt"], encoding: str) -> TextIO:
+def _open(path: Path) -> TextIO:
     if path.suffix.lower() == ".gz":
-        return gzip.open(path, mode, encoding=encoding, newline="")
-    return path.open(mode, encoding=encoding, newline="")
+        return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
+    return path.open(encoding="utf-8-sig", newline="")
 
 
 def _bounded_lines(file: TextIO) -> Iterator[str]:

@@ -106,6 +106,60 @@ def test_a_changed_meaning_gets_its_cause(export, change, message):
         cb.load_results(export)
 
 
+def retyped(old, new):
+    return lambda rows: [[new if name == old else name for name in rows[0]], *rows[1:]]
+
+
+def without(unwanted):
+    return lambda rows: [[cell for name, cell in zip(rows[0], row, strict=True) if name != unwanted] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("knob_noise", "knob_Noise"),
+        ("knob_noise", "Knob Noise"),
+        ("knob_Flag", "KNOB_FLAG"),
+        ("knob_Flag", "knob_flag"),
+        ("knob_time_ms", "knob_time ms"),
+        ("knob_threads_per_block", "knob_ThreadsPerBlock"),
+        ("version_cub", "version_CUB"),
+    ],
+)
+def test_a_heading_in_another_style_is_the_same_column(export, old, new):
+    resave(export, retyped(old, new))
+    pd.testing.assert_frame_equal(cb.load_results(export), cb.load_results(export.parent / "records"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (retyped("knob_noise", "knob_nosie"), "heading 'knob_nosie' is not a knob .* Was it 'knob_noise'"),
+        (retyped("knob_noise", "noise"), "no column 'knob_noise'"),
+        (without("knob_noise"), "no column 'knob_noise'"),
+        (lambda rows: [[*rows[0], "Knob_Noise"], *([*row, "1"] for row in rows[1:])], "two columns named 'knob_noise'"),
+    ],
+    ids=["mistyped", "no prefix", "removed", "twice"],
+)
+def test_a_heading_never_becomes_another_knob(export, change, message):
+    resave(export, change)
+    with pytest.raises(ValueError, match=f"trials.csv: .*{message}"):
+        cb.load_results(export)
+
+
+def test_an_export_that_lists_no_knobs_loads_with_cubs_knobs_recognized(tmp_path):
+    records = write(tmp_path / "a.jsonl", tuned(knobs={"load_algorithm": "direct", "Mine": 1}))
+    run("report", records, "-o", export := tmp_path / "old.csv")
+    resave(export, without("study_knobs"))
+    resave(export, retyped("knob_load_algorithm", "knob_Load Algorithm"))
+    pd.testing.assert_frame_equal(cb.load_results(export), cb.load_results(records))
+
+
+def test_rows_may_be_removed_with_every_use_of_a_knob(export):
+    resave(export, lambda rows: [rows[0], *(row for row in rows if row[rows[0].index("study")] == "scan")])
+    assert set(cb.load_results(export).knob_noise.dropna()) == {True, False}
+
+
 def test_another_encoding_is_named(export):
     export.write_text(export.read_text(encoding="utf-8-sig"), encoding="utf-16")
     with pytest.raises(ValueError, match="not UTF-8"):

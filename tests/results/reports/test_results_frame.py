@@ -10,9 +10,9 @@ from support import python
 
 import coopbench as cb
 from coopbench.primitives.shapes import DEFAULT_TILE
-from coopbench.results import paths, records
+from coopbench.results import paths
 from coopbench.results.records import read_records
-from coopbench.results.reports import columns
+from coopbench.results.reports import columns, jsonl
 from coopbench.results.reports.roles import COMMON_TILE
 
 
@@ -114,11 +114,11 @@ def test_a_study_counts_once_and_namesakes_stay_apart(tmp_path):
     assert cb.load_results([tmp_path]).study.value_counts().to_dict() == {"s": 4, "s (2)": 4}
 
 
-def test_lines_may_span_chunks_and_the_last_may_be_cut_short(tmp_path, monkeypatch):
+def test_trials_may_span_chunks_and_the_last_line_may_be_cut_short(tmp_path, monkeypatch):
     path = write(tmp_path / "a.jsonl", tuned())
     whole = cb.load_results(path)
     path.write_bytes(path.read_bytes() + b'{"knobs": {"thr')
-    monkeypatch.setattr(records, "_CHUNK_BYTES", 450)
+    monkeypatch.setattr(jsonl, "_CHUNK_ROWS", 3)
     pd.testing.assert_frame_equal(cb.load_results(path), whole)
     assert read_records(path)[1] == tuned()
 
@@ -137,7 +137,7 @@ def test_a_last_line_without_its_newline_is_reported_but_not_resumed_from(tmp_pa
     [
         ("a.jsonl", b"", "it is empty"),
         ("a.jsonl", b"[1]\n", "line 1 is not a JSON object"),
-        ("a.jsonl", b"{}\n", "a line has no 'format'"),
+        ("a.jsonl", b"{}\n", '"format" is missing'),
         ("a.jsonl", b'{"format": 2}\n', "upgrade coopbench"),
         ("a.jsonl", b"x" * (5 << 20), "limit of 4 MiB"),
         ("a.jsonl.gz", b"\x1f\x8b\x08", "ended before"),
@@ -155,10 +155,10 @@ def test_both_readers_name_a_damaged_file(tmp_path, read, name, data, message):
     [
         (b'"format": 1', b'"format": 2', "upgrade coopbench"),
         (b'"time_ms": 0.5,', b'"time_ms": 0.5', "line 3 is not a JSON object"),
-        (b'"time_ms": 0.5', b'"time_ms": 0', "must be positive"),
-        (b'"knobs"', b'"dials"', "no 'knobs'"),
-        (b'"ok"', b'"fine"', "'fine' is not a status"),
-        (b'"size": 2048', b'"size": "big"', "size cannot be 'big'"),
+        (b'"time_ms": 0.5', b'"time_ms": 0', 'line 3: "time_ms" cannot be 0'),
+        (b'"knobs"', b'"dials"', 'line 2: "dials" is not a known field'),
+        (b'"ok"', b'"fine"', 'line 2: "status" cannot be "fine". Write one of "ok"'),
+        (b'"size": 2048', b'"size": "big"', 'line 1: "problem.size" cannot be "big"'),
     ],
 )
 def test_damaged_records_are_refused_if_named_and_else_skipped(home, old, new, message):

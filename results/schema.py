@@ -1,0 +1,231 @@
+"""Checks the JSON objects in our files against the dataclasses that declare them.
+
+A dataclass is the only declaration of its fields. To add one, add a line with a type from here and a default:
+
+    gain_over_untuned: NonNegative | None = None
+
+It is then written, read back and checked. msgspec does the checking, and this module words its findings.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import math
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+#: The largest whole number that a float holds exactly. pandas and JavaScript compute in floats.
+MAX_COUNT = 2**53
+_MAX_REAL = 1e15
+_SHOWN_LENGTH = 40
+
+# Each description ends the sentence "Write ...". The limits keep products and ratios of the values finite.
+Count = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number from 0 to 2^53")]
+PositiveCount = Annotated[int, Meta(ge=1, le=MAX_COUNT, description="a whole number from 1 to 2^53")]
+Real = Annotated[float, Meta(ge=-_MAX_REAL, le=_MAX_REAL, description="a number from -1e15 to 1e15")]
+NonNegative = Annotated[float, Meta(ge=0, le=_MAX_REAL, description="a number from 0 to 1e15")]
+Positive = Annotated[float, Meta(ge=1 / _MAX_REAL, le=_MAX_REAL, description="a positive number from 1e-15 to 1e15")]
+Name = Annotated[str, Meta(min_length=1, description="a name in quotes")]
+ArchName = Annotated[str, Meta(pattern=r"\Asm_[0-9]{2,4}\Z", description='an architecture, such as "sm_90"')]
+Versions = Mapping[str, Annotated[str, Meta(max_length=200, description='a version in quotes, such as "3.0.1"')]]
+KnobValues = Mapping[str, bool | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | float | str]
+
+_DESCRIPTIONS: dict[object, str] = {
+    bool: "true or false",
+    int: "a whole number of up to 64 bits",
+    float: "a finite number",
+    str: "text in quotes",
+    Mapping: "an object",
+    dict: "an object",
+}
+
+
+class FieldError(ValueError):
+    """One field of a JSON object is wrong. The caller knows the file, and the line or entry."""
+
+
+def wrong_value(field: str, value: object, wanted: str) -> FieldError:
+    return FieldError(f'"{field}" cannot be {_shown(value)}. Write {wanted}')
+
+
+def located(error: ValueError, place: str) -> ValueError:
+    """An error from this module, with the line or entry that it is about."""
+    message = str(error)
+    return ValueError(f"{place} {message.removeprefix('it ')}" if message.startswith("it ") else f"{place}: {message}")
+
+
+class Schema:
+    """The JSON object that has all the fields of some dataclasses or named tuples, and no others.
+
+    Its methods give a `msgspec.Struct`, which is small and quick to make. `values_of` turns one into keywords.
+
+    Args:
+        overrides: Types for further fields, or in place of declared ones. Such a field is required. Another
+            `Schema` stands for a nested object, and None leaves the field out.
+    """
+
+    def __init__(self, *declarations: type, **overrides: Any) -> None:
+        self._declarations = declarations
+        self._overrides = overrides
+
+    @functools.cached_property
+    def types(self) -> dict[str, Any]:
+        """Each field's annotation, by its name."""
+        found: dict[str, Any] = {}
+        for declaration in self._declarations:
+            found |= typing.get_type_hints(declaration, include_extras=True)
+        return {name: kind for name, kind in (found | self._overrides).items() if kind is not None}
+
+    def parse(self, text: bytes) -> Any:
+        """Raises a FieldError for a wrong field, and another ValueError if the text is not a JSON object."""
+        try:
+            return self._decoder.decode(text)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            self._explain(parse_object(text))
+            raise FieldError(str(error)) from None
+
+    def check(self, fields: object) -> Any:
+        """As `parse`, for an object that has been parsed already."""
+        try:
+            text = json.dumps(fields)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        return self.parse(text.encode())
+
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for declaration in self._declarations:
+            if dataclasses.is_dataclass(declaration):
+                found |= {field.name: field.default for field in dataclasses.fields(declaration)}
+            else:
+                found |= declaration._field_defaults  # type: ignore[attr-defined]
+        required = {name for name, value in found.items() if value is dataclasses.MISSING} | self._overrides.keys()
+        return {name: value for name, value in found.items() if name not in required}
+
+    @functools.cached_property
+    def _struct(self) -> type[msgspec.Struct]:
+        fields: list[Any] = []
+        for name, kind in self.types.items():
+            annotation = kind._struct if isinstance(kind, Schema) else kind
+            fields.append((name, annotation, self._defaults.get(name, msgspec.NODEFAULT)))
+        # An unknown field is refused, since it is either a mistyped one or one that rewriting the file would lose.
+        return msgspec.defstruct("Fields", fields, kw_only=True, forbid_unknown_fields=True, gc=False)
+
+    @functools.cached_property
+    def _decoder(self) -> msgspec.json.Decoder[Any]:
+        return msgspec.json.Decoder(self._struct)
+
+    def _explain(self, fields: dict[str, Any], prefix: str = "") -> None:
+        """Raise a FieldError for the first field that is wrong."""
+        for name, value in fields.items():
+            if name not in self.types:
+                raise FieldError(
+                    f"{_shown(prefix + name)} is not a known field. Correct its name, or upgrade coopbench if a "
+                    "later release wrote it"
+                )
+            kind = self.types[name]
+            if not isinstance(kind, Schema):
+                check_value(prefix + name, value, kind)
+            elif isinstance(value, dict):
+                kind._explain(value, f"{prefix}{name}.")
+            else:
+                raise wrong_value(prefix + name, value, "an object")
+        for name in self.types:
+            if name not in fields and name not in self._defaults:
+                raise FieldError(f'"{prefix}{name}" is missing. Add it')
+
+
+def values_of(struct: Any) -> dict[str, Any]:
+    """The fields of what `Schema.parse` gave."""
+    return msgspec.structs.asdict(struct)
+
+
+def parse_object(text: bytes) -> dict[str, Any]:
+    """A JSON object, with no check of its fields."""
+    with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(text, type=dict[str, Any])
+    # Python's own parser is slower. It takes NaN and huge numbers too, so that the field which has one can be named.
+    try:
+        found = json.loads(text.decode("utf-8-sig"), parse_int=_parse_int)
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}" if b"\n" in text else f"column {error.colno}"
+        raise ValueError(f"it is not a JSON object ({error.msg.removesuffix(' at')} at {place})") from None
+    if not isinstance(found, dict):
+        raise ValueError("it is not a JSON object")
+    return found
+
+
+def has_type(value: object, kind: Any) -> bool:
+    """Whether a JSON value fits an annotation."""
+    try:
+        _decoder_for(kind).decode(json.dumps(value))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+_decoder_for: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
+
+
+def check_value(field: str, value: object, kind: Any) -> None:
+    """Raise a FieldError unless the value has the annotated type. Inside a mapping, it names the member."""
+    if has_type(value, kind):
+        return
+    if typing.get_origin(kind) in (Mapping, dict) and isinstance(value, dict):
+        for name, member in value.items():
+            check_value(f"{field}.{_shown(name)[1:-1]}", member, typing.get_args(kind)[1])
+    raise wrong_value(field, value, describe(kind))
+
+
+def check_format(fields: Mapping[str, Any], supported: int) -> None:
+    """This comes before the other fields, since a later format may have different ones."""
+    if "format" not in fields:
+        raise FieldError('"format" is missing, so this may be another kind of file')
+    found = fields["format"]
+    if type(found) is int and supported < found <= MAX_COUNT:
+        raise FieldError(f'its "format" is {found} and this release reads {supported}; upgrade coopbench')
+    if type(found) is not int or found != supported:
+        raise wrong_value("format", found, f"the number {supported}")
+
+
+def _parse_int(digits: str) -> int | float:
+    """Python refuses to convert thousands of digits. As infinity, such a number fails its own field's check."""
+    try:
+        return int(digits)
+    except ValueError:
+        return math.inf
+
+
+def describe(kind: Any) -> str:
+    """What an annotation allows, in words."""
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
+    if origin is Annotated:
+        return str(arguments[1].description or describe(arguments[0]))
+    if origin is Literal:
+        return "one of " + ", ".join(map(_shown, arguments))
+    if origin in (list, tuple):
+        return f"a list in which each item is {describe(arguments[0])}"
+    if description := _DESCRIPTIONS.get(origin or kind):
+        return description
+    alternatives = [describe(each) for each in arguments if each is not type(None)]
+    return ", or ".join(alternatives) or "an object with the documented fields"
+
+
+def _shown(value: object) -> str:
+    """A value as the file spells it, cut short and with control characters escaped."""
+    try:
+        text = json.dumps(value)
+    except RecursionError:
+        return "nested so deeply"
+    return text if len(text) <= _SHOWN_LENGTH else f"{text[:_SHOWN_LENGTH]}… ({len(text):,} characters)"

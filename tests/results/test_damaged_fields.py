@@ -1,0 +1,189 @@
+"""Any one field of a table or a record may be wrong. The user then gets a result, or a message that names the field."""
+
+import copy
+import json
+import math
+import random
+import warnings
+from dataclasses import dataclass
+
+import pytest
+from made_up import entrants, entry, failure, run, tuned, write, write_estimate
+
+import coopbench as cb
+from coopbench.results import paths
+from coopbench.results.entries import ENTRY_SCHEMA
+from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA, read_records
+from coopbench.results.schema import PositiveCount, Schema, values_of
+from coopbench.results.tables import read_table, store_entries
+
+REMOVED = object()
+VALUES = [
+    *(REMOVED, None, True, False, 0, 1, -1, 3, 2**24, 2**53, 2**53 + 1, 2**63 - 1, 10**400),
+    *(0.0, 0.5, -0.5, 1e-15, 1e-320, 1e15, 1e30, 1e308, math.nan, math.inf),
+    *("", "x", "1", "sm_1", "sm_9999", "estimated", "measured", "default", "run_failed", "busy", "9" * 5000),
+    *("\ud800", "\0", "größe\n大", "0001-01-01T00:00:00+14:00", "2026-12-01", "2026-12-01T10:00:00-05:00"),
+    *([], [1], [[]], {}, {"a": 1}, {"a": {}}),
+]
+# Every change is read. Those that are accepted go through the commands too, which is slower, so a sample does.
+SAMPLED = 8
+
+
+def changes(lines, schemas):
+    """Each line's number, field and new value, with the changed lines. Fields that are absent get added."""
+    for index, schema in schemas.items():
+        line = lines[index]
+        fields = [(name,) for name in schema.types]
+        fields += [(name, member) for name, value in line.items() if isinstance(value, dict) for member in value]
+        for *parents, name in fields:
+            for value in VALUES:
+                changed = copy.deepcopy(lines)
+                owner = changed[index][parents[0]] if parents else changed[index]
+                owner[name] = value
+                if value is REMOVED:
+                    del owner[name]
+                yield index + 1, ".".join([*parents, name]), changed
+
+
+def is_refused(read, path, place, field):
+    try:
+        read(path)
+    except ValueError as error:
+        message = str(error)
+        assert str(path) in message
+        assert field in message
+        # The source in the header decides which fields the trials must have.
+        assert place in message or field == "source"
+        assert len(message) < len(str(path)) + 300
+        return True
+    return False
+
+
+def use_records(path):
+    for suffix in ("html", "csv"):
+        assert run("report", path, "-o", path.with_suffix(f".{suffix}")).exit_code == 0
+    assert len(cb.load_results(path.with_suffix(".csv"))) == len(read_records(path)[1])
+    cb.gain_over_defaults(cb.load_results(path))
+    assert run("compare", path, path.with_stem("sound")).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "write_records",
+    [lambda path: write(path, tuned(0.5, failure(64, 1))), lambda path: write(path, entrants()), write_estimate],
+    ids=["study", "benchmark", "estimate"],
+)
+def test_a_record_with_any_one_field_changed(tmp_path, write_records):
+    lines = list(map(json.loads, write_records(tmp_path / "sound.jsonl").read_text().splitlines()))
+    path = tmp_path / "changed.jsonl"
+    accepted = []
+    for number, field, changed in changes(lines, {0: HEADER_SCHEMA, 1: TRIAL_SCHEMA, len(lines) - 1: TRIAL_SCHEMA}):
+        path.write_text(text := "".join(json.dumps(line) + "\n" for line in changed))
+        if not is_refused(read_records, path, f"line {number}", field):
+            accepted.append(text)
+    for text in random.Random(0).sample(accepted, min(SAMPLED, len(accepted))):
+        path.write_text(text)
+        try:
+            use_records(path)
+        except ValueError as error:
+            assert "only estimates" in str(error), text
+
+
+def use_table(path, sound):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert cb.find_policy("copy", "int32", arch="sm_80").knobs["threads_per_block"] <= 1024
+    for command in (
+        ("list", path, "--all"),
+        ("diff", sound, path),
+        ("merge", path, sound, "-o", sound.with_stem("both")),
+    ):
+        assert run("policy", *command).exit_code == 0
+    sound.with_stem("both").unlink()
+    try:
+        run("policy", "export", path)
+    except ValueError as error:
+        assert "header" in str(error)
+
+
+@pytest.mark.parametrize("gpu", ["Card A", None], ids=["measured", "estimated"])
+def test_a_table_with_any_one_field_changed(shipped, tmp_path, gpu):
+    sound = store_entries([entry(64, gpu=gpu, winner=False, ms=2.0), entry(96, gpu=gpu)], tmp_path / "sound.json")
+    accepted = []
+    for count, (number, field, changed) in enumerate(
+        changes(json.loads(sound.read_text())["entries"], {1: ENTRY_SCHEMA})
+    ):
+        # Each gets a name of its own, since a table is cached by its size and time.
+        path = tmp_path / f"{count}.json"
+        path.write_text(json.dumps({"format": 1, "entries": changed}))
+        if not is_refused(read_table, path, f"entry {number}", field):
+            accepted.append(path)
+    paths.tables_dir().mkdir(parents=True)
+    for path in random.Random(0).sample(accepted, min(SAMPLED, len(accepted))):
+        installed = path.rename(paths.tables_dir() / path.name)
+        use_table(installed, sound)
+        installed.unlink()
+
+
+@pytest.mark.parametrize("read", [read_records, cb.load_results])
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"time_ms": 0.5', '"time_ms": 0.5, "score": "x"', 'line 3: "score" cannot be "x". Write a number'),
+        (
+            '"memcpy_gb_per_s": 4000.0',
+            '"memcpy_gb_per_s": 0',
+            'line 1: "memcpy_gb_per_s" cannot be 0. Write a positive',
+        ),
+        ('"items": 67108864', '"items": 1e30', r'line 1: "items" cannot be 1e\+30. Write a whole number'),
+        ('"samples": 50', f'"samples": {"9" * 5000}', 'line 2: "samples" cannot be'),
+        ('"time_ms": 0.5', '"time_sm": 0.5', 'line 3: "time_sm" is not a known field'),
+        ('"time_ms": 0.5', f'"time_ms": {"[" * 100_000}', "line 3 is nested too deeply"),
+    ],
+    ids=["score", "memcpy", "items", "digits", "mistyped", "nested"],
+)
+def test_a_records_message_has_the_file_the_line_and_the_field(tmp_path, read, old, new, message):
+    path = write(tmp_path / "a.jsonl", tuned())
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"a.jsonl: {message}"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"spread": 0.01', '"spread": "x"', 'entry 1: "spread" cannot be "x". Write a number'),
+        ('"gpu": "Card A"', '"gpu": 5', 'entry 1: "gpu" cannot be 5. Write a name in quotes'),
+        ('"format": 1', '"format": "1"', '"format" cannot be "1". Write the number 1$'),
+        ('"format": 1', '"format": true', '"format" cannot be true'),
+        ('"format": 1', '"format": 2', ".*upgrade coopbench"),
+        ('"items": 67108864', f'"items": {"7" * 400}', r'entry 1: "items" cannot be 7{40}… \(400 characters\)'),
+        ('"entries": [', '"entries": [5,', "entry 1 is not a JSON object"),
+        ('"entries"', '"rows"', '"entries" cannot be null'),
+        ('"winner": true', '"winner": yes', "it is not a JSON object .*line 2, column"),
+    ],
+    ids=["spread", "gpu", "format as text", "format as truth", "newer", "digits", "no object", "no entries", "no JSON"],
+)
+def test_a_tables_message_has_the_file_the_entry_and_the_field(tmp_path, old, new, message):
+    path = store_entries([entry()], tmp_path / "a.json")
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"a.json: {message}"):
+        read_table(path)
+
+
+def test_an_entry_that_could_not_be_read_back_is_not_stored(tmp_path):
+    path = store_entries([entry()], tmp_path / "a.json")
+    with pytest.raises(ValueError, match='"time_ms" cannot be NaN'):
+        store_entries([entry(64, ms=math.nan)], path)
+    assert read_table(path) == (entry(),)
+
+
+def test_a_new_field_needs_only_its_declaration():
+    @dataclass
+    class Call:
+        shape: tuple[PositiveCount, ...] | None = None
+
+    schema = Schema(Call)
+    assert Call(**values_of(schema.parse(b'{"shape": [8, 1024]}'))) == Call((8, 1024))
+    assert schema.parse(b"{}").shape is None
+    with pytest.raises(ValueError, match=r'"shape" cannot be \[8, 0\]. Write a list in which each item is a whole'):
+        schema.parse(b'{"shape": [8, 0]}')
