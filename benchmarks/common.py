@@ -55,8 +55,8 @@ def open_bench(workload: Workload, dtype: ItemType, size: int | None = None) -> 
 def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants: Sequence[Knobs]) -> list[float]:
     """Each configuration's time in ms, after its output is checked."""
     with open_bench(workload, dtype, size) as (case, bench):
-        recipe = Recipe.of(workload, dtype, size, case.arguments, current_gpu().arch)
-        launches = [case.launch(build(recipe, knobs)[1], knobs) for knobs in entrants]
+        recipe = Recipe.of(workload, dtype, size, [case.layout], current_gpu())
+        launches = [case.program(build(recipe, knobs)[1], knobs) for knobs in entrants]
         for knobs, launch in zip(entrants, launches, strict=True):
             bench.expect(case.expected(knobs))
             if fault := bench.check(launch):

@@ -1,14 +1,16 @@
 """Hands the arguments of an autotuned kernel's call to the user's `grid`, `key` and `shared_bytes`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .primitives.runtime.arrays.library import DTYPE, LIBRARY, SHAPE, Layout, item_of, view_of
 from .primitives.runtime.arrays.numba_arrays import NumbaArrays
+from .primitives.runtime.exchange import Exchange
 from .primitives.runtime.kernel_calls import argument_positions
+from .primitives.runtime.runtime import Runtime
 from .tuning.callbacks import Callback
 
 #: A user's function, as one of a call's arguments, their layouts and its size.
@@ -90,6 +92,21 @@ def bind_callback(
         return function(*values)
 
     return call
+
+
+def array_layouts(runtime: Runtime, arguments: Sequence[Any]) -> Iterator[Layout]:
+    """Those of the arguments that are arrays with an axis or more. One that no kernel could take is passed over."""
+    for argument in arguments:
+        try:
+            loan = runtime.arguments.lend(argument)
+        except (TypeError, ValueError):
+            continue
+        if loan.layout is None:
+            # An array that comes through DLPack tells its layout only when it is exported.
+            with Exchange(runtime, [loan], None):
+                pass
+        if type(loan.layout) is tuple and loan.layout[SHAPE]:
+            yield loan.layout
 
 
 def _is_foreign(layout: Any) -> bool:

@@ -1,11 +1,14 @@
 """A call of an autotuned kernel: from its arguments to a policy, that policy's kernel, and the grid."""
 
 import functools
+import inspect
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from .autotuned_arguments import BoundCallback, bind_callback
+from .autotuned_arguments import BoundCallback, array_layouts, bind_callback
 from .jitting import declaration_of
 from .primitives import refusals
 from .primitives.build.compiler import BuildError
@@ -16,9 +19,11 @@ from .primitives.policies import ROOMIEST
 from .primitives.runtime.arrays.library import DEVICE, DTYPE, SHAPE, item_of
 from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, argument_positions, parse_grid, parse_shared_bytes
+from .primitives.runtime.launch_sequence import LaunchSequence
 from .primitives.runtime.runtime import Runtime
 from .primitives.runtime.user_kernel import UserKernel
 from .primitives.targets import lookup_target
+from .results.entries import CallSize
 from .results.policy import Knobs, Policy
 from .tuning.callbacks import Callback
 from .tuning.policy_choice import PolicyChooser, choose_untuned_policy
@@ -27,16 +32,19 @@ from .tuning.workload import Workload, names_for
 
 _KEPT_KERNELS = 1024
 _KEPT_SIZES = 64
+# A function of several launches gives each its own grid.
+_UNUSED_GRID = 1, 1, 1
 
+_Launched = UserKernel | LaunchSequence
 # Takes a call's arguments, and gives its binding and grid.
 _Preparer = Callable[[Sequence[Any]], tuple[Binding, Dim]]
 
 
 class _Choice(NamedTuple):
-    """The kernel for some dtype and size, with the user's functions that give its launch."""
+    """The kernel for some dtype and size, with the user's functions that give its launch, if it has just one."""
 
-    kernel: UserKernel
-    grid: BoundCallback
+    kernel: _Launched
+    grid: BoundCallback | None
     shared_bytes: BoundCallback | None
 
 
@@ -49,30 +57,34 @@ class _Kernels:
         self._dtype = dtype
         self._target = lookup_target() if runtime.is_simulated else runtime.device(device).target
         self._chooser = PolicyChooser(workload, dtype, self._target)
-        self._made: dict[object, UserKernel] = {}
+        self._made: dict[object, _Launched] = {}
 
-    def best(self, size: int | None) -> tuple[UserKernel, Knobs]:
+    def best(self, size: int | None, call: CallSize | None) -> tuple[_Launched, Knobs]:
         workload = self._workload
-        knobs = self._chooser.knobs(size)
+        knobs = self._chooser.knobs(size, call)
         # Sizes that get the same knobs share a kernel, unless the size is compiled into it.
         key = size if "size" in workload.make.names else None, *knobs.items()
         if (kernel := self._made.get(key)) is None:
             if len(self._made) >= _KEPT_KERNELS:
                 self._made.clear()
-            kernel = self._made[key] = self._make(size, self._chooser.policy(size))
+            kernel = self._made[key] = self._make(size, self._chooser.policy(size, call))
         return kernel, knobs
 
-    def pass_over_winner(self, size: int | None, error: BuildError, bind: Callable[[UserKernel], object]) -> None:
+    def pass_over_winner(
+        self, size: int | None, call: CallSize | None, error: BuildError, bind: Callable[[_Launched], object]
+    ) -> None:
         """After `bind` has failed for the best kernel. Unless the untuned kernel builds, the error stands."""
-        policy = self._chooser.policy(size)
+        policy = self._chooser.policy(size, call)
         if policy._entry is None:
             raise error
         bind(self._make(size, choose_untuned_policy(self._workload, self._dtype, size, self._target)))
         refusals.pass_over_winner(policy, error)
         self._chooser = PolicyChooser(self._workload, self._dtype, self._target)
 
-    def _make(self, size: int | None, policy: Policy) -> UserKernel:
+    def _make(self, size: int | None, policy: Policy) -> _Launched:
         made = self._workload.kernel(self._dtype, size, policy)
+        if self._workload.grid is None:
+            return LaunchSequence(self._runtime, made)
         return UserKernel(self._runtime, declaration_of(made), self._workload.name, block_dim(policy.knobs))
 
 
@@ -90,7 +102,7 @@ class _Form:
         self._workload = workload
         self._bind_callback = functools.partial(bind_callback, parameters=parameters, example=example)
         self.kernels_for = kernels_for
-        self._callbacks: WeakKeyDictionary[UserKernel, tuple[BoundCallback, BoundCallback | None]] = WeakKeyDictionary()
+        self._callbacks: WeakKeyDictionary[_Launched, list[BoundCallback | None]] = WeakKeyDictionary()
         arrays = (position for position in argument_positions(example) if type(example[position]) is tuple)
         self._first_array = next((position for position in arrays if example[position][SHAPE]), None)
         self.key = self._bind_callback(key, {}) if key else None
@@ -100,18 +112,17 @@ class _Form:
         if self._first_array is None:
             raise TypeError(f"{self._workload.name} was given no array to take a dtype from. Give autotune a key=.")
         layout = layouts[self._first_array]
-        item = item_of(layout[DTYPE])
-        return item if item.cpp else item.numpy, None if self._workload.sizes[0] is None else int(layout[SHAPE][-1])
+        return _usual_key(self._workload, layout)
 
-    def _choose(self, dtype: ItemType, size: int | None) -> _Choice:
-        kernel, knobs = self.kernels_for(dtype).best(size)
+    def call_size(self, layouts: Sequence[Any]) -> CallSize | None:
+        return None if self._first_array is None else CallSize.of(layouts[self._first_array][SHAPE])
+
+    def _choose(self, dtype: ItemType, size: int | None, call: CallSize | None) -> _Choice:
+        kernel, knobs = self.kernels_for(dtype).best(size, call)
         if kernel not in self._callbacks:
             names = names_for(dtype, size, knobs)
-            grid, shared_bytes = self._workload.grid, self._workload.shared_bytes
-            self._callbacks[kernel] = (
-                self._bind_callback(grid, names),
-                self._bind_callback(shared_bytes, names) if shared_bytes else None,
-            )
+            callbacks = self._workload.grid, self._workload.shared_bytes
+            self._callbacks[kernel] = [self._bind_callback(each, names) if each else None for each in callbacks]
         return _Choice(kernel, *self._callbacks[kernel])
 
 
@@ -130,17 +141,18 @@ class _Site:
 
 
 class AutotunedCalls:
-    """Launches the best kernel for each call, by the tables as they were when it first met the call's dtype."""
+    """Launches the best kernel for each call, by the tables as they were when it first met the call's dtype.
 
-    def __init__(self, runtime: Runtime, workload: Workload, key: Callback | None) -> None:
+    `example` has the arguments of some call, in any order.
+    """
+
+    def __init__(self, runtime: Runtime, workload: Workload, key: Callback | None, example: Sequence[Any]) -> None:
         self._workload = workload
         self._key = key
         self._kernels = functools.cache(functools.partial(_Kernels, runtime, workload))
         self._forms: dict[object, _Form] = {}
         self._site = functools.lru_cache(KEPT_BINDINGS)(self._new_site)
-        target = lookup_target()
-        space = SpaceBuilder(workload, workload.dtypes[0], workload.sizes[0], target.arch if target else ROOMIEST)
-        self.caller = KernelCaller(runtime, workload.name, space.branches[0].signature)
+        self.caller = KernelCaller(runtime, workload.name, _find_signature(runtime, workload, example))
 
     def prepare(
         self, _: None, arguments: Sequence[Any], device: int | None, layouts: Sequence[Any]
@@ -149,7 +161,7 @@ class AutotunedCalls:
         problem = site.form.key(arguments, layouts, None) if site.form.key else None
         latest = site.latest
         if latest is None or latest[0] != problem:
-            latest = site.latest = problem, self._preparer(site.form, problem, device, layouts)
+            latest = site.latest = problem, self._preparer(site.form, problem, arguments, device, layouts)
         return latest[1](arguments)
 
     def _new_site(self, device: int | None, *layouts: Any) -> _Site:
@@ -161,16 +173,29 @@ class AutotunedCalls:
             )
         return _Site(form)
 
-    def _preparer(self, form: _Form, problem: Any, device: int | None, layouts: Sequence[Any]) -> _Preparer:
+    def _preparer(
+        self, form: _Form, problem: Any, example: Sequence[Any], device: int | None, layouts: Sequence[Any]
+    ) -> _Preparer:
         name = self._workload.name
         dtype, size = self._workload.parse_problem(*(form.usual_key(layouts) if problem is None else problem))
-        kernel, grid, shared_bytes = form.choose(dtype, size)
+        call = form.call_size(layouts)
+        kernel, grid, shared_bytes = form.choose(dtype, size, call)
+
+        def bind_example(launched: _Launched) -> Binding:
+            if isinstance(launched, LaunchSequence):
+                return launched.binder(example, device, layouts)(example)
+            return launched.bind(None, 0, device, layouts)
+
         try:
-            binding = kernel.bind(None, 0, device, layouts)
+            binding = bind_example(kernel)
         except BuildError as error:
-            form.kernels_for(dtype).pass_over_winner(size, error, lambda other: other.bind(None, 0, device, layouts))
+            form.kernels_for(dtype).pass_over_winner(size, call, error, bind_example)
             form.choose.cache_clear()
-            return self._preparer(form, problem, device, layouts)
+            return self._preparer(form, problem, example, device, layouts)
+        if isinstance(kernel, LaunchSequence):
+            bind_sequence = kernel.binder(example, device, layouts)
+            return lambda arguments: (bind_sequence(arguments), _UNUSED_GRID)
+        assert grid
         if shared_bytes is None:
             return lambda arguments: (binding, parse_grid(grid(arguments, layouts, size), name))
         bind = functools.lru_cache(1)(lambda count: kernel.bind(None, count, device, layouts))
@@ -178,3 +203,33 @@ class AutotunedCalls:
             bind(parse_shared_bytes(shared_bytes(arguments, layouts, size), name)),
             parse_grid(grid(arguments, layouts, size), name),
         )
+
+
+def _usual_key(workload: Workload, layout: Any) -> tuple[Any, int | None]:
+    """The dtype and size of a call whose first array has this layout."""
+    item = item_of(layout[DTYPE])
+    return item if item.cpp else item.numpy, int(layout[SHAPE][-1]) if workload.has_sizes else None
+
+
+def _find_signature(runtime: Runtime, workload: Workload, example: Sequence[Any]) -> inspect.Signature:
+    """The parameters are known only once the user's function has made a kernel, for which it needs a dtype and size.
+
+    Unless the workload lists those, each of the example's arrays is tried for them.
+    """
+    target = lookup_target()
+    arch = target.arch if target else ROOMIEST
+    if workload.dtypes and (workload.sizes[0] or not workload.has_sizes):
+        return SpaceBuilder(workload, workload.dtypes[0], workload.sizes[0], arch).branches[0].signature
+    errors = []
+    # The constraints may be on another size than an array's width, if the user's `key` gives one.
+    for layout, variant in itertools.product(
+        array_layouts(runtime, example), (workload, replace(workload, constraints=()))
+    ):
+        try:
+            dtype, size = workload.parse_problem(*_usual_key(workload, layout))
+            return SpaceBuilder(variant, dtype, size, arch).branches[0].signature
+        except ValueError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    raise TypeError(f"{workload.name} was given no array to take a dtype from. Give autotune dtypes= and sizes=.")

@@ -1,31 +1,37 @@
 """`cb.autotune`: tuning for the user's own kernels."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from .autotuned_calls import AutotunedCalls
+from .call_jobs import call_problem, describe_call, on_real_call
 from .primitives.runtime.arrays.torch_state import is_compiling, untraced
 from .primitives.runtime.runtime import Runtime, default_runtime
+from .primitives.runtime.snapshots import take_snapshot
 from .primitives.targets import NoGpuError, current_gpu, lookup_target
 from .results import paths, tables
+from .results.entries import CallSize
 from .results.policy import Policy
 from .tuning.callbacks import Callback
 from .tuning.declaration import declare_workload, parse_dtypes, parse_sizes
-from .tuning.effort import Settings
+from .tuning.effort import Settings, check_count
 from .tuning.policy_choice import choose_policy
 from .tuning.search.samplers import DEFAULT_SAMPLER
-from .tuning.workload import Workload
+from .tuning.workload import RealCall, Workload
+
+if TYPE_CHECKING:
+    from .tuning.fleet import Job
 
 Function = Callable[..., Any]
 
 
 def autotune(
     *,
-    inputs: Function,
-    reference: Function,
-    grid: Function,
-    dtypes: Iterable[Any],
+    grid: Function | None = None,
+    inputs: Function | None = None,
+    reference: Function | None = None,
+    dtypes: Iterable[Any] | None = None,
     sizes: Iterable[int] | None = None,
     key: Function | None = None,
     shared_bytes: Function | None = None,
@@ -43,13 +49,16 @@ def autotune(
     any knob, and where it says so, the kernel's arguments.
 
     Args:
-        inputs: Gives the kernel's arguments as a dict, outputs included. It takes no knobs, but may take
-            ``rng``, a NumPy generator, and ``items``, about how many items the largest array should have.
+        grid: Gives the count of blocks, from the arguments. Leave it out if your function returns, in place of
+            a kernel, a function that launches several ``@cb.jit`` kernels and makes its `temporary` arrays.
+        inputs: For `tune`, which needs no real call. It gives the kernel's arguments as a dict, outputs
+            included. It takes no knobs, but may take ``rng``, a NumPy generator, and ``items``, about how many
+            items the largest array should have.
         reference: Gives a dict of the outputs' right values, from the arguments as NumPy arrays. An output
-            that it does not take is poisoned before each check, so the kernel must not read that one.
-        grid: Gives the count of blocks, from the arguments.
+            that it does not take is poisoned before each check, so the kernel must not read that one. Without
+            a reference, the untuned call's outputs are the right ones.
         dtypes: What `tune` covers.
-        sizes: Likewise. Left out, one winner serves all sizes.
+        sizes: Likewise. With ``inputs`` and no sizes, one winner serves all sizes.
         key: Gives a call's ``(dtype, size)``, from the arguments. By default they are the first array's
             dtype and the length of its last axis.
         shared_bytes: Gives the bytes of dynamic shared memory for the kernel's own use, from the arguments.
@@ -108,16 +117,64 @@ class Autotuned:
         if calls is None:
             if is_compiling():
                 return untraced(self.__call__, self.__name__)(*args, stream=stream, **kwargs)
-            calls = self._calls = self._new_calls()
+            calls = self._calls = self._new_calls([*args, *kwargs.values()])
         return calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
 
-    def policy(self, dtype: Any = None, size: int | None = None, *, arch: str | None = None) -> Policy:
-        """The policy that a call would use. ``dtype`` and ``size`` default to the first that were listed."""
-        return choose_policy(self._workload, *self._workload.parse_problem(dtype, size), lookup_target(arch))
+    def policy(
+        self, dtype: Any = None, size: int | None = None, *, rows: int | None = None, arch: str | None = None
+    ) -> Policy:
+        """The policy that a call would use. ``dtype`` and ``size`` default to the first that were listed.
 
-    def kernel(self, dtype: Any = None, size: int | None = None, *, arch: str | None = None) -> Any:
-        """The kernel that your function gives for that policy."""
-        return self._workload.kernel(*self._workload.parse_problem(dtype, size), self.policy(dtype, size, arch=arch))
+        ``rows`` is the count of rows of ``size`` items in the call's first array. It picks among the winners of
+        real calls.
+        """
+        check_count("rows", rows, 0)
+        item, tuned_size = self._workload.parse_problem(dtype, size)
+        call = None if rows is None else CallSize.of((rows, tuned_size or 1))
+        return choose_policy(self._workload, item, tuned_size, lookup_target(arch), call)
+
+    def kernel(
+        self, dtype: Any = None, size: int | None = None, *, rows: int | None = None, arch: str | None = None
+    ) -> Any:
+        """What your function gives for that policy."""
+        policy = self.policy(dtype, size, rows=rows, arch=arch)
+        return self._workload.kernel(*self._workload.parse_problem(dtype, size), policy)
+
+    def tune_on(
+        self,
+        /,
+        *args: Any,
+        stream: Any = None,
+        effort: str = "default",
+        trials: int | None = None,
+        time_budget: float | None = None,
+        sampler: str = DEFAULT_SAMPLER,
+        seed: int = 0,
+        fresh: bool = False,
+        jobs: int | None = None,
+        **kwargs: Any,
+    ) -> Policy:
+        """Search on copies of a real call's arguments, store the winner, print a summary, and return its policy.
+
+        Your arrays are only read. The options mean what they do in ``coopbench tune``. Pass a kernel's argument
+        by position if it has one of their names.
+        """
+        settings = Settings(
+            effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh
+        )
+        runtime = self._runtime or default_runtime()
+        if runtime.is_simulated:
+            raise RuntimeError(
+                f"tuning {self.__name__} needs a GPU, and this is the simulator. Unset NUMBA_ENABLE_CUDASIM."
+            )
+        caller = self._new_calls([*args, *kwargs.values()]).caller
+        snapshot = take_snapshot(runtime, caller.lend(caller.in_order(args, kwargs)), stream)
+        arguments = dict(zip(caller.parameters, snapshot.arguments, strict=True))
+        dtype, size, call_size = call_problem(self._workload, self._key, arguments)
+        call = RealCall(describe_call(self.__name__, arguments), call_size or CallSize.of(()))
+        workload = on_real_call(self._workload, call, lambda: arguments)
+        self._run_studies([(workload, dtype, size)], settings, jobs, snapshot.device)
+        return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, call.size)
 
     def tune(
         self,
@@ -136,9 +193,7 @@ class Autotuned:
 
         The arguments mean what they do in ``coopbench tune``.
         """
-        from .studies import run_studies
-        from .tuning.fleet import Fleet
-
+        self._workload.check_has_inputs(has_dtypes=dtypes is not None)
         settings = Settings(
             effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh
         )
@@ -147,15 +202,22 @@ class Autotuned:
             for dtype in (self._workload.dtypes if dtypes is None else parse_dtypes(dtypes))
             for size in (self._workload.sizes if sizes is None else parse_sizes(sizes))
         ]
-        try:
-            gpu = current_gpu()
-        except NoGpuError as error:
-            raise RuntimeError(f"tuning {self.__name__} needs a GPU, but {error}.") from None
-        run_studies([(self._workload, *problem) for problem in problems], Fleet([gpu], jobs), settings)
+        self._run_studies([(self._workload, *problem) for problem in problems], settings, jobs, None)
         return [self.policy(*problem) for problem in problems]
 
-    def _new_calls(self) -> AutotunedCalls:
-        calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key)
+    def _run_studies(self, jobs: Sequence["Job"], settings: Settings, builders: int | None, gpu: int | None) -> None:
+        """`gpu` is the card's number. By default it is the current one."""
+        from .studies import run_studies
+        from .tuning.fleet import Fleet
+
+        try:
+            card = current_gpu() if gpu is None else (self._runtime or default_runtime()).device(gpu).target
+        except NoGpuError as error:
+            raise RuntimeError(f"tuning {self.__name__} needs a GPU, but {error}.") from None
+        run_studies(jobs, Fleet([card], builders), settings)
+
+    def _new_calls(self, example: Sequence[Any]) -> AutotunedCalls:
+        calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key, example)
         if self._calls_file:
             from .recording.hooks import around_autotuned
 

@@ -1,7 +1,7 @@
 """One row of a policy table, and the rule for merging rows."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
@@ -29,11 +29,28 @@ SHAPE_KNOBS = ("threads_per_block", "items_per_thread")
 _MAX_SHAPE_KNOB = 1 << 24
 
 
+class CallSize(NamedTuple):
+    """The count of rows and the width of a call's first array, each rounded up to a power of two."""
+
+    rows: int
+    width: int
+
+    @classmethod
+    def of(cls, shape: Sequence[Any]) -> "CallSize":
+        """The last axis is the width. The lengths may be a planner's symbols."""
+        *others, width = shape or (1,)
+        return cls(_power_of_two(math.prod(others)), _power_of_two(width))
+
+
+def _power_of_two(count: Any) -> int:
+    return 1 << int((count - 1).bit_length()) if count else 1
+
+
 class Problem(NamedTuple):
     """What is being tuned.
 
     For a block workload `size` is the tile, or None where the tile is free. `code` is the fingerprint
-    of a user's kernel.
+    of a user's kernel. `rows` and `width` are the `CallSize` of the real call that was tuned on, if any.
     """
 
     workload: Name
@@ -44,6 +61,8 @@ class Problem(NamedTuple):
     operator: Name | None = None
     size: PositiveCount | None = None
     code: Name | None = None
+    rows: PositiveCount | None = None
+    width: PositiveCount | None = None
 
     def is_like(self, other: "Problem") -> bool:
         """Whether both are one workload. A user's kernel may have the name of a built-in one."""
@@ -56,6 +75,12 @@ class Entry:
 
     A measured entry has a GPU and times; an estimated one has a `rank` instead.
     These fields are also the schema of a table's entries.
+
+    Attributes:
+        gain: The speed-up over CUB's defaults.
+        gain_over_previous: The speed-up over the knobs that the lookup gave before the study.
+        only_size: Whether it serves no other size than its problem's.
+        only_near: Whether it serves only calls of its problem's dtype, `rows` and `width`.
     """
 
     problem: Problem
@@ -69,7 +94,10 @@ class Entry:
     time_ms: Positive | None = None
     spread: NonNegative | None = None
     gain: NonNegative | None = None
+    gain_over_previous: NonNegative | None = None
     rank: PositiveCount | None = None
+    only_size: bool | None = None
+    only_near: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("items", "time_ms") if self.source == "measured" else ("rank",):

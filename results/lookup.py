@@ -1,5 +1,6 @@
 """Orders the table entries that could answer a request."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -7,13 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import paths
-from .entries import Entry, Problem
+from .entries import CallSize, Entry, Problem
 from .policy import Knobs
 from .tables import all_tables, passed_over
 
 # How much slower an entry is assumed to get for each doubling of threads or items, or each changed knob.
 # It lets a good entry for a near shape beat a poor one that the search left at the exact shape.
 _TRANSFER_PENALTY = 0.1
+# An octave in a call's count of items weighs this much against one in its size.
+_ITEMS_WEIGHT = 0.25
 
 
 @dataclass(frozen=True)
@@ -51,36 +54,74 @@ def ranked_entries(request: Request) -> list[tuple[Entry, Path]]:
 
 
 class KernelWinners:
-    """The winners for a whole kernel and item width that fit a request best, but for their size.
+    """The winners for a whole kernel and item width, in tiers of those that fit a request equally but for their size.
 
-    If there are none for the kernel's code, those for other code stand in, so that the caller can warn of them.
+    Attributes:
+        stale_table: Set if there are winners only for other code than the kernel's. It is a table that has some.
     """
 
     def __init__(self, request: Request, own_table: Path | None) -> None:
         asked = request.problem
+        self._dtype = asked.dtype
 
-        def misfit(entry: Entry) -> tuple[object, ...]:
-            return entry.problem.code != asked.code, _tier(entry, request), entry.problem.dtype != asked.dtype
+        def misfit(pair: tuple[Entry, Path]) -> tuple[object, ...]:
+            entry, _ = pair
+            return _tier(entry, request), entry.problem.dtype != asked.dtype
 
         def tie_break(pair: tuple[Entry, Path]) -> tuple[bool, float]:
             entry, path = pair
             # A table that cannot be written leaves new results to the user's own folder.
             return not os.access(path.parent, os.W_OK), entry.cost if path.parent == paths.SHIPPED_TABLES else 0
 
-        winners = [(entry, path) for entry, path in _related(asked, own_table) if entry.winner]
-        least = min((misfit(entry) for entry, _ in winners), default=None)
-        self._winners = sorted((pair for pair in winners if misfit(pair[0]) == least), key=tie_break)
-        self._sizes = [entry.problem.size or 0 for entry, _ in self._winners]
+        winners = sorted((pair for pair in _related(asked, own_table) if pair[0].winner), key=misfit)
+        current = [(entry, path) for entry, path in winners if entry.problem.code == asked.code]
+        self.stale_table = winners[0][1] if winners and not current else None
+        self._tiers = [sorted(tier, key=tie_break) for _, tier in itertools.groupby(current, misfit)]
+        self._has_call_winners = any(entry.problem.rows for entry, _ in current)
 
-    def __bool__(self) -> bool:
-        return bool(self._winners)
+    def nearest(self, size: int | None, call: CallSize | None = None) -> tuple[Entry, Path] | None:
+        """The winner for a size, and if `call` is given, for a call of that many rows."""
+        for tier in self._tiers:
+            if not self._has_call_winners:
+                return min(tier, key=lambda pair: _size_distance(pair[0], size))
+            if serving := [pair for pair in tier if self._serves(pair[0], size, call)]:
+                return min(serving, key=lambda pair: _call_distance(pair[0], size, call))
+        return None
 
-    def nearest(self, size: int | None) -> tuple[Entry, Path]:
-        if not size:
-            return self._winners[0]
-        # A kernel for a larger size can mostly do a smaller one as it is, so a smaller one's is half an octave further.
-        distances = [_octaves(tuned or 1, size) + (0.5 if tuned < size else 0) for tuned in self._sizes]
-        return self._winners[distances.index(min(distances))]
+    def _serves(self, entry: Entry, size: int | None, call: CallSize | None) -> bool:
+        problem = entry.problem
+        if entry.only_size and size is not None and problem.size != size:
+            return False
+        return not entry.only_near or (problem.dtype == self._dtype and (problem.rows, problem.width) == call)
+
+
+def has_call_winners(workload: str) -> bool:
+    """Whether the user has tuned a built-in workload on real calls."""
+    return any(
+        entry.problem.rows and entry.problem.workload == workload
+        for path, entries in all_tables()
+        if path.parent != paths.SHIPPED_TABLES
+        for entry in entries
+    )
+
+
+def _size_distance(entry: Entry, size: int | None) -> float:
+    if not size:
+        return 0
+    tuned = entry.problem.size or 0
+    # A kernel for a larger size can mostly do a smaller one as it is, so a smaller one's is half an octave further.
+    return _octaves(tuned or 1, size) + (0.5 if tuned < size else 0)
+
+
+def _call_distance(entry: Entry, size: int | None, call: CallSize | None) -> tuple[object, ...]:
+    """A winner for calls like this one comes first. Among the others, the size counts for more than the items do."""
+    problem = entry.problem
+    distance = _size_distance(entry, size)
+    if call is None:
+        return distance, problem.rows is not None
+    tuned_items = problem.rows * problem.width if problem.rows and problem.width else entry.items
+    distance += _ITEMS_WEIGHT * _octaves(call.rows * call.width, tuned_items)
+    return (problem.rows, problem.width) != call, distance
 
 
 def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:

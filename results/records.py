@@ -50,7 +50,11 @@ def new_run() -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Study:
-    """What the trials of one file have in common. An estimate has no GPU, items or ceiling."""
+    """What the trials of one file have in common. An estimate has no GPU, items or ceiling.
+
+    `call` describes the real call that was tuned on, if any. `latency` marks a small call, which was timed back to back
+    in a CUDA graph, with its data in the cache.
+    """
 
     problem: Problem
     source: Source
@@ -60,6 +64,8 @@ class Study:
     items: PositiveCount | None = None
     bytes_moved: Count | None = None
     memcpy_gb_per_s: Positive | None = None
+    call: str | None = None
+    latency: bool | None = None
     run: Name | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -72,6 +78,7 @@ class Trial:
     better, and it is not a time. `final` marks a finalist's second, longer timing. `elapsed_s` is the
     study's age when the trial ended. Only a benchmark's trials have an `entrant`, which says whose kernel ran.
     Among the finalists, `winner` marks those that went into the table, and `baseline` CUB's defaults.
+    A winner's `gain_over_previous` is its speed-up over the knobs that the lookup gave before the study.
     """
 
     knobs: Knobs
@@ -92,6 +99,7 @@ class Trial:
     entrant: Name | None = None
     winner: bool | None = None
     baseline: bool | None = None
+    gain_over_previous: NonNegative | None = None
 
     @property
     def key(self) -> frozenset[tuple[str, Any]]:

@@ -40,10 +40,10 @@ def subscribe(owner: T, forget: Callable[[T], None]) -> None:
 def pass_over(entry: Entry) -> None:
     """Keep an entry out of this process's lookups. Its table stays as it is."""
     passed_over.append(entry)
-    _notify_subscribers()
+    notify_subscribers()
 
 
-def _notify_subscribers() -> None:
+def notify_subscribers() -> None:
     for owner, forget in list(_subscribers.items()):
         forget(owner)
 
@@ -126,5 +126,5 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
         merged = sorted(rule(old, entries), key=lambda entry: (str(entry.key), entry.shape))
         rows = ",\n".join(json.dumps(entry.to_json()) for entry in merged)
         replace_file(path, f'{{"format": {FORMAT}, "entries": [\n{rows}\n]}}\n'.encode())
-    _notify_subscribers()
+    notify_subscribers()
     return path

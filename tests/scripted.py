@@ -12,11 +12,15 @@ import numpy as np
 from numba import cuda
 
 import coopbench as cb
+from coopbench.primitives.build.kernels import BuiltKernel, Cubin
+from coopbench.primitives.knobs import block_dim
 from coopbench.primitives.targets import Arch, Target, find_target
 from coopbench.results.records import Trial
+from coopbench.tuning.candidate import KernelCandidate
 from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import bench
 from coopbench.tuning.measure.stats import Timing
+from coopbench.tuning.measure.untuned_outputs import Outputs
 from coopbench.tuning.tuner import Tuner
 from coopbench.tuning.workers.fork_server import WorkerError
 
@@ -57,18 +61,24 @@ class ScriptedGpu:
 
     close = stop
 
+    def point_of(self, program):
+        return program.plan.launches[0].grid[:2]
+
     def call(self, function, *args, timeout, in_turn=False):
         self.is_set_up |= function is bench.set_up
         if function is not bench.on_bench:
             return 1000.0
         if not self.is_set_up:
             raise WorkerError("no data")
-        _, method, launches, *rest = args
+        _, method, *rest = args
+        if method == "learn":
+            return Outputs(written=["out"])
         if method == "check":
-            return self.fault(*launches[1][:2])
+            return self.fault(*self.point_of(rest[0]))
         if method == "time":
-            self.timed.append(points := [grid[:2] for _, grid in launches])
-            samples = [[self.sample(*point) for _ in range(rest[0].least)] for point in points]
+            programs, stop_rule, _ = rest
+            self.timed.append(points := [self.point_of(program) for program in programs])
+            samples = [[self.sample(*point) for _ in range(stop_rule.least)] for point in points]
             return [Timing.of(each, self.disturbance) for each in samples]
         return None
 
@@ -80,7 +90,7 @@ class ScriptedBuilders:
         self.jobs = jobs
 
     def build(self, recipe, knobs, abandoned):
-        return Trial(knobs=knobs), "a candidate"
+        return Trial(knobs=knobs), KernelCandidate(BuiltKernel("nothing", Cubin(b"")), (), block_dim(knobs))
 
     def interrupt(self):
         pass

@@ -15,7 +15,7 @@ import coopbench as cb
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.policies import objection
-from coopbench.primitives.targets import Arch, round_up
+from coopbench.primitives.targets import Arch, Target, round_up
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries
 from coopbench.tuning.measure.cases import Case
@@ -209,7 +209,7 @@ def test_a_kernel_from_a_notebook_reaches_the_builders():
     """
     exec(textwrap.dedent(cell), scope := {"__name__": "__main__", "cb": cb, "cuda": cuda, "np": np})
     workload = scope["shifted"]._workload
-    recipe = Recipe.of(workload, INT32, None, Case(workload, INT32, None, 1).arguments, Arch(80))
+    recipe = Recipe.of(workload, INT32, None, [Case(workload, INT32, None, 1).layout], Target(Arch(80)))
     trial, candidate = build(recipe, scope["shifted"].policy().knobs)
     assert (candidate.block, candidate.parameters, trial.local_bytes) == ((64, 1, 1), ("x",), 0)
 

@@ -1,20 +1,44 @@
-"""A configuration's kernel, as it goes from a builder to the process that has the GPU."""
+"""A configuration's kernels, as they go from a builder to the process that has the GPU."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.runtime.plan import Argument, Plan
 
 
-class Candidate(NamedTuple):
-    """`parameters` are its kernel's, by name. `shared_bytes` is dynamic shared memory for the kernel's own use."""
+class CaseLayout(NamedTuple):
+    """A case's arguments with no data. `arrays` has the name of the array in each slot."""
+
+    arguments: Mapping[str, Argument]
+    arrays: tuple[str, ...]
+
+
+class CandidateProgram(NamedTuple):
+    """A plan for one case, whose sizes are all known. Among its `words`, an array's name stands for its address."""
+
+    plan: Plan
+    words: tuple[str | int, ...]
+
+    @property
+    def written(self) -> list[str]:
+        """The arrays that its kernels are known to write."""
+        return [str(self.words[slot]) for slot in self.plan.written]
+
+
+class KernelCandidate(NamedTuple):
+    """One kernel, which still needs a grid. `parameters` are its own, by name."""
 
     kernel: BuiltKernel
     parameters: tuple[str, ...]
     block: Dim
-    shared_bytes: int = 0
 
 
-class CandidateLaunch(NamedTuple):
-    candidate: Candidate
-    grid: Dim
+class ProgramCandidate(NamedTuple):
+    """A whole call, with a program for each of the study's cases."""
+
+    programs: tuple[tuple[CaseLayout, CandidateProgram], ...]
+
+
+Candidate = KernelCandidate | ProgramCandidate

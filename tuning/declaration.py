@@ -1,5 +1,6 @@
 """Checks the arguments of `cb.autotune`, and makes a `Workload` of them."""
 
+import functools
 import itertools
 import math
 import os
@@ -14,7 +15,7 @@ from coopbench.primitives.dtypes import ItemType, parse_dtype
 from .callbacks import Callback
 from .effort import check_count
 from .space.configurations import MAX_VALUES
-from .workload import Workload
+from .workload import Workload, plan_sequence
 
 Function = Callable[..., Any]
 
@@ -22,10 +23,10 @@ Function = Callable[..., Any]
 def declare_workload(
     function: Function,
     *,
-    inputs: Function,
-    reference: Function,
-    grid: Function,
-    dtypes: Iterable[Any],
+    inputs: Function | None = None,
+    reference: Function | None = None,
+    grid: Function | None = None,
+    dtypes: Iterable[Any] | None = None,
     sizes: Iterable[int] | None = None,
     shared_bytes: Function | None = None,
     pin: Mapping[str, Any] | None = None,
@@ -38,14 +39,17 @@ def declare_workload(
     make = Callback(getattr(function, "__name__", "the kernel's function"), function, skip=1)
     if hasattr(function, "py_func") or not hasattr(function, "__code__"):
         raise TypeError("autotune goes on a plain function that takes a policy and returns a @cuda.jit kernel.")
+    if grid is None and shared_bytes is not None:
+        raise TypeError("shared_bytes= is for one launch, so it needs grid=. Several launches each name their own.")
     return Workload(
         name=function.__name__,
         make=make,
-        inputs=Callback("inputs", inputs),
-        reference=Callback("reference", reference),
-        grid=Callback("grid", grid),
+        inputs=None if inputs is None else Callback("inputs", inputs),
+        reference=None if reference is None else Callback("reference", reference),
+        grid=None if grid is None else Callback("grid", grid),
+        program=functools.partial(plan_sequence, make) if grid is None else None,
         shared_bytes=None if shared_bytes is None else Callback("shared_bytes", shared_bytes),
-        dtypes=parse_dtypes(dtypes),
+        dtypes=() if dtypes is None else parse_dtypes(dtypes),
         sizes=(None,) if sizes is None else parse_sizes(sizes),
         pin=_parse_values("pin", pin),
         knobs=_parse_values("knobs", knobs),

@@ -28,8 +28,11 @@ from .workload import Workload
 
 #: What one study tunes: a workload, a dtype and a size.
 Job = tuple[Workload, ItemType, int | None]
+#: Gives a study's settings as it is about to start on some model of GPU, or None to leave it out.
+Schedule = Callable[[Job, Target], Settings | None]
 #: Makes the context that a study runs in, so that the caller can show its progress. The context gives a callback for
-#: the trials, and a list to which the fleet appends the study's outcome before it leaves the context.
+#: the trials, and a list to which the fleet appends the study's outcome before it leaves the context. If the context
+#: swallows a study's error, the other studies go on.
 Watch = Callable[[Job, Target], contextlib.AbstractContextManager[tuple[Progress, list[Outcome]]]]
 
 REJOIN_TIMEOUT_S = 60
@@ -96,7 +99,7 @@ class Fleet:
             self._tuners[card].check(jobs)
         self._jobs = jobs
 
-    def tune(self, settings: Settings, watch: Watch) -> list[Outcome]:
+    def tune(self, settings: Settings | Schedule, watch: Watch) -> list[Outcome]:
         """Run the studies. The outcomes are sorted by model, and then as the jobs were."""
         queue_of_model = {card.gpu: deque(enumerate(self._jobs)) for card in self._active_cards}
         outcomes: dict[tuple[str, int], Outcome] = {}
@@ -104,10 +107,13 @@ class Fleet:
         def run_queue(model: Target) -> None:
             try:
                 for index, job in _drain(queue_of_model[model.gpu]):
+                    own_settings = settings if isinstance(settings, Settings) else settings(job, model)
+                    if own_settings is None:
+                        continue
                     with watch(job, model) as (progress, finished):
-                        outcome = self._run_study(model, job, settings, progress)
+                        outcome = self._run_study(model, job, own_settings, progress)
                         finished.append(outcome)
-                    outcomes[str(model.gpu), index] = outcome
+                        outcomes[str(model.gpu), index] = outcome
             except BaseException:
                 # After an error, no other thread should start a further study.
                 for queue in queue_of_model.values():

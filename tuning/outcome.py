@@ -29,6 +29,7 @@ class Outcome:
         resumed: How many of the trials an earlier run made.
         records: The file of trial records.
         journal: The Optuna journal, which exists unless the study went into a database.
+        notes: What the user should know of the result, each as a clause.
         table: The policy table that the winners went into.
     """
 
@@ -39,6 +40,7 @@ class Outcome:
     resumed: int
     records: Path
     journal: Path
+    notes: Sequence[str] = ()
     table: Path | None = None
 
     @property
@@ -47,10 +49,7 @@ class Outcome:
 
     def gain(self, trial: Trial) -> float | None:
         """The trial's speed-up over CUB's defaults. None unless both were timed."""
-        baseline = find_trial(self.trials, self.defaults)
-        if baseline and baseline.time_ms and trial.time_ms:
-            return round(baseline.time_ms / trial.time_ms, 3)
-        return None
+        return speed_up(trial, find_trial(self.trials, self.defaults))
 
     def bandwidth_share(self, trial: Trial) -> float | None:
         """The trial's bandwidth as a share of memcpy's on the same GPU."""
@@ -87,10 +86,18 @@ class Outcome:
                 time_ms=trial.time_ms,
                 spread=trial.spread,
                 gain=self.gain(trial),
+                gain_over_previous=trial.gain_over_previous,
                 rank=None if study.gpu else ranked.index(trial) + 1,
             )
             for (size, _), trial in chosen.items()
         ]
+
+
+def speed_up(trial: Trial, baseline: Trial | None) -> float | None:
+    """None unless both were timed."""
+    if baseline and baseline.time_ms and trial.time_ms:
+        return round(baseline.time_ms / trial.time_ms, 3)
+    return None
 
 
 def best_first(trials: Sequence[Trial]) -> list[Trial]:

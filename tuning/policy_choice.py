@@ -5,38 +5,55 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, SHAPE_KNOBS, THREADS
 from coopbench.primitives.policies import NO_TARGET, ROOMIEST, policy_from_entry, resolve_policy
 from coopbench.primitives.targets import Target
+from coopbench.results.entries import CallSize
 from coopbench.results.lookup import KernelWinners, Request
 from coopbench.results.policy import Knobs, Policy
 
 from .space.builder import SpaceBuilder
 from .workload import Workload
 
-#: The type of `choose_policy`. A benchmark has another, which gives CUB's defaults.
-ChoosePolicy = Callable[[Workload, ItemType, int | None, Target | None], Policy]
-
 _KEPT_SPACES = 64
+
+
+class ChoosePolicy(Protocol):
+    """The type of `choose_policy`. The tuner has another, which gives a candidate, and a benchmark has a third."""
+
+    def __call__(
+        self, workload: Workload, dtype: ItemType, size: int | None, target: Target | None, call: CallSize | None, /
+    ) -> Policy: ...
 
 
 class StaleWarning(UserWarning):
     """A kernel has changed since it was tuned."""
 
 
-def choose_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+def choose_policy(
+    workload: Workload, dtype: ItemType, size: int | None, target: Target | None, call: CallSize | None = None
+) -> Policy:
     """From the tables as they are now."""
     if workload.collective:
         return resolve_policy(workload.collective(dtype), {}, tile=size, arch=target)
-    return PolicyChooser(workload, dtype, target).policy(size)
+    return PolicyChooser(workload, dtype, target).policy(size, call)
 
 
-def choose_untuned_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+def choose_untuned_policy(
+    workload: Workload, dtype: ItemType, size: int | None, target: Target | None, call: CallSize | None = None
+) -> Policy:
     """As if the workload had no winners."""
     return PolicyChooser(workload, dtype, target, uses_winners=False).policy(size)
+
+
+def previous_knobs(workload: Workload, dtype: ItemType, size: int | None, target: Target) -> Knobs:
+    """What the call of a study gets before that study has ended."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", StaleWarning)
+        return choose_policy(workload, dtype, size, target, workload.call.size if workload.call else None).knobs
 
 
 class PolicyChooser:
@@ -61,17 +78,20 @@ class PolicyChooser:
             self._request = Request(workload.problem(dtype, None), target.arch.name, target.gpu, {})
             self._find_winners()
 
-    def knobs(self, size: int | None) -> Knobs:
+    def knobs(self, size: int | None, call: CallSize | None = None) -> Knobs:
         """Once a near size has been seen, this takes microseconds. The result must not be changed."""
         workload = self._workload
-        if self._winners:
-            entry, _ = self._winners.nearest(size)
+        if winner := self._winners and self._winners.nearest(size, call):
+            entry, _ = winner
             tuned = entry.problem.size
             rescale = workload.rescale
             if rescale and size and tuned and size != tuned:
                 return self._nearest(size, tuned, lambda _: rescale(entry.knobs, tuned, size))
             return self._nearest(size, tuned, lambda _: entry.knobs)
         declared = min(workload.sizes, key=lambda each: abs(math.log2(each / size)) if each and size else 0)
+        if size and not declared:
+            # Sizes may change from call to call, so those of one octave share a space.
+            declared = CallSize.of((size,)).width
         if guess := workload.guess:
             return self._nearest(size, declared, lambda _: guess(self._dtype, size))
         if self._target is None:
@@ -80,11 +100,12 @@ class PolicyChooser:
         threads, items = start[THREADS.name], start[ITEMS.name]
         return self._nearest(size, declared, lambda space: self._wrappers_knobs(space, threads, items))
 
-    def policy(self, size: int | None) -> Policy:
-        knobs = self.knobs(size)
-        if not self._winners:
+    def policy(self, size: int | None, call: CallSize | None = None) -> Policy:
+        knobs = self.knobs(size, call)
+        winner = self._winners and self._winners.nearest(size, call)
+        if not winner:
             return Policy(knobs, match=self._why_untuned, arch=self._arch.name if self._target else None)
-        entry, path = self._winners.nearest(size)
+        entry, path = winner
         notes = [
             f"tuned with {name} {was}, not {knobs[name]}"
             for name, was in entry.knobs.items() - knobs.items()
@@ -92,21 +113,19 @@ class PolicyChooser:
         ]
         if entry.problem.size != size:
             notes.append(f"tuned for size {entry.problem.size}, not {size}")
+        tuned_call = entry.problem.rows, entry.problem.width
+        if entry.problem.rows and call and tuned_call != call:
+            notes.append(f"tuned on a call of up to {entry.problem.rows:,} rows of {entry.problem.width:,}")
         return policy_from_entry(knobs, entry, path, self._request, sorted(notes))
 
     def _find_winners(self) -> None:
         name = self._workload.name
-        winners = KernelWinners(self._request, self._workload.table)
-        if not winners:
-            self._why_untuned = f"{name} has not been tuned for {self._dtype.size}-byte items"
-            return
-        entry, path = winners.nearest(None)
-        if entry.problem.code == self._request.problem.code:
-            self._winners = winners
-            return
-        self._why_untuned = f"{name}'s code has changed since it was tuned"
-        message = f"{self._why_untuned}, so the winners in {path} do not apply. Tune it again."
-        warnings.warn(message, StaleWarning, stacklevel=3)
+        self._winners = KernelWinners(self._request, self._workload.table)
+        self._why_untuned = f"{name} has not been tuned for such calls on {self._dtype.size}-byte items"
+        if path := self._winners.stale_table:
+            self._why_untuned = f"{name}'s code has changed since it was tuned"
+            message = f"{self._why_untuned}, so the winners in {path} do not apply. Tune it again."
+            warnings.warn(message, StaleWarning, stacklevel=3)
 
     def _nearest(self, size: int | None, near_size: int | None, wanted: Callable[[SpaceBuilder], Knobs]) -> Knobs:
         """Unless the kernel's function takes the size, the space of `near_size` serves for other sizes too."""

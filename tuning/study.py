@@ -26,10 +26,11 @@ from .effort import Budget, Settings
 from .measure.cases import CHECKED_ITEMS, Case
 from .measure.estimate import EstimateRunner
 from .measure.gpu_runner import GpuRunner, timed_items
-from .measure.gpu_worker import GpuWorker
+from .measure.gpu_worker import CardLostError, GpuWorker
 from .measure.runner import Contest, Runner, Verdict, versions
-from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error
-from .policy_choice import StaleWarning, choose_policy
+from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up
+from .policy_choice import previous_knobs
+from .real_calls import LEAST_GAIN, serves_one_size, slowed_neighbour, smallest_tile
 from .search.advice import advise
 from .search.loop import search
 from .search.prior import PastStudies, Prior, earlier_studies
@@ -75,13 +76,14 @@ class StudyDriver:
 
         # An estimate's runner needs the prior, so `run` makes that one.
         self._runner: Runner | None = None
-        large_case = None
+        large_case = untuned = None
         if context.gpu:
             large_case = self._start_large_case(dtype, size)
-            self._runner = GpuRunner(
+            self._runner = runner = GpuRunner(
                 self._space_builder, self._small_case, large_case, context.target, context.builders, context.gpu
             )
-            self._header = context.threads.submit(self._describe, self._runner)
+            untuned = runner.untuned_knobs
+            self._header = context.threads.submit(self._describe, runner)
 
         # The sizes that get a winner. A free tile brings one for the default tile too, since many kernels pin that.
         self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
@@ -91,9 +93,11 @@ class StudyDriver:
         # Even a short study must time these configurations, or its winner could replace a better one.
         self._required_knobs: list[Knobs] = []
         if self._is_measured:
-            self._required_knobs = [knobs for knobs in (self._defaults, *self._incumbents, guess) if knobs]
+            required = self._defaults, *self._incumbents, guess, untuned, smallest_tile(self._space_builder)
+            self._required_knobs = [knobs for knobs in required if knobs]
+        self._notes: list[str] = []
         self._listed_space = self._space_builder.space()
-        if large_case:
+        if large_case and workload.reference:
             self._precompute_reference(large_case)
 
     def run(self, started: float, progress: Progress) -> Outcome:
@@ -121,6 +125,7 @@ class StudyDriver:
             resumed=len(log.resumed),
             records=log.path,
             journal=log.journal,
+            notes=self._notes,
         )
         if not outcome.winners:
             raise no_winner_error(outcome)
@@ -129,7 +134,7 @@ class StudyDriver:
     def _start_large_case(self, dtype: ItemType, size: int | None) -> Future[Case]:
         """The inputs to time on. They are the small ones, unless the workload's `inputs` takes a number of items."""
         threads = self._context.threads
-        if "items" in self._workload.inputs.names:
+        if self._workload.inputs and "items" in self._workload.inputs.names:
             return threads.submit(Case, self._workload, dtype, size, timed_items(dtype, self._context.target))
         return threads.submit(lambda: self._small_case)
 
@@ -151,19 +156,17 @@ class StudyDriver:
         """The configuration that a lookup gives before this study. An estimate has no timings to compare it by."""
         if not self._is_measured:
             return None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", StaleWarning)
-            return choose_policy(self._workload, self._space_builder.dtype, size, self._context.target).knobs
+        return previous_knobs(self._workload, self._space_builder.dtype, size, self._context.target)
 
     def _identity(self) -> str:
         """A hash that is equal for two studies if one may resume the other."""
         workload = self._workload
         target = self._context.target
         space = self._listed_space
-        callbacks = workload.make, workload.inputs, workload.reference, workload.grid, *workload.constraints
-        if workload.shared_bytes:
-            callbacks += (workload.shared_bytes,)
-        task = tuple(self._problem), [callback.function for callback in callbacks], workload.rtol, workload.atol
+        callbacks = workload.make, workload.reference, workload.grid, workload.shared_bytes, *workload.constraints
+        functions = [callback.function for callback in callbacks if callback]
+        inputs = workload.inputs.function if workload.inputs and not workload.call else repr(self._small_case.layout)
+        task = tuple(self._problem), functions, inputs, workload.rtol, workload.atol
         machine = target.gpu, target.arch.name, versions(target)
         method = space.parameters, len(space), self._settings.sampler, self._settings.seed
         return fingerprint(task, machine, method)
@@ -206,10 +209,15 @@ class StudyDriver:
                 trials.append(trial)
                 log.add(trial)
                 progress(trial, budget.share_spent(len(trials), len(space), elapsed_s()))
-        finally:
+            # A resumed study may have had no trial left to run, and its finals need the log too.
+            log.ensure_open(self._header.result(), sampler.distributions)
+        except BaseException as error:
             runner.abandon()
-        # A resumed study may have had no trial left to run, and its finals need the log too.
-        log.ensure_open(self._header.result(), sampler.distributions)
+            if isinstance(error, Exception) and not isinstance(error, CardLostError):
+                # The tuner may go on to another study, which must have the GPU's worker to itself.
+                wait([*futures, self._header])  # type: ignore[arg-type]
+            raise
+        runner.abandon()
         wait(futures)
         return trials
 
@@ -229,12 +237,34 @@ class StudyDriver:
             for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
         ]
         verdict = runner.decide(contests, baseline=find_trial(ranked, self._defaults))
+        winners: list[Trial | None] = []
+        for winner, knobs in zip(verdict.winners, self._incumbents, strict=True):
+            incumbent = find_trial(best_first(verdict.finals), knobs)
+            if winner and incumbent and winner != incumbent and not self._may_replace(incumbent, winner, trials):
+                winner = incumbent
+            winners.append(winner and replace(winner, gain_over_previous=speed_up(winner, incumbent)))
         for trial in verdict.finals:
+            won = find_trial([each for each in winners if each], trial.knobs)
             # The two marks are None rather than False, which keeps them out of the record.
-            winner = True if trial in verdict.winners else None
             baseline = True if trial.knobs == self._defaults else None
-            log.add(replace(trial, winner=winner, baseline=baseline))
-        return verdict
+            log.add(replace(won or trial, winner=True if won else None, baseline=baseline))
+        return replace(verdict, winners=winners)
+
+    def _may_replace(self, incumbent: Trial, winner: Trial, trials: Sequence[Trial]) -> bool:
+        """A recorded call's winner must gain enough, and must slow none of the calls that it is grouped with."""
+        context = self._context
+        call = self._workload.call
+        if not (call and call.only_near and context.gpu):
+            return True
+        if incumbent.cost < winner.cost * LEAST_GAIN:
+            return False
+        own_size = self._space_builder.size
+        is_for_one_size = serves_one_size(self._workload, own_size, trials)
+        served = [(workload, size) for workload, size in call.neighbours if size == own_size or not is_for_one_size]
+        dtype = self._space_builder.dtype
+        if slowed := slowed_neighbour(served, dtype, winner.knobs, context.target, context.builders, context.gpu):
+            self._notes.append(f"the best knobs would slow {slowed}, so the earlier ones stay")
+        return not slowed
 
     def _suits_size(self, trial: Trial, size: int | None) -> bool:
         """A block workload's size is its tile. Any configuration of another workload serves any size."""
@@ -243,6 +273,14 @@ class StudyDriver:
     def _store_entries(self, outcome: Outcome) -> Path:
         """Write into the kernel's own table if it has one that can be written, and otherwise into the GPU's."""
         entries = outcome.entries(every_shape=self._workload.collective is not None)
+        if call := self._workload.call:
+            only_size = serves_one_size(self._workload, self._space_builder.size, outcome.trials)
+            entries = [replace(each, only_size=only_size or None, only_near=call.only_near or None) for each in entries]
+            if only_size and not self._workload.code:
+                self._notes.append(
+                    f"the winner serves only size {self._space_builder.size}, since the kernel may need more of its "
+                    "knobs than it states. For other sizes too, give autotune constraints= or pin="
+                )
         default_table = table_for(entries[0], paths.tables_dir())
         if own_table := self._workload.table:
             try:

@@ -69,7 +69,8 @@ class Tuner:
         for workload, dtype, size in studies:
             if workload.collective:
                 default_policy(workload.collective(dtype), size, self.target.arch)
-            else:
+            elif not workload.call:
+                # A real call has run as it is, so some configuration suits it.
                 SpaceBuilder(workload, dtype, size, self.target.arch).nearest({})
 
     def tune(

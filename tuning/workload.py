@@ -1,21 +1,44 @@
 """What the tuner needs to know about a kernel. `cb.autotune` documents each part."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.primitive import Primitive
-from coopbench.results.entries import Problem
+from coopbench.primitives.runtime.plan import Plan
+from coopbench.primitives.runtime.tracing import trace
+from coopbench.primitives.targets import Target
+from coopbench.results.entries import CallSize, Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .callbacks import Callback
+from .candidate import CandidateProgram, CaseLayout
 from .effort import check_count
 
 TILE = "tile_size"
+
+#: Plans a whole call on a case's arguments, from a policy, a dtype and a size.
+PlanCall = Callable[[Policy, ItemType, int | None, CaseLayout, Target], CandidateProgram]
+
+
+class RealCall(NamedTuple):
+    """The call of a program that a study is for, in place of made-up inputs.
+
+    Attributes:
+        description: How a summary names it.
+        only_near: Whether the winner is for calls of this `size` alone.
+        neighbours: Other calls that the winner would serve, as workloads and their sizes. It must not slow them.
+    """
+
+    description: str
+    size: CallSize
+    only_near: bool = False
+    neighbours: Sequence[tuple["Workload", int | None]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +46,11 @@ class Workload:
     """A kernel for each policy, with inputs to try it on and their right outputs.
 
     Attributes:
+        inputs: Without them, it can be tuned only on real calls.
+        reference: Without one, the untuned call's outputs are the right ones.
+        grid: Without one, `make` gives a function of several launches, and not a kernel.
+        program: Set if whole calls are checked and timed, and not one launch of the kernel.
+        call: Set if the `inputs` are a real call's.
         pin: The values to try for some of the wrappers' knobs, or for the tile.
         knobs: The values of the kernel's own knobs, the default first.
         collective: Set for a block workload, whose winners become the wrappers' defaults. It takes a dtype.
@@ -34,9 +62,11 @@ class Workload:
 
     name: str
     make: Callback
-    inputs: Callback
-    reference: Callback
-    grid: Callback
+    inputs: Callback | None
+    reference: Callback | None
+    grid: Callback | None
+    program: PlanCall | None = None
+    call: RealCall | None = None
     shared_bytes: Callback | None = None
     dtypes: Sequence[ItemType] = ()
     sizes: Sequence[int | None] = (None,)
@@ -56,24 +86,66 @@ class Workload:
         """A dtype and size as the user gave them. For None, each is the first that the workload lists."""
         if type(size) is not int or size < 0:
             check_count("size", size, 0)
+        if dtype is None and not self.dtypes:
+            raise ValueError(f"{self.name} lists no dtypes, so there is no default one. Name the dtype.")
         item = self.dtypes[0] if dtype is None else parse_dtype(dtype)
         return item, self.sizes[0] if size is None else max(int(size), 1)
+
+    def check_has_inputs(self, *, has_dtypes: bool) -> None:
+        """Refuse to tune with no real call, unless there are `inputs` and some dtypes to make them in."""
+        if self.inputs is None:
+            raise ValueError(
+                f"{self.name} has no inputs= to be tuned on. Use {self.name}.tune_on(...) with a real call's "
+                "arguments, or record its calls and give them to coopbench tune --calls."
+            )
+        if not has_dtypes and not self.dtypes:
+            raise ValueError(f"{self.name} lists no dtypes to be tuned for. Name them, here or in autotune's dtypes=.")
 
     def problem(self, dtype: ItemType, size: int | None) -> Problem:
         if self.collective:
             return self.collective(dtype).problem()._replace(size=size)
         code = self.code or fingerprint(self.make.function)
-        return Problem(self.name, dtype.name, dtype.size, size=size, code=code)
+        rows, width = self.call.size if self.call else (None, None)
+        return Problem(self.name, dtype.name, dtype.size, size=size, code=code, rows=rows, width=width)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether its calls are told apart by size. A workload that has `inputs` and lists no sizes has only one."""
+        return self.sizes[0] is not None or self.inputs is None
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
-        return make_kernel(self.make, dtype, size, policy)
+        """The kernel for a policy, or the function of several launches."""
+        make = make_kernel if self.grid else make_sequence
+        return make(self.make, dtype, size, policy)
 
 
 def make_kernel(make: Callback, dtype: ItemType, size: int | None, policy: Policy) -> Any:
     kernel = make(names_for(dtype, size, policy.knobs), policy)
     if not hasattr(kernel, "py_func"):
-        raise ValueError(f"{make.role} returned {kernel!r}. It must return a @cuda.jit kernel.")
+        raise ValueError(
+            f"{make.role} returned {kernel!r}. It must return a @cuda.jit kernel. For a function of several "
+            "launches, leave grid= out."
+        )
     return kernel
+
+
+def make_sequence(make: Callback, dtype: ItemType, size: int | None, policy: Policy) -> Callable[..., Any]:
+    function: Callable[..., Any] = make(names_for(dtype, size, policy.knobs), policy)
+    if hasattr(function, "py_func"):
+        raise ValueError(f"{make.role} returned a kernel, which needs a grid. Give autotune a grid=.")
+    if not inspect.isfunction(function):
+        raise ValueError(f"{make.role} returned {function!r}. With no grid=, it must return a function of launches.")
+    return function
+
+
+def plan_sequence(
+    make: Callback, policy: Policy, dtype: ItemType, size: int | None, case: CaseLayout, target: Target
+) -> CandidateProgram:
+    """With its first argument given, the `PlanCall` of a user's function of several launches."""
+    function = make_sequence(make, dtype, size, policy)
+    plan = Plan(target, len(case.arrays))
+    trace(plan, function, [case.arguments[name] for name in inspect.signature(function).parameters])
+    return CandidateProgram(plan, case.arrays)
 
 
 def names_for(dtype: ItemType, size: int | None, knobs: Knobs) -> dict[str, Any]:

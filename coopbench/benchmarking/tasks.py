@@ -12,6 +12,7 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.shapes import DEFAULT_TILE
 from coopbench.primitives.targets import Target
+from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.callbacks import Callback
 from coopbench.tuning.measure.bench import Bench
@@ -50,15 +51,17 @@ class Task:
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
         self.workload, self.dtype, self.size, self.target = workload, dtype, size, target
+        if workload.reference is None:
+            raise ValueError(f"a benchmark checks its entrants, so {workload.name} needs inputs= and reference=.")
         self.case = Case(workload, dtype, size, items)
         self.knobs = self._tuned()
         self.case.expected(self.knobs)
 
     def entrants(self, bench: Bench) -> list[Entrant]:
-        recipe = Recipe.of(self.workload, self.dtype, self.size, self.case.arguments, self.target.arch)
+        recipe = Recipe.of(self.workload, self.dtype, self.size, [self.case.layout], self.target)
         defaults = _defaults(self.workload, self.dtype, self.size, self.target).knobs
         return [
-            Entrant(name, bench.launcher(self.case.launch(build(recipe, knobs)[1], knobs)), knobs=knobs)
+            Entrant(name, bench.launcher(self.case.program(build(recipe, knobs)[1], knobs)), knobs=knobs)
             for name, knobs in ((OURS, self.knobs), (DEFAULTS, defaults))
         ]
 
@@ -120,8 +123,8 @@ class OperationTask(Task):
         """Its knobs are those of the call's first kernel, and are filled in when it first runs."""
         knobs: dict[str, Any] = {}
 
-        def choose_and_note(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
-            policy = choose(workload, dtype, size, target)
+        def choose_and_note(*problem: Any) -> Policy:
+            policy = choose(*problem)
             if not knobs:
                 knobs.update(policy.knobs)
             return policy
@@ -133,7 +136,9 @@ class OperationTask(Task):
         return {}
 
 
-def _defaults(workload: Workload, dtype: ItemType, size: int | None, target: Target | None) -> Policy:
+def _defaults(
+    workload: Workload, dtype: ItemType, size: int | None, target: Target | None, call: CallSize | None = None
+) -> Policy:
     assert target
     return Policy(SpaceBuilder(workload, dtype, size, target.arch).nearest({}), arch=target.arch.name)
 

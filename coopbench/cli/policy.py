@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import find_target
 from coopbench.results import paths
+from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
 from coopbench.tuning.policy_choice import choose_policy
 
@@ -31,16 +31,21 @@ def show(
     size: Annotated[
         int | None, typer.Option(min=1, help="Items in a tile, an operation's row width, or your kernel's size.")
     ] = None,
+    row_count: Annotated[
+        int | None, typer.Option("--rows", min=1, help="The call's rows, which pick among the winners of real calls.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say which knobs a wrapper would use, where they come from, and why."""
     (found, *others), target = find_workloads(workload), find_target(arch)
     if others:
         raise ValueError(f"{workload!r} names several workloads. Use one, such as {found.name}.")
-    item, sizes = parse_dtype(dtype or found.dtypes[0]), [size] if size else found.sizes
+    item, _ = found.parse_problem(dtype, None)
+    sizes = [size] if size else found.sizes
     if not (used := list(sizes_for(found, item, sizes) if found.code == "ops" else sizes)):
         raise ValueError(f"no call uses {found.name} for {item} in rows of that width. Try another of ops.*.")
-    policy = choose_policy(found, item, used[0], target)
+    call = CallSize.of((row_count, size or used[0] or 1)) if row_count else None
+    policy = choose_policy(found, item, used[0], target, call)
     if as_json:
         print(json.dumps({name: getattr(policy, name) for name in ("knobs", "source", "match", "arch", "table")}))
         return

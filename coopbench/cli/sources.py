@@ -20,9 +20,12 @@ def list_studies(
 ) -> list[tuple[Workload, ItemType, int | None]]:
     """Each workload, dtype and size that a command was asked for. `whole_calls` is for `cb.ops` at any width."""
     items = dict.fromkeys(map(parse_dtype, dtypes or ()))
+    workloads = {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
+    for workload in workloads:
+        workload.check_has_inputs(has_dtypes=bool(items))
     studies = [
         (workload, item, size)
-        for workload in {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
+        for workload in workloads
         for item in items or workload.dtypes
         for size in sizes_for(workload, item, sizes or workload.sizes, whole_calls)
     ]

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 def tune(
     workloads: Annotated[list[str] | None, typer.Argument(help=f"Any of {HELP}.", show_default=DEFAULT_HELP)] = None,
+    calls: Annotated[
+        Path | None,
+        typer.Option(help="Tune for the calls in a file that COOPBENCH_RECORD wrote.", metavar="FILE"),
+    ] = None,
     arch: Annotated[
         str | None,
         typer.Option(
@@ -40,7 +45,9 @@ def tune(
     ] = None,
     effort: Annotated[str, typer.Option(help=f"How long to search: {', '.join(EFFORTS)}.")] = "default",
     trials: Annotated[int | None, typer.Option(min=1, help="Configurations for each study, not an effort.")] = None,
-    time_budget: Annotated[float | None, typer.Option(help="Seconds for each study, not an effort.")] = None,
+    time_budget: Annotated[
+        float | None, typer.Option(help="Seconds for each study, not an effort. With --calls, for the whole file.")
+    ] = None,
     sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = DEFAULT_SAMPLER,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, rather than go on from an earlier run.")] = False,
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Fail rather than estimate.")] = False,
@@ -70,7 +77,9 @@ def tune(
     settings = Settings(
         effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh, storage=storage
     )
-    studies = list_studies(workloads, dtype, size)
+    if calls and (workloads or dtype or size):
+        raise ValueError("--calls says what to tune, so it takes no workload, --dtype or --size. Leave those out.")
+    studies = [] if calls else list_studies(workloads, dtype, size)
     if storage is not None:
         from coopbench.tuning.optuna_storage import database
 
@@ -81,6 +90,11 @@ def tune(
         fleet = _cluster(scheduler, arch, jobs, require_gpu)
     else:
         raise ValueError("--devices is for this machine, and --scheduler uses all of its workers' GPUs. Give one.")
+    if calls:
+        from coopbench.call_tuning import tune_calls
+
+        tune_calls(calls, fleet, settings)
+        return
     if not all(card.arch.has_clusters for card in fleet.cards):
         # A GPU with no clusters never runs such a kernel. Named alone, it is refused with the reason.
         studies = [study for study in studies if not study[0].needs_clusters] or studies

@@ -3,10 +3,12 @@
 import functools
 import importlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from .common.operation import Operation
 from .common.row_tuning import RowWorkload
+from .common.whole_calls import WholeCallPlanner
 
 
 @functools.cache
@@ -15,9 +17,21 @@ def operations() -> Mapping[str, Operation]:
     return {folder: importlib.import_module(f"{__package__}.{folder}.api").OPERATION for folder in folders}
 
 
-def workloads() -> dict[str, RowWorkload]:
+@functools.cache
+def workloads() -> Mapping[str, RowWorkload]:
     """The operations' kernels, by the names that `coopbench tune` takes."""
-    return {workload.name: workload for operation in operations().values() for workload in operation.workloads}
+    return {
+        workload.name: _with_program(workload, operation)
+        for operation in operations().values()
+        for workload in operation.workloads
+    }
+
+
+def _with_program(workload: RowWorkload, operation: Operation) -> RowWorkload:
+    """A workload is declared before its operation is, so only here can it be told how to plan a whole call."""
+    if not (whole := workload.tuned_whole):
+        return workload
+    return replace(workload, program=WholeCallPlanner(operation, (workload.name, *whole.stands_for), whole.options))
 
 
 def operation_of(workload_name: str) -> Operation:

@@ -30,4 +30,4 @@ def zeroing_launch(address: Word, size: Size) -> Launch:
 
 
 def is_zeroing(launch: Launch) -> bool:
-    return launch.kernel is _kernel()
+    return getattr(launch.kernel, "name", None) == _kernel().name

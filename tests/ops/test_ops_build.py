@@ -123,8 +123,9 @@ def test_each_workload_has_a_space_and_a_reference_at_its_smallest_and_largest_s
         space_builder, case = SpaceBuilder(workload, dtype, size, HOPPER), Case(workload, dtype, size, 40_000)
         knobs = space_builder.nearest(workload.guess(dtype, size))
         assert space_builder.space().where(knobs).size == 1
-        assert set(space_builder.branches[0].parameters) <= case.arguments.keys()
-        assert case.grid(knobs)[0] >= 1
+        if not workload.tuned_whole:
+            assert set(space_builder.branches[0].parameters) <= case.arguments.keys()
+            assert case.grid(knobs)[0] >= 1
         assert all(output.values.size for output in case.expected(knobs).values())
 
 

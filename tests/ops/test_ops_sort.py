@@ -1,7 +1,5 @@
 """`cb.ops.sort` against NumPy."""
 
-import inspect
-
 import numpy as np
 import pytest
 from numba import cuda
@@ -16,7 +14,6 @@ from coopbench.ops.sort import long_plan
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.policy_choice import choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
@@ -104,15 +101,10 @@ def test_a_long_sort_of_bytes_in_place_with_wide_places(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
-def test_the_long_sort_is_tuned_on_a_pass_that_its_reference_agrees_with(dtype):
-    workload, item = registry.workloads()["ops.long_sort"], parse_dtype(dtype)
-    policy = choose_policy(workload, item, row_sizes.LONG, None)
-    case = Case(workload, item, row_sizes.LONG, LONG)
-    arguments = {name: cuda.to_device(case.arrays[name]) if name in case.arrays else 0 for name in case.arguments}
-    kernel = workload.kernel(item, row_sizes.LONG, policy)
-    order = inspect.signature(kernel.py_func).parameters
-    kernel[case.grid(policy.knobs), policy.knobs["threads_per_block"]](*map(arguments.get, order))
-    assert_same(arguments["keys"].copy_to_host(), case.expected(policy.knobs)["keys"].values)
+def test_the_long_sort_is_tuned_on_a_call_that_its_reference_agrees_with(dtype):
+    case = Case(registry.workloads()["ops.long_sort"], parse_dtype(dtype), row_sizes.LONG, SORTED)
+    found, right = cb.ops.sort(case.arrays["x"]), case.expected({})["keys"].values
+    np.testing.assert_array_equal(found.astype(np.float32), right.astype(np.float32))
 
 
 @pytest.mark.parametrize(("dtype", "descending"), [("float16", False), ("bfloat16", True), ("float64", False)])

@@ -3,59 +3,43 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
 
 from coopbench.primitives.build.kernels import BuiltKernel
-from coopbench.primitives.build.signatures import ScalarType
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.runtime.plan import Argument, Launch, Plan, Scalar
+from coopbench.primitives.runtime.clearing import is_zeroing
+from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.program import Program
-from coopbench.primitives.runtime.scalars import words_of
-from coopbench.primitives.targets import checked, round_up
-from coopbench.tuning.candidate import CandidateLaunch
+from coopbench.primitives.targets import checked
+from coopbench.tuning.candidate import CandidateProgram
 
-from .cases import Expected, HostArray
+from .buffers import FILLER, Allocation, Buffer, restore, restore_data
+from .expected import Expected, Tolerance
 from .gpu_lock import turn
-from .instruments import Action, allocate, as_action, download, instruments, synchronize, upload
+from .host_arrays import HostArray
+from .instruments import Action, allocate, download, instruments, synchronize, upload
+from .replays import StreamAction, time_replays
 from .stats import Timing
 from .timing import STREAMING, StopRule, TimedWork, timer
+from .untuned_outputs import Outputs, learn_outputs
 
-_GUARD_BYTES = 1 << 20
-_FILLER = 0xA5
 # The members of instruments.cu's enum Kind. Any other dtype is compared exactly.
 _KINDS = {"float16": 1, "bfloat16": 2, "float32": 3, "float64": 4}
-
-
-class _Buffer:
-    """An array between two guard zones, and a copy of all that as it was at first."""
-
-    def __init__(self, array: HostArray) -> None:
-        self.array = array
-        self.is_blank = array.data is None
-        self.size = round_up(array.span, 8) + 2 * _GUARD_BYTES
-        self.live = allocate(self.size, _FILLER)
-        self.original = allocate(self.size, _FILLER)
-        self.address = self.live + _GUARD_BYTES + int(array.view.offset)
-        if array.data is not None:
-            upload(self.original + _GUARD_BYTES, array.data)
-
-
-def _restore(buffers: Iterable[_Buffer]) -> None:
-    for buffer in buffers:
-        checked(driver.cuMemcpyDtoDAsync(buffer.live, buffer.original, buffer.size, 0))
+# A call is small if its arrays together are at most this many times the L2 cache.
+_SMALL = 2
 
 
 class Bench:
-    def __init__(self, arguments: Mapping[str, HostArray | np.generic], ordinal: int = 0) -> None:
+    def __init__(self, arrays: Mapping[str, HostArray], ordinal: int = 0) -> None:
         self.ordinal = ordinal
         self._tools = instruments(ordinal)
         self._timer = timer(ordinal)
-        self.buffers = {name: _Buffer(value) for name, value in arguments.items() if isinstance(value, HostArray)}
-        self._scalars = {name: value for name, value in arguments.items() if not isinstance(value, HostArray)}
+        allocations = {memory: Allocation(memory) for memory in dict.fromkeys(each.memory for each in arrays.values())}
+        self._allocations = list(allocations.values())
+        self.buffers = {name: Buffer(array, allocations[array.memory]) for name, array in arrays.items()}
         # For each output, its right values and their address on the GPU.
         self._expected: dict[str, tuple[Expected, int]] = {}
         # A comparison's count of differences, and the index of the first.
@@ -65,8 +49,13 @@ class Bench:
     def close(self) -> None:
         self.expect({})
         self._unload()
-        for address in (self._report, *(at for b in self.buffers.values() for at in (b.live, b.original))):
-            checked(driver.cuMemFree(address))
+        checked(driver.cuMemFree(self._report))
+        for allocation in self._allocations:
+            allocation.free()
+
+    def is_small(self) -> bool:
+        """Whether calls on these arrays are timed for latency."""
+        return sum(each.memory.size for each in self._allocations) <= _SMALL * self._tools.cache_bytes
 
     def expect(self, outputs: Mapping[str, Expected]) -> None:
         for name, (output, _) in list(self._expected.items()):
@@ -77,87 +66,115 @@ class Bench:
                 self._expected[name] = output, allocate(output.values.nbytes, 0)
                 upload(self._expected[name][1], output.values)
 
-    def launcher(self, launch: CandidateLaunch) -> Action:
-        """The candidate on this case's data, as a program of the runtime that will launch it for the user."""
-        candidate, grid = launch
-        kernel = candidate.kernel
-        words: list[int] = []
-        arguments: list[Argument] = []
-        for name in candidate.parameters:
-            if buffer := self.buffers.get(name):
-                arguments.append(buffer.array.view._replace(slot=len(words), offset=0))
-                words.append(buffer.address)
-            else:
-                value = self._scalars[name]
-                arguments.append(Scalar(ScalarType(parse_dtype(value.dtype)), len(words)))
-                words += words_of(value)
-        plan = Plan(self._tools.device.target, len(words))
-        shared_bytes = kernel.scratch_bytes or candidate.shared_bytes
-        plan.launches.append(Launch(kernel, grid, candidate.block, tuple(arguments), shared_bytes))
-        self._loaded.append(kernel)
-        return as_action(Program(plan, self._tools.device), words)
+    def learn(self, untuned: CandidateProgram, tolerance: Tolerance, nudges: bool) -> Outputs:
+        """Expect of every candidate what this one gives."""
+        return learn_outputs(self, self.launcher(untuned), untuned.written, tolerance, nudges=nudges)
 
-    def check(self, launch: CandidateLaunch) -> str | None:
+    def launcher(self, candidate: CandidateProgram) -> Action:
+        """The candidate on this case's data, as a program of the runtime that will launch it for the user."""
+        return functools.partial(self._load(candidate), DEFAULT_STREAM)
+
+    def run_afresh(self, action: Action) -> None:
+        restore(self._allocations)
+        action()
+        synchronize()
+
+    def has_changed(self, name: str) -> bool:
+        buffer = self.buffers[name]
+        return self._differs(buffer.allocation, buffer.start, buffer.start + buffer.array.span)
+
+    def check(self, candidate: CandidateProgram) -> str | None:
         self._unload()
-        return self.check_action(self.launcher(launch))
+        return self.check_action(self.launcher(candidate))
 
     def check_action(self, action: Action) -> str | None:
         """What is wrong with the outputs after `action`, or None."""
-        _restore(self.buffers.values())
-        for name, (output, expected) in self._expected.items():
-            if self.buffers[name].is_blank:
-                self._tools.spread("poison", self.buffers[name].address, expected, output.values.nbytes)()
-        action()
-        synchronize()
-        for name, buffer in self.buffers.items():
+
+        def poison_and_run() -> None:
+            for name, (output, expected) in self._expected.items():
+                buffer = self.buffers[name]
+                if buffer.array.memory.data is None:
+                    self._tools.spread("poison", buffer.address, expected, output.values.nbytes)()
+            action()
+
+        self.run_afresh(poison_and_run)
+        for name in self.buffers:
             if name in self._expected and (fault := self._wrong_values(name)):
                 return fault
-            end = self._expected[name][0].values.nbytes if name in self._expected else buffer.array.span
-            if self._changed(buffer, 0, _GUARD_BYTES) or self._changed(buffer, _GUARD_BYTES + end, buffer.size):
+            if self._wrote_outside(name):
                 return f"it wrote outside {name}"
         return None
 
     def time(
-        self, launches: Sequence[CandidateLaunch], stop_rule: StopRule, cutoff_ms: float = math.inf
+        self, candidates: Sequence[CandidateProgram], stop_rule: StopRule, cutoff_ms: float = math.inf
     ) -> list[Timing]:
         self._unload()
-        return self.time_actions([self.launcher(launch) for launch in launches], stop_rule, cutoff_ms)
+        calls = [self._load(candidate) for candidate in candidates]
+        actions = [functools.partial(call, DEFAULT_STREAM) for call in calls]
+        if not self.is_small():
+            return self.time_actions(actions, stop_rule, cutoff_ms)
+        changed = self._changed_inputs(actions)
+        undo = functools.partial(restore_data, changed) if changed else None
+        return time_replays(self._timer, calls, undo, stop_rule, cutoff_ms)
 
     def time_actions(self, actions: Sequence[Action], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Timing]:
         """Whatever the actions change of their input is put back before each run."""
-        changed: set[_Buffer] = set()
-        for action in actions:
-            _restore(self.buffers.values())
-            action()
-            changed |= {b for b in self.buffers.values() if not b.is_blank and self._changed(b, 0, b.size)}
-        restore = functools.partial(_restore, changed) if changed else None
-        streams = max((b.array.span for b in self.buffers.values()), default=0) >= STREAMING * self._tools.cache_bytes
-        return self._timer.time([TimedWork(action, restore, streams) for action in actions], stop_rule, cutoff_ms)
+        changed = self._changed_inputs(actions)
+        undo = functools.partial(restore, changed) if changed else None
+        largest = max((each.memory.size for each in self._allocations), default=0)
+        streams = largest >= STREAMING * self._tools.cache_bytes
+        return self._timer.time([TimedWork(action, undo, streams) for action in actions], stop_rule, cutoff_ms)
+
+    def _load(self, candidate: CandidateProgram) -> StreamAction:
+        plan = candidate.plan
+        self._loaded += [launch.kernel for launch in plan.launches if not is_zeroing(launch)]
+        program = Program(plan, self._tools.device)
+        words = [self.buffers[word].address if isinstance(word, str) else word for word in candidate.words]
+        return functools.partial(program.run, words, program.compute_sizes(()))
 
     def _unload(self) -> None:
         with self._tools.device.current() as context:
             while self._loaded:
                 context.unload(self._loaded.pop())
 
-    def _changed(self, buffer: _Buffer, begin: int, end: int) -> bool:
-        return self._compare("compare_bytes", buffer.live, buffer.original, begin, end)[0] > 0
+    def _changed_inputs(self, actions: Sequence[Action]) -> set[Allocation]:
+        changed: set[Allocation] = set()
+        for action in actions:
+            self.run_afresh(action)
+            changed |= {each for each in self._allocations if each.is_read and self._differs(each, 0, each.size)}
+        return changed
+
+    def _wrote_outside(self, name: str) -> bool:
+        """Whether a guard zone of the array has changed, or a part of it that the reference leaves out."""
+        buffer = self.buffers[name]
+        allocation = buffer.allocation
+        stretches = [(0, allocation.start), (allocation.start + allocation.memory.size, allocation.size)]
+        if name in self._expected:
+            covered = self._expected[name][0].values.nbytes
+            stretches.append((buffer.start + covered, buffer.start + buffer.array.span))
+        return any(begin < end and self._differs(allocation, begin, end) for begin, end in stretches)
+
+    def _differs(self, allocation: Allocation, begin: int, end: int) -> bool:
+        return self._compare("compare_bytes", allocation.live, allocation.original, begin, end)[0] > 0
 
     def _wrong_values(self, name: str) -> str | None:
         output, expected = self._expected[name]
-        found = self.buffers[name].address
+        buffer = self.buffers[name]
+        found = buffer.allocation.live + buffer.start
+        first = buffer.allocation.original + buffer.start
         values = output.values
         for part in output.fields:
+            addresses = found + part.offset, expected + part.offset, first + part.offset if output.must_change else 0
             layout = values.size, values.itemsize, part.dtype.itemsize, _KINDS.get(part.dtype.name, 0)
             tolerances = np.float64(part.rtol), np.float64(part.atol)
-            count, at = self._compare(
-                "compare_field", found + part.offset, expected + part.offset, *layout, *tolerances
-            )
+            count, at = self._compare("compare_field", *addresses, *layout, *tolerances)
             if count:
-                item = download(found + at * values.itemsize, 1, values.dtype)
+                item, item_before = (download(each + at * values.itemsize, 1, values.dtype) for each in (found, first))
                 right = values.ravel()[at : at + 1]
-                is_poison = np.array_equal(item.view(np.uint8), ~right.view(np.uint8))
+                unwritten = item_before.view(np.uint8) if output.must_change else ~right.view(np.uint8)
+                is_unwritten = np.array_equal(item.view(np.uint8), unwritten)
                 index = ", ".join(map(str, np.unravel_index(at, values.shape)))
-                detail = "was not written" if is_poison else f"is {item[0]}, not {right[0]}"
+                detail = "was not written" if is_unwritten else f"is {item[0]}, not {right[0]}"
                 return f"{name} is wrong: {count:,} of {values.size:,} items differ, and {name}[{index}] {detail}"
         return None
 
@@ -171,7 +188,7 @@ class Bench:
 @contextlib.contextmanager
 def memcpy(size: int) -> Iterator[Action]:
     """A copy between two buffers of its own."""
-    source, target = allocate(size, _FILLER), allocate(size, 0)
+    source, target = allocate(size, FILLER), allocate(size, 0)
     try:
         yield lambda: checked(driver.cuMemcpyDtoDAsync(target, source, size, 0))
     finally:
@@ -183,20 +200,20 @@ def memcpy(size: int) -> Iterator[Action]:
 def memcpy_gb_per_s(ordinal: int) -> float:
     """Bytes read and written, by a copy that dwarfs the cache."""
     size = max(1 << 28, STREAMING * instruments(ordinal).cache_bytes)
-    with turn(ordinal), memcpy(size) as copy:
-        (timing,) = timer(ordinal).time([TimedWork(copy)], StopRule(15, 15, 0, 0))
+    with turn(ordinal), memcpy(size) as action:
+        (timing,) = timer(ordinal).time([TimedWork(action)], StopRule(15, 15, 0, 0))
     return round(2 * size / timing.time_ms / 1e6, 1)
 
 
 _benches: dict[str, Bench] = {}
 
 
-def set_up(cases: Mapping[str, Mapping[str, HostArray | np.generic]], ordinal: int) -> None:
+def set_up(cases: Mapping[str, Mapping[str, HostArray]], ordinal: int) -> None:
     """Give this worker a bench for each case, in place of those that it has."""
     with turn(ordinal):
         while _benches:
             _benches.popitem()[1].close()
-        _benches.update({name: Bench(arguments, ordinal) for name, arguments in cases.items()})
+        _benches.update({name: Bench(arrays, ordinal) for name, arrays in cases.items()})
         synchronize()
 
 

@@ -98,12 +98,13 @@ def _rank_finalists(timed: Sequence[Trial], incumbent: Trial | None, cost: Cost)
     if timed_incumbent is None:
         return ranked
     challengers = [trial for trial in ranked if trial is not timed_incumbent]
-    better = [trial for trial in challengers if _clearly_beats(trial, timed_incumbent, cost)]
+    better = [trial for trial in challengers if clearly_beats(trial, timed_incumbent, cost)]
     others = [trial for trial in challengers if trial not in better]
     return [*better, timed_incumbent, *others]
 
 
-def _clearly_beats(challenger: Trial, incumbent: Trial, cost: Cost) -> bool:
+def clearly_beats(challenger: Trial, incumbent: Trial, cost: Cost = lambda trial: trial.cost) -> bool:
+    """Whether it is faster by more than the noise."""
     errors = [standard_error(trial.spread or 0, trial.samples or 1) for trial in (challenger, incumbent)]
     margin = max(_MIN_MARGIN, _MIN_STANDARD_ERRORS * math.hypot(*errors))
     return cost(challenger) < cost(incumbent) * (1 - margin)

@@ -12,7 +12,8 @@ from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Status, Study, Trial
-from coopbench.tuning.candidate import Candidate, CandidateLaunch
+from coopbench.tuning.candidate import Candidate, CandidateProgram
+from coopbench.tuning.policy_choice import choose_untuned_policy
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workers.fork_server import WorkerError
@@ -23,6 +24,7 @@ from .finals import hold_finals
 from .gpu_worker import GpuWorker
 from .runner import Contest, Runner, Verdict, versions
 from .timing import StopRule
+from .untuned_outputs import Outputs
 
 T = TypeVar("T")
 
@@ -69,7 +71,17 @@ class GpuRunner(Runner):
         # The user's reference and grid are called now, so that a mistake in them shows before the first build.
         self._default_knobs = space_builder.nearest({})
         self._outputs = small_case.expected(self._default_knobs)
-        small_case.grid(self._default_knobs)
+        workload = space_builder.workload
+        if not workload.program:
+            small_case.grid(self._default_knobs)
+        # With no reference, the outputs of this configuration are the right ones.
+        self.untuned_knobs: Knobs | None = None
+        if workload.reference is None:
+            self.untuned_knobs = choose_untuned_policy(workload, space_builder.dtype, space_builder.size, target).knobs
+        self._untuned_build: tuple[Trial, Candidate | None] | None = None
+        self._untuned_lock = threading.Lock()
+        self._untuned_outputs = Outputs()
+        self._may_nudge = True
         self._gpu = gpu
         self._worker_lock = threading.RLock()
         # What the worker holds: the inputs, and for each case the right output that has this `reference_key`.
@@ -87,6 +99,13 @@ class GpuRunner(Runner):
         large_case = self._large_case.result()
         with self._worker_lock:
             self._ensure_inputs()
+            is_small = self._call(bench.on_bench, "large", "is_small", timeout=_UPLOAD_TIMEOUT_S)
+        if self.untuned_knobs:
+            written, read, _ = self._untuned_outputs
+            bytes_moved = large_case.bytes_moved_by(dict.fromkeys(written, 1), read)
+        else:
+            bytes_moved = large_case.bytes_moved(self._small_case, self._default_knobs)
+        call = self.space_builder.workload.call
         return Study(
             problem=problem,
             source="measured",
@@ -94,9 +113,23 @@ class GpuRunner(Runner):
             gpu=self.target.gpu,
             versions=versions(self.target),
             items=large_case.items,
-            bytes_moved=large_case.bytes_moved(self._small_case, self._default_knobs),
+            bytes_moved=bytes_moved,
+            call=call.description if call else None,
+            latency=is_small or None,
             memcpy_gb_per_s=self._call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S),
         )
+
+    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Candidate | None]:
+        if self.space_builder.workload.program:
+            # A whole call is planned for each case, so this waits for the large one to be made.
+            cases = dict.fromkeys((self._small_case, self._large_case.result()))
+            self._recipe = replace(self._recipe, cases=tuple(case.layout for case in cases))
+        if knobs != self.untuned_knobs:
+            return super().build(knobs, abandoned)
+        # Every check needs this one, so it is built once, and whether or not the search has ended.
+        with self._untuned_lock:
+            self._untuned_build = self._untuned_build or super().build(knobs, threading.Event())
+            return self._untuned_build
 
     def evaluate(self, knobs: Knobs) -> Trial:
         trial, candidate = self.build(knobs)
@@ -118,6 +151,13 @@ class GpuRunner(Runner):
         self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
         is_block_workload = self.space_builder.workload.collective is not None
         return hold_finals(contests, baseline, self._time_finalists, self._verify, penalize_spills=is_block_workload)
+
+    def compare(self, configurations: Sequence[Knobs]) -> list[Trial]:
+        """Check a few configurations, and time them side by side."""
+        with ThreadPoolExecutor(len(configurations)) as threads:
+            trials = list(threads.map(self._ensure_built, (Trial(knobs=knobs) for knobs in configurations)))
+        trials = [self._verify(trial) if trial.status == "ok" else trial for trial in trials]
+        return self._time(trials, _SEARCH_STOP_RULE) if all(trial.status == "ok" for trial in trials) else trials
 
     def _time_finalists(self, finalists: Sequence[Trial]) -> list[Trial]:
         with ThreadPoolExecutor(self._builders.jobs) as threads:
@@ -147,12 +187,12 @@ class GpuRunner(Runner):
     def _check(self, trial: Trial, case: Case) -> Trial:
         """The trial itself if its output on that case is right, and otherwise a failed one."""
         name = self._case_name(case)
-        launch = self._launch(trial, case)
+        program = self._program(trial, case)
         with self._worker_lock:
             self._ensure_inputs()
             self._ensure_reference(case, trial.knobs)
             try:
-                mismatch = self._call(bench.on_bench, name, "check", launch, timeout=self._timeout(1), in_turn=True)
+                mismatch = self._call(bench.on_bench, name, "check", program, timeout=self._timeout(1), in_turn=True)
             except WorkerError as error:
                 return _as_failed(trial, "run_failed", str(error))
         return _as_failed(trial, "wrong_output", mismatch) if mismatch else trial
@@ -161,7 +201,7 @@ class GpuRunner(Runner):
         """Time the trials in turns on the large case. If one of them faults, all come back as failed."""
         if not trials:
             return []
-        launches = [self._launch(trial, self._large_case.result()) for trial in trials]
+        programs = [self._program(trial, self._large_case.result()) for trial in trials]
         # A finalist, such as CUB's defaults, may be known to be far slower than the best.
         known_ms = sum(trial.time_ms or 0 for trial in trials)
         timeout = self._timeout(len(trials)) + _TIMEOUT_LAUNCHES * known_ms / 1000
@@ -169,14 +209,14 @@ class GpuRunner(Runner):
             self._ensure_inputs()
             try:
                 timings = self._call(
-                    bench.on_bench, "large", "time", launches, stop_rule, cutoff_ms, timeout=timeout, in_turn=True
+                    bench.on_bench, "large", "time", programs, stop_rule, cutoff_ms, timeout=timeout, in_turn=True
                 )
             except WorkerError as error:
                 return [_as_failed(trial, "run_failed", str(error)) for trial in trials]
         return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
-    def _launch(self, trial: Trial, case: Case) -> CandidateLaunch:
-        return case.launch(self._candidates[trial.key], trial.knobs)
+    def _program(self, trial: Trial, case: Case) -> CandidateProgram:
+        return case.program(self._candidates[trial.key], trial.knobs)
 
     def _case_name(self, case: Case) -> str:
         """The name under which the worker keeps a case. If one case serves as both, that is "large"."""
@@ -191,7 +231,7 @@ class GpuRunner(Runner):
         """Upload the inputs unless the worker has them. If that fails, no candidate is to blame, and the study ends."""
         if self._has_inputs:
             return
-        cases = self._small_case, self._large_case.result()
+        cases = dict.fromkeys((self._small_case, self._large_case.result()))
         inputs = {self._case_name(case): case.for_gpu(self._outputs) for case in cases}
         try:
             self._call(bench.set_up, inputs, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S)
@@ -199,9 +239,36 @@ class GpuRunner(Runner):
             raise RuntimeError(f"the inputs could not be put on {self.target.gpu}: {error}") from None
         self._has_inputs = True
         self._uploaded_reference_keys = {}
+        if self.untuned_knobs:
+            self._learn_outputs(list(cases), self.untuned_knobs)
+
+    def _learn_outputs(self, cases: Sequence[Case], knobs: Knobs) -> None:
+        """Have the worker take the untuned call's outputs as the right ones. If that fails, the study ends."""
+        call = f"the untuned call of {self.space_builder.workload.name}"
+        # Until this has succeeded, no thread may take the worker to be ready.
+        self._has_inputs = False
+        trial, candidate = self.build(knobs)
+        if candidate is None:
+            raise RuntimeError(f"{call} could not be built: {trial.reason}")
+        for case in cases:
+            arguments = self._case_name(case), "learn", case.program(candidate, knobs), case.tolerance, self._may_nudge
+            try:
+                self._untuned_outputs = self._call(bench.on_bench, *arguments, timeout=_FIRST_TIMEOUT_S, in_turn=True)
+            except WorkerError as error:
+                if not self._may_nudge:
+                    raise RuntimeError(f"{call} failed on {self.target.gpu}: {error}") from None
+                # The nudge may be to blame, as when it is to a lock or an index that the kernel reads.
+                self._may_nudge = False
+                self._ensure_inputs()
+                return
+            if fault := self._untuned_outputs.fault:
+                raise RuntimeError(f"{call} cannot be the reference: {_explained(fault)}")
+        self._has_inputs = True
 
     def _ensure_reference(self, case: Case, knobs: Knobs) -> None:
         """Upload the case's right output for these knobs, unless the worker has it. It may depend on the tile."""
+        if self.untuned_knobs:
+            return
         name = self._case_name(case)
         key = case.reference_key(knobs)
         if name not in self._uploaded_reference_keys or self._uploaded_reference_keys[name] != key:
@@ -217,6 +284,15 @@ class GpuRunner(Runner):
                 self._gpu.stop()
                 self._has_inputs = False
                 raise
+
+
+def _explained(fault: str) -> str:
+    if " is wrong: " not in fault:
+        return f"{fault}."
+    return (
+        f"its outputs differ from run to run. In a second run, {fault}. "
+        "Give autotune a wider rtol= or atol=, or a reference= for the outputs that do not vary."
+    )
 
 
 def _split_by_status(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:

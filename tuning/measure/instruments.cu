@@ -69,17 +69,30 @@ __device__ double as_double(u64 bits, u64 kind) {
   return value;
 }
 
-// Compares one field of each item. It may be misaligned, so it is read by the byte.
-extern "C" __global__ void compare_field(const unsigned char* found, const unsigned char* expected, u64 items,
-                                         u64 stride, u64 width, u64 kind, double rtol, double atol, u64* report) {
+// A field may be misaligned, so it is read by the byte.
+__device__ u64 read_field(const unsigned char* field, u64 width) {
+  u64 bits = 0;
+  for (u64 byte = 0; byte < width; ++byte) bits |= u64(field[byte]) << 8 * byte;
+  return bits;
+}
+
+// Rounding alone may bring a float back to what it was before, from this many units in the last place.
+constexpr u64 ROUNDING_UNITS = 4;
+
+// Compares one field of each item. A float that is poison, or that is as it was `before` though the right value is
+// not, was never written, and is wrong however near it is. `before` may be null.
+extern "C" __global__ void compare_field(const unsigned char* found, const unsigned char* expected,
+                                         const unsigned char* before, u64 items, u64 stride, u64 width, u64 kind,
+                                         double rtol, double atol, u64* report) {
   u64 count = 0, first = ~0ull;
   EACH(i, 0, items) {
-    u64 a = 0, b = 0;
-    for (u64 byte = 0; byte < width; ++byte) {
-      a |= u64(found[i * stride + byte]) << 8 * byte, b |= u64(expected[i * stride + byte]) << 8 * byte;
-    }
+    const u64 a = read_field(found + i * stride, width);
+    const u64 b = read_field(expected + i * stride, width);
     if (a == b) continue;
-    if (kind != EXACT && (a ^ b) != ~0ull >> (64 - 8 * width)) {
+    const bool is_poison = (a ^ b) == ~0ull >> (64 - 8 * width);
+    const bool is_as_before = before && a == read_field(before + i * stride, width);
+    const bool is_unwritten = is_poison || (is_as_before && max(a, b) - min(a, b) > ROUNDING_UNITS);
+    if (kind != EXACT && !is_unwritten) {
       const double x = as_double(a, kind), y = as_double(b, kind);
       if ((x != x && y != y) || (isfinite(y) && fabs(x - y) <= atol + rtol * fabs(y))) continue;
     }

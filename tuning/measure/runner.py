@@ -43,16 +43,16 @@ class Runner(ABC):
 
     def __init__(self, space_builder: SpaceBuilder, case: Case, target: Target, builders: Pool) -> None:
         parameters = [name for branch in space_builder.branches for name in branch.parameters]
-        if missing := [name for name in parameters if name not in case.arguments]:
+        missing = [name for name in parameters if name not in case.arguments]
+        # An operation's call has other arguments than the kernel whose knobs are searched.
+        if missing and not (space_builder.workload.grid and space_builder.workload.program):
             kernel = f"{space_builder.workload.name}'s kernel"
             given = ", ".join(map(str, case.arguments))
             raise ValueError(f"{kernel} takes {missing[0]!r}, but inputs gave only {given}.")
         self.space_builder = space_builder
         self.target = target
         self._builders = builders
-        self._recipe = Recipe.of(
-            space_builder.workload, space_builder.dtype, space_builder.size, case.arguments, space_builder.arch
-        )
+        self._recipe = Recipe.of(space_builder.workload, space_builder.dtype, space_builder.size, [case.layout], target)
         self._abandoned = threading.Event()
 
     @property

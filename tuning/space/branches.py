@@ -151,7 +151,7 @@ class BranchFinder:
                     attempts += _splits([use.tile for use in policy.uses if use.tile][:1])
                 errors.append(error)
                 continue
-            signature = inspect.signature(kernel.py_func, follow_wrapped=False)
+            signature = inspect.signature(getattr(kernel, "py_func", kernel), follow_wrapped=False)
             return Branch(choice, list(dict.fromkeys(policy.uses)), signature)
         if errors:
             raise errors[0]

@@ -7,22 +7,23 @@ import os
 import pickle
 import queue
 import threading
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import cloudpickle
-import numpy as np
 
 from coopbench.primitives import frontends
-from coopbench.primitives.build.signatures import ArgumentType, ScalarType
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import block_dim
-from coopbench.primitives.runtime.views import View
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.runtime.clearing import is_zeroing
+from coopbench.primitives.runtime.plan import signature_of
+from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import Candidate
+from coopbench.tuning.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload import Workload, make_kernel
 
 from .fork_server import ForkServer, Worker, WorkerError
@@ -33,54 +34,70 @@ MAX_DEFAULT_JOBS = 64
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that a builder needs but the knobs. `make` is pickled by value, since it may be from a notebook."""
+    """All that a builder needs but the knobs.
 
-    make: bytes
+    Attributes:
+        code: The workload's `make` and `program`, pickled by value, since they may be from a notebook.
+        cases: A program is planned for each. A kernel is built for the first one's types.
+    """
+
+    code: bytes
     dtype: ItemType
     size: int | None
-    types: Mapping[str, ArgumentType]
-    arch: Arch
+    cases: tuple[CaseLayout, ...]
+    target: Target
 
     @classmethod
     def of(
-        cls, workload: Workload, dtype: ItemType, size: int | None, arguments: Mapping[str, Any], arch: Arch
+        cls, workload: Workload, dtype: ItemType, size: int | None, cases: Sequence[CaseLayout], target: Target
     ) -> "Recipe":
         try:
-            make = cloudpickle.dumps(workload.make)
+            code = cloudpickle.dumps((workload.make, workload.program))
         except Exception as error:
             raise ValueError(
                 f"{workload.name} cannot be sent to the processes that build it: {error}. "
                 "Keep open files, streams and GPU arrays out of its globals and closure."
             ) from error
-        return cls(make, dtype, size, {name: _argument_type(value) for name, value in arguments.items()}, arch)
+        return cls(code, dtype, size, tuple(cases), target)
+
+    @property
+    def arch(self) -> Arch:
+        return self.target.arch
 
 
 _unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
 
 
 def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
-    arch = recipe.arch
-    kernel = make_kernel(_unpickled(recipe.make), recipe.dtype, recipe.size, Policy(knobs, arch=arch.name))
+    make, plan_call = _unpickled(recipe.code)
+    policy = Policy(knobs, arch=recipe.arch.name)
+    if plan_call:
+        programs = [plan_call(policy, recipe.dtype, recipe.size, case, recipe.target) for case in recipe.cases]
+        launches = [launch for launch in programs[-1].plan.launches if not is_zeroing(launch)]
+        if not launches:
+            raise ValueError("the call launches no kernel on these arguments, so there is nothing to time.")
+        # A trial has room for one kernel's resources. The one with the most registers is likeliest to matter.
+        main = max(launches, key=lambda launch: launch.kernel.cubin.registers)
+        trial = _built_trial(knobs, main.kernel, main.block, recipe.arch)
+        return trial, ProgramCandidate(tuple(zip(recipe.cases, programs, strict=True)))
+    kernel = make_kernel(make, recipe.dtype, recipe.size, policy)
     parameters = tuple(inspect.signature(kernel.py_func).parameters)
-    built = frontends.active().build(kernel, tuple(recipe.types[name] for name in parameters), arch)
+    signature = signature_of([recipe.cases[0].arguments[name] for name in parameters], tells_fortran=True)
+    built = frontends.active().build(kernel, signature, recipe.arch)
     block = built.block.dim if built.block else block_dim(knobs)
-    cubin = built.cubin
-    trial = Trial(
+    return _built_trial(knobs, built, block, recipe.arch), KernelCandidate(built, parameters, block)
+
+
+def _built_trial(knobs: Knobs, kernel: BuiltKernel, block: Dim, arch: Arch) -> Trial:
+    cubin = kernel.cubin
+    return Trial(
         knobs=knobs,
         registers=cubin.registers,
-        shared_bytes=built.shared_bytes,
+        shared_bytes=kernel.shared_bytes,
         local_bytes=cubin.local_bytes,
         spill_bytes=cubin.spill_bytes,
-        occupancy=round(arch.occupancy(math.prod(block), cubin.registers, built.shared_bytes), 4),
+        occupancy=round(arch.occupancy(math.prod(block), cubin.registers, kernel.shared_bytes), 4),
     )
-    return trial, Candidate(built, parameters, block)
-
-
-def _argument_type(value: Any) -> ArgumentType:
-    """Of a NumPy array or scalar, as a launch would see it on the GPU."""
-    if isinstance(value, np.ndarray):
-        return View.of_numpy(value).argument_type(tells_fortran=True)
-    return ScalarType(parse_dtype(value.dtype))
 
 
 def _warm_up(arch: Arch) -> None:

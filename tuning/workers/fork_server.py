@@ -5,7 +5,8 @@ milliseconds and shares the server's memory. The fork server of `multiprocessing
 user's main script again.
 
 The parent asks the server over a control socket to fork or to kill a worker. It sends calls straight to the worker,
-as pickles, over a socket of that worker's own.
+as pickles, over a socket of that worker's own. They are cloudpickle's, since a kernel's argument may be of a class
+that the user's main script defines.
 """
 
 import contextlib
@@ -22,6 +23,8 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn, TypeVar
+
+import cloudpickle
 
 T = TypeVar("T")
 
@@ -140,7 +143,7 @@ class Worker:
         channel.settimeout(timeout)
         try:
             with channel.makefile("rwb") as stream:
-                pickle.dump((function, args), stream, protocol=5)
+                cloudpickle.dump((function, args), stream, protocol=5)
                 stream.flush()
                 result: T
                 error, result = pickle.load(stream)
@@ -236,7 +239,7 @@ def _run_worker(channel: socket.socket) -> NoReturn:
         while True:
             function, args = pickle.load(stream)
             try:
-                reply = pickle.dumps((None, function(*args)))
+                reply = cloudpickle.dumps((None, function(*args)))
             except Exception as error:
                 reply = pickle.dumps((f"{type(error).__name__}: {error}", None))
             # The arguments may be large arrays, which should not stay in memory until the next call.

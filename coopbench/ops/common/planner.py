@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from coopbench.primitives import frontends
 from coopbench.primitives.build.compiler import BuildError
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.kernels import BuiltKernel, Cubin
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.dtypes import UINT64, ItemType
 from coopbench.primitives.runtime.overlaps import Overlap
@@ -14,6 +14,8 @@ from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan,
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, Shape, View
 from coopbench.primitives.targets import Arch
+from coopbench.results.entries import CallSize
+from coopbench.results.lookup import has_call_winners
 from coopbench.results.policy import Policy
 from coopbench.tuning.policy_choice import ChoosePolicy
 from coopbench.tuning.workload import Workload
@@ -59,15 +61,23 @@ class KernelStore:
         return self._built[key]
 
 
+class UnbuiltKernels(KernelStore):
+    """For a plan that is only looked at, and never run."""
+
+    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
+        return BuiltKernel(kernel.make.__name__, Cubin(b""))
+
+
 class Planner:
-    """Fills in one plan. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
+    """Fills in the plan of a call on `x`. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
 
     def __init__(
-        self, plan: Plan, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
+        self, plan: Plan, x: View, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
     ) -> None:
         self.plan = plan
         self.target = plan.target
         self.temporary = plan.temporary
+        self._x = x
         self._overlaps = overlaps
         self._choose_policy = choose_policy
         self._kernels = kernels
@@ -94,7 +104,9 @@ class Planner:
         return self._overlaps.get(result.slot) is Overlap.IN_PLACE
 
     def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
-        return self._choose_policy(workload, dtype, size, self.target)
+        # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
+        call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
+        return self._choose_policy(workload, dtype, size, self.target, call)
 
     def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:
         """Temporaries of these types and shapes, which one launch clears."""

@@ -41,6 +41,18 @@ class WholeCall(NamedTuple):
     has_exact_sums: bool = False
 
 
+class TunedWhole(NamedTuple):
+    """Says that a workload's inputs are those of the operation itself, all of whose launches are checked and timed.
+
+    Attributes:
+        stands_for: Other workloads that get the candidate's policy, since a small case's call looks those up instead.
+        options: Gives the operation's other arguments, from the study's size.
+    """
+
+    stands_for: Sequence[str] = ()
+    options: Callable[[int | None], Mapping[str, Any]] = lambda size: {}
+
+
 def short_size(dtype: ItemType, width: int) -> int | None:
     size = any_size(dtype, width)
     return None if size == LONG else size
@@ -60,12 +72,14 @@ class RowWorkload(Workload):
 
     Attributes:
         whole_call: Without one, `coopbench bench` times the kernel alone, and no peers.
+        tuned_whole: Without it, the tuner times one launch of the kernel.
         takes: Whether the operation takes a dtype.
         size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
             It gives None if they use another kernel.
     """
 
     whole_call: WholeCall | None = None
+    tuned_whole: TunedWhole | None = None
     takes: Callable[[ItemType], bool] = lambda dtype: True
     size_of: Callable[[ItemType, int], int | None] = short_size
 
@@ -89,7 +103,7 @@ def row_workload(
     **settings: Any,
 ) -> RowWorkload:
     """`settings` are arguments of `cb.autotune`, and the fields that `RowWorkload` adds."""
-    own = {key: settings.pop(key) for key in ("whole_call", "takes", "size_of") if key in settings}
+    own = {key: settings.pop(key) for key in ("whole_call", "tuned_whole", "takes", "size_of") if key in settings}
     usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
     declared = declare_workload(make, sizes=sizes, **usual | settings)
     # With a fixed `code`, the shipped winners outlast changes to the kernel.

@@ -40,7 +40,7 @@ def plan_long_rows(planner: Planner, x: View, to: SortedRows, *, descending: boo
     counts, varying, words = planner.zeros(
         (place, (count, key.size, DIGITS)), (INT32, (count,)), (place.unsigned, (count, parts * DIGITS))
     )
-    items_per_thread = 4 if planner.is_small(x) else 16
+    items_per_thread = sweeping_group(planner, x).knobs["counted_items"]
     tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
     counting_parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
     options = {"dtype": key, "descending": descending, "items_per_thread": items_per_thread, "arch": planner.arch_name}

@@ -1,4 +1,4 @@
-"""The workloads that tune the sorts of short rows and one pass of a long row, and their references."""
+"""The workloads that tune the sorts of short rows and the whole sort of a long row, and their references."""
 
 import functools
 import math
@@ -8,11 +8,19 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.key_patterns import mix_in_patterns_by_stretch
-from coopbench.ops.common.keys import ordered_zero
 from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.row_tuning import LANES, WholeCall, first_guess, fits, long_size, on_few_items, row_workload
+from coopbench.ops.common.row_tuning import (
+    LANES,
+    TunedWhole,
+    WholeCall,
+    first_guess,
+    fits,
+    long_size,
+    on_few_items,
+    row_workload,
+)
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Policy
 
@@ -27,6 +35,7 @@ UNUSED_VECTOR = np.zeros(1, np.int64)
 _ODD_COUNTS = (25, 29, 33, 41)
 # No tile of a long row has fewer keys for each of its look-back words.
 _KEYS_PER_WORD = 2
+_WINDOWS = (2, 1, 4, 8)
 
 
 def reference(x: Array) -> dict[str, Array]:
@@ -77,35 +86,16 @@ def _pass_kernel(policy: Policy, dtype: DType) -> Any:
     return move_keys(policy, dtype)
 
 
-def _pass_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """The pass by the lowest byte, as if no other varied. Any bits will do for keys that are positive and not NaN."""
-    bits = parse_dtype(dtype).unsigned.numpy
-    x = rng.integers(0, 1 << max(8 * bits.itemsize - 2, 7), (1, min(size, items)), bits)
+def _long_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    x = random_rows(rng, dtype, min(size, items), min(size, items))
     mix_in_patterns_by_stretch(x[0])
-    counts = np.bincount(_lowest_digits(x, dtype), minlength=DIGITS).astype(np.int32).reshape(1, 1, DIGITS)
-    words = np.zeros((1, x.size // _KEYS_PER_WORD + DIGITS), np.uint32)
-    unused = {
-        "spare_keys": np.zeros((1, 1), bits),
-        "origins": np.zeros((2, 1, 1), np.int32),
-        **dict.fromkeys(("indices", "values", "moved"), UNUSED_MATRIX),
-    }
-    state = {"counts": counts, "varying": np.ones(1, np.int32), "words": words, "byte": 0}
-    return {"x": x, "keys": np.empty_like(x), **state, **unused}
-
-
-def _pass_reference(x: Array, dtype: DType) -> dict[str, Array]:
-    return {"keys": x[:, np.argsort(_lowest_digits(x, dtype), kind="stable")]}
-
-
-def _lowest_digits(x: Array, dtype: DType) -> Array:
-    digits: Array = x[0].astype(np.uint8) + np.uint8(ordered_zero(parse_dtype(dtype)) % DIGITS)
-    return digits
+    return {"x": x, "keys": np.empty_like(x)}
 
 
 def _pass_guess(dtype: ItemType, size: int, *, is_small: bool = False) -> dict[str, Any]:
     """A tile a little over a power of two wastes little on rows of such widths, and its exchange needs no padding."""
     if is_small:
-        return {THREADS.name: 256, ITEMS.name: 9, "rank_algorithm": "match", "window": 8}
+        return {THREADS.name: 256, ITEMS.name: 9, "rank_algorithm": "match", "window": 8, "counted_items": 4}
     shape = {THREADS.name: 256, ITEMS.name: 17 if dtype.size == 8 else 33, MIN_BLOCKS.name: 3}
     return {**shape, "rank_algorithm": "match_early_counts_atomic_or", "window": 2}
 
@@ -130,9 +120,10 @@ _SHORT_ROWS: dict[str, Any] = {
 _LONG_ROWS: dict[str, Any] = {
     "sizes": [LONG],
     "size_of": long_size,
-    "reference": _pass_reference,
+    "reference": reference,
+    "tuned_whole": TunedWhole(stands_for=("ops.long_sort", "ops.small_long_sort")),
+    "rtol": 0,
     "whole_call": _SORT_OF_KEYS,
-    "knobs": {"window": (2, 1, 4, 8)},
     "constraints": _pass_tile_suits,
     "pin": {
         "threads_per_block": (128, 192, 256, 384, 512),
@@ -169,12 +160,21 @@ SMALL_WORKLOAD = row_workload(
     whole_call=_ARGSORT,
     **_SHORT_ROWS,
 )
-LONG_WORKLOAD = row_workload("long_sort", _pass_kernel, guess=_pass_guess, inputs=_pass_inputs, **_LONG_ROWS)
+# `counted_items` is for the launch that counts the digits: the keys that a thread of it takes at a time.
+LONG_WORKLOAD = row_workload(
+    "long_sort",
+    _pass_kernel,
+    guess=_pass_guess,
+    inputs=_long_inputs,
+    knobs={"window": _WINDOWS, "counted_items": (16, 4, 8)},
+    **_LONG_ROWS,
+)
 SMALL_LONG_WORKLOAD = row_workload(
     "small_long_sort",
     _pass_kernel,
     guess=functools.partial(_pass_guess, is_small=True),
     dtypes=["float32"],
-    inputs=on_few_items(_pass_inputs),
+    inputs=on_few_items(_long_inputs),
+    knobs={"window": _WINDOWS, "counted_items": (4, 8, 16)},
     **_LONG_ROWS,
 )

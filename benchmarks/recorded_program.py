@@ -1,0 +1,144 @@
+"""Records a program of 24 distinct calls, tunes it with `coopbench tune --calls`, and times each call before and after.
+
+Targets: no call is slower, and their total GPU time is less. Usage: recorded_program.py [SECONDS TO TUNE]
+"""
+
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import row_kernels
+import torch
+from graph_timing import Run, back_to_back, compile_ahead, report
+
+import coopbench as cb
+from coopbench.results import tables
+
+BUDGET_S = 120
+# One graph, captured twice, can differ by this much, since its results are then in other memory.
+NOISE = 1.02
+_ROUNDS = 5
+_CALLS_PER_GRAPH = 10
+
+
+class Call(NamedTuple):
+    """`times` is how often the program makes it."""
+
+    name: str
+    dtype: str
+    rows: int
+    width: int
+    times: int
+    k: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.dtype} {self.rows} × {self.width}" + (f", k = {self.k}" if self.k else "")
+
+    def compile(self) -> None:
+        prepared(self)()
+
+
+# No shipped study has any of these shapes.
+CALLS = [
+    Call("rms_norm", "bfloat16", 48, 5120, 64),
+    Call("rms_norm", "bfloat16", 6000, 5120, 16),
+    Call("rms_norm", "bfloat16", 7000, 5120, 16),
+    Call("rms_norm", "float16", 20_000, 768, 8),
+    Call("row_softmax", "float32", 3000, 1500, 8),
+    Call("softmax", "bfloat16", 9000, 577, 32),
+    Call("softmax", "bfloat16", 10_000, 577, 32),
+    Call("softmax", "float32", 96, 1200, 32),
+    Call("softmax", "float32", 24, 32_000, 16),
+    Call("softmax", "float16", 50_000, 77, 16),
+    Call("reduce", "float32", 700, 3000, 32),
+    Call("reduce", "bfloat16", 100_000, 96, 16),
+    Call("reduce", "int64", 40, 900, 16),
+    Call("scan", "float32", 64, 5000, 32),
+    Call("scan", "int32", 1, 3_000_000, 16),
+    Call("scan", "int32", 30_000, 200, 8),
+    Call("topk", "float32", 3000, 384, 32, k=8),
+    Call("topk", "bfloat16", 48, 32_000, 16, k=40),
+    Call("topk", "float32", 600, 20_000, 4, k=100),
+    Call("sort", "float32", 2500, 300, 8),
+    Call("sort", "int32", 1, 1_500_000, 4),
+    Call("argsort", "bfloat16", 900, 1500, 4),
+    Call("argsort", "float32", 16, 640, 16),
+    Call("kth", "float32", 2000, 900, 8, k=450),
+]
+
+
+def prepared(call: Call) -> Run:
+    torch.manual_seed(0)
+    x = (100 * torch.randn(call.rows, call.width, device="cuda")).to(getattr(torch, call.dtype))
+    if call.name in ("rms_norm", "row_softmax"):
+        kernel = getattr(row_kernels, call.name.removeprefix("row_"))
+        arguments = [x, *([x[0].clone()] if call.name == "rms_norm" else []), torch.empty_like(x)]
+        return lambda: kernel(*arguments) or arguments[-1]
+    return functools.partial(getattr(cb.ops, call.name), x, *([call.k] if call.k else []), axis=-1)
+
+
+def run_program() -> None:
+    for call in CALLS:
+        run = prepared(call)
+        for _ in range(call.times):
+            run()
+    torch.cuda.synchronize()
+
+
+def captured(run: Run) -> tuple[Any, list[Any]]:
+    """A graph of the call as the tables now have it, and a copy of its results."""
+    results = run()
+    results = [each.clone() for each in (results if isinstance(results, tuple) else [results])]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(_CALLS_PER_GRAPH):
+            run()
+    return graph, results
+
+
+def tune(folder: Path, seconds: float) -> float:
+    """Record the program in one process, and tune it in another. Gives the time that the tuning took."""
+    recording = os.environ | {"COOPBENCH_RECORD": str(folder / "calls.jsonl")}
+    subprocess.run([sys.executable, __file__, "program"], env=recording, check=True)
+    started = time.perf_counter()
+    arguments = "tune", "--calls", str(folder / "calls.jsonl"), "--time-budget", str(seconds)
+    subprocess.run([sys.executable, "-m", "coopbench", *arguments], check=True)
+    return time.perf_counter() - started
+
+
+def compare(folder: Path, seconds: float) -> Iterator[tuple[str, bool]]:
+    compile_ahead(CALLS)
+    runs = [prepared(call) for call in CALLS]
+    before = [captured(run) for run in runs]
+    took_s = tune(folder, seconds)
+    tables.notify_subscribers()
+    totals = [0.0, 0.0]
+    for call, run, (old, old_results) in zip(CALLS, runs, before, strict=True):
+        new, new_results = captured(run)
+        for found, right in zip(new_results, old_results, strict=True):
+            scale = float(right.float().abs().mean())
+            tolerance = {"rtol": 2e-2, "atol": scale * 1e-3} if right.is_floating_point() else {}
+            torch.testing.assert_close(found, right, **tolerance)
+        rounds = [[back_to_back(graph.replay) / _CALLS_PER_GRAPH for graph in (old, new)] for _ in range(_ROUNDS)]
+        old_us, new_us = map(statistics.median, zip(*rounds, strict=True))
+        totals = [total + call.times * time_us for total, time_us in zip(totals, (old_us, new_us), strict=True)]
+        yield f"{call!s:44}{old_us:9.2f} µs {new_us:9.2f} µs {old_us / new_us:6.2f}×", new_us <= old_us * NOISE
+    old_us, new_us = totals
+    line = f"The program took {old_us:,.0f} µs, and takes {new_us:,.0f} ({old_us / new_us:.2f}×) after {took_s:.0f} s."
+    yield line, new_us < old_us
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["program"]:
+        run_program()
+    else:
+        with tempfile.TemporaryDirectory() as home:
+            os.environ["COOPBENCH_HOME"] = home
+            report(compare(Path(home), float(sys.argv[1]) if sys.argv[1:] else BUDGET_S))

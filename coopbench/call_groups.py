@@ -1,0 +1,123 @@
+"""Groups a program's recorded calls by the table entry that would serve them, with the costliest group first."""
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .call_jobs import call_problem, describe_call, on_real_call
+from .made_up_data import kernel_arguments, operation_arguments
+from .ops.common.planner import UnbuiltKernels
+from .ops.common.whole_calls import WholeCallPlanner
+from .primitives.dtypes import ItemType
+from .primitives.runtime.views import View
+from .primitives.targets import Target
+from .recorded_calls import AutotunedCall, OperationCall, RecordedCall
+from .results.entries import CallSize
+from .results.policy import Policy
+from .tuning.fleet import Job
+from .tuning.policy_choice import ChoosePolicy, choose_policy
+from .tuning.workload import RealCall, Workload
+
+#: Only this many distinct calls are looked at: those that move the most bytes in all.
+MAX_CALLS = 2000
+# For a call whose kernel no table has a time for: what any launch takes, and a large GPU's bandwidth.
+_LAUNCH_MS = 0.002
+_BYTES_PER_MS = 2e9
+
+
+class Group(NamedTuple):
+    """The study for some calls, which is of the costliest. `cost_ms` is a guess at all their time in the program."""
+
+    job: Job
+    cost_ms: float
+
+
+class _Member(NamedTuple):
+    """One call, as a study of one of the kernels that it uses."""
+
+    workload: Workload
+    dtype: ItemType
+    size: int | None
+    items: int
+    cost_ms: float
+
+
+def group_calls(calls: Sequence[RecordedCall], target: Target) -> tuple[list[Group], list[str]]:
+    """The groups, and a sentence for each reason why calls were left out."""
+    tunable = [call for call in calls if isinstance(call, OperationCall | AutotunedCall)]
+    tunable.sort(key=lambda call: call.times * _guessed_ms(call), reverse=True)
+    left_out = Counter({"they are not of an operation or an autotuned kernel": len(calls) - len(tunable)})
+    left_out[f"only the costliest {MAX_CALLS:,} are looked at"] = len(tunable[MAX_CALLS:])
+    members_of: dict[object, list[_Member]] = defaultdict(list)
+    choose = functools.cache(choose_policy)
+    for call in tunable[:MAX_CALLS]:
+        if isinstance(call, OperationCall) and "offsets" in call.inputs:
+            left_out["their speed depends on their offsets, which are not recorded"] += 1
+            continue
+        members = list(_of_operation(call, target, choose) if isinstance(call, OperationCall) else _of_kernel(call))
+        left_out["they are empty, or their kernels have no knobs"] += not members
+        for member in members:
+            # An operation has a kernel for each of its sizes, and a user's winner serves the sizes near its own.
+            size = member.size if member.workload.code else None
+            members_of[member.workload.problem(member.dtype, size)].append(member)
+    groups = sorted(map(_as_group, members_of.values()), key=lambda group: group.cost_ms, reverse=True)
+    notes = [f"{count} of the calls are not tuned: {reason}." for reason, count in left_out.items() if count]
+    return groups, notes
+
+
+def _as_group(members: Sequence[_Member]) -> Group:
+    """The winner is tried on the next costliest call too, and on the smallest and the largest."""
+    first, *others = sorted(members, key=lambda member: member.cost_ms, reverse=True)
+    by_items = sorted(others, key=lambda member: member.items)
+    tried = {id(member): member for member in (*others[:1], *by_items[:1], *by_items[-1:])}
+    assert first.workload.call
+    call = first.workload.call._replace(neighbours=[(member.workload, member.size) for member in tried.values()])
+    if others:
+        call = call._replace(description=f"{call.description} and {len(others)} like it")
+    job = replace(first.workload, call=call), first.dtype, first.size
+    return Group(job, sum(member.cost_ms for member in members))
+
+
+def _of_kernel(call: AutotunedCall) -> Iterator[_Member]:
+    workload = call.kernel._workload
+    dtype, size, call_size = call_problem(workload, call.kernel._key, call.arguments)
+    items = max((int(view.size) for view in _views(call)), default=0)
+    if call_size and items:
+        real_call = RealCall(describe_call(workload.name, call.arguments), call_size, only_near=True)
+        workload = on_real_call(workload, real_call, functools.partial(kernel_arguments, call))
+        yield _Member(workload, dtype, size, items, call.times * _guessed_ms(call))
+
+
+def _of_operation(call: OperationCall, target: Target, from_tables: ChoosePolicy) -> Iterator[_Member]:
+    """A member for each policy that the call looks up. They share its cost equally."""
+    looked_up: dict[tuple[Workload, ItemType, int | None], Policy] = {}
+
+    def choose(workload: Workload, dtype: ItemType, size: int | None, *more: Any) -> Policy:
+        policy = looked_up[workload, dtype, size] = from_tables(workload, dtype, size, *more)
+        return policy
+
+    call.operation.plan_call(call.parsed(), call.out, call.overlaps, target, choose, UnbuiltKernels())
+    x = call.inputs["x"]
+    assert x
+    real_call = RealCall(call.description, CallSize.of(x.shape), only_near=True)
+    for (workload, dtype, size), policy in looked_up.items():
+        entry = policy._entry
+        time_ms = max(entry.cost * int(x.size), _LAUNCH_MS) if entry and entry.time_ms else _guessed_ms(call)
+        program = WholeCallPlanner(call.operation, [workload.name], lambda size: call.options, call.overlaps)
+        # The workload's own reference and tolerances are for its own inputs.
+        whole_call = replace(workload, program=program, reference=None, rtol=None, atol=None)
+        whole_call = on_real_call(whole_call, real_call, functools.partial(operation_arguments, call))
+        yield _Member(whole_call, dtype, size, int(x.size), call.times * time_ms / len(looked_up))
+
+
+def _views(call: OperationCall | AutotunedCall) -> list[View]:
+    values = call.inputs if isinstance(call, OperationCall) else call.arguments
+    return [value for value in values.values() if isinstance(value, View)]
+
+
+def _guessed_ms(call: OperationCall | AutotunedCall) -> float:
+    size = sum(math.prod(map(int, view.shape)) * view.item.size for view in _views(call))
+    return _LAUNCH_MS + size / _BYTES_PER_MS

@@ -1,0 +1,46 @@
+"""Makes a study of one real call of an autotuned kernel."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .primitives.dtypes import ItemType
+from .primitives.runtime.views import View
+from .results.entries import CallSize
+from .tuning.callbacks import Callback
+from .tuning.workload import RealCall, Workload
+
+
+def call_problem(
+    workload: Workload, key: Callback | None, arguments: Mapping[str, Any]
+) -> tuple[ItemType, int | None, CallSize | None]:
+    """The dtype, size and `CallSize` that a call looks up. Its arrays are NumPy's, or `View`s."""
+    arguments = {name: _without_data(each) if isinstance(each, View) else each for name, each in arguments.items()}
+    first = next((each for each in arguments.values() if isinstance(each, np.ndarray) and each.ndim), None)
+    call_size = None if first is None else CallSize.of(first.shape)
+    if key:
+        return *workload.parse_problem(*key(arguments)), call_size
+    if first is None:
+        raise TypeError(f"{workload.name} was given no array to take a dtype from. Give autotune a key=.")
+    return *workload.parse_problem(first.dtype, first.shape[-1] if workload.has_sizes else None), call_size
+
+
+def on_real_call(workload: Workload, call: RealCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Workload:
+    """The workload, with a call's arguments in place of its own inputs."""
+    return replace(workload, inputs=Callback("inputs", make_arguments), call=call)
+
+
+def describe_call(name: str, arguments: Mapping[str, Any]) -> str:
+    """Such as ``rms_norm(x=float16[4096, 1024], ...)``. The first array says most, and a summary has little room."""
+    for keyword, value in arguments.items():
+        if isinstance(value, np.ndarray | View) and value.shape:
+            dtype = value.item.numpy if isinstance(value, View) else value.dtype
+            others = ", ..." if len(arguments) > 1 else ""
+            return f"{name}({keyword}={dtype.name}{list(value.shape)}{others})"
+    return f"{name}(...)"
+
+
+def _without_data(view: View) -> np.ndarray[Any, Any]:
+    return np.broadcast_to(np.zeros((), view.item.numpy), tuple(map(int, view.shape)))

@@ -1,0 +1,58 @@
+"""Plans a whole call of an operation with a candidate's policy, so that the tuner can check and time all of it."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.runtime.overlaps import Overlap
+from coopbench.primitives.runtime.plan import Constant
+from coopbench.primitives.runtime.scalars import decode
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.targets import Target
+from coopbench.results.entries import CallSize
+from coopbench.results.policy import Policy
+from coopbench.tuning.candidate import CandidateProgram, CaseLayout
+from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.workload import Workload
+
+from .operation import Operation
+
+
+@dataclass(frozen=True)
+class WholeCallPlanner:
+    """A workload's `program`. A case has the operation's inputs under its own names for them, and then the outputs.
+
+    Attributes:
+        replaced: The workloads that get the candidate's policy at the study's size. All else is from the tables.
+        options: Gives the operation's other arguments, from the study's size.
+        overlaps: How each output lies to the inputs. None if they all lie apart.
+    """
+
+    operation: Operation
+    replaced: Collection[str]
+    options: Callable[[int | None], Mapping[str, Any]]
+    overlaps: tuple[Overlap, ...] | None = None
+
+    def __call__(
+        self, policy: Policy, dtype: ItemType, size: int | None, case: CaseLayout, target: Target
+    ) -> CandidateProgram:
+        def choose(
+            workload: Workload, item: ItemType, its_size: int | None, gpu: Target | None, call: CallSize | None
+        ) -> Policy:
+            is_replaced = workload.name in self.replaced and (item, its_size) == (dtype, size)
+            return policy if is_replaced else choose_policy(workload, item, its_size, gpu, call)
+
+        inputs = [name for name in self.operation.input_names if name in case.arguments]
+        names = [*inputs, *(name for name in case.arguments if name not in inputs)]
+        values: list[Any] = [case.arguments[name] for name in names]
+        values = [each._replace(slot=slot) if isinstance(each, View) else each for slot, each in enumerate(values)]
+        call = self.operation.parse(**dict.fromkeys(inputs, object()), **self.options(size))
+        call = call._replace(inputs=values[: len(inputs)])
+        plan = self.operation.plan_call(call, values[len(inputs) :], self.overlaps, target, choose)
+
+        words: list[str | int] = [0 if isinstance(case.arguments[name], Constant) else name for name in names]
+        for position, encode in plan.conversions:
+            words += encode(decode(*values[position]))
+        plan.conversions = []
+        return CandidateProgram(plan, tuple(words))

@@ -1,0 +1,62 @@
+"""The table of winners with which a tuning ends. It fits 100 columns."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from .primitives.knobs import ITEMS, THREADS, tile_size
+from .primitives.targets import Target
+from .results.records import Trial
+from .tuning.outcome import Outcome
+
+WIDTH = 100
+
+_MEASURED = ("Time\n(µs)", "Noise", "Gain\nover\nbefore", "Gain over\nCUB's\ndefaults", "Share of\nbandwidth")
+_ESTIMATED = ("Regs", "Shared\nbytes", "Spill\nbytes", "Occupancy", "Source")
+
+
+def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
+    title = f"Measured on {target.gpu}" if target.gpu else f"Winners for {target.arch.name}: estimated, not timed"
+    table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("Study and winner", overflow="fold")
+    for heading in _MEASURED if target.gpu else _ESTIMATED:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for outcome in outcomes:
+        for size, trial in outcome.winners.items():
+            lines = Text.assemble(_study(outcome, size, trial), "\n", (_winner(outcome, trial), "dim"))
+            table.add_row(lines, *_figures(outcome, trial))
+    return table
+
+
+def _study(outcome: Outcome, size: int | None, trial: Trial) -> str:
+    problem = outcome.study.problem
+    if outcome.study.call:
+        return outcome.study.call
+    dtypes = f"{problem.dtype} with {problem.value_dtype}" if problem.value_dtype else problem.dtype
+    if problem.code:
+        return f"{problem.workload} {dtypes} {size or 'any size'}"
+    return f"{problem.workload} {dtypes} {size or f'free ({tile_size(trial.knobs)})'}"
+
+
+def _winner(outcome: Outcome, trial: Trial) -> str:
+    """Its shape, and the knobs that are not CUB's defaults."""
+    knobs = dict(trial.knobs)
+    shape = f"{knobs.pop(THREADS.name)} × {knobs.pop(ITEMS.name)}"
+    return " ".join([shape, *(f"{name}={value}" for name, value in knobs.items() if value != outcome.defaults[name])])
+
+
+def _figures(outcome: Outcome, trial: Trial) -> list[str]:
+    if trial.time_ms is None:
+        resources = trial.registers, trial.shared_bytes, trial.spill_bytes
+        return [*map(str, resources), f"{trial.occupancy:.0%}", "estimated"]
+    gains = trial.gain_over_previous, outcome.gain(trial)
+    # A small call's data is in the cache, so its speed says nothing of the memory's.
+    share = None if outcome.study.latency else outcome.bandwidth_share(trial)
+    return [
+        f"{1000 * trial.time_ms:,.2f}",
+        f"{trial.spread:.1%}",
+        *(f"{gain:.2f}×" if gain else "-" for gain in gains),
+        f"{share:.0%}" if share else "-",
+    ]
