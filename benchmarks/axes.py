@@ -70,6 +70,8 @@ class Case(NamedTuple):
 
 HEADS = (0, 2, 1, 3)
 FOLDS = ("reduce", "scan", "softmax")
+ORDERS = ("sort", "topk", "kth")
+COLUMN_LENGTHS = (100, 256, 1000, 4096, 8192, 16_384, 1 << 20)
 CASES = [
     Case("reduce", "bfloat16", (4096, 8192), None, (1, 0)),
     *(Case(name, dtype, (4096, 4096), 0) for name in FOLDS for dtype in ("float32", "bfloat16")),
@@ -82,12 +84,14 @@ CASES = [
     Case("reduce", "bfloat16", (64, 256, 28, 28), (0, 2, 3)),
     Case("reduce", "float32", (32, 512, 1024), (0, 1)),
     Case("reduce", "float32", (64, 100, 50, 64), (0, 2)),
-    *(Case(name, "float32", shape, 0) for name in ("sort", "topk") for shape in ((32, 1 << 19), (4096, 4096))),
+    *(Case(name, "float32", (32, 1 << 19), 0) for name in ("sort", "topk")),
+    *(Case(name, "float32", (length, (1 << 24) // length), 0) for name in ORDERS for length in COLUMN_LENGTHS),
+    *(Case(name, "bfloat16", (length, (1 << 24) // length), 0) for name in ORDERS for length in (1000, 4096, 16_384)),
+    *(Case(name, "float32", (16, 2000, 500), 1) for name in ORDERS),
     Case("sort", "bfloat16", (8, 2048, 32, 64), -1, HEADS),
     *(Case("kth", "float32", ((1 << 24) // width, width), -1) for width in (32, 256, 2048, 16_384, 131_072)),
     *(Case("kth", "bfloat16", shape, -1) for shape in ((8192, 1000), (64, 50_257))),
     *(Case("kth", "float32", shape, -1) for shape in ((1, 1 << 20), (16, 1000), (1, 20_000))),
-    Case("kth", "float32", (4096, 4096), 0),
 ]
 
 

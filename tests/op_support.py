@@ -49,6 +49,20 @@ def in_order(x, descending):
     return np.array([patterns.in_order(row, descending) for row in x])
 
 
+def viewed(x, axes):
+    """An array equal to `x`, which lies in memory with its axes in that order, on the GPU if there is one."""
+    stored = np.ascontiguousarray(x.transpose(axes))
+    view = stored.transpose(np.argsort(axes))
+    if config.ENABLE_CUDASIM:
+        return view
+    memory = cuda.to_device(stored)
+    return type(memory)(view.shape, view.strides, x.dtype, gpu_data=memory.gpu_data)
+
+
+def to_host(array):
+    return array if isinstance(array, np.ndarray | np.generic) else array.copy_to_host()
+
+
 def run_workload(name, dtype, items):
     """Launch a workload's kernel as the tuner would, and give each output beside its reference."""
     workload, item = registry.workloads()[name], parse_dtype(dtype)

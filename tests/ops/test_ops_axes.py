@@ -7,12 +7,11 @@ import operator
 import numpy as np
 import pytest
 from numba import cuda
-from op_support import AFFINE, affine_maps, in_order, keys, numbers, running_maps, softmax_of, then
+from op_support import AFFINE, affine_maps, in_order, keys, numbers, running_maps, softmax_of, then, to_host, viewed
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.common import column_grids, planner
-from coopbench.ops.common import keys as key_plans
+from coopbench.ops.common import column_grids, planner, slabs
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles", "small_blocks")]
 
@@ -27,22 +26,8 @@ def small_blocks():
             patch.setattr(column_grids, "MOST_THREADS", 16)
             patch.setattr(planner, "_USUAL_MULTIPROCESSORS", 4)
             patch.setattr(planner, "SMALL_TILE", 8)
-            patch.setattr(key_plans, "WIDEST_COLUMN_IN_PLACE", 8)
+            patch.setattr(slabs, "WIDEST_COLUMN_WITHOUT_SLAB", 8)
         yield
-
-
-def viewed(x, axes):
-    """An array equal to `x`, which lies in memory with its axes in that order, on the GPU if there is one."""
-    stored = np.ascontiguousarray(x.transpose(axes))
-    view = stored.transpose(np.argsort(axes))
-    if ON_SIMULATOR:
-        return view
-    memory = cuda.to_device(stored)
-    return type(memory)(view.shape, view.strides, x.dtype, gpu_data=memory.gpu_data)
-
-
-def to_host(array):
-    return array if isinstance(array, np.ndarray | np.generic) else array.copy_to_host()
 
 
 #: Shapes that are folded along axis 1, on a GPU and on the simulator.

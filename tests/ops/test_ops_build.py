@@ -30,9 +30,9 @@ def built(monkeypatch):
     return asked
 
 
-def called(name, *arrays, **options):
+def called(name, *arrays, arch=90, **options):
     """The driver, after a call whose outputs are the arrays after the first."""
-    driver = FakeDriver()
+    driver = FakeDriver([arch])
     sizes = []
     driver.on_launch = lambda launch: sizes.extend(driver.allocations.values())
     type(registry.operations()[name])(driver.runtime()).function(arrays[0], out=arrays[1:], stream=7, **options)
@@ -89,6 +89,48 @@ def test_columns_and_permuted_views_are_read_in_place_by_one_launch(name, layout
     (launch,) = driver.launches
     assert x.address in launch.words
     assert driver.workspace_bytes < np.prod(x.shape) / 100
+
+
+def ordered_along_columns(name, shape, *, is_transposed=False, arch=90):
+    """As `called`, for float32 along axis 1. With `is_transposed`, the same problem lies in memory as dense rows."""
+    outer, length, inner = shape
+    result_length = {"sort": [length], "topk": [8], "kth": []}[name]
+    options = {"sort": {"return_indices": True}, "topk": {"k": 8}, "kth": {"k": 8}}[name]
+    shapes = [
+        (outer, inner, *lengths) if is_transposed else (outer, *lengths, inner)
+        for lengths in ([length], result_length, result_length)
+    ]
+    arrays = [
+        DeviceArray(each, dtype, address=GPU_BYTES + (number << 36))
+        for number, (each, dtype) in enumerate(zip(shapes, ["float32", "float32", "int64"], strict=True))
+    ]
+    return called(name, *arrays, arch=arch, axis=2 if is_transposed else 1, **options)
+
+
+@pytest.mark.parametrize(("arch", "length"), [(75, 1000), (90, 100), (90, 4096)])
+@pytest.mark.parametrize("name", ["sort", "topk", "kth"])
+def test_short_columns_are_ordered_by_one_launch_with_a_block_for_several(compiled_kernels, name, arch, length):
+    driver = ordered_along_columns(name, (3, length, 8192), arch=arch)
+    (launch,) = driver.launches
+    (compiled,) = compiled_kernels()
+    assert driver.workspace_bytes == 0
+    assert launch.grid[0] <= 3 * 8192 // 4
+    assert 0 < launch.shared_bytes <= Arch(arch).shared_bytes_per_block - compiled.shared_bytes
+    assert not re.search(r"\bcall\b|\.local", compiled.ptx)
+
+
+@pytest.mark.parametrize("name", ["topk", "kth"])
+def test_long_columns_are_searched_with_no_copy(name):
+    shape = 2, 1 << 20, 24
+    driver = ordered_along_columns(name, shape, arch=75)
+    assert driver.workspace_bytes < 4 * np.prod(shape) / 20
+    assert max(launch.shared_bytes for launch in driver.launches) <= Arch(75).shared_bytes_per_block
+
+
+def test_a_sort_of_long_columns_takes_no_more_memory_than_one_of_rows():
+    shape = 2, 1 << 20, 24
+    of_rows = ordered_along_columns("sort", shape, is_transposed=True).workspace_bytes
+    assert 0 < ordered_along_columns("sort", shape).workspace_bytes <= of_rows
 
 
 @pytest.mark.parametrize("arch", [75, 90])

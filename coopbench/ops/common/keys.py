@@ -1,7 +1,6 @@
 """What the sorts and top-k share: the digits of keys, the lengths of rows, and where the results go."""
 
 import math
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -12,14 +11,10 @@ from coopbench.primitives.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.views import View
 
 from .axes import axis_number
-from .planner import Planner
-from .rows import is_columnar
 
 #: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
 UNUSED_MATRIX = View.dense(INT64, (0, 0))
 UNUSED_VECTOR = View.dense(INT64, (0,))
-#: A few lanes take a row this wide, so a warp reads whole sectors even if the rows are columns.
-WIDEST_COLUMN_IN_PLACE = 64
 
 
 class SortedRows(NamedTuple):
@@ -82,28 +77,6 @@ def check_keys(x: View, operation: str, axis: int) -> None:
     axis_number(x, axis)
     if not (x.item.is_real or x.item == BOOL):
         raise ValueError(f"{operation} needs integers or floats; got {x.item}.")
-
-
-def key_rows(
-    planner: Planner, inputs: Sequence[View], results: Sequence[View], *, as_matrices: bool, in_place: bool = False
-) -> list[View]:
-    """`Planner.rows` for the kernels that order keys. Those for long rows take only matrices.
-
-    A group holds a whole row, so its accesses to a column would not coalesce. Large arrays of them are transposed.
-    """
-
-    def needs_transposing(view: View) -> bool:
-        return bool(is_columnar(view) & (view.shape[-1] > WIDEST_COLUMN_IN_PLACE)) and not planner.is_small(view)
-
-    inputs = [planner.dense_input(view) if needs_transposing(view) else view for view in inputs]
-    results = [planner.dense_output(view) if needs_transposing(view) else view for view in results]
-    if not as_matrices:
-        return planner.rows(inputs, results, in_place=in_place)
-    last = len(inputs[0].shape) - 1
-    matrices = [planner.input_rows(view, last) for view in inputs]
-    for number, view in enumerate(results):
-        matrices.append(planner.output_rows(view, last, in_place=in_place and not number))
-    return matrices
 
 
 def as_keys(view: View) -> View:

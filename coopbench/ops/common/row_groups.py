@@ -20,7 +20,7 @@ from coopbench.results.policy import Policy
 
 from .planner import Kernel, suits_vectors
 from .row_sizes import TILE_BYTES
-from .rows import count_rows, row_index
+from .rows import row_index, rows_in
 
 # This many lanes of four-byte items cover a sector of memory.
 _SECTOR_LANES = 8
@@ -36,7 +36,7 @@ class RowGroup:
     """
 
     def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+        self.policy = policy
         self.knobs = policy.knobs
         self.lanes: int = policy.knobs.get("lanes", 0)
         self.threads: int = policy.knobs[THREADS.name]
@@ -47,12 +47,12 @@ class RowGroup:
     def wrapper(self, factory: str, dtype: Any, **options: Any) -> Any:
         """The wrapper of that name from `cb.warp` or `cb.block`."""
         if self.lanes:
-            return getattr(warp, factory)(dtype, policy=self._policy, threads_per_warp=self.lanes, **options)
-        return getattr(block, factory)(dtype, policy=self._policy, **options)
+            return getattr(warp, factory)(dtype, policy=self.policy, threads_per_warp=self.lanes, **options)
+        return getattr(block, factory)(dtype, policy=self.policy, **options)
 
     def needs_coalescing(self, *arrays: View) -> bool:
         """Whether its load and store were tuned on tiles that are neater than these."""
-        return self._policy.source != "default" and not suits_vectors(self.tile, *arrays)
+        return self.policy.source != "default" and not suits_vectors(self.tile, *arrays)
 
     def coalescing(self, *arrays: View) -> "RowGroup":
         """This group, or `transposing` where these rows need that."""
@@ -65,13 +65,13 @@ class RowGroup:
         changes = {
             name: transpose
             for name, transpose in transposes(is_timesliced=is_large).items()
-            if self._policy.knobs.get(name) in ("direct", "vectorize")
+            if self.policy.knobs.get(name) in ("direct", "vectorize")
         }
         return self.with_knobs(changes) if changes else self
 
     def striping(self) -> "RowGroup":
         """This group, but with enough lanes that a striped access covers a sector."""
-        if not 0 < self.lanes < _SECTOR_LANES or self.items < 4 or self._policy.source == "default":
+        if not 0 < self.lanes < _SECTOR_LANES or self.items < 4 or self.policy.source == "default":
             return self
         return self.with_knobs({"lanes": 2 * self.lanes, ITEMS.name: ceil_div(self.items, 2)}).striping()
 
@@ -106,16 +106,16 @@ class RowGroup:
 
         That keeps the memory busy while blocks wait for each other, or where only one fits a multiprocessor.
         """
-        bytes_ahead = self._policy.knobs.get("ahead_kib", 0) * 1024
+        bytes_ahead = self.policy.knobs.get("ahead_kib", 0) * 1024
         blocks_ahead = int(ceil_div(bytes_ahead, self.tile * parse_dtype(dtype).size))
-        prefetch = block.prefetch(dtype, policy=self._policy)
+        prefetch = block.prefetch(dtype, policy=self.policy)
         locate = self.locator(part_width, blocks_ahead)
         step = part_width or 0
 
         @cuda.jit(device=True)
         def fetch_ahead(x: Any) -> None:
             row, part, _ = locate(x.shape[-1])
-            if row < count_rows(x):
+            if row < rows_in(x):
                 prefetch(x[row_index(x, row)][part * step :])
 
         return fetch_ahead if blocks_ahead else None
@@ -124,10 +124,10 @@ class RowGroup:
         return ceil_div(rows * parts, self.threads // self.size)
 
     def kernel(self, make: Callable[..., Any], **options: Any) -> Kernel:
-        return Kernel(make, self.threads, {"policy": self._policy, **options})
+        return Kernel(make, self.threads, {"policy": self.policy, **options})
 
     def with_knobs(self, changes: dict[str, Any]) -> "RowGroup":
-        return RowGroup(replace(self._policy, knobs={**self._policy.knobs, **changes}))
+        return RowGroup(replace(self.policy, knobs={**self.policy.knobs, **changes}))
 
 
 def transposes(*, is_timesliced: bool = False) -> dict[str, str]:

@@ -18,6 +18,7 @@ _FURTHER_THAN_ANY = 1 << 63
 
 
 def row_count(x: View) -> Size:
+    """For a plan. A kernel has `rows_in`."""
     return product(x.shape[:-1])
 
 
@@ -78,7 +79,7 @@ def _distance(stride: Size) -> Size:
 
 
 @cuda.jit(device=True)
-def count_rows(x: Any) -> int:
+def rows_in(x: Any) -> int:
     count = x.shape[0]
     for axis in range(1, x.ndim - 1):
         count *= x.shape[axis]

@@ -62,3 +62,14 @@ class TorchRules:
             grads: The results' gradients. Some may be None, but not all.
         """
         raise NotImplementedError
+
+
+class SelectionRules(TorchRules):
+    """For an operation whose results are some items of `x` and their indices, from which its gradient follows."""
+
+    def has_gradient(self, arguments: Arguments) -> bool:
+        return True
+
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        _, indices = results
+        return (indices,)

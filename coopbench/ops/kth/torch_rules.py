@@ -5,17 +5,10 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from coopbench.ops.common.torch_indexing import scatter_back
-from coopbench.ops.common.torch_rules import Arguments, TorchRules
+from coopbench.ops.common.torch_rules import Arguments, SelectionRules
 
 
-class KthRules(TorchRules):
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return True
-
-    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
-        _, indices = results
-        return (indices,)
-
+class KthRules(SelectionRules):
     def gradient(
         self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
     ) -> Tensor:

@@ -6,7 +6,7 @@ from numba import cuda
 
 from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
 from coopbench.ops.common.folds import InitialKind
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives.dtypes import ItemType
 
 from .kernels import result_writer
@@ -37,7 +37,7 @@ def reduce_columns(
     @cuda.jit
     def reduce_column(x: Any, out: Any, initial: Any, across_bits: int, column_blocks: int, part_length: int) -> None:
         column, part, level = locate_column(across_bits, column_blocks)
-        is_idle = column >= count_rows(x)
+        is_idle = column >= rows_in(x)
         at = row_index(x, 0 if is_idle else column)
         part_start = part * part_length
         length = 0 if is_idle else min(part_length, x.shape[-1] - part_start)

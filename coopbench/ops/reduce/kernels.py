@@ -8,7 +8,7 @@ from numba import cuda
 from coopbench.ops.common.folds import InitialKind, initial_reader
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, widened
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives import warp
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
@@ -39,7 +39,7 @@ def reduce_tiles(
     @cuda.jit
     def reduce_tile(x: Any, out: Any, initial: Any) -> None:
         row, part, rank = locate(x.shape[-1])
-        if row >= count_rows(x):
+        if row >= rows_in(x):
             return
         at = row_index(x, row)
         total = fold_tile(x[at][part * tile :])

@@ -11,7 +11,7 @@ from numba import cuda
 from coopbench.ops.common.folds import InitialKind
 from coopbench.ops.common.row_bodies import body_finder
 from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.ops.common.words import filled_word
 from coopbench.primitives import warp
 from coopbench.primitives.cluster import cluster_size
@@ -48,7 +48,7 @@ def reduce_words(policy: Policy, dtype: ItemType, op: str, work: ItemType, initi
         number, _, rank = locate(x.shape[-1])
         row = np.int64(np.uint64(number) // np.uint64(blocks))
         part = number - row * blocks
-        if row >= count_rows(x):
+        if row >= rows_in(x):
             return
         at = row_index(x, row)
         body_start, body_end = find_body(x, misalignment, at)

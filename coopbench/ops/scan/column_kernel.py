@@ -7,7 +7,7 @@ from numba import cuda
 
 from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
 from coopbench.ops.common.folds import InitialKind, initial_reader
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.operators import parse_operator
 
@@ -45,7 +45,7 @@ def scan_columns(
         x: Any, out: Any, running: Any, initial: Any, across_bits: int, column_blocks: int, part_length: int
     ) -> None:
         column, part, level = locate_column(across_bits, column_blocks)
-        is_idle = column >= count_rows(x)
+        is_idle = column >= rows_in(x)
         at = row_index(x, 0 if is_idle else column)
         # The first level's threads carry the running values from turn to turn.
         carried = cuda.local.array(vector, item)

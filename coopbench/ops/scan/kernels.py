@@ -7,7 +7,7 @@ from numba import cuda
 from coopbench.ops.common.folds import InitialKind, initial_reader
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import LONG, widened
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
@@ -46,7 +46,7 @@ def scan_tiles(
     @cuda.jit
     def scan_part(x: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
         row, part, _ = locate(x.shape[-1])
-        if row >= count_rows(x):
+        if row >= rows_in(x):
             return
         if fetches_ahead:
             fetch_ahead(x)

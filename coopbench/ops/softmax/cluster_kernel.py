@@ -8,7 +8,7 @@ from numba import cuda
 
 from coopbench.ops.common.row_bodies import body_finder
 from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives import block
 from coopbench.primitives.cluster import MAX_BLOCKS
 from coopbench.primitives.dtypes import ItemType, parse_dtype
@@ -47,7 +47,7 @@ def softmax_in_clusters(policy: Policy, dtype: Any, has_vectors: bool = True) ->
     def softmax_row(x: Any, out: Any, misalignment: int) -> None:
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(blocks))
         part = np.int64(np.uint32(cuda.blockIdx.x) % np.uint32(blocks))
-        if rows_ahead and row + rows_ahead < count_rows(x):
+        if rows_ahead and row + rows_ahead < rows_in(x):
             prefetch(x[row_index(x, row + rows_ahead)][part * tile :])
         at = row_index(x, row)
         body_start, end = find_body(x, misalignment, at)

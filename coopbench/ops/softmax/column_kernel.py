@@ -7,7 +7,7 @@ from numba import cuda
 
 from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
 from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.ops.common.words import filled_word
 from coopbench.primitives.dtypes import ItemType
 
@@ -54,7 +54,7 @@ def softmax_columns(shape: ColumnShape, dtype: ItemType, stage: Stage) -> Any:
         x: Any, out: Any, summaries: Any, across_bits: int, column_blocks: int, part_length: int
     ) -> None:
         column, part, level = locate_column(across_bits, column_blocks)
-        is_idle = column >= count_rows(x)
+        is_idle = column >= rows_in(x)
         at = row_index(x, 0 if is_idle else column)
         levels = threads >> across_bits
         own_start = part * part_length + level * count

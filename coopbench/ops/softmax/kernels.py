@@ -9,7 +9,7 @@ from numba import cuda
 
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import widened, widest_short_row
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
@@ -73,7 +73,7 @@ def softmax_rows(policy: Policy, dtype: Any, vectors: bool, stage: Stage = Stage
     @cuda.jit
     def softmax_part(x: Any, out: Any, summaries: Any) -> None:
         row, part, rank = locate(x.shape[-1])
-        if row >= count_rows(x):
+        if row >= rows_in(x):
             return
         if fetches_ahead:
             fetch_ahead(x)

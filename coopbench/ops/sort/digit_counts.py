@@ -54,10 +54,10 @@ def count_segment_digits(dtype: ItemType, descending: bool, segment_tile: int, a
     count_stretch = _stretch_counter(dtype, descending, _SEGMENT_ITEMS_PER_THREAD, arch)
 
     @cuda.jit
-    def count_tiles(x: Any, tiles: Any, tickets: Any, counts: Any, varying: Any, words: Any) -> None:
+    def count_tiles(x: Any, tiles: Any, tile_total: Any, counts: Any, varying: Any, words: Any) -> None:
         first = np.int64(cuda.blockIdx.x) * _TILES_AT_ONCE
-        while first < tickets[0]:
-            for number in range(first, min(first + _TILES_AT_ONCE, tickets[0])):
+        while first < tile_total[0]:
+            for number in range(first, min(first + _TILES_AT_ONCE, tile_total[0])):
                 words[0, number * DIGITS + cuda.threadIdx.x] = 0
                 entry = tiles[number]
                 if entry[PART] % _TILES_AT_ONCE == 0:

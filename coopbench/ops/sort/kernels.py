@@ -8,7 +8,7 @@ from numba import cuda
 from coopbench.ops.common.keys import length_reader
 from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import count_rows, row_index
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives.dtypes import INT64, parse_dtype
 from coopbench.results.policy import Policy
 
@@ -33,7 +33,7 @@ def sort_tiles(
     @cuda.jit
     def sort_row(x: Any, lengths: Any, keys: Any, indices: Any, values: Any, moved: Any) -> None:
         row, _, rank = locate(x.shape[-1])
-        if row >= count_rows(x):
+        if row >= rows_in(x):
             return
         at = row_index(x, row)
         sort_tile(x[at][: length_of(x, lengths, at)], at, 0, x.shape[-1], rank, keys, indices, values, moved)

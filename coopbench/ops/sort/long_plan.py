@@ -1,7 +1,7 @@
 """The launches that sort long rows: their digits are counted, and then there is a pass for each byte."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from coopbench.ops.common.keys import SortedRows
 from coopbench.ops.common.planner import Kernel, Planner
@@ -23,6 +23,13 @@ WIDEST_NARROW_ROW = 2 ** (32 - STATUS_BITS) - 1
 _COUNTING_BLOCKS_PER_MULTIPROCESSOR = 16
 
 
+class Buffers(NamedTuple):
+    """What the passes use beside their results: a matrix of keys' bits, and two of their original indices."""
+
+    spare_keys: View
+    origins: View
+
+
 def sweeping_group(planner: Planner, x: View) -> RowGroup:
     return RowGroup(planner.policy(SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD, x.item, LONG))
 
@@ -31,8 +38,10 @@ def place_type(width: Size) -> ItemType:
     return INT32 if width <= WIDEST_NARROW_ROW else INT64
 
 
-def plan_long_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
-    """The arrays are matrices."""
+def plan_long_rows(
+    planner: Planner, x: View, to: SortedRows, buffers: Buffers | None = None, *, descending: bool
+) -> None:
+    """The arrays are matrices. Without `buffers`, the passes get temporaries."""
     key = x.item
     count, width = x.shape
     parts = ceil_div(width, sweeping_group(planner, x).tile)
@@ -46,7 +55,7 @@ def plan_long_rows(planner: Planner, x: View, to: SortedRows, *, descending: boo
     options = {"dtype": key, "descending": descending, "items_per_thread": items_per_thread, "arch": planner.arch_name}
     kernel = Kernel(count_digits, COUNTING_THREADS, options)
     planner.launch(kernel, count * counting_parts, x.seen_as(key.unsigned), counts, varying, counting_parts)
-    plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], descending=descending)
+    plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], buffers, descending=descending)
 
 
 def plan_sweeps(
@@ -56,6 +65,7 @@ def plan_sweeps(
     x: View,
     to: SortedRows,
     state: Sequence[View],
+    buffers: Buffers | None = None,
     *,
     descending: bool,
 ) -> None:
@@ -64,11 +74,14 @@ def plan_sweeps(
     bits = key.unsigned
     place = place_type(x.shape[1])
     has_several_passes = key.size > 1
-    spare_keys = planner.temporary(bits, x.shape if has_several_passes else (0, 0))
-    origins = planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (2, 0, 0))
+    buffers = buffers or Buffers(
+        planner.temporary(bits, x.shape if has_several_passes else (0, 0)),
+        planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (2, 0, 0)),
+    )
     keys = to.keys.seen_as(bits) if to.keys else planner.temporary(bits, x.shape)
-    options = {"descending": descending, "place": place, "is_in_place": planner.is_input(keys), **to.options}
+    is_in_place = to.keys is x or planner.is_input(keys)
+    options = {"descending": descending, "place": place, "is_in_place": is_in_place, **to.options}
     kernel = sweeping_group(planner, x).kernel(make, dtype=key, **options)
-    arrays = x.seen_as(bits), spare_keys, origins, *to._replace(keys=keys).arguments(x)
+    arrays = x.seen_as(bits), *buffers, *to._replace(keys=keys).arguments(x)
     for byte in range(key.size):
         planner.launch(kernel, blocks, *arrays, *state, byte)

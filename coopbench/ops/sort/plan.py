@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.keys import Lengths, SortedRows, as_keys, key_rows, lengths_argument, lengths_option
+from coopbench.ops.common.keys import Lengths, SortedRows, as_keys, lengths_argument, lengths_option
 from coopbench.ops.common.offsets import split_offsets
 from coopbench.ops.common.operation import Call
 from coopbench.ops.common.planner import Planner
@@ -11,8 +11,10 @@ from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import size_for, widest_short_row
 from coopbench.ops.common.rows import row_count
 from coopbench.ops.common.segment_plan import plan_bounds
+from coopbench.ops.common.slabs import has_long_columns
 from coopbench.primitives.runtime.views import View
 
+from .column_plan import plan_long_columns, plan_short_columns
 from .kernels import sort_tiles
 from .long_plan import plan_long_rows
 from .segment_plan import plan_segments
@@ -34,22 +36,32 @@ def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: Vi
         return
     x = with_axis_last(as_keys(x), axis)
     is_short = offsets is None and bool(x.shape[-1] <= widest_short_row(x.item.size))
-    inputs = {"x": x, **({"values": with_axis_last(to.values, axis)} if to.values else {})}
-    results = {name: with_axis_last(view, axis) for name, view in to._asdict().items() if view and name != "values"}
+    to = SortedRows(*(view and with_axis_last(view, axis) for view in to))
     # A long row of bytes takes one pass, which would overwrite keys that it has yet to read.
     in_place = to.keys is not None and (is_short or x.item.size > 1)
-    arranged = key_rows(planner, [*inputs.values()], [*results.values()], in_place=in_place, as_matrices=not is_short)
-    x = arranged[0]
-    to = SortedRows(**dict(zip([*inputs, *results][1:], arranged[1:], strict=True)))
+    x, to = _as_rows(planner, x, to, in_place=in_place)
     if offsets:
         plan_segments(planner, x, plan_bounds(planner, x.size, offsets), to, descending=descending)
     else:
         plan_rows(planner, x, to, descending=descending)
 
 
+def _as_rows(planner: Planner, x: View, to: SortedRows, *, in_place: bool) -> tuple[View, SortedRows]:
+    """`Planner.rows` for those of the arrays that the call has."""
+    inputs = [view for view in (x, to.values) if view]
+    results = [view for view in (to.keys, to.indices, to.moved) if view]
+    arranged = iter(planner.rows(inputs, results, in_place=in_place))
+    x = next(arranged)
+    values = to.values and next(arranged)
+    keys, indices, moved = (view and next(arranged) for view in (to.keys, to.indices, to.moved))
+    return x, SortedRows(keys, indices, values, moved)
+
+
 def plan_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
     if x.shape[-1] <= widest_short_row(x.item.size):
         plan_short_rows(planner, x, to, descending=descending)
+    elif len(x.shape) > 2 or any(view and has_long_columns(planner, view) for view in (x, *to)):
+        plan_long_columns(planner, x, to, descending=descending)
     else:
         plan_long_rows(planner, x, to, descending=descending)
 
@@ -58,10 +70,12 @@ def plan_short_rows(
     planner: Planner, x: View, to: SortedRows, lengths: Lengths | None = None, *, descending: bool
 ) -> None:
     """The results may have fewer columns than `x`, and then get each row's first items."""
+    size = size_for(x.shape[-1], widest_short_row(x.item.size))
+    if plan_short_columns(planner, x, to, lengths, size, descending=descending):
+        return
     # A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy.
     is_small = planner.is_small(x, tiles_per_multiprocessor=1)
     workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
-    size = size_for(x.shape[-1], widest_short_row(x.item.size))
     group = RowGroup(planner.policy(workload, x.item, size)).coalescing(x)
     kernel = group.kernel(sort_tiles, dtype=x.item, descending=descending, **to.options, **lengths_option(lengths))
     planner.launch(kernel, group.blocks(row_count(x)), x, lengths_argument(lengths), *to.arguments(x))

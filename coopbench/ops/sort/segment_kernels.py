@@ -84,7 +84,7 @@ def sort_listed(policy: Policy, dtype: Any, descending: bool, writes_indices: bo
 def list_tiles(tile: int) -> Any:
     """Gives each of the first `counts[number]` segments of `listed` a run of rows in `tiles`, and clears its counts.
 
-    Its slot is its place on the list. `tickets[0]` counts the rows that have been given out.
+    Its slot is its place on the list. `tile_total[0]` counts the rows that have been given out.
     """
 
     @cuda.jit
@@ -95,7 +95,7 @@ def list_tiles(tile: int) -> Any:
         counts: Any,
         number: int,
         tiles: Any,
-        tickets: Any,
+        tile_total: Any,
         digit_counts: Any,
         varying: Any,
     ) -> None:
@@ -107,7 +107,7 @@ def list_tiles(tile: int) -> Any:
             size = segment_end(bounds, segment, length) - begin
             parts = (size + tile - 1) // tile
             if rank == 0:
-                first_tile[0] = cuda.atomic.add(tickets, 0, parts)
+                first_tile[0] = cuda.atomic.add(tile_total, 0, parts)
                 varying[slot] = 0
             for byte in range(digit_counts.shape[1]):
                 for digit in range(rank, digit_counts.shape[2], THREADS):

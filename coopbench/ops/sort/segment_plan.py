@@ -39,7 +39,7 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, de
     capacities = [minimum(segment_count, length // (shorter + 1)) for shorter in (tiny_segments.LONGEST, *SIZES)]
     starts = [0, *accumulate(capacities)]
     lists = planner.temporary(INT32 if segment_count < 2**31 else INT64, (starts[-1],))
-    counts, tickets = planner.zeros((INT64, (len(capacities),)), (INT64, (1 + x.item.size,)))
+    counts, tile_total, tickets = planner.zeros((INT64, (len(capacities),)), (INT64, (1,)), (INT64, (x.item.size,)))
     kernel = Kernel(list_segments, THREADS, {"shortest": tiny_segments.LONGEST + 1, "sizes": SIZES})
     blocks = ceil_div(segment_count, THREADS * SEGMENTS_PER_THREAD)
     planner.launch(kernel, blocks, bounds, length, lists, Members(tuple, tuple(starts[:-1])), counts)
@@ -49,7 +49,7 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, de
             return
         listed = View.dense(lists.item, (capacity,), lists.slot, lists.offset + starts[number] * lists.item.size)
         if number == len(SIZES):
-            _plan_long(planner, x, bounds, listed, counts, tickets, to, descending=descending)
+            _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to, descending=descending)
             return
         policy = planner.policy(INDEXED_WORKLOAD if to.is_indexed else WORKLOAD, x.item, SIZES[number])
         group = RowGroup(policy).transposing(x.item.size)
@@ -65,6 +65,7 @@ def _plan_long(
     bounds: View,
     listed: View,
     counts: View,
+    tile_total: View,
     tickets: View,
     to: SortedRows,
     *,
@@ -79,7 +80,7 @@ def _plan_long(
     digit_counts = planner.temporary(place, (listed.size, key.size, DIGITS))
     varying = planner.temporary(INT32, (listed.size,))
     words = planner.temporary(place.unsigned, (1, most_tiles * DIGITS))
-    state = tiles, tickets, digit_counts, varying
+    state = tiles, tile_total, digit_counts, varying
 
     kernel = Kernel(list_tiles, THREADS, {"tile": group.tile})
     planner.launch(
@@ -89,7 +90,7 @@ def _plan_long(
     kernel = Kernel(count_segment_digits, DIGITS, options)
     planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
     blocks = _enough_blocks(planner, group.threads, most_tiles)
-    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words], descending=descending)
+    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words, tickets], descending=descending)
 
 
 def _enough_blocks(planner: Planner, threads: int, most: Size) -> Size:

@@ -41,9 +41,9 @@ def move_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
 
 
 def move_segment_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
-    """The arrays have one row, whose long segments have the first `tickets[0]` of `tiles`.
+    """The arrays have one row, whose long segments have the first `tile_total[0]` of `tiles`.
 
-    The blocks take those in order, so a tile only waits for blocks that are running. `tickets[1 + byte]` counts them.
+    The blocks take those in order, so a tile only waits for blocks that are running. `tickets[byte]` counts them.
     """
     move_tile = tile_mover(policy, dtype, **options)
 
@@ -57,20 +57,21 @@ def move_segment_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
         values: Any,
         moved: Any,
         tiles: Any,
-        tickets: Any,
+        tile_total: Any,
         counts: Any,
         varying: Any,
         words: Any,
+        tickets: Any,
         byte: int,
     ) -> None:
         taken = cuda.shared.array(1, np.int64)
         arrays = x, spare_keys, origins, keys, indices, values, moved
-        while tickets[0]:
+        while tile_total[0]:
             if cuda.threadIdx.x == 0:
-                taken[0] = cuda.atomic.add(tickets, 1 + byte, 1)
+                taken[0] = cuda.atomic.add(tickets, byte, 1)
             cuda.syncthreads()
             number = taken[0]
-            if number >= tickets[0]:
+            if number >= tile_total[0]:
                 return
             entry = tiles[np.uint64(number)]
             slot = np.uint64(entry[SLOT])

@@ -9,6 +9,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.common.keys import length_reader, ordered_bits, padding_bits
+from coopbench.ops.common.rows import row_index
 from coopbench.primitives import warp
 from coopbench.primitives.dtypes import ItemType
 
@@ -45,13 +46,14 @@ def rate_chunks(
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
         chunk = (np.int64(cuda.blockIdx.x) - row * parts) * chunks_per_block + cuda.threadIdx.x // lanes
         items = cuda.local.array(count, bits)
-        load(x[row, chunk * chunk_items : length_of(x, lengths, row)], items, fill)
+        at = row_index(x, row)
+        load(x[at][chunk * chunk_items : length_of(x, lengths, at)], items, fill)
         best = ordinal_of(items[0])
         for i in range(1, count):
             best = min(best, ordinal_of(items[i]))
         best = least(best)
-        if cuda.threadIdx.x % lanes == 0 and chunk < ratings.shape[1]:
-            ratings[row, chunk] = best
+        if cuda.threadIdx.x % lanes == 0 and chunk < ratings.shape[-1]:
+            ratings[at][chunk] = best
 
     return rate
 
@@ -71,29 +73,30 @@ def gather_chunks(key: ItemType, chunk_items: int, has_lengths: bool, padding: f
         first = (np.int64(cuda.blockIdx.x) - row * parts) * GATHERED_CHUNKS
         lane = cuda.threadIdx.x % 32
         own_warp = cuda.threadIdx.x // 32
-        k = chosen.shape[1]
+        at = row_index(x, row)
+        k = chosen.shape[-1]
         if own_warp == 0:
             places[lane] = 0
         cuda.syncthreads()
 
         # A chunk's place is the count of the chosen ones before it. Each warp counts among its share of them.
-        chunk = chosen[row, min(first + lane, k - 1)]
+        chunk = chosen[at][min(first + lane, k - 1)]
         earlier = 0
         for number in range(own_warp, k, GATHERED_CHUNKS):
-            if chosen[row, np.uint32(number)] < chunk:
+            if chosen[at][np.uint32(number)] < chunk:
                 earlier += 1
         cuda.atomic.add(places, lane, earlier)
         cuda.syncthreads()
 
         if first + own_warp >= k:
             return
-        length = length_of(x, lengths, row)
-        start = chosen[row, first + own_warp] * chunk_items + lane
+        length = length_of(x, lengths, at)
+        start = chosen[at][first + own_warp] * chunk_items + lane
         to = np.int64(places[own_warp]) * chunk_items + lane
         for step in range(0, chunk_items, 32):
             column = start + step
-            survivors[row, np.uint64(to + step)] = x[row, np.uint64(column)] if column < length else fill
-            origins[row, np.uint64(to + step)] = column if column < length else -1
+            survivors[at][np.uint64(to + step)] = x[at][np.uint64(column)] if column < length else fill
+            origins[at][np.uint64(to + step)] = column if column < length else -1
 
     return gather
 

@@ -9,8 +9,22 @@ from coopbench.ops.common.keys import length_reader
 from coopbench.ops.common.row_sizes import widened
 from coopbench.ops.common.rows import row_index
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
+
+
+def row_selector(
+    policy: Policy, key: ItemType, most_k: int, *, largest: bool, is_sorted: bool, is_clustered: bool = False
+) -> Any:
+    return block.topk(
+        key,
+        k=most_k,
+        largest=largest,
+        sorted=is_sorted,
+        spare_candidates=policy.knobs["spare"],
+        blocks_per_cluster="auto" if is_clustered else None,
+        policy=policy,
+    )
 
 
 def select_best(
@@ -29,15 +43,7 @@ def select_best(
     With `has_origins`, the index of `x[row, column]` is `origins[row, column]`.
     """
     key = parse_dtype(dtype)
-    topk = block.topk(
-        key,
-        k=most_k,
-        largest=largest,
-        sorted=is_sorted,
-        spare_candidates=policy.knobs["spare"],
-        blocks_per_cluster="auto" if is_clustered else None,
-        policy=policy,
-    )
+    topk = row_selector(policy, key, most_k, largest=largest, is_sorted=is_sorted, is_clustered=is_clustered)
     blocks = topk.blocks_per_cluster
     threads = topk.threads_per_block
     length_of = length_reader(has_lengths)

@@ -4,6 +4,7 @@
 - Up to `MAX_K` items are selected by one block for each row, or by a cluster if the rows are few.
 - If even those leave most of the GPU idle, each row is first narrowed down to its best k chunks.
 - More items are selected by radix passes over the whole array, and then sorted.
+- Columns go the same ways: short ones through slabs, and long ones by their chunks whenever k is small.
 - Segments are sorted, and their first items are taken.
 """
 
@@ -11,7 +12,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.keys import UNUSED_MATRIX, Lengths, SortedRows, as_keys, key_rows, last_key, lengths_argument
+from coopbench.ops.common.keys import (
+    UNUSED_MATRIX,
+    Lengths,
+    SortedRows,
+    as_keys,
+    last_key,
+    lengths_argument,
+    lengths_option,
+)
 from coopbench.ops.common.offsets import split_offsets
 from coopbench.ops.common.operation import Call
 from coopbench.ops.common.planner import Kernel, Planner
@@ -19,6 +28,7 @@ from coopbench.ops.common.row_groups import RowGroup
 from coopbench.ops.common.row_sizes import size_for, widest_short_row
 from coopbench.ops.common.rows import row_count
 from coopbench.ops.common.segment_plan import plan_bounds
+from coopbench.ops.common.slabs import has_long_columns, widest_slab
 from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
@@ -28,8 +38,8 @@ from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 
-from . import chunks, radix_select, segment_kernel
-from .kernels import select_best
+from . import chunks, column_kernels, radix_select, segment_kernel
+from .kernels import row_selector, select_best
 from .radix_plan import plan_ranges
 from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, WORKLOAD, long_k_size, short_k_size
 
@@ -37,6 +47,8 @@ from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, W
 LEAST_BLOCK_ITEMS = 8192
 #: The launches that choose chunks pay if they relieve each block of more items than this.
 LEAST_SPARED_ITEMS = 163_840
+#: Long columns are narrowed down if their best chunks are at most one part in this many of them.
+LEAST_COLUMN_NARROWING = 8
 # The final sort has at most this many results for each thread.
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
@@ -72,13 +84,11 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
         return
     x, keys, indices = (with_axis_last(as_keys(view), axis) for view in (given, *results))
     k = keys.shape[-1]
-    is_sorted_sooner = _is_sorted_sooner(x, k, is_sorted=is_sorted)
-    takes_one_launch = is_sorted_sooner or (k <= MAX_K and not _may_narrow(planner, x))
     inputs = [x, *(each.with_axis() for each in given_lengths)]
-    x, *counts, keys, indices = key_rows(planner, inputs, [keys, indices], as_matrices=not takes_one_launch)
+    x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
     lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
     task = _Task(x, keys, indices, largest, is_sorted, padding, lengths)
-    if is_sorted_sooner:
+    if _is_sorted_sooner(x, k, is_sorted=is_sorted):
         sort_plan.plan_short_rows(planner, x, SortedRows(keys, indices), lengths, descending=largest)
     elif k <= MAX_K:
         _plan_selection(planner, task)
@@ -97,11 +107,25 @@ def _may_narrow(planner: Planner, x: View) -> bool:
     return bool((width > LEAST_SPARED_ITEMS) & (row_count(x) * 2 <= planner.multiprocessors) | (width > MAX_LENGTH))
 
 
+def _chunk_items(task: _Task) -> int:
+    """This size makes the count of chunks about that of the chosen ones' items."""
+    return next((size for size in chunks.SIZES if 2 * size * size * task.k >= task.x.shape[-1]), chunks.SIZES[-1])
+
+
+def _narrows_columns(planner: Planner, task: _Task) -> bool:
+    """Columns too long for a slab are read coalesced only while their chunks are rated."""
+    width = task.x.shape[-1]
+    if not has_long_columns(planner, task.x) or width <= widest_short_row(task.x.item.size):
+        return False
+    return bool(task.k * _chunk_items(task) * LEAST_COLUMN_NARROWING <= width)
+
+
 def _plan_selection(planner: Planner, task: _Task) -> None:
     width = task.x.shape[-1]
-    if _may_narrow(planner, task.x):
-        # This size makes the count of chunks about that of the chosen ones' items.
-        chunk_items = next((size for size in chunks.SIZES if 2 * size * size * task.k >= width), chunks.SIZES[-1])
+    if _narrows_columns(planner, task):
+        task = _plan_best_chunks(planner, task, _chunk_items(task))
+    elif _may_narrow(planner, task.x):
+        chunk_items = _chunk_items(task)
         blocks = _few_rows_group(planner, task).knobs[CLUSTER.name]
         left = width // chunk_items + task.k * chunk_items
         spared = (width - left) // blocks - task.x.size // planner.multiprocessors
@@ -113,23 +137,27 @@ def _plan_selection(planner: Planner, task: _Task) -> None:
 def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
     """Gives what is left to do, which is the same task on the chosen chunks."""
     key = task.x.item
-    count, width = task.x.shape
+    *batch, width = task.x.shape
+    count = row_count(task.x)
     inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths)
     options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths is not None, "padding": task.padding}
 
-    ratings = planner.temporary(key.unsigned, (count, ceil_div(width, chunk_items)))
-    parts = ceil_div(ratings.shape[1], chunks.chunks_per_rating_block(chunk_items))
+    ratings = planner.temporary(key.unsigned, (*batch, ceil_div(width, chunk_items)))
     rating_options = {**options, "largest": task.largest, "arch": planner.arch_name}
-    planner.launch(
-        Kernel(chunks.rate_chunks, chunks.RATING_THREADS, rating_options), count * parts, *inputs, ratings, parts
-    )
+    if has_long_columns(planner, task.x):
+        rate = Kernel(column_kernels.rate_column_chunks, column_kernels.CHUNK_THREADS, rating_options)
+        planner.launch(rate, ceil_div(ratings.size, rate.threads), *inputs, ratings)
+    else:
+        parts = ceil_div(ratings.shape[-1], chunks.chunks_per_rating_block(chunk_items))
+        rate = Kernel(chunks.rate_chunks, chunks.RATING_THREADS, rating_options)
+        planner.launch(rate, count * parts, *inputs, ratings, parts)
 
     chosen = planner.temporary(INT64, task.keys.shape)
     best_ratings = planner.temporary(key.unsigned, task.keys.shape)
     worst = last_key(key.unsigned, descending=False)
     _plan_selection(planner, _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst))
 
-    survivors = planner.temporary(key.unsigned, (count, task.k * chunk_items))
+    survivors = planner.temporary(key.unsigned, (*batch, task.k * chunk_items))
     origins = planner.temporary(INT64, survivors.shape)
     parts = ceil_div(task.k, chunks.GATHERED_CHUNKS)
     gather = Kernel(chunks.gather_chunks, chunks.GATHERING_THREADS, options)
@@ -157,6 +185,8 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
             # Many rows go faster with a few tiles each, since a block loads one while it works on another.
             group = _narrowed(RowGroup(planner.policy(LONG_WORKLOAD, x.item, most_k)), width // 4, most_k)
     blocks = group.knobs.get(CLUSTER.name, 1)
+    if has_long_columns(planner, x) and width <= widest and blocks == 1 and _plan_slabs(planner, task, group, most_k):
+        return
     kernel = group.kernel(
         select_best,
         dtype=x.item,
@@ -170,6 +200,31 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
     )
     inputs = x, lengths_argument(task.lengths), task.origins or UNUSED_MATRIX
     planner.launch(kernel, count * blocks, *inputs, task.keys, task.indices)
+
+
+def _plan_slabs(planner: Planner, task: _Task, group: RowGroup, most_k: int) -> bool:
+    """False, with nothing planned, if there is no room for a slab."""
+    key = task.x.item
+    # The slab decides how many blocks fit, so a cap on registers would gain nothing.
+    group = group.with_knobs({MIN_BLOCKS.name: 0})
+    meaning = {"largest": task.largest, "is_sorted": task.is_sorted}
+    scratch_bytes = row_selector(group.policy, key, most_k, **meaning).storage_bytes
+    found = widest_slab(
+        planner,
+        task.x,
+        group,
+        length=size_for(task.x.shape[-1], widest_short_row(key.size)),
+        run=1,
+        result_bytes=column_kernels.result_bytes(key, most_k),
+        start_for=lambda group, slab: scratch_bytes,
+    )
+    if not found:
+        return False
+    group, slab = found
+    arrays = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), task.keys.seen_as(key.unsigned), task.indices
+    options = {"key": key, "most_k": most_k, **meaning, **lengths_option(task.lengths)}
+    slab.launch(planner, group, column_kernels.select_in_slabs, *arrays, **options)
+    return True
 
 
 def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:
@@ -207,11 +262,10 @@ def _plan_radix_select(planner: Planner, task: _Task) -> None:
         keys = planner.temporary(key, keys.shape)
         indices = planner.temporary(INT64, keys.shape)
     meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
-    kernel = Kernel(
-        radix_select.keep_best, radix_select.KEEPING_THREADS, {"key": key, "arch": planner.arch_name, **meaning}
-    )
+    options = {"key": key, "is_columnar": has_long_columns(planner, task.x), "arch": planner.arch_name, **meaning}
+    kernel = Kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, options)
     inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), ranges.progress, ranges.state
-    planner.launch(kernel, keys.shape[0] * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
+    planner.launch(kernel, row_count(keys) * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
     if task.is_sorted:
         to = SortedRows(task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
         sort_plan.plan_rows(planner, keys, to, descending=task.largest)

@@ -1,16 +1,22 @@
 """The launches that narrow down the range of keys in which each row's k-th best lies."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from coopbench.ops.common.keys import Lengths, last_key, lengths_argument
 from coopbench.ops.common.planner import Kernel, Planner
+from coopbench.ops.common.rows import row_count
+from coopbench.ops.common.slabs import has_long_columns
 from coopbench.primitives.dtypes import INT32, INT64, UINT64
-from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 
-from . import radix_select
+from . import column_kernels, radix_select
 
 _COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
+#: The histograms of this many columns fill the shared memory of the oldest GPUs.
+MOST_COUNTED_COLUMNS = 8
+#: That much fits an H100's multiprocessor this many times.
+COLUMN_BLOCKS_PER_MULTIPROCESSOR = 3
 
 
 class Ranges(NamedTuple):
@@ -32,7 +38,8 @@ def plan_ranges(
     wants_last_alone: bool = False,
 ) -> Ranges:
     key = x.item
-    count, width = x.shape
+    count = row_count(x)
+    width = x.shape[-1]
     tiles = ceil_div(width, radix_select.keeping_tile(key))
     counter = INT32 if width + radix_select.TILE < 2**31 else INT64
     progress, counts, state = planner.zeros(
@@ -41,18 +48,32 @@ def plan_ranges(
         (UINT64, (count, tiles * words_per_tile)),
     )
 
-    def kernel(make: Any, **options: Any) -> Kernel:
-        return Kernel(make, radix_select.THREADS, {"key": key, "arch": planner.arch_name, **options})
-
     padding = lengths.padding if lengths else last_key(key, descending=largest)
-    count_digits = kernel(radix_select.count_digits, largest=largest, has_lengths=lengths is not None, padding=padding)
-    narrow_range = kernel(radix_select.narrow_range, wants_last_alone=wants_last_alone)
+    common = {"key": key, "arch": planner.arch_name}
+    counting = {**common, "largest": largest, "has_lengths": lengths is not None, "padding": padding}
+    if has_long_columns(planner, x):
+        columns = 1 << int((minimum(count, MOST_COUNTED_COLUMNS) - 1).bit_length())
+        threads = column_kernels.COUNTING_THREADS
+        count_digits = Kernel(column_kernels.count_column_digits, threads, {**counting, "columns": columns})
+        shared_bytes = columns * radix_select.BINS * INT32.size
+        blocks_across = ceil_div(count, columns)
+        most_parts = maximum(planner.multiprocessors * COLUMN_BLOCKS_PER_MULTIPROCESSOR // blocks_across, 1)
+        parts = minimum(ceil_div(width, threads // columns * column_kernels.RUN), most_parts)
+    else:
+        count_digits = Kernel(radix_select.count_digits, radix_select.THREADS, counting)
+        shared_bytes = None
+        blocks_across = count
+        most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
+        parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
+    narrow_range = Kernel(
+        radix_select.narrow_range, radix_select.THREADS, {**common, "wants_last_alone": wants_last_alone}
+    )
     inputs = x.seen_as(key.unsigned), lengths_argument(lengths), progress
-    most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
-    parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
     for rounds_left in reversed(range(radix_select.rounds_for(key))):
         # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
         is_backwards = int(rounds_left % 2 == 0)
-        planner.launch(count_digits, count * parts, *inputs, counts, parts, is_backwards)
+        planner.launch(
+            count_digits, blocks_across * parts, *inputs, counts, parts, is_backwards, shared_bytes=shared_bytes
+        )
         planner.launch(narrow_range, count, progress, counts, k)
     return Ranges(progress, state, tiles)

@@ -14,6 +14,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.common.keys import length_reader, ordered_bits, padding_bits
+from coopbench.ops.common.rows import row_index, rows_in
 from coopbench.primitives import block
 from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.operators import parse_operator
@@ -29,9 +30,9 @@ TILE = THREADS * _ITEMS
 KEEPING_THREADS = 384
 
 # The columns of a row's progress, which start as zeros. The range is the ordinals whose top `_SETTLED_BITS` are those
-# of `_LOW`, and `BETTER` keys lie below it. `_IS_DONE` once all the keys in the range are wanted.
+# of `_LOW`, and `BETTER` keys lie below it. `IS_DONE` once all the keys in the range are wanted.
 PROGRESS_COLUMNS = 4
-_LOW, _SETTLED_BITS, BETTER, _IS_DONE = range(PROGRESS_COLUMNS)
+_LOW, _SETTLED_BITS, BETTER, IS_DONE = range(PROGRESS_COLUMNS)
 #: How many keys lie below the range, and within it.
 TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")], align=True))
 
@@ -53,10 +54,10 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     """Adds to `counts[row, digit]`. A row's `parts` blocks take turns with its tiles."""
     load = block.load(key.unsigned, THREADS, _ITEMS, "striped", **_plain(arch), cache_modifier="default")
     bits = key.unsigned.numpy
-    key_bits = 8 * key.size
     ordinal = ordinal_type(key)
     ordinal_of = ordered_bits(key, descending=largest)
     range_of = range_reader(key)
+    next_shift = shift_reader(key)
     length_of = length_reader(has_lengths)
     fill = padding_bits(key, padding)
 
@@ -64,20 +65,21 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int, is_backwards: int) -> None:
         histogram = cuda.shared.array(BINS, np.int32)
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-        if progress[row, _IS_DONE]:
+        if progress[row, IS_DONE]:
             return
         low, span = range_of(progress[row])
-        shift = ordinal(max(key_bits - progress[row, _SETTLED_BITS] - _DIGIT_BITS, 0))
+        shift = ordinal(next_shift(progress[row]))
         for turn in range(_BINS_PER_THREAD):
             histogram[np.uint32(turn * THREADS + cuda.threadIdx.x)] = 0
         cuda.syncthreads()
 
         items = cuda.local.array(_ITEMS, bits)
-        length = length_of(x, lengths, row)
-        last_start = (x.shape[1] - 1) // TILE * TILE
+        at = row_index(x, row)
+        length = length_of(x, lengths, at)
+        last_start = (x.shape[-1] - 1) // TILE * TILE
         start = (np.int64(cuda.blockIdx.x) - row * parts) * TILE
-        while start < x.shape[1]:
-            load(x[row, last_start - start if is_backwards else start : length], items, fill)
+        while start < x.shape[-1]:
+            load(x[at][last_start - start if is_backwards else start : length], items, fill)
             for i in range(_ITEMS):
                 offset = ordinal(ordinal_of(items[i]) ^ low)
                 if offset <= span:
@@ -99,15 +101,16 @@ def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any
     With `wants_last_alone`, only the k-th key is wanted, so a row is done once no other is in its range.
     """
     sum_before = block.exclusive_sum(INT64, THREADS, _BINS_PER_THREAD, "warp_scans", **_plain(arch))
+    next_shift = shift_reader(key)
     key_bits = 8 * key.size
 
     @cuda.jit
     def narrow_row(progress: Any, counts: Any, k: int) -> None:
         row = cuda.blockIdx.x
-        if progress[row, _IS_DONE]:
+        if progress[row, IS_DONE]:
             return
         wanted = k - progress[row, BETTER]
-        shift = max(key_bits - progress[row, _SETTLED_BITS] - _DIGIT_BITS, 0)
+        shift = next_shift(progress[row])
         own_counts = cuda.local.array(_BINS_PER_THREAD, np.int64)
         before = cuda.local.array(_BINS_PER_THREAD, np.int64)
         first_digit = cuda.threadIdx.x * _BINS_PER_THREAD
@@ -123,7 +126,7 @@ def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any
                 progress[row, _SETTLED_BITS] = key_bits - shift
                 progress[row, BETTER] += before[i]
                 wanted_in_range = 1 if wants_last_alone else wanted - before[i]
-                progress[row, _IS_DONE] = own_counts[i] == wanted_in_range
+                progress[row, IS_DONE] = own_counts[i] == wanted_in_range
 
     return narrow_row
 
@@ -141,8 +144,10 @@ def tile_wrappers(key: ItemType, tally: ItemType, op: Any, zero: Any, arch: str 
     return load, scan
 
 
-def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, arch: str | None) -> Any:
-    """A block for each tile."""
+def keep_best(
+    key: ItemType, largest: bool, has_lengths: bool, padding: float, is_columnar: bool, arch: str | None
+) -> Any:
+    """A block for each tile. With `is_columnar`, neighbouring blocks share their columns' sectors in the L2 cache."""
     load, tally_before = tile_wrappers(key, TALLY, _add, (0, 0), arch)
     tile = load.tile_size
     count = load.items_per_thread
@@ -163,13 +168,18 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
         offsets = storage.view(np.uint16)
         bounds = cuda.shared.array(2, np.int64)
         rank = cuda.threadIdx.x
-        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-        part = np.int64(cuda.blockIdx.x) - row * parts
-        length = length_of(x, lengths, row)
+        if is_columnar:
+            part = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(rows_in(x)))
+            row = np.int64(cuda.blockIdx.x) - part * rows_in(x)
+        else:
+            row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
+            part = np.int64(cuda.blockIdx.x) - row * parts
+        at = row_index(x, row)
+        length = length_of(x, lengths, at)
         low, span = range_of(progress[row])
-        wanted_ties = keys.shape[1] - progress[row, BETTER]
+        wanted_ties = keys.shape[-1] - progress[row, BETTER]
         items = cuda.local.array(count, bits)
-        load(x[row, part * tile : length], items, fill, storage=storage)
+        load(x[at][part * tile : length], items, fill, storage=storage)
 
         # These have a bit for each of the thread's items.
         kept = np.uint32(0)
@@ -202,8 +212,8 @@ def keep_best(key: ItemType, largest: bool, has_lengths: bool, padding: float, a
         for number in range(rank, bounds[1] - bounds[0], KEEPING_THREADS):
             to = np.uint64(bounds[0] + number)
             column = part * tile + np.int64(offsets[np.uint32(number)])
-            keys[row, to] = x[row, np.uint64(column)] if column < length else fill
-            indices[row, to] = column if column < length else -1
+            keys[at][to] = x[at][np.uint64(column)] if column < length else fill
+            indices[at][to] = column if column < length else -1
 
     return keep_part
 
@@ -219,6 +229,17 @@ def _plain(arch: str | None) -> dict[str, Any]:
 
 def ordinal_type(key: ItemType) -> Any:
     return np.uint64 if key.size == 8 else np.uint32
+
+
+def shift_reader(key: ItemType) -> Any:
+    """A device function from a row's progress to the count of bits below its next digit."""
+    key_bits = 8 * key.size
+
+    @cuda.jit(device=True)
+    def next_shift(progress: Any) -> Any:
+        return max(key_bits - progress[_SETTLED_BITS] - _DIGIT_BITS, 0)
+
+    return next_shift
 
 
 def range_reader(key: ItemType) -> Any:

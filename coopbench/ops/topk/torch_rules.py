@@ -6,19 +6,12 @@ import torch
 from torch import Tensor
 
 from coopbench.ops.common.torch_indexing import scatter_back, scatter_back_padded
-from coopbench.ops.common.torch_rules import Arguments, TorchRules
+from coopbench.ops.common.torch_rules import Arguments, SelectionRules
 
 
-class TopKRules(TorchRules):
+class TopKRules(SelectionRules):
     row_arrays = ("lengths",)
     has_results_by_segment = True
-
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return True
-
-    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
-        _, indices = results
-        return (indices,)
 
     def gradient(
         self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
