@@ -89,7 +89,8 @@ def column_group(planner: Planner, key: ItemType, size: int, items: int, **knobs
         "lanes": group_size if is_warp else 0,
         THREADS.name: SIDE_BY_SIDE_THREADS if is_warp else group_size,
         ITEMS.name: math.ceil(size / group_size),
-        MIN_BLOCKS.name: 0,
+        # One block loads its slab while another works.
+        MIN_BLOCKS.name: 2 if is_warp else 0,
     }
     return RowGroup(Policy(shape | knobs, arch=planner.arch_name))
 
