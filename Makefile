@@ -2,11 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ARCH ?= sm_80
-EFFORT ?= --trials 64
-# Each of these words is the arguments of one `coopbench tune`.
-STUDIES ?= "$(addprefix --dtype=,int8 int16 int32 float32 int64)" \
-  "sort select segmented_scan batched_reduce topk large_topk" \
-  $(foreach dtype,float32 int32 float16 int64,"ops.* --dtype=$(dtype)")
+# The arguments of scripts/tables.py, such as "--seconds 600" or "ops.long_sort --trials 64".
+STUDIES ?=
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
 SANITIZED ?= tests/test_jit.py $(filter-out %_libraries.py,$(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py))
@@ -55,12 +52,9 @@ older-gpus: install
 docs: install
 	$(BIN)/python scripts/knob_reference.py > docs/knobs.md
 
-# Measures this machine's GPU, and adds its table and records to the package. The tuners take turns on the card.
+# Measures this machine's GPU, and adds its table and records to the package.
 tables: install
-	export COOPBENCH_HOME=$$(mktemp -d) && \
-	  printf '%s\n' $(STUDIES) | \
-	  xargs -P 5 -L 1 $(BIN)/coopbench tune --require-gpu --jobs $$(($$(nproc) / 4 + 1)) $(EFFORT) && \
-	  $(BIN)/python scripts/ship.py $$COOPBENCH_HOME && rm -r $$COOPBENCH_HOME
+	$(BIN)/python scripts/tables.py $(STUDIES)
 
 # Benchmarks the operations on this machine's GPU, adds the records to the package, and draws the README's chart.
 figures: install

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from .primitives.targets import Target
 from .results import paths
 from .results.records import Trial
-from .summary import WIDTH, summary
+from .summary import WIDTH, study_name, summary
 from .tuning.effort import Settings
 from .tuning.fleet import Fleet, Job, Schedule
 from .tuning.outcome import Outcome
@@ -32,7 +32,7 @@ def run_studies(
     @contextlib.contextmanager
     def watch(job: Job, model: Target) -> Iterator[tuple[Callable[[Trial, float], None], list[Outcome]]]:
         workload, dtype, size = job
-        title = workload.call.description if workload.call else f"{workload.name} {dtype} {size or ''}".rstrip()
+        title = workload.call.description if workload.call else study_name(workload.problem(dtype, size))
         if len(models) > 1:
             title += f" on {model.gpu}"
         bar, results, started = bars.add_task(title.ljust(24), total=1), list[Outcome](), time.monotonic()

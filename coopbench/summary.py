@@ -8,6 +8,7 @@ from rich.text import Text
 
 from .primitives.knobs import ITEMS, THREADS, tile_size
 from .primitives.targets import Target
+from .results.entries import Problem
 from .results.records import Trial
 from .tuning.outcome import Outcome
 
@@ -30,14 +31,24 @@ def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
     return table
 
 
+def study_name(problem: Problem) -> str:
+    """Such as ``radix_sort int32 with int64 2048``."""
+    words = [problem.workload, problem.dtype]
+    if problem.value_dtype:
+        words += ["with", problem.value_dtype]
+    if problem.size:
+        words.append(str(problem.size))
+    return " ".join(words)
+
+
 def _study(outcome: Outcome, size: int | None, trial: Trial) -> str:
     problem = outcome.study.problem
     if outcome.study.call:
         return outcome.study.call
-    dtypes = f"{problem.dtype} with {problem.value_dtype}" if problem.value_dtype else problem.dtype
-    if problem.code:
-        return f"{problem.workload} {dtypes} {size or 'any size'}"
-    return f"{problem.workload} {dtypes} {size or f'free ({tile_size(trial.knobs)})'}"
+    name = study_name(problem._replace(size=size))
+    if size:
+        return name
+    return f"{name} any size" if problem.code else f"{name} free ({tile_size(trial.knobs)})"
 
 
 def _winner(outcome: Outcome, trial: Trial) -> str:

@@ -17,6 +17,8 @@ WARP = 32
 HEAD_STEP = 16
 #: A vocabulary's size. It is odd, so rows begin at every alignment and end in a partial tile.
 _TOPK_WIDTH = 50_257
+# Multiplying by this spreads a key's bits over all of a value's.
+_ODD_FACTOR = 0x9E3779B97F4A7C15
 
 
 def addends(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
@@ -57,6 +59,32 @@ def patterned_keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]
     inputs = random_keys(rng, dtype, items)
     mix_in_patterns_by_stretch(inputs["src"])
     return inputs
+
+
+def payloads(keys: Array, dtype: DType) -> Array:
+    """A value for each key. Equal keys get equal values, so the right output does not depend on their order."""
+    # Adding zero makes one of the two zeros of a float.
+    bits = (keys + keys.dtype.type(0)).view(f"u{keys.itemsize}")
+    words = bits.astype(f"u{dtype.itemsize}")
+    words *= _ODD_FACTOR % (1 << 8 * dtype.itemsize)
+    return words.view(dtype)
+
+
+def pair_inputs(key_inputs: Callable[..., dict[str, Array]], value_dtype: DType) -> Callable[..., dict[str, Array]]:
+    def inputs(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
+        keys = key_inputs(rng, dtype, items)
+        values = payloads(keys["src"], value_dtype)
+        return keys | {"src_values": values, "dst_values": np.empty_like(values)}
+
+    return inputs
+
+
+def pair_reference(value_dtype: DType) -> Callable[[Array, int], dict[str, Array]]:
+    def reference(src: Array, tile_size: int) -> dict[str, Array]:
+        keys = by_tile(sorted_rows)(src, tile_size)
+        return keys | {"dst_values": payloads(keys["dst"], value_dtype)}
+
+    return reference
 
 
 def topk_inputs(k: int) -> Callable[[Generator, DType, int], dict[str, Array]]:

@@ -115,6 +115,32 @@ def _sorting(factory: Callable[..., Wrapper], policy: Policy, dtype: DType, size
     return sort_tiles
 
 
+def _sorting_pairs(
+    factory: Callable[..., Wrapper], value_dtype: DType, policy: Policy, dtype: DType, size: int | None
+) -> Any:
+    from numba import cuda
+
+    load = block.load(dtype, tile_size=size, policy=policy)
+    sort_tile = factory(dtype, value_dtype=value_dtype, policy=load.policy)
+    store = block.store(dtype, policy=load.policy)
+    load_values = block.load(value_dtype, policy=load.policy)
+    store_values = block.store(value_dtype, policy=load.policy)
+    key, value = dtype.type, value_dtype.type
+
+    @cuda.jit
+    def sort_tiles_of_pairs(src: Any, src_values: Any, dst: Any, dst_values: Any) -> None:
+        start = cuda.blockIdx.x * sort_tile.tile_size
+        keys = cuda.local.array(sort_tile.items_per_thread, key)
+        values = cuda.local.array(sort_tile.items_per_thread, value)
+        valid = load(src[start:], keys)
+        load_values(src_values[start:], values)
+        sort_tile(keys, values, valid=valid)
+        store(dst[start:], keys)
+        store_values(dst_values[start:], values)
+
+    return sort_tiles_of_pairs
+
+
 def select(policy: Policy, dtype: DType, size: int | None) -> Any:
     from numba import cuda
 
@@ -256,6 +282,33 @@ WORKLOADS = CUB_WORKLOADS | _by_name(
     _topk_workload(topk, _SMALL_K),
     _topk_workload(large_topk, _LARGE_K),
 )
+
+
+#: The sorts that can carry values, each with its factory and its keys.
+PAIR_SORTS = {
+    "radix_sort": (block.radix_sort, data.random_keys),
+    "merge_sort": (block.merge_sort, data.random_keys),
+    "sort": (block.sort, data.patterned_keys),
+}
+
+
+def pair_workload(name: str, value_dtype: Any) -> Workload:
+    """A sort's workload, with a value beside each key."""
+    value = parse_dtype(value_dtype)
+    if name not in PAIR_SORTS:
+        raise ValueError(f"{name} has no values to give a dtype to. Name one of {', '.join(PAIR_SORTS)}.")
+    if value.kind not in "iu":
+        raise ValueError(f"values are only moved, so {value} uses the table of an integer of its width. Tune that.")
+    factory, keys = PAIR_SORTS[name]
+
+    def make(policy: Policy, dtype: DType, size: int | None) -> Any:
+        return _sorting_pairs(factory, value.numpy, policy, dtype, size)
+
+    def collective(dtype: Any) -> Primitive:
+        return find_collective(name, dtype, value_dtype=value)
+
+    workload = _workload(make, data.pair_inputs(keys, value.numpy), data.pair_reference(value.numpy), collective)
+    return replace(workload, name=name)
 
 
 def find_collective(workload: str, dtype: Any, **meaning: Any) -> Primitive:

@@ -5,7 +5,7 @@ from support import launch
 import coopbench as cb
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.tuning.measure.cases import Case
-from coopbench.workloads import CUB_WORKLOADS, WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS, PAIR_SORTS, WORKLOADS, pair_workload
 
 pytestmark = pytest.mark.gpu
 
@@ -21,3 +21,17 @@ def test_a_workloads_kernel_gives_what_its_reference_does(name, dtype):
     launch(workload.kernel(item, None, policy), case.grid(policy.knobs), 128, *arrays.values())
     for key, expected in case.expected(policy.knobs).items():
         np.testing.assert_array_equal(arrays[key][: len(expected.values)], expected.values)
+
+
+@pytest.mark.parametrize("name", PAIR_SORTS)
+@pytest.mark.parametrize(("dtype", "value_dtype"), [("float32", "int8"), ("int8", "int64")])
+def test_a_sort_of_pairs_gives_what_its_reference_does(name, dtype, value_dtype):
+    workload, item = pair_workload(name, value_dtype), parse_dtype(dtype)
+    policy = cb.find_policy(name, dtype, value_dtype=value_dtype)
+    case = Case(workload, item, 2048, 60_013)
+    arrays = {key: case.arrays[key].copy() for key in ("src", "src_values", "dst", "dst_values")}
+    kernel = workload.kernel(item, 2048, policy)
+    launch(kernel, case.grid(policy.knobs), policy.knobs["threads_per_block"], *arrays.values())
+    assert workload.problem(item, 2048).value_dtype == value_dtype
+    for key, expected in case.expected(policy.knobs).items():
+        np.testing.assert_array_equal(arrays[key], expected.values)

@@ -64,8 +64,7 @@ class StudyDriver:
     def __init__(
         self, context: StudyContext, workload: Workload, dtype: ItemType, size: int | None, settings: Settings
     ) -> None:
-        if workload.collective and workload.collective(dtype).fixed_tile:
-            size = size or DEFAULT_TILE
+        size = workload.studied_size(dtype, size)
         self._context = context
         self._workload = workload
         self._settings = settings

@@ -12,6 +12,7 @@ from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.primitive import Primitive
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.tracing import trace
+from coopbench.primitives.shapes import DEFAULT_TILE
 from coopbench.primitives.targets import Target
 from coopbench.results.entries import CallSize, Problem
 from coopbench.results.policy import Knobs, Policy
@@ -100,6 +101,12 @@ class Workload:
             )
         if not has_dtypes and not self.dtypes:
             raise ValueError(f"{self.name} lists no dtypes to be tuned for. Name them, here or in autotune's dtypes=.")
+
+    def studied_size(self, dtype: ItemType, size: int | None) -> int | None:
+        """A sort's tile is never left free, since smaller tiles are less work."""
+        if self.collective and self.collective(dtype).fixed_tile:
+            return size or DEFAULT_TILE
+        return size
 
     def problem(self, dtype: ItemType, size: int | None) -> Problem:
         if self.collective:

@@ -9,18 +9,28 @@ from coopbench.autotuning import Autotuned
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.recording.user_code import run_script
 from coopbench.tuning.workload import Workload
-from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS, PAIR_SORTS, TUNABLE, WORKLOADS, pair_workload
 
 HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
 
 
 def list_studies(
-    names: Sequence[str] | None, dtypes: Sequence[str] | None, sizes: Sequence[int] | None, *, whole_calls: bool = False
+    names: Sequence[str] | None,
+    dtypes: Sequence[str] | None,
+    sizes: Sequence[int] | None,
+    *,
+    value_dtypes: Sequence[str] | None = None,
+    whole_calls: bool = False,
 ) -> list[tuple[Workload, ItemType, int | None]]:
     """Each workload, dtype and size that a command was asked for. `whole_calls` is for `cb.ops` at any width."""
     items = dict.fromkeys(map(parse_dtype, dtypes or ()))
-    workloads = {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
+    workloads: Iterable[Workload]
+    if value_dtypes:
+        values = dict.fromkeys(map(parse_dtype, value_dtypes))
+        workloads = [pair_workload(name, value) for name in dict.fromkeys(names or PAIR_SORTS) for value in values]
+    else:
+        workloads = {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
     for workload in workloads:
         workload.check_has_inputs(has_dtypes=bool(items))
     studies = [

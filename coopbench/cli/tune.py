@@ -35,6 +35,10 @@ def tune(
         list[str] | None,
         typer.Option(help="An item type. May be repeated.", show_default="int32 and float32, or your kernel's"),
     ] = None,
+    value_dtype: Annotated[
+        list[str] | None,
+        typer.Option(help="Tune sorts of pairs with values of this type. May be repeated.", show_default="keys alone"),
+    ] = None,
     size: Annotated[
         list[int] | None,
         typer.Option(
@@ -77,9 +81,9 @@ def tune(
     settings = Settings(
         effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh, storage=storage
     )
-    if calls and (workloads or dtype or size):
+    if calls and (workloads or dtype or value_dtype or size):
         raise ValueError("--calls says what to tune, so it takes no workload, --dtype or --size. Leave those out.")
-    studies = [] if calls else list_studies(workloads, dtype, size)
+    studies = [] if calls else list_studies(workloads, dtype, size, value_dtypes=value_dtype)
     if storage is not None:
         from coopbench.tuning.optuna_storage import database
 

@@ -13,13 +13,13 @@ from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
 
 from .plan import plan_topk
-from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .tuning import CHUNKED_WORKLOAD, FEW_ROWS_WORKLOAD, LONG_WORKLOAD, WORKLOAD
 
 
 class TopK(Operation):
     name = "topk"
     input_names = ("x", "lengths", "offsets")
-    workloads = (WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD)
+    workloads = (WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD, CHUNKED_WORKLOAD)
     plan = staticmethod(plan_topk)
 
     def topk(

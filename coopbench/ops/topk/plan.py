@@ -37,11 +37,21 @@ from coopbench.primitives.dtypes import INT64, UINT64
 from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
 
 from . import chunks, column_kernels, radix_select, segment_kernel
 from .kernels import row_selector, select_best
 from .radix_plan import plan_ranges
-from .tuning import FEW_ROWS_WORKLOAD, LONG_WORKLOAD, MOST_SHORT_K, NARROWEST, WORKLOAD, long_k_size, short_k_size
+from .tuning import (
+    CHUNKED_WORKLOAD,
+    FEW_ROWS_WORKLOAD,
+    LONG_WORKLOAD,
+    MOST_SHORT_K,
+    NARROWEST,
+    WORKLOAD,
+    long_k_size,
+    short_k_size,
+)
 
 #: A cluster's blocks wait for each other, which pays only if each has this many items.
 LEAST_BLOCK_ITEMS = 8192
@@ -67,6 +77,8 @@ class _Task(NamedTuple):
     padding: float
     lengths: Lengths | None = None
     origins: View | None = None
+    #: For rows that are narrowed down to chunks, all of whose selections are tuned together.
+    policy: Policy | None = None
 
     @property
     def k(self) -> Size:
@@ -107,9 +119,10 @@ def _may_narrow(planner: Planner, x: View) -> bool:
     return bool((width > LEAST_SPARED_ITEMS) & (row_count(x) * 2 <= planner.multiprocessors) | (width > MAX_LENGTH))
 
 
-def _chunk_items(task: _Task) -> int:
-    """This size makes the count of chunks about that of the chosen ones' items."""
-    return next((size for size in chunks.SIZES if 2 * size * size * task.k >= task.x.shape[-1]), chunks.SIZES[-1])
+def _chunk_items(task: _Task, doublings: int = 0) -> int:
+    """With no `doublings`, this size makes the count of chunks about that of the chosen ones' items."""
+    balanced = next((size for size in chunks.SIZES if 2 * size * size * task.k >= task.x.shape[-1]), chunks.SIZES[-1])
+    return min(max(int(balanced * 2.0**doublings), chunks.SIZES[0]), chunks.SIZES[-1])
 
 
 def _narrows_columns(planner: Planner, task: _Task) -> bool:
@@ -130,7 +143,9 @@ def _plan_selection(planner: Planner, task: _Task) -> None:
         left = width // chunk_items + task.k * chunk_items
         spared = (width - left) // blocks - task.x.size // planner.multiprocessors
         if (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
-            task = _plan_best_chunks(planner, task, chunk_items)
+            policy = task.policy or planner.policy(CHUNKED_WORKLOAD, task.x.item, long_k_size(task.k))
+            task = task._replace(policy=policy)
+            task = _plan_best_chunks(planner, task, _chunk_items(task, policy.knobs["chunk_doublings"]))
     _launch_selection(planner, task)
 
 
@@ -155,7 +170,8 @@ def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
     chosen = planner.temporary(INT64, task.keys.shape)
     best_ratings = planner.temporary(key.unsigned, task.keys.shape)
     worst = last_key(key.unsigned, descending=False)
-    _plan_selection(planner, _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst))
+    of_chunks = _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst, policy=task.policy)
+    _plan_selection(planner, of_chunks)
 
     survivors = planner.temporary(key.unsigned, (*batch, task.k * chunk_items))
     origins = planner.temporary(INT64, survivors.shape)
@@ -232,7 +248,7 @@ def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:
     count = row_count(task.x)
     width = task.x.shape[-1]
     most_k = long_k_size(task.k)
-    group = RowGroup(planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
+    group = RowGroup(task.policy or planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
     blocks = group.knobs.get(CLUSTER.name, 1)
     while blocks > 1 and (count > _most_clusters(planner, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
         blocks //= 2

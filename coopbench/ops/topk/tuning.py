@@ -1,4 +1,4 @@
-"""The workloads that tune the selection in short rows, in many long ones and in few, and their reference."""
+"""The workloads that tune the selection in short rows, in many long ones, in few and in a huge one."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_tuning import WholeCall, row_workload, short_size
+from coopbench.ops.common.row_tuning import TunedWhole, WholeCall, row_workload, short_size
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.ops.sort.tuning import UNUSED_MATRIX, UNUSED_VECTOR, taken_in_order
 from coopbench.primitives.block.topk import MAX_K
@@ -28,6 +28,7 @@ _LEAST_LONG_K = 128
 _MANY_ROWS_WIDTH = 50_257
 _FEW_ROWS_WIDTH = 128_256
 _FEW_ROWS = 8
+_HUGE_WIDTH = 1 << 24
 
 
 def short_k_size(k: Size) -> int:
@@ -45,15 +46,24 @@ def reference(x: Array, k: int = TUNED_K) -> dict[str, Array]:
         wide = widened_array(rows)
         # The inputs have no infinity, so it can stand for NaN.
         reversed_keys = np.where(np.isnan(wide), -np.inf, -wide) if wide.dtype.kind == "f" else ~wide
-        return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :k])
+        if len(rows) > 1:
+            return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :k])
+        # Sorting all of a huge row would take seconds.
+        (keys,) = reversed_keys
+        (candidates,) = np.nonzero(keys <= np.partition(keys, k - 1)[k - 1])
+        return taken_in_order(rows, candidates[np.argsort(keys[candidates], kind="stable")][np.newaxis, :k])
 
     return for_each_row(x, best)
 
 
 def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int) -> dict[str, Any]:
     x = random_rows(rng, dtype, width, items, has_patterns=True)
-    results = {"keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
-    return {"x": x, **results, "lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX}
+    return {"x": x, "keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
+
+
+def _short_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    """Those of the kernel, and not of the whole call."""
+    return _inputs(rng, dtype, size, items, TUNED_K) | {"lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX}
 
 
 def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
@@ -101,6 +111,10 @@ def _sorts_few_results_each(threads_per_block: int, size: int) -> bool:
     return size <= 8 * threads_per_block
 
 
+def _with_k(size: int | None) -> dict[str, Any]:
+    return {"k": size}
+
+
 def _as_it_is(knobs: Knobs, tuned_size: int, size: int) -> Knobs:
     return knobs
 
@@ -110,12 +124,12 @@ _COMMON: dict[str, Any] = {
     "grid": lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
     "rtol": 0,
 }
+_SPARE = {"spare": (1024, 256, 2048, 4096, 8192)}
 _BY_K: dict[str, Any] = {
     **_COMMON,
     "reference": lambda x, size: reference(x, size),
     "rescale": _as_it_is,
     "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
-    "knobs": {"spare": (1024, 256, 2048, 4096, 8192)},
     "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
     "constraints": [_fits_registers, _sorts_few_results_each],
 }
@@ -127,7 +141,7 @@ WORKLOAD = row_workload(
     dtypes=["float16", "float32", "int32"],
     sizes=(512, 2048, 8192),
     size_of=lambda dtype, width: short_size(dtype, width) if width >= NARROWEST else None,
-    inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, size, items, TUNED_K),
+    inputs=_short_inputs,
     knobs={"spare": (256, 128, 512, 1024)},
     pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
     constraints=[_fits_registers, _suits_short_row],
@@ -141,6 +155,8 @@ LONG_WORKLOAD = row_workload(
     dtypes=["float16", "float32", "int64"],
     sizes=(128, 2048, 4096),
     inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, _MANY_ROWS_WIDTH, items, size),
+    knobs=_SPARE,
+    tuned_whole=TunedWhole(stands_for=["ops.few_rows_topk"], options=_with_k),
     **_BY_K,
 )
 FEW_ROWS_WORKLOAD = row_workload(
@@ -150,5 +166,19 @@ FEW_ROWS_WORKLOAD = row_workload(
     dtypes=["float16", "float32"],
     sizes=(128, 2048),
     inputs=lambda rng, dtype, size: _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size),
+    knobs=_SPARE,
+    tuned_whole=TunedWhole(options=_with_k),
+    **_BY_K,
+)
+# Its four launches rate the row's chunks, select the best of those, gather them, and select among their items.
+CHUNKED_WORKLOAD = row_workload(
+    "chunked_topk",
+    select_in_few_rows,
+    guess=_few_rows_guess,
+    dtypes=["float16", "float32"],
+    sizes=(128, 2048),
+    inputs=lambda rng, dtype, size: _inputs(rng, dtype, _HUGE_WIDTH, _HUGE_WIDTH, size),
+    knobs={**_SPARE, "chunk_doublings": (0, -1, 1)},
+    tuned_whole=TunedWhole(options=_with_k),
     **_BY_K,
 )
