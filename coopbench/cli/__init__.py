@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import typer
 
+from coopbench.recording.user_code import users_line
+
 from . import bench, compare, doctor, policy, replay, report, tune
-from .sources import users_line
 
 app = typer.Typer(
     help="Tune CUB's cooperative primitives for a GPU, and inspect the policies that kernels use.",
@@ -37,6 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.exit(2)
         if place := users_line(error):
             sys.exit(f"error: {place}: {type(error).__name__}: {error}")
-        if isinstance(error, ValueError | RuntimeError | OSError):
+        if isinstance(error, ValueError | RuntimeError | OSError | ImportError):
             sys.exit(f"error: {error}")
         raise

@@ -31,8 +31,7 @@ _MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 @functools.cache
 def load(name: str) -> FrontEnd:
     """The first call imports the compiler, and hooks into it. NUMBA_ENABLE_CUDASIM=1 makes numba-cuda a simulator."""
-    if not is_installed(name):
-        raise ImportError(f"this needs {name}, which is not installed. Run: {INSTALL[name]}")
+    require(name, "this kernel")
     if name == MLIR:
         if not (version := importlib.metadata.version(MLIR)).startswith(f"{MLIR_SERIES}."):
             raise ImportError(f"coopbench cannot use {MLIR} {version}. Run: {INSTALL[MLIR]}")
@@ -54,6 +53,11 @@ def load(name: str) -> FrontEnd:
 @functools.cache
 def is_installed(name: str) -> bool:
     return importlib.util.find_spec(name.replace("-", "_")) is not None
+
+
+def require(name: str, user: str) -> None:
+    if not is_installed(name):
+        raise ImportError(f"{user} needs {name}, which is not installed. Run: {INSTALL[name]}")
 
 
 def imported() -> list[str]:
@@ -95,8 +99,11 @@ def _package_of(value: Any) -> str:
 
 def is_simulating() -> bool:
     """Whether numba-cuda is its simulator. The answer does not import it for a program that has no use for it."""
-    may_be = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0") or NUMBA_CUDA in imported()
-    return may_be and is_installed(NUMBA_CUDA) and load(NUMBA_CUDA).is_simulator
+    if os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"):
+        require(NUMBA_CUDA, "NUMBA_ENABLE_CUDASIM=1")
+    elif NUMBA_CUDA not in imported():
+        return False
+    return load(NUMBA_CUDA).is_simulator
 
 
 @functools.cache

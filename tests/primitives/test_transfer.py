@@ -180,7 +180,7 @@ def test_a_prefetch_of_any_array_changes_nothing():
     @cuda.jit
     def kernel(src, out):
         own = cuda.shared.array(64, types.int16)
-        for start in (0, 1, src.size - 3, src.size):
+        for start in (np.int64(0), np.int64(1), src.size - 3, src.size):
             prefetch(src[start:])
         prefetch(src[::-2])
         prefetch(own)

@@ -70,7 +70,7 @@ def test_arrays(launched, dtype, shape, strides, stride_unit):
 
 def test_numbers_none_and_tuples(launched):
     def kernel(flag, nothing, small, pair, turn, half, brain, single):
-        out, (inner, gap, wide_turn) = pair
+        out, (inner, _, wide_turn) = pair
         out[0] = flag + small + inner + turn.imag + wide_turn.real + np.float32(half) + np.float32(brain) + single
 
     out = DeviceArray((1,), "float64")
