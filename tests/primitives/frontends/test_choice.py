@@ -88,14 +88,30 @@ for each in (cuda, mlir):
     assert output_of(script) == ["7", "5"], "each compiler has its own count of parameters for an array"
 
 
-def test_a_winner_that_one_compiler_tuned_serves_the_other(home, tmp_path):
-    (tmp_path / "kernels.py").write_text(TUNABLE.format(import_cuda=IMPORTS["numba_cuda_mlir"]))
-    arguments = ["tune", "kernels.py:copy", "--arch", "sm_75", "--trials", "2", "--jobs", "1"]
-    tune = f"import sys\nfrom coopbench.cli import main\ntry: main({arguments})\nfinally: {LOADED}"
-    assert output_of(tune, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})[-2:] != ["numba", "numba_cuda_mlir"]
-    (tmp_path / "kernels.py").write_text(TUNABLE.format(import_cuda=IMPORTS["numba"]))
-    look_up = "from kernels import copy; print(copy.policy(arch='sm_75').source)"
-    assert output_of(look_up, cwd=tmp_path) == ["estimated"]
+def test_a_kernel_keeps_its_key_in_the_tables_when_its_imports_change(tmp_path):
+    keys = []
+    for import_cuda in IMPORTS.values():
+        (tmp_path / "kernels.py").write_text(TUNABLE.format(import_cuda=import_cuda))
+        script = "from kernels import copy; w = copy._workload; print(w.problem(w.dtypes[0], None).code)"
+        keys += output_of(script, cwd=tmp_path, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    assert len(keys) == 2
+    assert keys[0] == keys[1]
+
+
+@pytest.mark.gpu
+def test_a_winner_that_one_compiler_tuned_serves_both(home, tmp_path):
+    for package, import_cuda in IMPORTS.items():
+        (tmp_path / f"with_{package}.py").write_text(TUNABLE.format(import_cuda=import_cuda))
+    arguments = ["tune", "with_numba_cuda_mlir.py:copy", "--trials", "4", "--jobs", "2"]
+    tune = f"import sys\nfrom coopbench.cli import main\ntry: main({arguments})\nfinally: print('loaded:'); {LOADED}"
+    assert output_of(tune, cwd=tmp_path)[-2:] == ["loaded:", "numba_cuda_mlir"]
+    for package in IMPORTS:
+        call = f"""
+from with_{package} import copy, np
+copy(src := np.arange(5000, dtype="i4"), dst := np.zeros_like(src))
+print(copy.policy().source, (src == dst).all())
+"""
+        assert output_of(call, cwd=tmp_path) == ["measured", "True"]
 
 
 def test_the_simulator_is_refused_by_name():
