@@ -8,6 +8,9 @@ from numba import cuda
 
 import coopbench as cb
 
+#: Neither kernel cares which thread has which item, so each takes the arrangement with the widest accesses.
+ANY_ORDER = "vector_striped"
+
 one_block_a_row = cb.autotune(
     grid=lambda x: len(x), constraints=lambda tile_size, size: size <= tile_size < size * 1.5 + 32
 )
@@ -15,8 +18,12 @@ one_block_a_row = cb.autotune(
 
 @one_block_a_row
 def rms_norm(policy, dtype):
-    load = cb.block.load("float32", memory_dtype=dtype, policy=policy)
-    store = cb.block.store("float32", memory_dtype=dtype, policy=policy)
+    load = cb.block.load("float32", memory_dtype=dtype, algorithm=ANY_ORDER, policy=policy)
+    store = cb.block.store("float32", memory_dtype=dtype, algorithm=ANY_ORDER, policy=policy)
+    # Every row reads the weights again, so they should stay in the cache whatever the rows do.
+    load_weights = cb.block.load(
+        "float32", memory_dtype=dtype, algorithm=ANY_ORDER, cache_modifier="default", policy=policy
+    )
     add = cb.block.sum("float32", policy=policy)
 
     @cb.jit(fastmath=True)
@@ -25,7 +32,7 @@ def rms_norm(policy, dtype):
         items = cuda.local.array(load.items_per_thread, numba.float32)
         weights = cuda.local.array(load.items_per_thread, numba.float32)
         width = load(x[row], items)
-        load(weight, weights)
+        load_weights(weight, weights)
         squares = np.float32(0)
         for i in range(load.items_per_thread):
             squares += items[i] * items[i]
@@ -39,8 +46,8 @@ def rms_norm(policy, dtype):
 
 @one_block_a_row
 def softmax(policy, dtype):
-    load = cb.block.load("float32", memory_dtype=dtype, policy=policy)
-    store = cb.block.store("float32", memory_dtype=dtype, policy=policy)
+    load = cb.block.load("float32", memory_dtype=dtype, algorithm=ANY_ORDER, policy=policy)
+    store = cb.block.store("float32", memory_dtype=dtype, algorithm=ANY_ORDER, policy=policy)
     largest = cb.block.reduce("float32", op="max", policy=policy)
     add = cb.block.sum("float32", policy=policy)
 

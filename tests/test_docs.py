@@ -17,11 +17,15 @@ def needs_torch(name):
     return "import torch" in EXAMPLES[name]
 
 
+def needs_gpu(name):
+    return needs_torch(name) or ".tune_on(" in EXAMPLES[name]
+
+
 @pytest.mark.kernel
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.gpu] if needs_torch(name) else []) for name in EXAMPLES]
+    "name", [pytest.param(name, marks=[pytest.mark.gpu] if needs_gpu(name) else []) for name in EXAMPLES]
 )
-def test_examples_run(name, monkeypatch):
+def test_examples_run(name, monkeypatch, home):
     """Each has assertions of its own."""
     module = ModuleType("example")
     if needs_torch(name):

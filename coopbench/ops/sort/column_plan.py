@@ -13,6 +13,8 @@ from .long_plan import Buffers, place_type, plan_long_rows
 
 #: For each thread that sorts a column, and half as many if that fills no more than a warp.
 ITEMS_PER_THREAD = 16
+# In a longer column, a thread takes twice as many keys of up to four bytes.
+_LONG_COLUMN = 2048
 _FOLLOWING_THREADS = 256
 _FOLLOWED_ITEMS = 4096
 
@@ -26,6 +28,8 @@ def plan_short_columns(
     key = x.item
     fewer_items = ITEMS_PER_THREAD // 2
     items = fewer_items if size <= WARP * fewer_items else ITEMS_PER_THREAD
+    if size > _LONG_COLUMN and key.size <= 4:
+        items *= 2
     group = column_group(planner, key, size, items, multiply_add=True)
 
     def further_scratch_bytes(group: RowGroup, slab: Slab) -> int:
