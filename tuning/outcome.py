@@ -8,12 +8,13 @@ from pathlib import Path
 from coopbench.primitives.knobs import ITEMS, THREADS
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
+from coopbench.results.reasons import cause_of
 from coopbench.results.records import Study, Trial
 
 #: Is called with each trial as it ends, and with the share of the study that is done.
 Progress = Callable[[Trial, float], None]
 
-_REASON_LENGTH = 240
+_REASON_LENGTH = 400
 _REASONS_SHOWN = 5
 
 
@@ -109,8 +110,7 @@ def no_winner_error(outcome: Outcome) -> RuntimeError:
     counts: Counter[str] = Counter()
     for trial in outcome.trials:
         if trial.reason:
-            one_line = " ".join(trial.reason.split())
-            reason = f"{trial.status}: {one_line[:_REASON_LENGTH]}"
+            reason = f"{trial.status}: {cause_of(trial.reason)[:_REASON_LENGTH]}"
             kind, _, _ = reason.partition(" is wrong")
             example_of_kind.setdefault(kind, reason)
             counts[kind] += 1

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from coopbench.results import paths
+from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Study, Trial, file_stem, record_line
 from coopbench.results.writing import replace_file
 from coopbench.tuning.measure.bench import Bench, memcpy
@@ -72,7 +73,7 @@ def race(task: Task, peer_names: Iterable[str], rounds: int, run: str) -> Result
         checked.insert(own, Trial(knobs={}, entrant=MEMCPY))
         result.trials[:0] = _timed(entrants, checked, bench, rounds)
     ceiling = round(moved / (result.time_of(MEMCPY) or np.inf) / 1e6, 1)
-    return replace(result, study=replace(result.study, memcpy_gb_per_s=ceiling))
+    return replace(result, study=replace(result.study, memcpy_gb_per_s=ceiling or None))
 
 
 def _of_peer(name: str, work: Work | None, result: Result) -> list[Entrant]:
@@ -82,7 +83,7 @@ def _of_peer(name: str, work: Work | None, result: Result) -> list[Entrant]:
     except UnsuitedError as error:
         result.absent[peers.PEERS[name]] = str(error)
     except Exception as error:  # One library's trouble must not cost the others' figures.
-        result.trials.append(Trial(knobs={}, entrant=peers.PEERS[name], status="build_failed", reason=_brief(error)))
+        result.trials.append(Trial(knobs={}, entrant=peers.PEERS[name], status="build_failed", reason=_reason(error)))
     else:
         result.study = replace(result.study, versions={**result.study.versions, **version})
         return entrants
@@ -97,7 +98,7 @@ def _checked(entrant: Entrant, task: Task, bench: Bench, work: Work | None, *, i
     except Exception as error:
         if is_own:
             raise
-        return Trial(knobs={}, entrant=entrant.name, status="run_failed", reason=_brief(error))
+        return Trial(knobs={}, entrant=entrant.name, status="run_failed", reason=_reason(error))
     if not fault and not entrant.keeps_ties and work:
         indices = download(work.outputs[1].address, expected["indices"].values.size, np.int64)
         fault = misplaced(task.case.arrays["x"], expected["keys"].values, indices.reshape(-1, work.k))
@@ -127,5 +128,5 @@ def _timed(entrants: Sequence[Entrant], trials: list[Trial], bench: Bench, round
     return [trials[at] for at in best.values()]
 
 
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+def _reason(error: Exception) -> str:
+    return stored_reason(f"{type(error).__name__}: {error}")

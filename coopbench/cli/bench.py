@@ -11,6 +11,7 @@ from rich.table import Table
 
 from coopbench.primitives.targets import NoGpuError, current_gpu
 from coopbench.results import paths
+from coopbench.results.reasons import cause_of
 
 from .sources import DEFAULT_HELP, HELP, list_studies
 
@@ -91,7 +92,9 @@ def _table(result: "Result") -> Table:
 
 
 def _notes(result: "Result") -> list[str]:
-    notes = [f"{trial.entrant}: {trial.status}: {trial.reason}" for trial in result.trials if trial.status != "ok"]
+    notes = [
+        f"{trial.entrant}: {trial.status}: {cause_of(trial.reason)}" for trial in result.trials if trial.status != "ok"
+    ]
     notes += [f"{name} did not run: {why}." for name, why in result.absent.items()]
     kinds = {trial.disturbance for trial in result.trials if trial.disturbance}
     return notes + [f"warning: the GPU was {kind}, so these times may be off." for kind in sorted(kinds)]

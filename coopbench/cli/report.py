@@ -76,8 +76,9 @@ def report(
     from coopbench.results.reports.knob_headings import with_study_knobs
     from coopbench.results.reports.loading import SHIPPED, load_results, own_records
     from coopbench.results.reports.selecting import select
-    from coopbench.results.reports.summary import summarize, winner_rows
+    from coopbench.results.reports.summary import summarize
     from coopbench.results.reports.text import markdown_text, terminal_text
+    from coopbench.results.reports.winners import best_per_key, described_winners
 
     trials = load_results(*sources or ())
     for selector in only or ():
@@ -88,9 +89,10 @@ def report(
     names = ["the shipped records" if name == SHIPPED else Path(name).absolute().name for name in sources or ()]
     origin = ", ".join(names[:3]) + " and others" * (len(names) > 3)
     origin = origin or ("this machine's records" if own_records() else "the shipped records")
-    winners = winner_rows(trials)
+    winners = described_winners(best_per_key(trials), trials)
     most = {Format.TEXT: _TERMINAL_ROWS, Format.HTML: page.MOST_ROWS}.get(form)
-    document = summarize(trials, winners, origin + "".join(f", only {each}" for each in only or ()), most)
+    origin += "".join(f", only {each}" for each in only or ())
+    document = summarize(trials, winners, origin, most, is_page=form is Format.HTML)
     if form is Format.HTML:
         write([page.report_page(document, trials, winners)], output, form)
     elif form is Format.MARKDOWN:

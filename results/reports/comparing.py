@@ -1,16 +1,15 @@
 """Sets two runs, GPUs or toolkit versions side by side."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coopbench.results.records import standard_error
-
 from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
 from .labels import changes_text, knobs_text
 from .loading import Source, load_results
+from .noise import noise_between
+from .timed_work import timed_on
 from .winners import study_winners, time_per_item
 
 OURS = "coopbench"
@@ -18,12 +17,6 @@ FASTER, SLOWER, SAME = "faster", "slower", "within noise"
 FAILED_A, FAILED_B, DISTURBED, ONLY_A, ONLY_B = "failed in A", "failed in B", "disturbed", "only in A", "only in B"
 VERDICTS = (SLOWER, FAILED_B, FASTER, FAILED_A, DISTURBED, SAME, ONLY_A, ONLY_B)
 SAME_KNOBS, SAME_SHAPE, FAILED, NOT_TRIED = "same knobs", "same shape", "failed", "not tried"
-
-# One kernel moves by up to 2% between processes and two tunings end up to 0.7% apart, however many samples each has.
-NOISE_FLOOR = 0.03
-_STANDARD_ERRORS = 3.5
-# For records that do not say: the fewest that a finalist gets.
-_USUAL_SAMPLES = 21
 
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["kind", "gpu_a", "gpu_b", *PROBLEM], "category"),
@@ -35,6 +28,7 @@ _COLUMNS: dict[str, Any] = {
     "a_on_b_basis": "category",
     "b_on_a": "float64",
     **dict.fromkeys(["b_on_a_basis", "knobs_a", "knobs_b", "differences", "note"], "category"),
+    **dict.fromkeys(["timed_on_a", "timed_on_b"], "category"),
 }
 Row = dict[str, Any]
 
@@ -131,6 +125,7 @@ def _judged(old: Row | None, new: Row | None) -> Row:
     for side, result in (("a", old), ("b", new)):
         if result:
             row |= {f"gpu_{side}": result["gpu"], f"items_{side}": result["items"]}
+            row[f"timed_on_{side}"] = timed_on(result).whole_text or None
             if result["cost"]:
                 row |= {f"time_ms_{side}": result["time_ms"], f"knobs_{side}": knobs_text(result) or None}
             notes += [f"{side.upper()} did not finish"] * (not result["finished"])
@@ -142,14 +137,10 @@ def _judged(old: Row | None, new: Row | None) -> Row:
         notes += ["failed in B too"] * (not old["cost"] and not new["cost"])
     else:
         ratio = new["cost"] / old["cost"]
-        noise = math.hypot(NOISE_FLOOR, *(_STANDARD_ERRORS * _standard_error(each) for each in (old, new)))
+        noise = noise_between(old, new)
         row |= {"change": ratio - 1, "noise": noise}
         verdict = SLOWER if ratio > 1 + noise else FASTER if 1 / ratio > 1 + noise else SAME
         verdict = DISTURBED if old["disturbance"] or new["disturbance"] else verdict
         notes += ["the code differs"] * (old["code"] != new["code"])
         notes += ["the items differ"] * (old["items"] != new["items"])
     return row | {"verdict": verdict, "note": "; ".join(notes) or None}
-
-
-def _standard_error(result: Row) -> float:
-    return standard_error(result["spread"] or 0, result["samples"] or _USUAL_SAMPLES)

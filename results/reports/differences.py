@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from .columns import VERSION, named, rows_of
-from .comparing import FAILED_B, FASTER, ONLY_A, ONLY_B, SAME_SHAPE, SLOWER
-from .document import Cell, Document, Section, counted, figure
+from .comparing import DISTURBED, FAILED_B, FASTER, ONLY_A, ONLY_B, SAME_SHAPE, SLOWER
+from .document import PROBLEM_COLUMNS, Cell, Column, Document, Section, Tone, counted, figure, figures, keys
 from .labels import Row, problem_texts
 
-_TONES = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good"}
+_TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good", DISTURBED: "warning"}
 
 
 def describe(name: str, trials: pd.DataFrame) -> str:
@@ -31,19 +31,26 @@ def differences(comparison: pd.DataFrame, a: str, b: str, closing: Sequence[str]
     def key(row: Row) -> list[str]:
         return [(row["gpu_a"] or row["gpu_b"] or "") * has_many_gpus, row["kind"] * has_both_kinds, *problem_texts(row)]
 
-    headings = "GPU|Kind|Workload|Dtype|>Size"
+    key_columns = [*keys("GPU", "Kind"), *PROBLEM_COLUMNS]
     sections = [
         Section.of(
             "B against A",
-            "The change is in time per item, so less is better.",
-            f"{headings}|>A (ms)|>B (ms)|>Change|>Noise|Verdict|Note",
-            [[*key(row), *_verdict(row)] for row in paired],
-        ),
+            "The change is in time per item, so less is better. Red marks where B failed, or is slower by more than "
+            "the noise.",
+            [
+                *key_columns,
+                Column("Timed on"),
+                *figures("A (ms)", "B (ms)", "Change", "Noise"),
+                *keys("Verdict"),
+                Column("Note"),
+            ],
+            [[*key(row), _timed_on(row), *_verdict(row)] for row in paired],
+        ).with_switch("Show only where B is worse"),
         Section.of(
             "What one side's winner costs on the other",
             "The extra time over that side's own winner, from its own trials. Where those knobs were not timed there, "
             f"'{SAME_SHAPE}' gives its best trial with the same threads and items.",
-            f"{headings}|>A's winner on B|>B's winner on A|A's winner → B's",
+            [*key_columns, *figures("A's winner on B", "B's winner on A"), Column("A's winner → B's")],
             [
                 [*key(row), _price(row, "a_on_b"), _price(row, "b_on_a"), row["differences"]]
                 for row in paired
@@ -53,9 +60,9 @@ def differences(comparison: pd.DataFrame, a: str, b: str, closing: Sequence[str]
         Section.of(
             "On one side only",
             "These have nothing to be compared with.",
-            f"{headings}|>Time (ms)|Side",
+            [*key_columns, Column("Timed on"), *figures("Time (ms)"), Column("Side")],
             [
-                [*key(row), figure(row["time_ms_a"] or row["time_ms_b"], "#.4g"), row["verdict"]]
+                [*key(row), _timed_on(row), figure(row["time_ms_a"] or row["time_ms_b"], "#.4g"), row["verdict"]]
                 for row in rows
                 if row["verdict"] in (ONLY_A, ONLY_B)
             ],
@@ -64,6 +71,15 @@ def differences(comparison: pd.DataFrame, a: str, b: str, closing: Sequence[str]
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
     sections = [section for section in sections if section.rows]
     return Document("coopbench compare", [f"A: {a}", f"B: {b}"], sections, [f"{tally or 'No rows'}.", *closing])
+
+
+def _timed_on(row: Row) -> Cell:
+    first = row["timed_on_a"]
+    second = row["timed_on_b"]
+    if first and second and first != second:
+        return Cell(f"A: {first}; B: {second}")
+    items, _, shape = (first or second or "").partition(": ")
+    return Cell(items, subtext=shape)
 
 
 def _verdict(row: Row) -> list[Cell | str]:

@@ -1,6 +1,7 @@
 """The words for a row's problem and knobs."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .columns import ITEMS, KNOB, THREADS, spelled
@@ -31,6 +32,17 @@ def problem_texts(row: Row) -> list[str]:
     return [workload_text(row), dtype, str(row["size"] or "any")]
 
 
+def problem_title(row: Row) -> str:
+    workload, dtype, size = problem_texts(row)
+    return f"{target_text(row)}: {workload}, {dtype}, size {size}"
+
+
+def some_of(names: Iterable[str], most: int = 3) -> str:
+    """The commonest names, and a count of the rest."""
+    common = [name for name, _ in Counter(names).most_common()]
+    return ", ".join(common[:most]) + (f" and {len(common) - most} more" if len(common) > most else "")
+
+
 def changes_text(old: Row, new: Row) -> str:
     names = [name for name in {**old, **new} if name.startswith(KNOB) and name not in (THREADS, ITEMS)]
     values = {"": [f"{row[THREADS]} × {row[ITEMS]}" for row in (old, new)]}
@@ -47,6 +59,6 @@ def knobs_text(row: Row, defaults: Row | None = None) -> str:
         if value is not None
         and name.startswith(KNOB)
         and not (shape and name in (THREADS, ITEMS))
-        and not (defaults and defaults[name] == value)
+        and not (defaults and defaults.get(name) == value)
     ]
     return " ".join(shape + others)

@@ -1,4 +1,4 @@
-"""What one study's trials say: the best of each shape, the knobs that mattered, and how the search went."""
+"""One study's trials as arrays, from which its charts are drawn."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,68 +8,50 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .columns import ITEMS, KNOB, THREADS, named, numbers
-from .roles import costs
+from .columns import ITEMS, KNOB, THREADS, named
+from .roles import costs, has_free_tile
 
 _MOST_THREADS, _MOST_ITEMS = 32, 48
-_NUMBER_GROUPS = 4
-_FEWEST_TRIALS = 8
 
 
-class HeatMap(NamedTuple):
-    """`best` has the least cost for each row and column that was tried, and NaN where every trial failed."""
+class ShapeGrid(NamedTuple):
+    """The values in each row and column, and for each cell that was tried, the positions of its trials."""
 
     threads: list[NDArray[Any]]
     items: list[NDArray[Any]]
-    best: dict[tuple[int, int], float]
+    trials: dict[tuple[int, int], NDArray[np.intp]]
 
 
 @dataclass(frozen=True)
 class Search:
-    """The lines of one study. A failed one's cost is NaN, and a knob that is not a number has codes."""
+    """The lines of one study. A failed one's cost is NaN, and a knob that is not a number has codes.
 
+    Attributes:
+        rows: Each line's position in the frame of all trials.
+        ordered: The names of the knobs that are numbers.
+    """
+
+    rows: NDArray[np.intp]
     cost: NDArray[np.float64]
     is_final: NDArray[np.bool_]
     is_latest: NDArray[np.bool_]
     is_disturbed: NDArray[np.bool_]
     knobs: dict[str, NDArray[np.float64]]
     ordered: frozenset[str]
+    has_free_tile: bool
 
     @property
     def is_trusted(self) -> NDArray[np.bool_]:
         return self.is_latest & ~self.is_disturbed
 
-    def heat_map(self) -> HeatMap:
+    def shape_grid(self) -> ShapeGrid:
         """Neighbouring values share a row or column if there are too many."""
-        is_shown = self.is_trusted & ~np.isnan(self.knobs[THREADS] + self.knobs[ITEMS])
-        (threads, rows), (items, columns) = (
-            _grouped(self.knobs[name][is_shown], most)
-            for name, most in ((THREADS, _MOST_THREADS), (ITEMS, _MOST_ITEMS))
-        )
-        best, is_tried = np.full((len(threads), len(items)), np.nan), np.zeros((len(threads), len(items)), bool)
-        np.fmin.at(best, (rows, columns), self.cost[is_shown])
-        is_tried[rows, columns] = True
-        return HeatMap(threads, items, {(int(y), int(x)): float(best[y, x]) for y, x in np.argwhere(is_tried)})
-
-    def importance(self) -> dict[str, float]:
-        """For each knob that varied, the share of the variance in log time that it explains alone, most first.
-
-        This is epsilon squared, which takes off what a knob of that many values would explain by chance.
-        """
-        is_used = self.is_trusted & (self.cost > 0)
-        times, shares = np.log(self.cost[is_used]), {}
-        if len(times) < _FEWEST_TRIALS or not np.ptp(times):
-            return {}
-        for name, values in self.knobs.items():
-            distinct, groups = np.unique(values[is_used], return_inverse=True)
-            if name in self.ordered and len(distinct) > 2 * _NUMBER_GROUPS:
-                edges = np.quantile(groups, np.arange(1, _NUMBER_GROUPS) / _NUMBER_GROUPS)
-                distinct, groups = np.unique(np.searchsorted(edges, groups), return_inverse=True)
-            if 1 < len(distinct) < len(times):
-                means = np.bincount(groups, times) / np.bincount(groups)
-                unexplained = np.square(times - means[groups]).sum() / (len(times) - len(distinct))
-                shares[name] = max(0.0, float(1 - unexplained / times.var(ddof=1)))
-        return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+        shown = np.flatnonzero(self.is_trusted & ~np.isnan(self.knobs[THREADS] + self.knobs[ITEMS]))
+        threads, rows = _grouped(self.knobs[THREADS][shown], _MOST_THREADS)
+        items, columns = _grouped(self.knobs[ITEMS][shown], _MOST_ITEMS)
+        cells = rows * len(items) + columns
+        trials = {divmod(cell, len(items)): shown[cells == cell] for cell in np.unique(cells).tolist()}
+        return ShapeGrid(threads, items, trials)
 
     def progress(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Each search trial's cost in turn, and the least so far."""
@@ -78,21 +60,24 @@ class Search:
 
 
 def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[Search]:
-    rows = trials.groupby("study", observed=True).indices
-    lines = [costs(trials), *(flag.to_numpy() for flag in (trials["final"], trials["latest"]))]
-    lines.append(trials["disturbance"].notna().to_numpy())
+    rows_of_study = trials.groupby("study", observed=True).indices
+    cost = costs(trials)
+    is_final = trials["final"].to_numpy()
+    is_latest = trials["latest"].to_numpy()
+    is_disturbed = trials["disturbance"].notna().to_numpy()
+    is_free = has_free_tile(trials)
     arrays = {name: trials[name].array for name in named(trials, KNOB)}
     ordered = frozenset(name for name in arrays if trials[name].dtype.kind in "if")
     for study in studies:
-        own = rows[study]
-        knobs = {
-            name: numbers(pd.Series(part)) if name in ordered else part.factorize()[0].astype(np.float64)
-            for name, array in arrays.items()
-            for part in [array[own]]
-            if name in (THREADS, ITEMS) or not part.isna().all()
-        }
-        cost, is_final, is_latest, is_disturbed = (values[own] for values in lines)
-        yield Search(cost, is_final, is_latest, is_disturbed, knobs, ordered)
+        rows = np.asarray(rows_of_study[study])
+        knobs = {}
+        for name, array in arrays.items():
+            values = array[rows]
+            if name in (THREADS, ITEMS) or not values.isna().all():
+                numeric = values if name in ordered else pd.array(values.factorize()[0])
+                knobs[name] = numeric.to_numpy(np.float64, na_value=np.nan)
+        flags = is_final[rows], is_latest[rows], is_disturbed[rows]
+        yield Search(rows, cost[rows], *flags, knobs, ordered, has_free_tile=bool(is_free[rows[0]]))
 
 
 def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArray[Any]]:

@@ -23,7 +23,7 @@ def terminal_text(document: Document, width: int | None) -> Iterator[str]:
             textwrap.fill(printable(line), width or _PROSE_WIDTH, break_long_words=False) + "\n" for line in lines
         )
 
-    yield prose(document.lead)
+    yield prose(_opening(document))
     for section in document.sections:
         yield f"\n{section.title}\n{prose([section.note])}\n"
         yield from _aligned(section, width)
@@ -33,8 +33,15 @@ def terminal_text(document: Document, width: int | None) -> Iterator[str]:
         yield "\n" + prose(document.closing)
 
 
+def _opening(document: Document) -> list[str]:
+    return [*document.lead, *(alert.text for alert in document.alerts)]
+
+
 def _aligned(section: Section, width: int | None) -> Iterator[str]:
-    rows = [list(section.headings), *([printable(cell.text) for cell in row] for row in section.rows)]
+    rows = [
+        [column.heading for column in section.columns],
+        *([printable(cell.whole_text) for cell in row] for row in section.rows),
+    ]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     indent = sum(widths[:-1]) + 2 * len(widths[:-1])
     if width and width - indent >= _NARROWEST_LAST_COLUMN:
@@ -43,8 +50,8 @@ def _aligned(section: Section, width: int | None) -> Iterator[str]:
     for row in rows:
         last, *more = textwrap.wrap(row[-1], widths[-1]) or [""]
         cells = [
-            padding + text if heading in section.figures else text + padding
-            for heading, text, room in zip(section.headings, [*row[:-1], last], widths, strict=True)
+            padding + text if column.is_number else text + padding
+            for column, text, room in zip(section.columns, [*row[:-1], last], widths, strict=True)
             for padding in [" " * (room - cell_len(text))]
         ]
         yield "  ".join(cells).rstrip() + "\n" + "".join(f"{'':{indent}}{line}\n" for line in more)
@@ -52,11 +59,12 @@ def _aligned(section: Section, width: int | None) -> Iterator[str]:
 
 def markdown_text(document: Document) -> Iterator[str]:
     yield f"# {document.title}\n"
-    yield from (f"\n{_escaped(line)}\n" for line in document.lead)
+    yield from (f"\n{_escaped(line)}\n" for line in _opening(document))
     for section in document.sections:
         yield f"\n## {section.title}\n\n{section.note}\n\n"
-        rules = ["--:" if heading in section.figures else "---" for heading in section.headings]
-        for row in (section.headings, rules, *([_escaped(cell.text) for cell in row] for row in section.rows)):
+        headings = [column.heading for column in section.columns]
+        rules = ["--:" if column.is_number else "---" for column in section.columns]
+        for row in (headings, rules, *([_escaped(cell.whole_text) for cell in row] for row in section.rows)):
             yield f"| {' | '.join(row)} |\n"
         if section.left_out:
             yield f"\n... and {section.left_out:,} more.\n"

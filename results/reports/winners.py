@@ -1,9 +1,12 @@
 """The best entry for each key, and its gain over CUB's defaults."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
-from .columns import KEY, KNOB, named, numbers
+from .columns import KEY, KNOB, named, numbers, rows_of
+from .labels import Row, knobs_text
 from .roles import COMMON_TILE, costs, has_common_tile, has_free_tile
 
 
@@ -47,6 +50,26 @@ def with_defaults(winners: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
         gain=defaults["time_ms"] / winners["time_ms"],
         disturbance=winners["disturbance"].fillna(defaults["disturbance"]),
     )
+
+
+def described_winners(winners: pd.DataFrame, trials: pd.DataFrame) -> list[Row]:
+    """Each with its gain, and as `changed` its knobs that are not CUB's defaults."""
+    defaults = _default_knobs(trials)
+    rows = rows_of(with_defaults(winners, trials))
+    return [row | {"changed": knobs_text(row, defaults.get(row["study"]))} for row in rows]
+
+
+def usual_knobs(trials: pd.DataFrame, studies: Collection[str]) -> dict[str, Row]:
+    """For each study, the knobs' values that are not worth naming: CUB's defaults, or else those that never changed."""
+    names = named(trials, KNOB)
+    groups = trials.loc[trials["study"].isin(studies), ["study", *names]].groupby("study", observed=True)
+    is_constant = (groups.nunique() == 1) & (groups.count() > 1)
+    constants = groups.first().astype(object).where(is_constant, None)
+    return {row["study"]: row for row in rows_of(constants.reset_index())} | _default_knobs(trials)
+
+
+def _default_knobs(trials: pd.DataFrame) -> dict[str, Row]:
+    return {row["study"]: row for row in rows_of(trials.loc[trials["baseline"], ["study", *named(trials, KNOB)]])}
 
 
 def study_winners(trials: pd.DataFrame) -> pd.DataFrame:

@@ -1,14 +1,19 @@
-"""`coopbench report`, in a terminal, as Markdown and in a browser."""
+"""`coopbench report`, in a terminal and as Markdown. test_report_page.py has the page in a browser."""
 
+import itertools
+import math
+import random
 import re
-import shutil
 
 import pytest
-from made_up import MARKUP, entrants, failure, run, trial, tuned, write, write_estimate, write_mixture
+from made_up import MARKUP, entrants, failure, final, run, trial, tuned, write, write_estimate, write_mixture
 from support import run_cli
 
 import coopbench as cb
+from coopbench.results.records import Trial
 from coopbench.results.reports import page
+from coopbench.results.reports.charts import heat_map
+from coopbench.results.reports.importance import knob_effects
 from coopbench.results.reports.labels import printable
 from coopbench.results.reports.searches import searches
 
@@ -27,11 +32,44 @@ def tables(markdown):
 
 def test_each_kind_of_record_has_its_own_table(records):
     found = tables(run("report", records, "--format", "markdown", "--only", "workload=scan").stdout)
-    assert found["Winners"] == [["NVIDIA H200", "scan", "int32", "2048", "0.2512", "0.4%", "3.98×", "50%", "128 × 16"]]
+    problem = ["NVIDIA H200", "scan", "int32", "2048"]
+    timed_on = "67,108,864 items: 32,768 tiles of 2,048"
+    assert found["Winners"] == [[*problem, timed_on, "0.2512", "0.4%", "3.98×", "50%", "128 × 16"]]
     assert found["Estimates"] == [["sm_80, estimated", "scan", "int32", "2048", "32", "-", "-", "128 × 8"]]
-    speed_ups = {row[4]: row[7] for row in found["Benchmarks"]}
+    speed_ups = {row[5]: row[8] for row in found["Benchmarks"]}
     assert speed_ups == {"memcpy": "0.25×", "coopbench": "", "defaults": "2.00×", "PyTorch": "4.00×"}
-    assert found["Why trials failed"] == [["2", "wrong_output", "scan", "out is wrong: 1 of 1,000 items differ"]]
+    assert found["Wins and losses"] == [["NVIDIA H200", "PyTorch", "1", "0", "0", "4.00×", "4.00×", "4.00×"]]
+    cause = "out is wrong: {} of 1,000 items differ"
+    assert found["Why trials failed"] == [["2", "wrong_output", "NVIDIA H200", "scan", "int32", cause.format(1)]]
+    assert found["Failed trials"] == [[*problem, "wrong_output", f"512 × {n}", cause.format(n)] for n in (2, 1)]
+
+
+def test_a_study_whose_finalists_all_failed_is_named(tmp_path):
+    write(tmp_path / "a.jsonl", [trial(), final(failure(256, 8))], "copy")
+    write(tmp_path / "b.jsonl", tuned(0.5, failure(64, 1)))
+    markdown = run("report", tmp_path, "--format", "markdown").stdout
+    assert "Nothing worked in 1 study: NVIDIA H200: copy, int32, size 2048." in markdown
+    assert [row[1] for row in tables(markdown)["Studies with no winner"]] == ["copy"]
+
+
+def test_a_peer_is_judged_by_its_fastest_entrant_and_only_beyond_the_noise(tmp_path):
+    def cub(name, ms, **fields):
+        return Trial(knobs={}, entrant=f"CUB {name}", time_ms=ms, **fields)
+
+    ours = trial(ms=1.0, entrant="coopbench")
+    races = [
+        [ours, cub("A", 2.0), cub("B", 8.0)],
+        [ours, cub("A", 0.98)],
+        [ours, cub("A", 0.8, spread=0.5, samples=5)],
+        [ours, cub("A", 4.0), cub("B", 0.5)],
+        [failure(256, 8, entrant="coopbench"), cub("A", 1.0)],
+        [ours, cub("A", 0.1, disturbance="busy")],
+        [ours, cub("A", None, status="run_failed")],
+    ]
+    for size, race in enumerate(races, 1):
+        write(tmp_path / f"{size}.jsonl", race, size=size)
+    (row,) = tables(run("report", tmp_path, "--format", "markdown").stdout)["Wins and losses"]
+    assert row == ["NVIDIA H200", "CUB", "1", "2", "2", "1", "0.94×", "0.50×", "2.00×"]
 
 
 def test_a_bare_word_is_a_workload_before_it_is_a_file_s_name(records):
@@ -75,17 +113,39 @@ def test_labels_stay_text_in_the_terminal_and_in_markdown(records):
     assert "<" not in markdown
 
 
-def test_the_knob_that_sets_the_time_comes_first(records):
-    (search,) = searches(cb.load_results(records / "scan.jsonl").iloc[1:13], ["scan"])
-    shares = search.importance()
-    assert shares == {"knob_items_per_thread": pytest.approx(1), "knob_threads_per_block": 0, "knob_noise": 0}
-    assert next(iter(shares)) == "knob_items_per_thread"
+def effects(tmp_path, trials):
+    (search,) = searches(cb.load_results(write(tmp_path / "a.jsonl", trials)), ["a"])
+    return knob_effects(search)
+
+
+def test_only_the_knob_that_sets_the_time_matters(tmp_path):
+    grid = [trial(threads, items, items / 10) for threads in (32, 64, 96) for items in (1, 2, 4, 32)]
+    assert effects(tmp_path, grid) == [(("knob_items_per_thread",), pytest.approx(1))]
+    assert effects(tmp_path, grid[:-1]) is None
+
+
+def test_knobs_that_changed_together_share_one_effect(tmp_path):
+    """As when a search leaves CUB's defaults in one step."""
+    slow = [trial(ms=3 + n / 100, knobs={"a": "x", "b": "x", "n": n}) for n in range(4)]
+    fast = [trial(ms=1 + n / 100, knobs={"a": "y", "b": "y", "n": n}) for n in range(12)]
+    ((knobs, share),) = effects(tmp_path, slow + fast)
+    assert (set(knobs), share) == ({"knob_a", "knob_b"}, pytest.approx(1, abs=0.01))
+
+
+def test_two_effects_divide_the_variance_and_chance_gets_none(tmp_path):
+    rng = random.Random(0)
+    points = list(itertools.product((0, 1), repeat=6))
+    knobs = [dict(zip("abcdef", point, strict=True)) for point in points]
+    real = [trial(ms=math.exp(2 * each["a"] + each["b"] + rng.gauss(0, 0.05)), knobs=each) for each in knobs]
+    expected = [(("knob_a",), pytest.approx(0.8, abs=0.02)), (("knob_b",), pytest.approx(0.2, abs=0.02))]
+    assert effects(tmp_path, real) == expected
+    assert effects(tmp_path, [trial(ms=rng.uniform(1, 2), knobs=each) for each in knobs]) == []
 
 
 def test_a_wide_space_shares_columns_and_keeps_its_best(tmp_path):
     trials = cb.load_results(write(tmp_path / "a.jsonl", [trial(32, items, 1 / items) for items in range(1, 200)]))
-    heat = next(searches(trials, ["a"])).heat_map()
-    assert (len(heat.items), heat.best[0, 47]) == (48, 1 / 199)
+    heat = heat_map(next(searches(trials, ["a"])), None, {}, is_measured=True)
+    assert (len(heat.columns), heat.cells[0, 47].description) == (48, "32 × 196-199: 0.005025 ms, +0%")
 
 
 def test_the_page_says_what_it_leaves_out(tmp_path, monkeypatch):
@@ -126,52 +186,3 @@ def test_a_mistake_is_one_line(tmp_path):
     result = run_cli("report", tmp_path)
     assert result.returncode == 1
     assert re.fullmatch(r"error: cannot read the trial records in \S+cut.jsonl.gz: .*\n", result.stderr)
-
-
-@pytest.fixture
-def tab():
-    """An offline browser tab, which must make no request and report no error."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        tab, faults = browser.new_page(offline=True), []
-        tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("console", lambda message: faults.append(message.text))
-        tab.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
-        yield tab
-        browser.close()
-    assert faults == []
-
-
-def test_the_page_in_a_browser(tab, records, tmp_path):
-    run("report", records, "-o", tmp_path / "report.html")
-    tab.goto((tmp_path / "report.html").as_uri())
-    assert (tab.title(), tab.locator("img").count()) == ("coopbench report", 0)
-    assert tab.get_by_role("cell", name=printable(MARKUP)).first.is_visible()
-
-    tab.get_by_role("searchbox").fill("h200 3.98")
-    (row,) = tab.locator(".rows tbody tr:visible").all()
-    row.get_by_role("link").click()
-    study = tab.locator("article:visible")
-    assert study.locator("h3").inner_text() == "NVIDIA H200: scan, int32, size 2048"
-    cells = study.locator(".cells title").all_text_contents()
-    assert len(cells) == 16
-    assert {"128 × 16: 0.2512 ms, +0%", "512 × 1: failed"} <= set(cells)
-    assert study.locator(".knobs tr").count() == 4
-    assert "after 16 of 16 trials" in study.locator(".convergence").inner_text()
-    assert study.locator(".best").bounding_box()["width"] > 100
-    assert study.locator(".ceiling .bar").all_inner_texts()[1:] == ["50%", "100%"]
-
-    tab.get_by_role("combobox").select_option(label="sm_80, estimated: scan, int32, size 2048")
-    tab.get_by_text("Estimated rank, not time").wait_for()
-    assert " ms" not in study.text_content()
-
-
-def test_the_shipped_page_is_small_and_fits_a_phone(tab, tmp_path):
-    run("report", "shipped", "-o", tmp_path / "report.html")
-    assert (tmp_path / "report.html").stat().st_size < 5e6
-    tab.set_viewport_size({"width": 390, "height": 800})
-    tab.goto((tmp_path / "report.html").as_uri())
-    assert tab.locator("article:visible svg").count() == 2
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 390

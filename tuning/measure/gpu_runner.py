@@ -11,6 +11,7 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
+from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Status, Study, Trial
 from coopbench.tuning.candidate import Candidate, CandidateLaunch
 from coopbench.tuning.space.builder import SpaceBuilder
@@ -225,4 +226,5 @@ def _split_by_status(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]
 
 
 def _as_failed(trial: Trial, status: Status, reason: str) -> Trial:
+    reason = stored_reason(reason)
     return replace(trial, status=status, reason=reason, time_ms=None, spread=None, samples=None, disturbance=None)

@@ -21,6 +21,7 @@ from coopbench.primitives.knobs import block_dim
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.targets import Arch
 from coopbench.results.policy import Knobs, Policy
+from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Trial
 from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.workload import Workload, make_kernel
@@ -74,6 +75,18 @@ def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
         occupancy=round(arch.occupancy(math.prod(block), cubin.registers, built.shared_bytes), 4),
     )
     return trial, Candidate(built, parameters, block)
+
+
+def _build_with_log(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
+    """Only an error's message leaves the worker, so the compiler's whole log is added to it."""
+    from coopbench.primitives.build.compiler import BuildError
+
+    try:
+        return build(recipe, knobs)
+    except BuildError as error:
+        if error.__cause__:
+            raise BuildError(f"{error}\n\n{error.__cause__}") from None
+        raise
 
 
 def _argument_type(value: Any) -> ArgumentType:
@@ -131,9 +144,9 @@ class Builders:
         try:
             if abandoned.is_set():
                 raise WorkerError("the search has ended")
-            return worker.call(build, recipe, knobs, timeout=BUILD_TIMEOUT_S)
+            return worker.call(_build_with_log, recipe, knobs, timeout=BUILD_TIMEOUT_S)
         except WorkerError as error:
-            return Trial(knobs=knobs, status="build_failed", reason=str(error)), None
+            return Trial(knobs=knobs, status="build_failed", reason=stored_reason(str(error))), None
         finally:
             self._busy.remove(worker)
             self._idle.put(worker)

@@ -1,0 +1,210 @@
+"""The tables about benchmarks: the score against each peer, the speed-up at each shape, and every entrant's time."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from coopbench.results.reasons import cause_of
+
+from .columns import KEY, rows_of
+from .comparing import DISTURBED, OURS, SAME
+from .document import (
+    PROBLEM_COLUMNS,
+    Axis,
+    Cell,
+    Column,
+    Mark,
+    Section,
+    figure,
+    figures,
+    gain_cell,
+    keys,
+    share_cell,
+)
+from .labels import Row, problem_texts, target_text
+from .noise import NOISE_FLOOR, noise_between
+from .timed_work import timed_on
+
+WIN, LOSS = "win", "loss"
+_MEMCPY, _DEFAULTS = "memcpy", "defaults"
+_ONLY_LOSSES = "Show only the losses"
+_MOST_TICKS = 6
+_ABOUT_RED = (
+    f"Red marks a loss: coopbench failed, or was slower by more than the noise, which is at least {NOISE_FLOOR:.0%}."
+)
+
+
+@dataclass(frozen=True)
+class Race:
+    """The entrants of one benchmark, the fastest first."""
+
+    entrants: Sequence[Row]
+
+    @property
+    def ours(self) -> Row | None:
+        return next((row for row in self.entrants if row["entrant"] == OURS), None)
+
+    @property
+    def peers(self) -> dict[str, Row]:
+        """The fastest entrant of each library that worked, the fastest library first."""
+        found: dict[str, Row] = {}
+        for row in self.entrants:
+            if row["entrant"] not in (OURS, _DEFAULTS, _MEMCPY) and _time(row):
+                # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
+                found.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
+        return found
+
+    def speed_up(self, other: Row) -> float | None:
+        own_time = _time(self.ours) if self.ours else None
+        other_time = _time(other)
+        return other_time / own_time if own_time and other_time else None
+
+    def verdict(self, other: Row) -> str | None:
+        """From coopbench's side. memcpy gets none, since it is the ceiling and trailing it is no loss."""
+        ours = self.ours
+        if ours is None or other["entrant"] in (OURS, _MEMCPY) or not _time(other):
+            return None
+        if (speed_up := self.speed_up(other)) is None:
+            return LOSS
+        if ours["disturbance"] or other["disturbance"]:
+            return DISTURBED
+        margin = 1 + noise_between(ours, other)
+        if speed_up > margin:
+            return WIN
+        return LOSS if 1 / speed_up > margin else SAME
+
+
+def newest_races(trials: pd.DataFrame) -> list[Race]:
+    """The newest benchmark of each problem."""
+    entrants = trials[trials["entrant"].notna() & trials["latest"]]
+    newest = entrants.sort_values("started", kind="stable").drop_duplicates(KEY, keep="last")["study"]
+    rows_of_study = defaultdict(list)
+    for row in rows_of(entrants[entrants["study"].isin(newest)].sort_values([*KEY, "time_ms"])):
+        rows_of_study[row["study"]].append(row)
+    return list(map(Race, rows_of_study.values()))
+
+
+def wins_and_losses(races: Sequence[Race]) -> Section:
+    meetings: dict[tuple[str, str], list[tuple[Race, Row]]] = defaultdict(list)
+    for race in races:
+        for peer, row in race.peers.items():
+            if race.verdict(row):
+                meetings[target_text(row), peer].append((race, row))
+
+    rows: list[list[Cell | str]] = []
+    for (gpu, peer), met in sorted(meetings.items()):
+        tally = Counter(race.verdict(row) for race, row in met)
+        trusted = [race.speed_up(row) for race, row in met if race.verdict(row) != DISTURBED]
+        speed_ups = [each for each in trusted if each]
+        rows.append(
+            [
+                gpu,
+                peer,
+                f"{tally[WIN]:,}",
+                f"{tally[SAME]:,}",
+                Cell(f"{tally[LOSS]:,}", tone="bad" if tally[LOSS] else None),
+                f"{tally[DISTURBED]:,}" if tally[DISTURBED] else "",
+                gain_cell(statistics.geometric_mean(speed_ups) if speed_ups else None),
+                figure(min(speed_ups, default=None), ".2f", "×"),
+                figure(max(speed_ups, default=None), ".2f", "×"),
+            ]
+        )
+    note = (
+        "How coopbench did against each library's fastest entrant, in the newest benchmark of each problem. "
+        f"A speed-up is that entrant's time over coopbench's, and their mean is geometric. {_ABOUT_RED}"
+    )
+    counts = figures("Wins", "Within noise", "Losses", "Disturbed")
+    columns = [*keys("GPU", "Peer"), *counts, *figures("Mean speed-up", "Least", "Most")]
+    return Section.of("Wins and losses", note, columns, rows)
+
+
+def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
+    """A dot plot for each benchmark, with a dot for each peer. Only the page can draw it."""
+    races = [race for race in races if race.ours and race.peers]
+    speed_ups = [each for race in races for row in race.peers.values() if (each := race.speed_up(row))]
+    scale = _LogScale.around(speed_ups)
+    legend = sorted({peer for race in races for peer in race.peers})
+
+    rows: list[list[Cell | str]] = []
+    for race in races:
+        marks = [
+            Mark(scale.position(speed_up), legend.index(peer), f"{row['entrant']}: {speed_up:.2f}×")
+            for peer, row in race.peers.items()
+            if (speed_up := race.speed_up(row))
+        ]
+        peer, fastest = next(iter(race.peers.items()))
+        verdict = race.verdict(fastest)
+        result = gain_cell(race.speed_up(fastest), is_loss=verdict == LOSS)._replace(bar=None)
+        problem = target_text(fastest), *problem_texts(fastest)
+        rows.append([*problem, timed_on(fastest), peer, result, _verdict_cell(verdict), Cell("", marks=marks)])
+    note = (
+        "Each mark is coopbench's speed-up over one library, on a logarithmic scale. Left of the line, that library "
+        f"was faster. {_ABOUT_RED}"
+    )
+    columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Fastest peer"), *figures("Our speed-up")]
+    columns += [
+        Column("Result"),
+        Column("Speed-up over each peer", axis=Axis(scale.ticks(), scale.position(1), legend)),
+    ]
+    return Section.of("Speed-up by shape", note, columns, rows, most).with_switch(_ONLY_LOSSES)
+
+
+def every_entrant(races: Sequence[Race], most: int | None) -> Section:
+    rows: list[list[Cell | str]] = []
+    for race in races:
+        for row in race.entrants:
+            verdict = race.verdict(row)
+            speed_up = "" if row is race.ours else gain_cell(race.speed_up(row), is_loss=verdict == LOSS)
+            timing = figure(_time(row), "#.4g"), figure(row["spread"], ".1%"), speed_up
+            outcome = share_cell(row["ceiling_share"]), _verdict_cell(verdict), _note(race, row)
+            rows.append([target_text(row), *problem_texts(row), timed_on(row), row["entrant"], *timing, *outcome])
+    note = (
+        "The newest benchmark of each problem, fastest first. The speed-up is the entrant's time over coopbench's. "
+        f"`defaults` is coopbench with CUB's default knobs, and memcpy is the ceiling. {_ABOUT_RED}"
+    )
+    columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Entrant")]
+    columns += [*figures("Time (ms)", "Spread", "Our speed-up", "Of ceiling"), Column("Result"), Column("Note")]
+    return Section.of("Benchmarks", note, columns, rows, most).with_switch(_ONLY_LOSSES)
+
+
+@dataclass(frozen=True)
+class _LogScale:
+    """From 2 ** `lowest` to 2 ** `highest`."""
+
+    lowest: int
+    highest: int
+
+    @classmethod
+    def around(cls, values: Sequence[float]) -> "_LogScale":
+        """It holds the values, and at least 0.5 to 2."""
+        exponents = [-1, 1, *map(math.log2, values)]
+        return cls(math.floor(min(exponents)), math.ceil(max(exponents)))
+
+    def position(self, value: float) -> float:
+        return (math.log2(value) - self.lowest) / (self.highest - self.lowest)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        step = math.ceil((self.highest - self.lowest) / _MOST_TICKS)
+        values = [2.0**exponent for exponent in range(self.lowest, self.highest + 1) if exponent % step == 0]
+        return [(self.position(value), f"{value:g}×") for value in values]
+
+
+def _time(row: Row) -> float | None:
+    return row["time_ms"] if row["status"] == "ok" else None
+
+
+def _verdict_cell(verdict: str | None) -> Cell:
+    if verdict == DISTURBED:
+        return Cell(verdict, tone="warning")
+    return Cell(verdict or "", tone="bad" if verdict == LOSS else None)
+
+
+def _note(race: Race, row: Row) -> Cell:
+    if row["status"] != "ok":
+        return Cell(f"{row['status']}: {cause_of(row['reason'])}")
+    disturbance = row["disturbance"] or (race.ours and race.ours["disturbance"])
+    return Cell(f"the GPU was {disturbance}", tone="warning") if disturbance else Cell("")
