@@ -156,7 +156,7 @@ def _in_field(name: str) -> Iterator[None]:
     except user_code.NotFoundError:
         raise
     except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{str(error).rstrip('.')} - at `$.call.{name}`") from None
+        raise ValueError(f'"call.{name}" is wrong: {error}') from None
 
 
 class _Rebuilder:

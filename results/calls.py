@@ -7,10 +7,12 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
+
+from .schema import NotJsonError, PositiveCount, Schema, check_format, parse_object
 
 FORMAT = 1
 MAX_LINE_BYTES = 1 << 20
@@ -26,8 +28,8 @@ Stride = Annotated[int, Meta(ge=-MAX_EXTENT, le=MAX_EXTENT)]
 Shape = Annotated[tuple[Length, ...], Meta(max_length=MAX_AXES)]
 
 
-class _Part(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="kind"):
-    """Fields that this release does not know are passed over, so a later one may add some."""
+class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="kind"):
+    """As in tables and records, a field that this release does not know is refused, since it may be mistyped."""
 
 
 class Code(_Part, frozen=True, tag="code"):
@@ -44,7 +46,7 @@ class Code(_Part, frozen=True, tag="code"):
     module: str | None = None
 
 
-class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+class Field(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """`shape` is that of a field which is an array."""
 
     name: str
@@ -132,13 +134,7 @@ class JitCall(_Part, frozen=True, tag="jit"):
 Call = OperationCall | AutotunedCall | JitCall
 
 
-class _Version(msgspec.Struct):
-    format: Annotated[int, Meta(ge=1)]
-
-
-class _Line(_Version):
-    times: Annotated[int, Meta(ge=1)]
-    call: Call
+LINE_SCHEMA = Schema(format=int, times=PositiveCount, call=Call)
 
 
 class CountedCall(NamedTuple):
@@ -156,7 +152,7 @@ class Contents(NamedTuple):
 
 def append(path: Path, call: Call, times: int) -> None:
     """Add a line, with one write. The threads of a process must take turns, since they share its lock on the file."""
-    line = msgspec.json.encode(_Line(FORMAT, times, call)) + b"\n"
+    line = msgspec.json.encode({"format": FORMAT, "times": times, "call": call}) + b"\n"
     if len(line) > MAX_LINE_BYTES:
         raise ValueError(f"the call takes {len(line):,} bytes, and a line has at most {MAX_LINE_BYTES:,}")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -196,20 +192,14 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
                 yield number, text
 
 
-def _parse(text: bytes) -> _Line | None:
-    """None for a line whose writer did not finish it."""
+def _parse(text: bytes) -> Any:
+    """The fields of `LINE_SCHEMA`, or None for a line whose writer did not finish it."""
     if len(text) > MAX_LINE_BYTES:
         raise ValueError(f"it is longer than {MAX_LINE_BYTES:,} bytes. Remove it.")
     try:
-        version = msgspec.json.decode(text, type=_Version).format
-        if version > FORMAT:
-            raise ValueError(f"it has format {version}, and this release reads up to {FORMAT}. Upgrade coopbench.")
-        return msgspec.json.decode(text, type=_Line)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"{error}. Correct or remove the line.") from None
-    except RecursionError:
-        raise ValueError("it is nested too deep. Remove it.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        check_format(parse_object(text), FORMAT)
+        return LINE_SCHEMA.parse(text)
+    except NotJsonError:
         # After a crash of the machine, the part that never reached the disk may read as zeros.
         start = text.rstrip(b"\0\r\n")[: len(_LINE_START)]
         if _LINE_START.startswith(start):

@@ -23,6 +23,7 @@ from msgspec import Meta
 MAX_COUNT = 2**53
 _MAX_REAL = 1e15
 _SHOWN_LENGTH = 40
+_FINDING_LENGTH = 160
 
 # Each description ends the sentence "Write ...". The limits keep products and ratios of the values finite.
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number from 0 to 2^53")]
@@ -47,6 +48,10 @@ _DESCRIPTIONS: dict[object, str] = {
 
 class FieldError(ValueError):
     """One field of a JSON object is wrong. The caller knows the file, and the line or entry."""
+
+
+class NotJsonError(ValueError):
+    """Some text is not JSON at all, as a line that was cut short is not."""
 
 
 def wrong_value(field: str, value: object, wanted: str) -> FieldError:
@@ -154,12 +159,12 @@ def parse_object(text: bytes) -> dict[str, Any]:
     try:
         found = json.loads(text.decode("utf-8-sig"), parse_int=_parse_int)
     except UnicodeError:
-        raise ValueError("it is not UTF-8 text") from None
+        raise NotJsonError("it is not UTF-8 text") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}" if b"\n" in text else f"column {error.colno}"
-        raise ValueError(f"it is not a JSON object ({error.msg.removesuffix(' at')} at {place})") from None
+        raise NotJsonError(f"it is not a JSON object ({error.msg.removesuffix(' at')} at {place})") from None
     if not isinstance(found, dict):
         raise ValueError("it is not a JSON object")
     return found
@@ -184,7 +189,27 @@ def check_value(field: str, value: object, kind: Any) -> None:
     if typing.get_origin(kind) in (Mapping, dict) and isinstance(value, dict):
         for name, member in value.items():
             check_value(f"{field}.{_shown(name)[1:-1]}", member, typing.get_args(kind)[1])
+    if isinstance(value, dict) and _is_struct(kind):
+        _explain_struct(field, value, kind)
     raise wrong_value(field, value, describe(kind))
+
+
+def _is_struct(kind: Any) -> bool:
+    """Whether it is a `msgspec.Struct`, or a union of them."""
+    return all(isinstance(each, type) and issubclass(each, msgspec.Struct) for each in typing.get_args(kind) or [kind])
+
+
+def _explain_struct(field: str, value: object, kind: Any) -> None:
+    """Structs may nest to any depth, so here msgspec finds the field. It gives its path as in `$.shape[0]`."""
+    try:
+        _decoder_for(kind).decode(json.dumps(value))
+    except msgspec.ValidationError as error:
+        finding, _, path = str(error).partition(" - at `$")
+        raise FieldError(f'"{field}{path.removesuffix("`")}" is wrong: {finding[:_FINDING_LENGTH]}') from None
+    except (msgspec.DecodeError, RecursionError):
+        raise FieldError(
+            f'"{field}" is nested too deeply, or holds NaN, infinity or text that is not Unicode'
+        ) from None
 
 
 def check_format(fields: Mapping[str, Any], supported: int) -> None:
@@ -212,6 +237,8 @@ def describe(kind: Any) -> str:
     arguments = typing.get_args(kind)
     if origin is Annotated:
         return str(arguments[1].description or describe(arguments[0]))
+    if _is_struct(kind):
+        return "an object"
     if origin is Literal:
         return "one of " + ", ".join(map(_shown, arguments))
     if origin in (list, tuple):
@@ -219,7 +246,7 @@ def describe(kind: Any) -> str:
     if description := _DESCRIPTIONS.get(origin or kind):
         return description
     alternatives = [describe(each) for each in arguments if each is not type(None)]
-    return ", or ".join(alternatives) or "an object with the documented fields"
+    return ", or ".join(alternatives) or "an object"
 
 
 def _shown(value: object) -> str:

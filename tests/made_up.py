@@ -91,6 +91,7 @@ def entrants(ours=0.5, **fields):
 
 def write(path, trials, workload="scan", *, size=2048, code=None, day=1, **fields):
     header = {
+        "problem": Problem(workload, "int32", 4, size=size, code=code),
         "source": "measured",
         "arch": "sm_90",
         "gpu": "NVIDIA H200",
@@ -100,7 +101,7 @@ def write(path, trials, workload="scan", *, size=2048, code=None, day=1, **field
         "memcpy_gb_per_s": 4000.0,
         "started": f"2026-12-{day:02}T10:00:00+00:00",
     }
-    study = Study(problem=Problem(workload, "int32", 4, size=size, code=code), **header | fields)
+    study = Study(**header | fields)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"".join(map(record_line, [study, *trials])))
     return path

@@ -20,7 +20,7 @@ SAME_KNOBS, SAME_SHAPE, FAILED, NOT_TRIED = "same knobs", "same shape", "failed"
 
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["kind", "gpu_a", "gpu_b", *PROBLEM], "category"),
-    "size": "Int64",
+    **dict.fromkeys(["size", "rows", "width"], "Int64"),
     "verdict": pd.CategoricalDtype(list(VERDICTS), ordered=True),
     **dict.fromkeys(["change", "noise", "time_ms_a", "time_ms_b"], "float64"),
     **dict.fromkeys(["items_a", "items_b"], "Int64"),
@@ -143,4 +143,5 @@ def _judged(old: Row | None, new: Row | None) -> Row:
         verdict = DISTURBED if old["disturbance"] or new["disturbance"] else verdict
         notes += ["the code differs"] * (old["code"] != new["code"])
         notes += ["the items differ"] * (old["items"] != new["items"])
+        notes += ["only one side was timed for latency"] * (old["latency"] != new["latency"])
     return row | {"verdict": verdict, "note": "; ".join(notes) or None}

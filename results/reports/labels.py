@@ -29,7 +29,11 @@ def workload_text(row: Row) -> str:
 
 def problem_texts(row: Row) -> list[str]:
     dtype = f"{row['dtype']}, {row['value_dtype']}" if row["value_dtype"] else row["dtype"]
-    return [workload_text(row), dtype, str(row["size"] or "any")]
+    size = str(row["size"] or "any")
+    # Real calls of one size are tuned apart, by their rows and width.
+    if row.get("rows") and row.get("width"):
+        size += f" ({row['rows']}×{row['width']})"
+    return [workload_text(row), dtype, size]
 
 
 def problem_title(row: Row) -> str:

@@ -85,7 +85,8 @@ def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
     frame = _tidy(parts.pop() if len(parts) == 1 else _joined(parts))
     # Short figures survive a spreadsheet, which keeps 15 digits.
     frame["gb_per_s"] = (numbers(frame["bytes_moved"]) / frame["time_ms"] / 1e6).round(6)
-    frame["ceiling_share"] = (frame["gb_per_s"] / frame["memcpy_gb_per_s"]).round(6)
+    # A small call's data is in the cache, so its speed says nothing of the memory's.
+    frame["ceiling_share"] = (frame["gb_per_s"] / frame["memcpy_gb_per_s"]).round(6).mask(frame["latency"])
     return pd.DataFrame({name: frame[name] for name in in_order(frame.columns)}, copy=False)
 
 

@@ -110,6 +110,7 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
             figure(row["time_ms"], "#.4g"),
             figure(row["spread"], ".1%"),
             _gain(row, row["gain"]),
+            _gain(row, row["gain_over_previous"]) if row["gain_over_previous"] else "",
             share_cell(row["ceiling_share"]),
             row["changed"],
             _doubts(row),
@@ -120,10 +121,14 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
         "The best configuration for each problem. The gain is over CUB's defaults. The ceiling is memcpy's bandwidth, "
         "which a kernel that only reads can pass. Knobs are threads × items, then those that differ from the defaults."
     )
+    if any(row["gain_over_previous"] for row in winners):
+        note += " The gain over previous is over the knobs that were in use before that study."
+    if any(row["rows"] for row in winners):
+        note += " After a size, the brackets have the rows and width of the real calls, rounded up to powers of two."
     if any(isinstance(cell, Cell) and cell.tone == "bad" for row in rows for cell in row):
         note += " Red marks a winner that is slower by more than the noise."
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on")]
-    columns += [*figures("Time (ms)", "Spread", "Gain", "Of ceiling"), Column("Knobs"), Column("Note")]
+    columns += [*figures("Time (ms)", "Spread", "Gain", "Over previous", "Of ceiling"), Column("Knobs"), Column("Note")]
     return Section.of("Winners", note, columns, rows, most)
 
 

@@ -1,7 +1,8 @@
 """Says what a time is for: the items, their shape, and k.
 
-A record has only its workload, its size and a count of items, and the meaning of a size depends on the workload. The
-facts about the built-in ones are here, since a report must not load Numba. A test checks them against the real inputs.
+Unless it is of a real call, a record has only its workload, its size and a count of items, and the meaning of a size
+depends on the workload. The facts about the built-in ones are here, since a report must not load Numba. A test checks
+them against the real inputs.
 """
 
 from typing import NamedTuple
@@ -68,10 +69,10 @@ def _of_operation(workload: str, size: int, items: int, *, is_benchmark: bool) -
 
 
 def timed_on(row: Row) -> Cell:
-    """Such as "67,108,864 items: 32,768 rows of 2,048, k = 32"."""
+    """Such as "67,108,864 items: 32,768 rows of 2,048, k = 32". A study of a real call has its own description."""
     if not row["items"]:
         return Cell("")
-    work = timed_work(row)
+    work = TimedWork(row["items"], remark=row["call"]) if row["call"] else timed_work(row)
     details = []
     # A width that does not divide the items is not what was timed, as with a last tile that is not full.
     if work.width and work.items % work.width == 0:
@@ -80,4 +81,6 @@ def timed_on(row: Row) -> Cell:
         details.append(f"k = {work.k:,}")
     if work.remark:
         details.append(work.remark)
+    if row["latency"]:
+        details.append("for latency, with its data in the cache")
     return Cell(counted(work.items, "item"), subtext=", ".join(details))

@@ -33,11 +33,12 @@ def best_per_key(trials: pd.DataFrame) -> pd.DataFrame:
 def gain_over_defaults(trials: pd.DataFrame) -> pd.DataFrame:
     """Each measured key's winner beside CUB's defaults, as one study timed both.
 
-    `gain` is `default_ms / time_ms`, and NaN where the defaults failed or the study did not finish. `disturbance` is
+    `gain` is `default_ms / time_ms`, and NaN where the defaults failed or the study did not finish.
+    `gain_over_previous` is over the knobs that the lookup gave before that study, if its records say. `disturbance` is
     set if either timing was disturbed.
     """
     best = with_defaults(best_per_key(trials), trials)
-    figures = ["time_ms", "default_ms", "gain", "ceiling_share", "disturbance", "study"]
+    figures = ["time_ms", "default_ms", "gain", "gain_over_previous", "ceiling_share", "disturbance", "study"]
     return best.loc[best["source"] == "measured", [*KEY, *figures, *named(best, KNOB)]].reset_index(drop=True)
 
 

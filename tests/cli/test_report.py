@@ -4,12 +4,14 @@ import itertools
 import math
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from made_up import MARKUP, entrants, failure, final, run, trial, tuned, write, write_estimate, write_mixture
 from support import run_cli
 
 import coopbench as cb
+from coopbench.results.entries import Problem
 from coopbench.results.records import Trial
 from coopbench.results.reports import page
 from coopbench.results.reports.charts import heat_map
@@ -42,6 +44,21 @@ def test_each_kind_of_record_has_its_own_table(records):
     cause = "out is wrong: {} of 1,000 items differ"
     assert found["Why trials failed"] == [["2", "wrong_output", "NVIDIA H200", "scan", "int32", cause.format(1)]]
     assert found["Failed trials"] == [[*problem, "wrong_output", f"512 × {n}", cause.format(n)] for n in (2, 1)]
+
+
+def test_a_real_call_shows_its_shape_and_its_gain_over_what_ran_before(tmp_path):
+    *search, winner = tuned(0.5)
+    for rows in (8, 64):
+        problem = Problem("ops.topk", "float32", 4, size=4096, code="ops", rows=rows, width=4096)
+        call = {"call": f"topk({rows} rows, k=8)", "latency": True, "items": rows * 4096}
+        write(tmp_path / f"{rows}.jsonl", [*search, replace(winner, gain_over_previous=1.25)], problem=problem, **call)
+    small, large = tables(run("report", tmp_path, "--format", "markdown").stdout)["Winners"]
+    assert (small[3], large[3]) == ("4096 (8×4096)", "4096 (64×4096)")
+    assert small[4] == "32,768 items: topk(8 rows, k=8), for latency, with its data in the cache"
+    assert small[7:10] == ["2.00×", "1.25×", "-"]
+    assert "Gain over what ran before tuning</dt><dd>1.25×" in run("report", tmp_path, "--format", "html").stdout
+    assert list(cb.gain_over_defaults(cb.load_results(tmp_path)).gain_over_previous) == [1.25, 1.25]
+    assert "4096 (64×4096)" in run("compare", tmp_path, tmp_path).stdout
 
 
 def test_a_study_whose_finalists_all_failed_is_named(tmp_path):

@@ -283,16 +283,16 @@ ARRAY = {"kind": "array", "dtype": "float32", "shape": [9], "strides": [4]}
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"name": "shuffle"}, r"not one of the operations.*\$\.call\.name"),
-        ({"inputs": {"y": ARRAY}}, r"\$\.call\.inputs"),
-        ({"inputs": {"x": None}}, r"\$\.call\.inputs\.x"),
-        ({"inputs": {"x": ARRAY | {"dtype": "object"}}}, r"\$\.call\.inputs\.x"),
-        ({"inputs": {"x": ARRAY | {"dtype": "float33"}}}, r"\$\.call\.inputs\.x"),
-        ({"options": {}}, r"'k'.*\$\.call\.options"),
-        ({"options": {"k": "all"}}, r"k='all'.*\$\.call\.options"),
-        ({"options": {"k": 1, "stream": 1}}, r"\$\.call\.options"),
+        ({"name": "shuffle"}, r"call\.name.*not one of the operations"),
+        ({"inputs": {"y": ARRAY}}, r"call\.inputs"),
+        ({"inputs": {"x": None}}, r"call\.inputs\.x"),
+        ({"inputs": {"x": ARRAY | {"dtype": "object"}}}, r"call\.inputs\.x"),
+        ({"inputs": {"x": ARRAY | {"dtype": "float33"}}}, r"call\.inputs\.x"),
+        ({"options": {}}, r"call\.options.*'k'"),
+        ({"options": {"k": "all"}}, r"call\.options.*k='all'"),
+        ({"options": {"k": 1, "stream": 1}}, r"call\.options"),
         ({"options": {"k": 10}}, "k=10 is not from 0 to the rows' width"),
-        ({"overlaps": ["partial"]}, r"\$\.call\.overlaps"),
+        ({"overlaps": ["partial"]}, r"call\.overlaps"),
     ],
 )
 def test_a_call_that_makes_no_sense_is_named_with_its_field(tmp_path, change, message):

@@ -55,12 +55,12 @@ def test_many_processes_append_at_once(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format":1', '"format":2', "format 2, and this release reads up to 1"),
-        ('"times":1', '"times":0', r"\$\.times"),
-        ("[7]", "[-7]", r"\$\.call\.inputs.*shape"),
-        ("[7]", '["7"]', r"\$\.call\.inputs.*shape"),
+        ('"format":1', '"format":2', "is 2 and this release reads 1"),
+        ('"times":1', '"times":0', r"times"),
+        ("[7]", "[-7]", r"call\.inputs.*shape"),
+        ("[7]", '["7"]', r"call\.inputs.*shape"),
         ("[7]", "[7,7]", "`strides` has 1"),
-        ('"operation"', '"pickle"', r"\$\.call\.kind"),
+        ('"operation"', '"pickle"', r"call\.kind"),
         ('"name":"sort",', "", "`name`"),
         ('{"format"', 'width,"format"', "not JSON"),
         ('"float32"', '{"kind":"pointer","to":' * 20_000 + '"int8"' + "}" * 20_000, "nested too deep"),

@@ -1,8 +1,10 @@
-"""Any one field of a table or a record may be wrong. The user then gets a result, or a message that names the field."""
+"""Any one field of a table, a record or a file of calls may be wrong. The user gets a result, or a message."""
 
 import copy
+import functools
 import json
 import math
+import operator
 import random
 import warnings
 from dataclasses import dataclass
@@ -11,7 +13,8 @@ import pytest
 from made_up import entrants, entry, failure, run, tuned, write, write_estimate
 
 import coopbench as cb
-from coopbench.results import paths
+from coopbench.recorded_calls import load_calls
+from coopbench.results import calls, paths
 from coopbench.results.entries import ENTRY_SCHEMA
 from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA, read_records
 from coopbench.results.schema import PositiveCount, Schema, values_of
@@ -122,6 +125,62 @@ def test_a_table_with_any_one_field_changed(shipped, tmp_path, gpu):
         installed = path.rename(paths.tables_dir() / path.name)
         use_table(installed, sound)
         installed.unlink()
+
+
+MATRIX = calls.Array("float32", (8, 100), (400, 4), misalignment=4)
+PAIR = calls.StructDtype((calls.Field("a", "int32", 0, (2,)),), 8)
+KERNELS = """
+import coopbench as cb
+
+@cb.jit
+def kernel(x, pair):
+    pass
+"""
+
+
+def paths_into(value):
+    """The keys that lead to each field at any depth, and to each item of a list."""
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, member in members:
+        yield (key,)
+        yield from ((key, *rest) for rest in paths_into(member))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        calls.OperationCall("topk", {"x": MATRIX}, {"k": 5, "axis": 1, "largest": False}),
+        calls.OperationCall("scan", {"x": MATRIX, "initial": None}, {"op": "max"}, (MATRIX,), ("in place",)),
+        calls.JitCall(
+            calls.Code("kernel", "kernels.py"),
+            {"x": calls.Array(PAIR, (3,), (8,)), "pair": calls.Members((calls.Number("int64", 3), None))},
+            (32, 1, 1),
+        ),
+    ],
+    ids=["options", "outputs", "kernel"],
+)
+def test_a_file_of_calls_with_any_one_field_changed(tmp_path, monkeypatch, call):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernels.py").write_text(KERNELS)
+    calls.append(path := tmp_path / "calls.jsonl", call, 3)
+    assert len(load_calls(path).calls) == 1
+    sound = path.read_text()
+    for *parents, key in paths_into(json.loads(sound)):
+        for value in VALUES:
+            line = json.loads(sound)
+            owner = functools.reduce(operator.getitem, parents, line)
+            owner[key] = value
+            if value is REMOVED:
+                del owner[key]
+            path.write_text(sound + json.dumps(line) + "\n")
+            if is_refused(calls.read, path, "line 2", [*parents, key][0]):
+                continue
+            try:
+                recording = load_calls(path)
+            except ValueError as error:
+                assert str(error).startswith(f"{path}, line 2: ")
+            else:
+                assert all(each.description for each in recording.calls)
 
 
 @pytest.mark.parametrize("read", [read_records, cb.load_results])

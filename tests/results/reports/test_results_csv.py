@@ -11,6 +11,7 @@ from made_up import AWKWARD, run, tuned, write, write_mixture
 
 import coopbench as cb
 from coopbench.results.reports.cells import read_cell, write_cell
+from coopbench.results.reports.columns import FIRST_COLUMNS, TYPES
 
 
 @pytest.fixture
@@ -153,6 +154,12 @@ def test_an_export_that_lists_no_knobs_loads_with_cubs_knobs_recognized(tmp_path
     resave(export, without("study_knobs"))
     resave(export, retyped("knob_load_algorithm", "knob_Load Algorithm"))
     pd.testing.assert_frame_equal(cb.load_results(export), cb.load_results(records))
+
+
+def test_an_export_from_before_the_records_gained_fields_loads(export):
+    for name in TYPES.keys() - FIRST_COLUMNS:
+        resave(export, without(name))
+    pd.testing.assert_frame_equal(cb.load_results(export), cb.load_results(export.parent / "records"))
 
 
 def test_rows_may_be_removed_with_every_use_of_a_knob(export):

@@ -42,4 +42,4 @@ def test_what_a_benchmark_timed(name):
 
 def test_a_users_kernel_is_not_taken_for_a_built_in_one():
     row = {"workload": "topk", "code": "0123456789ab", "size": 100, "items": 400, "entrant": None}
-    assert timed_on(row).whole_text == "400 items"
+    assert timed_on(row | {"call": None, "latency": False}).whole_text == "400 items"
