@@ -223,13 +223,22 @@ def all_gpus() -> list[Target]:
     return found
 
 
+_assumed_gpu: Target | None = None
+
+
+def assume_gpu(card: Target) -> None:
+    """Make this process look policies up, and build, as if it had that card."""
+    global _assumed_gpu
+    _assumed_gpu = card
+
+
 def find_target(arch: Any = None) -> Target | None:
     """`arch` if given, else this machine's GPU, else `COOPBENCH_ARCH`, else nothing."""
     if isinstance(arch, Target):
         return arch
     asked = None if arch is None else parse_arch(arch)
     try:
-        gpu = current_gpu()
+        gpu = _assumed_gpu or current_gpu()
     except NoGpuError:
         if asked is None and (named := os.environ.get("COOPBENCH_ARCH")):
             asked = parse_arch(named, "COOPBENCH_ARCH")
@@ -242,7 +251,7 @@ def lookup_target(arch: Any = None) -> Target | None:
 
     It avoids starting the driver, so that a module can build wrappers and the process can still fork.
     """
-    model = None if isinstance(arch, Target) or _has_driver_started() else gpu_models.only_model()
+    model = None if isinstance(arch, Target) or _assumed_gpu or _has_driver_started() else gpu_models.only_model()
     if model is None or model.capability < OLDEST.number:
         return find_target(arch)
     if arch is None or parse_arch(arch).number == model.capability:

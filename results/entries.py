@@ -108,7 +108,12 @@ class Entry:
     @classmethod
     def from_json(cls, row: object) -> "Entry":
         """Raises a ValueError that names the field, if one is wrong."""
-        fields = values_of(ENTRY_SCHEMA.check(row))
+        return cls.from_checked(ENTRY_SCHEMA.check(row))
+
+    @classmethod
+    def from_checked(cls, row: Any) -> "Entry":
+        """From what `ENTRY_SCHEMA` gave."""
+        fields = values_of(row)
         key = {name: fields.pop(name) for name in Problem._fields}
         return cls(problem=Problem(**key), **fields)
 

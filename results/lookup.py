@@ -84,7 +84,7 @@ class KernelWinners:
 
 
 def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:
-    for path, entries in all_tables(own_table):
+    for path, entries in all_tables(own_table, asked):
         for entry in entries:
             have = entry.problem
             has_its_widths = (have.item_bytes, have.value_bytes) == (asked.item_bytes, asked.value_bytes)

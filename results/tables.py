@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from . import paths
-from .entries import Entry, merge
+from .entries import Entry, Problem, merge
 from .schema import check_format, located, parse_object, wrong_value
+from .shipped_rows import entries_like
 from .writing import naming_the_unwritable, replace_file
 
 T = TypeVar("T")
@@ -77,17 +78,27 @@ def _parse_entries(rows: Sequence[object]) -> tuple[Entry, ...]:
     return tuple(entries)
 
 
-def all_tables(own: Path | None = None) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
+def _read_shipped(path: Path, like: Problem) -> tuple[Entry, ...]:
+    try:
+        return entries_like(like, path, FORMAT)
+    except (OSError, ValueError):
+        # This says what is wrong with the table.
+        return read_table(path)
+
+
+def all_tables(own: Path | None = None, like: Problem | None = None) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
     """A kernel's `own` table, the user's tables, then the shipped ones.
 
-    One that cannot be read is passed over with a warning.
+    One that cannot be read is passed over with a warning. With `like`, the entries of other workloads and item
+    widths may be left out.
     """
     found = list(itertools.takewhile(Path.exists, _numbered(own))) if own else []
     for folder in (paths.tables_dir(), paths.SHIPPED_TABLES):
         found += sorted(folder.glob("*.json"))
     for path in found:
         try:
-            yield path, read_table(path)
+            is_shipped = path.parent == paths.SHIPPED_TABLES
+            yield path, _read_shipped(path, like) if like and is_shipped else read_table(path)
         except TableError as error:
             warnings.warn(f"{error}. Using the other tables.", stacklevel=2)
 

@@ -14,6 +14,7 @@ from coopbench.primitives.targets import Target
 from coopbench.results.lookup import KernelWinners, Request
 from coopbench.results.policy import Knobs, Policy
 
+from .remembered_knobs import remembered_knobs
 from .space.builder import SpaceBuilder
 from .workload import Workload
 
@@ -69,11 +70,11 @@ class PolicyChooser:
             tuned = entry.problem.size
             rescale = workload.rescale
             if rescale and size and tuned and size != tuned:
-                return self._nearest(size, tuned, lambda _: rescale(entry.knobs, tuned, size))
-            return self._nearest(size, tuned, lambda _: entry.knobs)
+                return self._nearest_to(size, tuned, rescale(entry.knobs, tuned, size))
+            return self._nearest_to(size, tuned, entry.knobs)
         declared = min(workload.sizes, key=lambda each: abs(math.log2(each / size)) if each and size else 0)
         if guess := workload.guess:
-            return self._nearest(size, declared, lambda _: guess(self._dtype, size))
+            return self._nearest_to(size, declared, guess(self._dtype, size))
         if self._target is None:
             return self._nearest(size, declared, lambda _: {})
         start = self._nearest(size, declared, self._wrappers_knobs)
@@ -107,6 +108,13 @@ class PolicyChooser:
         self._why_untuned = f"{name}'s code has changed since it was tuned"
         message = f"{self._why_untuned}, so the winners in {path} do not apply. Tune it again."
         warnings.warn(message, StaleWarning, stacklevel=3)
+
+    def _nearest_to(self, size: int | None, near_size: int | None, wanted: Knobs) -> Knobs:
+        find = functools.partial(self._nearest, size, near_size, lambda _: wanted)
+        # Only the package's own workloads have a fixed `code`.
+        if not self._workload.code or self._target is None:
+            return find()
+        return remembered_knobs(self._workload, self._dtype, self._arch, (size, near_size, wanted), find)
 
     def _nearest(self, size: int | None, near_size: int | None, wanted: Callable[[SpaceBuilder], Knobs]) -> Knobs:
         """Unless the kernel's function takes the size, the space of `near_size` serves for other sizes too."""

@@ -8,7 +8,7 @@ import typer
 
 from coopbench.recording.user_code import users_line
 
-from . import bench, compare, doctor, policy, replay, report, tune
+from . import bench, build, compare, doctor, policy, replay, report, tune
 
 app = typer.Typer(
     help="Tune CUB's cooperative primitives for a GPU, and inspect the policies that kernels use.",
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(tune.tune)
+app.command()(build.build)
 app.command()(bench.bench)
 app.command()(replay.replay)
 app.command()(report.report)

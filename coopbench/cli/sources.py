@@ -1,17 +1,14 @@
 """Finds the workload that a command's argument names: a built-in one, or `file.py:name`."""
 
 import fnmatch
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from coopbench.autotuning import Autotuned
+from coopbench.kernel_files import HELP as HELP
+from coopbench.kernel_files import find_autotuned
 from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.recording.user_code import run_script
 from coopbench.tuning.workload import Workload
 from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
 
-HELP = f"{', '.join(WORKLOADS)}, ops.NAME, or file.py:name for a kernel of your own"
 DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
 
 
@@ -53,30 +50,10 @@ def sizes_for(
 def find_workloads(name: str) -> list[Workload]:
     """`ops.*` names all the operations' kernels."""
     if not name.startswith("ops.") or ".py" in name:
-        return [WORKLOADS.get(name) or _from_file(name)]
+        return [WORKLOADS.get(name) or find_autotuned(name)._workload]
     from coopbench.ops.registry import workloads
 
     kernels = workloads()
     if not (found := fnmatch.filter(kernels, name)):
         raise ValueError(f"{name!r} is not an operation's kernel. Use ops.*, or one of {', '.join(kernels)}.")
     return [kernels[each] for each in found]
-
-
-def _from_file(name: str) -> Workload:
-    file, _, attribute = name.rpartition(":") if ":" in name else (name, "", "")
-    if not file.endswith(".py"):
-        raise ValueError(f"{name!r} is not a workload. Use {HELP}.")
-    found = {key: value for key, value in _run(Path(file).absolute()).items() if isinstance(value, Autotuned)}
-    if attribute not in found:
-        choices = " or ".join(f"{file}:{key}" for key in found) or "@cb.autotune on a function at its top level"
-        raise ValueError(f"{file} has no autotuned kernel named {attribute!r}. Use {choices}.")
-    return found[attribute]._workload
-
-
-def _run(path: Path) -> Mapping[str, Any]:
-    scope, error = run_script(path)
-    if isinstance(error, SyntaxError) and error.filename == str(path):
-        raise ValueError(f"{path}, line {error.lineno}: {error.msg}")
-    if error:
-        raise error
-    return scope

@@ -87,7 +87,12 @@ def _pch_dir(owner: int) -> tempfile.TemporaryDirectory[str] | None:
     None if there is no room for one. NVRTC maps the file into memory, so a disk that fills would kill the process.
     """
     size_limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if shutil.disk_usage(tempfile.gettempdir()).free < _PCH_FILE_BYTES or 0 <= size_limit < _PCH_FILE_BYTES:
+    try:
+        free_bytes = shutil.disk_usage(tempfile.gettempdir()).free
+    except OSError:
+        # A read-only container may have no temporary folder.
+        return None
+    if free_bytes < _PCH_FILE_BYTES or 0 <= size_limit < _PCH_FILE_BYTES:
         return None
     checked(nvrtc.nvrtcSetPCHHeapSize(_PCH_HEAP_BYTES))
     return tempfile.TemporaryDirectory(prefix="coopbench-pch-")

@@ -18,8 +18,9 @@ class CppSource:
         """The path and a hash of each header outside the toolkit, as it is now. None if a macro names a header.
 
         NVRTC looks for a header beside the file that includes it, which for this source is the working folder.
+        The paths are relative to that, so a project can move and keep its cache.
         """
-        found: dict[Path, str] = {}
+        found: dict[Path, tuple[str, str]] = {}
         waiting = [(Path(), self.text)]
         while waiting:
             folder, text = waiting.pop()
@@ -30,9 +31,9 @@ class CppSource:
                 header = folder / name
                 if header.is_file() and (resolved := header.resolve()) not in found:
                     data = header.read_bytes()
-                    found[resolved] = hashlib.sha256(data).hexdigest()
+                    found[resolved] = str(header), hashlib.sha256(data).hexdigest()
                     waiting.append((header.parent, data.decode(errors="replace")))
-        return tuple((str(path), digest) for path, digest in found.items())
+        return tuple(found.values())
 
 
 @functools.lru_cache(maxsize=256)

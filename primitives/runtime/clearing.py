@@ -18,6 +18,10 @@ def _kernel() -> BuiltKernel:
     return BuiltKernel("clear_state", Cubin(Path(__file__).with_name("clear.ptx").read_bytes() + b"\0"))
 
 
+def clearing_kernel() -> BuiltKernel:
+    return _kernel()
+
+
 def clearing_launch(plan: Plan) -> Launch:
     """For a plan's state, where its stamp alone cannot tell one call's words from another's."""
     return zeroing_launch(Word(STATE), plan.state_bytes)

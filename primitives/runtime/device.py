@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.build.ptx import quickest_to_load
 
 from .driver import Driver
 from .lifetimes import Keeper
@@ -85,7 +86,8 @@ class Context:
         key = kernel.cubin.image, kernel.carveout
         with self._lock:
             if key not in self._modules:
-                self._modules[key] = self.driver.load_module(kernel.cubin.image)
+                image = quickest_to_load(kernel.cubin.image, self._device.target.arch)
+                self._modules[key] = self.driver.load_module(image)
             return self._modules[key]
 
     def function(self, kernel: BuiltKernel, shared_bytes: int) -> int:

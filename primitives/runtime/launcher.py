@@ -6,6 +6,9 @@ import functools
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+from coopbench.primitives.build import cache
 
 from .clearing import clearing_launch
 from .driver import Driver
@@ -23,17 +26,42 @@ _COOPERATIVE_ATTRIBUTE = 2
 _ATTRIBUTE_VALUE_WORDS = 8
 
 
+def object_code() -> bytes:
+    """`launcher.ll`, compiled or from the cache. Users need no C compiler for it, since Numba brings LLVM."""
+    from llvmlite import binding
+
+    source = Path(__file__).with_suffix(".ll").read_text()
+
+    def compile_source() -> bytes:
+        machine = _host_machine()
+        module = binding.parse_assembly(source, binding.create_context())
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
+        return bytes(machine.emit_object(module))
+
+    return cache.cached(("launcher", source, binding.get_process_triple(), binding.llvm_version_info), compile_source)
+
+
+def _host_machine() -> Any:
+    """For any processor of this family, so that the code runs on other machines too."""
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
+
+
 class _MachineCode:
-    """`launcher.ll`, compiled. Users need no C compiler for it, since Numba brings LLVM."""
+    """The launcher's object code, loaded."""
 
     def __init__(self) -> None:
         from llvmlite import binding
 
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        module = binding.parse_assembly(Path(__file__).with_suffix(".ll").read_text(), binding.create_context())
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(jit=True)
-        self._engine = binding.create_mcjit_compiler(module, machine)
+        code_in_memory = binding.ObjectFileRef.from_data(object_code())
+        empty_module = binding.parse_assembly("", binding.create_context())
+        self._engine = binding.create_mcjit_compiler(empty_module, _host_machine())
+        self._engine.add_object_file(code_in_memory)
+        self._engine.finalize_object()
         self._name = ctypes.create_string_buffer(b"run")
         code = self._engine.get_function_address("run")
         self._method = (ctypes.c_uint64 * 4)(ctypes.addressof(self._name), code, _METH_FASTCALL)

@@ -137,12 +137,13 @@ class Operation(ABC):
         overlaps: tuple[Overlap, ...] | None,
         target: Target,
         choose_policy: policy_choice.ChoosePolicy,
+        kernels: KernelStore | None = None,
     ) -> Plan:
-        """The plan for one call, whose sizes are plain integers. Its kernels are built, and no GPU is needed."""
+        """The plan for one call, with no GPU. Its kernels are from `kernels`, or else built as a real call's are."""
         values = [*call.inputs, *out]
         plan = Plan(target, len(values))
         request = Request(call.counts, values, [None] * len(values))
-        self._plan(choose_policy, plan, request, _PlanKey(call.options, len(call.inputs), overlaps))
+        self._plan(choose_policy, plan, request, _PlanKey(call.options, len(call.inputs), overlaps), kernels)
         return plan
 
     def _recording_hooks(self) -> "OperationHooks | None":
@@ -249,7 +250,14 @@ class Operation(ABC):
         if self._hooks:
             self._bind = self._hooks.around_bind(bind)
 
-    def _plan(self, choose_policy: policy_choice.ChoosePolicy, plan: Plan, request: Request, key: _PlanKey) -> None:
+    def _plan(
+        self,
+        choose_policy: policy_choice.ChoosePolicy,
+        plan: Plan,
+        request: Request,
+        key: _PlanKey,
+        kernels: KernelStore | None = None,
+    ) -> None:
         libraries = [library for library in request.libraries if library]
         if len({library.is_on_host for library in libraries}) > 1:
             raise TypeError("some of the arrays are NumPy's and some are on a GPU. Pass all of one sort.")
@@ -265,7 +273,7 @@ class Operation(ABC):
         else:
             results = [plan.new_result(*output) for output in outputs]
         overlaps = dict(zip(plan.written, key.overlaps or (), strict=False))
-        planner = Planner(plan, overlaps, choose_policy, self._kernels)
+        planner = Planner(plan, overlaps, choose_policy, kernels or self._kernels)
         self.plan(planner, call, results)
         planner.finish()
 

@@ -58,7 +58,7 @@ def lower_function(
             return _lower(f"{keyword}={python.__name__}", python, fastmath, arguments, result)
 
         if disk_key := freshness.disk_key(identity, python):
-            texts, nvvm_options, files = _cached(("function", disk_key, python.__module__, python.__qualname__), lower)
+            texts, nvvm_options, files = _cached(("function", disk_key, python.__qualname__), lower)
         else:
             texts, nvvm_options, files = lower()
     serials: dict[str, str] = {}

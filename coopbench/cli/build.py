@@ -1,0 +1,91 @@
+"""`coopbench build`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from coopbench.kernel_files import HELP
+from coopbench.primitives.targets import Arch, Target, find_target, parse_arch
+
+_MOST_SHOWN = 20
+
+
+def build(
+    workloads: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help=f"Any of {HELP}. An operation is built for every shape.", show_default="ops.*, unless there is --calls"
+        ),
+    ] = None,
+    calls: Annotated[
+        Path | None,
+        typer.Option(
+            help="A file that COOPBENCH_RECORD wrote. The files that define its kernels and operators are run.",
+            metavar="FILE",
+        ),
+    ] = None,
+    dtype: Annotated[
+        list[str] | None,
+        typer.Option(help="An item type for the workloads. May be repeated.", show_default="float32, or your kernel's"),
+    ] = None,
+    arch: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Build for every card of an architecture, such as sm_90. May be repeated.",
+            show_default="this GPU alone",
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, max=256, help="Processes that build.", show_default="one a core")
+    ] = None,
+) -> None:
+    """Compile kernels ahead of time into the cache, which may then be read-only. No GPU is needed."""
+    from coopbench.building.orders import parse_order
+    from coopbench.building.running import build_order
+    from coopbench.primitives.build.cache import built_dir
+    from coopbench.tuning.workers.builders import default_jobs
+
+    started = time.monotonic()
+    order = parse_order(workloads or [], dtype or [], calls)
+    targets = _targets(arch or [])
+    log = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=log, transient=True, disable=not log.is_terminal) as bars:
+        bar = bars.add_task("starting", total=None)
+
+        def watch(card: Target, stage: str, done: int, total: int) -> None:
+            model = card.gpu or f"{card.arch} cards with no table"
+            bars.update(bar, description=f"{stage} for {model}", completed=done, total=total)
+            if stage == "building" and not done:
+                log.print(f"Building {_count(total, 'kernel')} for {model}.")
+
+        outcome = build_order(order, targets, jobs or default_jobs(), watch)
+    for label, lines in (("warning", list(outcome.notes)), ("failed", list(outcome.failures))):
+        for line in lines[:_MOST_SHOWN]:
+            log.print(f"{label}: {line}")
+        if len(lines) > _MOST_SHOWN:
+            log.print(f"{label}: and {len(lines) - _MOST_SHOWN:,} more")
+    megabytes = sum(path.stat().st_size for path in built_dir().iterdir()) / 1e6
+    print(
+        f"{_count(len(outcome.kernels), 'kernel')}, {sum(outcome.kernels.values()):,} of them compiled now, "
+        f"in {time.monotonic() - started:.0f} s.\nCache: {built_dir().parent}, with {megabytes:.1f} MB built ahead"
+    )
+    if outcome.failures:
+        raise RuntimeError("some kernels could not be built. The others are in the cache.")
+
+
+def _targets(archs: list[str]) -> list[Target]:
+    if archs:
+        # A call builds for its card's plain architecture, and never for one such as sm_90a.
+        return list(dict.fromkeys(Target(Arch(parse_arch(arch).number)) for arch in archs))
+    if target := find_target():
+        return [target if target.gpu else Target(Arch(target.arch.number))]
+    raise RuntimeError("there is no GPU here to build for. Name an architecture, such as --arch sm_90.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
