@@ -7,19 +7,32 @@ from coopbench.kernel_files import HELP as HELP
 from coopbench.kernel_files import find_autotuned
 from coopbench.primitives.dtypes import ItemType, parse_dtype
 from coopbench.tuning.workload import Workload
-from coopbench.workloads import CUB_WORKLOADS, TUNABLE, WORKLOADS
+from coopbench.workloads import CUB_WORKLOADS, PAIR_SORTS, TUNABLE, WORKLOADS, pair_workload
 
 DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
 
 
 def list_studies(
-    names: Sequence[str] | None, dtypes: Sequence[str] | None, sizes: Sequence[int] | None, *, whole_calls: bool = False
+    names: Sequence[str] | None,
+    dtypes: Sequence[str] | None,
+    sizes: Sequence[int] | None,
+    *,
+    value_dtypes: Sequence[str] | None = None,
+    whole_calls: bool = False,
 ) -> list[tuple[Workload, ItemType, int | None]]:
     """Each workload, dtype and size that a command was asked for. `whole_calls` is for `cb.ops` at any width."""
     items = dict.fromkeys(map(parse_dtype, dtypes or ()))
+    workloads: Iterable[Workload]
+    if value_dtypes:
+        values = dict.fromkeys(map(parse_dtype, value_dtypes))
+        workloads = [pair_workload(name, value) for name in dict.fromkeys(names or PAIR_SORTS) for value in values]
+    else:
+        workloads = {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
+    for workload in workloads:
+        workload.check_has_inputs(has_dtypes=bool(items))
     studies = [
         (workload, item, size)
-        for workload in {id(each): each for name in names or CUB_WORKLOADS for each in find_workloads(name)}.values()
+        for workload in workloads
         for item in items or workload.dtypes
         for size in sizes_for(workload, item, sizes or workload.sizes, whole_calls)
     ]

@@ -273,7 +273,7 @@ class Operation(ABC):
         else:
             results = [plan.new_result(*output) for output in outputs]
         overlaps = dict(zip(plan.written, key.overlaps or (), strict=False))
-        planner = Planner(plan, overlaps, choose_policy, kernels or self._kernels)
+        planner = Planner(plan, call.inputs[0], overlaps, choose_policy, kernels or self._kernels)
         self.plan(planner, call, results)
         planner.finish()
 
