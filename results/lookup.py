@@ -99,8 +99,7 @@ def has_call_winners(workload: str) -> bool:
     """Whether the user has tuned a built-in workload on real calls."""
     return any(
         entry.problem.rows and entry.problem.workload == workload
-        for path, entries in all_tables()
-        if path.parent != paths.SHIPPED_TABLES
+        for _, entries in all_tables(with_shipped=False)
         for entry in entries
     )
 

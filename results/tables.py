@@ -86,14 +86,16 @@ def _read_shipped(path: Path, like: Problem) -> tuple[Entry, ...]:
         return read_table(path)
 
 
-def all_tables(own: Path | None = None, like: Problem | None = None) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
+def all_tables(
+    own: Path | None = None, like: Problem | None = None, *, with_shipped: bool = True
+) -> Iterator[tuple[Path, tuple[Entry, ...]]]:
     """A kernel's `own` table, the user's tables, then the shipped ones.
 
     One that cannot be read is passed over with a warning. With `like`, the entries of other workloads and item
     widths may be left out.
     """
     found = list(itertools.takewhile(Path.exists, _numbered(own))) if own else []
-    for folder in (paths.tables_dir(), paths.SHIPPED_TABLES):
+    for folder in (paths.tables_dir(), paths.SHIPPED_TABLES) if with_shipped else (paths.tables_dir(),):
         found += sorted(folder.glob("*.json"))
     for path in found:
         try:

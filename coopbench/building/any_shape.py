@@ -21,7 +21,10 @@ from .survey import Family, KernelPlace, WholeCall, find_kernels
 #: The largest array that is covered has 2 to this power of bytes.
 MOST_BYTES_BITS = 38
 #: The bands of widths that are surveyed apart, so that processes can share the work.
-WIDTH_BANDS = [range(*ends) for ends in itertools.pairwise([0, 17, 65, 257, 1025, 2049, 4097, 8193, 1 << 16, 1 << 39])]
+WIDTH_BANDS = [
+    range(low + 1, high + 1)
+    for low, high in itertools.pairwise([-1, *(1 << bits for bits in (5, 8, 10, 12, 13, 17, 21, MOST_BYTES_BITS))])
+]
 
 _RANDOM_STARTS = 3000
 
@@ -67,12 +70,15 @@ def takes(operation: Operation, item: ItemType) -> bool:
     return True
 
 
-def kernels_of_any_shape(family: Family, item: ItemType, widths: range, card: Target) -> dict[str, KernelPlace]:
+def kernels_of_any_shape(
+    family: Family, item: ItemType, widths: range, card: Target, *, all_axes: bool
+) -> dict[str, KernelPlace]:
+    """Without `all_axes`, the calls are along the last axis, or on the whole array."""
     has_count = bool(family.call_at(1, 2, 1, 1, 0).call.counts)
     coordinates: list[Sequence[int]] = [
         _LENGTHS,
         [width for width in _LENGTHS if width in widths],
-        _LENGTHS,
+        _LENGTHS if all_axes else [1],
         _LENGTHS if has_count else [0],
         range(0, VECTOR_BYTES, min(item.size, VECTOR_BYTES // 2)),
         multiprocessor_counts(card),

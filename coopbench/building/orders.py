@@ -26,17 +26,19 @@ class Order:
 
     Attributes:
         operations: Each with a dtype.
+        all_axes: Whether the operations are built for axes other than the last too.
         kernels: Block workloads, and autotuned kernels as `file.py:name`.
         dtypes: For the kernels. If there are none, each has its own.
     """
 
     operations: tuple[tuple[str, ItemType], ...]
+    all_axes: bool
     kernels: tuple[str, ...]
     dtypes: tuple[ItemType, ...]
     calls_file: Path | None
 
 
-def parse_order(names: list[str], dtypes: list[str], calls_file: Path | None) -> Order:
+def parse_order(names: list[str], dtypes: list[str], calls_file: Path | None, *, all_axes: bool) -> Order:
     """This refuses all that it can without running a file of the user's."""
     items = tuple(dict.fromkeys(map(parse_dtype, dtypes)))
     if calls_file:
@@ -57,7 +59,7 @@ def parse_order(names: list[str], dtypes: list[str], calls_file: Path | None) ->
         else:
             split_kernel_name(name)
             kernels.append(name)
-    return Order(tuple(dict.fromkeys(operations)), tuple(kernels), items, calls_file)
+    return Order(tuple(dict.fromkeys(operations)), all_axes, tuple(kernels), items, calls_file)
 
 
 def _operations(pattern: str, items: tuple[ItemType, ...]) -> list[tuple[str, ItemType]]:
@@ -80,7 +82,7 @@ def list_subjects(order: Order, card: Target) -> tuple[list[Subject], list[str]]
     """The subjects, and notes on the recorded calls that were left out. This runs the user's files."""
     found: list[Subject] = []
     for name, item in order.operations:
-        found += subjects.of_operation(registry.operations()[name], item)
+        found += subjects.of_operation(registry.operations()[name], item, all_axes=order.all_axes)
     for name in order.kernels:
         if workload := WORKLOADS.get(name):
             problems = [(item, size) for item in order.dtypes or workload.dtypes for size in workload.sizes]

@@ -1,5 +1,6 @@
 """What can be built ahead: an operation at any shape, a recorded call, or a kernel on its own `inputs`."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -64,14 +65,15 @@ class KernelCall:
         self.make_call(dry_runtime(card))
 
 
-def of_operation(operation: Operation, item: ItemType) -> Iterator[Subject]:
+def of_operation(operation: Operation, item: ItemType, *, all_axes: bool) -> Iterator[Subject]:
     family = any_shape(operation, item)
 
     def in_band(widths: range) -> Subject:
-        description = f"ops.{operation.name} of {item}"
-        return _OperationCalls(description, family, lambda card: kernels_of_any_shape(family, item, widths, card))
+        pieces = functools.partial(kernels_of_any_shape, family, item, widths, all_axes=all_axes)
+        return _OperationCalls(f"ops.{operation.name} of {item}", family, pieces)
 
-    return map(in_band, WIDTH_BANDS)
+    # The widest take longest to survey, so they start first.
+    return map(in_band, reversed(WIDTH_BANDS))
 
 
 def of_recorded_call(call: RecordedCall) -> Subject:
@@ -116,6 +118,11 @@ def _of_jit_call(call: JitCall, arguments: Mapping[str, Any]) -> Subject:
 def of_autotuned(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> Iterator[Subject]:
     """For each dtype and listed size, a call on its `inputs`, and one with Python's numbers for NumPy's."""
     workload = kernel._workload
+    if workload.inputs is None or not (items or workload.dtypes):
+        raise ValueError(
+            f"{workload.name} needs inputs= and a dtype to show how it is called. Or record a program's calls with "
+            "COOPBENCH_RECORD, and build with --calls."
+        )
     for item in items or workload.dtypes:
         for size in workload.sizes:
             example = _example(workload, item, size, card)

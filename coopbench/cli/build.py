@@ -39,6 +39,9 @@ def build(
             show_default="this GPU alone",
         ),
     ] = None,
+    all_axes: Annotated[
+        bool, typer.Option("--all-axes", help="Build the operations along every axis, and not only the last.")
+    ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, max=256, help="Processes that build.", show_default="one a core")
     ] = None,
@@ -50,7 +53,7 @@ def build(
     from coopbench.tuning.workers.builders import default_jobs
 
     started = time.monotonic()
-    order = parse_order(workloads or [], dtype or [], calls)
+    order = parse_order(workloads or [], dtype or [], calls, all_axes=all_axes)
     targets = _targets(arch or [])
     log = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()

@@ -30,12 +30,12 @@ def random_length(generator, most_bits):
     return 0 if generator.random() < 0.005 else math.ceil(length / multiple) * multiple
 
 
-def random_call(generator, operation, item):
+def random_call(generator, operation, item, all_axes):
     shape = [random_length(generator, generator.choice([2, 8, 16])) for _ in range(generator.choice([1, 2, 2, 3, 5]))]
-    axis = generator.choice([-1, generator.randrange(len(shape))])
+    axis = generator.choice([-1, generator.randrange(len(shape))]) if all_axes else -1
     shape[axis] = random_length(generator, generator.choice([14, 14, 22, 33]))
     if math.prod(shape) * item.size > 1 << 38 or math.prod(filter(None, shape)) > 1 << 38:
-        return random_call(generator, operation, item)
+        return random_call(generator, operation, item, all_axes)
     x = View.dense(item, tuple(shape))._replace(misalignment=generator.choice([0, *range(0, 16, item.size)]))
     k = min(random_length(generator, max(shape[axis].bit_length(), 1)), shape[axis])
     inputs, options = {
@@ -51,27 +51,27 @@ def random_call(generator, operation, item):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "arch", "model"),
+    ("name", "dtype", "arch", "model", "all_axes"),
     [
-        ("topk", "bfloat16", 90, "NVIDIA H200"),
-        ("sort", "int64", 90, None),
-        ("argsort", "uint8", 80, None),
-        ("kth", "float32", 90, None),
-        ("reduce", "float16", 90, "NVIDIA H100 80GB HBM3"),
-        ("scan", "int32", 75, None),
-        ("softmax", "bfloat16", 90, None),
-        ("select", "int16", 90, None),
-        ("runs", "float32", 90, None),
-        ("bincount", "int32", 90, None),
+        ("topk", "bfloat16", 90, "NVIDIA H200", False),
+        ("sort", "int64", 90, None, False),
+        ("argsort", "uint8", 80, None, True),
+        ("kth", "float32", 90, None, True),
+        ("reduce", "float16", 90, "NVIDIA H100 80GB HBM3", True),
+        ("scan", "int32", 75, None, True),
+        ("softmax", "bfloat16", 90, None, True),
+        ("select", "int16", 90, None, True),
+        ("runs", "float32", 90, None, True),
+        ("bincount", "int32", 90, None, True),
     ],
 )
-def test_random_shapes_axes_and_alignments_need_no_other_kernel(name, dtype, arch, model):
+def test_random_shapes_axes_and_alignments_need_no_other_kernel(name, dtype, arch, model, all_axes):
     operation, item, card = registry.operations()[name], parse_dtype(dtype), Target(Arch(arch), model)
-    found = {key for subject in of_operation(operation, item) for key in subject.pieces(card)}
+    found = {key for subject in of_operation(operation, item, all_axes=all_axes) for key in subject.pieces(card)}
     generator = random.Random(16)
     used = set()
     for _ in range(CALLS):
-        call = random_call(generator, operation, item)
+        call = random_call(generator, operation, item, all_axes)
         multiprocessors = generator.choice([132, generator.randrange(4, 257)])
         try:
             kernels = launched(call, card, multiprocessors)
