@@ -1,50 +1,183 @@
-"""Checks the estimate: each workload's measurements for one width are hidden, and the pick is timed. Needs a GPU.
+"""Checks the estimate against the shipped records: for each GPU in them, it estimates from the others' alone.
 
-Usage: estimate.py [DTYPE...]. Exits with 1 if a target is missed.
+No GPU is needed. Nothing of the target GPU reaches the estimate but its data sheet: none of its records, no table, and
+no workload's first guess, since those were chosen on these GPUs. Exits with 1 if a target is missed.
 """
 
+import argparse
+import functools
+import itertools
 import os
 import statistics
 import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from common import side_by_side
 
-import coopbench as cb
+from coopbench.ops.registry import workloads
 from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.policies import default_policy
-from coopbench.primitives.targets import Target, current_gpu
-from coopbench.tuning.search.prior import earlier_studies
-from coopbench.tuning.tuner import Tuner
-from coopbench.workloads import CUB_WORKLOADS
+from coopbench.primitives.gpu_models import find_card
+from coopbench.primitives.targets import current_gpu, parse_arch
+from coopbench.results import paths
+from coopbench.results.policy import Knobs
+from coopbench.results.records import Study, Trial
+from coopbench.tuning.search.estimator.evidence import Sample, gather_samples, latest_timings, workload_records
+from coopbench.tuning.search.estimator.ranking import Estimator
+from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.workers.builders import default_jobs
+from coopbench.workloads import WORKLOADS
+
+ALL_WORKLOADS = WORKLOADS | workloads()
+#: With fewer measured configurations than this, a problem's winner may be far from its best, and is easy to match.
+ENOUGH_POINTS = 10
+MEDIAN_TARGET = 0.10
+WORST_TARGET = 0.25
+
+shipped_records = functools.cache(workload_records)
 
 
-def main(dtypes: list[str]) -> None:
-    gpu, picks, stock = current_gpu(), [], []
-    print(f"{gpu.gpu}, times in ms")
-    print("| Workload | Dtype | Measured best | Pick | Behind | CUB's defaults | Behind |")
-    with Tuner(Target(gpu.arch)) as tuner:
-        for dtype in map(parse_dtype, dtypes):
-            for name, workload in CUB_WORKLOADS.items():
-                shipped = earlier_studies(workload.problem(dtype, None))
-                tuner.records = [record for record in shipped if record[0].problem.item_bytes != dtype.size]
-                outcome = tuner.tune(workload, dtype)
-                size = outcome.study.problem.size
-                best = cb.find_policy(name, dtype, size=size)
-                if best.source != "measured" or "dtype" in best.match or "measured on" in best.match:
-                    sys.exit(f"No table has {name} for {dtype} on {gpu.gpu}, to compare with.")
-                defaults = default_policy(workload.collective(dtype), size, gpu.arch)
-                times = side_by_side(workload, dtype, size, [best.knobs, outcome.winners[size].knobs, defaults.knobs])
-                picks.append(times[1] / times[0] - 1)
-                stock.append(times[2] / times[0] - 1)
-                figures = f"{times[0]:.4f} | {times[1]:.4f} | {picks[-1]:.1%} | {times[2]:.4f} | {stock[-1]:.1%}"
-                print(f"| {name} | {dtype} | {figures} |", flush=True)
-    for label, gaps in (("The picks", picks), ("CUB's defaults", stock)):
-        print(f"{label}: the median is {statistics.median(gaps):.1%} behind, and the worst {max(gaps):.1%}")
-    sys.exit("Missed: a median within 15%" if statistics.median(picks) > 0.15 else 0)
+class Truth(NamedTuple):
+    """All that one GPU has measured of one problem."""
+
+    study: Study
+    trials: Sequence[Trial]
+
+    def __str__(self) -> str:
+        problem = self.study.problem
+        return f"{problem.workload} {problem.dtype} {problem.size or ''}".strip()
+
+
+class Result(NamedTuple):
+    """A gap is how much slower a configuration is than the measured winner.
+
+    Attributes:
+        ranked_gap: Of the configuration that the estimate prefers among those that the GPU has measured.
+        typical_gap: Of the median one of those, which a blind choice would get.
+        pick: The estimate's first choice in the whole space, before any build.
+        pick_gap: None if the GPU never measured the pick.
+    """
+
+    truth: Truth
+    ranked_gap: float
+    typical_gap: float
+    winner: Knobs
+    pick: Knobs
+    pick_gap: float | None
+
+
+def list_truths(names: Sequence[str]) -> list[Truth]:
+    alike = defaultdict(list)
+    for study, trials in sorted(shipped_records(), key=lambda record: record[0].started):
+        if study.problem.workload in names:
+            alike[study.gpu, study.problem, study.items].append((study, trials))
+    truths = [
+        Truth(records[-1][0], latest_timings(trial for _, trials in records for trial in trials))
+        for records in alike.values()
+    ]
+    return [truth for truth in truths if len(truth.trials) > 1]
+
+
+@functools.cache
+def samples_without(gpu: str, arch: str, items: int) -> list[Sample]:
+    records = [(study, trials) for study, trials in shipped_records() if study.gpu != gpu]
+    return gather_samples(records, find_card(parse_arch(arch).number, gpu), items)
+
+
+def judge(truth: Truth, hides_workload: bool) -> Result:
+    study = truth.study
+    problem = study.problem
+    arch = parse_arch(study.arch)
+    workload = replace(ALL_WORKLOADS[problem.workload], guess=None)
+    space_builder = SpaceBuilder(workload, parse_dtype(problem.dtype), problem.size, arch)
+    space = space_builder.space()
+    samples = samples_without(study.gpu, study.arch, study.items)
+    if hides_workload:
+        samples = [sample for sample in samples if sample.problem.workload != problem.workload]
+    estimator = Estimator(space_builder, space, find_card(arch.number, study.gpu), samples)
+
+    # A record from before a knob was added has that knob's default.
+    measured = [
+        {name: trial.knobs.get(name, value) for name, value in space_builder.defaults.items()} for trial in truth.trials
+    ]
+    times = np.array([trial.cost for trial in truth.trials])
+    gaps = times / times.min() - 1
+    # The recorded registers, spills and occupancy stand in for builds. They are the compiler's, and not the GPU's.
+    ranked_gap = gaps[estimator.predict_builds(truth.trials).argmin()]
+    pick = space[estimator.suggest(np.arange(len(space)), 1)[0]]
+    pick_gap = gaps[measured.index(pick)] if pick in measured else None
+    return Result(truth, ranked_gap, np.median(gaps), measured[gaps.argmin()], pick, pick_gap)
+
+
+def with_timed_pick(result: Result) -> Result:
+    """Times a pick that was never measured beside the winner, on this GPU."""
+    if result.pick_gap is not None:
+        return result
+    problem = result.truth.study.problem
+    workload = ALL_WORKLOADS[problem.workload]
+    winner_ms, pick_ms = side_by_side(workload, parse_dtype(problem.dtype), problem.size, [result.winner, result.pick])
+    return result._replace(pick_gap=pick_ms / winner_ms - 1)
+
+
+def report(title: str, results: Sequence[Result]) -> list[str]:
+    """Print a row of the table. Gives the targets that it misses."""
+    ranked = {str(result.truth): result.ranked_gap for result in results}
+    picks = {str(result.truth): result.pick_gap for result in results if result.pick_gap is not None}
+    typical = {str(result.truth): result.typical_gap for result in results}
+    cells = title, len(results), describe(ranked), describe(typical), len(picks), describe(picks)
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    misses = []
+    for kind, gaps in (("among the measured", ranked), ("free picks", picks)):
+        if gaps and statistics.median(gaps.values()) > MEDIAN_TARGET:
+            misses.append(f"{title}, {kind}: the median")
+        if late := [f"{name} {gap:.0%}" for name, gap in gaps.items() if gap > WORST_TARGET]:
+            misses.append(f"{title}, {kind}: {', '.join(late)}")
+    return misses
+
+
+def describe(gaps: dict[str, float]) -> str:
+    if not gaps:
+        return "-"
+    late_count = sum(gap > WORST_TARGET for gap in gaps.values())
+    return f"{statistics.median(gaps.values()):.1%}, {max(gaps.values()):.0%}, {late_count}"
+
+
+def main(names: Sequence[str], *, times_picks: bool) -> None:
+    truths = list_truths(names)
+    with ProcessPoolExecutor(default_jobs()) as pool:
+        judged = {hides: list(pool.map(judge, truths, itertools.repeat(hides))) for hides in (False, True)}
+    gpus = [current_gpu().gpu] if times_picks else sorted({truth.study.gpu for truth in truths})
+    print(f"Behind the measured winner: the median, the worst, and how many are over {WORST_TARGET:.0%}")
+    print(
+        "| Estimate | Problems | Best-ranked measured point | Median measured point | Free picks judged | Free picks |"
+    )
+    misses = []
+    for has_enough, gpu, hides in itertools.product((True, False), gpus, (False, True)):
+        results = [
+            with_timed_pick(result) if times_picks else result
+            for result in judged[hides]
+            if result.truth.study.gpu == gpu and (len(result.truth.trials) >= ENOUGH_POINTS) == has_enough
+        ]
+        points = f"{ENOUGH_POINTS} points or more" if has_enough else "fewer points"
+        if results:
+            misses += report(f"{gpu}, {points}{', workload left out' if hides else ''}", results)
+    sys.exit("\n  ".join(["Missed:", *misses]) if misses else 0)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="by default all")
+    parser.add_argument("--time", action="store_true", help="time the picks that this GPU never measured; needs it")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(ALL_WORKLOADS):
+        parser.error(f"{min(unknown)!r} is not a workload. Use some of {', '.join(ALL_WORKLOADS)}.")
     with tempfile.TemporaryDirectory() as home:
         os.environ["COOPBENCH_HOME"] = home
-        main(sys.argv[1:] or ["int8", "int16", "int32", "int64"])
+        paths.SHIPPED_TABLES = Path(home, "nothing")
+        main(arguments.workloads or list(ALL_WORKLOADS), times_picks=arguments.time)

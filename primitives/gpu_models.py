@@ -1,4 +1,4 @@
-"""Asks nvidia-smi what GPUs there are.
+"""Models of GPU: the figures of well-known ones, and which ones nvidia-smi finds here.
 
 A process that has asked the CUDA driver cannot fork. Nor can one that has asked NVML, whose children may crash.
 """
@@ -6,6 +6,7 @@ A process that has asked the CUDA driver cannot fork. Nor can one that has asked
 import csv
 import functools
 import os
+import re
 import subprocess
 from typing import NamedTuple
 
@@ -18,6 +19,46 @@ class Model(NamedTuple):
 
     name: str
     capability: int
+
+
+class Card(NamedTuple):
+    """A model's figures from its data sheet. `name` is a word of the name that the driver gives it."""
+
+    name: str
+    capability: int
+    multiprocessors: int
+    boost_ghz: float
+    memory_gb_per_s: float
+    l2_mib: int
+
+    @property
+    def bytes_per_cycle(self) -> float:
+        """The memory's bandwidth for each multiprocessor, in bytes for each cycle of its clock."""
+        return self.memory_gb_per_s / self.multiprocessors / self.boost_ghz
+
+
+#: The first of each capability stands for the models that are not listed.
+CARDS = (
+    Card("T4", 75, 40, 1.59, 320, 4),
+    Card("A100", 80, 108, 1.41, 2039, 40),
+    Card("A10", 86, 72, 1.695, 600, 6),
+    Card("Orin", 87, 16, 1.3, 205, 4),
+    Card("L40S", 89, 142, 2.52, 864, 96),
+    Card("H100", 90, 132, 1.98, 3352, 50),
+    Card("H200", 90, 132, 1.98, 4800, 50),
+    Card("B200", 100, 148, 1.965, 7700, 126),
+    Card("Thor", 110, 20, 1.575, 273, 32),
+    Card("5090", 120, 170, 2.41, 1792, 96),
+    Card("GB10", 121, 48, 2.42, 273, 24),
+)
+
+
+def find_card(capability: int, name: str | None = None) -> Card:
+    """The model with this name, else the usual one of the capability, or of the last listed one before it."""
+    listed = max(card.capability for card in CARDS if card.capability <= max(capability, CARDS[0].capability))
+    cards = [card for card in CARDS if card.capability == listed]
+    words = re.split(r"\W+", name or "")
+    return next((card for card in cards if card.name in words), cards[0])
 
 
 def only_model() -> Model | None:

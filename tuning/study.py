@@ -32,7 +32,7 @@ from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error
 from .policy_choice import StaleWarning, choose_policy
 from .search.advice import advise
 from .search.loop import search
-from .search.prior import PastStudies, Prior, earlier_studies
+from .search.prior import PastStudies, Predictor, Prior, earlier_studies
 from .search.samplers import find_sampler
 from .search.samplers.base import SpaceSampler, warm_start_trials
 from .space.builder import SpaceBuilder
@@ -73,7 +73,7 @@ class StudyDriver:
         self._problem = workload.problem(dtype, size)
         self._small_case = Case(workload, dtype, size, CHECKED_ITEMS)
 
-        # An estimate's runner needs the prior, so `run` makes that one.
+        # An estimate's runner needs the space, so `run` makes that one.
         self._runner: Runner | None = None
         large_case = None
         if context.gpu:
@@ -102,12 +102,16 @@ class StudyDriver:
         with TrialLog(self._workload.name, self._identity(), self._settings) as log:
             space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
             past_studies = context.past_studies
-            if past_studies is None:
-                past_studies = earlier_studies(self._problem, but=log.path)
-            prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
-            runner = self._runner
-            if runner is None:
-                runner = EstimateRunner(self._space_builder, self._small_case, context.target, context.builders, prior)
+            prior: Predictor
+            if runner := self._runner:
+                if past_studies is None:
+                    past_studies = earlier_studies(self._problem, but=log.path)
+                prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
+            else:
+                runner = EstimateRunner(
+                    self._space_builder, space, self._small_case, context.target, context.builders, past_studies
+                )
+                prior = runner.estimator
                 self._header = context.threads.submit(self._describe, runner)
             # The time of the run that is resumed counts too.
             started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
@@ -172,7 +176,7 @@ class StudyDriver:
         self,
         runner: Runner,
         space: Space,
-        prior: Prior,
+        prior: Predictor,
         log: TrialLog,
         elapsed_s: Callable[[], float],
         progress: Progress,
@@ -213,11 +217,13 @@ class StudyDriver:
         wait(futures)
         return trials
 
-    def _make_sampler(self, space: Space, prior: Prior, budget: Budget, required_rows: Sequence[int]) -> SpaceSampler:
+    def _make_sampler(
+        self, space: Space, prior: Predictor, budget: Budget, required_rows: Sequence[int]
+    ) -> SpaceSampler:
         """A measured study starts with the required rows. An estimate spends all its trials on the prior's guesses."""
         guess_count = warm_start_trials(budget.max_trials) if self._is_measured else budget.max_trials
         extra_tiles = [size for size in self._sizes[1:] if size]
-        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count)
+        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count, uses_tables=self._is_measured)
         first_rows = required_rows if self._is_measured else list(advice.guesses())
         return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
 

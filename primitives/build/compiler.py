@@ -47,6 +47,21 @@ def compile_user_source(source: CppSource, name: str, macro: str, arch: Arch) ->
     return ObjectCode.from_ltoir(ltoir, name=name)
 
 
+def evaluate_constants(prelude: str, expressions: Sequence[str], arch: Arch) -> list[int]:
+    """The values that C++ constant expressions have when they are compiled for `arch`. Each must fit an int."""
+    variables = [f"__device__ int coopbench_{index} = {each};" for index, each in enumerate(expressions)]
+    source = "\n".join([prelude, *variables])
+
+    def build() -> bytes:
+        ltoir = _run_nvrtc(source, arch, name="coopbench_constants.cu", device_as_default_execution_space=True)
+        return Link([ObjectCode.from_ltoir(ltoir)], arch, "", None, prune=False).ptx().encode()
+
+    ptx = cached(("constants", source, str(arch)), build).decode()
+    # PTX gives no initial value for a variable that is zero.
+    values = dict(re.findall(r"\bcoopbench_(\d+)(?: = (-?\d+))?;", ptx))
+    return [int(values[str(index)] or 0) for index in range(len(expressions))]
+
+
 def precompile_headers(arch: Arch) -> None:
     """This only saves time later. If it fails, so will the builds that follow, and they report why."""
     with contextlib.suppress(BuildError, OSError):

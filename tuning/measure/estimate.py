@@ -1,29 +1,57 @@
-"""Judges configurations for a GPU that is not here, from their builds and from earlier measurements."""
+"""Judges configurations for a GPU that is not here, from their builds and from measurements on other GPUs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from coopbench.primitives.gpu_models import find_card
 from coopbench.primitives.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.search.prior import Prior
+from coopbench.tuning.candidate import Candidate
+from coopbench.tuning.search.estimator.evidence import gather_samples, is_built_in, workload_records
+from coopbench.tuning.search.estimator.ranking import Estimator
+from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.workers.builders import Pool
 
-from .cases import Case
+from .cases import CHECKED_ITEMS, Case
 from .runner import Contest, Runner, Verdict, versions
 
 
 class EstimateRunner(Runner):
-    """Builds each candidate and lets the prior score it. Nothing runs, so nothing is checked or timed."""
+    """Builds each candidate and lets its `estimator` score it. Nothing runs, so nothing is checked or timed.
 
-    def __init__(self, space_builder: SpaceBuilder, case: Case, target: Target, builders: Pool, prior: Prior) -> None:
-        if prior.is_empty:
-            name = space_builder.workload.name
-            raise RuntimeError(f"there are no measurements of {name} to estimate from. Tune on the GPU itself.")
+    Args:
+        records: The measurements to estimate from. None stands for the shipped ones and the user's.
+    """
+
+    def __init__(
+        self,
+        space_builder: SpaceBuilder,
+        space: Space,
+        case: Case,
+        target: Target,
+        builders: Pool,
+        records: PastStudies | None,
+    ) -> None:
+        workload = space_builder.workload
+        problem = workload.problem(space_builder.dtype, space_builder.size)
+        card = find_card(target.arch.number)
+        samples = gather_samples(
+            workload_records(problem) if records is None else records, card, _items(space_builder, case)
+        )
+        # Other workloads say nothing of a user's own knobs, nor whether the kernel is right with any knobs.
+        if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in samples):
+            raise RuntimeError(
+                f"there are no measurements of {workload.name} to estimate from, for calls of about this size. "
+                "Tune on the GPU itself, or on another first."
+            )
         super().__init__(space_builder, case, target, builders)
-        self._prior = prior
+        self.estimator = Estimator(space_builder, space, card, samples)
+        self._case = case
 
     def describe(self, problem: Problem) -> Study:
         return Study(problem=problem, source="estimated", arch=self.target.arch.name, versions=versions(self.target))
@@ -32,10 +60,29 @@ class EstimateRunner(Runner):
         trial, candidate = self.build(knobs)
         if candidate is None:
             return trial
-        if not trial.occupancy:
-            return replace(trial, status="build_failed", reason=f"not one block fits on {self.target.arch}")
-        return replace(trial, score=round(self._prior.predict_built(trial), 5))
+        if reason := self._misfit(candidate, knobs):
+            return replace(trial, status="build_failed", reason=reason)
+        return replace(trial, score=round(float(self.estimator.predict_builds([trial])[0]), 5))
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
         """The best score wins. There are no finals, since scoring a trial again would give the same."""
         return Verdict([contest.contenders[0] if contest.contenders else None for contest in contests])
+
+    def _misfit(self, candidate: Candidate, knobs: Knobs) -> str | None:
+        """Why the target could not launch it. On a GPU the launch itself would tell."""
+        arch = self.target.arch
+        kernel = candidate.kernel
+        threads = math.prod(candidate.block)
+        shared_bytes = kernel.shared_bytes + self._case.launch(candidate, knobs).candidate.shared_bytes
+        if arch.resident_blocks(threads, kernel.cubin.registers, shared_bytes):
+            return None
+        return (
+            f"not one block fits on {arch}: it has {threads} threads of {kernel.cubin.registers} registers, "
+            f"and {shared_bytes:,} bytes of shared memory"
+        )
+
+
+def _items(space_builder: SpaceBuilder, case: Case) -> float:
+    """How many items a GPU would time the workload on. Inputs that grow with `items` would be made to fill it."""
+    grows = "items" in space_builder.workload.inputs.names and case.items > CHECKED_ITEMS / 2
+    return math.inf if grows else case.items

@@ -1,0 +1,1 @@
+"""Ranks a space for a GPU that is not here, from CUB's own tuning and from measurements on other GPUs."""

@@ -1,0 +1,147 @@
+"""Scores a workload's configurations for a card that is not here."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coopbench.primitives.gpu_models import Card
+from coopbench.primitives.targets import Arch
+from coopbench.results.entries import Problem
+from coopbench.results.records import Trial
+from coopbench.tuning.search.features import Column, knob_columns
+from coopbench.tuning.search.prior import spread_over_shapes
+from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.configurations import Rows, Space
+
+from .cub_policies import cubs_choice
+from .distance import nearest_row, steps_between, steps_from
+from .evidence import Sample
+from .model import SlowdownModel
+
+# What each step costs, as a log slowdown: from the nearest configuration known to be good, and from CUB's choice.
+_RISK_PER_STEP = 0.02
+_CUB_PULL_PER_STEP = 0.02
+# What it costs to have fewer threads resident, or more bytes spilled, by a factor of e.
+_OCCUPANCY_COST = 0.15
+_SPILL_COST = 0.03
+_SMALL_SPILL_BYTES = 8
+# A prefetch that runs further ahead than this share of the L2 cache may be evicted before its use, and read twice.
+_PREFETCH_KNOB = "ahead_kib"
+_MAX_PREFETCHED_SHARE = 0.25
+_EVICTION_COST = 0.3
+
+_GOOD_LOG_SLOWDOWN = 0.15
+_MAX_GOOD_SAMPLES = 200
+_LEADERS = 6
+_RANDOM_CANDIDATES = 2000
+
+
+class Estimator:
+    """A score is a log slowdown to expect, with a margin for doubt. It orders configurations, and is not a time.
+
+    Args:
+        card: The card to estimate for, which has the architecture of `space_builder`.
+        samples: The measurements of this workload, if there are any, and of the built-in ones.
+    """
+
+    is_empty = False
+
+    def __init__(self, space_builder: SpaceBuilder, space: Space, card: Card, samples: Sequence[Sample]) -> None:
+        self._space_builder = space_builder
+        self._space = space
+        self._card = card
+        problem = space_builder.workload.problem(space_builder.dtype, space_builder.size)
+        own = _of_nearest_arch([sample for sample in samples if sample.problem.is_like(problem)], space_builder.arch)
+        others = [sample for sample in samples if not sample.problem.is_like(problem)]
+        self._model = SlowdownModel(space, space_builder.defaults, problem, own, others)
+
+        good = [sample for sample in own if sample.log_slowdown <= _GOOD_LOG_SLOWDOWN]
+        good.sort(key=lambda sample: (_steps_between_problems(problem, sample.problem), sample.log_slowdown))
+        self._good = good[:_MAX_GOOD_SAMPLES]
+        self._good_columns = knob_columns([sample.trial for sample in self._good], space_builder.defaults)
+        self._steps_to_problems = np.array([_steps_between_problems(problem, sample.problem) for sample in self._good])
+        self._cubs_choice = cubs_choice(space_builder, space_builder.arch)
+        self._cubs_choice_where_measured = cubs_choice(space_builder, self._good[0].arch) if self._good else {}
+
+    def suggest(self, rows: Rows, count: int) -> list[int]:
+        """Up to `count` of these rows to build: the best by its knobs, the nearest to CUB's choice, then the rest."""
+        if not rows.size or count <= 0:
+            return []
+        workload = self._space_builder.workload
+        starts = [self._cubs_choice, *(sample.trial.knobs for sample in self._good[:_LEADERS])]
+        if workload.guess:
+            starts.append(workload.guess(self._space_builder.dtype, self._space_builder.size))
+        start_rows = [nearest_row(self._space, rows, {**self._space_builder.defaults, **knobs}) for knobs in starts]
+        # A large space is only sampled, so the starts and their neighbours are added.
+        sample = np.random.default_rng(0).choice(rows, min(rows.size, _RANDOM_CANDIDATES), replace=False)
+        neighbours = [rows[self._space.distances(self._space[row])[rows] <= 1] for row in set(start_rows)]
+        candidates = np.unique(np.concatenate([sample, *neighbours]))
+        ranked = candidates[np.argsort(self.predict_rows(candidates), kind="stable")].tolist()
+        order = dict.fromkeys([ranked[0], start_rows[0], *ranked])
+        return spread_over_shapes(self._space, list(order), count)
+
+    def predict_rows(self, rows: Rows) -> NDArray[np.float64]:
+        """The scores of rows of the space, from their knobs alone. A build can only raise them."""
+        return self._scores(self._space.columns(rows))
+
+    def predict_builds(self, trials: Sequence[Trial]) -> NDArray[np.float64]:
+        """The scores of configurations, from their knobs and the resources that their builds use."""
+        columns = knob_columns(trials, self._space_builder.defaults)
+        nearest: Sequence[Sample | None] = [None] * len(trials)
+        if self._good:
+            nearest = [self._good[index] for index in self._steps_to_good(columns).argmin(axis=1)]
+        arch = self._space_builder.arch
+        costs = [_cost_of_build(trial, arch, like) for trial, like in zip(trials, nearest, strict=True)]
+        return self._scores(columns) + np.array(costs)
+
+    def _scores(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
+        scores = self._model.predict(columns)
+        if self._good:
+            # Nothing is expected to beat what won where it was measured.
+            scores = np.maximum(scores, 0) + _RISK_PER_STEP * self._steps_to_good(columns).min(axis=1)
+        # The measurements already show how far CUB's choice is from the best. They leave only its change to follow.
+        steps_from_cub = steps_from(self._cubs_choice, columns) - steps_from(self._cubs_choice_where_measured, columns)
+        scores += _CUB_PULL_PER_STEP * steps_from_cub
+        if _PREFETCH_KNOB in columns:
+            scores += _EVICTION_COST * (columns[_PREFETCH_KNOB] > _MAX_PREFETCHED_SHARE * 1024 * self._card.l2_mib)
+        return scores
+
+    def _steps_to_good(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
+        """A row for each configuration, and a column for each good sample."""
+        steps = self._steps_to_problems
+        for name, good_values in self._good_columns.items():
+            values, codes = np.unique(columns[name], return_inverse=True)
+            steps = steps + steps_between(values[:, None], good_values)[codes]
+        return steps
+
+
+def _cost_of_build(trial: Trial, arch: Arch, like: Sample | None) -> float:
+    """For the resident threads that a build has lost and the spills that it has gained, against one that was good."""
+    spill_ratio = (_SMALL_SPILL_BYTES + (trial.spill_bytes or 0)) / _SMALL_SPILL_BYTES
+    thread_ratio = 1.0
+    if like and like.trial.occupancy and trial.occupancy:
+        spill_ratio *= _SMALL_SPILL_BYTES / (_SMALL_SPILL_BYTES + (like.trial.spill_bytes or 0))
+        thread_ratio = like.trial.occupancy * like.arch.limits.threads / (trial.occupancy * arch.limits.threads)
+    return _OCCUPANCY_COST * math.log(max(thread_ratio, 1)) + _SPILL_COST * math.log(max(spill_ratio, 1))
+
+
+def _of_nearest_arch(samples: Sequence[Sample], arch: Arch) -> list[Sample]:
+    """Where several architectures have measured a problem, only the nearest to the target's speaks for it."""
+    gaps = [abs(sample.arch.number - arch.number) for sample in samples]
+    least: dict[Problem, int] = {}
+    for sample, gap in zip(samples, gaps, strict=True):
+        least[sample.problem] = min(gap, least.get(sample.problem, gap))
+    return [sample for sample, gap in zip(samples, gaps, strict=True) if gap == least[sample.problem]]
+
+
+def _steps_between_problems(problem: Problem, other: Problem) -> float:
+    steps = abs(math.log2(problem.item_bytes / other.item_bytes))
+    if problem.size and other.size:
+        steps += abs(math.log2(problem.size / other.size))
+    elif problem.size != other.size:
+        steps += 1
+    if problem._replace(size=None) != other._replace(size=None):
+        steps += 0.5
+    return steps
