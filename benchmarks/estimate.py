@@ -11,7 +11,6 @@ import os
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -28,7 +27,13 @@ from coopbench.primitives.targets import current_gpu, parse_arch
 from coopbench.results import paths
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.search.estimator.evidence import Sample, gather_samples, latest_timings, workload_records
+from coopbench.tuning.search.estimator.evidence import (
+    gather_samples,
+    is_small,
+    merge_studies,
+    relevant_records,
+    workload_records,
+)
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import default_jobs
@@ -73,21 +78,11 @@ class Result(NamedTuple):
 
 
 def list_truths(names: Sequence[str]) -> list[Truth]:
-    alike = defaultdict(list)
-    for study, trials in sorted(shipped_records(), key=lambda record: record[0].started):
-        if study.problem.workload in names:
-            alike[study.gpu, study.problem, study.items].append((study, trials))
-    truths = [
-        Truth(records[-1][0], latest_timings(trial for _, trials in records for trial in trials))
-        for records in alike.values()
+    return [
+        Truth(study, trials)
+        for study, trials in merge_studies(shipped_records())
+        if study.problem.workload in names and not study.call and len(trials) > 1
     ]
-    return [truth for truth in truths if len(truth.trials) > 1]
-
-
-@functools.cache
-def samples_without(gpu: str, arch: str, items: int) -> list[Sample]:
-    records = [(study, trials) for study, trials in shipped_records() if study.gpu != gpu]
-    return gather_samples(records, find_card(parse_arch(arch).number, gpu), items)
 
 
 def judge(truth: Truth, hides_workload: bool) -> Result:
@@ -97,10 +92,14 @@ def judge(truth: Truth, hides_workload: bool) -> Result:
     workload = replace(ALL_WORKLOADS[problem.workload], guess=None)
     space_builder = SpaceBuilder(workload, parse_dtype(problem.dtype), problem.size, arch)
     space = space_builder.space()
-    samples = samples_without(study.gpu, study.arch, study.items)
-    if hides_workload:
-        samples = [sample for sample in samples if sample.problem.workload != problem.workload]
-    estimator = Estimator(space_builder, space, find_card(arch.number, study.gpu), samples)
+    records = [
+        (other, trials)
+        for other, trials in shipped_records()
+        if other.gpu != study.gpu and not (hides_workload and other.problem.workload == problem.workload)
+    ]
+    card = find_card(arch.number, study.gpu)
+    samples = gather_samples(relevant_records(records, problem, has_small_data=is_small(study)), card)
+    estimator = Estimator(space_builder, space, card, samples)
 
     # A record from before a knob was added has that knob's default.
     measured = [

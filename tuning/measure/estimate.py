@@ -10,12 +10,19 @@ from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 from coopbench.tuning.candidate import Candidate
-from coopbench.tuning.search.estimator.evidence import gather_samples, is_built_in, workload_records
+from coopbench.tuning.search.estimator.evidence import (
+    SMALL_BYTES,
+    gather_samples,
+    is_built_in,
+    relevant_records,
+    workload_records,
+)
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.workers.builders import Pool
+from coopbench.tuning.workload import Workload
 
 from .cases import CHECKED_ITEMS, Case
 from .runner import Contest, Runner, Verdict, versions
@@ -40,9 +47,9 @@ class EstimateRunner(Runner):
         workload = space_builder.workload
         problem = workload.problem(space_builder.dtype, space_builder.size)
         card = find_card(target.arch.number)
-        samples = gather_samples(
-            workload_records(problem) if records is None else records, card, _items(space_builder, case)
-        )
+        if records is None:
+            records = workload_records(problem)
+        samples = gather_samples(relevant_records(records, problem, has_small_data=_is_small(workload, case)), card)
         # Other workloads say nothing of a user's own knobs, nor whether the kernel is right with any knobs.
         if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in samples):
             raise RuntimeError(
@@ -71,18 +78,20 @@ class EstimateRunner(Runner):
     def _misfit(self, candidate: Candidate, knobs: Knobs) -> str | None:
         """Why the target could not launch it. On a GPU the launch itself would tell."""
         arch = self.target.arch
-        kernel = candidate.kernel
-        threads = math.prod(candidate.block)
-        shared_bytes = kernel.shared_bytes + self._case.launch(candidate, knobs).candidate.shared_bytes
-        if arch.resident_blocks(threads, kernel.cubin.registers, shared_bytes):
-            return None
-        return (
-            f"not one block fits on {arch}: it has {threads} threads of {kernel.cubin.registers} registers, "
-            f"and {shared_bytes:,} bytes of shared memory"
-        )
+        for launch in self._case.program(candidate, knobs).plan.launches:
+            threads = math.prod(launch.block)
+            registers = launch.kernel.cubin.registers
+            shared_bytes = launch.kernel.cubin.static_shared_bytes + int(launch.shared_bytes)
+            if not arch.resident_blocks(threads, registers, shared_bytes):
+                return (
+                    f"not one block fits on {arch}: it has {threads} threads of {registers} registers, "
+                    f"and {shared_bytes:,} bytes of shared memory"
+                )
+        return None
 
 
-def _items(space_builder: SpaceBuilder, case: Case) -> float:
-    """How many items a GPU would time the workload on. Inputs that grow with `items` would be made to fill it."""
-    grows = "items" in space_builder.workload.inputs.names and case.items > CHECKED_ITEMS / 2
-    return math.inf if grows else case.items
+def _is_small(workload: Workload, case: Case) -> bool:
+    """Whether a GPU would time the workload on small data. Inputs that grow with `items` would be made to fill it."""
+    if workload.inputs and "items" in workload.inputs.names and case.items > CHECKED_ITEMS / 2:
+        return False
+    return sum(array.nbytes for array in case.arrays.values()) <= SMALL_BYTES

@@ -71,6 +71,7 @@ class _Conditions(NamedTuple):
     same_gpu: bool
     same_dtype: bool
     same_code: bool
+    same_call_size: bool
 
 
 class Prior:
@@ -131,6 +132,7 @@ class Prior:
             same_gpu=gpu == self._gpu,
             same_dtype=problem.dtype == self._problem.dtype,
             same_code=problem.code == self._problem.code,
+            same_call_size=(problem.rows, problem.width) == (self._problem.rows, self._problem.width),
         )
 
     def _rows_of_past_leaders(self, count: int) -> Rows:

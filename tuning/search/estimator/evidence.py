@@ -1,7 +1,7 @@
 """Turns the times that were measured on some GPUs into the slowdowns to expect on another."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,9 @@ from coopbench.tuning.search.prior import PastStudies, read_studies
 _ROOFLINE_NORM = 5
 # A slow configuration may waste bandwidth too, so slower memory never hides more than this share of its slowdown.
 _MOST_HIDDEN = 0.75
-# On fewer items than this, a kernel's time is the latency of a few blocks, and other knobs win.
-_ITEMS_THAT_FILL_A_GPU = 1 << 22
 _MAX_OWN_FILES = 1000
+#: Data of up to this size is small. An H100 times such calls for their latency, since it is twice its L2 cache.
+SMALL_BYTES = 100 << 20
 
 
 class Sample(NamedTuple):
@@ -46,35 +46,51 @@ def is_built_in(problem: Problem) -> bool:
     return problem.code in (None, "ops")
 
 
-def fills_a_gpu(items: float) -> bool:
-    return items >= _ITEMS_THAT_FILL_A_GPU
+def is_small(study: Study) -> bool:
+    """Whether its times are the latency of a few blocks, or those of data in the cache. Other knobs win there."""
+    return bool(study.latency or (study.bytes_moved and study.bytes_moved <= SMALL_BYTES))
 
 
-def gather_samples(records: PastStudies, card: Card, items: float) -> list[Sample]:
-    """What the records say about a study of that many items on this card.
+def relevant_records(records: PastStudies, problem: Problem, *, has_small_data: bool) -> PastStudies:
+    """The studies that speak for a problem.
 
-    Studies of small calls speak only for small calls, and large ones only for large ones.
+    Studies of small calls speak only for small calls, and only once the workload itself has one. A study of a
+    program's real call speaks only for its own workload, and not for a built-in workload's made-up inputs.
+    """
+    takes_real_calls = bool(problem.rows) or not is_built_in(problem)
+    usable = [
+        (study, trials)
+        for study, trials in records
+        if study.gpu and (not study.problem.rows or (takes_real_calls and study.problem.is_like(problem)))
+    ]
+    wants_small = has_small_data and any(is_small(study) and study.problem.is_like(problem) for study, _ in usable)
+    return [(study, trials) for study, trials in usable if is_small(study) == wants_small or study.problem == problem]
+
+
+def merge_studies(records: PastStudies) -> PastStudies:
+    """One study for each problem and GPU, with each configuration's latest time. Failed ones are left out.
+
+    A short study alone may lack a good configuration to compare the others with.
     """
     alike: defaultdict[object, list[tuple[Study, Sequence[Trial]]]] = defaultdict(list)
     for study, trials in sorted(records, key=lambda record: record[0].started):
-        if study.gpu and study.items and fills_a_gpu(study.items) == fills_a_gpu(items):
-            alike[study.problem, study.gpu, study.items].append((study, trials))
-    samples = []
+        alike[study.problem, study.gpu, study.items, study.latency].append((study, trials))
+    merged = []
     for studies in alike.values():
-        # Together, since a short study alone may lack a good configuration to compare with.
-        trials = latest_timings(trial for _, trials in studies for trial in trials)
-        study = studies[-1][0]
-        if trials:
-            arch = parse_arch(study.arch)
-            slowdowns = log_slowdowns_on(card, study, np.array([trial.cost for trial in trials]))
-            samples += [Sample(study.problem, arch, *pair) for pair in zip(trials, slowdowns.tolist(), strict=True)]
+        latest = {trial.key: trial for _, trials in studies for trial in trials if not trial.disturbance}
+        if timed := [trial for trial in latest.values() if trial.status == "ok" and trial.time_ms]:
+            merged.append((studies[-1][0], timed))
+    return merged
+
+
+def gather_samples(records: PastStudies, card: Card) -> list[Sample]:
+    """What the records say about this card."""
+    samples = []
+    for study, trials in merge_studies(records):
+        arch = parse_arch(study.arch)
+        slowdowns = log_slowdowns_on(card, study, np.array([trial.cost for trial in trials]))
+        samples += [Sample(study.problem, arch, *pair) for pair in zip(trials, slowdowns.tolist(), strict=True)]
     return samples
-
-
-def latest_timings(trials: Iterable[Trial]) -> list[Trial]:
-    """Each configuration's last trial, unless that failed or was disturbed."""
-    latest = {trial.key: trial for trial in trials if not trial.disturbance}
-    return [trial for trial in latest.values() if trial.status == "ok" and trial.time_ms]
 
 
 def log_slowdowns_on(card: Card, study: Study, times_ms: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -83,7 +99,7 @@ def log_slowdowns_on(card: Card, study: Study, times_ms: NDArray[np.float64]) ->
     With less bandwidth for each multiprocessor, more configurations wait for memory alike. With more, fewer do.
     """
     measured: NDArray[np.float64] = np.log(times_ms / times_ms.min())
-    if not (study.bytes_moved and study.memcpy_gb_per_s):
+    if study.latency or not (study.bytes_moved and study.memcpy_gb_per_s):
         return measured
     # A kernel that only reads can beat memcpy.
     memory_ms = min(study.bytes_moved / study.memcpy_gb_per_s / 1e6, times_ms.min())

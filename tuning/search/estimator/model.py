@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,16 @@ from .evidence import Sample
 _MAX_SAMPLES = 4000
 # How much slower than this a configuration is says little about the good ones.
 _MAX_LOG_SLOWDOWN = 1.0
+
+
+class _Conditions(NamedTuple):
+    """What a sample was measured on. `is_target` marks the very problem that the estimate is for."""
+
+    item_bytes: int
+    size: int
+    rows: int
+    is_float: bool
+    is_target: bool
 
 
 class SlowdownModel:
@@ -56,7 +67,7 @@ class SlowdownModel:
 
     def predict(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
         count = len(next(iter(columns.values())))
-        features = self._features(columns, np.tile(_conditions(self._problem), (count, 1)))
+        features = self._features(columns, np.tile(_conditions(self._problem, self._problem), (count, 1)))
         return _predict(self._general, features) + _predict(self._specific, features)
 
     def _relevance(self, samples: Sequence[Sample]) -> NDArray[np.float64]:
@@ -70,19 +81,25 @@ class SlowdownModel:
         return weights
 
     def _sample_features(self, samples: Sequence[Sample], fillers: Knobs) -> NDArray[np.float32]:
-        conditions = np.array([_conditions(sample.problem) for sample in samples])
+        conditions = np.array([_conditions(sample.problem, self._problem) for sample in samples])
         return self._features(knob_columns([sample.trial for sample in samples], fillers), conditions)
 
     def _features(self, columns: Mapping[str, Column], conditions: NDArray[np.int64]) -> NDArray[np.float32]:
-        item_bytes, size, is_float = conditions.T
+        item_bytes, size, rows, *flags = conditions.T
         of_knobs = encode_knobs(self._parameters, columns)
         return as_matrix(
-            [*of_knobs, np.log2(item_bytes), np.log2(size), is_float, *shape_features(columns, item_bytes, size)]
+            [*of_knobs, *np.log2([item_bytes, size, rows]), *flags, *shape_features(columns, item_bytes, size)]
         )
 
 
-def _conditions(problem: Problem) -> tuple[int, int, bool]:
-    return problem.item_bytes, problem.size or 1, "float" in problem.dtype
+def _conditions(problem: Problem, target: Problem) -> _Conditions:
+    return _Conditions(
+        item_bytes=problem.item_bytes,
+        size=problem.size or 1,
+        rows=problem.rows or 1,
+        is_float="float" in problem.dtype,
+        is_target=problem == target,
+    )
 
 
 def _targets(samples: Sequence[Sample]) -> NDArray[np.float64]:

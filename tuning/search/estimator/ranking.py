@@ -138,10 +138,11 @@ def _of_nearest_arch(samples: Sequence[Sample], arch: Arch) -> list[Sample]:
 
 def _steps_between_problems(problem: Problem, other: Problem) -> float:
     steps = abs(math.log2(problem.item_bytes / other.item_bytes))
-    if problem.size and other.size:
-        steps += abs(math.log2(problem.size / other.size))
-    elif problem.size != other.size:
-        steps += 1
-    if problem._replace(size=None) != other._replace(size=None):
+    for mine, theirs in ((problem.size, other.size), (problem.rows, other.rows)):
+        if mine and theirs:
+            steps += abs(math.log2(mine / theirs))
+        elif mine != theirs:
+            steps += 1
+    if problem != other:
         steps += 0.5
     return steps
