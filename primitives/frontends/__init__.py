@@ -10,9 +10,11 @@ import importlib.util
 import os
 import sys
 import warnings
+from types import ModuleType
 from typing import Any
 
 from coopbench.primitives.build.identity import identify
+from coopbench.primitives.build.identity.walk import COMPILERS
 
 from .import_hooks import when_imported
 from .protocol import FrontEnd
@@ -79,13 +81,21 @@ def active() -> FrontEnd:
 
 
 def of(code: Any, *argument_types: Any) -> FrontEnd:
-    """The front end of a kernel or a device function. That of a plain function is the one whose names it uses."""
+    """The front end of a kernel or a device function.
+
+    That of a plain function is the one whose names it uses, or else the only one that its file imports.
+    """
     if declaration := getattr(code, "_declaration", None):
         code = declaration.kernel
     if len(imported()) < len(_MODULES):
         return active()
-    packages = {_package_of(code)} if hasattr(code, "py_func") else identify(code, *argument_types).packages
-    return load(MLIR) if _MODULES[MLIR] in packages else active()
+    if hasattr(code, "py_func"):
+        return load(MLIR) if _package_of(code) == _MODULES[MLIR] else active()
+    if used := identify(code, *argument_types).packages & COMPILERS:
+        return load(MLIR) if _MODULES[MLIR] in used else active()
+    in_file = getattr(code, "__globals__", {}).values()
+    packages = {value.__name__.partition(".")[0] for value in in_file if isinstance(value, ModuleType)}
+    return load(MLIR) if packages & COMPILERS == {_MODULES[MLIR]} else active()
 
 
 def cuda_of(value: Any) -> Any:

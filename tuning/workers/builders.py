@@ -22,6 +22,7 @@ from coopbench.primitives.runtime.clearing import is_zeroing
 from coopbench.primitives.runtime.plan import signature_of
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs, Policy
+from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Trial
 from coopbench.tuning.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload import Workload, make_kernel
@@ -100,6 +101,18 @@ def _built_trial(knobs: Knobs, kernel: BuiltKernel, block: Dim, arch: Arch) -> T
     )
 
 
+def _build_with_log(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
+    """Only an error's message leaves the worker, so the compiler's whole log is added to it."""
+    from coopbench.primitives.build.compiler import BuildError
+
+    try:
+        return build(recipe, knobs)
+    except BuildError as error:
+        if error.__cause__:
+            raise BuildError(f"{error}\n\n{error.__cause__}") from None
+        raise
+
+
 def _warm_up(arch: Arch, compilers: list[str]) -> None:
     """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives.build import compiler
@@ -149,9 +162,9 @@ class Builders:
         try:
             if abandoned.is_set():
                 raise WorkerError("the search has ended")
-            return worker.call(build, recipe, knobs, timeout=BUILD_TIMEOUT_S)
+            return worker.call(_build_with_log, recipe, knobs, timeout=BUILD_TIMEOUT_S)
         except WorkerError as error:
-            return Trial(knobs=knobs, status="build_failed", reason=str(error)), None
+            return Trial(knobs=knobs, status="build_failed", reason=stored_reason(str(error))), None
         finally:
             self._busy.remove(worker)
             self._idle.put(worker)

@@ -51,7 +51,7 @@ def lower_function(
     with global_compiler_lock:
         disk_key = freshness.disk_key(identify(python, fastmath, tuple(arguments), result), python)
         if disk_key and not options["experimental_ast_transforms"]:
-            text = cache.cached(("function", disk_key, python.__module__, python.__qualname__), lower).decode()
+            text = cache.cached(("function", disk_key, python.__qualname__), lower).decode()
         else:
             text = lower().decode()
     symbol, digest = symbol_and_digest(renumbered(text, modules.SERIAL), fastmath)

@@ -88,6 +88,19 @@ for each in (cuda, mlir):
     assert output_of(script) == ["7", "5"], "each compiler has its own count of parameters for an array"
 
 
+def test_an_operator_does_not_change_when_the_program_also_loads_the_other_compiler():
+    """So what `coopbench build` compiles, with both loaded, is what the program looks for."""
+    script = f"""
+import coopbench as cb
+{IMPORTS["numba_cuda_mlir"]}
+for _ in range(2):
+    print(cb.block.reduce("int32", 32, op=lambda a, b: a + b)._primitive.op.name)
+    __import__("numba.cuda")
+"""
+    alone, beside_the_other = output_of(script)
+    assert alone == beside_the_other
+
+
 def test_a_kernel_keeps_its_key_in_the_tables_when_its_imports_change(tmp_path):
     keys = []
     for import_cuda in IMPORTS.values():
