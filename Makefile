@@ -21,13 +21,14 @@ $(VENV)/.installed: pyproject.toml
 tune: install
 	$(BIN)/coopbench tune --arch $(ARCH)
 
-# Kernel tests run on the GPU if there is one, and then on Numba's simulator. Tests that share a Dask cluster or a
-# pool of builders are in a group, which goes to one process.
+# Kernel tests run on the GPU if there is one, and then on Numba's simulator. Last, the wrappers' tests run under
+# numba-cuda-mlir. Tests that share a Dask cluster or a pool of builders are in a group, which goes to one process.
 # Bytecode is written even where the environment says not to, or each of the tests' processes would compile the package.
 test: export PYTHONDONTWRITEBYTECODE =
 test: install
 	$(BIN)/pytest -q -n auto --maxprocesses 16 --dist loadgroup
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel and not gpu"
+	COOPBENCH_TEST_FRONT_END=numba-cuda-mlir $(BIN)/pytest -q -n auto --maxprocesses 16
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from numba_cuda_mlir import cuda, decorators
+from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda.core import sigutils
 
 from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, shown_to_user
@@ -23,6 +24,8 @@ class NumbaMlir:
     wrapper_type = staticmethod(typing.WrapperType)
 
     def __init__(self) -> None:
+        # A forked process, such as one of the tuner's builders, would wait forever for MLIR's pool of threads.
+        context.get_context().enable_multithreading(False)
         typing.install()
         plain_kernels.install()
         repairs.install()

@@ -101,6 +101,22 @@ for _ in range(2):
     assert alone == beside_the_other
 
 
+def test_a_fork_can_compile_after_its_parent_has(tmp_path):
+    script = f"""
+import multiprocessing
+import coopbench as cb
+{IMPORTS["numba_cuda_mlir"]}
+cb.block.reduce("int32", 32, op=lambda a, b: a + b)
+child = multiprocessing.get_context("fork").Process(
+    target=lambda: cb.block.reduce("int32", 32, op=lambda a, b: a * b), daemon=True
+)
+child.start()
+child.join(60)
+print(child.exitcode)
+"""
+    assert output_of(script, env={"COOPBENCH_CACHE": str(tmp_path)}) == ["0"]
+
+
 def test_a_kernel_keeps_its_key_in_the_tables_when_its_imports_change(tmp_path):
     keys = []
     for import_cuda in IMPORTS.values():
