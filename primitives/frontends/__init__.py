@@ -5,7 +5,6 @@ uses one compiler never imports the other.
 """
 
 import functools
-import importlib.metadata
 import importlib.util
 import os
 import sys
@@ -30,20 +29,22 @@ INSTALL = {NUMBA_CUDA: 'pip install "numpy<2.5" "numba-cuda==0.30.*"', MLIR: f'p
 _MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 
 
-@functools.cache
 def load(name: str) -> FrontEnd:
     """The first call imports the compiler, and hooks into it. NUMBA_ENABLE_CUDASIM=1 makes numba-cuda a simulator."""
     require(name, "this kernel")
+    # This may set off `hook_into_compilers`, so it comes before anything that must happen only once.
+    return _front_end(name, importlib.import_module(_MODULES[name]))
+
+
+@functools.cache
+def _front_end(name: str, compiler: ModuleType) -> FrontEnd:
     if name == MLIR:
-        if not (version := importlib.metadata.version(MLIR)).startswith(f"{MLIR_SERIES}."):
-            raise ImportError(f"coopbench cannot use {MLIR} {version}. Run: {INSTALL[MLIR]}")
+        if not compiler.__version__.startswith(f"{MLIR_SERIES}."):
+            raise ImportError(f"coopbench cannot use {MLIR} {compiler.__version__}. Run: {INSTALL[MLIR]}")
         from .numba_mlir.front_end import NumbaMlir
 
         return NumbaMlir()
-
-    from numba.cuda import config
-
-    if config.ENABLE_CUDASIM:
+    if compiler.config.ENABLE_CUDASIM:
         from .simulator.front_end import Simulator
 
         return Simulator()

@@ -64,6 +64,20 @@ assert ".maxntid 64" in cb.compile(kernel, "void(int32[::1])", arch="sm_80").ptx
     assert output_of(script) == [package]
 
 
+@pytest.mark.parametrize("compiler", [frontends.NUMBA_CUDA, frontends.MLIR])
+def test_a_front_end_is_set_up_once_if_coopbench_itself_imports_the_compiler(compiler):
+    script = f"""
+import warnings
+import coopbench as cb
+from coopbench.primitives import frontends
+cb.block.sum("int32", 64)
+warnings.filterwarnings("error", "the wrappers will not work")
+frontends.load("{compiler}")
+print(frontends._front_end.cache_info().misses)
+"""
+    assert output_of(script) == ["1"]
+
+
 def test_one_wrapper_serves_both_compilers_in_one_process():
     script = """
 import re
