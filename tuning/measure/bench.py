@@ -108,17 +108,19 @@ class Bench:
     def time(
         self, candidates: Sequence[CandidateProgram], stop_rule: StopRule, cutoff_ms: float = math.inf
     ) -> list[Timing]:
+        """Whatever the candidates change of their input is put back before each run."""
         self._unload()
         calls = [self._load(candidate) for candidate in candidates]
         actions = [functools.partial(call, DEFAULT_STREAM) for call in calls]
-        if not self.is_small():
-            return self.time_actions(actions, stop_rule, cutoff_ms)
         changed = self._changed_inputs(actions)
-        undo = functools.partial(restore_data, changed) if changed else None
-        return time_replays(self._timer, calls, undo, stop_rule, cutoff_ms)
+        if self.is_small():
+            undo = functools.partial(restore_data, changed) if changed else None
+            return time_replays(self._timer, calls, undo, self._preload, stop_rule, cutoff_ms)
+        put_back = functools.partial(restore, changed) if changed else None
+        return self._timer.time([TimedWork(action, put_back) for action in actions], stop_rule, cutoff_ms)
 
     def time_actions(self, actions: Sequence[Action], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Timing]:
-        """Whatever the actions change of their input is put back before each run."""
+        """For a benchmark, in which data that does not dwarf the cache finds it cold."""
         changed = self._changed_inputs(actions)
         undo = functools.partial(restore, changed) if changed else None
         largest = max((each.memory.size for each in self._allocations), default=0)
@@ -136,6 +138,12 @@ class Bench:
         with self._tools.device.current() as context:
             while self._loaded:
                 context.unload(self._loaded.pop())
+
+    def _preload(self) -> None:
+        """Read every array. A candidate's own loads may be marked as streaming, and then never keep it in the cache."""
+        for each in self._allocations:
+            end = each.start + each.memory.size
+            self._tools.spread("compare_bytes", each.live, each.live, each.start, end, self._report)()
 
     def _changed_inputs(self, actions: Sequence[Action]) -> set[Allocation]:
         changed: set[Allocation] = set()

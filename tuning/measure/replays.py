@@ -24,13 +24,18 @@ _LEAST_OWN_SHARE = 0.1
 
 
 def time_replays(
-    timer: Timer, calls: Sequence[StreamAction], undo: StreamAction | None, stop_rule: StopRule, cutoff_ms: float
+    timer: Timer,
+    calls: Sequence[StreamAction],
+    undo: StreamAction | None,
+    preload: Action,
+    stop_rule: StopRule,
+    cutoff_ms: float,
 ) -> list[Timing]:
     """Each call's own time. `undo` puts its input back before each call, and is timed alone too, to be taken off."""
     steps = [[undo, call] for call in calls] + [[undo]] if undo else [[call] for call in calls]
     with contextlib.ExitStack() as stack:
         graphs = [stack.enter_context(_captured(each * CALLS_PER_GRAPH)) for each in steps]
-        timings = timer.time([TimedWork(graph) for graph in graphs], stop_rule, cutoff_ms * CALLS_PER_GRAPH)
+        timings = timer.time([TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * CALLS_PER_GRAPH)
     undo_ms = timings.pop().time_ms if undo else 0
     return [_of_one_call(timing, undo_ms) for timing in timings]
 

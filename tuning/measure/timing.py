@@ -34,11 +34,13 @@ class TimedWork:
         restore: Undoes what the work did to its input.
         streams: Whether its data dwarfs the L2 cache. It then follows a run of itself, and so pays for
             writing back as much as it leaves behind. Any other work finds the cache cold.
+        preload: Brings its data into the cache, as the kernel before it in a program would have.
     """
 
     action: Action
     restore: Action | None = None
     streams: bool = True
+    preload: Action | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Timer:
             run.restore()
         # Even large data needs the flush: a kernel that streams with `cs` never evicts what another left of that data.
         self._flush()
+        if run.preload:
+            run.preload()
         if run.streams and not run.restore:
             run.action()
 
