@@ -36,11 +36,11 @@ class HeatCell(NamedTuple):
 
 @dataclass(frozen=True)
 class HeatMap:
-    """`cells` has those that were tried, by their row and column."""
+    """`cells` has a list for each row, with None for a shape that was not tried."""
 
     rows: list[str]
     columns: list[str]
-    cells: dict[tuple[int, int], HeatCell]
+    cells: list[list[HeatCell | None]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def heat_map(search: Search, winner: Row | None, causes: Mapping[int, str], *, i
     best = {place: float(np.fmin.reduce(search.cost[trials])) for place, trials in grid.trials.items()}
     ranked = sorted(cost for cost in best.values() if not math.isnan(cost))
 
-    cells = {}
+    cells: list[list[HeatCell | None]] = [[None] * len(columns) for _ in rows]
     for (row, column), cost in best.items():
         trials = grid.trials[row, column]
         failed = trials[np.isnan(search.cost[trials])].tolist()
@@ -98,7 +98,7 @@ def heat_map(search: Search, winner: Row | None, causes: Mapping[int, str], *, i
             findings.append(f"{len(failed):,} of {counted(len(trials), 'trial')} failed{cause}")
         is_winner = winner is not None and winner[THREADS] in grid.threads[row] and winner[ITEMS] in grid.items[column]
         description = f"{rows[row]} × {columns[column]}: {'; '.join(findings)}"
-        cells[row, column] = HeatCell(label, description, shade, bool(failed), is_winner)
+        cells[row][column] = HeatCell(label, description, shade, bool(failed), is_winner)
     return HeatMap(rows, columns, cells)
 
 

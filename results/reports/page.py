@@ -1,5 +1,6 @@
 """A document as one HTML page that needs no other file. Its templates, styles and scripts are in `templates/`."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,24 @@ MOST_STUDIES = 500
 
 
 def page_text(document: Document, studies: Sequence[StudyView] = (), uncharted: int = 0) -> str:
+    return _template().render(
+        document=document,
+        before_studies=[section for section in document.sections if section.title in ABOUT_WINNERS],
+        after_studies=[section for section in document.sections if section.title not in ABOUT_WINNERS],
+        studies=studies,
+        anchors={study.key: f"study-{number}" for number, study in enumerate(studies)},
+        uncharted=uncharted,
+    )
+
+
+def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row]) -> str:
+    """With charts for the newest of the studies that have a winner on the page, or a failure."""
+    studies, uncharted = study_views(trials, winners[:MOST_ROWS], MOST_STUDIES)
+    return page_text(document, studies, uncharted + len(winners[MOST_ROWS:]))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -29,22 +48,5 @@ def page_text(document: Document, studies: Sequence[StudyView] = (), uncharted: 
     )
     environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower())
     environment.filters["percent"] = lambda share: f"{round(100 * share, 1):g}%"
-    environment.globals.update(
-        anchors={study.key: f"study-{number}" for number, study in enumerate(studies)},
-        shades=charts.SHADES,
-        near=charts.NEAR,
-        fewest_trials=FEWEST_TRIALS,
-    )
-    return environment.get_template("page.html").render(
-        document=document,
-        before_studies=[section for section in document.sections if section.title in ABOUT_WINNERS],
-        after_studies=[section for section in document.sections if section.title not in ABOUT_WINNERS],
-        studies=studies,
-        uncharted=uncharted,
-    )
-
-
-def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row]) -> str:
-    """With charts for the newest of the studies that have a winner on the page, or a failure."""
-    studies, uncharted = study_views(trials, winners[:MOST_ROWS], MOST_STUDIES)
-    return page_text(document, studies, uncharted + len(winners[MOST_ROWS:]))
+    environment.globals.update(shades=charts.SHADES, near=charts.NEAR, fewest_trials=FEWEST_TRIALS)
+    return environment.get_template("page.html")

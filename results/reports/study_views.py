@@ -1,5 +1,6 @@
 """Gathers what the page shows of each study: its result, its charts, its best trials and its failures."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,9 @@ from .winners import described_winners, study_winners, usual_knobs
 
 _MOST_LEADERS = 5
 _MOST_FAILURES = 20
+# The size of the page follows the number of trials that it draws. Charts thin out those of a longer study.
+_MOST_TRIALS_DRAWN = 40_000
+_MOST_DRAWN_OF_A_STUDY = 1000
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,7 @@ def study_views(trials: pd.DataFrame, winners: Sequence[Row], most: int) -> tupl
     for row in rows_of(failing):
         subjects.setdefault(_key(row), winner_by_key.get(_key(row), row))
 
-    newest = set(sorted(subjects, key=lambda key: subjects[key]["started"])[-most:])
+    newest = _newest(subjects, trials, most)
     shown = [row for key, row in subjects.items() if key in newest]
     found = list(searches(trials, [row["study"] for row in shown]))
     # Rows come out of a frame far faster all at once.
@@ -81,6 +85,14 @@ def study_views(trials: pd.DataFrame, winners: Sequence[Row], most: int) -> tupl
 
 def _key(row: Row) -> ChartKey:
     return row["study"], row["size"]
+
+
+def _newest(subjects: Mapping[ChartKey, Row], trials: pd.DataFrame, most: int) -> set[ChartKey]:
+    """As many as the page has room for."""
+    keys = sorted(subjects, key=lambda key: subjects[key]["started"], reverse=True)[:most]
+    lengths = trials["study"].value_counts().clip(upper=_MOST_DRAWN_OF_A_STUDY).to_dict()
+    totals = itertools.accumulate(lengths[study] for study, _ in keys)
+    return {key for key, total in zip(keys, totals, strict=True) if total <= _MOST_TRIALS_DRAWN}
 
 
 def _leaders(search: Search) -> list[int]:

@@ -13,7 +13,7 @@ from support import run_cli
 import coopbench as cb
 from coopbench.results.entries import Problem
 from coopbench.results.records import Trial
-from coopbench.results.reports import page
+from coopbench.results.reports import page, study_views
 from coopbench.results.reports.charts import heat_map
 from coopbench.results.reports.importance import knob_effects
 from coopbench.results.reports.labels import printable
@@ -162,7 +162,7 @@ def test_two_effects_divide_the_variance_and_chance_gets_none(tmp_path):
 def test_a_wide_space_shares_columns_and_keeps_its_best(tmp_path):
     trials = cb.load_results(write(tmp_path / "a.jsonl", [trial(32, items, 1 / items) for items in range(1, 200)]))
     heat = heat_map(next(searches(trials, ["a"])), None, {}, is_measured=True)
-    assert (len(heat.columns), heat.cells[0, 47].description) == (48, "32 × 196-199: 0.005025 ms, +0%")
+    assert (len(heat.columns), heat.cells[0][47].description) == (48, "32 × 196-199: 0.005025 ms, +0%")
 
 
 def test_the_page_says_what_it_leaves_out(tmp_path, monkeypatch):
@@ -172,6 +172,8 @@ def test_the_page_says_what_it_leaves_out(tmp_path, monkeypatch):
         write(tmp_path / f"{size}.jsonl", tuned(), size=size)
     html = run("report", tmp_path, "--format", "html").stdout
     assert (html.count("<article"), "and 1 more." in html, "3 more have no charts" in html) == (2, True, True)
+    monkeypatch.setattr(study_views, "_MOST_TRIALS_DRAWN", 7)
+    assert "4 more have no charts" in run("report", tmp_path, "--format", "html").stdout
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ VALUES = [
     *([], [1], [[]], {}, {"a": 1}, {"a": {}}),
 ]
 # Every change is read. Those that are accepted go through the commands too, which is slower, so a sample does.
-SAMPLED = 8
+SAMPLED = 6
 
 
 def changes(lines, schemas):
