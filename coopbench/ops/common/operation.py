@@ -139,7 +139,7 @@ class Operation(ABC):
         choose_policy: policy_choice.ChoosePolicy,
         kernels: KernelStore | None = None,
     ) -> Plan:
-        """The plan for one call, whose sizes are plain integers. Its kernels are built, and no GPU is needed."""
+        """The plan for one call, with no GPU. Its kernels are from `kernels`, or else built as a real call's are."""
         values = [*call.inputs, *out]
         plan = Plan(target, len(values))
         request = Request(call.counts, values, [None] * len(values))
