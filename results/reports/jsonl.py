@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import re
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -103,7 +104,7 @@ class RecordColumns:
 
 def _study_columns(path: Path, study: Study) -> dict[str, Any]:
     """The values that all of a file's trials share, by column."""
-    name = path.name.removesuffix(".gz").removesuffix(".jsonl")
+    name = re.sub(r"\.jsonl(\.gz)?\Z", "", path.name, flags=re.IGNORECASE)
     fields = {key: value for key, value in (vars(study) | study.problem._asdict()).items() if key in TYPES}
     versions = {VERSION + tool: version for tool, version in study.versions.items()}
     started = datetime.fromisoformat(study.started)

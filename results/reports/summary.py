@@ -99,7 +99,8 @@ def _overview(winners: Sequence[Row], most: int | None) -> Section:
     )
     columns = [*keys("GPU", "Workload"), *figures("Winners", "Gain", "Range of gains", "Of ceiling", "Range of shares")]
     # With one winner for each workload, this table would only repeat the next.
-    return Section.of("Overview", note, columns, rows if len(rows) < len(winners) else [], most)
+    has_groups = any(len(group) > 1 for group in groups.values())
+    return Section.of("Overview", note, columns, rows if has_groups else [], most)
 
 
 def _winners(winners: Sequence[Row], most: int | None) -> Section:
