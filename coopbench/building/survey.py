@@ -5,9 +5,11 @@ to plan each. So the search moves along one coordinate at a time, from each poin
 As in a real process, the planner runs only for a point that answers its questions as no earlier one did.
 """
 
+import bisect
 import contextlib
 import functools
 import hashlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -29,6 +31,9 @@ from coopbench.tuning.policy_choice import choose_policy
 Point = tuple[int, ...]
 
 _UNBUILT = BuiltKernel("unbuilt", Cubin(b""))
+# A length keeps its alignment while it is bisected, since that too changes the kernels.
+_BISECTION_STEP = 16
+_MOST_CHANGES_BETWEEN_VALUES = 8
 
 
 class WholeCall(NamedTuple):
@@ -57,36 +62,66 @@ def find_kernels(
     family: Family, card: Target, coordinates: Sequence[Sequence[int]], starts: Iterable[Point]
 ) -> dict[str, KernelPlace]:
     """Each kernel, by a key that is the same in every family. `coordinates` has the values to try for each."""
-    kernels: dict[str, KernelPlace] = {}
-    plans = DecisionTree[tuple[str, ...]]()
-    frontier: deque[Point] = deque()
-
-    def visit(point: Point) -> None:
-        if plans.find(point) is not None:
-            return
-        trace = Trace(point)
-        store = _KeyNotes()
-        with contextlib.suppress(ValueError):
-            _plan(family, card, trace.inputs, store)
-        keys = tuple(store.keys)
-        plans.add(trace, keys)
-        if not kernels.keys() >= set(keys):
-            frontier.append(point)
-            for launch, key in enumerate(keys):
-                kernels.setdefault(key, KernelPlace(point, launch))
-
+    search = _Search(family, card)
     for start in starts:
-        visit(start)
+        search.visit(start)
     walked_lines = set()
-    while frontier:
-        point = frontier.popleft()
+    while search.frontier:
+        point = search.frontier.popleft()
         for axis, values in enumerate(coordinates):
-            before, after = point[:axis], point[axis + 1 :]
-            if (before, after) not in walked_lines:
-                walked_lines.add((before, after))
-                for value in values:
-                    visit((*before, value, *after))
-    return kernels
+            line = point[:axis], point[axis + 1 :]
+            if line not in walked_lines:
+                walked_lines.add(line)
+                search.walk(*line, values)
+    return search.kernels
+
+
+class _Search:
+    """`frontier` has the points that gave a new kernel, and that the search has yet to move on from."""
+
+    def __init__(self, family: Family, card: Target) -> None:
+        self.kernels: dict[str, KernelPlace] = {}
+        self.frontier: deque[Point] = deque()
+        self._family = family
+        self._card = card
+        self._plans = DecisionTree[tuple[str, ...]]()
+
+    def visit(self, point: Point) -> tuple[str, ...]:
+        """The keys of the kernels that the call at a point launches."""
+        if (keys := self._plans.find(point)) is not None:
+            return keys
+        trace = Trace(point)
+        notes = _KeyNotes()
+        with contextlib.suppress(ValueError):
+            _plan(self._family, self._card, trace.inputs, notes)
+        keys = tuple(notes.keys)
+        self._plans.add(trace, keys)
+        if not self.kernels.keys() >= set(keys):
+            self.frontier.append(point)
+            for launch, key in enumerate(keys):
+                self.kernels.setdefault(key, KernelPlace(point, launch))
+        return keys
+
+    def walk(self, before: Point, after: Point, values: Sequence[int]) -> None:
+        """Visit these values of one coordinate, and the places between them at which the kernels change.
+
+        A kernel may serve only a short stretch at such a place: rows of just 24 tiles, say, whose totals fill a tile.
+        """
+
+        def keys_at(value: int) -> tuple[str, ...]:
+            return self.visit((*before, value, *after))
+
+        for (low, low_keys), (high, high_keys) in itertools.pairwise((value, keys_at(value)) for value in values):
+            between = range(low + _BISECTION_STEP, high, _BISECTION_STEP)
+            for _ in range(_MOST_CHANGES_BETWEEN_VALUES):
+                if low_keys == high_keys or not between:
+                    break
+                between = between[_first_change(between, keys_at, low_keys) :]
+                low_keys = keys_at(between[0]) if between else high_keys
+
+
+def _first_change(values: range, keys_at: Callable[[int], object], earlier_keys: object) -> int:
+    return bisect.bisect_left(values, True, key=lambda value: keys_at(value) != earlier_keys)
 
 
 def build_kernel(family: Family, card: Target, place: KernelPlace) -> None:

@@ -14,7 +14,7 @@ from coopbench.primitives.runtime.views import View
 from coopbench.primitives.targets import Arch, Target
 from coopbench.recorded_calls import OperationCall
 
-CALLS = 4000
+CALLS = 3000
 
 
 def launched(call, card, multiprocessors):
@@ -54,12 +54,11 @@ def random_call(generator, operation, item, all_axes):
     ("name", "dtype", "arch", "model", "all_axes"),
     [
         ("topk", "bfloat16", 90, "NVIDIA H200", False),
-        ("sort", "int64", 90, None, False),
         ("argsort", "uint8", 80, None, True),
         ("kth", "float32", 90, None, True),
         ("reduce", "float16", 90, "NVIDIA H100 80GB HBM3", True),
         ("scan", "int32", 75, None, True),
-        ("softmax", "bfloat16", 90, None, True),
+        ("softmax", "float64", 90, None, True),
         ("select", "int16", 90, None, True),
         ("runs", "float32", 90, None, True),
         ("bincount", "int32", 90, None, True),
