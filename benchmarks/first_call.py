@@ -1,24 +1,37 @@
-"""Prints the seconds that a new process takes to define one kernel, and then for its first call. host_time.py runs it.
+"""The first call of a new process, from a cache that was built with no GPU and is read-only.
 
-Usage: first_call.py NAME
+Usage: first_call.py. It needs a GPU and PyTorch. It exits with 1 if a first call takes over 0.2 s, compiles, or
+writes to the cache.
+
+Each call is recorded in a process of its own. `coopbench build --calls` then runs with the GPU hidden. Last, each call
+is timed in a new process that has made its imports and its tensors, while the others wait.
 """
 
+import os
 import runpy
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
-import torch
 from numba import cuda
 
 import coopbench as cb
+from coopbench import autotune, block, jit, ops  # noqa: F401 (each is loaded when it is first named)
+from coopbench.primitives.build import cache
+from coopbench.primitives.targets import current_gpu
 
+TARGET_S = 0.2
+ROWS, WIDTH = 64, 1024
+LONG_WIDTH = 1 << 22
 
-def tile_scan(op: Any) -> Callable[[Any, Any], None]:
-    scan = cb.block.inclusive_scan("float32", op=op, tile_size=1024)
+started = time.perf_counter()
+if "cb.jit" in sys.argv or __name__ != "__main__":
+    scan = cb.block.inclusive_sum("float32", tile_size=WIDTH)
     load = cb.block.load("float32", policy=scan.policy)
     store = cb.block.store("float32", policy=scan.policy)
 
@@ -29,36 +42,134 @@ def tile_scan(op: Any) -> Callable[[Any, Any], None]:
         scan(items, items)
         store(dst[cuda.blockIdx.x], items)
 
-    return lambda x, out: scan_rows[len(x)](x, out)
+
+if "autotuned" in sys.argv:
+    rms_norm = runpy.run_path(str(Path(__file__).resolve().parent.parent / "examples/rms_norm.py"))["rms_norm"]
+#: A process defines only the kernel that it calls, so that no other's policy lookup has read the tables for it.
+DEFINITION_S = time.perf_counter() - started
 
 
-def rms_norm() -> Callable[[Any, Any], None]:
-    kernel = runpy.run_path(str(Path(__file__).parent.parent / "examples/rms_norm.py"))["rms_norm"]
-    return lambda x, out: kernel(x, x[0], out, 1e-6)
+def larger(left: float, right: float) -> float:
+    return max(left, right)
 
 
-KERNELS: dict[str, tuple[str, Callable[[], Callable[[Any, Any], object]]]] = {
-    "cb.jit": ("float32", lambda: tile_scan("+")),
-    "cb.jit, Python operator": ("float32", lambda: tile_scan(lambda a, b: a + b)),
-    "autotuned": ("bfloat16", rms_norm),
-    "cb.ops.scan": ("float32", lambda: lambda x, out, scan=cb.ops.scan: scan(x, axis=-1, out=out)),
+def call_jit(x: Any, out: Any) -> Any:
+    scan_rows[len(x)](x, out)
+    return out
+
+
+def call_autotuned(x: Any, out: Any) -> Any:
+    rms_norm(x, x[0], out, 1e-6)
+    return out
+
+
+#: For each call on an array of ones: the dtype, the width, the call, and its result's last item.
+CALLS: dict[str, tuple[str, int, Callable[[Any, Any], Any], float]] = {
+    "cb.jit": ("float32", WIDTH, call_jit, WIDTH),
+    "autotuned": ("float16", WIDTH, call_autotuned, 1),
+    "reduce": ("float32", WIDTH, lambda x, _: ops.reduce(x, axis=-1), WIDTH),
+    "reduce, Python operator": ("float32", WIDTH, lambda x, _: ops.reduce(x, larger, axis=-1), 1),
+    "scan": ("float32", WIDTH, lambda x, _: ops.scan(x, axis=-1), WIDTH),
+    "scan, long rows on a stream": ("int32", LONG_WIDTH, lambda x, _: ops.scan(x, axis=-1), LONG_WIDTH),
+    "sort": ("float32", WIDTH, lambda x, _: ops.sort(x), 1),
+    "argsort, long rows": ("float32", LONG_WIDTH, lambda x, _: ops.argsort(x), LONG_WIDTH - 1),
+    "topk, long rows": ("bfloat16", LONG_WIDTH, lambda x, _: ops.topk(x, 50)[1], 49),
+    "kth": ("float32", WIDTH, lambda x, _: ops.kth(x, 7)[1], 7),
+    "softmax": ("float32", WIDTH, lambda x, _: ops.softmax(x), 1 / WIDTH),
+    "select": ("int32", WIDTH, lambda x, _: ops.select(x, x), 1),
+    "runs": ("int32", WIDTH, lambda x, _: ops.runs(x)[1], ROWS * WIDTH),
+    "bincount": ("int32", WIDTH, lambda x, _: ops.bincount(x, 2), ROWS * WIDTH),
 }
 
 
-def main(name: str) -> None:
-    dtype, define = KERNELS[name]
-    x = torch.ones(64, 1024, dtype=getattr(torch, dtype), device="cuda")
+def make_call(name: str) -> None:
+    """Wait for a line of input. Then print the seconds for the definition and the call, and what had to be compiled."""
+    import torch
+
+    dtype, width, call, expected = CALLS[name]
+    x = torch.ones(ROWS if width == WIDTH else 2, width, dtype=getattr(torch, dtype), device="cuda")
     out = torch.zeros_like(x)
+    if "stream" in name:
+        torch.cuda.set_stream(torch.cuda.Stream())
+    # PyTorch then has memory at hand for the results.
+    torch.empty(4 * x.numel(), dtype=torch.int64, device="cuda")
     torch.cuda.synchronize()
+    compiled: list[str] = []
+    cache.store = lambda key, data: compiled.append(cache.kind_of(key))
+    print("ready", flush=True)
+    sys.stdin.readline()
+
     start = time.perf_counter()
-    call = define()
-    defined = time.perf_counter()
-    call(x, out)
+    result = call(x, out)
     torch.cuda.synchronize()
-    called = time.perf_counter()
-    assert out[-1, -1] == (1 if name == "autotuned" else 1024)
-    print(defined - start, called - defined)
+    seconds = time.perf_counter() - start
+    assert abs(result.flatten()[-1].item() - expected) <= 1e-6 * expected, result
+    print(DEFINITION_S, seconds, *compiled, flush=True)
+    # A process that ends takes time from the one that is being timed.
+    sys.stdin.read()
+
+
+def start_processes(**variables: str) -> dict[str, subprocess.Popen[str]]:
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    environment = os.environ | variables
+    return {name: subprocess.Popen([sys.executable, __file__, name], env=environment, **pipes) for name in CALLS}
+
+
+def finish(processes: dict[str, subprocess.Popen[str]]) -> None:
+    for process in processes.values():
+        assert process.stdin
+        process.stdin.close()
+    if failed := [name for name, process in processes.items() if process.wait()]:
+        sys.exit(f"These calls failed: {'; '.join(failed)}")
+
+
+def time_calls(built: Path) -> list[str]:
+    """Gives the targets that were missed."""
+    processes = start_processes(COOPBENCH_CACHE=str(built))
+    for process in processes.values():
+        assert process.stdout
+        process.stdout.readline()
+    missed = []
+    print("| Call | Definition (s) | First call (s) |\n|---|---|---|")
+    for name, process in processes.items():
+        assert process.stdin and process.stdout
+        if process.poll() is None:
+            print(file=process.stdin, flush=True)
+        if not (line := process.stdout.readline()):
+            continue
+        definition, call, *compiled = line.split()
+        print(f"| {name} | {float(definition):.3f} | {float(call):.3f} |", flush=True)
+        if float(call) > TARGET_S:
+            missed.append(f"the first call of {name} takes over {TARGET_S} s")
+        if compiled:
+            missed.append(f"{name} did not find its {', '.join(compiled)} in the cache")
+    finish(processes)
+    return missed
+
+
+def changes(folder: Path) -> dict[Path, int]:
+    return {path: path.stat().st_ctime_ns for path in [folder, *folder.rglob("*")]}
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        calls_file = str(folder / "calls.jsonl")
+        built = folder / "built cache"
+        finish(start_processes(COOPBENCH_RECORD=calls_file, COOPBENCH_CACHE=str(folder / "another cache")))
+        command = [sys.executable, "-m", "coopbench", "build", "--calls", calls_file, "--arch", current_gpu().arch.name]
+        without_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": "", "COOPBENCH_CACHE": str(built)}
+        subprocess.run(command, env=without_gpu, check=True)
+        subprocess.run(["chmod", "-R", "a-w", built], check=True)
+        before = changes(built)
+        missed = time_calls(built)
+        if changes(built) != before:
+            missed.append("the cache was written to")
+    sys.exit("Missed: " + "; ".join(missed) if missed else 0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    if sys.argv[1:]:
+        make_call(sys.argv[1])
+    else:
+        main()

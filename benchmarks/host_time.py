@@ -1,4 +1,4 @@
-"""The host's time for calls: warm ones, those at new shapes, and a new process's first.
+"""The host's time for calls: warm ones, those at new shapes, and the import. first_call.py has a process's first call.
 
 Usage: host_time.py [kernels] [operations] [shapes] [start]. It needs a GPU, PyTorch, CuPy and Triton, and exits with 1
 if a target is missed.
@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import cupy
-import first_call
 import numba
 import numpy as np
 import torch
@@ -240,15 +239,6 @@ def run(*arguments: object) -> str:
 
 
 def start() -> Iterator[str]:
-    script = FOLDER / "first_call.py"
-    with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda name: run(script, name), first_call.KERNELS))
-    print("| A later process, s | Definition | First call |")
-    for name in first_call.KERNELS:
-        definition, call = map(float, run(script, name).split())
-        print(f"| {name} | {definition:.3f} | {call:.3f} |", flush=True)
-        if call > 0.3:
-            yield f"the first call of {name} takes over 0.3 s"
     code = "import time; start = time.perf_counter(); import {}; print(time.perf_counter() - start)"
     ours, numpys = (min(float(run("-c", code.format(name))) for _ in range(3)) for name in ("coopbench", "numpy"))
     print(f"import coopbench: {ours:.3f} s; import numpy: {numpys:.3f} s")

@@ -88,7 +88,7 @@ class _CardBuilders:
                     outcome.failures[f"{descriptions[subject]}, for {self._card.arch}: {error}"] = None
                 watch(self._card, stage, done, len(tasks))
 
-        tasks = {}
+        tasks: dict[str, tuple[int, Any]] = {}
         for subject, pieces in run("planning", builder.pieces, [(each,) for each in range(len(descriptions))]):
             tasks |= {key: (subject, piece) for key, piece in pieces.items()}
         for subject, kept in run("building", builder.build, list(tasks.values())):

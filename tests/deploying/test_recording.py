@@ -300,3 +300,22 @@ def test_a_call_that_makes_no_sense_is_named_with_its_field(tmp_path, change, me
     (tmp_path / "calls.jsonl").write_text(json.dumps({"format": 1, "times": 1, "call": call}))
     with pytest.raises(ValueError, match=f"calls.jsonl, line 1: .*{message}"):
         load_calls(tmp_path / "calls.jsonl")
+
+
+WITH_TORCH = """
+import torch
+import coopbench as cb
+
+x = torch.randn(4, 100, device="cuda", requires_grad=True)
+cb.ops.softmax(x)[0, 0].backward()
+torch.compile(lambda x: cb.ops.topk(x, 3), backend="aot_eager", fullgraph=True)(x.detach()[:, ::2])
+"""
+
+
+@pytest.mark.gpu
+def test_calls_with_gradients_and_under_torch_compile_are_noted(calls_file):
+    pytest.importorskip("torch")
+    run = python("-c", WITH_TORCH)
+    assert run.returncode == 0, run.stderr
+    descriptions = {call.description for call in load_calls(calls_file).calls}
+    assert {"ops.softmax(x=float32[4, 100])", "ops.topk(x=float32[4, 50] strided, k=3)"} <= descriptions
