@@ -20,8 +20,7 @@ from typing import Any
 import numba
 from numba import cuda
 
-import coopbench as cb
-from coopbench import autotune, block, jit, ops  # noqa: F401 (each is loaded when it is first named)
+from coopbench import autotune, block, jit, ops  # noqa: F401 (the example takes autotune, which loads when it is named)
 from coopbench.primitives.build import cache
 from coopbench.primitives.targets import current_gpu
 
@@ -29,24 +28,29 @@ TARGET_S = 0.2
 ROWS, WIDTH = 64, 1024
 LONG_WIDTH = 1 << 22
 
-started = time.perf_counter()
-if "cb.jit" in sys.argv or __name__ != "__main__":
-    scan = cb.block.inclusive_sum("float32", tile_size=WIDTH)
-    load = cb.block.load("float32", policy=scan.policy)
-    store = cb.block.store("float32", policy=scan.policy)
 
-    @cb.jit
+def define_scan_rows() -> Any:
+    scan = block.inclusive_sum("float32", tile_size=WIDTH)
+    load = block.load("float32", policy=scan.policy)
+    store = block.store("float32", policy=scan.policy)
+
+    @jit
     def scan_rows(src: Any, dst: Any) -> None:
         items = cuda.local.array(scan.items_per_thread, numba.float32)
         load(src[cuda.blockIdx.x], items)
         scan(items, items)
         store(dst[cuda.blockIdx.x], items)
 
+    return scan_rows
 
-if "autotuned" in sys.argv:
-    rms_norm = runpy.run_path(str(Path(__file__).resolve().parent.parent / "examples/rms_norm.py"))["rms_norm"]
-#: A process defines only the kernel that it calls, so that no other's policy lookup has read the tables for it.
-DEFINITION_S = time.perf_counter() - started
+
+def define_rms_norm() -> Any:
+    return runpy.run_path(str(Path(__file__).resolve().parent.parent / "examples/rms_norm.py"))["rms_norm"]
+
+
+DEFINITIONS = {"cb.jit": define_scan_rows, "autotuned": define_rms_norm}
+#: The process's one kernel, if its call has any. `coopbench build` runs this file, and finds the first by this name.
+kernel: Any = None if __name__ == "__main__" else define_scan_rows()
 
 
 def larger(left: float, right: float) -> float:
@@ -54,12 +58,12 @@ def larger(left: float, right: float) -> float:
 
 
 def call_jit(x: Any, out: Any) -> Any:
-    scan_rows[len(x)](x, out)
+    kernel[len(x)](x, out)
     return out
 
 
 def call_autotuned(x: Any, out: Any) -> Any:
-    rms_norm(x, x[0], out, 1e-6)
+    kernel(x, x[0], out, 1e-6)
     return out
 
 
@@ -86,6 +90,7 @@ def make_call(name: str) -> None:
     """Wait for a line of input. Then print the seconds for the definition and the call, and what had to be compiled."""
     import torch
 
+    global kernel
     dtype, width, call, expected = CALLS[name]
     x = torch.ones(ROWS if width == WIDTH else 2, width, dtype=getattr(torch, dtype), device="cuda")
     out = torch.zeros_like(x)
@@ -100,11 +105,14 @@ def make_call(name: str) -> None:
     sys.stdin.readline()
 
     start = time.perf_counter()
+    if name in DEFINITIONS:
+        kernel = DEFINITIONS[name]()
+    defined = time.perf_counter()
     result = call(x, out)
     torch.cuda.synchronize()
-    seconds = time.perf_counter() - start
+    called = time.perf_counter()
     assert abs(result.flatten()[-1].item() - expected) <= 1e-6 * expected, result
-    print(DEFINITION_S, seconds, *compiled, flush=True)
+    print(defined - start, called - defined, *compiled, flush=True)
     # A process that ends takes time from the one that is being timed.
     sys.stdin.read()
 
