@@ -13,13 +13,9 @@ _BYTES_PER_THREAD = 16
 
 
 @functools.cache
-def _kernel() -> BuiltKernel:
-    """The driver compiles PTX as it loads it."""
-    return BuiltKernel("clear_state", Cubin(Path(__file__).with_name("clear.ptx").read_bytes() + b"\0"))
-
-
 def clearing_kernel() -> BuiltKernel:
-    return _kernel()
+    """Its image is PTX, which the driver compiles as it loads it, unless the cache has a cubin for it."""
+    return BuiltKernel("clear_state", Cubin(Path(__file__).with_name("clear.ptx").read_bytes() + b"\0"))
 
 
 def clearing_launch(plan: Plan) -> Launch:
@@ -30,8 +26,8 @@ def clearing_launch(plan: Plan) -> Launch:
 def zeroing_launch(address: Word, size: Size) -> Launch:
     """The address and the size in bytes must be multiples of 16."""
     blocks = maximum(ceil_div(size, _THREADS * _BYTES_PER_THREAD), 1)
-    return Launch(_kernel(), (blocks, 1, 1), (_THREADS, 1, 1), (address, size))
+    return Launch(clearing_kernel(), (blocks, 1, 1), (_THREADS, 1, 1), (address, size))
 
 
 def is_zeroing(launch: Launch) -> bool:
-    return getattr(launch.kernel, "name", None) == _kernel().name
+    return getattr(launch.kernel, "name", None) == clearing_kernel().name

@@ -112,6 +112,12 @@ def test_an_operation_is_built_once_and_a_kernel_that_fails_stops_no_other(tmp_p
     assert run.returncode == 0 and run.stdout.startswith(f"{count} kernels, 0 of them compiled now")
 
 
+def test_a_kernel_that_no_cache_can_serve_is_named(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM.replace("@cuda.jit", "@cuda.jit(lineinfo=True)"))
+    run = run_cli("build", "program.py:first", "--arch", "sm_80", "--jobs", 1, cwd=tmp_path)
+    assert run.returncode == 0 and "warning: first of int32 will still compile in each process" in run.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
