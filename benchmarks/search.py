@@ -17,6 +17,7 @@ from coopbench.tuning.search.replay import replay
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.search.samplers.base import Advice
 from coopbench.tuning.space.recorded import read_space
+from coopbench.tuning.workers.builders import default_jobs
 from coopbench.workloads import find_collective
 
 OWN = sorted(Path(__file__).parent.parent.glob("tests/spaces/*.csv.gz"))
@@ -40,14 +41,18 @@ def main(files: list[Path]) -> None:
     print(f"Runs of {trials} trials that end within {margin - 1:.0%} of the optimum, of {seeds} for each space")
     print(f"| Set-up | {' | '.join(path.name for path in paths)} | All |")
     shares = []
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(default_jobs()) as pool:
         for setup in SETUPS if files else [*SETUPS, AS_THE_TUNER]:
             runs = itertools.product(paths, [trials], [setup], range(seeds))
             hits = np.reshape(list(pool.map(ratio, *zip(*runs, strict=True))), (len(paths), seeds)) <= margin
             print(f"| {setup} | {' | '.join(map(str, hits.sum(axis=1)))} | {hits.mean():.0%} |", flush=True)
             shares.append(hits.mean(axis=1))
-    ours, _, tpe, random, *_ = shares
-    is_met = ours.mean() >= 0.85 and ours.mean() > max(tpe.mean(), random.mean()) if files else ours.min() >= 0.9
+    one_by_one, at_once, tpe, random, *_ = shares
+    if files:
+        worse_share = min(one_by_one.mean(), at_once.mean())
+        is_met = worse_share >= 0.95 and worse_share > max(tpe.mean(), random.mean())
+    else:
+        is_met = one_by_one.min() >= 0.9
     sys.exit(0 if is_met else "A target was missed.")
 
 

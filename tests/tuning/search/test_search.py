@@ -17,6 +17,7 @@ from coopbench.primitives.targets import Arch
 from coopbench.tuning.search.replay import replay, warm_start_advice
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, find_sampler
 from coopbench.tuning.search.samplers.base import Advice
+from coopbench.tuning.search.samplers.gaussian_process import GaussianProcess
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.space.recorded import RecordedSpace, read_space
 from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError
@@ -70,6 +71,49 @@ def test_samplers_offer_each_valid_point_once(name):
 @pytest.mark.parametrize("jobs", [1, 16])
 def test_the_search_learns_and_gets_past_failures(jobs):
     assert replay(bowl(29, 11), trials=120, seed=0, sampler=DEFAULT_SAMPLER, jobs=jobs).best_ms == 1
+
+
+def test_the_model_climbs_its_posterior():
+    """The gradient is written by hand, so it is compared with differences of the posterior itself."""
+    rng = np.random.default_rng(0)
+    points = rng.random((12, 3))
+    values = points[:, 0] + rng.random(12) / 10
+    values = (values - values.mean()) / values.std()
+    distances = np.abs(points[:, None] - points[None])
+
+    def log_likelihood(logs):
+        covariance = np.exp(-distances @ np.exp(logs[:-1])) + (np.exp(logs[-1]) + 1e-4) * np.eye(12)
+        return -6 * np.log(values @ np.linalg.solve(covariance, values)) - np.linalg.slogdet(covariance)[1] / 2
+
+    model = GaussianProcess(3)
+    model.observe(points, values)
+    start = model._log_hyperparameters
+    expected = [(log_likelihood(start + step) - log_likelihood(start - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
+    assert model._posterior_gradient(distances[np.triu_indices(12, 1)]) == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_pending_point_is_believed():
+    """Once the point beyond the best is under way, trying it again promises nothing."""
+    model = GaussianProcess(2)
+    model.observe(np.array([[1.0, 1], [0, 1], [1, 0]]), np.array([3.0, 1, 1]))
+    corner = np.zeros((1, 2))
+    _, free_deviation = model.predict(corner, np.empty((0, 2)))
+    mean, deviation = model.predict(corner, corner)
+    assert mean >= -1e-5
+    assert deviation < free_deviation / 4
+
+
+def test_slow_outliers_do_not_hide_the_best_from_many_trials_at_once():
+    """The best has a tile of 48 x 8. A quarter of the points are up to 50 times slower, for no reason that shows."""
+
+    def time_ms(threads, items, mode):
+        luck = np.random.default_rng([threads, items, mode]).random()
+        slowdown = 200 * luck if luck < 0.25 and threads != 48 else 0
+        return 1 + abs(math.log2(threads * items / 384)) / 4 + abs(threads - 48) / 400 + mode / 20 + slowdown
+
+    record = recorded(time_ms, threads=range(4, 257, 4), items=range(1, 25), mode=range(3))
+    runs = [replay(record, trials=200, seed=seed, sampler=DEFAULT_SAMPLER, jobs=19) for seed in range(3)]
+    assert max(run.best_ms for run in runs) <= 1.05
 
 
 def test_a_warm_start_helps_and_a_misleading_one_is_left():

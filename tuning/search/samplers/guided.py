@@ -9,7 +9,6 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -19,9 +18,10 @@ from coopbench.tuning.space.configurations import Rows, Space
 
 from .base import Advice, SpaceSampler
 from .gaussian_process import GaussianProcess, Matrix, Vector
+from .knob_features import KnobFeatures
 
 # The model is used once there are this many results. Before that, each pick is the best of some random candidates.
-_STARTUP_TRIALS = 8
+_STARTUP_TRIALS = 4
 _STARTUP_CANDIDATES = 32
 # One pick in this many passes over the guesses, in case the earlier studies mislead.
 _OWN_PICK_PERIOD = 3
@@ -32,8 +32,8 @@ _EXPLORE_FROM = 48
 _EXPLORE_PERIOD = 3
 # One exploring pick in this many tries another value of some knob. The others go to the advice's regions.
 _OTHER_VALUE_PERIOD = 3
-# With this many trials under way, every other pick goes by the predicted mean alone.
-_MANY_PENDING = 4
+# From this many results on, the model attends to the differences among the fast ones.
+_FOCUS_FROM = 48
 
 # A shortlist is drawn from the neighbours of the leaders, at each of two distances, and from random rows.
 _LEADERS = 4
@@ -44,7 +44,6 @@ _PICKS_PER_SHORTLIST = 4
 
 # The model's cost grows with the cube of its observations.
 _MAX_OBSERVATIONS = 200
-_MAX_ONE_HOT_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ class GuidedSampler(SpaceSampler):
 
     def __init__(self, space: Space, *, first: Iterable[int] = (), seed: int = 0, advice: Advice | None = None) -> None:
         super().__init__(space, first=first, seed=seed, advice=advice)
-        # These two lists have an array for each parameter, which is indexed by the parameter's codes.
-        self._value_features = [_value_features(values) for values in space.parameters.values()]
+        self._knob_features = KnobFeatures(space)
+        # An array for each parameter, which is indexed by the parameter's codes.
         self._startup_uses = [np.zeros(len(values)) for values in space.parameters.values()]
         self._guesses: deque[int] | None = None
         self._regions = itertools.cycle(self.advice.regions)
@@ -157,9 +156,6 @@ class GuidedSampler(SpaceSampler):
         """The order of the candidates that have these features, by expected improvement and then by mean."""
         pending = self._cached_features(list(self.pending)).reshape(-1, features.shape[1])
         mean, deviation = model.predict(features, pending)
-        # Expected improvement avoids pending points, so with many of them it would scatter nearly all the trials.
-        if len(self.pending) >= _MANY_PENDING and self._pick_count % 2 == 1:
-            return np.argsort(mean)
         z = -mean / deviation
         normal_density = np.exp(-z * z / 2) / math.sqrt(2 * math.pi)
         expected_improvement = deviation * (z * ndtr(z) + normal_density)
@@ -179,7 +175,8 @@ class GuidedSampler(SpaceSampler):
         if self._model is None:
             self._model = GaussianProcess(features.shape[1])
         # Times are modelled as logarithms. An estimate's scores are logarithms already, and may be negative.
-        self._model.observe(features, np.log(costs) if costs.min() > 0 else costs)
+        values = np.log(costs) if costs.min() > 0 else costs
+        self._model.observe(features, _focused(values) if len(values) >= _FOCUS_FROM else values)
         if len(self.costs) >= self._results_at_last_fit + max(3, self._results_at_last_fit // 8):
             self._model.fit()
             self._results_at_last_fit = len(self.costs)
@@ -193,8 +190,7 @@ class GuidedSampler(SpaceSampler):
 
     def _features(self, rows: Rows) -> Matrix:
         """The knobs' features and the advice's. The model weighs each by how well it explains the results."""
-        of_knobs = [table[codes] for table, codes in zip(self._value_features, self.space.codes[rows].T, strict=True)]
-        return np.column_stack([*of_knobs, *self.advice.features(rows)])
+        return np.column_stack([*self._knob_features.of(rows), *self.advice.features(rows)])
 
 
 def _thin_out(costs: Vector) -> Rows:
@@ -209,20 +205,12 @@ def _thin_out(costs: Vector) -> Rows:
     return np.concatenate([best, latest, older[:: math.ceil(len(older) / quarter)]])
 
 
-def _value_features(values: Sequence[Any]) -> Matrix:
-    """A row of features for each value of one parameter, with a range of at most one.
+def _focused(values: Vector) -> Vector:
+    """Keeps the values' order, but presses the worse half together.
 
-    Categories are all equally far apart. Numbers go by their rank, and integers also by their factors of two.
+    Slow configurations differ by far more than fast ones. Left as they are, they would decide which knobs the model
+    takes to matter, and their scatter would make every far point look like a possible winner.
     """
-    count = len(values)
-    if count == 1:
-        return np.empty((1, 0))
-    if isinstance(values[0], str) and 2 < count <= _MAX_ONE_HOT_VALUES:
-        return np.eye(count) / 2
-    ranks = np.argsort(np.argsort(values))
-    columns = [ranks / (count - 1)]
-    are_counts = type(values[0]) is int and min(values) > 0
-    if count > 2 and are_counts and any(value.bit_count() > 1 for value in values):
-        factors_of_two = np.log2([value & -value for value in values])
-        columns.append((factors_of_two - factors_of_two.min()) / max(np.ptp(factors_of_two), 1) / 2)
-    return np.column_stack(columns)
+    excess = values - values.min()
+    focused: Vector = -np.exp(-excess / (np.median(excess) or 1))
+    return focused
