@@ -99,8 +99,7 @@ def has_call_winners(workload: str) -> bool:
     """Whether the user has tuned a built-in workload on real calls."""
     return any(
         entry.problem.rows and entry.problem.workload == workload
-        for path, entries in all_tables()
-        if path.parent != paths.SHIPPED_TABLES
+        for _, entries in all_tables(with_shipped=False)
         for entry in entries
     )
 
@@ -125,7 +124,7 @@ def _call_distance(entry: Entry, size: int | None, call: CallSize | None) -> tup
 
 
 def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:
-    for path, entries in all_tables(own_table):
+    for path, entries in all_tables(own_table, asked):
         for entry in entries:
             have = entry.problem
             has_its_widths = (have.item_bytes, have.value_bytes) == (asked.item_bytes, asked.value_bytes)
