@@ -65,7 +65,7 @@ def payloads(keys: Array, dtype: DType) -> Array:
     """A value for each key. Equal keys get equal values, so the right output does not depend on their order."""
     # Adding zero makes one of the two zeros of a float.
     bits = (keys + keys.dtype.type(0)).view(f"u{keys.itemsize}")
-    words = bits.astype(f"u{dtype.itemsize}")
+    words: Array = bits.astype(f"u{dtype.itemsize}")
     words *= _ODD_FACTOR % (1 << 8 * dtype.itemsize)
     return words.view(dtype)
 

@@ -285,7 +285,7 @@ WORKLOADS = CUB_WORKLOADS | _by_name(
 
 
 #: The sorts that can carry values, each with its factory and its keys.
-PAIR_SORTS = {
+PAIR_SORTS: dict[str, tuple[Callable[..., Wrapper], Callable[..., dict[str, Array]]]] = {
     "radix_sort": (block.radix_sort, data.random_keys),
     "merge_sort": (block.merge_sort, data.random_keys),
     "sort": (block.sort, data.patterned_keys),

@@ -35,7 +35,9 @@ def time_replays(
     steps = [[undo, call] for call in calls] + [[undo]] if undo else [[call] for call in calls]
     with contextlib.ExitStack() as stack:
         graphs = [stack.enter_context(_captured(each * CALLS_PER_GRAPH)) for each in steps]
-        timings = timer.time([TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * CALLS_PER_GRAPH)
+        timings = timer.time(
+            [TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * CALLS_PER_GRAPH
+        )
     undo_ms = timings.pop().time_ms if undo else 0
     return [_of_one_call(timing, undo_ms) for timing in timings]
 
