@@ -16,8 +16,8 @@ from coopbench.primitives.targets import Arch
 
 from .offline import pretend_device
 
-#: The compiler numbers shared arrays, constants and struct types, and puts an address in a device function's name.
-SERIAL = re.compile(r"(?<=static_shared_memory_)\d+|(?<=constant_array_)\d+|(?<=RecordILi)\d+|(?<=_)\d{12,}")
+#: The symbols that differ between processes: numbered arrays, and device functions, whose names hold an address.
+SERIAL = re.compile(r"@(?:static_shared_memory_\d+|constant_array_\d+|_Z\w*_\d{12}\w*)")
 # With lineinfo=True the module has a kind of debug information that NVVM knows, and that LLVM 7 cannot print.
 _LINE_INFO_REPAIR = "emissionKind: ,", "emissionKind: DebugDirectivesOnly,"
 
