@@ -36,7 +36,8 @@ def tile_kernel(topk, dtype, striped=False):
     def kernel(src, begin, keys, indices, counts):
         state = cuda.shared.array(topk.storage_bytes, np.uint8)
         items = cuda.local.array(topk.items_per_thread, item)
-        for row_begin in (np.int64(0), begin):
+        for turn in range(2):
+            row_begin = turn * begin
             row = src[row_begin:]
             topk.start(state)
             for start in range(len(row) // topk.tile_size * topk.tile_size, -1, -topk.tile_size):

@@ -180,8 +180,10 @@ def test_a_prefetch_of_any_array_changes_nothing():
     @cuda.jit
     def kernel(src, out):
         own = cuda.shared.array(64, types.int16)
-        for start in (np.int64(0), np.int64(1), src.size - 3, src.size):
-            prefetch(src[start:])
+        prefetch(src)
+        prefetch(src[1:])
+        prefetch(src[src.size - 3 :])
+        prefetch(src[src.size :])
         prefetch(src[::-2])
         prefetch(own)
         out[cuda.threadIdx.x] = src[cuda.threadIdx.x]
