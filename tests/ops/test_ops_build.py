@@ -12,7 +12,7 @@ from coopbench.ops.common.row_sizes import LONG
 from coopbench.primitives import frontends
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.frontends.numba_cuda import building
-from coopbench.primitives.frontends.numba_cuda.signatures import to_numba
+from coopbench.primitives.frontends.numba_cuda.values import TYPES
 from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.policy_choice import choose_policy
@@ -61,7 +61,7 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     assert len(driver.launches) == 1
     assert driver.workspace_bytes < np.prod(shape) / 100
     ((kernel, signature, _),) = built
-    compiled = cb.compile(kernel, tuple(map(to_numba, signature)), arch="sm_90")
+    compiled = cb.compile(kernel, tuple(map(TYPES.to_numba, signature)), arch="sm_90")
     # Top-k's winner caps its registers so that more blocks fit, and spills a few words.
     assert compiled.local_bytes <= (32 if name == "topk" else 0)
     assert not re.search(r"\bcall\b|\.local", compiled.ptx)
@@ -147,7 +147,7 @@ def test_a_ragged_scan_neither_waits_nor_builds_again_for_other_sizes(arch):
 def test_a_long_reduce_publishes_its_totals_with_relaxed_stores(built):
     called("reduce", DeviceArray((1 << 26,), "int32", address=GPU_BYTES + (1 << 39)), DeviceArray((), "int32"))
     ((kernel, signature, _),) = built
-    ptx = cb.compile(kernel, tuple(map(to_numba, signature)), arch="sm_90").ptx
+    ptx = cb.compile(kernel, tuple(map(TYPES.to_numba, signature)), arch="sm_90").ptx
     assert "st.relaxed.gpu.u64" in ptx
     assert not re.search(r"st\.global\.[ub]64", ptx)
 
