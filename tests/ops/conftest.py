@@ -18,8 +18,10 @@ def small_tiles():
 @pytest.fixture
 def compiled_kernels(monkeypatch):
     """A function that gives what `cb.compile` makes of each kernel that an operation has asked for."""
-    from coopbench.primitives.frontends.numba_cuda.signatures import to_numba
+    from coopbench.primitives.frontends.numba_cuda.values import TYPES
 
     asked, build = [], frontends.active().build
     monkeypatch.setattr(frontends.active(), "build", lambda *arguments: asked.append(arguments) or build(*arguments))
-    return lambda: [cb.compile(kernel, tuple(map(to_numba, types)), arch=arch.name) for kernel, types, arch in [*asked]]
+    return lambda: [
+        cb.compile(kernel, tuple(map(TYPES.to_numba, types)), arch=arch.name) for kernel, types, arch in [*asked]
+    ]
