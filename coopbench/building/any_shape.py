@@ -26,7 +26,7 @@ WIDTH_BANDS = [
     for low, high in itertools.pairwise([-1, *(1 << bits for bits in (5, 8, 10, 12, 13, 17, 21, MOST_BYTES_BITS))])
 ]
 
-_RANDOM_STARTS = 3000
+_RANDOM_STARTS = 6000
 
 
 def _telling_lengths() -> list[int]:
@@ -71,14 +71,14 @@ def takes(operation: Operation, item: ItemType) -> bool:
 
 
 def kernels_of_any_shape(
-    family: Family, item: ItemType, widths: range, card: Target, *, all_axes: bool
+    family: Family, item: ItemType, widths: range, card: Target, *, is_last_axis: bool
 ) -> dict[str, KernelPlace]:
-    """Without `all_axes`, the calls are along the last axis, or on the whole array."""
+    """The calls along the last axis, which include those on the whole array, or else the calls along any other."""
     has_count = bool(family.call_at(1, 2, 1, 1, 0).call.counts)
     coordinates: list[Sequence[int]] = [
         _LENGTHS,
         [width for width in _LENGTHS if width in widths],
-        _LENGTHS if all_axes else [1],
+        [1] if is_last_axis else [length for length in _LENGTHS if length != 1],
         _LENGTHS if has_count else [0],
         range(0, VECTOR_BYTES, min(item.size, VECTOR_BYTES // 2)),
         multiprocessor_counts(card),

@@ -67,13 +67,11 @@ class KernelCall:
 
 def of_operation(operation: Operation, item: ItemType, *, all_axes: bool) -> Iterator[Subject]:
     family = any_shape(operation, item)
-
-    def in_band(widths: range) -> Subject:
-        pieces = functools.partial(kernels_of_any_shape, family, item, widths, all_axes=all_axes)
-        return _OperationCalls(f"ops.{operation.name} of {item}", family, pieces)
-
     # The widest take longest to survey, so they start first.
-    return map(in_band, reversed(WIDTH_BANDS))
+    for widths in reversed(WIDTH_BANDS):
+        for is_last_axis in (True, False) if all_axes else (True,):
+            pieces = functools.partial(kernels_of_any_shape, family, item, widths, is_last_axis=is_last_axis)
+            yield _OperationCalls(f"ops.{operation.name} of {item}", family, pieces)
 
 
 def of_recorded_call(call: RecordedCall) -> Subject:

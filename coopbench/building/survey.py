@@ -1,7 +1,7 @@
 """Finds the kernels that a family of an operation's calls launches, without building them.
 
 A family is the calls at the points of a grid, whose coordinates are lengths, `k` and the like. There are far too many
-to plan each. So the search moves along one coordinate at a time, from each point that launches a new kernel.
+to plan each. So the search moves along one coordinate at a time, from the first points that launch each kernel.
 As in a real process, the planner runs only for a point that answers its questions as no earlier one did.
 """
 
@@ -10,7 +10,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -34,6 +34,8 @@ _UNBUILT = BuiltKernel("unbuilt", Cubin(b""))
 # A length keeps its alignment while it is bisected, since that too changes the kernels.
 _BISECTION_STEP = 16
 _MOST_CHANGES_BETWEEN_VALUES = 8
+# The search moves on from this many of the points that launch a kernel, each of which has a plan of its own.
+_POINTS_PER_KERNEL = 3
 
 
 class WholeCall(NamedTuple):
@@ -77,13 +79,14 @@ def find_kernels(
 
 
 class _Search:
-    """`frontier` has the points that gave a new kernel, and that the search has yet to move on from."""
+    """`frontier` has the points that the search has yet to move on from."""
 
     def __init__(self, family: Family, card: Target) -> None:
         self.kernels: dict[str, KernelPlace] = {}
         self.frontier: deque[Point] = deque()
         self._family = family
         self._card = card
+        self._plans_by_kernel = Counter[str]()
         self._plans = DecisionTree[tuple[str, ...]]()
 
     def visit(self, point: Point) -> tuple[str, ...]:
@@ -96,7 +99,8 @@ class _Search:
             _plan(self._family, self._card, trace.inputs, notes)
         keys = tuple(notes.keys)
         self._plans.add(trace, keys)
-        if not self.kernels.keys() >= set(keys):
+        self._plans_by_kernel.update(set(keys))
+        if any(self._plans_by_kernel[key] <= _POINTS_PER_KERNEL for key in keys):
             self.frontier.append(point)
             for launch, key in enumerate(keys):
                 self.kernels.setdefault(key, KernelPlace(point, launch))
