@@ -94,7 +94,8 @@ class Estimator:
             nearest = [self._good[index] for index in self._steps_to_good(columns).argmin(axis=1)]
         arch = self._space_builder.arch
         costs = [_cost_of_build(trial, arch, like) for trial, like in zip(trials, nearest, strict=True)]
-        return self._scores(columns) + np.array(costs)
+        scores: NDArray[np.float64] = self._scores(columns) + np.array(costs)
+        return scores
 
     def _scores(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
         scores = self._model.predict(columns)
