@@ -85,6 +85,11 @@ def list_truths(names: Sequence[str]) -> list[Truth]:
     ]
 
 
+def has_other_records(truth: Truth) -> bool:
+    study = truth.study
+    return any(other.gpu != study.gpu and other.problem.is_like(study.problem) for other, _ in shipped_records())
+
+
 def judge(truth: Truth, hides_workload: bool) -> Result:
     study = truth.study
     problem = study.problem
@@ -150,7 +155,11 @@ def describe(gaps: dict[str, float]) -> str:
 def main(names: Sequence[str], *, times_picks: bool) -> None:
     truths = list_truths(names)
     with ProcessPoolExecutor(default_jobs()) as pool:
-        judged = {hides: list(pool.map(judge, truths, itertools.repeat(hides))) for hides in (False, True)}
+        # A workload that only one GPU has measured is left out in any case.
+        judged = {
+            False: list(pool.map(judge, filter(has_other_records, truths), itertools.repeat(False))),
+            True: list(pool.map(judge, truths, itertools.repeat(True))),
+        }
     gpus = [current_gpu().gpu] if times_picks else sorted({truth.study.gpu for truth in truths})
     print(f"Behind the measured winner: the median, the worst, and how many are over {WORST_TARGET:.0%}")
     print(
