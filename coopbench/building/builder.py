@@ -50,7 +50,8 @@ def set_up(order: Order, card: Target) -> None:
         # The user's files may lower operators, which a later process must find.
         with cache.keeping():
             subjects, notes = list_subjects(order, card)
-            frontends.active().warm_up(card.arch)
+            for name in frontends.imported():
+                frontends.load(name).warm_up(card.arch)
             ptx.assemble(clearing_kernel(), card.arch)
             launcher.object_code()
         own_tables = {each.table for each in subjects if isinstance(each, KernelCall) and each.table}

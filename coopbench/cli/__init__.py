@@ -39,6 +39,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
             sys.exit(2)
         if place := users_line(error):
             sys.exit(f"error: {place}: {type(error).__name__}: {error}")
-        if isinstance(error, ValueError | RuntimeError | OSError):
+        if isinstance(error, ValueError | RuntimeError | OSError | ImportError):
             sys.exit(f"error: {error}")
         raise

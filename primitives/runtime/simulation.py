@@ -47,7 +47,7 @@ class Simulation:
                 address, size = arguments
                 ctypes.memset(address, 0, size)
             else:
-                frontends.active().simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
+                frontends.of(launch.kernel).simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
 
 
 class _Call:

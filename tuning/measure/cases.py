@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.dtypes import ItemType, supported_dtype
 from coopbench.primitives.runtime.kernel_calls import parse_grid, parse_shared_bytes
@@ -166,8 +167,7 @@ def _on_host(name: str, value: Any) -> Any:
         members = [_on_host(name, member) for member in value]
         return type(value)(*members) if hasattr(value, "_fields") else tuple(members)
     if hasattr(value, "__cuda_array_interface__"):
-        from numba import cuda
-
+        cuda = frontends.active().cuda
         cuda.synchronize()  # It may still be in the making, on any stream.
         value = cuda.as_cuda_array(value).copy_to_host()
     if type(value) in (bool, int, float, complex):
