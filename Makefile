@@ -8,14 +8,15 @@ SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
 SANITIZED ?= tests/test_jit.py $(filter-out %_libraries.py,$(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py))
 OLDER_ARCHS ?= sm_75 sm_80
+SITE ?= build/site
 
-.PHONY: install tune test lint sanitize older-gpus docs tables figures
+.PHONY: install tune test lint sanitize older-gpus docs site tables figures
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,docs]"
 	touch $@
 
 tune: install
@@ -51,6 +52,11 @@ older-gpus: install
 
 docs: install
 	$(BIN)/python scripts/knob_reference.py > docs/knobs.md
+	$(MAKE) site
+
+# Builds the manual as it stands. A link to a missing page, file or heading is a warning, and so fails the build.
+site: install
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs $(SITE)
 
 # Measures this machine's GPU, and adds its table and records to the package.
 tables: install

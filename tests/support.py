@@ -30,11 +30,16 @@ UFUNCS = {
 }
 
 
+def environment(changes=None):
+    """For a child process, which is to import this checkout."""
+    variables = {**os.environ, **(changes or {})}
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), variables.get("PYTHONPATH")]))
+    return variables
+
+
 def python(*args, env=None, **options):
     command = [sys.executable, *map(str, args)]
-    environment = {**os.environ, **(env or {})}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
-    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False, **options)
+    return subprocess.run(command, capture_output=True, text=True, env=environment(env), check=False, **options)
 
 
 def coopbench(*args, **options):

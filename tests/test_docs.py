@@ -9,6 +9,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
+    # The tutorial's blocks build on each other, so test_tutorial.py runs them.
+    if page.stem != "tutorial"
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
