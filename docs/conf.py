@@ -65,6 +65,8 @@ def complete_page(app: Sphinx, name: str, source: list[str]) -> None:
     elif name == "command-line":
         text += command_help()
     text = text.replace("](../README.md", "](index.md")
+    # A code host shows a folder's README, and the site has no folders.
+    text = text.replace("](../tests/spaces)", "](path:../tests/spaces/README.md)")
     source[0] = re.sub(r"\]\(\.\./examples/(\w+)\.py\)", r"](examples.md#\1py)", text)
 
 

@@ -10,11 +10,16 @@ from coopbench.primitives.primitive import Primitive
 
 HEAD = """# Knob reference
 
-`make docs` writes this page from the knob declarations.
+A knob changes how a wrapper works, but not what it computes, unless its note says so. To set one, give its keyword to
+the factory, as in `cb.block.load("int32", algorithm="transpose")`.
 
-A knob changes how a wrapper works, not what it computes, unless its note says so. One that you leave out
-comes from `policy=`, else from the [tables](policies.md). The default below applies when neither has it.
-It is CUB's where CUB has one. `cb.find_policy` and `policy.knobs` use the name in a policy.
+A knob that you leave out comes from `policy=`, or else from the [tables](policies.md). The default below applies only
+if neither has it, and is CUB's own where CUB has one.
+
+A policy holds the knobs of several wrappers, so it needs longer names for some, such as `load_algorithm`. Use those
+names with `policy.knobs`, `cb.find_policy` and the `pin` of `cb.autotune`.
+
+`make docs` writes this page from the knobs' declarations.
 """
 
 
