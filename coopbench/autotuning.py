@@ -55,18 +55,18 @@ def autotune(
             included. It takes no knobs, but may take ``rng``, a NumPy generator, and ``items``, about how many
             items the largest array should have.
         reference: Gives a dict of the outputs' right values, from the arguments as NumPy arrays. An output
-            that it does not take is poisoned before each check, so the kernel must not read that one. Without
-            a reference, the untuned call's outputs are the right ones.
-        dtypes: What `tune` covers.
-        sizes: Likewise. With ``inputs`` and no sizes, one winner serves all sizes.
+            that it does not take is filled with junk before each check, so the kernel must not read that one.
+            Without a reference, the untuned call's outputs are the right ones.
+        dtypes: The item types that `tune` covers.
+        sizes: The sizes that `tune` covers. With ``inputs`` and no sizes, one winner serves all sizes.
         key: Gives a call's ``(dtype, size)``, from the arguments. By default they are the first array's
             dtype and the length of its last axis.
         shared_bytes: Gives the bytes of dynamic shared memory for the kernel's own use, from the arguments.
         pin: A value, or the values to try, for ``tile_size`` or a wrapper's knob by its name in a policy.
         knobs: The values of your own knobs, the default first.
         constraints: Functions that are true for the configurations that the kernel can work with.
-        rtol: For floats. By default it suits the output's dtype.
-        atol: For floats. By default ``rtol`` times the output's median size.
+        rtol: The relative tolerance for float outputs. By default it suits the output's dtype.
+        atol: The absolute tolerance for float outputs. By default ``rtol`` times the output's median size.
         table: A JSON file for the winners, to commit and ship. A relative path starts at the function's
             own file. By default they go among this machine's tables.
     """
@@ -136,7 +136,7 @@ class Autotuned:
     def kernel(
         self, dtype: Any = None, size: int | None = None, *, rows: int | None = None, arch: str | None = None
     ) -> Any:
-        """What your function gives for that policy."""
+        """The kernel that your function returns for the policy that such a call would use."""
         policy = self.policy(dtype, size, rows=rows, arch=arch)
         return self._workload.kernel(*self._workload.parse_problem(dtype, size), policy)
 

@@ -59,7 +59,7 @@ def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **op
 
 
 class JitKernel:
-    """What `jit` returns."""
+    """A kernel that ``cb.jit`` has made. Launch it as ``kernel[grid](...)``."""
 
     __name__: str
 
@@ -93,7 +93,7 @@ class JitKernel:
         raise TypeError(f"{name} is a kernel, and needs a grid: {name}[blocks](...), or {name}[grid, block](...).")
 
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
-        """``[grid, block, stream, shared_bytes]``, as far as it is needed. Any but the grid may be None."""
+        """Configure a launch with ``[grid, block, stream, shared_bytes]``. Any but the grid may be left out or None."""
         if is_compiling():
             break_graph(self.__name__)
         if tracer := current_tracer():

@@ -20,14 +20,14 @@ html_theme = "furo"
 html_title = "coopbench"
 html_show_copyright = False
 html_copy_source = False
+html_static_path = ["site.css"]
+html_css_files = ["site.css"]
 
 myst_heading_anchors = 3
-# Smart quotes would turn the two hyphens of a command's option into a dash.
-smartquotes = False
 
 # A name in single backticks links to that function or class, if the reference has it.
 default_role = "py:obj"
-add_module_names = False
+napoleon_use_ivar = True
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 toc_object_entries_show_parents = "hide"
@@ -52,7 +52,9 @@ def command_help() -> str:
     """A section for each command, as Typer writes it."""
     command = [sys.executable, "-m", "typer", "coopbench.cli", "utils", "docs", "--name", "coopbench"]
     page = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return page[page.index("\n## ") :]
+    sections = page[page.index("\n## ") :]
+    # Outside backticks, the two hyphens of an option would be typeset as a dash.
+    return re.sub(r"(?<= )--[a-z-]+", r"`\g<0>`", sections)
 
 
 def complete_page(app: Sphinx, name: str, source: list[str]) -> None:

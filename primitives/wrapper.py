@@ -51,7 +51,7 @@ class Wrapper:
 
     @property
     def policy(self) -> Policy:
-        """Its knobs, and those of the load and store that won beside it."""
+        """Its knobs, and those of the load and store that were tuned with it. Pass it to the other factories."""
         return replace(self._policy)
 
     @property
@@ -61,15 +61,17 @@ class Wrapper:
 
     @property
     def items_per_thread(self) -> int:
+        """The length of the local array in which each thread holds its part of a tile."""
         return int(self._policy.knobs[ITEMS.name])
 
     @property
     def tile_size(self) -> int:
-        """The items of one block, or of one logical warp."""
+        """How many items one block, or one logical warp, works on in a call."""
         return self._primitive.tile_size(self._policy.knobs)
 
     @property
     def threads_per_warp(self) -> int:
+        """The size of a logical warp. It is 32 for a block's collective."""
         return self._primitive.lanes or 32
 
     @property

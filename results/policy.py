@@ -13,7 +13,7 @@ class Policy:
 
     Attributes:
         knobs: Values by name, such as ``items_per_thread`` or ``load_algorithm``.
-        source: What the knobs that nobody pinned rest on.
+        source: Where the knobs that you did not give are from: ``"measured"``, ``"estimated"`` or ``"default"``.
         match: How the table entry differs from what was asked. Empty if it does not.
         arch: The architecture that the lookup was for, if there was one.
         table: The file that the entry came from, if any.

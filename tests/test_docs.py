@@ -5,6 +5,8 @@ from types import ModuleType
 import pytest
 from support import ROOT, python
 
+import coopbench as cb
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     f"{page.stem}-{number}": code
@@ -37,6 +39,16 @@ def test_examples_run(name, monkeypatch, home):
         monkeypatch.setitem(sys.modules, module.__name__, module)
     assert "assert " in EXAMPLES[name]
     exec(EXAMPLES[name], vars(module))
+
+
+def test_the_api_reference_has_every_public_name():
+    documented = re.findall(r"^\.\. auto\w+:: (?:coopbench\.)?(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(documented) == sorted(cb.__all__)
+
+
+def test_every_example_is_listed():
+    listed = re.findall(r"^\| \[(\w+\.py)\]", (ROOT / "docs/examples.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(path.name for path in ROOT.glob("examples/*.py"))
 
 
 def test_the_knob_reference_is_current():

@@ -55,6 +55,7 @@ def folder(home, tmp_path, monkeypatch):
 
 
 def run_blocks(blocks, **names):
+    names["__name__"] = "tutorial"
     for code in blocks:
         exec(code, names)
     return names

@@ -48,9 +48,9 @@ def tune(
         ),
     ] = None,
     effort: Annotated[str, typer.Option(help=f"How long to search: {', '.join(EFFORTS)}.")] = "default",
-    trials: Annotated[int | None, typer.Option(min=1, help="Configurations for each study, not an effort.")] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="Trials for each study. Overrides --effort.")] = None,
     time_budget: Annotated[
-        float | None, typer.Option(help="Seconds for each study, not an effort. With --calls, for the whole file.")
+        float | None, typer.Option(help="Seconds for each study, or for all of --calls. Overrides --effort.")
     ] = None,
     sampler: Annotated[str, typer.Option(help=f"One of {', '.join(SAMPLERS)}.")] = DEFAULT_SAMPLER,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start anew, rather than go on from an earlier run.")] = False,

@@ -82,7 +82,7 @@ def discontinuity(
 ) -> Wrapper:
     """Flag where runs begin and end: ``flag(items, heads=, tails=, before=, after=)``.
 
-    A run ends between two neighbours for which ``op(left, right)`` is true; by default, that differ.
+    A run ends between two neighbours for which ``op(left, right)`` is true, or with no ``op``, that differ.
     ``before`` and ``after`` are the items beside the tile. Without them its edges are flagged.
     """
     item = parse_dtype(dtype)

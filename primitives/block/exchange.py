@@ -120,6 +120,10 @@ def exchange(
 ) -> Wrapper:
     """Rearrange a tile among the threads: ``exchange(items, out)``, or ``exchange(items, out, ranks, flags)``.
 
+    ``pattern`` is ``striped_to_blocked``, ``blocked_to_striped``, ``warp_striped_to_blocked``,
+    ``blocked_to_warp_striped``, ``scatter_to_blocked``, ``scatter_to_striped``, ``scatter_to_striped_guarded`` or
+    ``scatter_to_striped_flagged``.
+
     A scatter sends each item to the place in the tile that its rank gives. The guarded one skips negative
     ranks, and the flagged one items whose flag is zero. Places that get no item hold anything.
     """

@@ -177,6 +177,8 @@ class RepeatableLookBackScan(LookBackScan):
 
 
 class LookBackWrapper(Wrapper):
+    """The wrapper of a look-back scan, which also makes the state that its blocks share."""
+
     _primitive: LookBackScan
 
     def new_state(self, tiles: int, stream: Any = 0) -> Any:

@@ -246,7 +246,7 @@ class Finish(_Step):
 
 
 class TopKWrapper(Wrapper):
-    """Also takes tile after tile, through `start`, `add` and `finish`."""
+    """The wrapper of a top-k. It can also take its items a tile at a time, through `start`, `add` and `finish`."""
 
     _primitive: TopK
     _methods = ("start", "add", "finish")

@@ -128,12 +128,13 @@ def _from_note(note: dict[str, Any]) -> BuiltKernel | None:
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """What `cb.compile` shows of a kernel.
+    """A kernel's code and the resources that it uses, as ``cb.compile`` returns them.
 
     Attributes:
         name: The entry point's symbol in the cubin.
-        registers: For each thread.
-        shared_bytes: For each block, including `dynamic_shared_bytes`, which a launch must ask for.
+        cubin: The machine code.
+        registers: The registers of each thread.
+        shared_bytes: The shared memory of each block, including `dynamic_shared_bytes`, which a launch must ask for.
         local_bytes: Each thread's stack, including `spill_bytes`.
     """
 

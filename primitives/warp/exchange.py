@@ -56,7 +56,10 @@ def exchange(
     pattern: str = "striped_to_blocked",
     **options: Unpack[Options],
 ) -> Wrapper:
-    """`block.exchange` for each logical warp, with its first two patterns and ``scatter_to_striped``."""
+    """`block.exchange` for each logical warp.
+
+    ``pattern`` is ``striped_to_blocked``, ``blocked_to_striped`` or ``scatter_to_striped``.
+    """
     primitive = Exchange(
         parse_dtype(dtype), parse_choice("pattern", pattern, PATTERNS), lanes=parse_lanes(threads_per_warp)
     )
