@@ -19,7 +19,7 @@ def find_policy(
     Args:
         workload: A built-in one, such as ``copy``, ``scan``, ``sort`` or ``topk``.
         dtype: The item type.
-        size: The tile. Left out, a sort's is 2,048 and the others' is whatever is fastest.
+        size: The tile size. By default it is 2,048 for a sort, and otherwise whatever is fastest.
         arch: The target, such as ``"sm_80"``. By default this machine's GPU, else ``COOPBENCH_ARCH``.
         pinned: Knobs that are fixed, by their names in a policy; also ``op`` or ``value_dtype``.
 

@@ -42,10 +42,12 @@ def autotune(
     atol: float | None = None,
     table: str | os.PathLike[str] | None = None,
 ) -> Callable[[Function], "Autotuned"]:
-    """Make a function from a policy to a ``@cuda.jit`` or ``@cb.jit`` kernel tunable. Nothing is tuned until you ask.
+    """Make a kernel tunable. Decorate a function that takes a policy and returns a ``@cb.jit`` or ``@cuda.jit`` kernel.
 
-    The search space follows from the wrappers that the function builds with ``policy=policy``. It and the
-    functions below ask for what they need by their parameters' names: ``dtype``, ``size``, ``tile_size``,
+    Nothing is tuned until you call `Autotuned.tune_on` or `Autotuned.tune`. They search the knobs of the wrappers that
+    your function builds with ``policy=policy``.
+
+    Your function and those below get the values that their parameters name: ``dtype``, ``size``, ``tile_size``,
     any knob, and where it says so, the kernel's arguments.
 
     Args:

@@ -20,6 +20,8 @@ html_theme = "furo"
 html_title = "coopbench"
 html_show_copyright = False
 html_copy_source = False
+# A browser cannot fetch the excerpts for search results when the site is opened from disk.
+html_show_search_summary = False
 html_static_path = ["site.css"]
 html_css_files = ["site.css"]
 
