@@ -84,7 +84,7 @@ def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
     kernel = make_kernel(make, recipe.dtype, recipe.size, policy)
     parameters = tuple(inspect.signature(kernel.py_func).parameters)
     signature = signature_of([recipe.cases[0].arguments[name] for name in parameters], tells_fortran=True)
-    built = frontends.active().build(kernel, signature, recipe.arch)
+    built = frontends.of(kernel).build(kernel, signature, recipe.arch)
     block = built.block.dim if built.block else block_dim(knobs)
     return _built_trial(knobs, built, block, recipe.arch), KernelCandidate(built, parameters, block)
 
@@ -113,14 +113,15 @@ def _build_with_log(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
         raise
 
 
-def _warm_up(arch: Arch) -> None:
+def _warm_up(arch: Arch, compilers: list[str]) -> None:
     """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives.build import compiler
 
     parsing = threading.Thread(target=compiler.precompile_headers, args=(arch,))
     parsing.start()
     try:
-        frontends.active().warm_up(arch)
+        for front_end in [*map(frontends.load, compilers)] or [frontends.active()]:
+            front_end.warm_up(arch)
     finally:
         parsing.join()
     os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
@@ -148,7 +149,7 @@ class Builders:
 
     def __init__(self, jobs: int, arch: Arch) -> None:
         self.jobs = jobs
-        self._fork_server = ForkServer(_warm_up, arch, environment={"CUDA_VISIBLE_DEVICES": ""})
+        self._fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
         self._workers = [Worker(self._fork_server) for _ in range(jobs)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         self._busy: set[Worker] = set()
