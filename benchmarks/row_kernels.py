@@ -32,11 +32,12 @@ def rms_norm(policy, dtype):
         items = cuda.local.array(load.items_per_thread, numba.float32)
         weights = cuda.local.array(load.items_per_thread, numba.float32)
         width = load(x[row], items)
-        load_weights(weight, weights)
         squares = np.float32(0)
         for i in range(load.items_per_thread):
             squares += items[i] * items[i]
         scale = np.float32(1) / math.sqrt(add(squares) / np.float32(width) + np.float32(1e-6))
+        # Loaded only now, the weights take no registers while the row is on its way.
+        load_weights(weight, weights)
         for i in range(load.items_per_thread):
             items[i] *= scale * weights[i]
         store(out[row], items)

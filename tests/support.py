@@ -142,16 +142,25 @@ def random_items(dtype, count, seed=0, op="+"):
 
 
 def launch(kernel, blocks, threads, *arguments):
-    """Run on host arrays, which are copied there and back. Numba can copy bfloat16 only as integers."""
+    """Run on host arrays, which are copied there and back."""
     copies = {
-        index: cuda.to_device(array.view("u2"))
+        index: cuda.to_device(array.view(word))
         for index, array in enumerate(arguments)
-        if isinstance(array, np.ndarray) and array.dtype == "bfloat16"
+        if isinstance(array, np.ndarray) and (word := _copied_as(array.dtype))
     }
-    kernel[blocks, threads](*(copies[i].view("bfloat16") if i in copies else a for i, a in enumerate(arguments)))
+    on_gpu = {index: copy.view(arguments[index].dtype) for index, copy in copies.items()}
+    kernel[blocks, threads](*(on_gpu.get(index, argument) for index, argument in enumerate(arguments)))
     cuda.synchronize()
     for index, copy in copies.items():
-        copy.copy_to_host(arguments[index].view("u2"))
+        copy.copy_to_host(arguments[index].view(copy.dtype))
+
+
+def _copied_as(dtype):
+    """Both compilers copy bfloat16 only as integers, and numba-cuda-mlir also a struct whose fields are out of order."""
+    if dtype == "bfloat16":
+        return "u2"
+    offsets = [dtype.fields[name][1] for name in dtype.names or ()]
+    return None if offsets == sorted(offsets) else "u1"
 
 
 @cuda.jit(device=True)
