@@ -156,7 +156,7 @@ def launch(kernel, blocks, threads, *arguments):
 
 
 def _copied_as(dtype):
-    """Both compilers copy bfloat16 only as integers, and numba-cuda-mlir also a struct whose fields are out of order."""
+    """Both compilers copy bfloat16 only as integers, as numba-cuda-mlir does a struct with fields out of order."""
     if dtype == "bfloat16":
         return "u2"
     offsets = [dtype.fields[name][1] for name in dtype.names or ()]
