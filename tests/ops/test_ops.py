@@ -79,7 +79,7 @@ def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
 @pytest.mark.parametrize(("dtype", "op", "reference"), [("int64", "+", np.sum), ("int16", "max", np.max)])
 @pytest.mark.usefixtures("no_clusters")
 def test_totals_are_gathered_in_several_chunks(dtype, op, reference):
-    def small(workload, item, size, target):
+    def small(workload, item, size, target, call):
         return cb.Policy(
             choose_policy(workload, item, size, target).knobs | {"threads_per_block": 32, "items_per_thread": 4}
         )

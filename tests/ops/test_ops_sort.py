@@ -47,7 +47,7 @@ def test_sort(dtype, width, descending):
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
 @pytest.mark.parametrize(("lanes", "method"), [(0, "radix"), (16, "merge"), (0, "network"), (8, "network")])
 def test_each_way_to_sort_a_short_row(dtype, lanes, method):
-    def chosen(workload, item, size, target):
+    def chosen(workload, item, size, target, call):
         space_builder = SpaceBuilder(workload, item, size, Arch(90))
         return cb.Policy(space_builder.nearest({"threads_per_block": 64, "lanes": lanes, "method": method}))
 
