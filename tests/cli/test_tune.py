@@ -74,7 +74,9 @@ def test_doctor(home):
 def test_a_new_process_uses_what_tune_measured(home):
     run = coopbench("tune", "scan", "--dtype", "int32", "--trials", 8, "--jobs", 4)
     assert run.returncode == 0, run.stderr
-    assert "Gain over CUB's defaults" in run.stdout
+    (row,) = (line for line in run.stdout.splitlines() if line.startswith("scan int32 2048"))
+    over_before, over_defaults = (float(cell.removesuffix("×")) for cell in row.split() if cell.endswith("×"))
+    assert 1 <= over_before < over_defaults
     (table,) = (home / "tables").glob("*.json")
     assert {(e.source, e.gpu) for e in read_table(table)} == {("measured", current_gpu().gpu)}
     example = python(ROOT / "examples/scan_tiles.py")
