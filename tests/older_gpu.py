@@ -21,9 +21,11 @@ def pass_for(name):
             return link_cubin(dataclasses.replace(link, arch=real) if link.arch == older else link)
         ptx = link.ptx()
         assert f".target {name}" in ptx
-        return link_cubin(
+        cubin = link_cubin(
             dataclasses.replace(link, objects=[ObjectCode.from_ptx(ptx.encode())], arch=real, prune=False)
         )
+        # Linked so, a kernel's report counts the real GPU's reserved kibibyte, which the older card has room beside.
+        return dataclasses.replace(cubin, static_shared_bytes=link_cubin(link).static_shared_bytes)
 
     targets.describe_gpu = functools.cache(
         lambda ordinal: dataclasses.replace(describe_gpu(ordinal), arch=older, gpu=name)

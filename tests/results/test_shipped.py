@@ -2,8 +2,10 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
+import coopbench as cb
 from coopbench.cli.sources import list_studies
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results import paths
@@ -49,3 +51,16 @@ def test_every_winner_has_its_record_and_the_records_are_small():
 def test_another_card_borrows_from_the_faster_one(home):
     for study in list_studies(["scan", "ops.scan"], ["int32"], [2048]):
         assert choose_policy(*study, Target(Arch(90), "Another"))._entry.gpu == "NVIDIA H200"
+
+
+@pytest.mark.parametrize("name", ["radix_sort", "merge_sort"])
+def test_a_sort_of_pairs_has_a_winner_for_each_two_widths(home, name):
+    for key, value in itertools.product(
+        ["uint8", "float16", "int32", "float64"], ["int8", "uint16", "float32", "int64"]
+    ):
+        entry = cb.find_policy(name, key, value_dtype=value, arch="sm_90")._entry
+        assert entry.winner
+        assert (entry.problem.item_bytes, entry.problem.value_bytes) == (
+            np.dtype(key).itemsize,
+            np.dtype(value).itemsize,
+        )
