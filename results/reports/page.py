@@ -16,7 +16,7 @@ from .study_views import StudyView, study_views
 from .summary import ABOUT_WINNERS
 
 MOST_ROWS = 2000
-MOST_STUDIES = 500
+MOST_STUDIES = 1000
 
 
 def page_text(document: Document, studies: Sequence[StudyView] = (), uncharted: int = 0) -> str:
