@@ -1,7 +1,6 @@
 """Groups a program's recorded calls by the table entry that would serve them, with the costliest group first."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -29,7 +28,7 @@ _BYTES_PER_MS = 2e9
 
 
 class Group(NamedTuple):
-    """The study for some calls, which is of the costliest. `cost_ms` is a guess at all their time in the program."""
+    """Near calls, and the study of the costliest of them. `cost_ms` is a guess at their total time in the program."""
 
     job: Job
     cost_ms: float
@@ -58,7 +57,8 @@ def group_calls(calls: Sequence[RecordedCall], target: Target) -> tuple[list[Gro
             left_out["their speed depends on their offsets, which are not recorded"] += 1
             continue
         members = list(_of_operation(call, target, choose) if isinstance(call, OperationCall) else _of_kernel(call))
-        left_out["they are empty, or their kernels have no knobs"] += not members
+        if not members:
+            left_out["they are empty, or their kernels have no knobs"] += 1
         for member in members:
             # An operation has a kernel for each of its sizes, and a user's winner serves the sizes near its own.
             size = member.size if member.workload.code else None
@@ -119,5 +119,5 @@ def _views(call: OperationCall | AutotunedCall) -> list[View]:
 
 
 def _guessed_ms(call: OperationCall | AutotunedCall) -> float:
-    size = sum(math.prod(map(int, view.shape)) * view.item.size for view in _views(call))
+    size = sum(int(view.size) * view.item.size for view in _views(call))
     return _LAUNCH_MS + size / _BYTES_PER_MS

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .ops.common.counted import CountedOperation
 from .primitives.dtypes import INT64, kind_of
+from .primitives.runtime.kernel_calls import make_tuple, tuple_class
 from .primitives.runtime.overlaps import Overlap
 from .primitives.runtime.snapshots import aligned_bytes, array_in
 from .primitives.runtime.views import View
@@ -29,8 +30,7 @@ def kernel_arguments(call: AutotunedCall) -> dict[str, Any]:
         if isinstance(value, View):
             return _random_array(value, rng, integers)
         if isinstance(value, tuple):
-            members = [filled(member) for member in value]
-            return type(value)(*members) if hasattr(value, "_fields") else tuple(members)
+            return make_tuple(tuple_class(value), map(filled, value))
         return value
 
     return {name: filled(value) for name, value in call.arguments.items()}

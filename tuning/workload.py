@@ -32,7 +32,7 @@ class RealCall(NamedTuple):
 
     Attributes:
         description: How a summary names it.
-        only_near: Whether the winner is for calls of this `size` alone.
+        only_near: Whether the winner serves only calls with the same dtype, rows and width, as a recorded call's does.
         neighbours: Other calls that the winner would serve, as workloads and their sizes. It must not slow them.
     """
 

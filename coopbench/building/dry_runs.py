@@ -11,6 +11,7 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.runtime.arrays.library import Allocator, Layout, Library, Reading
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.driver import Driver
+from coopbench.primitives.runtime.kernel_calls import make_tuple, tuple_class
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.targets import Target
@@ -38,7 +39,7 @@ def stand_in(argument: Any) -> Any:
         return _AbsentArray(argument)
     if isinstance(argument, tuple):
         members = map(stand_in, argument)
-        return type(argument)(*members) if hasattr(argument, "_fields") else tuple(members)
+        return make_tuple(tuple_class(argument), members)
     return argument
 
 

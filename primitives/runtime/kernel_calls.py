@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
@@ -151,12 +151,22 @@ class KernelCaller:
         return loans
 
 
+def tuple_class(value: tuple[Any, ...]) -> type:
+    """A named tuple's class, and `tuple` for any other."""
+    return type(value) if hasattr(value, "_fields") else tuple
+
+
+def make_tuple(kind: type, members: Iterable[Any]) -> Any:
+    """`kind` is a `tuple_class`."""
+    return tuple(members) if kind is tuple else kind(*members)
+
+
 def flattened(argument: Any, depth: int = 0) -> Iterator[Any]:
     """An argument as values that each have one word."""
     if isinstance(argument, tuple):
         if depth == _MAX_NESTING:
             raise ValueError(f"its tuples are nested more than {_MAX_NESTING} deep. Flatten them.")
-        yield Opening(type(argument) if hasattr(argument, "_fields") else tuple, len(argument))
+        yield Opening(tuple_class(argument), len(argument))
         for member in argument:
             yield from flattened(member, depth + 1)
     elif isinstance(argument, np.void) or type(argument).__name__ == "DeviceRecord":

@@ -19,7 +19,7 @@ _KEPT_PLANS = 1024
 _Options = tuple[tuple[int, ...], tuple[tuple[int, bool], ...]]
 
 
-def is_count(value: Any) -> bool:
+def _is_count(value: Any) -> bool:
     """Whether the function may compute with an argument. It may also branch on a bool."""
     return type(value) is int and abs(value) < 1 << 63
 
@@ -33,7 +33,7 @@ class LaunchSequence:
     def binder(self, example: Sequence[Any], device: int | None, layouts: Sequence[Any]) -> Callable[..., Binding]:
         """Gives a function from a call's arguments to its binding, for calls with these layouts."""
         values = _flat(example)
-        count_positions = tuple(position for position, value in enumerate(values) if is_count(value))
+        count_positions = tuple(position for position, value in enumerate(values) if _is_count(value))
         flag_positions = [position for position, value in enumerate(values) if type(value) is bool]
         if not count_positions and not flag_positions:
             binding = self._bind(((), ()), (), device, layouts)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from .arrays.library import Loan, view_of
 from .exchange import Exchange
-from .kernel_calls import Opening, argument_positions
+from .kernel_calls import Opening, argument_positions, make_tuple
 from .runtime import Runtime
 from .views import View
 
@@ -85,4 +85,4 @@ def _next_value(values: Iterator[Any]) -> Any:
     members = [_next_value(values) for _ in range(value.member_count)]
     if value.kind is np.void:
         return members[0][()]
-    return tuple(members) if value.kind is tuple else value.kind(*members)
+    return make_tuple(value.kind, members)

@@ -8,7 +8,7 @@ from typing import Any
 from coopbench.primitives.dtypes import kernel_item
 
 from .clearing import zeroing_launch
-from .kernel_calls import MAX_GRID, KernelCaller, parse_block, parse_grid, parse_shared_bytes
+from .kernel_calls import MAX_GRID, KernelCaller, make_tuple, parse_block, parse_grid, parse_shared_bytes, tuple_class
 from .plan import WORKSPACE, Argument, Constant, Grid, Members, Plan, Scalar, Word
 from .scalars import constant, decode
 from .symbols import Size, Symbol
@@ -88,8 +88,7 @@ def _stand_in(argument: Argument) -> Any:
     if isinstance(argument, View):
         return TracedArray(argument)
     if isinstance(argument, Members):
-        members = map(_stand_in, argument.arguments)
-        return tuple(members) if argument.kind is tuple else argument.kind(*members)
+        return make_tuple(argument.kind, map(_stand_in, argument.arguments))
     if isinstance(argument, Scalar):
         return TracedNumber(argument) if argument.kind.item else None
     return decode(*argument) if isinstance(argument, Constant) else argument
@@ -104,8 +103,7 @@ def _as_argument(value: Any, name: str) -> Argument:
         # A comparison's result must reach the kernel as a bool.
         return _as_argument(bool(value), name) if isinstance(value.value, bool) else value
     if isinstance(value, tuple):
-        kind = type(value) if hasattr(value, "_fields") else tuple
-        return Members(kind, tuple(_as_argument(member, name) for member in value))
+        return Members(tuple_class(value), tuple(_as_argument(member, name) for member in value))
     if number := constant(value):
         return number
     raise TypeError(

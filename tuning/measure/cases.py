@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.dtypes import ItemType, supported_dtype
-from coopbench.primitives.runtime.kernel_calls import parse_grid, parse_shared_bytes
+from coopbench.primitives.runtime.kernel_calls import make_tuple, parse_grid, parse_shared_bytes, tuple_class
 from coopbench.primitives.runtime.plan import Argument, Launch, Members, Plan
 from coopbench.primitives.runtime.scalars import constant
 from coopbench.primitives.runtime.snapshots import array_in
@@ -119,7 +119,7 @@ class Case:
         """Each array that it meets gets the next slot."""
         if isinstance(value, tuple):
             members = (self._as_argument(f"{name}[{index}]", member) for index, member in enumerate(value))
-            return Members(type(value) if hasattr(value, "_fields") else tuple, tuple(members))
+            return Members(tuple_class(value), tuple(members))
         if number := constant(value):
             return number
         misalignment = value.ctypes.data % VECTOR_BYTES if self._workload.call else 0
@@ -164,8 +164,7 @@ class Case:
 def _on_host(name: str, value: Any) -> Any:
     """A NumPy scalar, None, an enum's member, an array that cannot be written to, or a tuple of those."""
     if isinstance(value, tuple):
-        members = [_on_host(name, member) for member in value]
-        return type(value)(*members) if hasattr(value, "_fields") else tuple(members)
+        return make_tuple(tuple_class(value), [_on_host(name, member) for member in value])
     if hasattr(value, "__cuda_array_interface__"):
         cuda = frontends.active().cuda
         cuda.synchronize()  # It may still be in the making, on any stream.
