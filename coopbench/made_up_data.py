@@ -13,9 +13,11 @@ from .primitives.runtime.kernel_calls import make_tuple, tuple_class
 from .primitives.runtime.overlaps import Overlap
 from .primitives.runtime.snapshots import aligned_bytes, array_in
 from .primitives.runtime.views import View
-from .recorded_calls import PLACEHOLDER_INITIAL, AutotunedCall, OperationCall
+from .recorded_calls import AutotunedCall, OperationCall
 from .tuning.measure.expected import real_leaves
 
+#: Stands for an `initial` that was a number or a struct, whose value is not recorded. Every dtype can hold it.
+PLACEHOLDER_INITIAL = 1
 # Values repeat after this many, a prime, since drawing them all would take much of a short study's time.
 _DISTINCT_ITEMS = 1_000_003
 

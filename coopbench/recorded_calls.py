@@ -20,16 +20,10 @@ from .ops.common.operation import Call, Operation
 from .primitives.build.needs import Dim
 from .primitives.functions import RawOp
 from .primitives.runtime.overlaps import Overlap
-from .primitives.runtime.plan import Plan
 from .primitives.runtime.views import View
-from .primitives.targets import Target
 from .recording import user_code
 from .recording.dtypes import rebuild_item
 from .results import calls
-from .tuning import policy_choice
-
-#: Stands for an `initial` that was a number or a struct, whose value is not recorded. Every dtype can hold it.
-PLACEHOLDER_INITIAL = 1
 
 _MAX_NESTING = 16
 # A kernel gets Python's own numbers as these.
@@ -69,19 +63,6 @@ class OperationCall:
         stand_ins = {role: object() for role in self.inputs}
         call = self.operation.parse(**stand_ins, **self.options)
         return call._replace(inputs=[_ON_HOST if view is None else view for view in self.inputs.values()])
-
-    def plan(self, target: Target, choose_policy: policy_choice.ChoosePolicy = policy_choice.choose_policy) -> Plan:
-        """The launches, with built kernels and plain integers.
-
-        Its words are one for each of `inputs` (any will do for a None), the addresses of `out` or else of the
-        plan's `results`, and then `conversion_words`.
-        """
-        return self.operation.plan_call(self.parsed(), self.out, self.overlaps, target, choose_policy)
-
-    def conversion_words(self, plan: Plan, count_address: int = 0) -> list[int]:
-        """A call that waits for its count writes it to the int64 at `count_address`."""
-        values = [count_address if role == "count" else PLACEHOLDER_INITIAL for role in self.inputs]
-        return [word for position, encode in plan.conversions for word in encode(values[position])]
 
 
 class _OnHost:

@@ -16,6 +16,7 @@ from support import python
 
 import coopbench as cb
 from coopbench.jitting import JitKernel, declaration_of
+from coopbench.made_up_data import PLACEHOLDER_INITIAL
 from coopbench.ops import registry
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import Word, parameters_of
@@ -24,6 +25,7 @@ from coopbench.recorded_calls import load_calls
 from coopbench.recording import recorder
 from coopbench.recording.dtypes import describe_dtype, rebuild_item
 from coopbench.results import calls
+from coopbench.tuning.policy_choice import choose_policy
 
 PAIR = np.dtype([("low", "f4"), ("high", "f4")])
 
@@ -73,15 +75,25 @@ DESCRIPTIONS = {
 }
 
 
+def plan_of(call, target):
+    return call.operation.plan_call(call.parsed(), call.out, call.overlaps, target, choose_policy)
+
+
+def converted_words(call, plan, count_address=0):
+    """The plan's last words. A call that waits for its count writes it to `count_address`."""
+    values = [count_address if role == "count" else PLACEHOLDER_INITIAL for role in call.inputs]
+    return [word for position, encode in plan.conversions for word in encode(values[position])]
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_a_rebuilt_call_plans_the_launches_that_the_real_one_made(calls_file, driver, name):
     CALLS[name](on(driver, name))
     (call,), notes = load_calls(calls_file)
     assert (call.description, call.times, notes) == (DESCRIPTIONS[name], 1, [])
     call = pickle.loads(cloudpickle.dumps(call))
-    plan = call.plan(driver.targets[0])
+    plan = plan_of(call, driver.targets[0])
     first_converted = len(call.inputs) + len(call.out)
-    words = call.conversion_words(plan)
+    words = converted_words(call, plan)
     assert first_converted + len(words) == plan.word_count
     for planned, made in zip(plan.launches, driver.launches, strict=True):
         assert (planned.grid, planned.block) == (made.grid, made.block)
@@ -262,7 +274,7 @@ def test_a_program_on_the_simulator_is_found_again_after_its_folder_has_moved(tm
     assert "line 4 is skipped" in notes[0] and "does not define hidden" in notes[0]
     assert "line 5 is skipped: <lambda> has no name" in notes[1]
     waiting = found[3]
-    assert waiting.conversion_words(waiting.plan(FakeDriver().targets[0]), 4096) == [4096]
+    assert converted_words(waiting, plan_of(waiting, FakeDriver().targets[0]), 4096) == [4096]
 
 
 def test_a_script_that_stops_at_its_first_use_of_a_gpu_still_gives_its_operator(tmp_path):
