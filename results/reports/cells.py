@@ -1,11 +1,14 @@
 """Spells values so that a spreadsheet neither runs nor changes them, and reads them back."""
 
+import functools
 import re
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
 from coopbench.results.records import is_date
-from coopbench.results.schema import describe, has_type
+from coopbench.results.schema import describe
 
 from .columns import CHOICES, DATE, FIELDS, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE
 
@@ -77,10 +80,18 @@ def _real(text: str, decimal_mark: str) -> float:
 
 
 def _in_range(name: str, number: float) -> float:
-    kind = FIELDS.get(name, float)
-    if not has_type(number, kind):
-        raise ValueError(f"Write {describe(kind)}. If a spreadsheet rounded it, export the records again.")
+    try:
+        _decoder_of(name).decode(repr(number))
+    except msgspec.DecodeError:
+        allowed = describe(FIELDS.get(name, float))
+        raise ValueError(f"Write {allowed}. If a spreadsheet rounded it, export the records again.") from None
     return number
+
+
+@functools.cache
+def _decoder_of(name: str) -> msgspec.json.Decoder[Any]:
+    """It is kept by the column's name, since hashing an annotation takes longer than checking a number."""
+    return msgspec.json.Decoder(FIELDS.get(name, float))
 
 
 def _knob(text: str, decimal_mark: str) -> Any:

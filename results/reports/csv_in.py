@@ -1,8 +1,10 @@
 """Reads exported trials, perhaps as a spreadsheet saved them again."""
 
 import csv
+import functools
+import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -42,15 +44,16 @@ class _Cells:
     """A column's text, with each spelling held once."""
 
     def __init__(self) -> None:
-        self.spellings: dict[str, int] = {}
+        self.spellings: dict[str, int] = defaultdict(itertools.count().__next__)
         self.codes: list[NDArray[np.int32]] = []
 
-    def add(self, cells: "pd.Series[Any]") -> NDArray[np.bool_]:
-        """Returns which of them are blank."""
+    def add(self, cells: "pd.Series[Any]") -> None:
         codes, texts = encoded(cells)
-        known = self.spellings
-        self.codes.append(np.array([known.setdefault(text, len(known)) for text in texts], np.int32)[codes])
-        return np.asarray(np.array([not text.strip() for text in texts], bool)[codes])
+        self.codes.append(np.fromiter(map(self.spellings.__getitem__, texts), np.int32)[codes])
+
+    def are_blank(self) -> NDArray[np.bool_]:
+        """For each row."""
+        return np.asarray(np.array([not text.strip() for text in self.spellings], bool)[np.concatenate(self.codes)])
 
     def distinct(self, rows: NDArray[Any]) -> list[str]:
         """The texts in these rows, but for blank ones."""
@@ -73,7 +76,7 @@ def read_csv(path: Path) -> pd.DataFrame:
 def _read(path: Path) -> pd.DataFrame:
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, names = _find_columns(file)
-        cells, blanks = {name: _Cells() for name in names.values()}, []
+        cells = {name: _Cells() for name in names.values()}
         file.seek(0)
         for _ in range(header.line_number - 1):
             file.readline(MAX_LINE_LENGTH)
@@ -90,8 +93,9 @@ def _read(path: Path) -> pd.DataFrame:
             low_memory=False,
             nrows=MAX_TRIALS + 2,
         ):
-            blanks.append(np.all([cells[name].add(chunk[at]) for at, name in names.items()], axis=0))
-    is_blank = np.concatenate(blanks)
+            for at, name in names.items():
+                cells[name].add(chunk[at])
+    is_blank = functools.reduce(np.logical_and, (each.are_blank() for each in cells.values()))
     check_size(len(is_blank) - 1, sum(map(_is_knob, cells)))
     if not (rows := np.flatnonzero(~is_blank)[1:]).size:
         raise ValueError("it has a header and no trials.")
