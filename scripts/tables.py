@@ -39,7 +39,7 @@ KEY_DTYPES = ["int8", "int16", "float32", "int64"]
 VALUE_DTYPES = ["int8", "int16", "int32", "int64"]
 OPERATION_DTYPES = ["int8", "float16", "float32", "int32", "int64"]
 # A study leaves cores idle while it makes its data and holds its finals, so several take turns on the GPU.
-_CORES_PER_TUNER = 3
+_CORES_PER_TUNER = 2
 
 
 @functools.cache
@@ -85,7 +85,7 @@ def run_study(number: int, trials: int, done: int, deadline: float) -> str | Non
     started = time.monotonic()
     try:
         outcome = _tuner().tune(workload, dtype, size, Settings(trials=trials))
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:
         return f"FAILED {name}: {error}"
     winner = next(iter(outcome.winners.values()))
     failed = sum(trial.status != "ok" for trial in outcome.trials)
