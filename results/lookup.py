@@ -17,6 +17,8 @@ from .tables import all_tables, passed_over
 _TRANSFER_PENALTY = 0.1
 # An octave in a call's count of items weighs this much against one in its size.
 _ITEMS_WEIGHT = 0.25
+# A winner for a more fitting GPU or dtype is preferred unless its size is over this many octaves further away.
+_TIER_OCTAVES = 1
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,23 @@ class KernelWinners:
 
     def nearest(self, size: int | None, call: CallSize | None = None) -> tuple[Entry, Path] | None:
         """The winner for a size, and if `call` is given, for a call of that many rows."""
+        offers: list[tuple[Entry, Path]] = []
         for tier in self._tiers:
-            if not self._has_call_winners:
-                return min(tier, key=lambda pair: _size_distance(pair[0], size))
-            if serving := [pair for pair in tier if self._serves(pair[0], size, call)]:
-                return min(serving, key=lambda pair: _call_distance(pair[0], size, call))
-        return None
+            if offer := self._nearest_in(tier, size, call):
+                if not offers and _size_distance(offer[0], size) <= _TIER_OCTAVES:
+                    return offer
+                offers.append(offer)
+        # Knobs for short rows can be several times slower on long ones, which is worse than another GPU's knobs are.
+        least = min((_size_distance(entry, size) for entry, _ in offers), default=0)
+        return next((offer for offer in offers if _size_distance(offer[0], size) <= least + _TIER_OCTAVES), None)
+
+    def _nearest_in(
+        self, tier: list[tuple[Entry, Path]], size: int | None, call: CallSize | None
+    ) -> tuple[Entry, Path] | None:
+        if not self._has_call_winners:
+            return min(tier, key=lambda pair: _size_distance(pair[0], size))
+        serving = (pair for pair in tier if self._serves(pair[0], size, call))
+        return min(serving, key=lambda pair: _call_distance(pair[0], size, call), default=None)
 
     def _serves(self, entry: Entry, size: int | None, call: CallSize | None) -> bool:
         problem = entry.problem

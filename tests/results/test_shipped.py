@@ -1,16 +1,18 @@
 """The tables and records that come with the package."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import coopbench as cb
 from coopbench.cli.sources import list_studies
+from coopbench.ops.common.row_sizes import LONG
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results import paths
 from coopbench.results.records import read_records
-from coopbench.results.tables import read_table
+from coopbench.results.tables import read_table, store_entries, table_for
 from coopbench.tuning import policy_choice
 from coopbench.tuning.policy_choice import choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
@@ -64,3 +66,15 @@ def test_a_sort_of_pairs_has_a_winner_for_each_two_widths(home, name):
             np.dtype(key).itemsize,
             np.dtype(value).itemsize,
         )
+
+
+@pytest.mark.parametrize(("gpu", "dtype"), [("Another", "float16"), (GPUS[0], "bfloat16")])
+def test_tuning_short_rows_does_not_take_the_shipped_winners_from_long_ones(home, gpu, dtype):
+    target = Target(Arch(90), gpu)
+    ((workload, item, _),) = list_studies(["ops.reduce"], [dtype], [128])
+    shipped = choose_policy(workload, item, 128, target)._entry
+    own = replace(shipped, gpu=gpu, problem=workload.problem(item, 128))
+    store_entries([own], table_for(own, paths.tables_dir()))
+    used = {size: choose_policy(workload, item, size, target)._entry for size in (64, 128, 256, 512, 8192, LONG)}
+    assert [size for size, entry in used.items() if entry == own] == [64, 128, 256]
+    assert [used[size].problem.size for size in (512, 8192, LONG)] == [512, 8192, LONG]
