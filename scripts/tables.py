@@ -95,7 +95,7 @@ def run_study(number: int, trials: int, done: int, deadline: float) -> str | Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="run all studies of these, such as ops.long_sort or 'ops.*topk'")
+    parser.add_argument("workloads", nargs="*", help="run only these, such as 'ops.*topk' or 'ops.sort int32 128'")
     parser.add_argument("--trials", type=int, default=32, help="for each study")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no study after this time")
     parser.add_argument("--keep", type=Path, help="a folder for the new table and records, which is not deleted")
@@ -107,7 +107,8 @@ def main() -> None:
     done = {}
     for number, job in enumerate(all_studies()):
         workload, _, _ = job
-        is_named = any(fnmatch.fnmatch(workload.name, name) for name in options.workloads)
+        names = workload.name, study_name(problem_of(job))
+        is_named = any(fnmatch.filter(names, pattern) for pattern in options.workloads)
         is_thin = not options.workloads and shipped[problem_of(job)] < options.trials
         if (is_named or is_thin) and (gpu.arch.has_clusters or not workload.needs_clusters):
             done[number] = 0 if is_named else shipped[problem_of(job)]
