@@ -25,8 +25,10 @@ from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.gpu_models import find_card
 from coopbench.primitives.targets import current_gpu, parse_arch
 from coopbench.results import paths
+from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
+from coopbench.summary import study_name
 from coopbench.tuning.search.estimator.evidence import (
     gather_samples,
     is_small,
@@ -37,7 +39,8 @@ from coopbench.tuning.search.estimator.evidence import (
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import default_jobs
-from coopbench.workloads import WORKLOADS
+from coopbench.tuning.workload import Workload
+from coopbench.workloads import WORKLOADS, pair_workload
 
 ALL_WORKLOADS = WORKLOADS | workloads()
 #: With fewer measured configurations than this, a problem's winner may be far from its best, and is easy to match.
@@ -55,8 +58,7 @@ class Truth(NamedTuple):
     trials: Sequence[Trial]
 
     def __str__(self) -> str:
-        problem = self.study.problem
-        return f"{problem.workload} {problem.dtype} {problem.size or ''}".strip()
+        return study_name(self.study.problem)
 
 
 class Result(NamedTuple):
@@ -77,6 +79,12 @@ class Result(NamedTuple):
     pick_gap: float | None
 
 
+def workload_of(problem: Problem) -> Workload:
+    if problem.value_dtype:
+        return pair_workload(problem.workload, parse_dtype(problem.value_dtype))
+    return ALL_WORKLOADS[problem.workload]
+
+
 def list_truths(names: Sequence[str]) -> list[Truth]:
     return [
         Truth(study, trials)
@@ -94,7 +102,7 @@ def judge(truth: Truth, hides_workload: bool) -> Result:
     study = truth.study
     problem = study.problem
     arch = parse_arch(study.arch)
-    workload = replace(ALL_WORKLOADS[problem.workload], guess=None)
+    workload = replace(workload_of(problem), guess=None)
     space_builder = SpaceBuilder(workload, parse_dtype(problem.dtype), problem.size, arch)
     space = space_builder.space()
     records = [
@@ -124,7 +132,7 @@ def with_timed_pick(result: Result) -> Result:
     if result.pick_gap is not None:
         return result
     problem = result.truth.study.problem
-    workload = ALL_WORKLOADS[problem.workload]
+    workload = workload_of(problem)
     winner_ms, pick_ms = side_by_side(workload, parse_dtype(problem.dtype), problem.size, [result.winner, result.pick])
     return result._replace(pick_gap=pick_ms / winner_ms - 1)
 

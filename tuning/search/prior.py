@@ -67,6 +67,7 @@ class _Conditions(NamedTuple):
     """What a trial was measured on, and how that compares with the study that the prior is for."""
 
     item_bytes: int
+    value_bytes: int
     size: int
     same_gpu: bool
     same_dtype: bool
@@ -128,6 +129,7 @@ class Prior:
     def _conditions_of(self, problem: Problem, gpu: str | None) -> _Conditions:
         return _Conditions(
             item_bytes=problem.item_bytes,
+            value_bytes=problem.value_bytes,
             size=problem.size or 1,
             same_gpu=gpu == self._gpu,
             same_dtype=problem.dtype == self._problem.dtype,
@@ -149,9 +151,10 @@ class Prior:
 
     def _features(self, columns: Mapping[str, Column], conditions: NDArray[np.int64]) -> NDArray[np.float32]:
         """`conditions` has a row of `_Conditions` for each configuration."""
-        item_bytes, size, *sameness = conditions.T
-        features = [*encode_knobs(self._space.parameters, columns), np.log2(item_bytes), np.log2(size), *sameness]
-        return as_matrix(features + shape_features(columns, item_bytes, size))
+        item_bytes, value_bytes, size, *sameness = conditions.T
+        of_knobs = encode_knobs(self._space.parameters, columns)
+        of_study = [np.log2(item_bytes), value_bytes, np.log2(size), *sameness]
+        return as_matrix([*of_knobs, *of_study, *shape_features(columns, item_bytes + value_bytes, size)])
 
 
 def spread_over_shapes(space: Space, ranked: Sequence[int], count: int) -> list[int]:

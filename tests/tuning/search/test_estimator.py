@@ -19,7 +19,7 @@ from coopbench.tuning.search.estimator import cub_policies, evidence
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.tuner import Tuner
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads import WORKLOADS, pair_workload
 
 ALL_WORKLOADS = WORKLOADS | workloads()
 COPY = WORKLOADS["copy"].problem(INT32, None)
@@ -137,6 +137,26 @@ def test_the_nearest_architectures_winner_is_picked():
     for arch, winner in ((89, on_hopper[0]), (75, on_ampere[1])):
         _, space, estimator = estimator_for("copy", arch, records)
         assert picks(space, estimator, 1) == [winner.knobs]
+
+
+@pytest.mark.parametrize(("value_dtype", "threads"), [("int8", 64), ("int64", 256)])
+def test_a_sort_of_pairs_learns_from_the_nearest_width_of_values(value_dtype, threads):
+    def builder_for(name):
+        return SpaceBuilder(pair_workload("merge_sort", parse_dtype(name)), INT32, 2048, Arch(90))
+
+    def record(name, best_threads):
+        builder = builder_for(name)
+        shapes = [builder.nearest({"threads_per_block": each}) for each in (64, 256)]
+        trials = [
+            Trial(knobs=knobs, time_ms=2 if knobs["threads_per_block"] == best_threads else 3) for knobs in shapes
+        ]
+        return study_of(builder.workload.problem(INT32, 2048)), trials
+
+    card = find_card(90)
+    builder = builder_for(value_dtype)
+    samples = evidence.gather_samples([record("int16", 64), record("int32", 256)], card)
+    space = builder.space()
+    assert picks(space, Estimator(builder, space, card, samples), 1)[0]["threads_per_block"] == threads
 
 
 def test_a_build_that_spills_or_loses_occupancy_scores_worse():

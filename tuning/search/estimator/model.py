@@ -31,6 +31,7 @@ class _Conditions(NamedTuple):
     """What a sample was measured on. `is_target` marks the very problem that the estimate is for."""
 
     item_bytes: int
+    value_bytes: int
     size: int
     rows: int
     is_float: bool
@@ -85,16 +86,16 @@ class SlowdownModel:
         return self._features(knob_columns([sample.trial for sample in samples], fillers), conditions)
 
     def _features(self, columns: Mapping[str, Column], conditions: NDArray[np.int64]) -> NDArray[np.float32]:
-        item_bytes, size, rows, *flags = conditions.T
+        item_bytes, value_bytes, size, rows, *flags = conditions.T
         of_knobs = encode_knobs(self._parameters, columns)
-        return as_matrix(
-            [*of_knobs, *np.log2([item_bytes, size, rows]), *flags, *shape_features(columns, item_bytes, size)]
-        )
+        of_problem = [*np.log2([item_bytes, size, rows]), value_bytes, *flags]
+        return as_matrix([*of_knobs, *of_problem, *shape_features(columns, item_bytes + value_bytes, size)])
 
 
 def _conditions(problem: Problem, target: Problem) -> _Conditions:
     return _Conditions(
         item_bytes=problem.item_bytes,
+        value_bytes=problem.value_bytes,
         size=problem.size or 1,
         rows=problem.rows or 1,
         is_float="float" in problem.dtype,

@@ -139,7 +139,8 @@ def _of_nearest_arch(samples: Sequence[Sample], arch: Arch) -> list[Sample]:
 
 def _steps_between_problems(problem: Problem, other: Problem) -> float:
     steps = abs(math.log2(problem.item_bytes / other.item_bytes))
-    for mine, theirs in ((problem.size, other.size), (problem.rows, other.rows)):
+    pairs = (problem.size, other.size), (problem.rows, other.rows), (problem.value_bytes, other.value_bytes)
+    for mine, theirs in pairs:
         if mine and theirs:
             steps += abs(math.log2(mine / theirs))
         elif mine != theirs:
