@@ -33,6 +33,7 @@ from coopbench.tuning.tuner import Tuner
 from coopbench.tuning.workers.builders import default_jobs
 from coopbench.workloads import PAIR_SORTS, WORKLOADS
 
+TRIALS = 32
 #: A dtype that has no entries uses those of another of its width.
 BLOCK_DTYPES = ["int8", "int16", "int32", "float32", "int64"]
 KEY_DTYPES = ["int8", "int16", "float32", "int64"]
@@ -96,7 +97,7 @@ def run_study(number: int, trials: int, done: int, deadline: float) -> str | Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="run only these, such as 'ops.*topk' or 'ops.sort int32 128'")
-    parser.add_argument("--trials", type=int, default=32, help="for each study")
+    parser.add_argument("--trials", type=int, default=TRIALS, help="for each study")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no study after this time")
     parser.add_argument("--keep", type=Path, help="a folder for the new table and records, which is not deleted")
     options = parser.parse_args()

@@ -1,7 +1,9 @@
 """The tables and records that come with the package."""
 
+import importlib
 import itertools
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,22 +20,34 @@ from coopbench.tuning.policy_choice import choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
 
 GPUS = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
-BLOCK_DTYPES = ["int8", "int16", "int32", "float32", "int64"]
 
 
-@pytest.mark.parametrize(("workloads", "dtypes"), [(None, BLOCK_DTYPES), (["ops.*"], None)], ids=["blocks", "ops"])
-def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypatch, workloads, dtypes):
+@pytest.fixture
+def make_tables(monkeypatch):
+    """The script behind `make tables`."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
+    return importlib.import_module("tables")
+
+
+@pytest.mark.parametrize("gpu", GPUS)
+def test_make_tables_has_no_study_left_to_run(make_tables, gpu):
+    trials = make_tables.shipped_trials(gpu)
+    problems = map(make_tables.problem_of, make_tables.all_studies())
+    assert [problem for problem in problems if trials[problem] < make_tables.TRIALS] == []
+
+
+def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypatch, make_tables):
     builders = {}
 
     def shared_builder(workload, *problem):
         """Probing a kernel's wrappers takes nearly all of a lookup's time, and gives the same for both GPUs."""
-        key = workload.name, *problem
+        key = workload, *problem
         if key not in builders:
             builders[key] = SpaceBuilder(workload, *problem)
         return builders[key]
 
     monkeypatch.setattr(policy_choice, "SpaceBuilder", shared_builder)
-    for (workload, dtype, size), gpu in itertools.product(list_studies(workloads, dtypes, None), GPUS):
+    for (workload, dtype, size), gpu in itertools.product(make_tables.all_studies(), GPUS):
         policy = choose_policy(workload, dtype, size, Target(Arch(90), gpu))
         entry = policy._entry
         assert (entry.gpu, entry.problem.dtype, entry.winner) == (gpu, dtype.name, True), (workload.name, dtype, size)
@@ -55,7 +69,7 @@ def test_another_card_borrows_from_the_faster_one(home):
         assert choose_policy(*study, Target(Arch(90), "Another"))._entry.gpu == "NVIDIA H200"
 
 
-@pytest.mark.parametrize("name", ["radix_sort", "merge_sort"])
+@pytest.mark.parametrize("name", ["radix_sort", "merge_sort", "sort"])
 def test_a_sort_of_pairs_has_a_winner_for_each_two_widths(home, name):
     for key, value in itertools.product(
         ["uint8", "float16", "int32", "float64"], ["int8", "uint16", "float32", "int64"]
