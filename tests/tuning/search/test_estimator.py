@@ -159,6 +159,15 @@ def test_a_sort_of_pairs_learns_from_the_nearest_width_of_values(value_dtype, th
     assert picks(space, Estimator(builder, space, card, samples), 1)[0]["threads_per_block"] == threads
 
 
+def test_small_tiles_that_tie_behind_slow_memory_lose_with_faster_memory():
+    # At 0.6 ns for each, starting the blocks of the smaller tile takes 0.16 ms.
+    trials = [copy_trial(0.180, 64, 4), copy_trial(0.181, 256, 8)]
+    records = [(study_of(COPY, gpu="NVIDIA H100", bytes_moved=1 << 29, memcpy_gb_per_s=2980), trials)]
+    on_h100, on_h200 = (evidence.gather_samples(records, find_card(90, name)) for name in ("H100", "H200"))
+    assert [sample.log_slowdown for sample in on_h100] == pytest.approx([0, 0.0055], abs=1e-3)
+    assert [sample.log_slowdown for sample in on_h200] == pytest.approx([0.25, 0], abs=0.05)
+
+
 def test_a_build_that_spills_or_loses_occupancy_scores_worse():
     measured = copy_trial(1, 128, 4)
     *_, estimator = estimator_for("copy", 80, [(study_of(COPY), [measured, copy_trial(2, 256, 8)])])

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.primitives.gpu_models import Card, find_card
+from coopbench.primitives.knobs import tile_size
 from coopbench.primitives.targets import Arch, parse_arch
 from coopbench.results.entries import Problem
 from coopbench.results.records import Study, Trial
@@ -18,6 +19,8 @@ from coopbench.tuning.search.prior import PastStudies, read_studies
 _ROOFLINE_NORM = 5
 # A slow configuration may waste bandwidth too, so slower memory never hides more than this share of its slowdown.
 _MOST_HIDDEN = 0.75
+# However little a block does, a multiprocessor of an H100 or H200 starts at most one in this many cycles.
+_CYCLES_PER_BLOCK = 157
 _MAX_OWN_FILES = 1000
 #: Data of up to this size is small. An H100 times such calls for their latency, since it is twice its L2 cache.
 SMALL_BYTES = 100 << 20
@@ -88,22 +91,41 @@ def gather_samples(records: PastStudies, card: Card) -> list[Sample]:
     samples = []
     for study, trials in merge_studies(records):
         arch = parse_arch(study.arch)
-        slowdowns = log_slowdowns_on(card, study, np.array([trial.cost for trial in trials]))
+        times_ms = np.array([trial.cost for trial in trials])
+        slowdowns = log_slowdowns_on(card, study, times_ms, _time_to_start_blocks(study, trials))
         samples += [Sample(study.problem, arch, *pair) for pair in zip(trials, slowdowns.tolist(), strict=True)]
     return samples
 
 
-def log_slowdowns_on(card: Card, study: Study, times_ms: NDArray[np.float64]) -> NDArray[np.float64]:
+def _card_of(study: Study) -> Card:
+    return find_card(parse_arch(study.arch).number, study.gpu)
+
+
+def _time_to_start_blocks(study: Study, trials: Sequence[Trial]) -> NDArray[np.float64] | float:
+    """In ms, with a block for each tile. A user's kernel may have any grid, so for that it is 0."""
+    if not (is_built_in(study.problem) and study.items):
+        return 0
+    card = _card_of(study)
+    blocks = study.items / np.array([tile_size(trial.knobs) for trial in trials], np.float64)
+    return blocks * _CYCLES_PER_BLOCK / (card.multiprocessors * card.boost_ghz * 1e6)
+
+
+def log_slowdowns_on(
+    card: Card, study: Study, times_ms: NDArray[np.float64], least_busy_ms: NDArray[np.float64] | float = 0
+) -> NDArray[np.float64]:
     """The logarithm of each time over the best, once the study's card has been given this card's bandwidth.
 
     With less bandwidth for each multiprocessor, more configurations wait for memory alike. With more, fewer do.
+    The times of those that waited do not show how long they kept the multiprocessors busy. `least_busy_ms` bounds it.
     """
     measured: NDArray[np.float64] = np.log(times_ms / times_ms.min())
     if study.latency or not (study.bytes_moved and study.memcpy_gb_per_s):
         return measured
     # A kernel that only reads can beat memcpy.
     memory_ms = min(study.bytes_moved / study.memcpy_gb_per_s / 1e6, times_ms.min())
-    stretch = find_card(parse_arch(study.arch).number, study.gpu).bytes_per_cycle / card.bytes_per_cycle
-    powers = (times_ms / memory_ms) ** _ROOFLINE_NORM - 1 + stretch**_ROOFLINE_NORM
+    stretch = _card_of(study).bytes_per_cycle / card.bytes_per_cycle
+    shown = (times_ms / memory_ms) ** _ROOFLINE_NORM - 1
+    known = (np.minimum(least_busy_ms, times_ms) / memory_ms) ** _ROOFLINE_NORM
+    powers = np.maximum(shown, known if stretch < 1 else 0) + stretch**_ROOFLINE_NORM
     expected: NDArray[np.float64] = np.log(powers / powers.min()) / _ROOFLINE_NORM
     return np.maximum(expected, (1 - _MOST_HIDDEN) * measured)
