@@ -36,6 +36,15 @@ def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row]
     return page_text(document, studies, uncharted + len(winners[MOST_ROWS:]))
 
 
+def _compact(html: str) -> str:
+    """Leave out the end tags and quotes that HTML makes optional, which are a tenth of a page of many studies.
+
+    Users' text cannot match, since its quotes and brackets have been escaped.
+    """
+    without_end_tags = re.sub(r"</(t[dhr]|d[dt])>\n?", "", html)
+    return re.sub(r'="([\w.%-]+)"(?=[ >])', r"=\1", without_end_tags)
+
+
 @functools.cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
@@ -47,6 +56,7 @@ def _template() -> jinja2.Template:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower())
+    environment.filters["compact"] = _compact
     environment.filters["percent"] = lambda share: f"{round(100 * share, 1):g}%"
     environment.globals.update(shades=charts.SHADES, near=charts.NEAR, fewest_trials=FEWEST_TRIALS)
     return environment.get_template("page.html")

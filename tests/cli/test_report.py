@@ -56,7 +56,7 @@ def test_a_real_call_shows_its_shape_and_its_gain_over_what_ran_before(tmp_path)
     assert (small[3], large[3]) == ("4096 (8×4096)", "4096 (64×4096)")
     assert small[4] == "32,768 items: topk(8 rows, k=8), for latency, with its data in the cache"
     assert small[7:10] == ["2.00×", "1.25×", "-"]
-    assert "Gain over what ran before tuning</dt><dd>1.25×" in run("report", tmp_path, "--format", "html").stdout
+    assert "Gain over what ran before tuning<dd>1.25×" in run("report", tmp_path, "--format", "html").stdout
     assert list(cb.gain_over_defaults(cb.load_results(tmp_path)).gain_over_previous) == [1.25, 1.25]
     assert "4096 (64×4096)" in run("compare", tmp_path, tmp_path).stdout
 
