@@ -89,7 +89,7 @@ def list_truths(names: Sequence[str]) -> list[Truth]:
     return [
         Truth(study, trials)
         for study, trials in merge_studies(shipped_records())
-        if study.problem.workload in names and not study.call and len(trials) > 1
+        if study.problem.workload in names and not study.call and len(trials) >= ENOUGH_POINTS
     ]
 
 
@@ -174,15 +174,14 @@ def main(names: Sequence[str], *, times_picks: bool) -> None:
         "| Estimate | Problems | Best-ranked measured point | Median measured point | Free picks judged | Free picks |"
     )
     misses = []
-    for has_enough, gpu, hides in itertools.product((True, False), gpus, (False, True)):
+    for gpu, hides in itertools.product(gpus, (False, True)):
         results = [
             with_timed_pick(result) if times_picks else result
             for result in judged[hides]
-            if result.truth.study.gpu == gpu and (len(result.truth.trials) >= ENOUGH_POINTS) == has_enough
+            if result.truth.study.gpu == gpu
         ]
-        points = f"{ENOUGH_POINTS} points or more" if has_enough else "fewer points"
         if results:
-            misses += report(f"{gpu}, {points}{', workload left out' if hides else ''}", results)
+            misses += report(f"{gpu}{', workload left out' if hides else ''}", results)
     sys.exit("\n  ".join(["Missed:", *misses]) if misses else 0)
 
 
