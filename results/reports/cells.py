@@ -90,7 +90,7 @@ def _in_range(name: str, number: float) -> float:
 
 @functools.cache
 def _decoder_of(name: str) -> msgspec.json.Decoder[Any]:
-    """It is kept by the column's name, since hashing an annotation takes longer than checking a number."""
+    """A decoder is cached by its column's name, since hashing an annotation takes longer than checking a number."""
     return msgspec.json.Decoder(FIELDS.get(name, float))
 
 

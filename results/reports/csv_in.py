@@ -44,6 +44,7 @@ class _Cells:
     """A column's text, with each spelling held once."""
 
     def __init__(self) -> None:
+        # A new spelling gets the next code as soon as it is looked up.
         self.spellings: dict[str, int] = defaultdict(itertools.count().__next__)
         self.codes: list[NDArray[np.int32]] = []
 
@@ -52,7 +53,7 @@ class _Cells:
         self.codes.append(np.fromiter(map(self.spellings.__getitem__, texts), np.int32)[codes])
 
     def are_blank(self) -> NDArray[np.bool_]:
-        """For each row."""
+        """For each row, whether its cell is blank."""
         return np.asarray(np.array([not text.strip() for text in self.spellings], bool)[np.concatenate(self.codes)])
 
     def distinct(self, rows: NDArray[Any]) -> list[str]:

@@ -102,7 +102,7 @@ def _card_of(study: Study) -> Card:
 
 
 def _time_to_start_blocks(study: Study, trials: Sequence[Trial]) -> NDArray[np.float64] | float:
-    """In ms, with a block for each tile. A user's kernel may have any grid, so for that it is 0."""
+    """Each trial's least time in ms, with a block for each tile. A user's kernel may have any grid, and gets 0."""
     if not (is_built_in(study.problem) and study.items):
         return 0
     card = _card_of(study)
@@ -124,8 +124,11 @@ def log_slowdowns_on(
     # A kernel that only reads can beat memcpy.
     memory_ms = min(study.bytes_moved / study.memcpy_gb_per_s / 1e6, times_ms.min())
     stretch = _card_of(study).bytes_per_cycle / card.bytes_per_cycle
-    shown = (times_ms / memory_ms) ** _ROOFLINE_NORM - 1
-    known = (np.minimum(least_busy_ms, times_ms) / memory_ms) ** _ROOFLINE_NORM
-    powers = np.maximum(shown, known if stretch < 1 else 0) + stretch**_ROOFLINE_NORM
+    busy_powers = (times_ms / memory_ms) ** _ROOFLINE_NORM - 1
+    # Only faster memory can bring out a time that the study's memory hid.
+    if stretch < 1:
+        least_busy_share = np.minimum(least_busy_ms, times_ms) / memory_ms
+        busy_powers = np.maximum(busy_powers, least_busy_share**_ROOFLINE_NORM)
+    powers = busy_powers + stretch**_ROOFLINE_NORM
     expected: NDArray[np.float64] = np.log(powers / powers.min()) / _ROOFLINE_NORM
     return np.maximum(expected, (1 - _MOST_HIDDEN) * measured)
