@@ -47,7 +47,9 @@ def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypa
         return builders[key]
 
     monkeypatch.setattr(policy_choice, "SpaceBuilder", shared_builder)
-    for (workload, dtype, size), gpu in itertools.product(make_tables.all_studies(), GPUS):
+    # An operation's own dtypes include one that `make tables` lacks: uint8 for bincount.
+    studies = [*make_tables.all_studies(), *list_studies(["ops.*"], None, None)]
+    for (workload, dtype, size), gpu in itertools.product(studies, GPUS):
         policy = choose_policy(workload, dtype, size, Target(Arch(90), gpu))
         entry = policy._entry
         assert (entry.gpu, entry.problem.dtype, entry.winner) == (gpu, dtype.name, True), (workload.name, dtype, size)
