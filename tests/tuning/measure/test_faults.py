@@ -144,12 +144,14 @@ def test_a_winner_must_be_right_on_the_large_input_too(home, tuner):
     @elementwise(["right", "lazy"], inputs, lambda x: {"out": x})
     def copy(policy, kind):
         limit = 1 << (20 if kind == "lazy" else 30)
+        # Only a would-be winner is checked on the large input, so the lazy one must lead even on a busy GPU.
+        nanoseconds = 0 if kind == "lazy" else 500_000
 
         @cuda.jit
         def kernel(x, out):
             i = cuda.grid(1)
             if i < min(x.size, limit):
-                cuda.nanosleep(20_000)
+                cuda.nanosleep(nanoseconds)
                 out[i] = x[i]
 
         return kernel
