@@ -11,6 +11,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from common import in_home
+
 EXAMPLE = Path(__file__).parent.parent / "examples/scan_tiles.py"
 BUILD_EXAMPLE = f"""
 import runpy, time
@@ -24,7 +26,7 @@ print(time.perf_counter() - start)
 
 def run(home: str, *arguments: str) -> tuple[float, str]:
     """The wall time and output of a new Python process."""
-    environment = os.environ | {"COOPBENCH_HOME": home, "COOPBENCH_ARCH": "sm_80"}
+    environment = in_home(home) | {"COOPBENCH_ARCH": "sm_80"}
     start = time.perf_counter()
     output = subprocess.check_output([sys.executable, *arguments], env=environment, text=True)
     return time.perf_counter() - start, output

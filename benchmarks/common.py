@@ -30,13 +30,18 @@ main()
 """
 
 
+def in_home(home: str) -> dict[str, str]:
+    """The environment for a process that keeps everything in this folder, even if `COOPBENCH_CACHE` is set."""
+    return os.environ | {"COOPBENCH_HOME": home, "COOPBENCH_CACHE": str(Path(home, "cache"))}
+
+
 @contextlib.contextmanager
 def tune_cold(*arguments: object) -> Iterator[tuple[Path, float]]:
     """Run `coopbench tune` with no cache, table or earlier trial. Gives its home and its wall time."""
     with tempfile.TemporaryDirectory() as home:
         command = [sys.executable, "-c", _WITHOUT_SHIPPED, "tune", "--require-gpu", *map(str, arguments)]
         start = time.perf_counter()
-        run = subprocess.run(command, env=os.environ | {"COOPBENCH_HOME": home}, capture_output=True, text=True)
+        run = subprocess.run(command, env=in_home(home), capture_output=True, text=True)
         seconds = time.perf_counter() - start
         if run.returncode:
             sys.exit(run.stderr)
