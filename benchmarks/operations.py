@@ -13,8 +13,10 @@ from coopbench.ops.common.row_sizes import LONG
 from coopbench.ops.registry import workloads
 from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.targets import current_gpu
+from coopbench.tuning.workers.builders import default_jobs
 
 ROUNDS = 21
+MOST_AHEAD = 12
 UNTUNED_WIDTHS, TUNED_SORTS = (33, 1000, 5000), (512, 2048, 8192)
 BOTH = ("float32", "int32")
 #: For each operation, dtype and width: an entrant, and the least speed-up over it.
@@ -47,7 +49,9 @@ def main() -> None:
     asked = [(workloads()[f"ops.{operation}"], parse_dtype(dtype), width) for operation, dtype, width in CASES]
     missed, sorts = [], []
     print(f"{current_gpu().gpu}, median of {ROUNDS}, times in ms")
-    for (case, target), result in zip(CASES.items(), run_benchmarks(asked, current_gpu(), PEERS, ROUNDS), strict=True):
+    # Most of the time goes to NumPy's reference sorts, each of which uses one core.
+    results = run_benchmarks(asked, current_gpu(), PEERS, ROUNDS, ahead=min(default_jobs(), MOST_AHEAD))
+    for (case, target), result in zip(CASES.items(), results, strict=True):
         times = ", ".join(f"{t.entrant} {f'{t.time_ms:.4f}' if t.time_ms else t.reason}" for t in result.trials)
         print(*case, f"{speed_up(result, target[0]):.3f} × {target[0]}:" if target else ":", times, flush=True)
         if result.trials[0].status != "ok" or (target and not speed_up(result, target[0]) >= target[1]):

@@ -13,9 +13,6 @@ from coopbench.tuning.workload import Workload
 from .race import Result, race
 from .tasks import Task, make_task
 
-# Each holds a few copies of its data in the host's memory.
-_AHEAD = 2
-
 
 def run_benchmarks(
     asked: Iterable[tuple[Workload, ItemType, int | None]],
@@ -23,13 +20,17 @@ def run_benchmarks(
     peers: Sequence[str],
     rounds: int,
     items: int | None = None,
+    ahead: int = 2,
 ) -> Iterator[Result]:
-    """Each result is saved before it is given."""
+    """Each result is saved before it is given.
+
+    The data of `ahead` benchmarks is made at once. Each holds a few copies of it in the host's memory.
+    """
     run, waiting = new_run(), deque(asked)
     making: deque[Future[Task]] = deque()
-    with ThreadPoolExecutor(_AHEAD) as threads:
+    with ThreadPoolExecutor(ahead) as threads:
         while waiting or making:
-            while waiting and len(making) <= _AHEAD:
+            while waiting and len(making) <= ahead:
                 workload, dtype, size = waiting.popleft()
                 making.append(
                     threads.submit(make_task, workload, dtype, size, items or timed_items(dtype, target), target)
