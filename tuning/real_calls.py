@@ -9,14 +9,14 @@ from coopbench.primitives.targets import Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 
-from .measure.cases import CHECKED_ITEMS, Case
+from .measure.cases import Case
 from .measure.finals import clearly_beats
 from .measure.gpu_runner import GpuRunner
 from .measure.gpu_worker import GpuWorker
 from .policy_choice import previous_knobs
 from .space.builder import SpaceBuilder
 from .workers.builders import Pool
-from .workload import Workload
+from .workload import CHECKED_ITEMS, Workload
 
 #: A recorded call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data in
 #: other memory may be a loss in the program.

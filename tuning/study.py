@@ -23,7 +23,7 @@ from coopbench.results.records import Study, Trial
 from coopbench.results.tables import store_entries, table_for
 
 from .effort import Budget, Settings
-from .measure.cases import CHECKED_ITEMS, Case
+from .measure.cases import Case
 from .measure.estimate import EstimateRunner
 from .measure.gpu_runner import GpuRunner, timed_items
 from .measure.gpu_worker import CardLostError, GpuWorker
@@ -40,7 +40,7 @@ from .space.builder import SpaceBuilder
 from .space.configurations import Space
 from .trial_log import TrialLog
 from .workers.builders import Pool
-from .workload import Workload
+from .workload import CHECKED_ITEMS, Workload
 
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
 _REFERENCE_SAMPLES = 97

@@ -22,6 +22,8 @@ from .candidate import CandidateProgram, CaseLayout
 from .effort import check_count
 
 TILE = "tile_size"
+#: The `items` of the inputs that every candidate is checked on. It is prime, so the last tile of any size is partial.
+CHECKED_ITEMS = 500_009
 
 #: Plans a whole call on a case's arguments, from a policy, a dtype and a size.
 PlanCall = Callable[[Policy, ItemType, int | None, CaseLayout, Target], CandidateProgram]

@@ -1,6 +1,7 @@
 """The operations' kernels as the compiler and the tuner see them. No GPU is needed."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from coopbench.primitives.targets import Arch
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.policy_choice import choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.workload import CHECKED_ITEMS
 
 HOPPER = Arch(90)
 WORKLOADS = registry.workloads()
@@ -185,6 +187,49 @@ def test_the_shipped_knobs_suit_other_widths_and_a_gpu_with_little_shared_memory
         sort(DeviceArray(shape), return_indices=True, out=(DeviceArray(shape), DeviceArray(shape, "i8")))
     assert {policy.source for policy in policies} == {"measured"}
     assert driver.launches[-1].shared_bytes <= Arch(75).shared_bytes_per_block
+
+
+@pytest.mark.parametrize(("name", "size"), [("ops.few_rows_topk", 128), ("ops.small_sort", 1024)])
+def test_rows_that_all_run_at_once_are_checked_on_patterns_and_timed_without(name, size):
+    checked, timed = (Case(WORKLOADS[name], parse_dtype("float32"), size, n).arrays["x"] for n in (CHECKED_ITEMS, LONG))
+    assert checked.shape == timed.shape
+    assert np.isnan(checked).any()
+    assert (np.diff(checked) >= 0).all(axis=1).any()
+    assert not np.isnan(timed).any()
+    assert not (np.diff(timed) >= 0).all(axis=1).any()
+
+
+@pytest.mark.parametrize(
+    ("tuned", "size", "expected"),
+    [
+        (("merge", 0, 512, 2, 1024), 896, (0, 512, 2)),
+        (("merge", 0, 512, 2, 1024), 4096, (0, 1024, 4)),
+        (("radix", 0, 128, 8, 1024), 640, (0, 96, 7)),
+        (("network", 32, 256, 4, 128), 256, (0, 64, 4)),
+        (("network", 32, 256, 4, 128), 28, (8, 64, 4)),
+    ],
+)
+def test_a_small_sort_of_another_width_keeps_few_items_for_each_thread(tuned, size, expected):
+    names = "lanes", "threads_per_block", "items_per_thread"
+    *knobs, tuned_size = tuned
+    found = WORKLOADS["ops.small_sort"].rescale(dict(zip(("method", *names), knobs, strict=True)), tuned_size, size)
+    assert tuple(found[name] for name in names) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "threads"), [(133, 100_000, 256), (264, 100_000, 256), (265, 100_000, 128), (200, 16_000, 128)]
+)
+def test_a_topk_gives_long_rows_more_threads_if_they_leave_the_gpu_half_idle(rows, width, threads):
+    def choose(*problem):
+        policy = choose_policy(*problem)
+        return replace(policy, knobs={**policy.knobs, "threads_per_block": 128, "items_per_thread": 32})
+
+    driver = FakeDriver()
+    driver.targets = [replace(driver.targets[0], multiprocessors=132)]
+    topk = type(registry.operations()["topk"])(driver.runtime(), choose).topk
+    topk(DeviceArray((rows, width)), 100, out=(DeviceArray((rows, 100)), DeviceArray((rows, 100), "i8")))
+    (launch,) = driver.launches
+    assert (launch.grid[0], launch.block[0]) == (rows, threads)
 
 
 def test_a_width_is_tuned_under_the_size_that_calls_look_up():

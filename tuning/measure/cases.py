@@ -25,9 +25,6 @@ from .host_arrays import HostArray, bytes_from, to_host_arrays
 
 Array = NDArray[Any]
 
-#: Prime, so that the last tile of any size is partial.
-CHECKED_ITEMS = 500_009
-
 
 class Case:
     """One set of a kernel's arguments. The user's own arrays are only ever read.

@@ -22,9 +22,9 @@ from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.workers.builders import Pool
-from coopbench.tuning.workload import Workload
+from coopbench.tuning.workload import CHECKED_ITEMS
 
-from .cases import CHECKED_ITEMS, Case
+from .cases import Case
 from .runner import Contest, Runner, Verdict, versions
 
 
@@ -49,7 +49,8 @@ class EstimateRunner(Runner):
         card = find_card(target.arch.number)
         if records is None:
             records = workload_records(problem)
-        samples = gather_samples(relevant_records(records, problem, has_small_data=_is_small(workload, case)), card)
+        records = relevant_records(records, problem, has_small_data=_is_small(space_builder, case))
+        samples = gather_samples(records, card)
         # Other workloads say nothing of a user's own knobs, nor whether the kernel is right with any knobs.
         if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in samples):
             raise RuntimeError(
@@ -90,8 +91,11 @@ class EstimateRunner(Runner):
         return None
 
 
-def _is_small(workload: Workload, case: Case) -> bool:
+def _is_small(space_builder: SpaceBuilder, case: Case) -> bool:
     """Whether a GPU would time the workload on small data. Inputs that grow with `items` would be made to fill it."""
+    workload = space_builder.workload
     if workload.inputs and "items" in workload.inputs.names and case.items > CHECKED_ITEMS / 2:
-        return False
+        larger = Case(workload, space_builder.dtype, space_builder.size, 2 * max(case.items, CHECKED_ITEMS))
+        if larger.items > case.items:
+            return False
     return sum(array.nbytes for array in case.arrays.values()) <= SMALL_BYTES

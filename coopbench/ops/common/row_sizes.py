@@ -23,6 +23,11 @@ def widest_short_row(item_bytes: int) -> int:
     return min(MOST_ITEMS, 1 << (fitting.bit_length() - 1))
 
 
+def threads_for(size: int, most_items: int) -> int:
+    """The least power of two of threads that hold a row with at most that many items each."""
+    return 1 << int(ceil_div(size, most_items) - 1).bit_length()
+
+
 def size_for(width: Size, widest: int) -> int:
     """The width, rounded up to a size, or `LONG` if it is over `widest`."""
     step = 1 << maximum((width - 1).bit_length() - _SIZE_BITS, 0)

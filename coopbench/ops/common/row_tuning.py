@@ -9,7 +9,7 @@ from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.tuning.declaration import declare_workload
-from coopbench.tuning.workload import Workload
+from coopbench.tuning.workload import CHECKED_ITEMS, Workload
 
 from . import row_sizes
 from .row_groups import transposes
@@ -121,6 +121,14 @@ def row_workload(
 def on_few_items(inputs: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
     """The inputs of a workload for small arrays, whose time is that of one block and not of the whole GPU."""
     return lambda rng, dtype, size, items: inputs(rng, dtype, size, min(items, FEW_ITEMS))
+
+
+def has_patterns_in_few_rows(items: int) -> bool:
+    """Whether rows that all run at once get patterns of keys. They do for the check, and not for the timing.
+
+    Such a call takes as long as its slowest row, so the worst pattern alone would choose the winner.
+    """
+    return items <= CHECKED_ITEMS
 
 
 def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:

@@ -21,6 +21,7 @@ from coopbench.results.policy import Policy
 
 from .planner import Planner
 from .row_groups import RowGroup
+from .row_sizes import threads_for
 from .rows import is_columnar, row_count, row_index, rows_in
 
 #: A few lanes take a row this wide, so a warp reads whole sectors with no slab.
@@ -80,7 +81,7 @@ def has_long_columns(planner: Planner, view: View) -> bool:
 
 def column_group(planner: Planner, key: ItemType, size: int, items: int, **knobs: Any) -> RowGroup:
     """A group that holds `size` keys, with about `items` for each thread."""
-    group_size = 1 << (math.ceil(size / items) - 1).bit_length()
+    group_size = threads_for(size, items)
     if group_size == 2 * WARP and key.size <= 4:
         # Warps work side by side, which is worth twice the items.
         group_size = WARP

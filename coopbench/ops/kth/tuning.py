@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import size_for, widest_short_row
+from coopbench.ops.common.row_sizes import size_for, threads_for, widest_short_row
 from coopbench.ops.common.row_tuning import first_guess, row_workload
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.ops.sort.tuning import taken_in_order
@@ -37,7 +37,7 @@ def _reference(x: Array, k: int, dtype: DType) -> dict[str, Array]:
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
     """Each step has a sum over the group, which many items for each thread make up for."""
     most_items = 16 if dtype.size == 8 or size <= 256 else 32
-    group_size = 1 << (math.ceil(size / most_items) - 1).bit_length()
+    group_size = threads_for(size, most_items)
     is_warp = group_size <= 32
     shape = {"lanes": group_size if is_warp else 0, THREADS.name: 128 if is_warp else group_size}
     knobs = first_guess(size, reduce_algorithm="warp_reductions", scan_algorithm="warp_scans")

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.key_patterns import mix_in_patterns_by_stretch
-from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.common.row_sizes import LONG, threads_for
 from coopbench.ops.common.row_tuning import (
+    FEW_ITEMS,
     LANES,
     TunedWhole,
     WholeCall,
     first_guess,
     fits,
+    has_patterns_in_few_rows,
     long_size,
     on_few_items,
     row_workload,
@@ -22,7 +24,8 @@ from coopbench.ops.common.row_tuning import (
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.results.policy import Policy
+from coopbench.primitives.targets import round_up
+from coopbench.results.policy import Knobs, Policy
 
 from .digit_counts import DIGITS
 from .kernels import argsort_tiles, sort_tiles
@@ -50,15 +53,23 @@ def taken_in_order(x: Array, indices: Array) -> dict[str, Array]:
     return {"keys": np.take_along_axis(x, indices, 1), "indices": indices}
 
 
+def _arguments(x: Array, *, is_indexed: bool) -> dict[str, Any]:
+    indices = np.empty(x.shape, np.int64) if is_indexed else UNUSED_MATRIX
+    unused = {"lengths": UNUSED_VECTOR, "values": UNUSED_MATRIX, "moved": UNUSED_MATRIX}
+    return {"x": x, "keys": np.empty_like(x), "indices": indices, **unused}
+
+
 def _key_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    x = random_rows(rng, dtype, size, items, has_patterns=True)
-    unused = {"lengths": UNUSED_VECTOR, "indices": UNUSED_MATRIX, "values": UNUSED_MATRIX, "moved": UNUSED_MATRIX}
-    return {"x": x, "keys": np.empty_like(x), **unused}
+    return _arguments(random_rows(rng, dtype, size, items, has_patterns=True), is_indexed=False)
 
 
 def _indexed_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    inputs = _key_inputs(rng, dtype, size, items)
-    return inputs | {"indices": np.empty(inputs["x"].shape, np.int64)}
+    return _arguments(random_rows(rng, dtype, size, items, has_patterns=True), is_indexed=True)
+
+
+def _small_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    x = random_rows(rng, dtype, size, min(items, FEW_ITEMS), has_patterns=has_patterns_in_few_rows(items))
+    return _arguments(x, is_indexed=True)
 
 
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
@@ -71,15 +82,31 @@ def _small_guess(dtype: ItemType, size: int) -> dict[str, Any]:
     return _network_of(size, 8 if size > 1024 else 4)
 
 
+def _small_rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
+    """A call takes as long as one thread does, so each keeps about its count of items, and the group changes."""
+    items = knobs[ITEMS.name]
+    if knobs["method"] == "radix":
+        # A radix sort takes any count of whole warps.
+        group_size = max(round_up(math.ceil(size / items), 32), 64)
+    else:
+        group_size = threads_for(size, items)
+    group_size = min(group_size, max(THREADS.searched))
+    return {**knobs, **_group_knobs(size, group_size), MIN_BLOCKS.name: 0}
+
+
 def _network_of(size: int, most_items: int) -> dict[str, Any]:
-    group_size = 1 << (math.ceil(size / most_items) - 1).bit_length()
+    shape = _group_knobs(size, threads_for(size, most_items))
+    return first_guess(size, method="network", multiply_add=True, **shape)
+
+
+def _group_knobs(size: int, group_size: int) -> dict[str, int]:
+    """The knobs that give each row to that many threads."""
     is_warp = group_size <= 32
-    shape = {
+    return {
         "lanes": group_size if is_warp else 0,
         THREADS.name: 64 if is_warp else group_size,
         ITEMS.name: math.ceil(size / group_size),
     }
-    return first_guess(size, method="network", multiply_add=True, **shape)
 
 
 def _pass_kernel(policy: Policy, dtype: DType) -> Any:
@@ -155,7 +182,8 @@ SMALL_WORKLOAD = row_workload(
     guess=_small_guess,
     dtypes=["float32"],
     sizes=(128, 1024, 8192),
-    inputs=on_few_items(_indexed_inputs),
+    inputs=_small_inputs,
+    rescale=_small_rescaled,
     reference=indexed_reference,
     whole_call=_ARGSORT,
     **_SHORT_ROWS,

@@ -62,6 +62,8 @@ LEAST_COLUMN_NARROWING = 8
 # The final sort has at most this many results for each thread.
 _RESULTS_PER_THREAD = 8
 _FEWEST_THREADS = 128
+# A multiprocessor holds this many threads at once, even if each has 128 registers.
+_RESIDENT_THREADS = 512
 # Plans assume that clusters of over two blocks leave one multiprocessor in this many unused: 12 of an H100's 132.
 _MULTIPROCESSORS_PER_LEFT_OVER = 11
 
@@ -195,11 +197,8 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
         group = RowGroup(planner.policy(WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)))
     else:
         most_k = long_k_size(task.k)
-        if count <= planner.multiprocessors:
-            group = _few_rows_group(planner, task)
-        else:
-            # Many rows go faster with a few tiles each, since a block loads one while it works on another.
-            group = _narrowed(RowGroup(planner.policy(LONG_WORKLOAD, x.item, most_k)), width // 4, most_k)
+        has_few_rows = count <= planner.multiprocessors
+        group = _few_rows_group(planner, task) if has_few_rows else _many_rows_group(planner, task)
     blocks = group.knobs.get(CLUSTER.name, 1)
     if has_long_columns(planner, x) and width <= widest and blocks == 1 and _plan_slabs(planner, task, group, most_k):
         return
@@ -241,6 +240,20 @@ def _plan_slabs(planner: Planner, task: _Task, group: RowGroup, most_k: int) -> 
     options = {"key": key, "most_k": most_k, **meaning, **lengths_option(task.lengths)}
     slab.launch(planner, group, column_kernels.select_in_slabs, *arrays, **options)
     return True
+
+
+def _many_rows_group(planner: Planner, task: _Task) -> RowGroup:
+    """The policy was tuned on rows enough to fill the GPU. Fewer rows get more threads each."""
+    most_k = long_k_size(task.k)
+    group = RowGroup(planner.policy(LONG_WORKLOAD, task.x.item, most_k))
+    # Many rows go faster with a few tiles each, since a block loads one while it works on another.
+    tile_items = task.x.shape[-1] // 4
+    threads = 2 * group.threads
+    resident_blocks = _RESIDENT_THREADS // threads
+    most_rows = planner.multiprocessors * resident_blocks
+    if resident_blocks > 1 and (row_count(task.x) <= most_rows) & (group.tile < tile_items):
+        return group.with_knobs({THREADS.name: threads, MIN_BLOCKS.name: resident_blocks})
+    return _narrowed(group, tile_items, most_k)
 
 
 def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_tuning import TunedWhole, WholeCall, row_workload, short_size
+from coopbench.ops.common.row_sizes import threads_for
+from coopbench.ops.common.row_tuning import TunedWhole, WholeCall, has_patterns_in_few_rows, row_workload, short_size
 from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.ops.sort.tuning import UNUSED_MATRIX, UNUSED_VECTOR, taken_in_order
 from coopbench.primitives.block.topk import MAX_K
@@ -56,14 +57,18 @@ def reference(x: Array, k: int = TUNED_K) -> dict[str, Array]:
     return for_each_row(x, best)
 
 
-def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int) -> dict[str, Any]:
-    x = random_rows(rng, dtype, width, items, has_patterns=True)
+def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int, has_patterns: bool = True) -> dict[str, Any]:
+    x = random_rows(rng, dtype, width, items, has_patterns=has_patterns)
     return {"x": x, "keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
 
 
 def _short_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     """Those of the kernel, and not of the whole call."""
     return _inputs(rng, dtype, size, items, TUNED_K) | {"lengths": UNUSED_VECTOR, "origins": UNUSED_MATRIX}
+
+
+def _few_rows_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    return _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size, has_patterns_in_few_rows(items))
 
 
 def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
@@ -84,7 +89,7 @@ def _most_items(dtype: ItemType) -> int:
 
 
 def _short_guess(dtype: ItemType, size: int) -> dict[str, int]:
-    threads = 1 << (max(math.ceil(size / _most_items(dtype)), 32) - 1).bit_length()
+    threads = max(threads_for(size, _most_items(dtype)), 32)
     return {THREADS.name: threads, ITEMS.name: math.ceil(size / threads), "spare": 256}
 
 
@@ -165,7 +170,7 @@ FEW_ROWS_WORKLOAD = row_workload(
     guess=_few_rows_guess,
     dtypes=["float16", "float32"],
     sizes=(128, 2048),
-    inputs=lambda rng, dtype, size: _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size),
+    inputs=_few_rows_inputs,
     knobs=_SPARE,
     tuned_whole=TunedWhole(options=_with_k),
     **_BY_K,

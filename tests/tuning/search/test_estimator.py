@@ -15,10 +15,13 @@ from coopbench.primitives.policies import objection
 from coopbench.primitives.targets import Arch, Target
 from coopbench.results.records import Study, Trial, read_records
 from coopbench.tuning.effort import Settings
+from coopbench.tuning.measure import estimate
+from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.search.estimator import cub_policies, evidence
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.workload import CHECKED_ITEMS
 from coopbench.workloads import WORKLOADS, pair_workload
 
 ALL_WORKLOADS = WORKLOADS | workloads()
@@ -122,6 +125,16 @@ def test_studies_of_small_calls_speak_only_for_small_calls():
     assert relevant(call._replace(rows=16), True) == [small_call, small]
     assert relevant(call._replace(rows=1 << 16), False) == [*large, large_call]
     assert relevant(call._replace(workload="ops.scan"), True) == large
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "is_small"),
+    [("ops.few_rows_topk", 128, True), ("ops.small_sort", 1024, True), ("ops.sort", 512, False)],
+)
+def test_a_workload_is_small_unless_its_inputs_grow_with_the_items(name, size, is_small):
+    workload = ALL_WORKLOADS[name]
+    case = Case(workload, INT32, size, CHECKED_ITEMS)
+    assert estimate._is_small(SpaceBuilder(workload, INT32, size, Arch(90)), case) == is_small
 
 
 def copy_trial(time_ms, threads, items, **fields):
