@@ -3,6 +3,7 @@
 A line has a call, and how many more times it was made. The same call may be on many lines, whose counts add up.
 """
 
+import codecs
 import fcntl
 import os
 from collections.abc import Iterator
@@ -188,7 +189,7 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """Those that are not blank. One that is too long comes in pieces, of which the first is still too long."""
     with path.open("rb") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-            if text.strip():
+            if text.removeprefix(codecs.BOM_UTF8).strip():
                 yield number, text
 
 
@@ -196,12 +197,13 @@ def _parse(text: bytes) -> Any:
     """The fields of `LINE_SCHEMA`, or None for a line whose writer did not finish it."""
     if len(text) > MAX_LINE_BYTES:
         raise ValueError(f"it is longer than {MAX_LINE_BYTES:,} bytes. Remove it.")
+    text = text.removeprefix(codecs.BOM_UTF8)
     try:
         check_format(parse_object(text), FORMAT)
         return LINE_SCHEMA.parse(text)
-    except NotJsonError:
+    except NotJsonError as error:
         # After a crash of the machine, the part that never reached the disk may read as zeros.
         start = text.rstrip(b"\0\r\n")[: len(_LINE_START)]
         if _LINE_START.startswith(start):
             return None
-        raise ValueError("it is not JSON. Name a file that COOPBENCH_RECORD wrote.") from None
+        raise ValueError(f"{error}. Name a file that COOPBENCH_RECORD wrote.") from None

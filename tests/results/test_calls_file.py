@@ -1,5 +1,6 @@
 """The file of calls: its counts, cut lines, many writers and bad input."""
 
+import codecs
 import json
 import multiprocessing
 
@@ -36,6 +37,20 @@ def test_a_line_that_is_cut_anywhere_loses_only_itself(path):
         assert calls.read(path) == ([(call(1), 1, 1), (call(3), 1, 3)], [2])
 
 
+def test_files_that_an_editor_saved_can_be_joined(path):
+    calls.append(path, call(1), 1)
+    saved = codecs.BOM_UTF8 + path.read_bytes().replace(b"\n", b"\r\n")
+    path.write_bytes(saved + saved + codecs.BOM_UTF8)
+    assert calls.read(path) == ([(call(1), 2, 1)], [])
+
+
+def test_another_encoding_is_named_as_the_cause(path):
+    calls.append(path, call(1), 1)
+    path.write_text(path.read_text(), encoding="utf-16")
+    with pytest.raises(ValueError, match="line 1: it is not UTF-8 text"):
+        calls.read(path)
+
+
 def append_many(path):
     for width in range(200):
         calls.append(path, call(width), 1)
@@ -62,7 +77,7 @@ def test_many_processes_append_at_once(path):
         ("[7]", "[7,7]", "`strides` has 1"),
         ('"operation"', '"pickle"', r"call\.kind"),
         ('"name":"sort",', "", "`name`"),
-        ('{"format"', 'width,"format"', "not JSON"),
+        ('{"format"', 'width,"format"', "not a JSON object"),
         ('"float32"', '{"kind":"pointer","to":' * 20_000 + '"int8"' + "}" * 20_000, "nested too deep"),
         ("sort", "s" * calls.MAX_LINE_BYTES, "longer than"),
     ],
