@@ -42,11 +42,12 @@ def parse_order(names: list[str], dtypes: list[str], calls_file: Path | None, *,
     """This refuses all that it can without running a file of the user's."""
     items = tuple(dict.fromkeys(map(parse_dtype, dtypes)))
     if calls_file:
-        calls.read(calls_file)
         if items and not names:
             raise ValueError(
                 "--dtype is for the workloads that are named, and recorded calls have theirs. Leave it out."
             )
+        if not calls.read(calls_file).calls:
+            raise ValueError(f"{calls_file} has no call to build. Run the program with COOPBENCH_RECORD set to it.")
     elif not names:
         names = ["ops.*"]
     operations = []
@@ -90,4 +91,6 @@ def list_subjects(order: Order, card: Target) -> tuple[list[Subject], list[str]]
         else:
             found += subjects.of_autotuned(find_autotuned(name), order.dtypes, card)
     recorded, notes = load_calls(order.calls_file) if order.calls_file else ([], [])
+    if not (found or recorded):
+        raise ValueError(f"{order.calls_file} has no call that can be built. {notes[-1]}")
     return [*found, *map(subjects.of_recorded_call, recorded)], notes

@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support import ROOT, python, run_cli
 
+from coopbench.results import calls
+
 PROGRAM = """
 import numba
 import numpy as np
@@ -118,6 +120,13 @@ def test_a_kernel_that_no_cache_can_serve_is_named(tmp_path):
     assert run.returncode == 0 and "warning: first of int32 will still compile in each process" in run.stderr
 
 
+def test_a_build_fails_if_the_code_of_every_call_is_gone(tmp_path):
+    calls.append(tmp_path / "calls.jsonl", calls.AutotunedCall(calls.Code("first", "moved.py"), {}), 1)
+    run = run_cli("build", "--calls", "calls.jsonl", "--arch", "sm_80", "--jobs", 1, cwd=tmp_path)
+    assert run.returncode == 1
+    assert "has no call that can be built" in run.stderr and "moved.py" in run.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -126,6 +135,7 @@ def test_a_kernel_that_no_cache_can_serve_is_named(tmp_path):
         (["ops.softmax", "--dtype", "int32"], "ops.softmax does not take int32"),
         (["ops.sort", "--dtype", "float33"], "not a dtype"),
         (["--calls", "absent.jsonl"], "absent.jsonl"),
+        (["--calls", "empty.jsonl", "--arch", "sm_90"], "empty.jsonl has no call to build"),
         (["--calls", "empty.jsonl", "--dtype", "int8"], "--dtype is for the workloads that are named"),
         (["ops.sort", "--arch", "hopper"], "not an architecture"),
         (["ops.sort"], "no GPU here to build for. Name an architecture"),
