@@ -1,22 +1,19 @@
 """A call of an autotuned kernel: from its arguments to a policy, that policy's kernel, and the grid."""
 
 import functools
-import inspect
-import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from .autotuned_arguments import BoundCallback, array_layouts, bind_callback
+from .call_keys import find_signature, no_array_error, usual_key
 from .jitting import declaration_of
 from .primitives import refusals
 from .primitives.build.compiler import BuildError
 from .primitives.build.needs import Dim
 from .primitives.dtypes import ItemType
 from .primitives.knobs import block_dim
-from .primitives.policies import ROOMIEST
-from .primitives.runtime.arrays.library import DEVICE, DTYPE, SHAPE, item_of
+from .primitives.runtime.arrays.library import DEVICE, DTYPE, SHAPE
 from .primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from .primitives.runtime.kernel_calls import KernelCaller, argument_positions, parse_grid, parse_shared_bytes
 from .primitives.runtime.launch_sequence import LaunchSequence
@@ -27,7 +24,6 @@ from .results.entries import CallSize
 from .results.policy import Knobs, Policy
 from .tuning.callbacks import Callback
 from .tuning.policy_choice import PolicyChooser, choose_untuned_policy
-from .tuning.space.builder import SpaceBuilder
 from .tuning.workload import Workload, names_for
 
 _KEPT_KERNELS = 1024
@@ -110,9 +106,9 @@ class _Form:
 
     def usual_key(self, layouts: Sequence[Any]) -> tuple[Any, int | None]:
         if self._first_array is None:
-            raise TypeError(f"{self._workload.name} was given no array to take a dtype from. Give autotune a key=.")
+            raise no_array_error(self._workload)
         layout = layouts[self._first_array]
-        return _usual_key(self._workload, layout)
+        return usual_key(self._workload, layout[DTYPE], layout[SHAPE])
 
     def call_size(self, layouts: Sequence[Any]) -> CallSize | None:
         return None if self._first_array is None else CallSize.of(layouts[self._first_array][SHAPE])
@@ -152,7 +148,8 @@ class AutotunedCalls:
         self._kernels = functools.cache(functools.partial(_Kernels, runtime, workload))
         self._forms: dict[object, _Form] = {}
         self._site = functools.lru_cache(KEPT_BINDINGS)(self._new_site)
-        self.caller = KernelCaller(runtime, workload.name, _find_signature(runtime, workload, example))
+        arrays = ((layout[DTYPE], layout[SHAPE]) for layout in array_layouts(runtime, example))
+        self.caller = KernelCaller(runtime, workload.name, find_signature(workload, arrays))
 
     def prepare(
         self, _: None, arguments: Sequence[Any], device: int | None, layouts: Sequence[Any]
@@ -203,33 +200,3 @@ class AutotunedCalls:
             bind(parse_shared_bytes(shared_bytes(arguments, layouts, size), name)),
             parse_grid(grid(arguments, layouts, size), name),
         )
-
-
-def _usual_key(workload: Workload, layout: Any) -> tuple[Any, int | None]:
-    """The dtype and size of a call whose first array has this layout."""
-    item = item_of(layout[DTYPE])
-    return item if item.cpp else item.numpy, int(layout[SHAPE][-1]) if workload.has_sizes else None
-
-
-def _find_signature(runtime: Runtime, workload: Workload, example: Sequence[Any]) -> inspect.Signature:
-    """The parameters are known only once the user's function has made a kernel, for which it needs a dtype and size.
-
-    Unless the workload lists those, each of the example's arrays is tried for them.
-    """
-    target = lookup_target()
-    arch = target.arch if target else ROOMIEST
-    if workload.dtypes and (workload.sizes[0] or not workload.has_sizes):
-        return SpaceBuilder(workload, workload.dtypes[0], workload.sizes[0], arch).branches[0].signature
-    errors = []
-    # The constraints may be on another size than an array's width, if the user's `key` gives one.
-    for layout, variant in itertools.product(
-        array_layouts(runtime, example), (workload, replace(workload, constraints=()))
-    ):
-        try:
-            dtype, size = workload.parse_problem(*_usual_key(workload, layout))
-            return SpaceBuilder(variant, dtype, size, arch).branches[0].signature
-        except ValueError as error:
-            errors.append(error)
-    if errors:
-        raise errors[0]
-    raise TypeError(f"{workload.name} was given no array to take a dtype from. Give autotune dtypes= and sizes=.")

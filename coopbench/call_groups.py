@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from .autotuning import Autotuned
 from .call_jobs import call_problem, describe_call, on_real_call
+from .call_keys import find_signature
 from .made_up_data import kernel_arguments, operation_arguments
 from .ops.common.planner import UnbuiltKernels
 from .ops.common.whole_calls import WholeCallPlanner
@@ -52,11 +54,22 @@ def group_calls(calls: Sequence[RecordedCall], target: Target) -> tuple[list[Gro
     left_out[f"only the costliest {MAX_CALLS:,} are looked at"] = len(tunable[MAX_CALLS:])
     members_of: dict[object, list[_Member]] = defaultdict(list)
     choose = functools.cache(choose_policy)
+    parameters_of: dict[Autotuned, list[str]] = {}
     for call in tunable[:MAX_CALLS]:
         if isinstance(call, OperationCall) and "offsets" in call.inputs:
             left_out["their speed depends on their offsets, which are not recorded"] += 1
             continue
-        members = list(_of_operation(call, target, choose) if isinstance(call, OperationCall) else _of_kernel(call))
+        if isinstance(call, OperationCall):
+            members = list(_of_operation(call, target, choose))
+        else:
+            try:
+                if call.kernel not in parameters_of:
+                    parameters_of[call.kernel] = _parameters_of(call)
+            # The user's function may raise anything.
+            except Exception as error:
+                left_out[f"{call.kernel.__name__} makes no kernel ({error})"] += 1
+                continue
+            members = list(_of_kernel(_in_order(call, parameters_of[call.kernel])))
         if not members:
             left_out["they are empty, or their kernels have no knobs"] += 1
         for member in members:
@@ -89,6 +102,17 @@ def _of_kernel(call: AutotunedCall) -> Iterator[_Member]:
         real_call = RealCall(describe_call(workload.name, call.arguments), call_size, only_near=True)
         workload = on_real_call(workload, real_call, functools.partial(kernel_arguments, call))
         yield _Member(workload, dtype, size, items, call.times * _guessed_ms(call))
+
+
+def _parameters_of(call: AutotunedCall) -> list[str]:
+    arrays = [(view.item, view.shape) for view in _views(call) if view.shape]
+    return list(find_signature(call.kernel._workload, arrays).parameters)
+
+
+def _in_order(call: AutotunedCall, parameters: Sequence[str]) -> AutotunedCall:
+    """A call is looked up by its first array, and a tool that rewrites JSON may have put another first."""
+    known = {name: call.arguments[name] for name in parameters if name in call.arguments}
+    return replace(call, arguments={**known, **call.arguments})
 
 
 def _of_operation(call: OperationCall, target: Target, from_tables: ChoosePolicy) -> Iterator[_Member]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .call_keys import no_array_error, usual_key
 from .primitives.dtypes import ItemType
 from .primitives.runtime.views import View
 from .results.entries import CallSize
@@ -16,15 +17,18 @@ from .tuning.workload import RealCall, Workload
 def call_problem(
     workload: Workload, key: Callback | None, arguments: Mapping[str, Any]
 ) -> tuple[ItemType, int | None, CallSize | None]:
-    """The dtype, size and `CallSize` that a call looks up. Its arrays are NumPy's, or `View`s."""
+    """The dtype, size and `CallSize` that a call looks up. The arguments are in the kernel's order.
+
+    Its arrays are NumPy's, or `View`s.
+    """
     arguments = {name: _without_data(each) if isinstance(each, View) else each for name, each in arguments.items()}
     first = next((each for each in arguments.values() if isinstance(each, np.ndarray) and each.ndim), None)
     call_size = None if first is None else CallSize.of(first.shape)
     if key:
         return *workload.parse_problem(*key(arguments)), call_size
     if first is None:
-        raise TypeError(f"{workload.name} was given no array to take a dtype from. Give autotune a key=.")
-    return *workload.parse_problem(first.dtype, first.shape[-1] if workload.has_sizes else None), call_size
+        raise no_array_error(workload)
+    return *workload.parse_problem(*usual_key(workload, first.dtype, first.shape)), call_size
 
 
 def on_real_call(workload: Workload, call: RealCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Workload:

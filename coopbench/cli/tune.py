@@ -89,7 +89,8 @@ def tune(
 
         database(storage)
     if scheduler is None:
-        fleet = Fleet([_target(arch, require_gpu)] if devices is None else _cards(devices, arch), jobs)
+        cards = [_target(arch, require_gpu, has_calls=bool(calls))] if devices is None else _cards(devices, arch)
+        fleet = Fleet(cards, jobs)
     elif devices is None:
         fleet = _cluster(scheduler, arch, jobs, require_gpu)
     else:
@@ -133,17 +134,19 @@ def _cluster(address: str, arch: str | None, jobs: int | None, require_gpu: bool
     return Cluster(address, parse_arch(arch) if arch else None, jobs, require_gpu=require_gpu)
 
 
-def _target(arch: str | None, require_gpu: bool) -> Target:
+def _target(arch: str | None, require_gpu: bool, *, has_calls: bool) -> Target:
     target = find_target(arch)
-    if target and (target.gpu or not require_gpu):
+    if target and (target.gpu or not (require_gpu or has_calls)):
         return target
     try:
         gpu = current_gpu()
         reason = f"this machine's GPU is {gpu.gpu} ({gpu.arch})"
     except NoGpuError as error:
         reason = str(error)
+    wanted = f"an {target.arch.name} GPU" if target else "a GPU"
+    if has_calls:
+        raise RuntimeError(f"--calls times the calls themselves, so it needs {wanted}, but {reason}. Run it on one.")
     if require_gpu:
-        wanted = f"an {target.arch.name} GPU" if target else "a GPU"
         raise RuntimeError(f"--require-gpu needs {wanted}, but {reason}. Drop it to get an estimate for --arch.")
     raise RuntimeError(
         f"there is no GPU to measure on ({reason}). Name a target to estimate for, such as --arch sm_80."

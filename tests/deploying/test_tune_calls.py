@@ -1,6 +1,7 @@
 """`coopbench tune --calls`: its groups, its shares of the time, its made-up data, and what its winners serve."""
 
 import functools
+import json
 import runpy
 
 import pytest
@@ -97,6 +98,29 @@ def test_near_shapes_are_grouped_and_the_costliest_come_first(calls_file, home):
     assert sorted(note.split(": ")[1][:14] for note in notes) == ["their speed de", "they are empty"]
 
 
+def test_a_file_whose_keys_were_sorted_gives_the_same_groups(gather, calls_file):
+    def groups():
+        found, _ = group_calls(load_calls(calls_file).calls, TARGET)
+        return [(workload.problem(dtype, size), workload.call.description) for (workload, dtype, size), _ in found]
+
+    gather(rows=100)
+    as_recorded = groups()
+    assert [(problem.dtype, problem.rows, problem.width) for problem, _ in as_recorded] == [("float32", 128, 32)]
+    # This puts `indices` before `x`, whose dtype and shape a call looks up.
+    calls_file.write_text(json.dumps(json.loads(calls_file.read_text()), sort_keys=True))
+    assert groups() == as_recorded
+
+
+def test_a_kernel_that_was_broken_since_it_was_recorded_stops_no_other_call(gather, calls_file, tmp_path):
+    gather(rows=100)
+    row_sums(on(FakeDriver(), "reduce"), 20, 100)
+    (tmp_path / "kernels.py").write_text(KERNELS.replace("return kernel", "return missing"))
+    groups, notes = group_calls(load_calls(calls_file).calls, TARGET)
+    assert [workload.name for (workload, _, _), _ in groups] == ["ops.reduce"]
+    (note,) = notes
+    assert "gather makes no kernel" in note and "missing" in note
+
+
 def test_one_budget_is_shared_by_cost_and_what_does_not_fit_is_left_out():
     groups = [Group((object(),), cost) for cost in (900, 100, 100, 1, 1)]
     now = [0.0]
@@ -189,7 +213,7 @@ def test_made_up_data_has_the_recorded_layout_and_a_candidate_is_planned_on_it(c
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["scan"], "takes no workload"), (["--arch", "sm_80"], "needs the GPU")],
+    [(["scan"], "takes no workload"), (["--arch", "sm_80"], "needs an sm_80 GPU"), ([], "needs a GPU")],
 )
 def test_what_cannot_go_with_calls_is_refused(home, tmp_path, arguments, message):
     run = run_cli("tune", "--calls", tmp_path / "calls.jsonl", *arguments, hide_gpu=True)
