@@ -2,10 +2,9 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
-from typing import TypeVar
 
 from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.targets import Target
@@ -25,21 +24,17 @@ from .finals import hold_finals
 from .gpu_worker import GpuWorker
 from .runner import Contest, Runner, Verdict, versions
 from .timing import StopRule
-from .untuned_outputs import Outputs
-
-T = TypeVar("T")
+from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UntunedCall, UploadedCases
 
 _SEARCH_STOP_RULE = StopRule(least=10, most=100, error=0.002, seconds=0.05)
 _FINALS_STOP_RULE = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
 # The search stops timing a candidate whose first samples are this many times the best time.
 _CUTOFF_FACTOR = 1.15
 
-# A candidate counts as hung after the first timeout. Once there is a best time, it gets the base timeout and the
-# time of that many of the best candidate's launches.
-_FIRST_TIMEOUT_S = 30
+# Once there is a best time, a candidate counts as hung after the base timeout and the time of that many of the best
+# candidate's launches.
 _BASE_TIMEOUT_S = 3
 _TIMEOUT_LAUNCHES = 500
-_UPLOAD_TIMEOUT_S = 300
 
 
 def timed_items(dtype: ItemType, gpu: Target) -> int:
@@ -71,23 +66,19 @@ class GpuRunner(Runner):
         self._large_case = large_case
         # The user's reference and grid are called now, so that a mistake in them shows before the first build.
         self._default_knobs = space_builder.nearest({})
-        self._outputs = small_case.expected(self._default_knobs)
+        outputs = small_case.expected(self._default_knobs)
         workload = space_builder.workload
         if not workload.program:
             small_case.grid(self._default_knobs)
         # With no reference, the outputs of this configuration are the right ones.
         self.untuned_knobs: Knobs | None = None
+        untuned = None
         if workload.reference is None:
             self.untuned_knobs = choose_untuned_policy(workload, space_builder.dtype, space_builder.size, target).knobs
+            untuned = UntunedCall(workload.name, self.untuned_knobs)
         self._untuned_build: tuple[Trial, Candidate | None] | None = None
         self._untuned_lock = threading.Lock()
-        self._untuned_outputs = Outputs()
-        self._may_nudge = True
-        self._gpu = gpu
-        self._worker_lock = threading.RLock()
-        # What the worker holds: the inputs, and for each case the right output that has this `reference_key`.
-        self._has_inputs = False
-        self._uploaded_reference_keys: dict[str, object] = {}
+        self._cases = UploadedCases(gpu, target, small_case, large_case, outputs, untuned)
         self._candidates: dict[object, Candidate] = {}
         self._best_ms = math.inf
 
@@ -98,11 +89,11 @@ class GpuRunner(Runner):
 
     def describe(self, problem: Problem) -> Study:
         large_case = self._large_case.result()
-        with self._worker_lock:
-            self._ensure_inputs()
-            is_small = self._call(bench.on_bench, "large", "is_small", timeout=_UPLOAD_TIMEOUT_S)
+        with self._cases.lock:
+            self._cases.ensure_inputs(self.build)
+            is_small = self._cases.call(bench.on_bench, "large", "is_small", timeout=UPLOAD_TIMEOUT_S)
         if self.untuned_knobs:
-            written, read, _ = self._untuned_outputs
+            written, read, _ = self._cases.untuned_outputs
             bytes_moved = large_case.bytes_moved_by(dict.fromkeys(written, 1), read)
         else:
             bytes_moved = large_case.bytes_moved(self._small_case, self._default_knobs)
@@ -117,7 +108,7 @@ class GpuRunner(Runner):
             bytes_moved=bytes_moved,
             call=call.description if call else None,
             latency=is_small or None,
-            memcpy_gb_per_s=self._call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S),
+            memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=UPLOAD_TIMEOUT_S),
         )
 
     def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Candidate | None]:
@@ -137,7 +128,7 @@ class GpuRunner(Runner):
         if candidate is None:
             return trial
         self._candidates[trial.key] = candidate
-        with self._worker_lock:
+        with self._cases.lock:
             if self._abandoned.is_set():
                 return trial
             trial = self._check(trial, self._small_case)
@@ -187,13 +178,15 @@ class GpuRunner(Runner):
 
     def _check(self, trial: Trial, case: Case) -> Trial:
         """The trial itself if its output on that case is right, and otherwise a failed one."""
-        name = self._case_name(case)
+        name = self._cases.name_of(case)
         program = self._program(trial, case)
-        with self._worker_lock:
-            self._ensure_inputs()
-            self._ensure_reference(case, trial.knobs)
+        with self._cases.lock:
+            self._cases.ensure_inputs(self.build)
+            self._cases.ensure_reference(case, trial.knobs)
             try:
-                mismatch = self._call(bench.on_bench, name, "check", program, timeout=self._timeout(1), in_turn=True)
+                mismatch = self._cases.call(
+                    bench.on_bench, name, "check", program, timeout=self._timeout(1), in_turn=True
+                )
             except WorkerError as error:
                 return _as_failed(trial, "run_failed", str(error))
         return _as_failed(trial, "wrong_output", mismatch) if mismatch else trial
@@ -206,10 +199,10 @@ class GpuRunner(Runner):
         # A finalist, such as CUB's defaults, may be known to be far slower than the best.
         known_ms = sum(trial.time_ms or 0 for trial in trials)
         timeout = self._timeout(len(trials)) + _TIMEOUT_LAUNCHES * known_ms / 1000
-        with self._worker_lock:
-            self._ensure_inputs()
+        with self._cases.lock:
+            self._cases.ensure_inputs(self.build)
             try:
-                timings = self._call(
+                timings = self._cases.call(
                     bench.on_bench, "large", "time", programs, stop_rule, cutoff_ms, timeout=timeout, in_turn=True
                 )
             except WorkerError as error:
@@ -219,81 +212,10 @@ class GpuRunner(Runner):
     def _program(self, trial: Trial, case: Case) -> CandidateProgram:
         return case.program(self._candidates[trial.key], trial.knobs)
 
-    def _case_name(self, case: Case) -> str:
-        """The name under which the worker keeps a case. If one case serves as both, that is "large"."""
-        return "large" if case is self._large_case.result() else "small"
-
     def _timeout(self, candidate_count: int) -> float:
         if self._best_ms == math.inf:
-            return _FIRST_TIMEOUT_S
+            return FIRST_TIMEOUT_S
         return candidate_count * (_BASE_TIMEOUT_S + _TIMEOUT_LAUNCHES * self._best_ms / 1000)
-
-    def _ensure_inputs(self) -> None:
-        """Upload the inputs unless the worker has them. If that fails, no candidate is to blame, and the study ends."""
-        if self._has_inputs:
-            return
-        cases = dict.fromkeys((self._small_case, self._large_case.result()))
-        inputs = {self._case_name(case): case.for_gpu(self._outputs) for case in cases}
-        try:
-            self._call(bench.set_up, inputs, self.target.ordinal, timeout=_UPLOAD_TIMEOUT_S)
-        except WorkerError as error:
-            raise RuntimeError(f"the inputs could not be put on {self.target.gpu}: {error}") from None
-        self._has_inputs = True
-        self._uploaded_reference_keys = {}
-        if self.untuned_knobs:
-            self._learn_outputs(list(cases), self.untuned_knobs)
-
-    def _learn_outputs(self, cases: Sequence[Case], knobs: Knobs) -> None:
-        """Have the worker take the untuned call's outputs as the right ones. If that fails, the study ends."""
-        call = f"the untuned call of {self.space_builder.workload.name}"
-        # Until this has succeeded, no thread may take the worker to be ready.
-        self._has_inputs = False
-        trial, candidate = self.build(knobs)
-        if candidate is None:
-            raise RuntimeError(f"{call} could not be built: {trial.reason}")
-        for case in cases:
-            arguments = self._case_name(case), "learn", case.program(candidate, knobs), case.tolerance, self._may_nudge
-            try:
-                self._untuned_outputs = self._call(bench.on_bench, *arguments, timeout=_FIRST_TIMEOUT_S, in_turn=True)
-            except WorkerError as error:
-                if not self._may_nudge:
-                    raise RuntimeError(f"{call} failed on {self.target.gpu}: {error}") from None
-                # The nudge may be to blame, as when it is to a lock or an index that the kernel reads.
-                self._may_nudge = False
-                self._ensure_inputs()
-                return
-            if fault := self._untuned_outputs.fault:
-                raise RuntimeError(f"{call} cannot be the reference: {_explained(fault)}")
-        self._has_inputs = True
-
-    def _ensure_reference(self, case: Case, knobs: Knobs) -> None:
-        """Upload the case's right output for these knobs, unless the worker has it. It may depend on the tile."""
-        if self.untuned_knobs:
-            return
-        name = self._case_name(case)
-        key = case.reference_key(knobs)
-        if name not in self._uploaded_reference_keys or self._uploaded_reference_keys[name] != key:
-            self._call(bench.on_bench, name, "expect", case.expected(knobs), timeout=_UPLOAD_TIMEOUT_S)
-            self._uploaded_reference_keys[name] = key
-
-    def _call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
-        with self._worker_lock:
-            try:
-                return self._gpu.call(function, *args, timeout=timeout, in_turn=in_turn)
-            except WorkerError:
-                # After a fault, a CUDA context refuses all further work.
-                self._gpu.stop()
-                self._has_inputs = False
-                raise
-
-
-def _explained(fault: str) -> str:
-    if " is wrong: " not in fault:
-        return f"{fault}."
-    return (
-        f"its outputs differ from run to run. In a second run, {fault}. "
-        "Give autotune a wider rtol= or atol=, or a reference= for the outputs that do not vary."
-    )
 
 
 def _split_by_status(trials: Sequence[Trial]) -> tuple[list[Trial], list[Trial]]:
