@@ -16,6 +16,7 @@ from coopbench.primitives.targets import current_gpu
 from coopbench.tuning.workers.builders import default_jobs
 
 ROUNDS = 21
+#: The most benchmarks whose data is made at once, which bounds the host's memory.
 MOST_AHEAD = 12
 UNTUNED_WIDTHS, TUNED_SORTS = (33, 1000, 5000), (512, 2048, 8192)
 BOTH = ("float32", "int32")

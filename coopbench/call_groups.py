@@ -63,13 +63,12 @@ def group_calls(calls: Sequence[RecordedCall], target: Target) -> tuple[list[Gro
             members = list(_of_operation(call, target, choose))
         else:
             try:
-                if call.kernel not in parameters_of:
-                    parameters_of[call.kernel] = _parameters_of(call)
+                ordered_call = _in_kernels_order(call, parameters_of)
             # The user's function may raise anything.
             except Exception as error:
                 left_out[f"{call.kernel.__name__} makes no kernel ({error})"] += 1
                 continue
-            members = list(_of_kernel(_in_order(call, parameters_of[call.kernel])))
+            members = list(_of_kernel(ordered_call))
         if not members:
             left_out["they are empty, or their kernels have no knobs"] += 1
         for member in members:
@@ -104,14 +103,15 @@ def _of_kernel(call: AutotunedCall) -> Iterator[_Member]:
         yield _Member(workload, dtype, size, items, call.times * _guessed_ms(call))
 
 
-def _parameters_of(call: AutotunedCall) -> list[str]:
-    arrays = [(view.item, view.shape) for view in _views(call) if view.shape]
-    return list(find_signature(call.kernel._workload, arrays).parameters)
+def _in_kernels_order(call: AutotunedCall, parameters_of: dict[Autotuned, list[str]]) -> AutotunedCall:
+    """A call is looked up by its first array, and a tool that rewrites JSON may have put another first.
 
-
-def _in_order(call: AutotunedCall, parameters: Sequence[str]) -> AutotunedCall:
-    """A call is looked up by its first array, and a tool that rewrites JSON may have put another first."""
-    known = {name: call.arguments[name] for name in parameters if name in call.arguments}
+    `parameters_of` caches each kernel's parameters, since finding them runs the user's function.
+    """
+    if call.kernel not in parameters_of:
+        arrays = [(view.item, view.shape) for view in _views(call) if view.shape]
+        parameters_of[call.kernel] = list(find_signature(call.kernel._workload, arrays).parameters)
+    known = {name: call.arguments[name] for name in parameters_of[call.kernel] if name in call.arguments}
     return replace(call, arguments={**known, **call.arguments})
 
 

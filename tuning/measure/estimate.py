@@ -95,6 +95,7 @@ def _is_small(space_builder: SpaceBuilder, case: Case) -> bool:
     """Whether a GPU would time the workload on small data. Inputs that grow with `items` would be made to fill it."""
     workload = space_builder.workload
     if workload.inputs and "items" in workload.inputs.names and case.items > CHECKED_ITEMS / 2:
+        # Some inputs use `items` only to choose their data, so a larger count shows whether these grow.
         larger = Case(workload, space_builder.dtype, space_builder.size, 2 * max(case.items, CHECKED_ITEMS))
         if larger.items > case.items:
             return False

@@ -19,7 +19,7 @@ from .untuned_outputs import Outputs
 T = TypeVar("T")
 Build = Callable[[Knobs], tuple[Trial, Candidate | None]]
 
-#: A kernel counts as hung after this, unless a best time gives a shorter limit.
+#: Until a study has a best time to go by, a kernel counts as hung after this.
 FIRST_TIMEOUT_S = 30
 UPLOAD_TIMEOUT_S = 300
 
@@ -78,7 +78,8 @@ class UploadedCases:
     def ensure_inputs(self, build: Build) -> None:
         """Upload the inputs unless the worker has them. If that fails, no candidate is to blame, and the study ends.
 
-        `build` makes the untuned call's candidate.
+        `build` makes the untuned call's candidate. It is not kept, since a cycle of references with its runner would
+        hold the cases' arrays in memory after the study.
         """
         if self._has_inputs:
             return

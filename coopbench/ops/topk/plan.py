@@ -248,11 +248,11 @@ def _many_rows_group(planner: Planner, task: _Task) -> RowGroup:
     group = RowGroup(planner.policy(LONG_WORKLOAD, task.x.item, most_k))
     # Many rows go faster with a few tiles each, since a block loads one while it works on another.
     tile_items = task.x.shape[-1] // 4
-    threads = 2 * group.threads
-    resident_blocks = _RESIDENT_THREADS // threads
+    doubled_threads = 2 * group.threads
+    resident_blocks = _RESIDENT_THREADS // doubled_threads
     most_rows = planner.multiprocessors * resident_blocks
     if resident_blocks > 1 and (row_count(task.x) <= most_rows) & (group.tile < tile_items):
-        return group.with_knobs({THREADS.name: threads, MIN_BLOCKS.name: resident_blocks})
+        return group.with_knobs({THREADS.name: doubled_threads, MIN_BLOCKS.name: resident_blocks})
     return _narrowed(group, tile_items, most_k)
 
 
