@@ -11,7 +11,7 @@ from .document import Cell, counted
 from .labels import Row
 
 _VOCABULARY = 50_257
-_LARGE_VOCABULARY = 128_256
+_LARGE_VOCABULARY = 262_144
 _SHORT_ROWS_K = 32
 _BLOCK_TOPK_K = {"topk": 50, "large_topk": 2048}
 # The size of these operations' kernels is k, and they are tuned on rows of one width.

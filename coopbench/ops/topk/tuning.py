@@ -27,7 +27,8 @@ NARROWEST = 192
 _LEAST_LONG_K = 128
 # Vocabularies' sizes. The odd one makes rows begin at every alignment.
 _MANY_ROWS_WIDTH = 50_257
-_FEW_ROWS_WIDTH = 128_256
+# At this width, each block of the largest cluster has two tiles or more, as it has when more rows share the GPU.
+_FEW_ROWS_WIDTH = 262_144
 _FEW_ROWS = 8
 _HUGE_WIDTH = 1 << 24
 
@@ -116,6 +117,11 @@ def _sorts_few_results_each(threads_per_block: int, size: int) -> bool:
     return size <= 8 * threads_per_block
 
 
+def _gives_each_block_two_tiles(tile_size: int) -> bool:
+    """With one tile, a study would not see what the knobs cost from one tile to the next."""
+    return 2 * tile_size * MAX_BLOCKS <= _FEW_ROWS_WIDTH
+
+
 def _with_k(size: int | None) -> dict[str, Any]:
     return {"k": size}
 
@@ -173,7 +179,7 @@ FEW_ROWS_WORKLOAD = row_workload(
     inputs=_few_rows_inputs,
     knobs=_SPARE,
     tuned_whole=TunedWhole(options=_with_k),
-    **_BY_K,
+    **_BY_K | {"constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles]},
 )
 # Its four launches rate the row's chunks, select the best of those, gather them, and select among their items.
 CHUNKED_WORKLOAD = row_workload(
