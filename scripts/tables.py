@@ -49,6 +49,8 @@ def all_studies() -> list[Job]:
         *list_studies(list(WORKLOADS), BLOCK_DTYPES, None),
         *list_studies(list(PAIR_SORTS), KEY_DTYPES, None, value_dtypes=VALUE_DTYPES),
         *list_studies(["ops.*"], OPERATION_DTYPES, None),
+        # Bytes are mostly counted as uint8, so that dtype has a study of its own.
+        *list_studies(["ops.bincount"], ["uint8"], None),
     ]
 
 

@@ -47,7 +47,6 @@ def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypa
         return builders[key]
 
     monkeypatch.setattr(policy_choice, "SpaceBuilder", shared_builder)
-    # An operation's own dtypes include one that `make tables` lacks: uint8 for bincount.
     studies = [*make_tables.all_studies(), *list_studies(["ops.*"], None, None)]
     for (workload, dtype, size), gpu in itertools.product(studies, GPUS):
         policy = choose_policy(workload, dtype, size, Target(Arch(90), gpu))
