@@ -50,7 +50,7 @@ def library(algorithm: str, item: ItemType, arch: Arch, *, pairs: bool) -> Any:
                 raise RuntimeError(f"nvcc failed: {run.stderr}")
             return path.read_bytes()
 
-        path.write_bytes(cached((_SOURCE.read_text(), command, version()), build))
+        path.write_bytes(cached(("peer", _SOURCE.read_text(), command, version()), build))
         return ctypes.CDLL(str(path))
 
 
