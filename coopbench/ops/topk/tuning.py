@@ -177,7 +177,8 @@ FEW_ROWS_WORKLOAD = row_workload(
     dtypes=["float16", "float32"],
     sizes=(128, 2048),
     inputs=_few_rows_inputs,
-    knobs=_SPARE,
+    # Every amount of spare room ties in this study. With more rows, and so more tiles for a block, this one is best.
+    knobs={"spare": (4096,)},
     tuned_whole=TunedWhole(options=_with_k),
     **_BY_K | {"constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles]},
 )
