@@ -146,7 +146,8 @@ def trials_by_tile(home):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_tile_that_leaves_part_of_a_row_out_loses_and_the_arrays_are_not_written(home, in_place):
+def test_a_tile_that_leaves_part_of_a_row_out_loses_and_the_arrays_are_not_written(home, shipped, in_place):
+    """With no table, the untuned tile is 2,048. It must hold a row, since its output is taken as the right one."""
     kernel = doubling_rows(pin=FEW_SHAPES | {"threads_per_block": [32, 256]})
     host = np.random.default_rng(0).standard_normal((500, 257)).astype(np.float16)
     x = cuda.to_device(host)
