@@ -190,8 +190,7 @@ def load_kernels(name: str) -> list[Any]:
     buffers = [torch.rand(rows * widths[-1], device="cuda") for _ in range(2)]
     for width in (widths[-1], *widths[:: max(len(widths) // 1000, 1)]):
         call_at(name, rows, width, buffers)
-    # Small arrays have kernels of their own.
-    for width in (widths[-1], *widths[:: max(len(widths) // 16, 1)]):
+        # Small arrays have kernels of their own.
         call_at(name, 1, width, buffers)
     return buffers
 
