@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 import resource
-import subprocess
 import sys
 import warnings
+from unittest import mock
 
 import pytest
 from made_up import entry, run, tuned, write
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
+from support import python
 
 from coopbench.results import paths
 from coopbench.results.records import read_records
@@ -23,10 +24,12 @@ from coopbench.tuning.tuner import Tuner
 
 @contextlib.contextmanager
 def full_after(size):
+    """No bytecode is written meanwhile. Python would keep a cut file, and every later import of it would fail."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with mock.patch.object(sys, "dont_write_bytecode", True):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -105,7 +108,7 @@ def test_the_command_ends_with_one_error_though_the_compiler_has_no_room_either(
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     command = ["tune", "copy", "--arch", "sm_80", "--dtype", "int32", "--trials", "1", "--jobs", "1"]
     script = f"{limit}; from coopbench.cli import main; main({command})"
-    result = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
+    result = python("-c", script, env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert re.search(r"^error: cannot write \S+/trials/copy-\S+jsonl: File too large", result.stderr, re.MULTILINE)
     assert "Traceback" not in result.stderr
     assert "whole" not in result.stderr
