@@ -298,6 +298,7 @@ def test_a_kernel_named_like_a_workload_is_kept_apart(home, tmp_path):
         ("other.py:scan", "", "", "No such file"),
         ("mine.py:scan", "SCALE = 2", "SCALE = ", "mine.py, line 6: invalid syntax"),
         ("mine.py:scan", "SCALE = 2", "SCALE = two", "mine.py, line 6: NameError"),
+        ("mine.py:scan", "SCALE = 2", "import pickle; SCALE = pickle.loads(bytes())", "mine.py, line 6: EOFError"),
         ("mine.py:scan", "return kernel", "return None", "must return a @cuda.jit kernel"),
         ("mine.py:scan", "lambda: {}, ref", "lambda: {'x': np.ones(2)}, ref", "no measurements of scan"),
     ],

@@ -31,7 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         sys.exit(app(arguments, prog_name="coopbench", standalone_mode=False))
-    except Exception as error:
+    except Exception as caught:
+        # Typer takes any EOFError for the end of a prompt, and raises an Abort with no message in its place.
+        error = (caught.__cause__ or caught) if isinstance(caught, typer.Abort) else caught
         # Typer does not export the class of its usage errors. One has no message if it has printed the help.
         if hasattr(error, "format_message"):
             if message := error.format_message():
