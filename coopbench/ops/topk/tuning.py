@@ -144,6 +144,12 @@ _BY_K: dict[str, Any] = {
     "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
     "constraints": [_fits_registers, _sorts_few_results_each],
 }
+_FEW_ROWS_BY_K: dict[str, Any] = {
+    **_BY_K,
+    "constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles],
+    # Every amount of spare room ties in the study. At four tiles for each block, 1,024 and 8,192 are slower than this.
+    "knobs": {"spare": (4096,)},
+}
 
 WORKLOAD = row_workload(
     "topk",
@@ -177,10 +183,8 @@ FEW_ROWS_WORKLOAD = row_workload(
     dtypes=["float16", "float32"],
     sizes=(128, 2048),
     inputs=_few_rows_inputs,
-    # Every amount of spare room ties in this study. With more rows, and so more tiles for a block, this one is best.
-    knobs={"spare": (4096,)},
     tuned_whole=TunedWhole(options=_with_k),
-    **_BY_K | {"constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles]},
+    **_FEW_ROWS_BY_K,
 )
 # Its four launches rate the row's chunks, select the best of those, gather them, and select among their items.
 CHUNKED_WORKLOAD = row_workload(
