@@ -20,11 +20,7 @@ _WIDTH_WHERE_SIZE_IS_K = {
     "ops.few_rows_topk": _LARGE_VOCABULARY,
     "ops.chunked_topk": 1 << 24,
 }
-_REMARKS = {
-    "ops.bincount": "256 bins",
-    "ops.long_sort": "one pass of a radix sort",
-    "ops.small_long_sort": "one pass of a radix sort",
-}
+_REMARKS = {"ops.bincount": "256 bins"}
 
 
 class TimedInput(NamedTuple):
@@ -53,7 +49,7 @@ def _of_block_workload(workload: str, size: int | None, items: int) -> TimedInpu
 
 
 def _of_operation(workload: str, size: int, items: int, *, is_benchmark: bool) -> TimedInput:
-    """A benchmark times a whole call on rows as wide as its size, where tuning times one kernel."""
+    """A benchmark's size is always the width of its rows. A study's may be k."""
     if workload in _WIDTH_WHERE_SIZE_IS_K and not is_benchmark:
         return TimedInput(items, _WIDTH_WHERE_SIZE_IS_K[workload], k=size)
     if workload == "ops.runs":
@@ -67,7 +63,7 @@ def _of_operation(workload: str, size: int, items: int, *, is_benchmark: bool) -
         return TimedInput(items, width, k=min(_SHORT_ROWS_K, width))
     if workload == "ops.kth":
         return TimedInput(items, width, k=width // 2)
-    if workload in ("ops.bincount", "ops.select", "ops.runs") or workload in _REMARKS:
+    if workload in ("ops.bincount", "ops.select", "ops.runs"):
         return TimedInput(items, remark=_REMARKS.get(workload))
     return TimedInput(items, width)
 

@@ -43,3 +43,8 @@ def test_what_a_benchmark_timed(name):
 def test_a_users_kernel_is_not_taken_for_a_built_in_one():
     row = {"workload": "topk", "code": "0123456789ab", "size": 100, "items": 400, "entrant": None}
     assert timed_on(row | {"call": None, "latency": False}).whole_text == "400 items"
+
+
+def test_a_long_sorts_time_is_for_its_whole_row():
+    row = {"workload": "ops.long_sort", "code": "ops", "size": 1 << 26, "items": 1 << 17, "entrant": None}
+    assert timed_on(row | {"call": None, "latency": False}).whole_text == "131,072 items: 1 row of 131,072"
