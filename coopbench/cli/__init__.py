@@ -26,14 +26,20 @@ app.command()(doctor.doctor)
 app.add_typer(policy.app, name="policy")
 
 
+def _original_error(error: Exception) -> BaseException:
+    """Typer takes any EOFError for the end of a prompt, and raises an Abort with no message in its place."""
+    if isinstance(error, typer.Abort) and error.__cause__:
+        return error.__cause__
+    return error
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, by default that of `sys.argv`, and exit. A user's mistake gets one line and no traceback."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         sys.exit(app(arguments, prog_name="coopbench", standalone_mode=False))
     except Exception as caught:
-        # Typer takes any EOFError for the end of a prompt, and raises an Abort with no message in its place.
-        error = (caught.__cause__ or caught) if isinstance(caught, typer.Abort) else caught
+        error = _original_error(caught)
         # Typer does not export the class of its usage errors. One has no message if it has printed the help.
         if hasattr(error, "format_message"):
             if message := error.format_message():

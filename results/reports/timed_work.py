@@ -20,7 +20,6 @@ _WIDTH_WHERE_SIZE_IS_K = {
     "ops.few_rows_topk": _LARGE_VOCABULARY,
     "ops.chunked_topk": 1 << 24,
 }
-_REMARKS = {"ops.bincount": "256 bins"}
 
 
 class TimedInput(NamedTuple):
@@ -63,8 +62,10 @@ def _of_operation(workload: str, size: int, items: int, *, is_benchmark: bool) -
         return TimedInput(items, width, k=min(_SHORT_ROWS_K, width))
     if workload == "ops.kth":
         return TimedInput(items, width, k=width // 2)
-    if workload in ("ops.bincount", "ops.select", "ops.runs"):
-        return TimedInput(items, remark=_REMARKS.get(workload))
+    if workload == "ops.bincount":
+        return TimedInput(items, remark="256 bins")
+    if workload in ("ops.select", "ops.runs"):
+        return TimedInput(items)
     return TimedInput(items, width)
 
 

@@ -147,7 +147,8 @@ _BY_K: dict[str, Any] = {
 _FEW_ROWS_BY_K: dict[str, Any] = {
     **_BY_K,
     "constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles],
-    # Every amount of spare room ties in the study. At four tiles for each block, 1,024 and 8,192 are slower than this.
+    # The study's blocks have so few tiles that all counts of spare candidates take the same time.
+    # Where a block has four tiles, 4,096 is faster than 1,024 or 8,192.
     "knobs": {"spare": (4096,)},
 }
 
