@@ -11,7 +11,8 @@ CASES ?=
 STUDIES ?=
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
-SANITIZED ?= tests/test_jit.py $(filter-out %_libraries.py,$(shell grep -lE 'mark.(kernel|gpu)' tests/ops/*.py tests/primitives/*.py))
+SANITIZED ?= tests/kernels/test_jit.py $(shell grep -rlE 'mark.(kernel|gpu)' --include='test_*.py' --exclude='*_libraries.py' \
+  --exclude-dir=build --exclude-dir=runtime tests/ops tests/primitives)
 OLDER_ARCHS ?= sm_75 sm_80
 SITE ?= build/site
 

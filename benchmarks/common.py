@@ -9,16 +9,16 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, THREADS
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import current_gpu
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.gpu_runner import timed_items
 from coopbench.tuning.measure.timing import StopRule
 from coopbench.tuning.workers.builders import Recipe, build
-from coopbench.tuning.workload import Workload
+from coopbench.tuning.workload.workload import Workload
 
 ROUNDS = 101
 _WITHOUT_SHIPPED = """

@@ -19,9 +19,9 @@ from graph_timing import Run, back_to_back, compile_ahead, microseconds, one_run
 import coopbench as cb
 from coopbench.benchmarking.peers import with_cub
 from coopbench.ops import registry
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.primitives.runtime.scalars import Untyped
-from coopbench.primitives.targets import current_gpu
 
 SOURCE = Path(__file__).with_suffix(".cu")
 ITEMS = 1 << 26

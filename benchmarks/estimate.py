@@ -21,14 +21,13 @@ import numpy as np
 from common import side_by_side
 
 from coopbench.ops.registry import workloads
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.gpu_models import find_card
-from coopbench.primitives.targets import current_gpu, parse_arch
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.gpu_models import find_card
+from coopbench.primitives.machine.targets import current_gpu, parse_arch
 from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.summary import study_name
 from coopbench.tuning.search.estimator.evidence import (
     gather_samples,
     is_small,
@@ -38,9 +37,10 @@ from coopbench.tuning.search.estimator.evidence import (
 )
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.study.summary import study_name
 from coopbench.tuning.workers.builders import default_jobs
-from coopbench.tuning.workload import Workload
-from coopbench.workloads import WORKLOADS, pair_workload
+from coopbench.tuning.workload.workload import Workload
+from coopbench.workloads.kernels import WORKLOADS, pair_workload
 
 ALL_WORKLOADS = WORKLOADS | workloads()
 #: With fewer measured configurations than this, a problem's winner may be far from its best, and is easy to match.

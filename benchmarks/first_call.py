@@ -22,7 +22,7 @@ from numba import cuda
 
 from coopbench import autotune, block, jit, ops  # noqa: F401 (the example takes autotune, which loads when it is named)
 from coopbench.primitives.build import cache
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 
 TARGET_S = 0.2
 ROWS, WIDTH = 64, 1024

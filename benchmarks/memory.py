@@ -9,15 +9,15 @@ import time
 from concurrent.futures import Future
 from dataclasses import replace
 
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import Arch
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.effort import Budget
+from coopbench.tuning.search.effort import Budget
 from coopbench.tuning.search.loop import search
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, find_sampler
 from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads.kernels import WORKLOADS
 
 
 def submit(knobs: Knobs) -> Future[Trial]:

@@ -9,10 +9,10 @@ import sys
 from coopbench.benchmarking.peers import PEERS
 from coopbench.benchmarking.race import Result
 from coopbench.benchmarking.running import run_benchmarks
-from coopbench.ops.common.row_sizes import LONG
+from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.registry import workloads
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.tuning.workers.builders import default_jobs
 
 ROUNDS = 21

@@ -17,7 +17,7 @@ import torch
 from graph_timing import Run, back_to_back, copy_time, microseconds, one_run, report
 
 import coopbench as cb
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 
 ITEMS = 1 << 26
 LONGEST_ZIPF = 2_000_000

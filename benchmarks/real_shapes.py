@@ -16,7 +16,7 @@ import newer_cub
 import torch
 from graph_timing import Call, compile_ahead, copy_time, microseconds, report
 
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 
 ITEMS = 1 << 26
 #: For each count of rows, width and k: the best time of FlashInfer 0.7.8, DeepSelect, CUB 3.5 and 3.6 and PyTorch on

@@ -8,12 +8,12 @@ import sys
 
 from common import side_by_side, tune_cold
 
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads.kernels import WORKLOADS
 
 
 def main(name: str, runs: str = "5", sampler: str = DEFAULT_SAMPLER) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from coopbench.primitives.policies import all_knobs
+from coopbench.primitives.wrappers.policies import all_knobs
 from coopbench.tuning.search.replay import replay
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.search.samplers.base import Advice
 from coopbench.tuning.space.recorded import read_space
 from coopbench.tuning.workers.builders import default_jobs
-from coopbench.workloads import find_collective
+from coopbench.workloads.kernels import find_collective
 
 OWN = sorted(Path(__file__).parent.parent.glob("tests/spaces/*.csv.gz"))
 #: Samplers, trials under way at once, and whether minor knobs wait. The tuner has 19 on 16 cores, and they do.

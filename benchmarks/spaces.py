@@ -5,11 +5,11 @@ from pathlib import Path
 
 from common import tune_cold
 
-from coopbench.autotuning import Autotuned
-from coopbench.primitives.dtypes import INT32
+from coopbench.kernels.autotune import Autotuned
+from coopbench.primitives.items.dtypes import INT32
 from coopbench.results.records import read_records
 from coopbench.tuning.space.recorded import write_space
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads.kernels import WORKLOADS
 
 FOLDER = Path(__file__).parent.parent / "tests/spaces"
 _PLAIN = {"min_blocks_per_sm": [0], "load_modifier": ["default"], "store_modifier": ["default"]}

@@ -14,7 +14,7 @@ from numba import cuda
 
 import coopbench as cb
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.tuning.measure.timing import time_interleaved
 
 AFFINE = np.dtype([("a", np.float32), ("b", np.float32)])

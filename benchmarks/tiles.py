@@ -18,16 +18,16 @@ from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptio
 import coopbench as cb
 from coopbench.primitives import frontends
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.knobs import tile_size
-from coopbench.primitives.policies import all_knobs, default_policy
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import current_gpu
+from coopbench.primitives.policy.knobs import tile_size
+from coopbench.primitives.wrappers.policies import all_knobs, default_policy
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.instruments import Action
 from coopbench.tuning.measure.timing import time_interleaved
-from coopbench.tuning.workload import Workload
-from coopbench.workloads import CUB_WORKLOADS
+from coopbench.tuning.workload.workload import Workload
+from coopbench.workloads.kernels import CUB_WORKLOADS
 
 MOST_RATIOS = {frontends.NUMBA_CUDA: 1.02, frontends.MLIR: 1.03}
 

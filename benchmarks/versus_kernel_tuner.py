@@ -21,12 +21,12 @@ from common import tune_cold
 from spaces import FOLDER, SPACES
 
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.policies import all_knobs
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.wrappers.policies import all_knobs
 from coopbench.results.records import read_records
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.space.recorded import read_space
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads.kernels import WORKLOADS
 
 SEEDS = 3
 #: Its two best on the recorded radix sort space, and random search.
@@ -64,7 +64,7 @@ def theirs(name: str, strategy: str, seed: str, lock: str, started: str) -> None
     import kernel_tuner
     from kernel_tuner.observers import BenchmarkObserver
 
-    from coopbench.primitives.targets import current_gpu
+    from coopbench.primitives.machine.targets import current_gpu
     from coopbench.tuning.space.builder import SpaceBuilder
 
     preparing = time.time()

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import ops
     from .api import compile, find_policy
-    from .autotuning import autotune
-    from .jitting import jit
+    from .kernels.autotune import autotune
+    from .kernels.jit import jit
     from .primitives import block, warp
-    from .primitives.dtypes import cpp_dtype, pointer
-    from .primitives.functions import RawOp
+    from .primitives.items.dtypes import cpp_dtype, pointer
     from .primitives.runtime.tracing import temporary
+    from .primitives.wrappers.functions import RawOp
     from .results.policy import Policy
     from .results.reports.comparing import compare_runs
     from .results.reports.loading import load_results
@@ -40,17 +40,17 @@ __all__ = [
 _MODULES = {"block": "primitives.block", "ops": "ops", "warp": "primitives.warp"}
 _HOMES = {
     "Policy": "results.policy",
-    "RawOp": "primitives.functions",
-    "autotune": "autotuning",
+    "RawOp": "primitives.wrappers.functions",
+    "autotune": "kernels.autotune",
     "best_per_key": "results.reports.winners",
     "compare_runs": "results.reports.comparing",
     "compile": "api",
-    "cpp_dtype": "primitives.dtypes",
+    "cpp_dtype": "primitives.items.dtypes",
     "find_policy": "api",
     "gain_over_defaults": "results.reports.winners",
-    "jit": "jitting",
+    "jit": "kernels.jit",
     "load_results": "results.reports.loading",
-    "pointer": "primitives.dtypes",
+    "pointer": "primitives.items.dtypes",
     "temporary": "primitives.runtime.tracing",
 }
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from .primitives import frontends
 from .primitives.build.kernels import CompiledKernel
-from .primitives.knobs import SHAPE_KNOBS
-from .primitives.policies import all_knobs, resolve_policy
-from .primitives.targets import parse_arch
+from .primitives.machine.targets import parse_arch
+from .primitives.policy.knobs import SHAPE_KNOBS
+from .primitives.wrappers.policies import all_knobs, resolve_policy
 from .results.policy import Policy
-from .workloads import find_collective
+from .workloads.kernels import find_collective
 
 
 def find_policy(

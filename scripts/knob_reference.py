@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from coopbench.primitives import block, warp  # noqa: F401 (importing them defines the subclasses of Primitive)
 from coopbench.primitives.block.topk import TopK
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.knobs import SHAPE_KNOBS, Knob
-from coopbench.primitives.primitive import Primitive
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.policy.knobs import SHAPE_KNOBS, Knob
+from coopbench.primitives.wrappers.primitive import Primitive
 
 HEAD = """# Knob reference
 

@@ -21,17 +21,17 @@ from pathlib import Path
 import ship
 
 from coopbench.cli.sources import list_studies
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.records import read_records
-from coopbench.summary import study_name
-from coopbench.tuning.effort import Settings
-from coopbench.tuning.fleet import Job
+from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.study.fleet import Job
+from coopbench.tuning.study.summary import study_name
+from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.builders import default_jobs
-from coopbench.workloads import PAIR_SORTS, WORKLOADS
+from coopbench.workloads.kernels import PAIR_SORTS, WORKLOADS
 
 TRIALS = 32
 #: A dtype that has no entries uses those of another of its width.

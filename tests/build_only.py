@@ -20,9 +20,9 @@ from numba_cuda_mlir import cuda, tools
 from numba_cuda_mlir.numba_cuda.cudadrv.devicearray import DeviceNDArray
 from numba_cuda_mlir.numba_cuda.cudadrv.error import CudaSupportError
 
-from coopbench.primitives import targets
 from coopbench.primitives.build.linking import KernelLink
 from coopbench.primitives.frontends.numba_mlir.plain_kernels import GuardedLaunch
+from coopbench.primitives.machine import targets
 from coopbench.primitives.runtime import runtime
 
 ARCH = int(os.environ.get("COOPBENCH_TEST_BUILD_FOR", "sm_90").removeprefix("sm_"))

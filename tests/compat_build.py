@@ -37,8 +37,8 @@ def main(order):
     import fake_driver
 
     import coopbench as cb
-    from coopbench.primitives import targets
     from coopbench.primitives.build import toolchain
+    from coopbench.primitives.machine import targets
     from coopbench.primitives.runtime import runtime
 
     driver = fake_driver.FakeDriver()

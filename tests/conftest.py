@@ -5,18 +5,19 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ON_MLIR, ON_SIMULATOR, ROOT
 
-from coopbench.primitives.targets import NoGpuError, current_gpu
+from coopbench.primitives.machine.targets import NoGpuError, current_gpu
 from coopbench.results import paths
 
 #: The tests that also run under numba-cuda-mlir.
 FOR_BOTH = (
-    "tests/test_jit.py",
-    "tests/primitives/test_*.py",
+    "tests/kernels/test_jit.py",
+    *(f"tests/primitives/{folder}/test_*.py" for folder in ("block", "items", "thread", "warp", "wrappers")),
     "tests/primitives/build/test_arguments.py",
     "tests/primitives/build/test_build.py",
     "tests/primitives/build/test_own_collectives.py",
     "tests/primitives/build/test_writes.py",
     "tests/primitives/frontends/test_mlir.py",
+    "tests/primitives/frontends/test_repairs.py",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

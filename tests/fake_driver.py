@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime.driver import PER_THREAD_STREAM, Driver
 from coopbench.primitives.runtime.runtime import Runtime
-from coopbench.primitives.targets import Arch, Target
 
 WORD = ctypes.c_uint64
 STEP = ctypes.CFUNCTYPE(ctypes.c_int, WORD, WORD, WORD, WORD)

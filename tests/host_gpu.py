@@ -14,14 +14,14 @@ from cuda.bindings import driver
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu
 
 import coopbench as cb
-from coopbench.call_jobs import on_real_call
+from coopbench.kernels.call_jobs import on_real_call
 from coopbench.primitives.runtime.snapshots import array_in
 from coopbench.results.entries import CallSize
-from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import bench, instruments
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.fork_server import WorkerError
-from coopbench.tuning.workload import RealCall
+from coopbench.tuning.workload.workload import RealCall
 
 ONE_SHAPE = {"threads_per_block": 32, "items_per_thread": 1, "min_blocks_per_sm": 0}
 BLOCKS = 3

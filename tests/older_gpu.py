@@ -5,9 +5,9 @@ import functools
 
 from cuda.core import ObjectCode
 
-from coopbench.primitives import gpu_models, targets
 from coopbench.primitives.build import compiler
 from coopbench.primitives.frontends.numba_cuda import plain_kernels
+from coopbench.primitives.machine import gpu_models, targets
 
 
 def pass_for(name):

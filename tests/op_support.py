@@ -8,10 +8,10 @@ from numba import cuda
 from numba.cuda import config
 
 from coopbench.ops import registry
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import find_target
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import find_target
 from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.policy_choice import choose_policy
 
 AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
 MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001, 70_001)

@@ -13,16 +13,16 @@ from numba import cuda
 
 import coopbench as cb
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
-from coopbench.primitives.knobs import block_dim
-from coopbench.primitives.targets import Arch, Target, find_target
+from coopbench.primitives.machine.targets import Arch, Target, find_target
+from coopbench.primitives.policy.knobs import block_dim
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import KernelCandidate
-from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import bench
 from coopbench.tuning.measure.stats import Timing
 from coopbench.tuning.measure.untuned_outputs import Outputs
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.fork_server import WorkerError
+from coopbench.tuning.workload.candidate import KernelCandidate
 
 
 def doubling(**options):

@@ -11,7 +11,7 @@ from pathlib import Path
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
 
-from coopbench.primitives.targets import NoGpuError, gpu_count
+from coopbench.primitives.machine.targets import NoGpuError, gpu_count
 
 ON_MLIR = os.environ.get("COOPBENCH_TEST_FRONT_END") == "numba-cuda-mlir"
 # A test that takes these names from here, and none from Numba itself, runs under either compiler.

@@ -14,9 +14,9 @@ from scripted import ScriptedBuilders, ScriptedGpu
 from support import ON_SIMULATOR, ROOT, environment, python
 
 import coopbench as cb
-from coopbench import autotuning
-from coopbench.tuning import fleet
-from coopbench.tuning.tuner import Tuner
+from coopbench.kernels import autotune
+from coopbench.tuning.study import fleet
+from coopbench.tuning.study.tuner import Tuner
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 PYTHON = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -109,7 +109,7 @@ class LikesLargeBlocks(ScriptedGpu):
 def test_a_scripted_winner_reaches_pandas_and_a_cache_that_is_really_built(folder, monkeypatch):
     open_tuner = functools.partial(Tuner, builders=ScriptedBuilders(), gpu=LikesLargeBlocks())
     monkeypatch.setattr(fleet, "Fleet", functools.partial(fleet.Fleet, open_tuner=open_tuner))
-    monkeypatch.setattr(autotuning, "default_runtime", FakeDriver().runtime)
+    monkeypatch.setattr(autotune, "default_runtime", FakeDriver().runtime)
     host_cuda = SimpleNamespace(device_array_like=np.zeros_like)
     names = run_blocks([TUNE, OWN_TRIALS, SHIPPED_TRIALS], cb=cb, cuda=host_cuda, x=np.ones((64, 5000), np.int32))
     threads = names["policy"].knobs["threads_per_block"]

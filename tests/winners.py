@@ -2,8 +2,8 @@
 
 from support import ON_SIMULATOR
 
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import lookup_target
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import lookup_target
 from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries, table_for

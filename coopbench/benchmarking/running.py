@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.targets import Target
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.records import new_run
 from coopbench.tuning.measure.gpu_runner import timed_items
-from coopbench.tuning.workload import Workload
+from coopbench.tuning.workload.workload import Workload
 
 from .race import Result, race
 from .tasks import Task, make_task

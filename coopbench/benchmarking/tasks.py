@@ -7,20 +7,20 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops import registry
-from coopbench.ops.common.samples import random_rows
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.workloads.samples import random_rows
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.shapes import DEFAULT_TILE
-from coopbench.primitives.targets import Target
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
-from coopbench.tuning.callbacks import Callback
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.workers.builders import Recipe, build
-from coopbench.tuning.workload import Workload
+from coopbench.tuning.workload.callbacks import Callback
+from coopbench.tuning.workload.workload import Workload
 
 from .work import Entrant, Memory, Work
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.targets import Target
 from coopbench.results.policy import Knobs
 
 

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from coopbench.primitives.targets import NoGpuError, current_gpu
+from coopbench.primitives.machine.targets import NoGpuError, current_gpu
 from coopbench.results import paths
 from coopbench.results.reasons import cause_of
 

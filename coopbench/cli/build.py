@@ -8,8 +8,8 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from coopbench.kernel_files import HELP
-from coopbench.primitives.targets import Arch, Target, find_target, parse_target
+from coopbench.calls.kernel_files import HELP
+from coopbench.primitives.machine.targets import Arch, Target, find_target, parse_target
 
 _MOST_SHOWN = 20
 
@@ -47,8 +47,8 @@ def build(
     ] = None,
 ) -> None:
     """Compile kernels ahead of time into the cache, which may then be read-only. No GPU is needed."""
-    from coopbench.building.orders import parse_order
-    from coopbench.building.running import build_order
+    from coopbench.calls.building.orders import parse_order
+    from coopbench.calls.building.running import build_order
     from coopbench.primitives.build.cache import built_dir
     from coopbench.tuning.workers.builders import default_jobs
 

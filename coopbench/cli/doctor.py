@@ -13,10 +13,11 @@ from typing import Any
 import typer
 
 from coopbench.api import compile
-from coopbench.primitives import block, frontends, toolkit
+from coopbench.primitives import block, frontends
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import NoGpuError, current_gpu, driver_version, find_target
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine import toolkit
+from coopbench.primitives.machine.targets import NoGpuError, current_gpu, driver_version, find_target
 from coopbench.results import paths
 from coopbench.results.tables import read_table
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from coopbench.primitives.targets import Target, lookup_target
+from coopbench.primitives.machine.targets import Target, lookup_target
 from coopbench.results import paths
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.policy_choice import choose_policy
 
 from . import tables
 from .sources import HELP, find_workloads, sizes_for

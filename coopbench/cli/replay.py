@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from coopbench.tuning.sampler_names import DEFAULT_SAMPLER, SAMPLERS, check_sampler
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, check_sampler
 
 
 def replay(

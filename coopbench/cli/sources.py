@@ -3,11 +3,11 @@
 import fnmatch
 from collections.abc import Iterable, Sequence
 
-from coopbench.kernel_files import HELP as HELP
-from coopbench.kernel_files import find_autotuned
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.tuning.workload import Workload
-from coopbench.workloads import CUB_WORKLOADS, PAIR_SORTS, TUNABLE, WORKLOADS, pair_workload
+from coopbench.calls.kernel_files import HELP as HELP
+from coopbench.calls.kernel_files import find_autotuned
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.tuning.workload.workload import Workload
+from coopbench.workloads.kernels import CUB_WORKLOADS, PAIR_SORTS, TUNABLE, WORKLOADS, pair_workload
 
 DEFAULT_HELP = ", ".join(CUB_WORKLOADS)
 

@@ -10,12 +10,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from coopbench.header import cpp_header
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.results.combining import combine, paired_winners
 from coopbench.results.entries import Entry
 from coopbench.results.tables import all_tables, read_table, store_entries
 from coopbench.results.writing import replace_file
+from coopbench.workloads.header import cpp_header
 
 Tables = Annotated[
     list[Path] | None,

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coopbench.primitives.targets import NoGpuError, Target, all_gpus, current_gpu, find_target, parse_target
-from coopbench.tuning.effort import EFFORTS, Settings
+from coopbench.primitives.machine.targets import NoGpuError, Target, all_gpus, current_gpu, find_target, parse_target
+from coopbench.tuning.search.effort import EFFORTS, Settings
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS
 
 from .sources import DEFAULT_HELP, HELP, list_studies
 
 if TYPE_CHECKING:
-    from coopbench.tuning.fleet import Fleet
+    from coopbench.tuning.study.fleet import Fleet
 
 
 def tune(
@@ -75,8 +75,8 @@ def tune(
     ] = None,
 ) -> None:
     """Search for the fastest knobs, and store them in the table that later lookups use."""
-    from coopbench.studies import run_studies
-    from coopbench.tuning.fleet import Fleet
+    from coopbench.tuning.study.fleet import Fleet
+    from coopbench.tuning.study.running import run_studies
 
     settings = Settings(
         effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh, storage=storage
@@ -85,7 +85,7 @@ def tune(
         raise ValueError("--calls says what to tune, so it takes no workload, --dtype or --size. Leave those out.")
     studies = [] if calls else list_studies(workloads, dtype, size, value_dtypes=value_dtype)
     if storage is not None:
-        from coopbench.tuning.optuna_storage import database
+        from coopbench.tuning.study.optuna_storage import database
 
         database(storage)
     if scheduler is None:
@@ -96,7 +96,7 @@ def tune(
     else:
         raise ValueError("--devices is for this machine, and --scheduler uses all of its workers' GPUs. Give one.")
     if calls:
-        from coopbench.call_tuning import tune_calls
+        from coopbench.calls.tuning import tune_calls
 
         tune_calls(calls, fleet, settings)
         return

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from .common.operation import Operation
-from .common.row_tuning import RowWorkload
-from .common.whole_calls import WholeCallPlanner
+from coopbench.tuning.workload.workload import Workload
+
+from .core.operation import Operation
+from .core.whole_calls import WholeCallPlanner
+from .workloads.rows import RowWorkload
 
 
 @functools.cache
@@ -27,8 +29,9 @@ def workloads() -> Mapping[str, RowWorkload]:
     }
 
 
-def _with_program(workload: RowWorkload, operation: Operation) -> RowWorkload:
+def _with_program(workload: Workload, operation: Operation) -> RowWorkload:
     """A workload is declared before its operation is, so only here can it be told how to plan a whole call."""
+    assert isinstance(workload, RowWorkload)
     if not (whole := workload.tuned_whole):
         return workload
     return replace(workload, program=WholeCallPlanner(operation, (workload.name, *whole.stands_for), whole.options))

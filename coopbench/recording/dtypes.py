@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from coopbench.primitives import layout
-from coopbench.primitives.dtypes import MAX_NESTING, ItemType, kernel_item
-from coopbench.primitives.layout import DType
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import MAX_NESTING, ItemType, kernel_item
+from coopbench.primitives.items.structs import DType
 from coopbench.results import calls
 
 
 def describe_dtype(dtype: DType) -> calls.Dtype:
-    if (target := layout.pointee(dtype)) is not None:
+    if (target := structs.pointee(dtype)) is not None:
         return calls.PointerDtype(describe_dtype(target))
     if not dtype.names:
         # The name of a string's dtype, such as str96, is not one that NumPy reads.
         return dtype.str if dtype.kind in "SU" else dtype.name
-    fields = [calls.Field(name, describe_dtype(kind.base), at, kind.shape) for name, kind, at in layout.fields(dtype)]
+    fields = [calls.Field(name, describe_dtype(kind.base), at, kind.shape) for name, kind, at in structs.fields(dtype)]
     return calls.StructDtype(tuple(fields), dtype.itemsize, dtype.isalignedstruct)
 
 
@@ -31,7 +31,7 @@ def _rebuild_dtype(described: calls.Dtype, depth: int) -> DType:
     if isinstance(described, str):
         return np.dtype(described)
     if isinstance(described, calls.PointerDtype):
-        return layout.pointer_to(_rebuild_dtype(described.to, depth + 1))
+        return structs.pointer_to(_rebuild_dtype(described.to, depth + 1))
     fields = described.fields
     return np.dtype(
         {

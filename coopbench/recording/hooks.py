@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.operators import canonical_operator
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.runtime.arrays.library import SHAPE, Layout, view_of
 from coopbench.primitives.runtime.dispatch import Binding
 from coopbench.primitives.runtime.kernel_calls import Opening
 from coopbench.primitives.runtime.overlaps import Overlap
+from coopbench.primitives.wrappers.operators import canonical_operator
 from coopbench.results import calls
 
 from .dtypes import describe_dtype

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import Arguments
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import Arguments
 
 from .rules import rules_of
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_indexing import segment_bounds
-from coopbench.ops.common.torch_rules import Arguments, TensorInfo
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_indexing import segment_bounds
+from coopbench.ops.core.torch_rules import Arguments, TensorInfo
 
 from .arguments import PartialCall, specialized, tensor_on
 from .rules import rules_of

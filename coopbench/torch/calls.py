@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import HALF_DTYPES, Arguments
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import HALF_DTYPES, Arguments
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
 from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import Arguments, TensorInfo
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import Arguments, TensorInfo
 
 
 def is_counted(arguments: Arguments) -> bool:

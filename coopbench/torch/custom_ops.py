@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import Arguments
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.operators import canonical_operator
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import Arguments
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.wrappers.operators import canonical_operator
 
 from . import gradients, handles
 from .arguments import PartialCall, specialized, tensor_on

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numba import cuda
 
-from coopbench.primitives.functions import RawOp
+from coopbench.primitives.wrappers.functions import RawOp
 
 from . import calls, handles
 

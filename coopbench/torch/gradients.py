@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import Arguments, TensorInfo
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import Arguments, TensorInfo
 
 from .arguments import PartialCall, tensor_on
 from .rules import rules_of

@@ -4,8 +4,8 @@ import functools
 import importlib
 import importlib.util
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import TorchRules
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import TorchRules
 
 
 @functools.cache

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.operation import Call, Operation
-from coopbench.ops.common.torch_rules import Arguments, TensorInfo
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.ops.core.operation import Call, Operation
+from coopbench.ops.core.torch_rules import Arguments, TensorInfo
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.runtime.symbols import Trace, formula
 from coopbench.primitives.runtime.views import View
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.operation import Operation
-from coopbench.ops.common.torch_rules import Arguments
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.torch_rules import Arguments
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
 
 from . import batching, custom_ops, gradients

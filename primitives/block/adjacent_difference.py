@@ -4,16 +4,16 @@ import operator
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.build.externs import ExternFunction
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.functions import parse_function
-from coopbench.primitives.knobs import ITEMS, parse_choice
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, parse_choice
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.functions import parse_function
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 

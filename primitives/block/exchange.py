@@ -5,16 +5,16 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError
 from coopbench.primitives.build.codegen import assert_statement
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_choice
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import CHECKS_DATA, Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.frontends.traits import CHECKS_DATA, Traits
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_choice
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .transfer import exchange_bytes

@@ -5,15 +5,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_choice, parse_flag, tile_size
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_choice, parse_flag, tile_size
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .radix_sort import BANK_SIZE, INNER_SCAN, MAX_TILE, RADIX_BITS, rank_bytes

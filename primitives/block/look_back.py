@@ -5,16 +5,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import frontends, simulation, stamps
+from coopbench.primitives import frontends
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
-from coopbench.primitives.dtypes import UINT64, ItemType
-from coopbench.primitives.knobs import Knob, block_dim, parse_flag
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap_as
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import UINT64, ItemType
+from coopbench.primitives.policy.knobs import Knob, block_dim, parse_flag
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap_as
 from coopbench.results.policy import Knobs
 
+from . import stamps
 from .scan import ALGORITHM, Scan
 
 MACROS = ("COOPBENCH_LOOK_BACK",)

@@ -6,15 +6,15 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.build.externs import ExternFunction
-from coopbench.primitives.dtypes import BOOL, parse_dtype
-from coopbench.primitives.functions import parse_function
-from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import BOOL, parse_dtype
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_flag
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.functions import parse_function
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .sort_base import SortBase

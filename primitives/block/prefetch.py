@@ -5,11 +5,11 @@ from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import tile_size
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import tile_size
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 

@@ -7,13 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import layout, simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .scan import SCAN_ALGORITHMS, is_duplicate_scan, raking_bytes
@@ -172,7 +173,7 @@ class RadixSortByFields(RadixSort):
         for path in reversed(self.fields):
             kind, offset = self.dtype.numpy, 0
             for name in path.split(".") if path not in (kind.names or ()) else [path]:
-                members = {member: (inner, start) for member, inner, start in layout.fields(kind)}
+                members = {member: (inner, start) for member, inner, start in structs.fields(kind)}
                 if name not in members:
                     raise ValueError(f"fields= names {path!r}, which {self.dtype} does not have. Use its field names.")
                 kind, offset = members[name][0], offset + members[name][1]

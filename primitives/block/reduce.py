@@ -6,17 +6,17 @@ from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_flag, thread_count
-from coopbench.primitives.operators import Operator, parse_operator
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import RUN, Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
+from coopbench.primitives.frontends.traits import RUN, Traits
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
+from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_flag, thread_count
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.operators import Operator, parse_operator
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MAX_ITEMS, parse_choice
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import INT64, ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, parse_choice
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .scan import raking_bytes

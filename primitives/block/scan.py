@@ -5,18 +5,18 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.functions import parse_function
-from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
-from coopbench.primitives.operators import Operator, constant, parse_operator
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, thread_count
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.functions import parse_function
+from coopbench.primitives.wrappers.operators import Operator, constant, parse_operator
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 

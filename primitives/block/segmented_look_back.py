@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import stamps
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.knobs import FLAG, parse_flag, thread_count
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, wrap_as
+from coopbench.primitives.policy.knobs import FLAG, parse_flag, thread_count
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, wrap_as
 from coopbench.results.policy import Knobs
 
+from . import stamps
 from .look_back import MACROS, LookBackWrapper, RepeatableLookBackScan, SimulatedStates
 from .scan import ALGORITHM, raking_bytes
 from .segmented_scan import flagged_items, flagged_parameters, simulate_segments, tail_aliases, tail_bytes

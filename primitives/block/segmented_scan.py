@@ -5,13 +5,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, Parameter
-from coopbench.primitives.knobs import FLAG, ITEMS, parse_flag, thread_count
-from coopbench.primitives.operators import Operator
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag, thread_count
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.operators import Operator
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .scan import ALGORITHM, Scan, raking_bytes

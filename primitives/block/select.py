@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
-from coopbench.primitives.dtypes import INT32, parse_dtype
-from coopbench.primitives.group import shared_tile_bytes
-from coopbench.primitives.knobs import ITEMS, parse_flag, thread_count, tile_size
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import INT32, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, parse_flag, thread_count, tile_size
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
+from .group import shared_tile_bytes
 from .scan import ALGORITHM, is_duplicate_scan, raking_bytes
 from .transfer import Load, Store
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import ITEMS, parse_choice
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, parse_choice
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 

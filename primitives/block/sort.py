@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, Unpack
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call
 from coopbench.primitives.build.codegen import SCRATCH_ALIGNMENT
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.group import group_alias, group_bytes, shared_tile_bytes
-from coopbench.primitives.knobs import FLAG, Knob, parse_flag
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.targets import round_up
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.knobs import FLAG, Knob, parse_flag
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
+from .group import group_alias, group_bytes, shared_tile_bytes
 from .merge_sort import UNROLL, MergeSort
 from .radix_sort import BANK_SIZE, INNER_SCAN, MAX_TILE, MEMOIZE, RADIX_BITS, RadixSort
 from .sort_base import SortBase

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CallError, Parameter
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.traits import Traits
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 

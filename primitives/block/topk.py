@@ -7,20 +7,21 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
-from coopbench.primitives.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
-from coopbench.primitives.dtypes import INT32, parse_dtype
-from coopbench.primitives.group import group_alias, group_bytes, shared_tile_bytes
-from coopbench.primitives.knobs import FLAG, ITEMS, Knob, parse_choice, parse_flag, thread_count
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.targets import round_up
-from coopbench.primitives.traits import Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap_as
+from coopbench.primitives.frontends.traits import Traits
+from coopbench.primitives.items.dtypes import INT32, parse_dtype
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_choice, parse_flag, thread_count
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap_as
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
+
+from .group import group_alias, group_bytes, shared_tile_bytes
 
 MAX_K = 4096
 #: A greater k has a table of its own, since it wants more threads and more room.

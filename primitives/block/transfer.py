@@ -5,17 +5,17 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 
-from coopbench.primitives import simulation
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, Parameter
 from coopbench.primitives.build.codegen import assert_statement
-from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, Knob, enum, thread_count
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.targets import round_up
-from coopbench.primitives.traits import CHECKS_DATA, RUN, Arrangement, Traits
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Arrangement, Traits
+from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, thread_count
+from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 _BLOCKED = ("direct", "vectorize", "transpose", "warp_transpose", "warp_transpose_timesliced")

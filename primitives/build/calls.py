@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from coopbench.primitives import layout
 from coopbench.primitives.build.externs import ExternFunction
-from coopbench.primitives.dtypes import INT64, UINT8, ItemType, kind_of
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import INT64, UINT8, ItemType, kind_of
 
 # A value converts to the kinds from its own on. Numba widens arithmetic to 64 bits, so size does not count.
 _RANK = {"b": 0, "i": 0, "u": 0, "f": 1, "c": 2}
@@ -42,21 +42,21 @@ class Argument:
     def is_array(self) -> bool:
         return self.ndim is not None
 
-    def converts_to(self, dtype: layout.DType) -> bool:
+    def converts_to(self, dtype: structs.DType) -> bool:
         if self.members is not None:
             parts = [part for part, _ in parts_of(dtype)]
             return len(parts) == len(self.members) > 0 and all(map(Argument.converts_to, self.members, parts))
         if self.is_array or self.dtype is None or dtype.subdtype:
             return False
         if self.dtype.is_struct or dtype.names:
-            return layout.contents(self.dtype.numpy) == layout.contents(dtype)
+            return structs.contents(self.dtype.numpy) == structs.contents(dtype)
         return _RANK[self.dtype.kind] <= _RANK[kind_of(dtype)]
 
 
-def parts_of(dtype: layout.DType) -> list[tuple[layout.DType, int]]:
+def parts_of(dtype: structs.DType) -> list[tuple[structs.DType, int]]:
     """The type and offset of each member of the tuple that stands for a struct or subarray."""
     if not dtype.subdtype:
-        return [(kind, offset) for _, kind, offset in layout.fields(dtype)]
+        return [(kind, offset) for _, kind, offset in structs.fields(dtype)]
     row = np.dtype((dtype.base, dtype.shape[1:]))
     return [(row, index * row.itemsize) for index in range(dtype.shape[0])]
 

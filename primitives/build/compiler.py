@@ -14,8 +14,8 @@ from typing import Any
 
 from cuda.core import LinkerOptions, ObjectCode, ProgramOptions
 
-from coopbench.primitives import toolkit
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine import toolkit
+from coopbench.primitives.machine.targets import Arch
 
 from . import toolchain
 from .cache import cached

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Arch
 
 from .headers import CppSource
 

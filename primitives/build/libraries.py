@@ -11,7 +11,7 @@ from typing import Any
 
 from cuda.core import ObjectCode
 
-from coopbench.primitives.toolkit import library, library_version
+from coopbench.primitives.machine.toolkit import library, library_version
 
 # The values of nvJitLinkInputType.
 _INPUT_TYPES = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4, "object": 5, "library": 6}

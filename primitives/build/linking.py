@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from coopbench.primitives.targets import Arch, register_cap, round_up
+from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 
 from . import cache, codegen, compiler, needs, toolchain
 from .kernels import BuiltKernel, Cubin

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch
+from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES, Arch
 
 from . import codegen
 from .calls import Parameter, Shim

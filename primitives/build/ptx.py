@@ -4,7 +4,7 @@ import contextlib
 
 from cuda.core import ObjectCode
 
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import cache, compiler
 from .kernels import BuiltKernel

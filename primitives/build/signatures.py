@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 
 Order = Literal["C", "F", "A"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import codegen
 from .calls import Shim

@@ -6,12 +6,12 @@ import functools
 import re
 from pathlib import Path
 
-from coopbench.primitives import toolkit
-from coopbench.primitives.targets import OLDEST, Arch
-from coopbench.primitives.toolkit import ToolchainError as ToolchainError
-from coopbench.primitives.toolkit import Version
-from coopbench.primitives.toolkit import dotted as dotted
-from coopbench.primitives.toolkit import header_dir as header_dir
+from coopbench.primitives.machine import toolkit
+from coopbench.primitives.machine.targets import OLDEST, Arch
+from coopbench.primitives.machine.toolkit import ToolchainError as ToolchainError
+from coopbench.primitives.machine.toolkit import Version
+from coopbench.primitives.machine.toolkit import dotted as dotted
+from coopbench.primitives.machine.toolkit import header_dir as header_dir
 
 LABELS = {"cub": "CUB", "nvrtc": "compiler (NVRTC)"}
 OWN_HEADERS = Path(__file__).parent.parent / "include"

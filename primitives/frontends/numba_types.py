@@ -7,8 +7,8 @@ from typing import Any
 
 from coopbench.primitives.build.calls import Argument, CallError, Shim
 from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, TupleType
-from coopbench.primitives.dtypes import parse_dtype, supported_dtype
-from coopbench.primitives.layout import DType
+from coopbench.primitives.items.dtypes import parse_dtype, supported_dtype
+from coopbench.primitives.items.structs import DType
 
 from .protocol import Collective
 

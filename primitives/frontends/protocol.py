@@ -10,10 +10,11 @@ from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel
 from coopbench.primitives.build.needs import Block, CallSite, Dim
 from coopbench.primitives.build.signatures import Signature
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.layout import DType
-from coopbench.primitives.targets import Arch
-from coopbench.primitives.traits import Repair, Traits
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.items.structs import DType
+from coopbench.primitives.machine.targets import Arch
+
+from .traits import Repair, Traits
 
 
 class Collective(ABC):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from coopbench.primitives import layout
 from coopbench.primitives.build.calls import Argument
 from coopbench.primitives.build.externs import ArrayOf
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import ItemType
 
 #: A function's symbol until its code is known, from which the real symbol is made.
 PLACEHOLDER = "coopbench_python_function"
@@ -38,9 +38,9 @@ def check_result(name: str, returned: Argument, result: ItemType) -> None:
         raise ValueError(f"{name} returns {returned.description}, which is not {result}. Return {hint}.")
 
 
-def accessible(dtype: layout.DType) -> layout.DType:
+def accessible(dtype: structs.DType) -> structs.DType:
     """Numba cannot read a misaligned field, so a packed struct is shown to the function unpacked."""
-    return layout.cpp_layout(dtype) if any(at % leaf.alignment for at, leaf in layout.leaves(dtype)) else dtype
+    return structs.cpp_layout(dtype) if any(at % leaf.alignment for at, leaf in structs.leaves(dtype)) else dtype
 
 
 def with_defaults_bound(python: Any, jit: Callable[[Any], Any]) -> Any:

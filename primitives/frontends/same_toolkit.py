@@ -8,8 +8,8 @@ import importlib
 
 from cuda.bindings import nvjitlink, nvrtc
 
-from coopbench.primitives import toolkit
 from coopbench.primitives.build import libraries, toolchain
+from coopbench.primitives.machine import toolkit
 
 
 def impose_on_numba_cuda() -> None:

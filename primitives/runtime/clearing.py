@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 
 from .plan import STATE, WORKSPACE, Launch, Plan, Word
 from .symbols import Size, ceil_div, maximum

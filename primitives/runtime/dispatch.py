@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.frontends.analysis import Shortfall
+from coopbench.primitives.items.dtypes import ItemType
 
 from .arrays.library import DEVICE, LIBRARY, Allocator, Library, pool_of, view_of
 from .decision_tree import DecisionTree

@@ -11,8 +11,8 @@ from typing import Any
 
 from cuda.bindings import driver as cuda
 
-from coopbench.primitives import targets
-from coopbench.primitives.targets import Target, checked
+from coopbench.primitives.machine import targets
+from coopbench.primitives.machine.targets import Target, checked
 
 #: Two handles of the default stream, which is never captured.
 DEFAULT_STREAM, LEGACY_STREAM = 0, 1

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.knobs import MAX_THREADS
+from coopbench.primitives.policy.knobs import MAX_THREADS
 
 from .arrays.library import Loan
 from .arrays.torch_modes import may_be_watching, refuse_unseen_launch

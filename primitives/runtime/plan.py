@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from coopbench.primitives.build.kernels import ArrayField, BuiltKernel
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.build.signatures import ArgumentType, ScalarType, Signature, TupleType
-from coopbench.primitives.dtypes import INT64, UINT64, ItemType
 from coopbench.primitives.frontends.analysis import Shortfall
-from coopbench.primitives.targets import Target
+from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.machine.targets import Target
 
 from .symbols import Size, Symbol, ceil_div
 from .views import Shape, View

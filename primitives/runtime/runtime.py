@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from coopbench.primitives import frontends
-from coopbench.primitives.targets import NoGpuError
+from coopbench.primitives.machine.targets import NoGpuError
 
 from .arrays.cupy_arrays import CupyArrays
 from .arrays.host_arrays import NumpyArrays, SimulatedArrays, Upload, Uploads

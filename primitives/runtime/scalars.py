@@ -10,7 +10,7 @@ import numpy as np
 
 from coopbench.primitives.build.calls import parts_of
 from coopbench.primitives.build.signatures import ScalarType
-from coopbench.primitives.dtypes import ItemType, kernel_item, parse_dtype
+from coopbench.primitives.items.dtypes import ItemType, kernel_item, parse_dtype
 
 from .plan import Argument, Constant, Conversion, Members, Plan, Scalar
 from .views import View

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from coopbench.primitives.dtypes import kernel_item
+from coopbench.primitives.items.dtypes import kernel_item
 
 from .clearing import zeroed_temporary
 from .kernel_calls import MAX_GRID, KernelCaller, make_tuple, parse_block, parse_grid, parse_shared_bytes, tuple_class

@@ -15,7 +15,7 @@ from coopbench.primitives.build.needs import Block, Dim, agreed_block
 from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, Signature, TupleType
 from coopbench.primitives.frontends.analysis import analyse
 from coopbench.primitives.frontends.protocol import Declaration
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from .dispatch import Binding, Dispatcher, Request
 from .kernel_calls import Opening, argument_positions

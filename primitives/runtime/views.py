@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives import layout
 from coopbench.primitives.build.signatures import ArrayType, Order
-from coopbench.primitives.dtypes import UINT8, ItemType, kernel_item, parse_dtype
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import UINT8, ItemType, kernel_item, parse_dtype
 
 from .symbols import Size, product, where
 
@@ -159,7 +159,7 @@ def dense_strides(shape: Sequence[Any], item_bytes: int) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _alignment(item: ItemType) -> int:
-    return math.gcd(item.size, max(leaf.alignment for _, leaf in layout.leaves(item.numpy)))
+    return math.gcd(item.size, max(leaf.alignment for _, leaf in structs.leaves(item.numpy)))
 
 
 class _Axis(NamedTuple):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from coopbench.primitives.targets import Target
+from coopbench.primitives.machine.targets import Target
 
 from .driver import LEGACY_STREAM, PER_THREAD_STREAM, Driver
 from .events import Events, queue_key

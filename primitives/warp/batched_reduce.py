@@ -8,12 +8,12 @@ import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, Call
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import ITEMS, Knob
-from coopbench.primitives.operators import Operator, parse_operator
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, Knob
+from coopbench.primitives.wrappers.operators import Operator, parse_operator
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 

@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 from coopbench.primitives.block.exchange import Exchange as BlockExchange
 from coopbench.primitives.block.transfer import exchange_bytes
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import ITEMS, Knob, enum, parse_choice
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_choice
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coopbench.primitives.knobs import parse_choice
+from coopbench.primitives.policy.knobs import parse_choice
 
 
 def parse_lanes(threads_per_warp: Any) -> int:

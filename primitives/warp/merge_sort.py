@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.block.merge_sort import MergeSort as BlockMergeSort
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes

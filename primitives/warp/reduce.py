@@ -8,12 +8,12 @@ import numpy as np
 from coopbench.primitives.block.reduce import Reduce as BlockReduce
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, Call, CallError
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.knobs import FLAG, parse_flag
-from coopbench.primitives.operators import parse_operator
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.simulation import Array
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.knobs import FLAG, parse_flag
+from coopbench.primitives.wrappers.operators import parse_operator
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.simulation import Array
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes

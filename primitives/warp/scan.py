@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.block.scan import Scan as BlockScan
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, summing, wrap
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
+from coopbench.primitives.block.group import shared_tile_bytes
 from coopbench.primitives.block.radix_sort import RADIX_BITS
 from coopbench.primitives.block.sort import Sort as BlockSort
-from coopbench.primitives.group import shared_tile_bytes
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from coopbench.primitives.block import transfer as block
-from coopbench.primitives.knobs import enum
-from coopbench.primitives.primitive import Primitive
-from coopbench.primitives.wrapper import Options, Threads, Wrapper, wrap
+from coopbench.primitives.policy.knobs import enum
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 
 from .lanes import parse_lanes
 

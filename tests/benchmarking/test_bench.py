@@ -11,8 +11,8 @@ from coopbench.benchmarking import peers, race, tasks
 from coopbench.benchmarking.peers import with_cub
 from coopbench.benchmarking.work import Entrant
 from coopbench.cli.sources import list_studies
-from coopbench.primitives.dtypes import INT32, parse_dtype
-from coopbench.primitives.targets import Arch, Target, current_gpu
+from coopbench.primitives.items.dtypes import INT32, parse_dtype
+from coopbench.primitives.machine.targets import Arch, Target, current_gpu
 from coopbench.results.records import read_records
 from coopbench.tuning.measure.instruments import upload
 from coopbench.tuning.search.prior import earlier_studies

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from coopbench.cli import app
 from coopbench.primitives.build import compiler
 from coopbench.primitives.build.headers import CppSource
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 from coopbench.results import paths
 from coopbench.results.combining import combine
 from coopbench.results.tables import read_table, store_entries

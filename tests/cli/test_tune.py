@@ -5,10 +5,10 @@ import pytest
 from support import ROOT, coopbench, python, run_cli
 
 import coopbench as cb
-from coopbench.building.cards import models_with_tables
+from coopbench.calls.building.cards import models_with_tables
 from coopbench.cli import build, doctor
-from coopbench.primitives import targets
-from coopbench.primitives.targets import Arch, Target, current_gpu
+from coopbench.primitives.machine import targets
+from coopbench.primitives.machine.targets import Arch, Target, current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table, store_entries, table_for
 from coopbench.tuning.measure import estimate

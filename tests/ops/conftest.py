@@ -2,7 +2,7 @@ import pytest
 from support import ON_SIMULATOR
 
 import coopbench as cb
-from coopbench.ops.common import row_sizes
+from coopbench.ops.core import row_sizes
 from coopbench.primitives import frontends
 
 

@@ -10,9 +10,9 @@ from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.common import planner
+from coopbench.ops.core import planner
 from coopbench.ops.reduce import row_plan as reduce_plan
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
 

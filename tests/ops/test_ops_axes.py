@@ -11,7 +11,8 @@ from op_support import AFFINE, affine_maps, in_order, keys, numbers, running_map
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.common import column_grids, planner, slabs
+from coopbench.ops.algorithms import column_grids, slabs
+from coopbench.ops.core import planner
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles", "small_blocks")]
 

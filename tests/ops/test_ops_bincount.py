@@ -12,8 +12,8 @@ from support import INTEGERS, ON_SIMULATOR, assert_same
 import coopbench as cb
 from coopbench.ops import registry
 from coopbench.ops.bincount import hash_table, histogram
-from coopbench.ops.common.planner import Planner
-from coopbench.primitives.targets import Arch
+from coopbench.ops.core.planner import Planner
+from coopbench.primitives.machine.targets import Arch
 
 #: Each block of either kernel takes several tiles, and the last is partial.
 LENGTH = 9001 if ON_SIMULATOR else 9_000_001

@@ -6,7 +6,8 @@ from numba import cuda
 from op_support import affine_maps, fresh, in_order, keys, to_host, viewed
 from support import ON_SIMULATOR, assert_same
 
-from coopbench.ops.common import planner, row_sizes, slabs
+from coopbench.ops.algorithms import slabs
+from coopbench.ops.core import planner, row_sizes
 from coopbench.ops.topk import plan as topk_plan
 
 pytestmark = pytest.mark.kernel

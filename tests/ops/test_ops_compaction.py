@@ -11,8 +11,8 @@ from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
 from coopbench.ops import registry
-from coopbench.ops.common import compaction
-from coopbench.ops.common.planner import Planner
+from coopbench.ops.algorithms import compaction
+from coopbench.ops.core.planner import Planner
 
 #: Both have several tiles and a partial one. The first is for the kernels of large arrays.
 LARGE, SMALL = (2503, 601) if ON_SIMULATOR else (3_000_003, 70_001)

@@ -9,7 +9,7 @@ from op_support import affine_maps, in_order, keys, numbers, running_maps, softm
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.common import segments
+from coopbench.ops.algorithms import segments
 from coopbench.ops.sort import segment_plan
 
 pytestmark = [

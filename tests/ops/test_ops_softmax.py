@@ -8,7 +8,7 @@ from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
 from coopbench.ops.softmax import cluster_kernel
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = [
     pytest.mark.kernel,

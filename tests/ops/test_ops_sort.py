@@ -9,10 +9,10 @@ from support import ON_SIMULATOR, assert_same, random_items
 
 import coopbench as cb
 from coopbench.ops import registry
-from coopbench.ops.common import planner, row_sizes
+from coopbench.ops.core import planner, row_sizes
 from coopbench.ops.sort import long_plan, onesweep
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import Arch
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.builder import SpaceBuilder
 

@@ -12,9 +12,11 @@ from support import ON_SIMULATOR, UFUNCS, assert_same
 
 import coopbench as cb
 from coopbench.ops import registry
-from coopbench.ops.common import planner, promotion, segments
+from coopbench.ops.algorithms import segments
+from coopbench.ops.core import planner
+from coopbench.ops.folds import promotion
 from coopbench.ops.reduce import row_plan
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.runtime.arrays.protocols import JaxArrays
 
 pytestmark = pytest.mark.usefixtures("small_tiles")

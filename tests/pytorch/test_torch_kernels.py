@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import coopbench as cb
-from coopbench.autotuned_calls import AutotunedCalls
+from coopbench.kernels.autotuned_calls import AutotunedCalls
 from coopbench.primitives.runtime.runtime import default_runtime
 
 rms_norm = runpy.run_path(str(ROOT / "examples/rms_norm.py"))["rms_norm"]

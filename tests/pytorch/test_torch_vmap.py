@@ -9,7 +9,7 @@ from torch_cases import CASES, OFFSETS, as_tuple, with_gradients
 
 import coopbench as cb
 from coopbench.ops import registry
-from coopbench.ops.common.torch_indexing import segment_bounds
+from coopbench.ops.core.torch_indexing import segment_bounds
 
 
 def looped(function, *batches):

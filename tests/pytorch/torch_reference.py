@@ -5,9 +5,9 @@ import math
 
 import torch
 
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.functions import RawOp
-from coopbench.primitives.operators import canonical_operator
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.wrappers.functions import RawOp
+from coopbench.primitives.wrappers.operators import canonical_operator
 
 LARGER_IN_CPP = RawOp('extern "C" __device__ void op(double* a, double* b, double* c) { *c = max(*a, *b); }', "op")
 _RUNNING = {

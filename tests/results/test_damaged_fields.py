@@ -13,7 +13,7 @@ import pytest
 from made_up import entrants, entry, failure, run, tuned, write, write_estimate
 
 import coopbench as cb
-from coopbench.recorded_calls import load_calls
+from coopbench.calls.loading import load_calls
 from coopbench.results import calls, paths
 from coopbench.results.entries import ENTRY_SCHEMA
 from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA, read_records

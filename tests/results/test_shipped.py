@@ -10,14 +10,14 @@ import pytest
 
 import coopbench as cb
 from coopbench.cli.sources import list_studies
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.primitives.targets import Arch, Target
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results import paths
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table, store_entries, table_for
-from coopbench.tuning import policy_choice
-from coopbench.tuning.policy_choice import choose_policy
+from coopbench.tuning.space import policy_choice
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.policy_choice import choose_policy
 
 GPUS = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
 

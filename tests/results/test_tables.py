@@ -6,8 +6,8 @@ import pytest
 from made_up import entry
 
 import coopbench as cb
-from coopbench.primitives import policies
-from coopbench.primitives.targets import Arch, Target
+from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.primitives.wrappers import policies
 from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.records import Study, Trial, read_records, record_line

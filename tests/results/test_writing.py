@@ -17,9 +17,9 @@ from coopbench.results import paths
 from coopbench.results.records import read_records
 from coopbench.results.tables import store_entries
 from coopbench.results.writing import replace_file
-from coopbench.tuning.effort import Settings
+from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.space.recorded import write_space
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.study.tuner import Tuner
 
 
 @contextlib.contextmanager

@@ -21,12 +21,12 @@ from distributed import get_worker
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build import cache, toolchain
-from coopbench.primitives.targets import Arch, NoGpuError, Target, all_gpus
+from coopbench.primitives.machine.targets import Arch, NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker, LocalGpuWorker
 from coopbench.tuning.workers.builders import Builders, Pool, Recipe
+from coopbench.tuning.workload.candidate import Candidate
 
 T = TypeVar("T")
 Resource = TypeVar("Resource", Pool, GpuWorker)

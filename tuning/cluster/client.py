@@ -15,15 +15,15 @@ from typing import TypeVar
 from distributed import Client, KilledWorker
 from distributed.comm import get_address_host_port
 
-from coopbench.primitives.targets import Target
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import Candidate
-from coopbench.tuning.fleet import MAX_BUILDERS, REJOIN_TIMEOUT_S, Fleet
 from coopbench.tuning.measure.gpu_worker import CardLostError
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.study.fleet import MAX_BUILDERS, REJOIN_TIMEOUT_S, Fleet
+from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.builders import Recipe
 from coopbench.tuning.workers.fork_server import ClosedError
+from coopbench.tuning.workload.candidate import Candidate
 
 from . import agent
 

@@ -11,11 +11,11 @@ from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from coopbench.primitives.build.kernels import BuiltKernel
+from coopbench.primitives.machine.targets import checked
 from coopbench.primitives.runtime.clearing import is_zeroing
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.program import Program
-from coopbench.primitives.targets import checked
-from coopbench.tuning.candidate import CandidateProgram
+from coopbench.tuning.workload.candidate import CandidateProgram
 
 from .buffers import FILLER, Allocation, Buffer, restore, restore_data
 from .checker import Checker, Flips

@@ -6,8 +6,8 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from coopbench.primitives.machine.targets import checked, round_up
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
-from coopbench.primitives.targets import checked, round_up
 
 from .host_arrays import HostArray, HostMemory
 from .instruments import allocate, download, free, upload

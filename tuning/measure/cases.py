@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.dtypes import ItemType, kind_of, supported_dtype
+from coopbench.primitives.items.dtypes import ItemType, kind_of, supported_dtype
 from coopbench.primitives.runtime.kernel_calls import make_tuple, parse_grid, parse_shared_bytes, tuple_class
 from coopbench.primitives.runtime.launch_checks import with_clean_states
 from coopbench.primitives.runtime.plan import Argument, Launch, Members, Plan
@@ -18,8 +18,8 @@ from coopbench.primitives.runtime.snapshots import array_in
 from coopbench.primitives.runtime.user_kernel import written_views
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.policy import Knobs
-from coopbench.tuning.candidate import Candidate, CandidateProgram, CaseLayout, ProgramCandidate
-from coopbench.tuning.workload import Workload, names_for
+from coopbench.tuning.workload.candidate import Candidate, CandidateProgram, CaseLayout, ProgramCandidate
+from coopbench.tuning.workload.workload import Workload, names_for
 
 from .expected import Expected, Tolerance, real_leaves
 from .host_arrays import HostArray, bytes_from, to_host_arrays

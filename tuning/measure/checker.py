@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.dtypes import kind_of
+from coopbench.primitives.items.dtypes import kind_of
 
 from .buffers import Allocation, Buffer, restore
 from .expected import Expected, Field, real_leaves

@@ -4,12 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coopbench.primitives.gpu_models import find_card
-from coopbench.primitives.targets import Target
+from coopbench.primitives.machine.gpu_models import find_card
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.search.estimator.evidence import (
     SMALL_BYTES,
     gather_samples,
@@ -22,7 +21,8 @@ from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.workers.builders import Pool
-from coopbench.tuning.workload import CHECKED_ITEMS
+from coopbench.tuning.workload.candidate import Candidate
+from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
 from .cases import Case
 from .runner import Contest, Runner, Verdict, versions

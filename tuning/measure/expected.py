@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives import layout
-from coopbench.primitives.dtypes import kind_of
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import kind_of
 
 _RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
 
@@ -94,7 +94,7 @@ class Expected:
 def real_leaves(dtype: np.dtype[Any]) -> list[tuple[int, np.dtype[Any]]]:
     """The offset and type of each number in an item. A complex number is two."""
     found = []
-    for offset, leaf in layout.leaves(dtype):
+    for offset, leaf in structs.leaves(dtype):
         part = np.dtype(f"f{leaf.itemsize // 2}") if leaf.kind == "c" else leaf
         found += [(start, part) for start in range(offset, offset + leaf.itemsize, part.itemsize)]
     return found

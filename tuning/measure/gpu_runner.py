@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.targets import Target
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Status, Study, Trial
-from coopbench.tuning.candidate import Candidate, CandidateProgram
-from coopbench.tuning.policy_choice import choose_untuned_policy
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.policy_choice import choose_untuned_policy
 from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workers.fork_server import WorkerError
+from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from coopbench.primitives.build.cache import cached
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
 from coopbench.primitives.build.signatures import ScalarType
-from coopbench.primitives.dtypes import UINT64
+from coopbench.primitives.items.dtypes import UINT64
+from coopbench.primitives.machine.targets import checked
 from coopbench.primitives.runtime.device import DEFAULT_STREAM, Device
 from coopbench.primitives.runtime.driver import Driver
 from coopbench.primitives.runtime.plan import Launch, Plan, Scalar
 from coopbench.primitives.runtime.program import Program
 from coopbench.primitives.runtime.scalars import words_of
-from coopbench.primitives.targets import checked
 
 #: Queues some work on the GPU.
 Action = Callable[[], object]

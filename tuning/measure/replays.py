@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from cuda.bindings import driver
 
+from coopbench.primitives.machine.targets import checked
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
-from coopbench.primitives.targets import checked
 
 from .instruments import Action, synchronize
 from .stats import Timing

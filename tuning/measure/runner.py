@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.targets import Target
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.candidate import Candidate
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool, Recipe
+from coopbench.tuning.workload.candidate import Candidate
 
 from .cases import Case
 

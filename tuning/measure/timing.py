@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from cuda.bindings import driver
 
-from coopbench.primitives.targets import checked
+from coopbench.primitives.machine.targets import checked
 from coopbench.results.records import Disturbance
 
 from .instruments import Action, allocate, instruments, mapped_words, synchronize

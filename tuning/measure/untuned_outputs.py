@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.dtypes import kind_of
+from coopbench.primitives.items.dtypes import kind_of
 
 from .buffers import Buffer
 from .checker import Checker

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from coopbench.primitives.targets import Target
+from coopbench.primitives.machine.targets import Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import Candidate, CandidateProgram
 from coopbench.tuning.workers.fork_server import WorkerError
+from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case

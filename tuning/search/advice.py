@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.knobs import ITEMS, MAX_ITEMS, THREADS
-from coopbench.tuning.policy_choice import from_wrappers_tables
+from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, THREADS
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
+from coopbench.tuning.space.policy_choice import from_wrappers_tables
 
 from .prior import Predictor
 from .samplers.base import Advice

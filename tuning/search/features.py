@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 

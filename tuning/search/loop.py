@@ -11,8 +11,8 @@ from optuna.trial import FrozenTrial, TrialState
 
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.effort import Budget
 
+from .effort import Budget
 from .optuna_logging import quiet_optuna
 from .samplers.base import SpaceSampler
 

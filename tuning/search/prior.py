@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs

@@ -9,9 +9,9 @@ import numpy as np
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.effort import Budget
 from coopbench.tuning.space.recorded import RecordedSpace
 
+from .effort import Budget
 from .loop import search
 from .prior import Prior
 from .samplers import find_sampler

@@ -7,15 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, thread_count
-from coopbench.primitives.policies import ROOMIEST
-from coopbench.primitives.probe import ProbePolicy, WrapperUse
-from coopbench.primitives.shapes import BlockShape
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, thread_count
+from coopbench.primitives.policy.shapes import BlockShape
+from coopbench.primitives.wrappers.policies import ROOMIEST
+from coopbench.primitives.wrappers.probe import ProbePolicy, WrapperUse
 from coopbench.results.policy import Knobs
-from coopbench.tuning.callbacks import Callback
-from coopbench.tuning.workload import TILE, Workload, names_for
+from coopbench.tuning.workload.callbacks import Callback
+from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
 #: The knobs that make a shape.
 SHAPE_NAMES = (THREADS.name, ITEMS.name)

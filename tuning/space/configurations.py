@@ -14,7 +14,6 @@ Rows = NDArray[np.intp]
 Codes = NDArray[np.int16]
 
 MAX_POINTS = 10_000_000
-MAX_VALUES = 1024
 MAX_PARAMETERS = 40
 
 _NO_SUCH_CODE = -1

@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.results.policy import Knobs
-from coopbench.tuning.callbacks import Callback
-from coopbench.tuning.tile_need import NO_NEED, TileNeed
-from coopbench.tuning.workload import names_for
+from coopbench.tuning.workload.callbacks import Callback
+from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
+from coopbench.tuning.workload.workload import names_for
 
 
 class SizeCheck:

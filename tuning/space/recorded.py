@@ -22,8 +22,9 @@ from numpy.typing import NDArray
 from coopbench.results.csv_header import MAX_LINE_LENGTH, find_header
 from coopbench.results.records import Trial
 from coopbench.results.writing import replace_file
+from coopbench.tuning.workload.workload import MAX_VALUES
 
-from .configurations import MAX_PARAMETERS, MAX_POINTS, MAX_VALUES, Space
+from .configurations import MAX_PARAMETERS, MAX_POINTS, Space
 
 _TIME = "time_ms"
 _STATUS = "status"

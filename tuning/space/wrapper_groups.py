@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from coopbench.primitives.probe import WrapperUse
-from coopbench.primitives.targets import STATIC_SHARED_BYTES, Arch
+from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES, Arch
+from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs
 
 

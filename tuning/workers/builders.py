@@ -16,16 +16,16 @@ import cloudpickle
 from coopbench.primitives import frontends
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import block_dim
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.primitives.policy.knobs import block_dim
 from coopbench.primitives.runtime.clearing import is_zeroing
 from coopbench.primitives.runtime.plan import signature_of
-from coopbench.primitives.targets import Arch, Target
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Trial
-from coopbench.tuning.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
-from coopbench.tuning.workload import Workload, make_kernel
+from coopbench.tuning.workload.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
+from coopbench.tuning.workload.workload import Workload, make_kernel
 
 from .fork_server import ForkServer, Worker, WorkerError
 

@@ -14,8 +14,8 @@ from cuda.bindings import driver
 
 from coopbench.benchmarking.work import Entrant, UnsuitedError, Work
 from coopbench.primitives.build.cache import cached
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.targets import Arch, checked
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Arch, checked
 from coopbench.tuning.measure.instruments import allocate, upload
 
 _SOURCE = Path(__file__).with_name("device_wide.cu")

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.common.axes import parse_axis
-from coopbench.ops.common.keys import SortedRows, check_keys
-from coopbench.ops.common.offsets import offsets_input, split_offsets
-from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.ops.common.planner import Planner
+from coopbench.ops.algorithms.keys import SortedRows, check_keys
+from coopbench.ops.core.axes import parse_axis
+from coopbench.ops.core.offsets import offsets_input, split_offsets
+from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.sort.plan import plan_along
-from coopbench.primitives.dtypes import INT64
-from coopbench.primitives.knobs import parse_flag
+from coopbench.primitives.items.dtypes import INT64
+from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.runtime.views import View
 
 

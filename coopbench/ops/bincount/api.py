@@ -3,8 +3,8 @@
 from numbers import Integral
 from typing import Any
 
-from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.primitives.dtypes import INT64
+from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.primitives.items.dtypes import INT64
 
 from .plan import plan_bincount
 from .tuning import WORKLOAD

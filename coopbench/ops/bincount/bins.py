@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import UINT64, ItemType
+from coopbench.primitives.items.dtypes import UINT64, ItemType
 
 
 def bin_type(item: ItemType) -> Any:

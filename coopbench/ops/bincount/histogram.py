@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.primitives.dtypes import BOOL, parse_dtype
-from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.items.dtypes import BOOL, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.runtime.symbols import Size, maximum, minimum
 from coopbench.results.policy import Policy
 

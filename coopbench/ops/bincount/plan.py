@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coopbench.ops.common import copy
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.vectors import input_vector, output_vector
-from coopbench.primitives.dtypes import BOOL
-from coopbench.primitives.knobs import MIN_BLOCKS, THREADS, tile_size
-from coopbench.primitives.policies import ROOMIEST
+from coopbench.ops.core import copy
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.core.vectors import input_vector, output_vector
+from coopbench.primitives.items.dtypes import BOOL
+from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS, tile_size
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.wrappers.policies import ROOMIEST
 
 from . import hash_table, histogram
 from .tuning import WORKLOAD

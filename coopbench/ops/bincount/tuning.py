@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.row_tuning import row_workload
-from coopbench.ops.common.samples import Array, DType
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.primitives.targets import find_target
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.workloads.rows import row_workload
+from coopbench.ops.workloads.samples import Array, DType
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import find_target
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 
 from .histogram import copies_for, count_in_histograms, shared_bytes
 

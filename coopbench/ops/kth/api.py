@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from coopbench.ops.common.axes import parse_axis, with_axis_last
-from coopbench.ops.common.keys import check_keys, parse_k
-from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.primitives.dtypes import INT64
+from coopbench.ops.algorithms.keys import check_keys, parse_k
+from coopbench.ops.core.axes import parse_axis, with_axis_last
+from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.primitives.items.dtypes import INT64
 
 from .plan import plan_kth
 from .tuning import WORKLOAD

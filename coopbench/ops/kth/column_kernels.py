@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import ordered_bits
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.ops.common.slabs import Slab, slab_loader
+from coopbench.ops.algorithms.keys import ordered_bits
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.slabs import Slab, slab_loader
+from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.topk import radix_select
 from coopbench.ops.topk.column_kernels import CHUNK_THREADS, RUN, locate_chunk, run_loader
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import INT64, ItemType
+from coopbench.primitives.items.dtypes import INT64, ItemType
 from coopbench.results.policy import Policy
 
 from .kernels import set_bit, tile_bisector

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import ordered_bits
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import row_index, rows_in
+from coopbench.ops.algorithms.keys import ordered_bits
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.topk import radix_select
-from coopbench.primitives.dtypes import INT32, INT64, ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS
+from coopbench.primitives.items.dtypes import INT32, INT64, ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.results.policy import Policy
 
 # A thread counts in several sums, so that each addition need not wait for the one before.

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.keys import input_keys
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import size_for, widest_short_row
-from coopbench.ops.common.rows import row_count
-from coopbench.ops.common.slabs import column_group, has_long_columns, widest_slab
+from coopbench.ops.algorithms.keys import input_keys
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.slabs import column_group, has_long_columns, widest_slab
+from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import size_for, widest_short_row
+from coopbench.ops.core.rows import row_count
 from coopbench.ops.topk import radix_plan, radix_select
 from coopbench.ops.topk.column_kernels import CHUNK_THREADS
-from coopbench.primitives.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
 from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.stamps import state_words
 
 from .column_kernels import MASK_ITEMS, PICKING_THREADS, bisect_slabs, mark_range, pick_marked
 from .kernels import bisect_rows, find_in_range

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from coopbench.ops.common.torch_indexing import scatter_back
-from coopbench.ops.common.torch_rules import Arguments, SelectionRules
+from coopbench.ops.core.torch_indexing import scatter_back
+from coopbench.ops.core.torch_rules import Arguments, SelectionRules
 
 
 class KthRules(SelectionRules):

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import size_for, threads_for, widest_short_row
-from coopbench.ops.common.row_tuning import TunedWhole, first_guess, row_workload
-from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.core.row_sizes import size_for, threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.ops.workloads.rows import TunedWhole, first_guess, row_workload
+from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
 
 from .kernels import bisect_rows
 

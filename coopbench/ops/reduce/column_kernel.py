@@ -4,10 +4,10 @@ from typing import Any
 
 from numba import cuda
 
-from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
-from coopbench.ops.common.folds import InitialKind
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms.column_groups import ColumnGroup, ColumnShape, locate_column
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.folds.fold import InitialKind
+from coopbench.primitives.items.dtypes import ItemType
 
 from .kernels import result_writer
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.primitives import block, stamps
-from coopbench.primitives.dtypes import UINT64, ItemType, parse_dtype
-from coopbench.primitives.operators import parse_operator
-from coopbench.primitives.relaxed import relaxed_store
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.primitives import block
+from coopbench.primitives.block import stamps
+from coopbench.primitives.items.dtypes import UINT64, ItemType, parse_dtype
+from coopbench.primitives.thread.relaxed import relaxed_store
+from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
 _MOST_TOTALS_PER_THREAD = 16

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.folds import InitialKind, initial_reader
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG, widened
-from coopbench.ops.common.rows import row_index, rows_in
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.core.row_sizes import LONG, widened
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.primitives import warp
-from coopbench.primitives.dtypes import BOOL, INT32, UINT8, ItemType, parse_dtype
-from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.items.dtypes import BOOL, INT32, UINT8, ItemType, parse_dtype
+from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
 from .grid_reduce import grid_reduce

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.common import segments
-from coopbench.ops.common.axes import axis_numbers
-from coopbench.ops.common.folds import Initial, parse_fold, plan_initial
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.rows import memory_order, with_fewest_axes
-from coopbench.ops.common.segment_plan import Tiles, plan_tiles
-from coopbench.ops.common.vectors import input_vector, output_vector
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms import segments
+from coopbench.ops.algorithms.segment_plan import Tiles, plan_tiles
+from coopbench.ops.core.axes import axis_numbers
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.rows import memory_order, with_fewest_axes
+from coopbench.ops.core.vectors import input_vector, output_vector
+from coopbench.ops.folds.fold import Initial, parse_fold, plan_initial
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.views import View
 

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from coopbench.ops.common.column_grids import column_grid
-from coopbench.ops.common.folds import NO_INITIAL, Initial, folding_group
-from coopbench.ops.common.planner import Planner, suits_vectors
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import is_columnar, row_count
-from coopbench.ops.common.words import can_unpack
-from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS, cluster_size
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.ops.algorithms.column_grids import column_grid
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.words import can_unpack
+from coopbench.ops.core.planner import Planner, suits_vectors
+from coopbench.ops.core.rows import is_columnar, row_count
+from coopbench.ops.folds.fold import NO_INITIAL, Initial, folding_group
+from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS, cluster_size
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.stamps import state_words
 from coopbench.results.policy import Policy
 
 from .column_kernel import reduce_columns

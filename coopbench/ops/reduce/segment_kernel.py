@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.folds import InitialKind
-from coopbench.ops.common.segments import THREADS, SegmentTiles, segment_end
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms.segments import THREADS, SegmentTiles, segment_end
+from coopbench.ops.folds.fold import InitialKind
+from coopbench.primitives.items.dtypes import ItemType
 
 from .kernels import result_writer
 

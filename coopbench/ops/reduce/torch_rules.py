@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.torch_folds import FoldRules
-from coopbench.ops.common.torch_indexing import segment_bounds, segment_of_each_item
-from coopbench.ops.common.torch_rules import Arguments
+from coopbench.ops.core.torch_indexing import segment_bounds, segment_of_each_item
+from coopbench.ops.core.torch_rules import Arguments
+from coopbench.ops.folds.torch_rules import FoldRules
 
 
 class ReduceRules(FoldRules):

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.folds import InitialKind
-from coopbench.ops.common.row_bodies import body_finder
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.ops.common.words import filled_word
+from coopbench.ops.algorithms.row_bodies import body_finder
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.words import filled_word
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.folds.fold import InitialKind
 from coopbench.primitives import warp
-from coopbench.primitives.cluster import cluster_size
-from coopbench.primitives.dtypes import UINT64, ItemType
-from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.items.dtypes import UINT64, ItemType
+from coopbench.primitives.policy.cluster import cluster_size
+from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
 from .kernels import result_writer, tile_total_type

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from coopbench.ops.common.counted import CountedOperation, check_count
-from coopbench.ops.common.operation import Call, Output
-from coopbench.primitives.dtypes import BOOL, INT64
+from coopbench.ops.core.counted import CountedOperation, check_count
+from coopbench.ops.core.operation import Call, Output
+from coopbench.primitives.items.dtypes import BOOL, INT64
 
 from .plan import plan_runs
 from .tuning import WORKLOAD

@@ -5,11 +5,18 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.compaction import POSITION, kept_lister, list_index, list_length, tile_number, tile_prefetcher
-from coopbench.ops.common.keys import ordered_bits
+from coopbench.ops.algorithms.compaction import (
+    POSITION,
+    kept_lister,
+    list_index,
+    list_length,
+    tile_number,
+    tile_prefetcher,
+)
+from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import BOOL, INT32, ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.items.dtypes import BOOL, INT32, ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.results.policy import Policy
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.compaction import POSITION, list_length
-from coopbench.ops.common.compaction_tuning import LOOK_BACK_GUESS, compaction_workload, count_and_state
-from coopbench.ops.common.samples import Array, DType
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.primitives.targets import STATIC_SHARED_BYTES
+from coopbench.ops.algorithms.compaction import POSITION, list_length
+from coopbench.ops.workloads.compaction import LOOK_BACK_GUESS, compaction_workload, count_and_state
+from coopbench.ops.workloads.samples import Array, DType
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 
 from .kernels import find_runs
 

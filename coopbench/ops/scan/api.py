@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from coopbench.ops.common.axes import axis_numbers, parse_axis
-from coopbench.ops.common.folds import FoldOperation, fold_arguments, parse_fold
-from coopbench.ops.common.operation import Call, Output
-from coopbench.primitives.knobs import parse_flag
+from coopbench.ops.core.axes import axis_numbers, parse_axis
+from coopbench.ops.core.operation import Call, Output
+from coopbench.ops.folds.fold import FoldOperation, fold_arguments, parse_fold
+from coopbench.primitives.policy.knobs import parse_flag
 
 from .plan import plan_scan
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD

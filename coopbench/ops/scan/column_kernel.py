@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
-from coopbench.ops.common.folds import InitialKind, initial_reader
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.operators import parse_operator
+from coopbench.ops.algorithms.column_groups import ColumnGroup, ColumnShape, locate_column
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.folds.fold import InitialKind, initial_reader
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.wrappers.operators import parse_operator
 
 
 def scan_columns(

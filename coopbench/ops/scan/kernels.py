@@ -4,11 +4,11 @@ from typing import Any
 
 from numba import cuda
 
-from coopbench.ops.common.folds import InitialKind, initial_reader
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG, widened
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.core.row_sizes import LONG, widened
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.folds.fold import InitialKind, initial_reader
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
 

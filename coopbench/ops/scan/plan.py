@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.common import segments
-from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.column_grids import column_grid
-from coopbench.ops.common.folds import NO_INITIAL, Fold, Initial, folding_group, parse_fold, plan_initial
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.rows import is_columnar, row_count
-from coopbench.ops.common.segment_plan import plan_tiles
-from coopbench.ops.common.vectors import input_vector
+from coopbench.ops.algorithms import segments
+from coopbench.ops.algorithms.column_grids import column_grid
+from coopbench.ops.algorithms.segment_plan import plan_tiles
+from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.core.rows import is_columnar, row_count
+from coopbench.ops.core.vectors import input_vector
+from coopbench.ops.folds.fold import NO_INITIAL, Fold, Initial, folding_group, parse_fold, plan_initial
 from coopbench.ops.reduce.column_kernel import reduce_columns
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.operators import parse_operator
+from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.stamps import state_words
+from coopbench.primitives.wrappers.operators import parse_operator
 
 from .column_kernel import scan_columns
 from .kernels import scan_tiles

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.folds import InitialKind, initial_reader
-from coopbench.ops.common.segments import SegmentTiles
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms.segments import SegmentTiles
+from coopbench.ops.folds.fold import InitialKind, initial_reader
+from coopbench.primitives.items.dtypes import ItemType
 
 
 def scan_segments(

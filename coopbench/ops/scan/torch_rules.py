@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.torch_folds import FoldRules
-from coopbench.ops.common.torch_indexing import segment_bounds
-from coopbench.ops.common.torch_rules import Arguments
+from coopbench.ops.core.torch_indexing import segment_bounds
+from coopbench.ops.core.torch_rules import Arguments
+from coopbench.ops.folds.torch_rules import FoldRules
 
 from .api import OPERATION
 

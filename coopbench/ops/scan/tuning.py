@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.ops.common.row_tuning import ALONG_ROWS, WholeCall, first_guess, long_size, on_few_items, row_workload
-from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.workloads.rows import ALONG_ROWS, WholeCall, first_guess, long_size, on_few_items, row_workload
+from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 
 from .kernels import scan_tiles
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from coopbench.ops.common.counted import CountedOperation, check_count
-from coopbench.ops.common.operation import Call, Output
+from coopbench.ops.core.counted import CountedOperation, check_count
+from coopbench.ops.core.operation import Call, Output
 
 from .plan import plan_select
 from .tuning import WORKLOAD

@@ -5,9 +5,16 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.compaction import POSITION, kept_lister, list_index, list_length, tile_number, tile_prefetcher
-from coopbench.primitives.dtypes import INT32, UINT8, ItemType, parse_dtype
-from coopbench.primitives.knobs import THREADS, tile_size
+from coopbench.ops.algorithms.compaction import (
+    POSITION,
+    kept_lister,
+    list_index,
+    list_length,
+    tile_number,
+    tile_prefetcher,
+)
+from coopbench.primitives.items.dtypes import INT32, UINT8, ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import THREADS, tile_size
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.results.policy import Policy
 

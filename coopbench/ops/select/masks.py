@@ -10,8 +10,8 @@ import numpy as np
 from numba import cuda
 
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, THREADS
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results.policy import Policy
 
 #: Holds four flags of one byte each.

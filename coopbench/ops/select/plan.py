@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.common.compaction import compaction_policy, launch_tiles
-from coopbench.ops.common.counted import plan_count
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner
-from coopbench.ops.common.vectors import input_vector, output_vector
-from coopbench.primitives.dtypes import UINT8, ItemType, parse_dtype
+from coopbench.ops.algorithms.compaction import compaction_policy, launch_tiles
+from coopbench.ops.core.counted import plan_count
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.vectors import input_vector, output_vector
+from coopbench.primitives.items.dtypes import UINT8, ItemType, parse_dtype
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
 from .kernels import select_tiles

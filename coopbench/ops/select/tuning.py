@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.compaction_tuning import LOOK_BACK_GUESS, compaction_workload, count_and_state
-from coopbench.ops.common.samples import Array, DType
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.ops.workloads.compaction import LOOK_BACK_GUESS, compaction_workload, count_and_state
+from coopbench.ops.workloads.samples import Array, DType
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 
 from .kernels import select_tiles
 from .masks import PACK

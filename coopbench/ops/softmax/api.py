@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from coopbench.ops.common.axes import axis_number, parse_axis
-from coopbench.ops.common.offsets import offsets_input, split_offsets
-from coopbench.ops.common.operation import Call, Operation, Output
+from coopbench.ops.core.axes import axis_number, parse_axis
+from coopbench.ops.core.offsets import offsets_input, split_offsets
+from coopbench.ops.core.operation import Call, Operation, Output
 
 from .plan import plan_softmax
 from .tuning import LONG_WORKLOAD, WORKLOAD

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_bodies import body_finder
-from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import row_index, rows_in
+from coopbench.ops.algorithms.row_bodies import body_finder
+from coopbench.ops.core.row_sizes import widened
+from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives import block
-from coopbench.primitives.cluster import MAX_BLOCKS
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.results.policy import Policy
 
 from .kernels import exponential, widest_whole_row

@@ -5,11 +5,11 @@ from typing import Any
 
 from numba import cuda
 
-from coopbench.ops.common.column_groups import ColumnGroup, ColumnShape, locate_column
-from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.ops.common.words import filled_word
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms.column_groups import ColumnGroup, ColumnShape, locate_column
+from coopbench.ops.algorithms.words import filled_word
+from coopbench.ops.core.row_sizes import widened
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.primitives.items.dtypes import ItemType
 
 from .kernels import Stage, exponential, join_summaries, summary_type
 

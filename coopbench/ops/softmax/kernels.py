@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import widened, widest_short_row
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.core.row_sizes import widened, widest_short_row
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.common import segments
-from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.column_grids import column_grid
-from coopbench.ops.common.folds import NO_INITIAL
-from coopbench.ops.common.offsets import split_offsets
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner, suits_vectors
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG, size_for, widened
-from coopbench.ops.common.rows import is_columnar, row_count
-from coopbench.ops.common.segment_plan import plan_tiles
+from coopbench.ops.algorithms import segments
+from coopbench.ops.algorithms.column_grids import column_grid
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.segment_plan import plan_tiles
+from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.offsets import split_offsets
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner, suits_vectors
+from coopbench.ops.core.row_sizes import LONG, size_for, widened
+from coopbench.ops.core.rows import is_columnar, row_count
+from coopbench.ops.folds.fold import NO_INITIAL
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
-from coopbench.primitives.cluster import cluster_size
+from coopbench.primitives.policy.cluster import cluster_size
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.segments import THREADS, SegmentTiles, segment_end
-from coopbench.primitives.dtypes import INT32, ItemType
+from coopbench.ops.algorithms.segments import THREADS, SegmentTiles, segment_end
+from coopbench.ops.core.row_sizes import widened
+from coopbench.primitives.items.dtypes import INT32, ItemType
 
 from .kernels import exponential
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.torch_indexing import segment_bounds, segment_of_each_item
-from coopbench.ops.common.torch_rules import Arguments, TorchRules
+from coopbench.ops.core.torch_indexing import segment_bounds, segment_of_each_item
+from coopbench.ops.core.torch_rules import Arguments, TorchRules
 from coopbench.ops.reduce.api import OPERATION as REDUCE
 
 

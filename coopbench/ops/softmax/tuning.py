@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import size_for, widened
-from coopbench.ops.common.row_tuning import LANES, TunedWhole, WholeCall, first_guess, fits, row_workload
-from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
-from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS
-from coopbench.primitives.dtypes import ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.primitives.targets import round_up
+from coopbench.ops.core.row_sizes import size_for, widened
+from coopbench.ops.workloads.rows import LANES, TunedWhole, WholeCall, first_guess, fits, row_workload
+from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
 
 from .cluster_kernel import softmax_in_clusters, widest_cluster_row

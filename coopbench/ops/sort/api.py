@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from coopbench.ops.common.axes import parse_axis
-from coopbench.ops.common.keys import check_keys
-from coopbench.ops.common.offsets import offsets_input, split_offsets
-from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.primitives.dtypes import INT64
-from coopbench.primitives.knobs import parse_flag
+from coopbench.ops.algorithms.keys import check_keys
+from coopbench.ops.core.axes import parse_axis
+from coopbench.ops.core.offsets import offsets_input, split_offsets
+from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.primitives.items.dtypes import INT64
+from coopbench.primitives.policy.knobs import parse_flag
 
 from .plan import plan_sort
 from .tuning import INDEXED_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, SMALL_WORKLOAD, WORKLOAD

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_checker, length_reader, padding_bits
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.ops.common.slabs import Slab, slab_gatherer, slab_loader, slab_storer
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.ops.algorithms.keys import length_checker, length_reader, padding_bits
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.slabs import Slab, slab_gatherer, slab_loader, slab_storer
+from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.runtime.views import VECTOR_BYTES
-from coopbench.primitives.targets import round_up
 from coopbench.results.policy import Policy
 
 ORIGIN = parse_dtype("int16")

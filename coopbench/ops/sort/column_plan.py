@@ -1,10 +1,10 @@
 """The launches that sort columns: short ones in slabs, and long ones as rows in the buffers of the radix passes."""
 
-from coopbench.ops.common.keys import Lengths, SortedRows, lengths_argument, lengths_option
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.rows import memory_order, row_count
-from coopbench.ops.common.slabs import WARP, Slab, column_group, column_pitch, has_long_columns, widest_slab
+from coopbench.ops.algorithms.keys import Lengths, SortedRows, lengths_argument, lengths_option
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.slabs import WARP, Slab, column_group, column_pitch, has_long_columns, widest_slab
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.rows import memory_order, row_count
 from coopbench.primitives.runtime.symbols import ceil_div, minimum
 from coopbench.primitives.runtime.views import Shape, View, dense_strides
 

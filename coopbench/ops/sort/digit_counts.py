@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import ordered_bits
+from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 
 from .segment_kernels import BEGIN, LENGTH, PART, SLOT
 

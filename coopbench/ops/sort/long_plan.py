@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from coopbench.ops.common.keys import SortedRows
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import LONG
-from coopbench.primitives.dtypes import INT32, INT64, ItemType
+from coopbench.ops.algorithms.keys import SortedRows
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
 from coopbench.primitives.runtime.views import View
 

@@ -20,11 +20,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.primitives import block, warp
-from coopbench.primitives.dtypes import INT32, ItemType, parse_dtype
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS
-from coopbench.primitives.relaxed import relaxed_load, relaxed_store
+from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS
+from coopbench.primitives.thread.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 
 from .digit_counts import DIGIT_BITS, DIGITS, digit_reader

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.keys import Lengths, SortedRows, as_keys, input_keys, lengths_argument, lengths_option
-from coopbench.ops.common.offsets import split_offsets
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import size_for, widest_short_row
-from coopbench.ops.common.rows import row_count
-from coopbench.ops.common.segment_plan import plan_bounds
-from coopbench.ops.common.slabs import has_long_columns
+from coopbench.ops.algorithms.keys import Lengths, SortedRows, as_keys, input_keys, lengths_argument, lengths_option
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.segment_plan import plan_bounds
+from coopbench.ops.algorithms.slabs import has_long_columns
+from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.offsets import split_offsets
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.row_sizes import size_for, widest_short_row
+from coopbench.ops.core.rows import row_count
 from coopbench.primitives.runtime.views import View
 
 from .column_plan import plan_long_columns, plan_short_columns

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.segments import segment_end
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.segments import segment_end
 from coopbench.results.policy import Policy
 
 from .kernels import tile_sorter

@@ -5,11 +5,11 @@ Only the GPU knows the segments' sizes, so each kernel is launched, with blocks 
 
 from itertools import accumulate
 
-from coopbench.ops.common.keys import SortedRows
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.segment_plan import plan_firsts
-from coopbench.primitives.dtypes import INT32, INT64
+from coopbench.ops.algorithms.keys import SortedRows
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.segment_plan import plan_firsts
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.primitives.items.dtypes import INT32, INT64
 from coopbench.primitives.runtime.plan import Members
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
 from coopbench.primitives.runtime.views import View

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.row_groups import RowGroup
+from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.results.policy import Policy
 
 from .digit_counts import DIGITS

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.segments import segment_end
+from coopbench.ops.algorithms.segments import segment_end
 from coopbench.primitives import block, warp
-from coopbench.primitives.dtypes import INT32, ItemType
+from coopbench.primitives.items.dtypes import INT32, ItemType
 
 THREADS = 64
 LONGEST = 32

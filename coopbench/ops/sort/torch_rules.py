@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from coopbench.ops.common.torch_indexing import scatter_back, segment_bounds, segment_of_each_item
-from coopbench.ops.common.torch_rules import Arguments, TorchRules
-from coopbench.primitives.knobs import parse_flag
+from coopbench.ops.core.torch_indexing import scatter_back, segment_bounds, segment_of_each_item
+from coopbench.ops.core.torch_rules import Arguments, TorchRules
+from coopbench.primitives.policy.knobs import parse_flag
 
 from .api import OPERATION
 

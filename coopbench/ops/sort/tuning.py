@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.key_patterns import mix_in_patterns_by_stretch
-from coopbench.ops.common.row_sizes import LONG, threads_for
-from coopbench.ops.common.row_tuning import (
+from coopbench.ops.core.row_sizes import LONG, threads_for
+from coopbench.ops.workloads.rows import (
     FEW_ITEMS,
     LANES,
     TunedWhole,
@@ -21,11 +20,12 @@ from coopbench.ops.common.row_tuning import (
     on_few_items,
     row_workload,
 )
-from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.primitives.targets import round_up
+from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs, Policy
+from coopbench.tuning.workload.key_patterns import mix_in_patterns_by_stretch
 
 from .digit_counts import DIGITS
 from .kernels import argsort_tiles, sort_tiles

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.common.axes import axis_number, parse_axis, with_axis_last
-from coopbench.ops.common.keys import check_keys, parse_k
-from coopbench.ops.common.offsets import beside, offsets_input, on_host, split_offsets
-from coopbench.ops.common.operation import Call, Operation, Output
-from coopbench.primitives.dtypes import INT64
-from coopbench.primitives.knobs import parse_flag
+from coopbench.ops.algorithms.keys import check_keys, parse_k
+from coopbench.ops.core.axes import axis_number, parse_axis, with_axis_last
+from coopbench.ops.core.offsets import beside, offsets_input, on_host, split_offsets
+from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.primitives.items.dtypes import INT64
+from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_checker, length_reader, ordered_bits, padding_bits
-from coopbench.ops.common.rows import row_index
+from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.core.rows import row_index
 from coopbench.primitives import warp
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 
 #: The items in a chunk.
 SIZES = (64, 128, 256, 512)

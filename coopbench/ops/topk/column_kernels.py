@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_checker, length_reader, ordered_bits, padding_bits
-from coopbench.ops.common.rows import row_index, rows_in
-from coopbench.ops.common.slabs import Slab, slab_loader, slab_storer
+from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.algorithms.slabs import Slab, slab_loader, slab_storer
+from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives import warp
-from coopbench.primitives.dtypes import INT32, ItemType
+from coopbench.primitives.items.dtypes import INT32, ItemType
 from coopbench.results.policy import Policy
 
 from . import radix_select

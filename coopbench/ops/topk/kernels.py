@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_checker, length_reader
-from coopbench.ops.common.row_sizes import widened
-from coopbench.ops.common.rows import row_index
+from coopbench.ops.algorithms.keys import length_checker, length_reader
+from coopbench.ops.core.row_sizes import widened
+from coopbench.ops.core.rows import row_index
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import ItemType, parse_dtype
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
 
 

@@ -11,8 +11,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from coopbench.ops.common.axes import with_axis_last
-from coopbench.ops.common.keys import (
+from coopbench.ops.algorithms.keys import (
     UNUSED_MATRIX,
     Lengths,
     SortedRows,
@@ -22,20 +21,21 @@ from coopbench.ops.common.keys import (
     lengths_argument,
     lengths_option,
 )
-from coopbench.ops.common.offsets import split_offsets
-from coopbench.ops.common.operation import Call
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.row_groups import RowGroup
-from coopbench.ops.common.row_sizes import size_for, widest_short_row
-from coopbench.ops.common.rows import row_count
-from coopbench.ops.common.segment_plan import plan_bounds
-from coopbench.ops.common.slabs import has_long_columns, widest_slab
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.segment_plan import plan_bounds
+from coopbench.ops.algorithms.slabs import has_long_columns, widest_slab
+from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.offsets import split_offsets
+from coopbench.ops.core.operation import Call
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import size_for, widest_short_row
+from coopbench.ops.core.rows import row_count
 from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
-from coopbench.primitives.cluster import CLUSTER
-from coopbench.primitives.dtypes import INT64, UINT64
-from coopbench.primitives.knobs import MIN_BLOCKS, THREADS
+from coopbench.primitives.items.dtypes import INT64, UINT64
+from coopbench.primitives.policy.cluster import CLUSTER
+from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from coopbench.ops.common.keys import Lengths, last_key, lengths_argument
-from coopbench.ops.common.planner import Kernel, Planner
-from coopbench.ops.common.rows import row_count
-from coopbench.ops.common.slabs import has_long_columns
-from coopbench.primitives.dtypes import INT32, INT64, UINT64
+from coopbench.ops.algorithms.keys import Lengths, last_key, lengths_argument
+from coopbench.ops.algorithms.slabs import has_long_columns
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.rows import row_count
+from coopbench.primitives.items.dtypes import INT32, INT64, UINT64
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 

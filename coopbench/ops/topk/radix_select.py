@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import length_checker, length_reader, ordered_bits, padding_bits
-from coopbench.ops.common.rows import row_index, rows_in
+from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives import block
-from coopbench.primitives.dtypes import INT64, ItemType, parse_dtype
-from coopbench.primitives.operators import parse_operator
-from coopbench.primitives.stamps import state_words
-from coopbench.primitives.targets import OLDEST
+from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import INT64, ItemType, parse_dtype
+from coopbench.primitives.machine.targets import OLDEST
+from coopbench.primitives.wrappers.operators import parse_operator
 
 THREADS = 256
 _DIGIT_BITS = 11

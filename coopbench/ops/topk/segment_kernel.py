@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.common.keys import padding_bits
-from coopbench.ops.common.segments import segment_end
-from coopbench.primitives.dtypes import ItemType
+from coopbench.ops.algorithms.keys import padding_bits
+from coopbench.ops.algorithms.segments import segment_end
+from coopbench.primitives.items.dtypes import ItemType
 
 THREADS = 256
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from coopbench.ops.common.torch_indexing import scatter_back, scatter_back_padded
-from coopbench.ops.common.torch_rules import Arguments, SelectionRules
+from coopbench.ops.core.torch_indexing import scatter_back, scatter_back_padded
+from coopbench.ops.core.torch_rules import Arguments, SelectionRules
 
 
 class TopKRules(SelectionRules):

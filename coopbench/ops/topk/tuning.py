@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.common.row_sizes import threads_for
-from coopbench.ops.common.row_tuning import TunedWhole, WholeCall, has_patterns_in_few_rows, row_workload, short_size
-from coopbench.ops.common.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.core.row_sizes import threads_for
 from coopbench.ops.sort.tuning import taken_in_order
+from coopbench.ops.workloads.rows import TunedWhole, WholeCall, has_patterns_in_few_rows, row_workload, short_size
+from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.block.topk import MAX_K
-from coopbench.primitives.cluster import CLUSTER, MAX_BLOCKS
-from coopbench.primitives.dtypes import INT32, ItemType
-from coopbench.primitives.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.items.dtypes import INT32, ItemType
+from coopbench.primitives.machine.targets import OLDEST
+from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, maximum
-from coopbench.primitives.targets import OLDEST
 from coopbench.results.policy import Knobs, Policy
 
 from .kernels import select_best

@@ -11,7 +11,7 @@ import numpy as np
 
 COMPILERS = frozenset({"numba", "numba_cuda_mlir"})
 _LIBRARIES = sys.stdlib_module_names | COMPILERS | {"numpy", "cuda", "ml_dtypes", "scipy", "torch", "cupy"}
-_OWN_LIBRARY_MODULES = ("coopbench", "coopbench.jitting")
+_OWN_LIBRARY_MODULES = ("coopbench", "coopbench.kernels.jit")
 
 
 def is_library(module: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from coopbench.primitives.build.identity.walk import COMPILERS
 from coopbench.primitives.frontends.numba_types import CONSTANTS
 from coopbench.primitives.frontends.protocol import Collective
-from coopbench.primitives.knobs import MAX_THREADS
+from coopbench.primitives.policy.knobs import MAX_THREADS
 
 from .padding import slot_of_result
 from .values import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from coopbench.primitives.frontends.protocol import Collective
-from coopbench.primitives.layout import DType
+from coopbench.primitives.items.structs import DType
 
 from .inlining import Site
 from .values import Guard, Op, Padding, Path, Value

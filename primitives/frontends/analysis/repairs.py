@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from coopbench.primitives.build.calls import CallError
-from coopbench.primitives.traits import Repair
+from coopbench.primitives.frontends.traits import Repair
 
 from .findings import Findings, WrapperCall
 from .values import Op, Source, Value, index_parts, slices_of

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from types import FunctionType
 from typing import Any
 
-from coopbench.primitives.traits import NO_REPAIR, Repair
+from coopbench.primitives.frontends.traits import NO_REPAIR, Repair
 
 from .control_flow import ControlFlow
 from .findings import Findings, WrapperCall

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from coopbench.primitives.layout import DType
+from coopbench.primitives.items.structs import DType
 
 #: The `shared_by` of a value that is the same in every thread of a block.
 WHOLE_BLOCK = 1 << 20

@@ -14,7 +14,7 @@ from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.kernels import BuiltKernel, DebugError, cached_kernel
 from coopbench.primitives.frontends.analysis import analyse
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import IR_PACKAGE, freshness
 from .linking import LibraryLink

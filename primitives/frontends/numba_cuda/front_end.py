@@ -11,7 +11,7 @@ from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, show
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.protocol import Collective, Declaration
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import IR_PACKAGE, building, lowering, plain_kernels
 from .functions import lower_function

@@ -12,7 +12,7 @@ from numba.cuda.cudadrv.linkable_code import LinkableCode
 
 from coopbench.primitives.build.linking import KernelLink, LinkOptions
 from coopbench.primitives.build.needs import CallSite
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 
 def call_sites(library: Any) -> list[CallSite]:

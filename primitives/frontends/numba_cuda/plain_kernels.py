@@ -8,7 +8,7 @@ from cuda.core import ObjectCode
 from numba.cuda import dispatcher
 
 from coopbench.primitives.frontends.analysis.plain_launches import PlainLaunchCheck
-from coopbench.primitives.targets import Arch, checked, start_driver
+from coopbench.primitives.machine.targets import Arch, checked, start_driver
 
 from . import IR_PACKAGE
 from .linking import LibraryLink, call_sites

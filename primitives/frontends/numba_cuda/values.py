@@ -7,10 +7,10 @@ from llvmlite import ir
 from numba.cuda import cgutils, types
 from numba.cuda.np import numpy_support
 
-from coopbench.primitives import layout
 from coopbench.primitives.build.calls import parts_of
-from coopbench.primitives.dtypes import parse_dtype
 from coopbench.primitives.frontends.numba_types import NumbaTypes
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import parse_dtype
 
 POINTER = ir.IntType(8).as_pointer()
 TYPES = NumbaTypes(types, numpy_support.from_dtype)
@@ -37,13 +37,13 @@ def new_returnable_slot(builder: Any, size: int) -> Any:
     return address
 
 
-def read(context: Any, builder: Any, address: Any, dtype: layout.DType) -> Any:
+def read(context: Any, builder: Any, address: Any, dtype: structs.DType) -> Any:
     """The value at an address. For a record, that is a view."""
     kind = TYPES.from_dtype(dtype)
     return context.unpack_value(builder, kind, builder.bitcast(address, context.get_data_type(kind).as_pointer()))
 
 
-def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: Any, value: Any) -> None:
+def write(context: Any, builder: Any, address: Any, dtype: structs.DType, kind: Any, value: Any) -> None:
     """Convert a value for which `TYPES.describe(kind).converts_to(dtype)`, and store it with any alignment."""
     if isinstance(kind, types.BaseTuple):
         for index, (part, offset) in enumerate(parts_of(dtype)):
@@ -67,9 +67,11 @@ def write(context: Any, builder: Any, address: Any, dtype: layout.DType, kind: A
         builder.store(converted, builder.bitcast(address, converted.type.as_pointer()), align=1)
 
 
-def copy_fields(context: Any, builder: Any, to: Any, to_dtype: layout.DType, source: Any, dtype: layout.DType) -> None:
+def copy_fields(
+    context: Any, builder: Any, to: Any, to_dtype: structs.DType, source: Any, dtype: structs.DType
+) -> None:
     """Copy between two layouts of the same fields."""
-    for (to_offset, to_leaf), (offset, leaf) in zip(layout.leaves(to_dtype), layout.leaves(dtype), strict=True):
+    for (to_offset, to_leaf), (offset, leaf) in zip(structs.leaves(to_dtype), structs.leaves(dtype), strict=True):
         kind = TYPES.from_dtype(leaf)
         address = builder.bitcast(_offset(builder, source, offset), context.get_data_type(kind).as_pointer())
         value = context.unpack_value(builder, kind, address, align=1)

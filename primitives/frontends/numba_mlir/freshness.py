@@ -16,7 +16,7 @@ from numba_cuda_mlir.numba_cuda.typing import templates
 
 from coopbench.primitives.build.identity import Identity
 from coopbench.primitives.frontends import staleness
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 # The settings that change the code it makes. Most come from variables such as NUMBA_OPT.
 _SETTINGS = "OPT", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES"

@@ -12,7 +12,7 @@ from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, show
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.protocol import Declaration
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import IR_PACKAGE, building, plain_kernels, repairs, typing
 from .functions import lower_function

@@ -16,7 +16,6 @@ from numba_cuda_mlir.numba_cuda.core.errors import NumbaError
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.frontends.python_functions import (
     PLACEHOLDER,
     accessible,
@@ -26,7 +25,8 @@ from coopbench.primitives.frontends.python_functions import (
     symbol_and_digest,
     with_defaults_bound,
 )
-from coopbench.primitives.targets import OLDEST, Arch, lookup_target
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import OLDEST, Arch, lookup_target
 
 from . import freshness, modules, origins, values
 from .lowering import call_sites

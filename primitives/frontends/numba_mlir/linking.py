@@ -11,7 +11,7 @@ from numba_cuda_mlir.mlir_lowering import get_mlir_module_str
 
 from coopbench.primitives.build.linking import KernelLink, LinkOptions
 from coopbench.primitives.frontends.python_functions import renumbered
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from . import freshness, modules, values
 from .lowering import call_sites

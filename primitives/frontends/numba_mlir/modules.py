@@ -12,7 +12,7 @@ from numba_cuda_mlir._mlir.passmanager import PassManager
 from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda.cudadrv.nvvm import CompilationUnit, LibDevice
 
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 
 from .offline import pretend_device
 

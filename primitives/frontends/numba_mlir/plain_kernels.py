@@ -8,7 +8,7 @@ from numba_cuda_mlir import descriptor, mlir_optimization
 from numba_cuda_mlir.mlir_lowering import get_mlir_module_str
 
 from coopbench.primitives.frontends.analysis.plain_launches import PlainLaunchCheck
-from coopbench.primitives.targets import Arch, parse_arch
+from coopbench.primitives.machine.targets import Arch, parse_arch
 
 from . import IR_PACKAGE
 from .linking import ModuleLink

@@ -9,9 +9,9 @@ from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import arith, llvm
 from numba_cuda_mlir.numba_cuda import types
 
-from coopbench.primitives import layout
 from coopbench.primitives.build.calls import parts_of
-from coopbench.primitives.dtypes import parse_dtype
+from coopbench.primitives.items import structs
+from coopbench.primitives.items.dtypes import parse_dtype
 
 from .signatures import TYPES
 
@@ -41,7 +41,7 @@ def clear(slot: Any, size: int) -> None:
         llvm.store(integer(0, 8 * word), offset(slot, start))
 
 
-def read(address: Any, dtype: layout.DType) -> Any:
+def read(address: Any, dtype: structs.DType) -> Any:
     """The value at an address of any alignment. For a record, that is a view."""
     if dtype.names:
         return address
@@ -50,7 +50,7 @@ def read(address: Any, dtype: layout.DType) -> Any:
     return utilities.storage_to_value(kind, stored)
 
 
-def write(address: Any, dtype: layout.DType, kind: Any, value: Any) -> None:
+def write(address: Any, dtype: structs.DType, kind: Any, value: Any) -> None:
     """Convert a value for which `TYPES.describe(kind).converts_to(dtype)`, and store it with any alignment."""
     kind = types.unliteral(kind)
     if isinstance(kind, types.BaseTuple):
@@ -68,9 +68,9 @@ def write(address: Any, dtype: layout.DType, kind: Any, value: Any) -> None:
         utilities.llvm_ptr_store(utilities.value_to_storage(wanted, as_typed, signed=is_signed), address, alignment=1)
 
 
-def copy_fields(to: Any, to_dtype: layout.DType, source: Any, dtype: layout.DType) -> None:
+def copy_fields(to: Any, to_dtype: structs.DType, source: Any, dtype: structs.DType) -> None:
     """Copy between two layouts of the same fields."""
-    for (to_start, _), (start, leaf) in zip(layout.leaves(to_dtype), layout.leaves(dtype), strict=True):
+    for (to_start, _), (start, leaf) in zip(structs.leaves(to_dtype), structs.leaves(dtype), strict=True):
         stored = utilities.llvm_ptr_load(
             utilities.get_storage_type(TYPES.from_dtype(leaf)), offset(source, start), alignment=1
         )

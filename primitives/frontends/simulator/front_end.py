@@ -8,8 +8,8 @@ from numba import cuda
 
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.dtypes import ItemType
 from coopbench.primitives.frontends.protocol import Collective, Declaration
+from coopbench.primitives.items.dtypes import ItemType
 
 from . import patches
 from .collectives import call_in_python

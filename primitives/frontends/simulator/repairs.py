@@ -11,7 +11,7 @@ from typing import Any
 from coopbench.primitives.frontends.analysis import Analysis
 from coopbench.primitives.frontends.analysis.findings import WrapperCall
 from coopbench.primitives.frontends.protocol import Collective
-from coopbench.primitives.traits import NO_REPAIR
+from coopbench.primitives.frontends.traits import NO_REPAIR
 
 _SIMULATOR_PACKAGES = "numba.cuda.simulator", __name__.rpartition(".")[0]
 

@@ -7,8 +7,8 @@ import numpy as np
 from numba.cuda.simulator.cudadrv.devicearray import FakeWithinKernelCUDAArray
 
 from coopbench.primitives.build.calls import parts_of
-from coopbench.primitives.dtypes import supported_dtype
-from coopbench.primitives.layout import DType
+from coopbench.primitives.items.dtypes import supported_dtype
+from coopbench.primitives.items.structs import DType
 
 # Every thread asks at every call.
 item_type = functools.cache(supported_dtype)

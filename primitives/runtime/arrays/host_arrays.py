@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.streams import Stream
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 

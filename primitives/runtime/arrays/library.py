@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Final, cast
 
-from coopbench.primitives.dtypes import ItemType, kernel_item
+from coopbench.primitives.items.dtypes import ItemType, kernel_item
 from coopbench.primitives.runtime.library_pools import LibraryPool
 from coopbench.primitives.runtime.streams import Stream, StreamScope
 from coopbench.primitives.runtime.views import View

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from coopbench.primitives import frontends
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.device import Device
 from coopbench.primitives.runtime.driver import Driver
 from coopbench.primitives.runtime.streams import Stream, stream_handle

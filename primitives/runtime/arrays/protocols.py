@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.driver import DEFAULT_STREAM, LEGACY_STREAM, Driver
 from coopbench.primitives.runtime.streams import Stream, StreamScope
 from coopbench.primitives.runtime.views import VECTOR_BYTES, dense_strides

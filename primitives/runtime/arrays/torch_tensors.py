@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from coopbench.primitives.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.driver import DEFAULT_STREAM
 from coopbench.primitives.runtime.library_pools import TorchPool, empty_library_caches
 from coopbench.primitives.runtime.streams import Stream, StreamScope

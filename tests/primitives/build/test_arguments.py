@@ -9,7 +9,7 @@ import pytest
 from fake_driver import DeviceArray, FakeDriver
 from support import ON_MLIR, cuda
 
-from coopbench.jitting import JitKernel, declaration_of
+from coopbench.kernels.jit import JitKernel, declaration_of
 from coopbench.primitives.build.linking import KernelLink
 
 PACKED = np.dtype([("tag", "u1"), ("key", "i4")])

@@ -9,9 +9,9 @@ from support import BLOCKED, ROOT, TypingError, copy_kernel, cuda, for_this_comp
 import coopbench as cb
 from coopbench.primitives.build import codegen, compiler, toolchain
 from coopbench.primitives.build.calls import Argument
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import Arch
-from coopbench.workloads import WORKLOADS
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import Arch
+from coopbench.workloads.kernels import WORKLOADS
 
 INTS = "void(int32[::1], int32[::1])"
 

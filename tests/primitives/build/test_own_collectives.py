@@ -9,8 +9,8 @@ from support import TypingError, cuda, read_blocked, sort_kernel
 import coopbench as cb
 from coopbench.primitives.build import codegen, compiler, toolchain
 from coopbench.primitives.build.calls import Argument
-from coopbench.primitives.dtypes import parse_dtype
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import Arch
 from coopbench.tuning.space.builder import SpaceBuilder
 
 TOPK_SIGNATURE = "void(float32[::1], int64[::1])"

@@ -16,12 +16,12 @@ from support import python
 
 import coopbench as cb
 from coopbench.ops import registry
-from coopbench.ops.common.planner import Kernel, KernelStore
+from coopbench.ops.core.planner import Kernel, KernelStore
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.signatures import ArrayType
-from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.frontends.numba_cuda import building, plain_kernels
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import Arch
 
 SIGNATURE = "void(int32[::1])"
 # The helpers below read this.

@@ -6,8 +6,8 @@ from support import ON_MLIR, cuda, types
 import coopbench as cb
 from coopbench.primitives import frontends
 from coopbench.primitives.build.signatures import ArrayType
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import Arch
 
 load = cb.block.load("int32", 32, 2, "direct")
 store = cb.block.store("int32", 32, 2, "direct")

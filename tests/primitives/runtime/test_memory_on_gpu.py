@@ -11,7 +11,7 @@ from fake_driver import becomes_true
 from numba import cuda
 
 import coopbench as cb
-from coopbench.primitives.targets import checked
+from coopbench.primitives.machine.targets import checked
 
 pytestmark = pytest.mark.gpu
 fills_the_gpu = pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="other workers would run out of memory")

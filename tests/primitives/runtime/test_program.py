@@ -9,8 +9,8 @@ import pytest
 from fake_driver import FakeDriver, OtherContext, becomes_true
 
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
-from coopbench.primitives.dtypes import INT32
 from coopbench.primitives.frontends.numba_cuda.signatures import ARRAY_FIELDS
+from coopbench.primitives.items.dtypes import INT32
 from coopbench.primitives.runtime import device
 from coopbench.primitives.runtime.device import Device
 from coopbench.primitives.runtime.plan import NEW_STAMP, Launch, Plan, Word

@@ -9,8 +9,8 @@ from fake_driver import DeviceArray, FakeDriver, JaxArray, WithDlpack, WithInter
 from numba import cuda
 
 import coopbench as cb
-from coopbench.autotuning import Autotuned
-from coopbench.jitting import JitKernel, declaration_of
+from coopbench.kernels.autotune import Autotuned
+from coopbench.kernels.jit import JitKernel, declaration_of
 from coopbench.ops import registry
 
 

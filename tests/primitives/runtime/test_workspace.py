@@ -9,7 +9,7 @@ import pytest
 from fake_driver import DeviceArray, FakeDriver, becomes_true, new_address
 
 import coopbench as cb
-from coopbench.autotuning import Autotuned
+from coopbench.kernels.autotune import Autotuned
 from coopbench.primitives.runtime.device import RESERVED_BYTES
 from coopbench.primitives.runtime.library_pools import TorchPool
 

@@ -9,7 +9,7 @@ from made_up import entrants, failure, final, trial, tuned, write, write_estimat
 from support import python
 
 import coopbench as cb
-from coopbench.primitives.shapes import DEFAULT_TILE
+from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.results import paths
 from coopbench.results.records import read_records
 from coopbench.results.reports import columns, jsonl

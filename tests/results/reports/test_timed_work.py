@@ -4,10 +4,10 @@ import pytest
 
 from coopbench.benchmarking.tasks import make_task
 from coopbench.ops import registry
-from coopbench.primitives.targets import Arch, Target
+from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.reports.timed_work import timed_on, timed_work
 from coopbench.tuning.measure.cases import Case
-from coopbench.workloads import WORKLOADS
+from coopbench.workloads.kernels import WORKLOADS
 
 ITEMS = 1 << 18
 EVERY_WORKLOAD = WORKLOADS | registry.workloads()

@@ -18,15 +18,15 @@ from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
 from support import ROOT, coopbench, run_cli
 
 from coopbench.cli import tune as command
-from coopbench.primitives.dtypes import INT32
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.machine.targets import Arch
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
-from coopbench.studies import run_studies
-from coopbench.tuning import optuna_storage as mirror
-from coopbench.tuning.effort import Settings
-from coopbench.tuning.fleet import Fleet
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study import optuna_storage as mirror
+from coopbench.tuning.study.fleet import Fleet
+from coopbench.tuning.study.running import run_studies
+from coopbench.tuning.study.tuner import Tuner
 
 DATABASE = os.environ.get("COOPBENCH_TEST_DATABASE")
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"

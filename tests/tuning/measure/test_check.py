@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from host_gpu import study, use_host_memory
 
-from coopbench.primitives.dtypes import BFLOAT16
+from coopbench.primitives.items.dtypes import BFLOAT16
 from coopbench.tuning.measure import checker
 
 F = np.float32

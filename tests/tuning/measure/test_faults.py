@@ -15,13 +15,13 @@ from numba.cuda.extending import intrinsic
 from support import ROOT, python
 
 import coopbench as cb
-from coopbench.primitives.targets import current_gpu
+from coopbench.primitives.machine.targets import current_gpu
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
-from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import gpu_runner
 from coopbench.tuning.measure.timing import StopRule, TimedWork, timer
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.tuner import Tuner
 
 pytestmark = pytest.mark.gpu
 

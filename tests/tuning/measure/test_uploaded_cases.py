@@ -4,10 +4,10 @@ import pytest
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
 
 from coopbench.results.records import Trial
-from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import bench
 from coopbench.tuning.measure.untuned_outputs import Outputs
-from coopbench.tuning.tuner import Tuner
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.fork_server import WorkerError
 
 

@@ -9,20 +9,20 @@ from support import run_cli
 
 from coopbench.ops.registry import workloads
 from coopbench.primitives.build import toolchain
-from coopbench.primitives.dtypes import INT32, parse_dtype
-from coopbench.primitives.gpu_models import find_card
-from coopbench.primitives.policies import objection
-from coopbench.primitives.targets import Arch, Target
+from coopbench.primitives.items.dtypes import INT32, parse_dtype
+from coopbench.primitives.machine.gpu_models import find_card
+from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.primitives.wrappers.policies import objection
 from coopbench.results.records import Study, Trial, read_records
-from coopbench.tuning.effort import Settings
 from coopbench.tuning.measure import estimate
 from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.search.estimator import cub_policies, evidence
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.tuning.tuner import Tuner
-from coopbench.tuning.workload import CHECKED_ITEMS
-from coopbench.workloads import WORKLOADS, pair_workload
+from coopbench.tuning.study.tuner import Tuner
+from coopbench.tuning.workload.workload import CHECKED_ITEMS
+from coopbench.workloads.kernels import WORKLOADS, pair_workload
 
 ALL_WORKLOADS = WORKLOADS | workloads()
 COPY = WORKLOADS["copy"].problem(INT32, None)

@@ -13,7 +13,7 @@ import optuna
 import pytest
 from support import ROOT, run_cli
 
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.targets import Arch
 from coopbench.tuning.search.replay import replay, warm_start_advice
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, find_sampler
 from coopbench.tuning.search.samplers.base import Advice

@@ -23,9 +23,9 @@ from coopbench.primitives.block.sort import Sort
 from coopbench.primitives.block.transfer import LOAD_ALGORITHM, LOAD_MODIFIER, STORE_ALGORITHM, Load
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.compiler import BuildError, evaluate_constants
-from coopbench.primitives.dtypes import ItemType
-from coopbench.primitives.knobs import ITEMS, THREADS, Knob, enum
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.policy.knobs import ITEMS, THREADS, Knob, enum
 from coopbench.results.policy import Knobs
 from coopbench.tuning.space.builder import SpaceBuilder
 

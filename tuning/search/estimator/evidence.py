@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.gpu_models import Card, find_card
-from coopbench.primitives.knobs import tile_size
-from coopbench.primitives.targets import Arch, parse_arch
+from coopbench.primitives.machine.gpu_models import Card, find_card
+from coopbench.primitives.machine.targets import Arch, parse_arch
+from coopbench.primitives.policy.knobs import tile_size
 from coopbench.results.entries import Problem
 from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies, read_studies

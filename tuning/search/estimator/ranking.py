@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.gpu_models import Card
-from coopbench.primitives.targets import Arch
+from coopbench.primitives.machine.gpu_models import Card
+from coopbench.primitives.machine.targets import Arch
 from coopbench.results.entries import Problem
 from coopbench.results.records import Trial
 from coopbench.tuning.search.features import Column, knob_columns

@@ -1,17 +1,24 @@
-"""The ways to search a space.
-
-To add one, subclass `SpaceSampler` in a file here, and give it a name in `tuning/sampler_names.py`.
-"""
+"""The ways to search a space. To add one, subclass `SpaceSampler` in a file here, and name it in `SAMPLERS`."""
 
 import importlib
 from typing import TYPE_CHECKING
 
-from coopbench.tuning.sampler_names import DEFAULT_SAMPLER, SAMPLERS, check_sampler
-
 if TYPE_CHECKING:
     from .base import SpaceSampler
 
-__all__ = ["DEFAULT_SAMPLER", "SAMPLERS", "find_sampler"]
+DEFAULT_SAMPLER = "guided"
+#: For each name, a module and a class in it. They are text, so that settings are checked without importing Optuna.
+SAMPLERS = {
+    DEFAULT_SAMPLER: "guided.GuidedSampler",
+    "tpe": "tpe.TpeSampler",
+    "random": "plain.RandomSampler",
+    "exhaustive": "plain.ExhaustiveSampler",
+}
+
+
+def check_sampler(name: str) -> None:
+    if name not in SAMPLERS:
+        raise ValueError(f"{name!r} is not a sampler. Use one of {', '.join(SAMPLERS)}.")
 
 
 def find_sampler(name: str) -> type["SpaceSampler"]:

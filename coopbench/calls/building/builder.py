@@ -1,0 +1,82 @@
+"""What runs in the processes that build for one card. They are forks of one that has called `set_up`."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build import cache, compiler, ptx
+from coopbench.primitives.machine import targets
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.runtime import launcher
+from coopbench.primitives.runtime.clearing import clearing_kernel
+from coopbench.recording.user_code import users_line
+
+from .cards import models_with_tables
+from .orders import Order, list_subjects
+from .subjects import KernelCall, Subject
+
+
+class Overview(NamedTuple):
+    """An order, once the user's files have run.
+
+    Attributes:
+        descriptions: One for each subject. Other functions here take a subject's place in this list.
+        models: Those of the card's architecture that have tables.
+        error: Why there are no subjects, if the order is at fault.
+    """
+
+    descriptions: list[str]
+    notes: list[str]
+    models: list[str]
+    error: str | None = None
+
+
+class _State(NamedTuple):
+    card: Target
+    subjects: list[Subject]
+    overview: Overview
+
+
+_state: _State
+
+
+def set_up(order: Order, card: Target) -> None:
+    """Wrappers look their knobs up when they are made, so the card is in place before the user's files run."""
+    global _state
+    targets.assume_gpu(card)
+    parsing = threading.Thread(target=compiler.precompile_headers, args=(card.arch,))
+    parsing.start()
+    try:
+        # The user's files may lower operators, which a later process must find.
+        with cache.keeping():
+            subjects, notes = list_subjects(order, card)
+            for name in frontends.imported():
+                frontends.load(name).warm_up(card.arch)
+            ptx.assemble(clearing_kernel(), card.arch)
+            launcher.object_code()
+        own_tables = {each.table for each in subjects if isinstance(each, KernelCall) and each.table}
+        models = models_with_tables(card.arch, own_tables)
+        _state = _State(card, subjects, Overview([each.description for each in subjects], notes, models))
+    except (Exception, SystemExit) as error:
+        place = users_line(error)
+        message = f"{place}: {type(error).__name__}: {error}" if place else str(error)
+        _state = _State(card, [], Overview([], [], [], message))
+    finally:
+        parsing.join()
+
+
+def overview() -> Overview:
+    return _state.overview
+
+
+def pieces(subject: int) -> Mapping[str, Any]:
+    with cache.keeping():
+        return _state.subjects[subject].pieces(_state.card)
+
+
+def build(subject: int, piece: Any) -> dict[str, bool]:
+    """Gives the keys of the piece's entries in the cache, and for each, whether it had to be made."""
+    with cache.keeping() as kept:
+        _state.subjects[subject].build(_state.card, piece)
+    return kept

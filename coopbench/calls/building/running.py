@@ -1,0 +1,111 @@
+"""Spreads an order over processes, one card after another."""
+
+import contextlib
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from coopbench.primitives.build import cache, toolchain
+from coopbench.primitives.machine.targets import Target
+from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError
+
+from . import builder
+from .orders import Order
+
+_TIMEOUT_S = 1800
+_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0", "COOPBENCH_RECORD": ""}
+
+
+@dataclass
+class Outcome:
+    """What a build has done so far. Each dict stands for an ordered set of sentences.
+
+    Attributes:
+        kernels: The key of each cubin, and whether it had to be compiled.
+    """
+
+    kernels: dict[str, bool] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)
+    failures: dict[str, None] = field(default_factory=dict)
+
+
+class Watcher(Protocol):
+    def __call__(self, card: Target, stage: str, done: int, total: int) -> None: ...
+
+
+def build_order(order: Order, targets: Sequence[Target], jobs: int, watch: Watcher) -> Outcome:
+    """A target with no `gpu` stands for every card of its architecture."""
+    for target in targets:
+        toolchain.check(target.arch)
+    if cache.is_read_only():
+        raise RuntimeError(f"the cache {cache.built_dir().parent} is read-only. Name another in COOPBENCH_CACHE.")
+    outcome = Outcome()
+    for target in targets:
+        with contextlib.ExitStack() as stack:
+            first = stack.enter_context(contextlib.closing(_CardBuilders(order, target, jobs)))
+            models = [] if target.gpu else first.overview().models
+            # The others start now, so that they are ready by their turn.
+            others = [
+                stack.enter_context(contextlib.closing(_CardBuilders(order, Target(target.arch, model), jobs)))
+                for model in models
+            ]
+            for builders in (first, *others):
+                builders.build_all(outcome, watch)
+                builders.close()
+    return outcome
+
+
+class _CardBuilders:
+    def __init__(self, order: Order, card: Target, jobs: int) -> None:
+        self._card = card
+        self._fork_server = ForkServer(builder.set_up, order, card, environment=_ENVIRONMENT)
+        self._threads = ThreadPoolExecutor(jobs)
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        for _ in range(jobs):
+            self._idle.put(Worker(self._fork_server))
+
+    def overview(self) -> builder.Overview:
+        overview: builder.Overview = self._call(builder.overview)
+        if overview.error:
+            raise ValueError(overview.error)
+        return overview
+
+    def build_all(self, outcome: Outcome, watch: Watcher) -> None:
+        descriptions, notes, _, _ = self.overview()
+        outcome.notes |= dict.fromkeys(notes)
+
+        def run(stage: str, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+            """Each task's subject, which is its first argument, and its result."""
+            futures = {self._threads.submit(self._call, function, *task): task[0] for task in tasks}
+            watch(self._card, stage, 0, len(tasks))
+            for done, future in enumerate(as_completed(futures), 1):
+                subject = futures[future]
+                try:
+                    yield subject, future.result()
+                except WorkerError as error:
+                    outcome.failures[f"{descriptions[subject]}, for {self._card.arch}: {error}"] = None
+                watch(self._card, stage, done, len(tasks))
+
+        tasks: dict[str, tuple[int, Any]] = {}
+        for subject, pieces in run("planning", builder.pieces, [(each,) for each in range(len(descriptions))]):
+            tasks |= {key: (subject, piece) for key, piece in pieces.items()}
+        for subject, kept in run("building", builder.build, list(tasks.values())):
+            cubins = [key for key in kept if cache.kind_of(key) == "cubin"]
+            for key in cubins:
+                outcome.kernels[key] = outcome.kernels.get(key, False) or kept[key]
+            if len(cubins) > sum(cache.kind_of(key) == "kernel" for key in kept):
+                note = "will still compile in each process, since it depends on more than its Python code shows"
+                outcome.notes[f"{descriptions[subject]} {note}."] = None
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._fork_server.close()
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        worker = self._idle.get()
+        try:
+            return worker.call(function, *arguments, timeout=_TIMEOUT_S)
+        finally:
+            self._idle.put(worker)

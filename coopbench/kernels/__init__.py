@@ -1,0 +1,1 @@
+"""The user's own kernels: `cb.jit` and `cb.autotune`."""

@@ -1,0 +1,49 @@
+"""The launches that come first in any call with offsets. segments.py has the terms."""
+
+from typing import Any, NamedTuple
+
+from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.vectors import input_vector
+from coopbench.primitives.block.segmented_scan import tail_bytes
+from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
+from coopbench.primitives.runtime.symbols import Size, ceil_div
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.wrappers.operators import parse_operator
+
+from . import segments
+
+
+class Tiles(NamedTuple):
+    """There is a block for each tile, and each of its threads has `items`."""
+
+    bounds: View
+    firsts: View
+    blocks: Size
+    items: int
+
+    def state(self, planner: Planner, op: Any, work: ItemType) -> View:
+        return planner.plan.state((self.blocks * state_words(tail_bytes(parse_operator(op, work))),))
+
+
+def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
+    bounds = planner.temporary(INT32 if length < 2**31 else INT64, offsets.shape)
+    blocks = ceil_div(bounds.size, segments.BOUNDS_PER_BLOCK)
+    options = {"dtype": offsets.item, "place": bounds.item, "arch": planner.arch_name}
+    kernel = Kernel(segments.bounds_of_offsets, segments.THREADS, options)
+    planner.launch(kernel, blocks, input_vector(planner, offsets), length, bounds)
+    return bounds
+
+
+def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View:
+    """It has one more item than there are tiles."""
+    firsts = planner.temporary(INT64, (ceil_div(length + bounds.size + 1, tile) + 1,))
+    kernel = Kernel(segments.cut_tiles, segments.THREADS, {"tile": tile})
+    planner.launch(kernel, ceil_div(firsts.size, segments.THREADS), bounds, firsts, length)
+    return firsts
+
+
+def plan_tiles(planner: Planner, length: Size, offsets: View, items: int) -> Tiles:
+    bounds = plan_bounds(planner, length, offsets)
+    firsts = plan_firsts(planner, length, bounds, segments.THREADS * items)
+    return Tiles(bounds, firsts, firsts.size - 1, items)

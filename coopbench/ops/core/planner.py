@@ -1,0 +1,222 @@
+"""What an operation plans with: policies, launches, and arrays seen as rows."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build.compiler import BuildError
+from coopbench.primitives.build.identity import identify
+from coopbench.primitives.build.kernels import BuiltKernel, Cubin
+from coopbench.primitives.build.signatures import Signature
+from coopbench.primitives.items.dtypes import UINT64, ItemType
+from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.runtime.overlaps import Overlap
+from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan, signature_of
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
+from coopbench.primitives.runtime.views import VECTOR_BYTES, Shape, View
+from coopbench.results.entries import CallSize
+from coopbench.results.lookup import has_call_winners
+from coopbench.results.policy import Policy
+from coopbench.tuning.space.policy_choice import ChoosePolicy
+from coopbench.tuning.workload.workload import Workload
+
+from . import copy
+from .rows import MOST_BATCH_AXES, memory_order, with_fewest_axes, with_fewest_batch_axes
+
+_MAX_BLOCKS = 2**31 - 1
+# In a row of this many tiles, a partial one at the end costs little.
+_MANY_TILES = 8
+#: About the tile of a policy for small arrays.
+SMALL_TILE = 2048
+# For the simulator, which plans as an H100 does.
+_USUAL_MULTIPROCESSORS = 132
+
+
+class Kernel(NamedTuple):
+    """`make(**options)` gives the `@cuda.jit` kernel."""
+
+    make: Callable[..., Any]
+    threads: int
+    options: Mapping[str, Any]
+
+
+class WinnerBuildError(BuildError):
+    """A kernel whose policy is from a table could not be built. The policy may or may not be to blame."""
+
+    def __init__(self, error: BuildError, policy: Policy) -> None:
+        super().__init__(*error.args)
+        self.policy = policy
+
+
+class TooManyBlocksError(ValueError):
+    """The array is too large for any launch."""
+
+
+class KernelStore:
+    """The kernels that this process has built, so that a new plan need not make their wrappers again."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, BuiltKernel] = {}
+
+    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
+        key = kernel.make, *kernel.options, identify(*kernel.options.values()).key, signature, arch
+        if key not in self._built:
+            self._built[key] = frontends.active().build(kernel.make(**kernel.options), signature, arch)
+        return self._built[key]
+
+
+class UnbuiltKernels(KernelStore):
+    """For a plan that is only looked at, and never run."""
+
+    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
+        return BuiltKernel(kernel.make.__name__, Cubin(b""))
+
+
+class Planner:
+    """Fills in the plan of a call on `x`. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
+
+    def __init__(
+        self, plan: Plan, x: View, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
+    ) -> None:
+        self.plan = plan
+        self.target = plan.target
+        self.temporary = plan.temporary
+        self._x = x
+        self._overlaps = overlaps
+        self._choose_policy = choose_policy
+        self._kernels = kernels
+        self._copies_back: list[tuple[View, View]] = []
+
+    @property
+    def multiprocessors(self) -> int:
+        return (self.target and self.target.multiprocessors) or _USUAL_MULTIPROCESSORS
+
+    @property
+    def arch_name(self) -> str | None:
+        return self.target.arch.name if self.target else None
+
+    @property
+    def has_clusters(self) -> bool:
+        return not self.target or self.target.arch.has_clusters
+
+    def is_small(self, x: View, tiles_per_multiprocessor: int = 4) -> bool:
+        """Whether an array is too small to fill the GPU, so that a call takes about as long as one block does."""
+        return bool(x.size <= self.multiprocessors * tiles_per_multiprocessor * SMALL_TILE)
+
+    def is_input(self, result: View) -> bool:
+        """Whether a result is the first input itself."""
+        return self._overlaps.get(result.slot) is Overlap.IN_PLACE
+
+    def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
+        # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
+        call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
+        return self._choose_policy(workload, dtype, size, self.target, call)
+
+    def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:
+        """Temporaries of these types and shapes, which one launch clears."""
+        start = self.plan.workspace_bytes
+        views = [self.temporary(item, shape) for item, shape in arrays]
+        words = View.dense(UINT64, ((self.plan.workspace_bytes - start) // UINT64.size,), WORKSPACE, start)
+        self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
+        return views
+
+    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size | None = None) -> None:
+        """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own."""
+        if blocks > _MAX_BLOCKS:
+            raise TooManyBlocksError(
+                f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it."
+            )
+        grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
+        if target := self.plan.target:
+            try:
+                built = self._kernels.build(kernel, signature_of(arguments), target.arch)
+            except BuildError as error:
+                policy = kernel.options.get("policy")
+                if policy and policy._entry:
+                    raise WinnerBuildError(error, policy) from error
+                raise
+            dynamic_bytes = built.scratch_bytes if shared_bytes is None else shared_bytes
+            self.plan.launches.append(Launch(built, grid, block, arguments, dynamic_bytes))
+        else:
+            self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments, shared_bytes or 0))
+
+    def rows(self, inputs: Sequence[View], results: Sequence[View], *, in_place: bool = False) -> list[View]:
+        """The inputs and then the results, as rows along their last axes, with the same few batch axes.
+
+        With `in_place`, the kernels allow the first result to be the first input itself.
+        """
+        inputs = [view if view.is_aligned else self.dense_input(view) for view in inputs]
+        results = [
+            view if self._is_writable(view, in_place and not number) else self.dense_output(view)
+            for number, view in enumerate(results)
+        ]
+        if arranged := with_fewest_batch_axes([*inputs, *results]):
+            return arranged
+        last = len(inputs[0].shape) - 1
+        matrices = [self.input_rows(view, last) for view in inputs]
+        return matrices + [self.output_rows(view, last, in_place=True) for view in results]
+
+    def input_rows(self, view: View, split: int) -> View:
+        """An input as a matrix, with the axes from `split` on as its rows. It is copied if no strides describe that."""
+        if view.is_aligned and (rows := view.as_matrix(split)):
+            return rows
+        return self.input_rows(self.dense_input(view), split)
+
+    def output_rows(self, view: View, split: int, *, in_place: bool = False) -> View:
+        """Likewise for a result. With `in_place`, the kernels allow it to be the first input itself."""
+        if self._is_writable(view, in_place) and (rows := view.as_matrix(split)):
+            return rows
+        return self.input_rows(self.dense_output(view), split)
+
+    def dense_input(self, view: View) -> View:
+        dense = self.temporary(view.item, view.shape)
+        self.copy(view, dense)
+        return dense
+
+    def dense_output(self, view: View) -> View:
+        """A temporary that is copied to the result at the end."""
+        dense = self.temporary(view.item, view.shape)
+        self._copies_back.append((dense, view))
+        return dense
+
+    def _is_writable(self, result: View, in_place: bool) -> bool:
+        overlap = self._overlaps.get(result.slot, Overlap.NONE)
+        is_safe = overlap is Overlap.NONE or (overlap is Overlap.IN_PLACE and in_place)
+        return is_safe and bool(result.is_aligned)
+
+    def copy(self, source: View, target: View) -> None:
+        if source.size == 0:
+            return
+        as_words = View.as_words if source.is_aligned & target.is_aligned else View.as_bytes
+        target, source = as_words(target), as_words(source)
+        target, source = with_fewest_axes([target, source], 0, len(source.shape))
+        *others, across = range(len(source.shape))
+        down = memory_order(source, [across, *others])[-1]
+        is_wide = minimum(source.shape[down], source.shape[across]) >= copy.LEAST_TRANSPOSED
+        if down == across or len(others) > MOST_BATCH_AXES or not is_wide:
+            self.launch(Kernel(copy.copy_items, copy.THREADS, {}), copy.blocks_for(source.size), source, target)
+            return
+        # The kernel wants at least one batch axis.
+        batch = [axis for axis in others if axis != down] or [across + 1]
+        source, target = (view.with_axis().permuted([*batch, down, across]) for view in (source, target))
+        squares = [ceil_div(length, copy.square_side(source.item)) for length in source.shape[-2:]]
+        kernel = Kernel(copy.transpose_squares, copy.TRANSPOSING_THREADS, {"word": source.item})
+        self.launch(kernel, product([*source.shape[:-2], *squares]), source, target, *squares)
+
+    def finish(self) -> None:
+        # A temporary may stand in for an earlier one.
+        for source, target in reversed(self._copies_back):
+            self.copy(source, target)
+
+
+def suits_vectors(tile: int, *arrays: View) -> bool:
+    """Whether nearly all the rows' tiles are whole and aligned. CUB moves any other one item at a time."""
+    suits: Size = True
+    for view in arrays:
+        address_bits = view.misalignment
+        for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
+            address_bits |= where(count > 1, pitch, 0)
+        width = view.shape[-1]
+        has_whole_tiles = (width % tile == 0) | (width >= _MANY_TILES * tile)
+        suits &= (address_bits % VECTOR_BYTES == 0) & (view.strides[-1] == view.item.size) & has_whole_tiles
+    return bool(suits)

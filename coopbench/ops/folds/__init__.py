@@ -1,0 +1,1 @@
+"""What `reduce` and `scan` share."""

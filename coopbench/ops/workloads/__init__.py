@@ -1,0 +1,1 @@
+"""What the operations' workloads share: spaces, first guesses and inputs."""

@@ -1,0 +1,50 @@
+"""What the workloads of `select` and `runs` have in common."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coopbench.ops.core.row_sizes import LONG
+
+from .rows import RowWorkload, row_workload
+from .samples import Array
+
+#: The knobs that won the long scan on an H100, whose blocks wait for each other in the same way.
+LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
+_LOOK_BACK_PINS = {
+    "threads_per_block": (128, 256, 384, 512),
+    "min_blocks_per_sm": (0, 2, 3, 4, 6, 8),
+    "scan_algorithm": "warp_scans",
+    "delay": ("no_delay", "fixed_delay", "exponential_backon_jitter"),
+    "delay_ns": (50, 350),
+    "l2_write_latency_ns": (0, 450, 1000),
+}
+_AHEAD_KIB = (0, 1024, 2048, 4096, 8192)
+_LEAST_TILE = 512
+
+
+def compaction_workload(
+    name: str,
+    make: Callable[..., Any],
+    items_per_thread: Sequence[int],
+    knobs: Mapping[str, Sequence[int]] | None = None,
+    **settings: Any,
+) -> RowWorkload:
+    """One policy serves every length. `settings` are as for `row_workload`."""
+    return row_workload(
+        name,
+        make,
+        sizes=[LONG],
+        size_of=lambda dtype, length: LONG,
+        grid=lambda x, tile_size: math.ceil(len(x) / tile_size),
+        pin={**_LOOK_BACK_PINS, "items_per_thread": items_per_thread},
+        knobs={"ahead_kib": _AHEAD_KIB, **(knobs or {})},
+        **settings,
+    )
+
+
+def count_and_state(x: Array) -> dict[str, Any]:
+    """A compaction kernel's last arguments."""
+    return {"count": np.empty(1, np.int64), "state": np.zeros(len(x) // _LEAST_TILE + 1, np.uint64), "stamp": 0}

@@ -1,0 +1,192 @@
+"""What the row kernels' workloads have in common: their spaces, first guesses, and knobs for other widths."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from coopbench.ops.algorithms.row_groups import transposes
+from coopbench.ops.core import row_sizes
+from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.results.policy import Knobs
+from coopbench.tuning.workload.declaration import declare_workload
+from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
+
+from .samples import Array, DType
+
+LANES = (0, 32, 16, 8, 4, 2, 1)
+DTYPES = ("float16", "float32", "int32", "int64")
+WIDTHS = (32, 128, 512, 2048, 8192)
+#: The workloads for small arrays are tuned on this many items.
+FEW_ITEMS = 1 << 17
+# A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
+_ENOUGH_ITEMS = 16
+_MANY_ITEMS = 32
+
+
+class WholeCall(NamedTuple):
+    """The call of an operation that `coopbench bench` times for a workload, whichever kernels it takes.
+
+    Attributes:
+        work: What the peers know it as.
+        run: Takes the operation's function, a matrix, and a list of outputs.
+        reference: Gives those outputs for a matrix, by name.
+    """
+
+    work: str
+    run: Callable[[Callable[..., Any], Any, list[Any]], object]
+    reference: Callable[[Array], Mapping[str, Array]]
+    has_exact_sums: bool = False
+
+
+class TunedWhole(NamedTuple):
+    """Says that a workload's inputs are those of the operation itself, all of whose launches are checked and timed.
+
+    Attributes:
+        stands_for: Other workloads that get the candidate's policy, since a small case's call looks those up instead.
+        options: Gives the operation's other arguments, from the study's size.
+    """
+
+    stands_for: Sequence[str] = ()
+    options: Callable[[int | None], Mapping[str, Any]] = lambda size: {}
+
+
+#: For an operation whose `axis` is by default the whole array.
+ALONG_ROWS = TunedWhole(options=lambda size: {"axis": -1})
+
+
+def short_size(dtype: ItemType, width: int) -> int | None:
+    size = any_size(dtype, width)
+    return None if size == LONG else size
+
+
+def long_size(dtype: ItemType, width: int) -> int | None:
+    return LONG if any_size(dtype, width) == LONG else None
+
+
+def any_size(dtype: ItemType, width: int) -> int:
+    return size_for(width, widest_short_row(dtype.size))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowWorkload(Workload):
+    """One of an operation's kernels.
+
+    Attributes:
+        whole_call: Without one, `coopbench bench` times the kernel alone, and no peers.
+        tuned_whole: Without it, the tuner times one launch of the kernel. That is only for a kernel which calls
+            launch just as the workload makes it.
+        takes: Whether the operation takes a dtype.
+        size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
+            It gives None if they use another kernel.
+    """
+
+    whole_call: WholeCall | None = None
+    tuned_whole: TunedWhole | None = None
+    takes: Callable[[ItemType], bool] = lambda dtype: True
+    size_of: Callable[[ItemType, int], int | None] = short_size
+
+    # There is one of each, and plans look their policies up by it.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def used_sizes(self, dtype: ItemType, asked: Iterable[int | None]) -> list[int | None]:
+        sizes = (self.size_of(dtype, each) for each in asked if each and self.takes(dtype))
+        return [size for size in dict.fromkeys(sizes) if size]
+
+
+def row_workload(
+    name: str,
+    make: Callable[..., Any],
+    *,
+    guess: Callable[[ItemType, int], Knobs],
+    sizes: Sequence[int] = WIDTHS,
+    rescale: Callable[[Knobs, int, int], Knobs] | None = None,
+    needs_clusters: bool = False,
+    **settings: Any,
+) -> RowWorkload:
+    """`settings` are arguments of `cb.autotune`, and the fields that `RowWorkload` adds."""
+    own = {key: settings.pop(key) for key in ("whole_call", "tuned_whole", "takes", "size_of") if key in settings}
+    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
+    declared = declare_workload(make, sizes=sizes, **usual | settings)
+    # With a fixed `code`, the shipped winners outlast changes to the kernel.
+    common = replace(
+        declared,
+        name=f"ops.{name}",
+        code="ops",
+        guess=guess,
+        rescale=rescale or rescaled,
+        needs_clusters=needs_clusters,
+    )
+    return RowWorkload(**vars(common), **own)
+
+
+def on_few_items(inputs: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """The inputs of a workload for small arrays, whose time is that of one block and not of the whole GPU."""
+    return lambda rng, dtype, size, items: inputs(rng, dtype, size, min(items, FEW_ITEMS))
+
+
+def has_patterns_in_few_rows(items: int) -> bool:
+    """Whether rows that all run at once get patterns of keys. They do for the check, and not for the timing.
+
+    Such a call takes as long as its slowest row, so the worst pattern alone would choose the winner.
+    """
+    return items <= CHECKED_ITEMS
+
+
+def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
+    """The group holds a row with little to spare, and its threads have neither too little to do nor too much."""
+    group_size = lanes or threads_per_block
+    tile = group_size * items_per_thread
+    most_items = min(256 // dtype.itemsize, 32 if lanes else 64)
+    if items_per_thread > max(most_items, 2):
+        return False
+    if size == LONG:
+        widest = widest_short_row(dtype.itemsize)
+        return not lanes and widest <= tile <= 2 * widest
+    if lanes and threads_per_block not in (64, 128, 256):
+        return False
+    return group_size <= max(size // 2, 1) and size <= tile and tile - group_size < size * 1.25
+
+
+def first_guess(size: int, items: int = 16, **knobs: Any) -> dict[str, Any]:
+    """Knobs for a GPU that no table covers: about `items` for each thread, transposes, and the given `knobs`."""
+    # A short row needs enough lanes for their accesses to coalesce.
+    items = min(items, max(size // 32, 4))
+    tile = row_sizes.MOST_ITEMS if size == LONG else size
+    group_size = 1 << (tile // items // 2).bit_length()
+    is_warp = group_size <= 32
+    shape = {
+        "lanes": group_size if is_warp else 0,
+        THREADS.name: 128 if is_warp else group_size,
+        ITEMS.name: items if size == LONG else math.ceil(size / group_size),
+    }
+    return {**shape, **transposes(), **knobs}
+
+
+def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
+    """Knobs for rows of another size. Each thread has fixed costs, so it should keep enough items."""
+    threads = knobs[THREADS.name]
+    method = knobs.get("method")
+    is_whole_block = not knobs.get("lanes")
+    scaled_threads = threads * size / tuned_size
+    items = knobs[ITEMS.name] * size / tuned_size
+    if is_whole_block and (method == "radix" or items > _MANY_ITEMS) and scaled_threads in THREADS.searched[1:]:
+        threads = int(scaled_threads)
+        items = knobs[ITEMS.name]
+    elif is_whole_block and size < tuned_size and items < _ENOUGH_ITEMS:
+        power_of_two = (1 << (size // _ENOUGH_ITEMS).bit_length()) // 2
+        threads = min(max(power_of_two, 64), threads)
+        items = size / threads
+    count = math.ceil(items)
+    if method == "merge" and items > _ENOUGH_ITEMS - 1:
+        # An odd count keeps a merge's threads in different banks.
+        count |= 1
+    return {**knobs, THREADS.name: threads, ITEMS.name: count, MIN_BLOCKS.name: 0}
+
+
+def _blocks_for(x: Array, threads_per_block: int, tile_size: int, size: int, lanes: int = 0) -> int:
+    parts = math.ceil(x.shape[1] / tile_size) if size == LONG else 1
+    return math.ceil(len(x) * parts * (lanes or threads_per_block) / threads_per_block)

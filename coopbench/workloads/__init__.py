@@ -1,0 +1,1 @@
+"""The block workloads, whose winners are the wrappers' defaults."""

@@ -1,0 +1,1 @@
+"""The types of items, and where the fields of a struct lie."""

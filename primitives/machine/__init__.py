@@ -1,0 +1,1 @@
+"""What this process builds for and with: the GPU, its architecture, and the CUDA toolkit."""

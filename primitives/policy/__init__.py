@@ -1,0 +1,1 @@
+"""Knobs, block shapes, and the lookup that gives them values."""

@@ -1,0 +1,1 @@
+"""What a single thread calls: relaxed loads and stores, and assertions."""

@@ -1,0 +1,169 @@
+"""What the tuner times for an operation is what a call launches, before the tuning and after it."""
+
+import random
+import zlib
+
+import numpy as np
+import pytest
+from fake_driver import FakeDriver
+from scripted import ScriptedBuilders, ScriptedGpu
+
+from coopbench.calls.groups import group_calls
+from coopbench.calls.loading import OperationCall
+from coopbench.ops import registry
+from coopbench.ops.core.planner import KernelStore
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.primitives.build.kernels import BuiltKernel, Cubin
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.policy_choice import choose_policy
+from coopbench.tuning.study.tuner import Tuner
+from coopbench.tuning.workers import builders
+from coopbench.tuning.workload.workload import CHECKED_ITEMS
+
+TARGET = FakeDriver().targets[0]
+
+
+@pytest.fixture
+def unbuilt(monkeypatch):
+    """In place of its code, each kernel has a description of all that it would be built from."""
+
+    def describe(store, kernel, signature, arch):
+        options = {
+            name: sorted(value.knobs.items()) if isinstance(value, Policy) else value
+            for name, value in kernel.options.items()
+        }
+        return BuiltKernel(kernel.make.__name__, Cubin(repr((options, signature)).encode()))
+
+    monkeypatch.setattr(KernelStore, "build", describe)
+
+
+def launches(plan):
+    return [(each.kernel.name, each.kernel.cubin.image, each.grid, each.block) for each in plan.launches]
+
+
+def call_of(name, dtype, shape, inputs=None, **options):
+    inputs = {"x": View.dense(parse_dtype(dtype), shape), **(inputs or {})}
+    return OperationCall(registry.operations()[name], 1, inputs, options)
+
+
+def run_with(call, choose):
+    return launches(call.operation.plan_call(call.parsed(), None, TARGET, choose))
+
+
+def drawn_knobs(workload, dtype, size, count):
+    """The tables' own, and then those with other values drawn for the loads and the items."""
+    builder, generator = SpaceBuilder(workload, dtype, size, TARGET.arch), random.Random(0)
+    stored = choose_policy(workload, dtype, size, TARGET).knobs
+    yield stored
+    for number in range(count):
+        accesses = {name: generator.choice(["direct", "vectorize"]) for name in stored if "load_algorithm" in name}
+        items = stored["items_per_thread"] + generator.randrange(3)
+        others = {"vectors": number % 2 == 0, "load_modifier": ("cs", "default")[number % 2]}
+        yield builder.nearest(stored | accesses | others | {"items_per_thread": items})
+
+
+def storing(workload, size, knobs):
+    """A lookup that finds these knobs as a measured winner."""
+
+    def choose(asked, dtype, its_size, target, call):
+        if (asked.name, its_size) == (workload.name, size):
+            return Policy(knobs, "measured", arch=target.arch.name)
+        return choose_policy(asked, dtype, its_size, target, call)
+
+    return choose
+
+
+CALLS = [
+    call_of("scan", "bfloat16", (43_086, 111), axis=-1),
+    call_of("reduce", "float32", (5000, 111), axis=-1),
+    call_of("reduce", "int32", (2000, 20_001), axis=-1),
+    call_of("softmax", "bfloat16", (9000, 77)),
+    call_of("sort", "bfloat16", (1835, 2365)),
+    call_of("kth", "float32", (2000, 901), k=450),
+    call_of("topk", "float32", (200, 20_001), k=100),
+    call_of("runs", "int32", (2_000_000,), {"count": None}),
+]
+
+
+@pytest.mark.usefixtures("home", "unbuilt")
+@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.description)
+def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_stored(call):
+    groups, _ = group_calls([call], TARGET)
+    assert groups
+    for (workload, dtype, size), _ in groups:
+        layout = Case(workload, dtype, size, 0).layout
+        for knobs in drawn_knobs(workload, dtype, size, 3):
+            timed = workload.program(Policy(knobs, arch=TARGET.arch.name), dtype, size, layout, TARGET)
+            assert launches(timed.plan) == run_with(call, storing(workload, size, knobs))
+
+
+@pytest.mark.usefixtures("home", "unbuilt")
+@pytest.mark.parametrize(
+    ("name", "size", "operation", "options"),
+    [
+        ("ops.reduce", 112, "reduce", {"axis": -1}),
+        ("ops.reduce", LONG, "reduce", {"axis": -1}),
+        ("ops.scan", 2560, "scan", {"axis": -1}),
+        ("ops.softmax", 80, "softmax", {}),
+        ("ops.sort", 640, "sort", {}),
+        ("ops.argsort", 640, "sort", {"return_indices": True}),
+        ("ops.small_sort", 640, "sort", {"return_indices": True}),
+        ("ops.kth", 640, "kth", {"k": 320}),
+    ],
+)
+def test_a_workloads_candidate_launches_what_a_call_on_its_rows_does(name, size, operation, options):
+    workload, dtype = registry.workloads()[name], parse_dtype("float16")
+    case = Case(workload, dtype, size, CHECKED_ITEMS)
+    call = call_of(operation, "float16", case.arrays["x"].shape, **options)
+    seen = set()
+    for knobs in drawn_knobs(workload, dtype, size, 3):
+        timed = launches(workload.program(Policy(knobs, arch=TARGET.arch.name), dtype, size, case.layout, TARGET).plan)
+        assert timed == run_with(call, storing(workload, size, knobs))
+        seen.add(repr(timed))
+    assert len(seen) > 1
+
+
+def made_up_time(image):
+    return 1 + zlib.crc32(image) % 1000 / 100
+
+
+@pytest.mark.usefixtures("home", "unbuilt")
+@pytest.mark.parametrize("shape", [(1835, 2365), (43_086, 111)], ids=str)
+def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_after(shape):
+    class ByKernel(ScriptedGpu):
+        def point_of(self, program):
+            return (program.plan.launches[0].kernel.cubin.image,)
+
+    class InThisProcess(ScriptedBuilders):
+        def build(self, recipe, knobs, abandoned):
+            return builders.build(recipe, knobs)
+
+    def time_now():
+        ((_, image, _, _),) = run_with(call, choose_policy)
+        return made_up_time(image)
+
+    call = call_of("scan", "bfloat16", shape, axis=-1)
+    before = time_now()
+    (group,), _ = group_calls([call], TARGET)
+    with Tuner(TARGET, builders=InThisProcess(1), gpu=ByKernel(made_up_time, lambda image: None)) as tuner:
+        outcome = tuner.tune(*group.job, Settings(trials=12), lambda trial, share: None)
+    (winner,) = outcome.winners.values()
+    assert winner.gain_over_previous == pytest.approx(before / time_now(), abs=1e-3)
+    assert winner.gain_over_previous > 1
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("name", ["reduce", "scan", "softmax", "sort", "argsort", "small_sort", "kth"])
+def test_a_workloads_whole_call_gives_what_its_reference_does(name):
+    workload, size = registry.workloads()[f"ops.{name}"], 32
+    case = Case(workload, parse_dtype("float32"), size, 5 * size)
+    expected = case.expected({})
+    out = [np.empty_like(case.arrays[output]) for output in expected]
+    registry.operation_of(workload.name).function(case.arrays["x"], **workload.tuned_whole.options(size), out=out)
+    for found, right in zip(out, expected.values(), strict=True):
+        np.testing.assert_allclose(found, right.values, rtol=1e-5)

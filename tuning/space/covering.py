@@ -1,0 +1,96 @@
+"""The rule that keeps a tuning from changing an answer: a call gets only knobs with which its kernel covers its arrays.
+
+It holds for a winner, for a table's guess and for a study's candidates alike.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.frontends.analysis import Analysis, Shortfall, analyse
+from coopbench.primitives.frontends.analysis.evaluation import KnownLaunch
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS, THREADS, block_dim
+from coopbench.primitives.runtime.launch_checks import known_launch
+from coopbench.primitives.runtime.plan import Argument, Plan
+from coopbench.primitives.runtime.tracing import trace
+from coopbench.results.policy import Knobs, Policy
+from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
+from coopbench.tuning.workload.workload import Workload
+
+from .builder import SpaceBuilder
+
+# The smallest shape shows how large a tile must be. Lengths are seldom multiples of the other's tile.
+_PROBED_SHAPES = ({THREADS.name: 32, ITEMS.name: 1}, {THREADS.name: 224, ITEMS.name: 11})
+
+
+def find_need(
+    workload: Workload, choose: Callable[[TileNeed], Knobs], shortfalls_of: Callable[[Knobs], Sequence[Shortfall]]
+) -> TileNeed:
+    """The need for which `choose` gives knobs that cover a call, as far as any do. It is empty if all do."""
+    first = choose(NO_NEED)
+    # A constraint on the size is the author's own word on how long a slice can be.
+    states_lengths = any("size" in constraint.names for constraint in workload.constraints)
+    shortfalls = [each for each in shortfalls_of(first) if each.is_certain or not states_lengths]
+    if not shortfalls:
+        return NO_NEED
+    need = TileNeed.of(shortfalls, first)
+    moved = choose(need)
+    left = [each for each in shortfalls_of(moved) if each.is_certain or not states_lengths]
+    # A kernel may skip items on purpose, and then other knobs do no better.
+    return need.as_far_as(moved) if _harm(left) < _harm(shortfalls) else NO_NEED
+
+
+def _harm(shortfalls: Sequence[Shortfall]) -> tuple[int, float]:
+    """Some shortfalls are worth lessening even if they cannot be ended: a test in the kernel may make up the rest."""
+    lessened = (each for each in shortfalls if each.refusal or not each.is_certain or each.unit == "threads")
+    return len(shortfalls), sum(each.wanted / each.covered for each in lessened)
+
+
+def covering_space(
+    space: SpaceBuilder, arguments: Mapping[str, Argument], grid_of: Callable[[Knobs], Dim]
+) -> SpaceBuilder:
+    """The part of a user's space that covers a study's arguments. If none does, they are refused as in a call."""
+    workload = space.workload
+    if workload.collective or workload.code:
+        return space
+
+    def check(knobs: Knobs, *, is_tunable: bool = True) -> Sequence[Shortfall]:
+        made = workload.kernel(space.dtype, space.size, Policy(knobs, arch=space.arch.name))
+        names = list(inspect.signature(getattr(made, "py_func", made), follow_wrapped=False).parameters)
+        if not arguments.keys() >= set(names):
+            # The study will say which is missing.
+            return []
+        given = [arguments[name] for name in names]
+        if workload.grid is None:
+            plan = Plan(None, 0)
+            trace(plan, made, given, is_tunable=is_tunable)
+            return plan.shortfalls
+        launch = known_launch(names, given, grid_of(knobs), block_dim(knobs), {})
+        return _analysis_of(made).check(launch, is_tunable=is_tunable)
+
+    need = NO_NEED
+    for shape in _PROBED_SHAPES:
+        need |= find_need(workload, lambda more, shape=shape, known=need: space.nearest(shape, known | more), check)  # type: ignore[misc]
+    check(space.nearest({}, need), is_tunable=False)
+    if need == NO_NEED:
+        return space
+    return SpaceBuilder(replace(workload, need=need), space.dtype, space.size, space.arch)
+
+
+def need_of_size(workload: Workload, dtype: ItemType, size: int, choose: Callable[[TileNeed], Policy]) -> TileNeed:
+    """The need of a call of which only the length of the first array's last axis is known."""
+
+    def shortfalls_of(knobs: Knobs) -> Sequence[Shortfall]:
+        analysis = _analysis_of(workload.kernel(dtype, size, replace(choose(NO_NEED), knobs=knobs)))
+        launch = KnownLaunch(analysis.arguments_of_width(size), (None, None, None), block_dim(knobs))
+        return analysis.check(launch, is_tunable=True)
+
+    return find_need(workload, lambda need: choose(need).knobs, shortfalls_of) if workload.grid else NO_NEED
+
+
+def _analysis_of(kernel: object) -> Analysis:
+    function = kernel.py_func  # type: ignore[attr-defined]
+    return analyse(function, frontends.of(kernel).ir_package, needs_wrappers=False)

@@ -1,0 +1,1 @@
+"""Runs studies on one card or several, records them, and sums them up."""

@@ -1,0 +1,139 @@
+"""What a study reports while it runs and when it has ended, and the table entries that follow from that."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.results.entries import Entry
+from coopbench.results.policy import Knobs
+from coopbench.results.reasons import cause_of, kind_of_cause
+from coopbench.results.records import Study, Trial
+
+#: Is called with each trial as it ends, and with the share of the study that is done.
+Progress = Callable[[Trial, float], None]
+
+_REASON_LENGTH = 400
+_REASONS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a study found.
+
+    Attributes:
+        study: The header of its trial records.
+        winners: The winning trial for each size that has one. For a block workload, the size None is a free tile.
+        trials: Each configuration's latest result, which for a finalist is that of the finals.
+        defaults: The configuration that is nearest to CUB's defaults.
+        resumed: How many of the trials an earlier run made.
+        records: The file of trial records.
+        journal: The Optuna journal, which exists unless the study went into a database.
+        notes: What the user should know of the result, each as a clause.
+        table: The policy table that the winners went into.
+    """
+
+    study: Study
+    winners: Mapping[int | None, Trial]
+    trials: Sequence[Trial]
+    defaults: Knobs
+    resumed: int
+    records: Path
+    journal: Path
+    notes: Sequence[str] = ()
+    table: Path | None = None
+
+    @property
+    def ranked(self) -> list[Trial]:
+        return best_first(self.trials)
+
+    @property
+    def failures(self) -> list[list[Trial]]:
+        """The trials that failed, in groups with one kind of cause. The largest group comes first."""
+        groups = defaultdict(list)
+        for trial in self.trials:
+            if trial.status != "ok":
+                groups[trial.status, kind_of_cause(trial.reason)].append(trial)
+        return sorted(groups.values(), key=len, reverse=True)
+
+    def gain(self, trial: Trial) -> float | None:
+        """The trial's speed-up over CUB's defaults. None unless both were timed."""
+        return speed_up(trial, find_trial(self.trials, self.defaults))
+
+    def bandwidth_share(self, trial: Trial) -> float | None:
+        """The trial's bandwidth as a share of memcpy's on the same GPU."""
+        study = self.study
+        if not (study.bytes_moved and study.memcpy_gb_per_s):
+            return None
+        gb_per_s = study.bytes_moved / trial.cost / 1e6
+        return gb_per_s / study.memcpy_gb_per_s
+
+    def entries(self, *, every_shape: bool) -> list[Entry]:
+        """Table entries for the winners.
+
+        With `every_shape`, the best trial of each other block shape gets one too, unless it loses to CUB's defaults.
+        A kernel that pins its shape is served from those.
+        """
+        study = self.study
+        ranked = self.ranked
+        chosen = {(size, _block_shape(trial)): trial for size, trial in self.winners.items()}
+        if every_shape:
+            baseline = find_trial(ranked, self.defaults)
+            for trial in ranked:
+                if baseline is None or trial.cost <= baseline.cost:
+                    chosen.setdefault((study.problem.size, _block_shape(trial)), trial)
+        return [
+            Entry(
+                problem=study.problem._replace(size=size),
+                knobs=trial.knobs,
+                winner=trial is self.winners.get(size),
+                source=study.source,
+                arch=study.arch,
+                versions=study.versions,
+                gpu=study.gpu,
+                estimated_for=study.estimated_for,
+                items=study.items,
+                time_ms=trial.time_ms,
+                spread=trial.spread,
+                gain=self.gain(trial),
+                gain_over_previous=trial.gain_over_previous,
+                rank=None if study.gpu else ranked.index(trial) + 1,
+            )
+            for (size, _), trial in chosen.items()
+        ]
+
+
+def speed_up(trial: Trial, baseline: Trial | None) -> float | None:
+    """None unless both were timed."""
+    if baseline and baseline.time_ms and trial.time_ms:
+        return round(baseline.time_ms / trial.time_ms, 3)
+    return None
+
+
+def best_first(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials that succeeded, from the lowest cost up."""
+    return sorted((trial for trial in trials if trial.status == "ok"), key=lambda trial: trial.cost)
+
+
+def find_trial(trials: Sequence[Trial], knobs: Knobs | None) -> Trial | None:
+    return next((trial for trial in trials if trial.knobs == knobs), None)
+
+
+def describe_failures(group: Sequence[Trial]) -> str:
+    """Their count, and the first one's cause."""
+    return f"{len(group)} × {group[0].status}: {cause_of(group[0].reason)[:_REASON_LENGTH]}"
+
+
+def no_winner_error(outcome: Outcome) -> RuntimeError:
+    """The error of a study in which every configuration failed. It counts the commonest reasons."""
+    problem = outcome.study.problem
+    message = f"no configuration of {problem.workload} for {problem.dtype} worked, so no table was written. "
+    message += "; ".join(map(describe_failures, outcome.failures[:_REASONS_SHOWN]))
+    if any(trial.status == "wrong_output" for trial in outcome.trials):
+        message += ". If the kernel reads an output, as when it accumulates, the reference must take that array too."
+    return RuntimeError(message)
+
+
+def _block_shape(trial: Trial) -> tuple[int, int]:
+    return trial.knobs[THREADS.name], trial.knobs[ITEMS.name]

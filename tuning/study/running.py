@@ -1,0 +1,101 @@
+"""Runs studies for a person: with progress, warnings and a summary."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from coopbench.primitives.machine.targets import Target
+from coopbench.results import paths
+from coopbench.results.records import Trial
+from coopbench.results.writing import can_write_in, check_can_write_in
+from coopbench.tuning.search.effort import Settings
+
+from .fleet import Fleet, Job, Schedule
+from .outcome import Outcome, describe_failures
+from .summary import WIDTH, knobs_text, study_name, summary
+
+_DISTURBANCES = {"busy": "another process was using the GPU", "throttled": "the GPU was throttled"}
+
+
+def run_studies(
+    jobs: Sequence[Job], fleet: Fleet, settings: Settings, schedule: Schedule | None = None
+) -> list[Outcome]:
+    """With a `schedule`, that gives each study its settings, and one that fails does not end the others."""
+    out, log = (Console(stderr=to_log, markup=False, highlight=False, emoji=False) for to_log in (False, True))
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    # In a notebook without ipywidgets, a bar would warn each time it moves.
+    bars = Progress(*columns, console=log, transient=True, disable=log.is_jupyter or not log.is_terminal)
+    models = Counter(Target(card.arch, card.gpu, absent_card=card.absent_card) for card in fleet.cards)
+
+    @contextlib.contextmanager
+    def watch(job: Job, model: Target) -> Iterator[tuple[Callable[[Trial, float], None], list[Outcome]]]:
+        workload, dtype, size = job
+        title = workload.call.description if workload.call else study_name(workload.problem(dtype, size))
+        if len(models) > 1:
+            title += f" on {model.gpu}"
+        bar, results, started = bars.add_task(title.ljust(24), total=1), list[Outcome](), time.monotonic()
+        try:
+            yield lambda trial, share: bars.update(bar, completed=share), results
+        except (RuntimeError, ValueError) as error:
+            if schedule is None:
+                raise
+            log.print(f"{title} is left as it was: {error}", soft_wrap=True)
+            return
+        finally:
+            bars.remove_task(bar)
+        first, *notes = _notes(results[0])
+        log.print(f"{title}: {first}; {time.monotonic() - started:.0f} s", *notes, sep="\n  ", soft_wrap=True)
+
+    with fleet:
+        _check_folders(jobs, fleet.cards, settings)
+        fleet.start(jobs)
+        for model, count in models.items():
+            estimate = f"No {model.name} GPU here: candidates are built but not timed, and results are estimated."
+            log.print(
+                f"Measuring on {f'{count} × ' * (count > 1)}{model.gpu} ({model.arch})." if model.gpu else estimate
+            )
+        with bars:
+            outcomes = fleet.tune(schedule or settings, watch)
+    if not outcomes:
+        raise RuntimeError("no study found a winner, so no table was written. The reasons are above.")
+    out.width = min(out.width, WIDTH) if out.is_terminal else WIDTH
+    for model in models:
+        out.print(summary([outcome for outcome in outcomes if outcome.study.gpu == model.gpu], model))
+    places = [f"Table: {table}" for table in dict.fromkeys(outcome.table for outcome in outcomes)]
+    places += [f"Trial records: {paths.trials_dir()}, as {fleet.run}"]
+    from .optuna_storage import without_password
+
+    places += [f"Optuna studies: {without_password(settings.storage) if settings.storage else paths.studies_dir()}"]
+    out.print("\n".join(places), soft_wrap=True)
+    return outcomes
+
+
+def _check_folders(jobs: Sequence[Job], cards: Sequence[Target], settings: Settings) -> None:
+    """Refuse to search if the results could not be kept. A kernel's own table falls back on the home's."""
+    folders = [paths.trials_dir()]
+    if not settings.storage:
+        folders.append(paths.studies_dir())
+    if not all(workload.table and can_write_in(workload.table.parent) for workload, _, _ in jobs):
+        folders.append(paths.tables_dir())
+    if any(card.gpu and not card.worker for card in cards):
+        folders.append(paths.locks_dir())
+    for folder in folders:
+        check_can_write_in(folder, paths.UNWRITABLE_HOME_ADVICE)
+
+
+def _notes(outcome: Outcome) -> list[str]:
+    trials = outcome.trials
+    notes = [f"{len(trials)} trials" + f", {outcome.resumed} of them from an earlier run" * bool(outcome.resumed)]
+    if failures := outcome.failures:
+        commonest = failures[0]
+        notes.append(f"{sum(map(len, failures))} were rejected. The commonest cause, {describe_failures(commonest)}")
+        notes.append(f"that example is {knobs_text(outcome, commonest[0])}; all the reasons are in {outcome.records}")
+    if any(winner.time_ms and not winner.gain_over_previous for winner in outcome.winners.values()):
+        notes.append("warning: the knobs that were in use before are among those that failed, so no gain is given")
+    for kind, count in Counter(trial.disturbance for trial in trials if trial.disturbance).items():
+        notes.append(f"warning: {_DISTURBANCES[kind]} during {count} timings. Tune afresh once that has passed.")
+    return [*notes, *outcome.notes]

@@ -1,0 +1,309 @@
+"""Runs one study, which tunes one workload for one dtype, size and target.
+
+A study lists the space of valid configurations, searches it, and holds finals among the best that it found. Each
+trial is logged as it ends, and the winners go into a policy table.
+"""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, wait
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from coopbench.primitives.build.identity import fingerprint
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.knobs import tile_size
+from coopbench.primitives.policy.shapes import DEFAULT_TILE
+from coopbench.results import paths
+from coopbench.results.entries import Problem
+from coopbench.results.policy import Knobs
+from coopbench.results.records import Study, Trial
+from coopbench.results.tables import store_entries, table_for
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.measure.estimate import EstimateRunner
+from coopbench.tuning.measure.gpu_runner import GpuRunner, timed_items
+from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker
+from coopbench.tuning.measure.runner import Contest, Runner, Verdict, versions
+from coopbench.tuning.search.advice import advise
+from coopbench.tuning.search.effort import Budget, Settings
+from coopbench.tuning.search.loop import search
+from coopbench.tuning.search.prior import PastStudies, Predictor, Prior, earlier_studies
+from coopbench.tuning.search.samplers import find_sampler
+from coopbench.tuning.search.samplers.base import SpaceSampler, warm_start_trials
+from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.configurations import Space
+from coopbench.tuning.space.covering import covering_space
+from coopbench.tuning.space.policy_choice import previous_knobs
+from coopbench.tuning.workers.builders import Pool
+from coopbench.tuning.workload.call_arguments import describe_arguments
+from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
+
+from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up
+from .real_calls import LEAST_GAIN, serves_only_as_checked, slowed_neighbour, smallest_tile
+from .trial_log import TrialLog
+
+# About this many configurations are sampled to see whether the reference's output depends on the knobs.
+_REFERENCE_SAMPLES = 97
+
+
+@dataclass(frozen=True)
+class StudyContext:
+    """What a `Tuner` lends to a study. Without a `gpu` the study is an estimate."""
+
+    target: Target
+    builders: Pool
+    gpu: GpuWorker | None
+    threads: Executor
+    run_name: str
+    past_studies: PastStudies | None
+
+
+class StudyDriver:
+    """Making one starts the slow work: other threads make the inputs and upload them while the space is listed."""
+
+    def __init__(
+        self, context: StudyContext, workload: Workload, dtype: ItemType, size: int | None, settings: Settings
+    ) -> None:
+        size = workload.studied_size(dtype, size)
+        self._context = context
+        self._settings = settings
+        self._is_measured = context.gpu is not None
+        whole_space = SpaceBuilder(workload, dtype, size, context.target.arch)
+        self._small_case = Case(workload, dtype, size, CHECKED_ITEMS)
+        self._space_builder = covering_space(whole_space, self._small_case.layout.arguments, self._small_case.grid)
+        self._workload = self._space_builder.workload
+        self._problem = self._describe_problem()
+
+        # An estimate's runner needs the space, so `run` makes that one.
+        self._runner: Runner | None = None
+        large_case = untuned = None
+        if context.gpu:
+            large_case = self._start_large_case(dtype, size)
+            self._runner = runner = GpuRunner(
+                self._space_builder, self._small_case, large_case, context.target, context.builders, context.gpu
+            )
+            untuned = runner.untuned_knobs
+            self._header = context.threads.submit(self._describe, runner)
+
+        # The sizes that get a winner. A free tile brings one for the default tile too, since many kernels pin that.
+        self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
+        self._defaults = self._space_builder.nearest({})
+        self._incumbents = [self._find_incumbent(each) for each in self._sizes]
+        guess = self._space_builder.nearest(workload.guess(dtype, size)) if workload.guess else None
+        # Even a short study must time these configurations, or its winner could replace a better one.
+        self._required_knobs: list[Knobs] = []
+        if self._is_measured:
+            required = self._defaults, *self._incumbents, guess, untuned, smallest_tile(self._space_builder)
+            self._required_knobs = [knobs for knobs in required if knobs]
+        self._notes: list[str] = []
+        self._listed_space = self._space_builder.space()
+        if large_case and workload.reference:
+            self._precompute_reference(large_case)
+
+    def run(self, started: float, progress: Progress) -> Outcome:
+        """`started` is the `time.monotonic()` from which the study's time counts."""
+        context = self._context
+        with TrialLog(self._workload.name, self._identity(), self._settings) as log:
+            space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
+            past_studies = context.past_studies
+            prior: Predictor
+            if runner := self._runner:
+                if past_studies is None:
+                    past_studies = earlier_studies(self._problem, but=log.path)
+                prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
+            else:
+                runner = EstimateRunner(
+                    self._space_builder, space, self._small_case, context.target, context.builders, past_studies
+                )
+                prior = runner.estimator
+                self._header = context.threads.submit(self._describe, runner)
+            # The time of the run that is resumed counts too.
+            started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
+            trials = self._search(runner, space, prior, log, lambda: time.monotonic() - started, progress)
+            verdict = self._pick_winners(runner, trials, log)
+        outcome = Outcome(
+            study=self._header.result(),
+            winners={size: trial for size, trial in zip(self._sizes, verdict.winners, strict=True) if trial},
+            trials=[find_trial(verdict.finals, trial.knobs) or trial for trial in trials],
+            defaults=self._defaults,
+            resumed=len(log.resumed),
+            records=log.path,
+            journal=log.journal,
+            notes=self._notes,
+        )
+        if not outcome.winners:
+            raise no_winner_error(outcome)
+        return replace(outcome, table=self._store_entries(outcome))
+
+    def _describe_problem(self) -> Problem:
+        """Inputs that a user makes up have the types of the calls that they stand for, but not the lengths."""
+        workload, space = self._workload, self._space_builder
+        problem = workload.problem(space.dtype, space.size)
+        if workload.collective or workload.code or workload.call:
+            return problem
+        given = self._small_case.layout.arguments
+        arguments = [given[name] for name in space.branches[0].parameters if name in given]
+        return problem._replace(arguments=describe_arguments(arguments, with_lengths=False) or None)
+
+    def _start_large_case(self, dtype: ItemType, size: int | None) -> Future[Case]:
+        """The inputs to time on. They are the small ones, unless the workload's `inputs` takes a number of items."""
+        threads = self._context.threads
+        if self._workload.inputs and "items" in self._workload.inputs.names:
+            return threads.submit(Case, self._workload, dtype, size, timed_items(dtype, self._context.target))
+        return threads.submit(lambda: self._small_case)
+
+    def _precompute_reference(self, large_case: Future[Case]) -> None:
+        """Start on the large case's right output, which the finals need and which can take seconds.
+
+        That is of use only if the output is the same whichever configuration wins.
+        """
+        space = self._listed_space
+        first_key = self._small_case.reference_key(space[0])
+        sampled_rows = range(0, len(space), math.ceil(len(space) / _REFERENCE_SAMPLES))
+        if all(self._small_case.reference_key(space[row]) == first_key for row in sampled_rows):
+            self._context.threads.submit(lambda: large_case.result().expected(space[0]))
+
+    def _describe(self, runner: Runner) -> Study:
+        return replace(runner.describe(self._problem), run=self._context.run_name)
+
+    def _find_incumbent(self, size: int | None) -> Knobs | None:
+        """The configuration that a lookup gives before this study. An estimate has no timings to compare it by."""
+        if not self._is_measured:
+            return None
+        return previous_knobs(self._workload, self._space_builder.dtype, size, self._context.target)
+
+    def _identity(self) -> str:
+        """A hash that is equal for two studies if one may resume the other."""
+        workload = self._workload
+        target = self._context.target
+        space = self._listed_space
+        callbacks = workload.make, workload.reference, workload.grid, workload.shared_bytes, *workload.constraints
+        functions = [callback.function for callback in callbacks if callback]
+        inputs = workload.inputs.function if workload.inputs and not workload.call else repr(self._small_case.layout)
+        task = tuple(self._problem), functions, inputs, workload.rtol, workload.atol
+        machine = target.name, target.arch.name, versions(target)
+        method = space.parameters, len(space), self._settings.sampler, self._settings.seed
+        return fingerprint(task, machine, method)
+
+    def _search(
+        self,
+        runner: Runner,
+        space: Space,
+        prior: Predictor,
+        log: TrialLog,
+        elapsed_s: Callable[[], float],
+        progress: Progress,
+    ) -> list[Trial]:
+        """Search until the budget is spent. The result includes the resumed trials."""
+        trials = list(log.resumed)
+        budget = self._settings.budget(self._context.builders.jobs, measured=self._is_measured)
+        untried = [knobs for knobs in self._required_knobs if not find_trial(trials, knobs)]
+        required_rows = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in untried))
+        sampler = self._make_sampler(space, prior, budget, required_rows)
+        futures: list[Future[Trial]] = []
+
+        def submit(knobs: Knobs) -> Future[Trial]:
+            future = self._context.threads.submit(runner.evaluate, knobs)
+            futures.append(future)
+            return future
+
+        try:
+            for result in search(
+                sampler,
+                submit,
+                budget,
+                parallelism=runner.parallelism,
+                resumed=log.resumed,
+                required=len(required_rows),
+                elapsed_s=elapsed_s,
+            ):
+                # The header needs a measurement on the GPU, so the log is opened only when there is a trial for it.
+                log.ensure_open(self._header.result(), sampler.distributions)
+                trial = replace(result, elapsed_s=round(elapsed_s(), 2))
+                trials.append(trial)
+                log.add(trial)
+                progress(trial, budget.share_spent(len(trials), len(space), elapsed_s()))
+            # A resumed study may have had no trial left to run, and its finals need the log too.
+            log.ensure_open(self._header.result(), sampler.distributions)
+        except BaseException as error:
+            runner.abandon()
+            if isinstance(error, Exception) and not isinstance(error, CardLostError):
+                # The tuner may go on to another study, which must have the GPU's worker to itself.
+                wait([*futures, self._header])  # type: ignore[arg-type]
+            raise
+        runner.abandon()
+        wait(futures)
+        return trials
+
+    def _make_sampler(
+        self, space: Space, prior: Predictor, budget: Budget, required_rows: Sequence[int]
+    ) -> SpaceSampler:
+        """A measured study starts with the required rows. An estimate spends all its trials on the prior's guesses."""
+        guess_count = warm_start_trials(budget.max_trials) if self._is_measured else budget.max_trials
+        extra_tiles = [size for size in self._sizes[1:] if size]
+        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count, uses_tables=self._is_measured)
+        first_rows = required_rows if self._is_measured else list(advice.guesses())
+        return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
+
+    def _pick_winners(self, runner: Runner, trials: Sequence[Trial], log: TrialLog) -> Verdict:
+        """Hold a contest for each size, and log the finals."""
+        ranked = best_first(trials)
+        contests = [
+            Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
+            for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
+        ]
+        verdict = runner.decide(contests, baseline=find_trial(ranked, self._defaults))
+        winners: list[Trial | None] = []
+        for winner, knobs in zip(verdict.winners, self._incumbents, strict=True):
+            incumbent = find_trial(best_first(verdict.finals), knobs)
+            if winner and incumbent and winner != incumbent and not self._may_replace(incumbent, winner, trials):
+                winner = incumbent
+            winners.append(winner and replace(winner, gain_over_previous=speed_up(winner, incumbent)))
+        for trial in verdict.finals:
+            won = find_trial([each for each in winners if each], trial.knobs)
+            # The two marks are None rather than False, which keeps them out of the record.
+            baseline = True if trial.knobs == self._defaults else None
+            log.add(replace(won or trial, winner=True if won else None, baseline=baseline))
+        return replace(verdict, winners=winners)
+
+    def _may_replace(self, incumbent: Trial, winner: Trial, trials: Sequence[Trial]) -> bool:
+        """A recorded call's winner must gain enough, and must slow none of the calls that it is grouped with."""
+        context = self._context
+        call = self._workload.call
+        if not (call and call.only_near and context.gpu):
+            return True
+        if incumbent.cost < winner.cost * LEAST_GAIN:
+            return False
+        own_size = self._space_builder.size
+        is_for_one_size = serves_only_as_checked(self._workload, trials)
+        served = [(workload, size) for workload, size in call.neighbours if size == own_size or not is_for_one_size]
+        dtype = self._space_builder.dtype
+        if slowed := slowed_neighbour(served, dtype, winner.knobs, context.target, context.builders, context.gpu):
+            self._notes.append(f"the best knobs would slow {slowed}, so the earlier ones stay")
+        return not slowed
+
+    def _suits_size(self, trial: Trial, size: int | None) -> bool:
+        """A block workload's size is its tile. Any configuration of another workload serves any size."""
+        return not self._workload.collective or size in (None, tile_size(trial.knobs))
+
+    def _store_entries(self, outcome: Outcome) -> Path:
+        """Write into the kernel's own table if it has one that can be written, and otherwise into the GPU's."""
+        entries = outcome.entries(every_shape=self._workload.collective is not None)
+        call = self._workload.call
+        marks: dict[str, Any] = {
+            "only_as_checked": serves_only_as_checked(self._workload, outcome.trials) or None,
+            "only_near": (call and call.only_near) or None,
+            "module": self._workload.module,
+        }
+        entries = [replace(each, **marks) for each in entries]
+        default_table = table_for(entries[0], paths.tables_dir())
+        if own_table := self._workload.table:
+            try:
+                return store_entries(entries, own_table)
+            except OSError as error:
+                warnings.warn(f"cannot write {own_table}: {error}. Using {default_table} instead.", stacklevel=2)
+        return store_entries(entries, default_table)

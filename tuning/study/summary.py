@@ -1,0 +1,74 @@
+"""The table of winners with which a tuning ends. It fits 100 columns."""
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
+from coopbench.results.entries import Problem
+from coopbench.results.records import Trial
+
+from .outcome import Outcome
+
+WIDTH = 100
+
+_MEASURED = ("Time\n(µs)", "Noise", "Gain\nover\nbefore", "Gain over\nCUB's\ndefaults", "Share of\nbandwidth")
+_ESTIMATED = ("Regs", "Shared\nbytes", "Spill\nbytes", "Occupancy", "Source")
+
+
+def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
+    title = f"Measured on {target.gpu}" if target.gpu else f"Winners for {target.name}: estimated, not timed"
+    table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("Study and winner", overflow="fold")
+    for heading in _MEASURED if target.gpu else _ESTIMATED:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for outcome in outcomes:
+        for size, trial in outcome.winners.items():
+            lines = Text.assemble(_study(outcome, size, trial), "\n", (knobs_text(outcome, trial), "dim"))
+            table.add_row(lines, *_figures(outcome, trial))
+    return table
+
+
+def study_name(problem: Problem) -> str:
+    """Such as ``radix_sort int32 with int64 2048``."""
+    words = [problem.workload, problem.dtype]
+    if problem.value_dtype:
+        words += ["with", problem.value_dtype]
+    if problem.size:
+        words.append(str(problem.size))
+    return " ".join(words)
+
+
+def _study(outcome: Outcome, size: int | None, trial: Trial) -> str:
+    problem = outcome.study.problem
+    if outcome.study.call:
+        return outcome.study.call
+    name = study_name(problem._replace(size=size))
+    if size:
+        return name
+    return f"{name} any size" if problem.code else f"{name} free ({tile_size(trial.knobs)})"
+
+
+def knobs_text(outcome: Outcome, trial: Trial) -> str:
+    """Its shape, and the knobs that are not CUB's defaults."""
+    knobs = dict(trial.knobs)
+    shape = f"{knobs.pop(THREADS.name)} × {knobs.pop(ITEMS.name)}"
+    return " ".join([shape, *(f"{name}={value}" for name, value in knobs.items() if value != outcome.defaults[name])])
+
+
+def _figures(outcome: Outcome, trial: Trial) -> list[str]:
+    if trial.time_ms is None:
+        resources = trial.registers, trial.shared_bytes, trial.spill_bytes
+        return [*map(str, resources), f"{trial.occupancy:.0%}", "estimated"]
+    gains = trial.gain_over_previous, outcome.gain(trial)
+    # A small call's data is in the cache, so its speed says nothing of the memory's.
+    share = None if outcome.study.latency else outcome.bandwidth_share(trial)
+    return [
+        f"{1000 * trial.time_ms:,.2f}",
+        f"{trial.spread:.1%}",
+        *(f"{gain:.2f}×" if gain else "-" for gain in gains),
+        f"{share:.0%}" if share else "-",
+    ]

@@ -1,0 +1,1 @@
+"""What can be tuned: a kernel for each policy, its inputs, and its candidates."""
