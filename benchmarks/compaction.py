@@ -131,8 +131,8 @@ class Runs(NamedTuple):
 
         def launch_of_waiting_call() -> None:
             """With count=, the call would also fill the spare offsets, which CUB does not."""
-            inputs = x, Untyped(count.data_ptr())
-            registry.operations()["runs"]._call(None, (), inputs, (values, offsets), None)
+            inputs = {"x": x, "count": Untyped(count.data_ptr())}
+            registry.callers()["runs"].run((inputs, (), (), (values, offsets), None))
 
         return {
             "ours": checked_time(launch_of_waiting_call, has_offsets),

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .primitives.runtime import bridges as _bridges
+
 if TYPE_CHECKING:
     from . import ops
     from .api import compile, find_policy
@@ -68,3 +70,13 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def _through_torch(name: str, arguments: dict[str, Any]) -> Any:
+    """The first call that PyTorch has to see loads the bridge, so the user registers nothing."""
+    from coopbench.torch.entry import call_through_torch
+
+    return call_through_torch(name, arguments)
+
+
+_bridges.through_torch = _through_torch

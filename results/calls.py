@@ -29,11 +29,11 @@ Stride = Annotated[int, Meta(ge=-MAX_EXTENT, le=MAX_EXTENT)]
 Shape = Annotated[tuple[Length, ...], Meta(max_length=MAX_AXES)]
 
 
-class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="kind"):
+class _Stored(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, tag_field="kind"):
     """As in tables and records, a field that this release does not know is refused, since it may be mistyped."""
 
 
-class Code(_Part, frozen=True, tag="code"):
+class CodePlace(_Stored, frozen=True, tag="code"):
     """Where an operator, a kernel or a class of the user's is defined.
 
     Attributes:
@@ -47,7 +47,7 @@ class Code(_Part, frozen=True, tag="code"):
     module: str | None = None
 
 
-class Field(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class StoredField(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """`shape` is that of a field which is an array."""
 
     name: str
@@ -56,20 +56,20 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     shape: Shape = ()
 
 
-class StructDtype(_Part, frozen=True, tag="struct"):
-    fields: tuple[Field, ...]
+class StructDtype(_Stored, frozen=True, tag="struct"):
+    fields: tuple[StoredField, ...]
     itemsize: Length
     aligned: bool = False
 
 
-class PointerDtype(_Part, frozen=True, tag="pointer"):
+class PointerDtype(_Stored, frozen=True, tag="pointer"):
     to: "Dtype"
 
 
 Dtype = str | StructDtype | PointerDtype
 
 
-class Array(_Part, frozen=True, tag="array"):
+class StoredArray(_Stored, frozen=True, tag="array"):
     """`strides` are in bytes, and `misalignment` is the address modulo 16."""
 
     dtype: Dtype
@@ -83,26 +83,26 @@ class Array(_Part, frozen=True, tag="array"):
             raise ValueError(f"`shape` has {len(self.shape)} axes, and `strides` has {len(self.strides)}")
 
 
-class Number(_Part, frozen=True, tag="number"):
+class StoredNumber(_Stored, frozen=True, tag="number"):
     """A kernel's scalar. A value that JSON lacks, such as NaN, is text. Of a struct, only the dtype is kept."""
 
     dtype: Dtype
     value: bool | int | float | str = 0
-    enum: Code | None = None
+    enum: CodePlace | None = None
 
 
-class Members(_Part, frozen=True, tag="tuple"):
+class StoredTuple(_Stored, frozen=True, tag="tuple"):
     """`named` is a named tuple's class."""
 
-    members: tuple["Argument", ...]
-    named: Code | None = None
+    members: tuple["StoredArgument", ...]
+    named: CodePlace | None = None
 
 
-Argument = Array | Number | Members | None
-Option = bool | int | str | tuple[int, ...] | Code | StructDtype | None
+StoredArgument = StoredArray | StoredNumber | StoredTuple | None
+StoredOption = bool | int | str | tuple[int, ...] | CodePlace | StructDtype | None
 
 
-class OperationCall(_Part, frozen=True, tag="operation"):
+class StoredOperationCall(_Stored, frozen=True, tag="operation"):
     """A call of `cb.ops`, by the names of the function's parameters.
 
     Attributes:
@@ -112,36 +112,36 @@ class OperationCall(_Part, frozen=True, tag="operation"):
     """
 
     name: str
-    inputs: dict[str, Array | None]
-    options: dict[str, Option] = {}
-    out: tuple[Array, ...] = ()
+    inputs: dict[str, StoredArray | None]
+    options: dict[str, StoredOption] = {}
+    out: tuple[StoredArray, ...] = ()
     overlaps: tuple[Literal["none", "in place", "partial"], ...] = ()
 
 
-class AutotunedCall(_Part, frozen=True, tag="autotuned"):
-    kernel: Code
-    arguments: dict[str, Argument]
+class StoredAutotunedCall(_Stored, frozen=True, tag="autotuned"):
+    kernel: CodePlace
+    arguments: dict[str, StoredArgument]
 
 
-class JitCall(_Part, frozen=True, tag="jit"):
+class StoredJitCall(_Stored, frozen=True, tag="jit"):
     """`block` is None if the launch names none."""
 
-    kernel: Code
-    arguments: dict[str, Argument]
+    kernel: CodePlace
+    arguments: dict[str, StoredArgument]
     block: tuple[Length, Length, Length] | None = None
     shared_bytes: Length = 0
 
 
-Call = OperationCall | AutotunedCall | JitCall
+StoredCall = StoredOperationCall | StoredAutotunedCall | StoredJitCall
 
 
-LINE_SCHEMA = Schema(format=int, times=PositiveCount, call=Call)
+LINE_SCHEMA = Schema(format=int, times=PositiveCount, call=StoredCall)
 
 
 class CountedCall(NamedTuple):
     """`line` is the number of the first that has the call."""
 
-    call: Call
+    call: StoredCall
     times: int
     line: int
 
@@ -151,7 +151,7 @@ class Contents(NamedTuple):
     cut_lines: list[int]
 
 
-def append(path: Path, call: Call, times: int) -> None:
+def append(path: Path, call: StoredCall, times: int) -> None:
     """Add a line, with one write. The threads of a process must take turns, since they share its lock on the file."""
     line = msgspec.json.encode({"format": FORMAT, "times": times, "call": call}) + b"\n"
     if len(line) > MAX_LINE_BYTES:

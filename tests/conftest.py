@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -97,6 +98,8 @@ def home(tmp_path, monkeypatch):
 def empty_cache(tmp_path, monkeypatch):
     """An empty compile cache, for a test that counts compilations or damages the cache."""
     monkeypatch.setenv("COOPBENCH_CACHE", str(tmp_path / "cache"))
+    if planner := sys.modules.get("coopbench.ops.core.planner"):
+        monkeypatch.setattr(planner, "built_kernels", {})
     return tmp_path / "cache"
 
 

@@ -14,7 +14,6 @@ from cuda.bindings import driver
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu
 
 import coopbench as cb
-from coopbench.kernels.call_jobs import on_real_call
 from coopbench.primitives.runtime.snapshots import array_in
 from coopbench.results.entries import CallSize
 from coopbench.tuning.measure import bench, instruments
@@ -164,7 +163,7 @@ def study(arrays, kernels, gpu=None, **options):
     def stand_in(policy):
         return cb.jit(lambda: None)
 
-    workload = on_real_call(stand_in._workload, RealCall("a call", CallSize.of(())), lambda: arrays)
+    workload = stand_in._workload.on_real_call(RealCall("a call", CallSize.of(())), lambda: arrays)
     with Tuner(TARGET, builders=ScriptedBuilders(), gpu=gpu or HostGpu(list(kernels.values())), records=[]) as tuner:
         dtype, _ = workload.parse_problem("float32", None)
         outcome = tuner.tune(workload, dtype, None, Settings(trials=len(kernels), sampler="random", fresh=True))

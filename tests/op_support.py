@@ -6,6 +6,7 @@ import numpy as np
 import patterns
 from numba import cuda
 from numba.cuda import config
+from op_functions import function_on
 
 from coopbench.ops import registry
 from coopbench.primitives.items.dtypes import parse_dtype
@@ -19,7 +20,7 @@ MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001,
 
 def fresh(name, choose=choose_policy):
     """An operation's function that has planned nothing yet, and takes its policies from `choose`."""
-    return type(registry.operations()[name])(choose_policy=choose).function
+    return function_on(None, name, choose)
 
 
 def with_knobs(**knobs):

@@ -129,7 +129,7 @@ class OperationTask(Task):
                 knobs.update(policy.knobs)
             return policy
 
-        function = type(self._operation)(choose_policy=choose_and_note).function
+        function = registry.new_caller(replace(self._operation, choose_policy=choose_and_note)).function
         return Entrant(name, lambda: self._call.run(function, x, out), knobs=knobs)
 
     def _tuned(self) -> Knobs:

@@ -4,25 +4,25 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from coopbench.kernels.autotune import Autotuned
-from coopbench.kernels.call_jobs import call_problem, describe_call, on_real_call
-from coopbench.kernels.call_keys import find_signature
-from coopbench.ops.core.planner import UnbuiltKernels
+from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.whole_calls import WholeCallPlanner
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.plan import Scalar
 from coopbench.results.arguments import rounded
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.study.fleet import Job
+from coopbench.tuning.workload.call_arguments import describe_briefly
 from coopbench.tuning.workload.workload import RealCall, Workload
 
-from .loading import AutotunedCall, OperationCall, RecordedCall
-from .made_up_data import kernel_arguments, operation_arguments
+from .loading import Recorded, description_of
+from .made_up_data import kernel_arguments, operation_arguments, views_of
 
 #: Only this many distinct calls are looked at: those that move the most bytes in all.
 MAX_CALLS = 2000
@@ -48,29 +48,28 @@ class _Member(NamedTuple):
     cost_ms: float
 
 
-def group_calls(calls: Sequence[RecordedCall], target: Target) -> tuple[list[Group], list[str]]:
+def group_calls(calls: Sequence[Recorded], target: Target) -> tuple[list[Group], list[str]]:
     """The groups, and a sentence for each reason why calls were left out."""
-    tunable = [call for call in calls if isinstance(call, OperationCall | AutotunedCall)]
-    tunable.sort(key=lambda call: call.times * _guessed_ms(call), reverse=True)
+    tunable = [each for each in calls if isinstance(each.call.callee, Operation | Autotuned)]
+    tunable.sort(key=lambda each: each.times * _guessed_ms(each.call), reverse=True)
     left_out = Counter({"they are not of an operation or an autotuned kernel": len(calls) - len(tunable)})
     left_out[f"only the costliest {MAX_CALLS:,} are looked at"] = len(tunable[MAX_CALLS:])
     members_of: dict[object, list[_Member]] = defaultdict(list)
     choose = functools.cache(choose_policy)
-    parameters_of: dict[Autotuned, list[str]] = {}
-    for call in tunable[:MAX_CALLS]:
-        if isinstance(call, OperationCall) and "offsets" in call.inputs:
-            left_out["their speed depends on their offsets, which are not recorded"] += 1
-            continue
-        if isinstance(call, OperationCall):
-            members = list(_of_operation(call, target, choose))
-        else:
+    for call, times in tunable[:MAX_CALLS]:
+        callee = call.callee
+        if isinstance(callee, Autotuned):
             try:
-                ordered_call = _in_kernels_order(call, parameters_of)
+                members = list(_of_kernel(callee, call, times))
             # The user's function may raise anything.
             except Exception as error:
-                left_out[f"{call.kernel.__name__} makes no kernel ({error})"] += 1
+                left_out[f"{callee.__name__} makes no kernel ({error})"] += 1
                 continue
-            members = list(_of_kernel(ordered_call))
+        elif call.arguments.get("offsets"):
+            left_out["their speed depends on their offsets, which are not recorded"] += 1
+            continue
+        else:
+            members = list(_of_operation(cast(Operation, callee), call, times, target, choose))
         if not members:
             left_out["they are empty, or their kernels have no knobs"] += 1
         for member in members:
@@ -96,29 +95,21 @@ def _as_group(members: Sequence[_Member]) -> Group:
     return Group(job, sum(member.cost_ms for member in members))
 
 
-def _of_kernel(call: AutotunedCall) -> Iterator[_Member]:
-    workload = call.kernel._workload
-    dtype, size, call_size = call_problem(workload, call.kernel._key, call.arguments)
-    items = max((int(view.size) for view in _views(call)), default=0)
+def _of_kernel(kernel: Autotuned, call: Call, times: int) -> Iterator[_Member]:
+    caller = kernel._caller_for(call.arguments.values())
+    # A call is looked up by its first array, and a tool that rewrites JSON may have put another first.
+    call = replace(call, arguments=caller.by_name(call.arguments))
+    dtype, size, call_size = caller.problem_of(call.arguments)
+    items = max((int(view.size) for view in views_of(call)), default=0)
     if call_size and items:
-        real_call = RealCall(describe_call(workload.name, call.arguments), call_size, only_near=True)
-        workload = on_real_call(workload, real_call, functools.partial(kernel_arguments, call))
-        yield _Member(workload, dtype, size, items, call.times * _guessed_ms(call))
+        real_call = RealCall(describe_briefly(kernel.__name__, call.arguments), call_size, only_near=True)
+        workload = kernel._workload.on_real_call(real_call, functools.partial(kernel_arguments, call))
+        yield _Member(workload, dtype, size, items, times * _guessed_ms(call))
 
 
-def _in_kernels_order(call: AutotunedCall, parameters_of: dict[Autotuned, list[str]]) -> AutotunedCall:
-    """A call is looked up by its first array, and a tool that rewrites JSON may have put another first.
-
-    `parameters_of` caches each kernel's parameters, since finding them runs the user's function.
-    """
-    if call.kernel not in parameters_of:
-        arrays = [(view.item, view.shape) for view in _views(call) if view.shape]
-        parameters_of[call.kernel] = list(find_signature(call.kernel._workload, arrays).parameters)
-    known = {name: call.arguments[name] for name in parameters_of[call.kernel] if name in call.arguments}
-    return replace(call, arguments={**known, **call.arguments})
-
-
-def _of_operation(call: OperationCall, target: Target, from_tables: ChoosePolicy) -> Iterator[_Member]:
+def _of_operation(
+    operation: Operation, call: Call, times: int, target: Target, from_tables: ChoosePolicy
+) -> Iterator[_Member]:
     """A member for each policy that the call looks up. They share its cost equally."""
     looked_up: dict[tuple[Workload, ItemType, int | None], Policy] = {}
 
@@ -126,27 +117,22 @@ def _of_operation(call: OperationCall, target: Target, from_tables: ChoosePolicy
         policy = looked_up[workload, dtype, size] = from_tables(workload, dtype, size, *more)
         return policy
 
-    call.operation.plan_call(call.parsed(), call.overlaps, target, choose, UnbuiltKernels())
-    x = call.inputs["x"]
-    assert x
-    real_call = RealCall(call.description, CallSize.of(x.shape), only_near=True)
+    replace(call, callee=replace(operation, choose_policy=choose)).plan(target)
+    x = call["x"]
+    stated = operation.as_stated(call).arguments
+    options = {name: value for name, value in stated.items() if name not in operation.input_names}
+    waits = isinstance(stated.get("count"), Scalar)
+    real_call = RealCall(description_of(call), CallSize.of(x.shape), only_near=True)
     for (workload, dtype, size), policy in looked_up.items():
         entry = policy._entry
         time_ms = max(entry.cost * int(x.size), _LAUNCH_MS) if entry and entry.time_ms else _guessed_ms(call)
-        program = WholeCallPlanner(
-            call.operation, [workload.name], lambda size: call.options, call.overlaps, call.waits
-        )
+        program = WholeCallPlanner(operation, [workload.name], lambda size: options, call.overlaps, waits)
         # The workload's own reference and tolerances are for its own inputs.
         whole_call = replace(workload, program=program, reference=None, rtol=None, atol=None)
-        whole_call = on_real_call(whole_call, real_call, functools.partial(operation_arguments, call))
-        yield _Member(whole_call, dtype, size, int(x.size), call.times * time_ms / len(looked_up))
+        whole_call = whole_call.on_real_call(real_call, functools.partial(operation_arguments, operation, call))
+        yield _Member(whole_call, dtype, size, int(x.size), times * time_ms / len(looked_up))
 
 
-def _views(call: OperationCall | AutotunedCall) -> list[View]:
-    values = call.inputs if isinstance(call, OperationCall) else call.arguments
-    return [value for value in values.values() if isinstance(value, View)]
-
-
-def _guessed_ms(call: OperationCall | AutotunedCall) -> float:
-    size = sum(int(view.size) * view.item.size for view in _views(call))
+def _guessed_ms(call: Call) -> float:
+    size = sum(int(view.size) * view.item.size for view in views_of(call))
     return _LAUNCH_MS + size / _BYTES_PER_MS

@@ -5,8 +5,7 @@ This runs the files that define the user's kernels and operators, and nothing el
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,102 +15,36 @@ import numpy as np
 from coopbench.kernels.autotune import Autotuned
 from coopbench.kernels.jit import JitKernel
 from coopbench.ops import registry
-from coopbench.ops.core.operation import Call, Operation
-from coopbench.primitives.build.needs import Dim
+from coopbench.ops.core.operation import Operation
+from coopbench.primitives.runtime.arguments import MAX_NESTING
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.overlaps import Overlap
+from coopbench.primitives.runtime.plan import Scalar
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.functions import RawOp
 from coopbench.recording import user_code
 from coopbench.recording.dtypes import rebuild_item
 from coopbench.results import calls
 
-_MAX_NESTING = 16
+#: Stands for an `initial` that was a number or a struct, whose value is not recorded. Every dtype can hold it.
+PLACEHOLDER_INITIAL = 1
+# The inputs that need not be arrays. A call with no `count` waits for it.
+_ON_HOST = {"initial": PLACEHOLDER_INITIAL, "count": None}
 # A kernel gets Python's own numbers as these.
 _PYTHON_DTYPES = ("bool", "int64", "float64", "complex128")
 
 
-@dataclass(frozen=True)
-class OperationCall:
-    """A call of `cb.ops`. Each view's slot is its place among the call's words.
+class Recorded(NamedTuple):
+    """A call, and about how often it was made."""
 
-    Attributes:
-        times: About how often it was made.
-        inputs: By the names of the function's parameters. None stands for a value on the host: a number as
-            `initial`, or a `count` that the call waits for.
-        options: The function's other arguments, as far as they are not its defaults.
-        out: Empty if the call allocates its results.
-        overlaps: How each array in `out` lies to the inputs. None if they all lie apart.
-    """
-
-    operation: Operation
+    call: Call
     times: int
-    inputs: Mapping[str, View | None]
-    options: Mapping[str, Any]
-    out: tuple[View, ...] = ()
-    overlaps: tuple[Overlap, ...] | None = None
-
-    @property
-    def description(self) -> str:
-        arguments = {role: view or "given" for role, view in self.inputs.items() if view or role != "count"}
-        arguments |= self.options
-        if self.out:
-            arguments["out"] = "in place" if Overlap.IN_PLACE in (self.overlaps or ()) else "given"
-        return _describe(f"ops.{self.operation.name}", arguments)
-
-    @property
-    def waits(self) -> bool:
-        """Whether it waits for the length of its results."""
-        return "count" in self.inputs and self.inputs["count"] is None
-
-    def parsed(self) -> Call:
-        """As the operation's `outputs` and `plan` take it."""
-        stand_ins = {role: object() for role in self.inputs}
-        call = self.operation.parse(**stand_ins, **self.options)
-        return call._replace(inputs=[_ON_HOST if view is None else view for view in self.inputs.values()], out=self.out)
-
-
-class _OnHost:
-    """In place of the layout of an input that is no array."""
-
-
-_ON_HOST = _OnHost()
-
-
-@dataclass(frozen=True)
-class AutotunedCall:
-    """`arguments` has a `View` for each array, alone or in a tuple. A struct's fields are zeros."""
-
-    kernel: Autotuned
-    times: int
-    arguments: Mapping[str, Any]
-
-    @property
-    def description(self) -> str:
-        return _describe(self.kernel.__name__, self.arguments)
-
-
-@dataclass(frozen=True)
-class JitCall:
-    """A launch of a `cb.jit` kernel, whose `arguments` are as an `AutotunedCall`'s. It has nothing to tune."""
-
-    kernel: JitKernel
-    times: int
-    arguments: Mapping[str, Any]
-    block: Dim | None
-    shared_bytes: int
-
-    @property
-    def description(self) -> str:
-        return _describe(self.kernel.__name__, self.arguments)
-
-
-RecordedCall = OperationCall | AutotunedCall | JitCall
 
 
 class Recording(NamedTuple):
     """`notes` has a sentence for each reason why lines were left out."""
 
-    calls: list[RecordedCall]
+    calls: list[Recorded]
     notes: list[str]
 
 
@@ -124,7 +57,7 @@ def load_calls(path: Path) -> Recording:
     skipped: dict[str, list[int]] = {}
     for call, times, line in contents.calls:
         try:
-            found.append(rebuilder.call(call, times))
+            found.append(Recorded(rebuilder.call(call), times))
         except user_code.NotFoundError as error:
             skipped.setdefault(str(error), []).append(line)
         except (ValueError, TypeError) as error:
@@ -151,37 +84,36 @@ class _Rebuilder:
     def __init__(self, near: Path) -> None:
         self._near = near
 
-    def call(self, call: calls.Call, times: int) -> RecordedCall:
-        if isinstance(call, calls.OperationCall):
-            return self._operation_call(call, times)
+    def call(self, call: calls.StoredCall) -> Call:
+        """A struct among a kernel's arguments has zeros in its fields."""
+        if isinstance(call, calls.StoredOperationCall):
+            return self._operation_call(call)
         arguments = {}
         for name, argument in call.arguments.items():
             with _in_field(f"arguments.{name}"):
                 arguments[name] = self._argument(argument, 0)
-        if isinstance(call, calls.AutotunedCall):
-            return AutotunedCall(self._find(call.kernel, Autotuned, "an autotuned kernel"), times, arguments)
+        if isinstance(call, calls.StoredAutotunedCall):
+            return Call(self._find(call.kernel, Autotuned, "an autotuned kernel"), arguments)
         kernel = self._find(call.kernel, JitKernel, "a cb.jit kernel")
-        return JitCall(kernel, times, arguments, call.block, call.shared_bytes)
+        return Call(kernel, arguments, block=call.block, shared_bytes=call.shared_bytes)
 
-    def _operation_call(self, call: calls.OperationCall, times: int) -> OperationCall:
+    def _operation_call(self, call: calls.StoredOperationCall) -> Call:
         operations = registry.operations()
         with _in_field("name"):
             if call.name not in operations:
                 raise ValueError(f"{call.name!r} is not one of the operations: {', '.join(operations)}")
         operation = operations[call.name]
         with _in_field("inputs"):
-            roles = operation.input_roles(dict.fromkeys(call.inputs, True))
-            if "x" not in roles or set(roles) != set(call.inputs):
+            if "x" not in call.inputs or not set(call.inputs) <= set(operation.input_names):
                 raise ValueError(f"{call.name} takes {', '.join(operation.input_names)}; got {', '.join(call.inputs)}")
         inputs = {}
-        for slot, role in enumerate(roles):
+        for role, array in call.inputs.items():
             with _in_field(f"inputs.{role}"):
-                array = call.inputs[role]
-                if array is None and role not in ("initial", "count"):
+                if array is None and role not in _ON_HOST:
                     raise ValueError("it must be an array")
-                inputs[role] = None if array is None else _view(array, slot)
+                inputs[role] = _view(array) if array else _ON_HOST[role]
         with _in_field("out"):
-            out = tuple(_view(array, slot) for slot, array in enumerate(call.out, len(roles)))
+            out = tuple(map(_view, call.out))
         with _in_field("overlaps"):
             if len(call.overlaps) not in (0, len(out)):
                 raise ValueError(f"it has {len(call.overlaps)} entries, and `out` has {len(out)}")
@@ -189,56 +121,55 @@ class _Rebuilder:
             if misplaced := call.options.keys() & {*operation.input_names, "out", "stream"}:
                 raise ValueError(f"{min(misplaced)} is not an option")
             options = {name: self._option(option) for name, option in call.options.items()}
-            rebuilt = OperationCall(operation, times, inputs, options, out, tuple(map(Overlap, call.overlaps)) or None)
-            parsed = rebuilt.parsed()
+            rebuilt = operation.describe(inputs | options, out, tuple(map(Overlap, call.overlaps)))
         # This refuses arrays and options that do not go together.
-        operation.outputs(parsed)
+        operation.outputs(rebuilt)
         return rebuilt
 
-    def _option(self, option: calls.Option) -> Any:
+    def _option(self, option: calls.StoredOption) -> Any:
         if isinstance(option, calls.StructDtype):
             return rebuild_item(option)
-        if not isinstance(option, calls.Code):
+        if not isinstance(option, calls.CodePlace):
             return option
         operator = user_code.find(option, self._near)
         if not isinstance(operator, RawOp) and not hasattr(getattr(operator, "py_func", operator), "__code__"):
             raise user_code.NotFoundError(f"{option.name} in {option.file} is no longer an operator.")
         return operator
 
-    def _argument(self, argument: calls.Argument, depth: int) -> Any:
+    def _argument(self, argument: calls.StoredArgument, depth: int) -> Any:
         if argument is None:
             return None
-        if isinstance(argument, calls.Array):
-            return _view(argument, 0)
-        if isinstance(argument, calls.Number):
+        if isinstance(argument, calls.StoredArray):
+            return _view(argument)
+        if isinstance(argument, calls.StoredNumber):
             if argument.enum:
                 return self._find_class(argument.enum, Enum)(argument.value)
             return _number(argument)
-        if depth == _MAX_NESTING:
-            raise ValueError(f"its tuples are nested more than {_MAX_NESTING} deep")
+        if depth == MAX_NESTING:
+            raise ValueError(f"its tuples are nested more than {MAX_NESTING} deep")
         members = [self._argument(member, depth + 1) for member in argument.members]
         return self._find_class(argument.named, tuple)(*members) if argument.named else tuple(members)
 
-    def _find(self, code: calls.Code, kind: type, what: str) -> Any:
+    def _find(self, code: calls.CodePlace, kind: type, what: str) -> Any:
         value = user_code.find(code, self._near)
         if not isinstance(value, kind):
             raise user_code.NotFoundError(f"{code.name} in {code.file} is no longer {what}.")
         return value
 
-    def _find_class(self, code: calls.Code, base: type) -> Any:
+    def _find_class(self, code: calls.CodePlace, base: type) -> Any:
         kind = self._find(code, type, "a class")
         if not issubclass(kind, base):
             raise user_code.NotFoundError(f"{code.name} in {code.file} is no longer a subclass of {base.__name__}.")
         return kind
 
 
-def _view(array: calls.Array, slot: int) -> View:
+def _view(array: calls.StoredArray) -> View:
     if math.prod(array.shape) > calls.MAX_EXTENT:
         raise ValueError(f"the shape {array.shape} has more than {calls.MAX_EXTENT:,} items")
-    return View(rebuild_item(array.dtype), array.shape, array.strides, slot, 0, array.misalignment, not array.read_only)
+    return View(rebuild_item(array.dtype), array.shape, array.strides, 0, 0, array.misalignment, not array.read_only)
 
 
-def _number(number: calls.Number) -> Any:
+def _number(number: calls.StoredNumber) -> Any:
     item = rebuild_item(number.dtype)
     value: Any = number.value
     if isinstance(value, str):
@@ -247,8 +178,17 @@ def _number(number: calls.Number) -> Any:
     return scalar.item() if item.name in _PYTHON_DTYPES else scalar
 
 
-def _describe(name: str, arguments: Mapping[str, Any]) -> str:
+def description_of(call: Call) -> str:
     """Such as ``ops.topk(x=float32[64, 4096], k=8)``."""
+    callee: Any = call.callee
+    if isinstance(callee, Operation):
+        name = f"ops.{callee.name}"
+        stated = callee.as_stated(call).arguments
+        arguments = {role: each for role, each in stated.items() if role != "count" or isinstance(each, View)}
+        if call.out:
+            arguments["out"] = "in place" if Overlap.IN_PLACE in call.overlaps else "given"
+    else:
+        name, arguments = callee.__name__, dict(call.arguments)
     return f"{name}({', '.join(f'{keyword}={_spelling(value)}' for keyword, value in arguments.items())})"
 
 
@@ -256,6 +196,8 @@ def _spelling(value: Any) -> str:
     if isinstance(value, View):
         item = f"struct{8 * value.item.size}" if value.item.is_struct else value.item.name
         return f"{item}{list(value.shape)}" + ("" if value.is_contiguous else " strided")
+    if isinstance(value, Scalar):
+        return "given"
     if isinstance(value, tuple):
         return f"({', '.join(map(_spelling, value))}{',' if len(value) == 1 else ''})"
     return str(getattr(value, "__name__", value))

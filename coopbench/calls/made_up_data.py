@@ -1,71 +1,63 @@
 """Arrays for a recorded call, which has their layouts and none of their data."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from coopbench.ops.core.operation import Operation
 from coopbench.primitives.items.dtypes import INT64, kind_of
-from coopbench.primitives.runtime.kernel_calls import make_tuple, tuple_class
+from coopbench.primitives.runtime.arguments import leaves, map_leaves
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.snapshots import aligned_bytes, array_in
 from coopbench.primitives.runtime.views import View
 from coopbench.tuning.measure.expected import real_leaves
 
-from .loading import AutotunedCall, OperationCall
+from .loading import PLACEHOLDER_INITIAL
 
-#: Stands for an `initial` that was a number or a struct, whose value is not recorded. Every dtype can hold it.
-PLACEHOLDER_INITIAL = 1
 # Values repeat after this many, a prime, since drawing them all would take much of a short study's time.
 _DISTINCT_ITEMS = 1_000_003
 
 
-def kernel_arguments(call: AutotunedCall) -> dict[str, Any]:
+def views_of(call: Call) -> list[View]:
+    return [each for each in leaves(call.arguments.values()) if isinstance(each, View)]
+
+
+def kernel_arguments(call: Call) -> dict[str, Any]:
     """Floats are normal. Integers may be indices or lengths, so they are below the length of every long axis."""
     rng = np.random.default_rng(0)
-    lengths = [int(length) for view in _views_in(tuple(call.arguments.values())) for length in view.shape if length > 1]
+    lengths = [int(length) for view in views_of(call) for length in view.shape if length > 1]
     integers = range(min(lengths, default=1))
 
     def filled(value: Any) -> Any:
-        if isinstance(value, View):
-            return _random_array(value, rng, integers)
-        if isinstance(value, tuple):
-            return make_tuple(tuple_class(value), map(filled, value))
-        return value
+        return _random_array(value, rng, integers) if isinstance(value, View) else value
 
-    return {name: filled(value) for name, value in call.arguments.items()}
+    return {name: map_leaves(filled, value) for name, value in call.arguments.items()}
 
 
-def operation_arguments(call: OperationCall) -> dict[str, Any]:
+def operation_arguments(operation: Operation, call: Call) -> dict[str, Any]:
     """The inputs by their names, and then the outputs."""
     rng = np.random.default_rng(0)
-    arguments = {role: _operation_input(role, call.inputs, call.options, rng) for role in call.inputs}
-    if call.waits:
-        arguments["count"] = np.zeros((), INT64.numpy)
-    outputs = call.out or [View.dense(*output) for output in call.operation.outputs(call.parsed())]
+    arguments = {role: _operation_input(call, role, rng) for role in operation.input_names if call[role]}
+    outputs = call.out or [View.dense(*output) for output in operation.outputs(call)]
     for number, view in enumerate(outputs):
         is_in_place = call.overlaps and call.overlaps[number] is Overlap.IN_PLACE
         arguments[f"out{number}"] = arguments["x"] if is_in_place else _zeros(view)[0]
     return arguments
 
 
-def _operation_input(role: str, inputs: Mapping[str, View | None], options: Mapping[str, Any], rng: Generator) -> Any:
-    view = inputs[role]
-    if view is None:
-        return PLACEHOLDER_INITIAL
+def _operation_input(call: Call, role: str, rng: Generator) -> Any:
+    view = call[role]
+    if not isinstance(view, View):
+        return np.zeros((), INT64.numpy) if role == "count" else PLACEHOLDER_INITIAL
     if role == "flags":
         return _random_array(view, rng, range(2))
-    if role == "lengths" and (x := inputs["x"]):
-        width = int(x.shape[options.get("axis", -1)])
+    if role == "lengths":
+        width = int(call["x"].shape[call["axis"]])
         return _random_array(view, rng, range(width, width + 1))
-    return _random_array(view, rng, range(options["bins"]) if "bins" in options else None)
-
-
-def _views_in(values: tuple[Any, ...]) -> list[View]:
-    nested = (_views_in(each) for each in values if isinstance(each, tuple) and not isinstance(each, View))
-    return [each for each in values if isinstance(each, View)] + [view for views in nested for view in views]
+    return _random_array(view, rng, range(call["bins"]) if "bins" in call.arguments else None)
 
 
 def _zeros(view: View) -> tuple[NDArray[Any], NDArray[np.uint8]]:

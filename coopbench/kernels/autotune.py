@@ -5,25 +5,31 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from coopbench.primitives.machine.targets import NoGpuError, current_gpu, lookup_target
+from coopbench.primitives.machine.targets import NoGpuError, Target, current_gpu, lookup_target
 from coopbench.primitives.runtime.arrays.torch_state import is_compiling, untraced
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.captures import refuse_capture
+from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.snapshots import take_snapshot
-from coopbench.results import paths, tables
+from coopbench.recording import storing
+from coopbench.recording.recorder import current_recorder
+from coopbench.results import tables
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.space.covering import need_of_size
 from coopbench.tuning.space.policy_choice import PolicyChooser, choose_policy
+from coopbench.tuning.workload.call_arguments import describe_briefly
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.counts import check_count
 from coopbench.tuning.workload.declaration import declare_workload, parse_dtypes, parse_sizes
 from coopbench.tuning.workload.workload import RealCall, Workload
 
-from .autotuned_calls import AutotunedCalls
-from .call_jobs import call_problem, describe_call, on_real_call
+from .autotuned_caller import AutotunedCaller
+from .caller import recorded
+from .keys import find_signature
 
 if TYPE_CHECKING:
     from coopbench.tuning.study.fleet import Job
@@ -110,8 +116,8 @@ class Autotuned:
         self._workload = workload
         self._key = key
         self._runtime = runtime
-        self._calls: AutotunedCalls | None = None
-        self._calls_file = paths.calls_file()
+        self._caller: AutotunedCaller | None = None
+        self._recorder = current_recorder()
         tables.subscribe(self, Autotuned._forget_policies)
 
     def __repr__(self) -> str:
@@ -122,12 +128,12 @@ class Autotuned:
 
     def __call__(self, /, *args: Any, stream: Any = None, **kwargs: Any) -> None:
         """Look up and launch, as a `cb.jit` kernel does. This never tunes."""
-        calls = self._calls
-        if calls is None:
+        caller = self._caller
+        if caller is None:
             if is_compiling():
                 return untraced(self.__call__, self.__name__)(*args, stream=stream, **kwargs)
-            calls = self._calls = self._new_calls([*args, *kwargs.values()])
-        return calls.caller.call(calls.prepare, None, stream, *args, **kwargs)
+            caller = self._caller_for([*args, *kwargs.values()])
+        return caller.call(caller.prepare, None, stream, *args, **kwargs)
 
     def policy(
         self, dtype: Any = None, size: int | None = None, *, rows: int | None = None, arch: str | None = None
@@ -179,12 +185,12 @@ class Autotuned:
             raise RuntimeError(
                 f"tuning {self.__name__} needs a GPU, and this is the simulator. Unset NUMBA_ENABLE_CUDASIM."
             )
-        caller = self._new_calls([*args, *kwargs.values()]).caller
+        caller = self._caller_for([*args, *kwargs.values()])
         snapshot = take_snapshot(runtime, caller.lend(caller.in_order(args, kwargs)), stream)
         arguments = dict(zip(caller.parameters, snapshot.arguments, strict=True))
-        dtype, size, call_size = call_problem(self._workload, self._key, arguments)
-        call = RealCall(describe_call(self.__name__, arguments), call_size or CallSize.of(()))
-        workload = on_real_call(self._workload, call, lambda: arguments)
+        dtype, size, call_size = caller.problem_of(arguments)
+        call = RealCall(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
+        workload = self._workload.on_real_call(call, lambda: arguments)
         self._run_studies([(workload, dtype, size)], settings, jobs, snapshot.device)
         return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, call.size)
 
@@ -239,15 +245,20 @@ class Autotuned:
         runtime.release_cached_memory(card.ordinal)
         run_studies(jobs, Fleet([card], builders), settings)
 
-    def _new_calls(self, example: Sequence[Any]) -> AutotunedCalls:
-        calls = AutotunedCalls(self._runtime or default_runtime(), self._workload, self._key, example)
-        if self._calls_file:
-            from coopbench.recording.hooks import around_autotuned
+    def _caller_for(self, example: Iterable[Any]) -> AutotunedCaller:
+        """`example` has the arguments of some call, in any order."""
+        if (caller := self._caller) is None:
+            runtime = self._runtime or default_runtime()
+            signature = find_signature(runtime, self._workload, example)
+            caller = AutotunedCaller(runtime, self._workload, self._key, signature)
+            if self._recorder:
+                store = functools.partial(storing.store_autotuned_call, self._workload.make.function)
+                caller.prepare = recorded(caller.prepare, self, caller.parameters, self._recorder, store)
+            self._caller = caller
+        return caller
 
-            function = self._workload.make.function
-            noted = around_autotuned(self._calls_file, calls.prepare, self, function, calls.caller.parameters)
-            vars(calls)["prepare"] = noted
-        return calls
+    def _plan(self, call: Call, target: Target | None) -> Plan:
+        return self._caller_for(call.arguments.values()).plan(call, target)
 
     def _forget_policies(self) -> None:
-        self._calls = None
+        self._caller = None

@@ -3,19 +3,27 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from dataclasses import replace
+from typing import Any, cast, overload
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build.identity import identify, watch
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.frontends.protocol import Declaration
+from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.arrays.torch_state import break_graph, is_compiling
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding
-from coopbench.primitives.runtime.kernel_calls import KernelCaller, parse_block, parse_grid, parse_shared_bytes
+from coopbench.primitives.runtime.launch_config import parse_block, parse_grid, parse_shared_bytes
+from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
-from coopbench.primitives.runtime.tracing import current_tracer
-from coopbench.primitives.runtime.user_kernel import UserKernel
-from coopbench.results import paths
+from coopbench.primitives.runtime.tracing import current_tracing, trace_launch
+from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
+from coopbench.recording import storing
+from coopbench.recording.recorder import current_recorder
+
+from .caller import KernelCaller, Prepare, recorded
+from .variant import Site, Variant
 
 # A launch's grid, its block if it names one, and its bytes of dynamic shared memory.
 _Config = tuple[Dim, Dim | None, int]
@@ -53,12 +61,6 @@ def jit(func_or_sig: Any = None, **options: Any) -> Any:
     return decorate(func_or_sig) if is_function else decorate
 
 
-def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **options: Any) -> Declaration:
-    if isinstance(function, JitKernel):
-        return function._declaration
-    return frontends.of(function).declare(function, signatures, options)
-
-
 class JitKernel:
     """A kernel that ``cb.jit`` has made. Launch it as ``kernel[grid](...)``."""
 
@@ -71,12 +73,13 @@ class JitKernel:
         self._declaration = declaration
         self._caller = KernelCaller(runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
         self._runtime = runtime
-        self._compiled: _Compiled | None = None
+        self._variant: Variant | None = None
+        self._identity_key: object = None
+        self._site = functools.lru_cache(KEPT_BINDINGS)(Site)
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
-        if path := paths.calls_file():
-            from coopbench.recording.hooks import around_jit
-
-            vars(self)["_prepare"] = around_jit(path, self._prepare, self, self._caller.parameters)
+        self._prepare: Prepare = self._bind
+        if recorder := current_recorder():
+            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder, storing.store_jit_call)
 
     def __repr__(self) -> str:
         return f"<cb.jit kernel {self.__name__}>"
@@ -92,65 +95,58 @@ class JitKernel:
         """Configure a launch with ``[grid, block, stream, shared_bytes]``. Any but the grid may be left out or None."""
         if is_compiling():
             break_graph(self.__name__)
-        if tracer := current_tracer():
-            return tracer.launcher(self._up_to_date().kernel, self._caller, configuration)
-        if type(configuration) is int:
+        is_traced = current_tracing() is not None
+        if type(configuration) is int and not is_traced:
             return self._launch_for(configuration)
-        if type(configuration) is not tuple:
-            return self._new_launch(configuration)
         name = self.__name__
-        if not 1 <= len(configuration) <= 4:
+        parts = configuration if type(configuration) is tuple else (configuration,)
+        if not 1 <= len(parts) <= 4:
             raise ValueError(f"{name} is launched as {name}[grid, block, stream, shared_bytes]; got {configuration}.")
-        grid, block, stream, shared_bytes, *_ = *configuration, None, None, None
-        config = (
-            parse_grid(grid, name),
-            None if block is None else parse_block(block, name),
-            0 if shared_bytes is None else parse_shared_bytes(shared_bytes, name),
-        )
-        return functools.partial(self._caller.call, self._prepare, config, stream)
+        grid, block, stream, shared_bytes, *_ = *parts, None, None, None
+        block = None if block is None else parse_block(block, name)
+        shared_bytes = 0 if shared_bytes is None else parse_shared_bytes(shared_bytes, name)
+        if not is_traced:
+            config = parse_grid(grid, name), block, shared_bytes
+            return functools.partial(self._caller.call, self._prepare, config, stream)
+        if stream is not None and stream != 0:
+            raise ValueError(f"the launch of {name} names a stream, but all launches are on the call's. Leave it out.")
+
+        def launch(*args: Any, **kwargs: Any) -> None:
+            arguments = dict(zip(self._caller.parameters, self._caller.in_order(args, kwargs), strict=True))
+            trace_launch(self._kernel_now(), name, arguments, grid, block, shared_bytes)
+
+        return launch
 
     def _new_launch(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._caller.call, self._prepare, (parse_grid(grid, self.__name__), None, 0), None)
 
-    def _prepare(
-        self, config: _Config, arguments: Sequence[Any], device: int | None, layouts: Sequence[Any]
+    def _plan(self, call: Call, target: Target | None) -> Plan:
+        return replace(call, callee=self._kernel_now(), arguments=self._caller.by_name(call.arguments)).plan(target)
+
+    def _bind(
+        self, config: _Config, _: Sequence[Any], values: Sequence[Any], device: int | None, layouts: Sequence[Any]
     ) -> tuple[Binding, Dim]:
         grid, block, shared_bytes = config
-        compiled = self._compiled
-        if compiled is None or compiled.has_changed():
-            compiled = self._up_to_date()
-        numbers = compiled.numbers_of(arguments, grid) if compiled.numbers_of else ()
-        return compiled.bind(block, shared_bytes, numbers, device, *layouts), grid
+        variant = self._variant
+        if variant is None or variant.has_changed():
+            variant = self._variant_now()
+        return self._site(variant, block, False, device, *layouts).bind(values, grid, shared_bytes), grid
 
-    def _up_to_date(self) -> "_Compiled":
-        """The kernel for the values that its globals have now."""
+    def _variant_now(self) -> Variant:
+        """For the values that the kernel's globals have now."""
         identity = identify(self._declaration.kernel)
-        compiled = self._compiled
-        if compiled is None or compiled.key != identity.key:
-            compiled = _Compiled(UserKernel(self._runtime, self._declaration, self.__name__), identity.key)
-        compiled.has_changed = watch(identity)
-        self._compiled = compiled
-        return compiled
+        variant = self._variant
+        if variant is None or identity.key != self._identity_key:
+            self._site.cache_clear()
+            kernel = UserKernel(self._declaration, self.__name__)
+            variant = Variant(self._runtime, kernel, self._caller.parameters, watch(identity))
+        else:
+            variant.has_changed = watch(identity)
+        self._variant, self._identity_key = variant, identity.key
+        return variant
 
-
-class _Compiled:
-    """A kernel for some values of its globals, whose identity is `key`, with the bindings of its latest calls."""
-
-    __slots__ = ("bind", "has_changed", "kernel", "key", "numbers_of")
-    has_changed: Callable[[], bool]
-
-    def __init__(self, kernel: UserKernel, key: object) -> None:
-        @functools.lru_cache(KEPT_BINDINGS)
-        def bind(
-            block: Dim | None, shared_bytes: int, numbers: Sequence[int], device: int | None, *layouts: Any
-        ) -> Binding:
-            return kernel.bind(block, shared_bytes, numbers, device, layouts)
-
-        self.kernel = kernel
-        self.key = key
-        self.bind = bind
-        checked = kernel.checked_numbers(False)
-        self.numbers_of = checked.of if any(checked) else None
+    def _kernel_now(self) -> UserKernel:
+        return cast(UserKernel, self._variant_now().callee)
 
 
 def _rebuild(declaration: Declaration) -> JitKernel:

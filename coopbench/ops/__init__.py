@@ -11,28 +11,17 @@ from . import registry
 
 if TYPE_CHECKING:
     # Type checkers and editors cannot read the registry.
-    from .argsort.api import OPERATION as _ARGSORT
-    from .bincount.api import OPERATION as _BINCOUNT
-    from .kth.api import OPERATION as _KTH
-    from .reduce.api import OPERATION as _REDUCE
-    from .runs.api import OPERATION as _RUNS
-    from .scan.api import OPERATION as _SCAN
-    from .select.api import OPERATION as _SELECT
-    from .softmax.api import OPERATION as _SOFTMAX
-    from .sort.api import OPERATION as _SORT
-    from .topk.api import OPERATION as _TOPK
-
-    argsort = _ARGSORT.argsort
-    bincount = _BINCOUNT.bincount
-    kth = _KTH.kth
-    reduce = _REDUCE.reduce
-    runs = _RUNS.runs
-    scan = _SCAN.scan
-    select = _SELECT.select
-    softmax = _SOFTMAX.softmax
-    sort = _SORT.sort
-    topk = _TOPK.topk
+    from .argsort.api import argsort as argsort
+    from .bincount.api import bincount as bincount
+    from .kth.api import kth as kth
+    from .reduce.api import reduce as reduce
+    from .runs.api import runs as runs
+    from .scan.api import scan as scan
+    from .select.api import select as select
+    from .softmax.api import softmax as softmax
+    from .sort.api import sort as sort
+    from .topk.api import topk as topk
 
 # Each function takes the place of its folder as an attribute of this package.
-globals().update({name: operation.function for name, operation in registry.operations().items()})
+globals().update({name: caller.function for name, caller in registry.callers().items()})
 __all__ = list(registry.operations())

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.tuning.workload.workload import Workload
 
+from .core.caller import OperationCaller
+from .core.counted import CountingCaller
 from .core.operation import Operation
 from .core.whole_calls import WholeCallPlanner
 from .workloads.rows import RowWorkload
@@ -17,6 +20,17 @@ from .workloads.rows import RowWorkload
 def operations() -> Mapping[str, Operation]:
     folders = sorted(api.parent.name for api in Path(__file__).parent.glob("*/api.py"))
     return {folder: importlib.import_module(f"{__package__}.{folder}.api").OPERATION for folder in folders}
+
+
+def new_caller(operation: Operation, runtime: Runtime | None = None) -> OperationCaller:
+    kind = CountingCaller if "count" in operation.input_names else OperationCaller
+    return kind(operation, runtime)
+
+
+@functools.cache
+def callers() -> Mapping[str, OperationCaller]:
+    """Those behind the functions of `cb.ops`."""
+    return {name: new_caller(operation) for name, operation in operations().items()}
 
 
 @functools.cache

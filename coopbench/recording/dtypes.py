@@ -14,7 +14,9 @@ def describe_dtype(dtype: DType) -> calls.Dtype:
     if not dtype.names:
         # The name of a string's dtype, such as str96, is not one that NumPy reads.
         return dtype.str if dtype.kind in "SU" else dtype.name
-    fields = [calls.Field(name, describe_dtype(kind.base), at, kind.shape) for name, kind, at in structs.fields(dtype)]
+    fields = [
+        calls.StoredField(name, describe_dtype(kind.base), at, kind.shape) for name, kind, at in structs.fields(dtype)
+    ]
     return calls.StructDtype(tuple(fields), dtype.itemsize, dtype.isalignedstruct)
 
 

@@ -5,12 +5,16 @@ import os
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from coopbench.results import calls
+import numpy as np
+
+from coopbench.primitives.runtime.arguments import leaves
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.views import View
+from coopbench.results import calls, paths
 
 #: So many calls of one plan are told apart by their exact sizes. Later ones are grouped by powers of two.
 EXACT_CALLS_PER_PLAN = 64
@@ -20,23 +24,13 @@ MOST_CALLS = 10_000
 FIRST_RECOUNT = 8
 _KEPT_KEYS = 4 * MOST_CALLS
 
-
-class NewCall(NamedTuple):
-    """What the recorder asks of a call that it has not seen lately.
-
-    Attributes:
-        plan: Equal for calls that launch the same kernels.
-        sizes: Its lengths and integers.
-    """
-
-    plan: Hashable
-    sizes: tuple[int, ...]
-    describe: Callable[[], calls.Call]
+#: Gives a call as the file has it.
+Store = Callable[[Call], calls.StoredCall]
 
 
 @dataclass(slots=True)
 class _Tally:
-    call: calls.Call
+    call: calls.StoredCall
     made: int = 0
     written: int = 0
 
@@ -59,11 +53,14 @@ class Recorder:
         self._calls_by_plan = Counter[Hashable]()
         self._call_count = 0
 
-    def note(self, key: Hashable, examine: Callable[[], NewCall]) -> None:
-        """Count a call. Those with equal keys are the same. This never raises, since the program matters more."""
+    def note(self, plan: Hashable, details: Hashable, describe: Callable[[], Call], store: Store) -> None:
+        """Count a call. Those with an equal `plan` launch the same kernels, and with equal `details` too are the same.
+
+        This never raises, since the program matters more.
+        """
         try:
             with self._lock:
-                tally = self._by_key.get(key) or self._tally_for(key, examine())
+                tally = self._by_key.get((plan, details)) or self._tally_for(plan, details, describe(), store)
                 tally.made += 1
                 if tally.made == 1 or (tally.made >= FIRST_RECOUNT and tally.made.bit_count() == 1):
                     calls.append(self._path, tally.call, tally.made - tally.written)
@@ -71,17 +68,17 @@ class Recorder:
         except Exception as error:
             self._warn_once(error)
 
-    def _tally_for(self, key: Hashable, new: NewCall) -> _Tally:
-        group = new.plan, *(size.bit_length() for size in new.sizes)
-        tally = self._by_group.get(group) if self._calls_by_plan[new.plan] >= EXACT_CALLS_PER_PLAN else None
+    def _tally_for(self, plan: Hashable, details: Hashable, call: Call, store: Store) -> _Tally:
+        group = plan, *(size.bit_length() for size in _sizes(call))
+        tally = self._by_group.get(group) if self._calls_by_plan[plan] >= EXACT_CALLS_PER_PLAN else None
         if tally is None:
             if self._call_count >= MOST_CALLS:
                 raise ValueError(f"this process has made more than {MOST_CALLS:,} distinct calls")
-            tally = self._by_group[group] = _Tally(new.describe())
-            self._calls_by_plan[new.plan] += 1
+            tally = self._by_group[group] = _Tally(store(call))
+            self._calls_by_plan[plan] += 1
             self._call_count += 1
         if len(self._by_key) < _KEPT_KEYS:
-            self._by_key[key] = tally
+            self._by_key[plan, details] = tally
         return tally
 
     def _warn_once(self, error: Exception) -> None:
@@ -96,4 +93,19 @@ class Recorder:
             warnings.showwarning(message, RuntimeWarning, __file__, 0)
 
 
+def _sizes(call: Call) -> Iterator[int]:
+    """A call's lengths and integers."""
+    for value in leaves([*call.arguments.values(), *call.out]):
+        if isinstance(value, View):
+            yield from map(int, value.shape)
+        elif isinstance(value, int | np.integer):
+            yield int(value)
+
+
 recorder_for = functools.cache(Recorder)
+
+
+def current_recorder() -> Recorder | None:
+    """An operation or a kernel asks when it is made, so a program that is not recorded pays nothing for its calls."""
+    path = paths.calls_file()
+    return recorder_for(path) if path else None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from coopbench.primitives.build.identity.walk import is_library
 from coopbench.results import paths
-from coopbench.results.calls import Code
+from coopbench.results.calls import CodePlace
 
 _files_run: list[str] = []
 
@@ -27,7 +27,7 @@ class Script(NamedTuple):
     error: BaseException | None
 
 
-def refer_to(value: Any, definition: Any = None) -> Code:
+def refer_to(value: Any, definition: Any = None) -> CodePlace:
     """By a global name that it has. `definition` is the function that it was made from, whose file is tried first."""
     definition = getattr(value, "py_func", value) if definition is None else definition
     own_name = getattr(definition, "__qualname__", None) or repr(value)
@@ -41,8 +41,8 @@ def refer_to(value: Any, definition: Any = None) -> Code:
             name = next((name for name, each in list(scope.items()) if each is value), None)
         if name:
             spec = scope.get("__spec__")
-            return Code(name, str(Path(file).absolute()), spec.name if spec and spec.parent else None)
-    return Code(own_name)
+            return CodePlace(name, str(Path(file).absolute()), spec.name if spec and spec.parent else None)
+    return CodePlace(own_name)
 
 
 def _scopes(definition: Any) -> Iterator[Mapping[str, Any]]:
@@ -65,7 +65,7 @@ def _look_up(scope: Mapping[str, Any], dotted_name: str) -> Any:
     return functools.reduce(lambda owner, name: getattr(owner, name, None), attributes, scope.get(first))
 
 
-def find(code: Code, near: Path) -> Any:
+def find(code: CodePlace, near: Path) -> Any:
     """Run the code's file, once in a process. If it has moved, it is sought from `near` and the working folder."""
     if code.file is None:
         raise NotFoundError(f"{code.name} has no name at the top level of a .py file. Give it one, and record again.")

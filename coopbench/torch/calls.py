@@ -23,7 +23,7 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
     operation = registry.operations()[name]
     x = arguments["x"]
     if not isinstance(x, Tensor):
-        return operation.method(**arguments)
+        return registry.callers()[name].method(**arguments)
     modes.refuse_torchscript(name)
     out = arguments.pop("out")
     stream = arguments.pop("stream")
@@ -33,7 +33,7 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
     outs = out if isinstance(out, tuple | list | None) else [out]
     tensors = [value for value in (*arguments.values(), *(outs or ())) if isinstance(value, Tensor)]
     if not any(is_tracked(each) or modes.is_in_graph(each) or has_tangent(each) for each in tensors):
-        return operation.method(**arguments, out=out, stream=stream)
+        return registry.callers()[name].method(**arguments, out=out, stream=stream)
     if stream is not None:
         raise ValueError(
             f"{name} cannot take stream= when PyTorch records the call, for a gradient, vmap or a graph. "

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.torch_rules import Arguments, TensorInfo
 
@@ -24,10 +25,11 @@ def count_info(arguments: Arguments) -> TensorInfo:
 
 def run_method(operation: Operation, arguments: Arguments) -> tuple[Tensor, ...]:
     """Run any operation's kernels on plain tensors, and give all its results."""
+    method = registry.callers()[operation.name].method
     if not is_counted(arguments):
-        return _as_tuple(operation.method(**arguments))
+        return _as_tuple(method(**arguments))
     count = arguments["x"].new_empty((), dtype=torch.int64)
-    return *_as_tuple(operation.method(**{**arguments, "count": count})), count
+    return *_as_tuple(method(**{**arguments, "count": count})), count
 
 
 def trimmed(name: str, results: Sequence[Tensor], count: Tensor, capacity: int, *, are_given: bool) -> list[Tensor]:

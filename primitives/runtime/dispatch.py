@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -9,9 +10,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 
-from .arrays.library import DEVICE, LIBRARY, Allocator, Library, pool_of, view_of
+from .arguments import described
+from .arrays.library import Allocator, Layout, device_of, is_array, library_of, pool_of
+from .calls import Call
 from .decision_tree import DecisionTree
-from .plan import Conversion, Plan
+from .plan import Conversion
 from .program import Program, Runnable
 from .runtime import Runtime
 from .simulation import Simulation
@@ -25,20 +28,6 @@ _KEPT_TREES = 256
 
 # A library's `note_writes`, and a function that picks its written arrays out of a call's values.
 _WriteNote = tuple[Callable[[Sequence[Any]], object], Callable[[Sequence[Any]], Sequence[Any]]]
-
-
-class Request(NamedTuple):
-    """What a planner gets of a call.
-
-    Attributes:
-        counts: The call's integers that the plan may depend on, such as `k`.
-        values: A `View` for each array, whose slot is its position, and for any other value its layout.
-        libraries: For each array, its library.
-    """
-
-    counts: Sequence[Size]
-    values: Sequence[Any]
-    libraries: Sequence[Library | None]
 
 
 class _Planned(NamedTuple):
@@ -81,14 +70,22 @@ class Binding:
 
 
 class Dispatcher(Generic[Options]):
-    """Keeps the programs of one planner.
+    """Keeps the programs of one callee. After `most_plans` it drops them all.
 
-    `planner(plan, request, options)` must depend on nothing but its arguments. Equal options get the same plans.
+    `describe(options, counts, values)` gives the `Call`, and its plan must depend on nothing else. The counts are the
+    integers that the plan may read, such as `k`, and the values are `described`.
     """
 
-    def __init__(self, runtime: Runtime, planner: Callable[[Plan, Request, Options], None]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        describe: Callable[[Options, Sequence[Size], list[Any]], Call],
+        most_plans: float = math.inf,
+    ) -> None:
         self._runtime = runtime
-        self._planner = planner
+        self._describe = describe
+        self._most_plans = most_plans
+        self._plan_count = 0
         self._trees = functools.lru_cache(_KEPT_TREES)(lambda *kinds: DecisionTree[_Planned]())
 
     def bind(self, options: Options, counts: Sequence[int], device: int | None, layouts: Sequence[Any]) -> Binding:
@@ -96,6 +93,7 @@ class Dispatcher(Generic[Options]):
         kinds: list[Hashable] = [options, device]
         values = [*counts]
         for layout in layouts:
+            # This is `is_array`, without the time that its call would add to each new shape.
             if type(layout) is tuple:
                 library, dtype, its_device, is_writable, shape, strides, misalignment = layout
                 kinds.append((library, dtype, its_device, is_writable, len(shape)))
@@ -107,35 +105,31 @@ class Dispatcher(Generic[Options]):
         planned = tree.find(values)
         if planned is None:
             trace = Trace(values)
-            planned = self._plan(trace, options, len(counts), _common_device(layouts, device), layouts)
+            planned = self._plan(trace, options, len(counts), common_device(layouts, device), layouts)
             tree.add(trace, planned)
+            self._plan_count += 1
+            if self._plan_count % self._most_plans == 0:
+                self._trees.cache_clear()
         if not planned.results:
             return Binding(planned, values, ())
         axes = planned.compute_shapes(values)
-        allocator = layouts[0][LIBRARY].allocator
+        first_library, *_ = layouts[0]
+        allocator = first_library.allocator
         return Binding(planned, values, [allocator(item, axes[own], planned.device) for item, own in planned.results])
 
     def _plan(self, trace: Trace, options: Options, count: int, ordinal: int, layouts: Sequence[Any]) -> _Planned:
         symbols = iter(trace.inputs)
         counts = [next(symbols) for _ in range(count)]
-        values = []
-        for position, layout in enumerate(layouts):
-            if type(layout) is tuple:
-                library, dtype, device, is_writable, shape, _, _ = layout
-                shape, strides = ([next(symbols) for _ in shape] for _ in range(2))
-                values.append(view_of((library, dtype, device, is_writable, shape, strides, next(symbols)), position))
-            else:
-                values.append(layout)
-        libraries = [layout[LIBRARY] if type(layout) is tuple else None for layout in layouts]
+        open_layouts = [_with_symbols(layout, symbols) if is_array(layout) else layout for layout in layouts]
+        call = self._describe(options, counts, described(open_layouts))
 
         gpu = None if self._runtime.is_simulated else self._runtime.device(ordinal)
-        plan = Plan(gpu.target if gpu else None, len(layouts))
         with contextlib.ExitStack() as stack:
             if gpu:
                 # Compiling sets off the garbage collector, and a dead array that it frees must not spoil a capture.
                 stack.enter_context(gpu.current())
                 stack.enter_context(gpu.driver.despite_captures())
-            self._planner(plan, Request(counts, values, libraries), options)
+            plan = call.plan(gpu.target if gpu else None).build()
 
         results = []
         axes: list[Size] = []
@@ -149,12 +143,21 @@ class Dispatcher(Generic[Options]):
             compute_shapes=formula(axes),
             conversions=plan.conversions,
             written=plan.written,
-            write_notes=list(_write_notes(libraries, plan.written)),
+            write_notes=list(_write_notes(layouts, plan.written)),
             shortfalls=[(each, formula([each.wanted, each.covered])) for each in plan.shortfalls],
         )
 
 
-def _write_notes(libraries: Sequence[Library | None], written: Sequence[int]) -> Iterator[_WriteNote]:
+def _with_symbols(layout: Layout, symbols: Iterator[Size]) -> Layout:
+    """With the next symbols for its lengths, its strides and its misalignment."""
+    library, dtype, device, is_writable, shape, _, _ = layout
+    lengths = [next(symbols) for _ in shape]
+    strides = [next(symbols) for _ in shape]
+    return library, dtype, device, is_writable, lengths, strides, next(symbols)
+
+
+def _write_notes(layouts: Sequence[Any], written: Sequence[int]) -> Iterator[_WriteNote]:
+    libraries = list(map(library_of, layouts))
     for library in set(libraries):
         positions = [position for position in written if libraries[position] is library]
         if positions and library and library.note_writes:
@@ -163,8 +166,8 @@ def _write_notes(libraries: Sequence[Library | None], written: Sequence[int]) ->
             yield library.note_writes, pick
 
 
-def _common_device(layouts: Sequence[Any], fallback: int | None) -> int:
-    devices = {layout[DEVICE] for layout in layouts if type(layout) is tuple} | {fallback}
+def common_device(layouts: Sequence[Any], fallback: int | None) -> int:
+    devices = {*map(device_of, layouts), fallback}
     ordinals = sorted(device for device in devices if device is not None)
     if len(ordinals) > 1:
         raise ValueError(f"the arrays are on different GPUs: {ordinals}. Move them to one.")

@@ -1,7 +1,7 @@
 """A call's launches and temporaries. Whatever changes from call to call is left open."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from coopbench.primitives.build.kernels import ArrayField, BuiltKernel
 from coopbench.primitives.build.needs import Dim
@@ -26,10 +26,11 @@ class Word(NamedTuple):
 
 
 class Scalar(NamedTuple):
-    """An argument that is passed as it is, in the words from `slot` on."""
+    """An argument that is passed as it is, in the words from `slot` on. It has a `value` if the plan may read that."""
 
     kind: ScalarType
     slot: int
+    value: Size | None = None
 
 
 class Constant(NamedTuple):
@@ -54,7 +55,10 @@ NEW_STAMP = Scalar(ScalarType(INT64), STAMP)
 
 
 class Launch(NamedTuple):
-    """`kernel` is a `BuiltKernel`, or on the simulator, the front end's own kernel."""
+    """Until the plan is built, `kernel` is whatever can build it, with a method `build_launch(launch, plan)`.
+
+    After that it is a `BuiltKernel`, or on the simulator, the front end's own kernel.
+    """
 
     kernel: Any
     grid: Grid
@@ -71,7 +75,7 @@ class Conversion(NamedTuple):
 
 
 class Plan:
-    """What a planner fills in.
+    """What a call launches on a target. The target is None on the simulator.
 
     A call's words are, in order: one for each of its values, the addresses of the results that are allocated for
     it, and those of its `conversions`.
@@ -96,6 +100,15 @@ class Plan:
     @property
     def has_state(self) -> bool:
         return isinstance(self.state_bytes, Symbol) or self.state_bytes > 0
+
+    def build(self) -> Self:
+        """Compile the kernels. A plan that is only looked at can do without that."""
+        if self.shortfalls:
+            self.launches.clear()
+        for number, launch in enumerate(self.launches):
+            if not isinstance(launch.kernel, BuiltKernel):
+                self.launches[number] = launch.kernel.build_launch(launch, self)
+        return self
 
     def new_result(self, item: ItemType, shape: Shape) -> View:
         assert not self.conversions, "the results' words come before those of the conversions"

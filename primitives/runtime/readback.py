@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .arrays.library import pool_of
-from .exchange import Exchange
+from .borrowing import Borrowing
 from .runtime import Runtime
 
 
@@ -28,14 +28,14 @@ def count_cell(runtime: Runtime, arrays: Sequence[Any], stream: Any) -> Iterator
     if runtime.is_simulated:
         yield CountCell(ctypes.addressof(on_host), lambda: on_host.value)
         return
-    # The exchange only says where the call will run. The call itself borrows the arrays.
-    exchange = Exchange(runtime, [runtime.arrays.lend(array) for array in arrays], stream)
-    handle = exchange.stream_handle
-    with runtime.device(exchange.device).current() as context:
+    # The borrowing only says where the call will run. The call itself borrows the arrays.
+    borrowing = Borrowing(runtime, [runtime.arrays.lend(array) for array in arrays], stream)
+    handle = borrowing.stream_handle
+    with runtime.device(borrowing.device).current() as context:
         if context.events.is_capturing(handle):
             raise CapturedWaitError
         size = ctypes.sizeof(on_host)
-        address, give_back = context.workspaces.lease(size, handle, pool_of(exchange.layouts))
+        address, give_back = context.workspaces.lease(size, handle, pool_of(borrowing.layouts))
 
         def read() -> int:
             context.driver.copy(ctypes.addressof(on_host), address, size, handle)

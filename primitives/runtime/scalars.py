@@ -25,6 +25,7 @@ class ScalarLayout:
 
     def __init__(self, kind: ScalarType) -> None:
         self.kind = kind
+        self.is_integer = kind.item is not None and kind.item.kind in "biu" and not kind.enum
 
 
 #: Gives a value's word and layout. The third part is the stream that an array would have.
@@ -37,6 +38,8 @@ def _layout(dtype: Any, enumeration: type[enum.Enum] | None = None) -> ScalarLay
 
 
 _BOOL, _INT64, _UINT64, _FLOAT64, _NONE = map(_layout, ("bool", "int64", "uint64", "float64", None))
+#: The layouts of Python's own bools and integers. NumPy's have others.
+PYTHON_INTEGERS = _BOOL, _INT64
 
 
 class Untyped:

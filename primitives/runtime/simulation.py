@@ -8,6 +8,7 @@ from typing import Any
 
 from coopbench.primitives import frontends
 
+from .arguments import make_tuple
 from .clearing import is_zeroing
 from .plan import STAMP, STATE, WORKSPACE, Argument, Constant, Launch, Members, Plan, Scalar, Word, views_in
 from .scalars import decode
@@ -33,17 +34,17 @@ class Simulation:
 
     def run(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
         values = {symbol.name: size for symbol, size in zip(self._symbols, sizes, strict=True)}
-        call = _Call(dict(enumerate(words)), values)
-        workspace = ctypes.create_string_buffer(_FILLER * (call.number(self._plan.workspace_bytes) + 8))
-        if len(self._state) < (state_bytes := call.number(self._plan.state_bytes)):
+        given = _Values(dict(enumerate(words)), values)
+        workspace = ctypes.create_string_buffer(_FILLER * (given.number(self._plan.workspace_bytes) + 8))
+        if len(self._state) < (state_bytes := given.number(self._plan.state_bytes)):
             self._state = ctypes.create_string_buffer(state_bytes)
-        call.words[WORKSPACE] = ctypes.addressof(workspace)
-        call.words[STATE] = ctypes.addressof(self._state)
-        call.words[STAMP] = next(self._stamps)
+        given.words[WORKSPACE] = ctypes.addressof(workspace)
+        given.words[STATE] = ctypes.addressof(self._state)
+        given.words[STAMP] = next(self._stamps)
         for launch in self._plan.launches:
-            x, y, z = map(call.number, launch.grid)
-            arguments = [call.argument(argument) for argument in launch.arguments]
-            shared_bytes = call.number(launch.shared_bytes)
+            x, y, z = map(given.number, launch.grid)
+            arguments = [given.argument(argument) for argument in launch.arguments]
+            shared_bytes = given.number(launch.shared_bytes)
             if is_zeroing(launch):
                 address, size = arguments
                 ctypes.memset(address, 0, size)
@@ -69,7 +70,7 @@ def _naming_read_only_arguments(launch: Launch) -> Iterator[None]:
         ) from error
 
 
-class _Call:
+class _Values:
     """One call's words by slot, and its symbols' values by name."""
 
     def __init__(self, words: dict[int, int], values: Mapping[str, int]) -> None:
@@ -88,8 +89,7 @@ class _Call:
             view = View(argument.item, shape, strides, is_writable=argument.is_writable)
             return view.on_host(self.number(Word(argument.slot, argument.offset)))
         if isinstance(argument, Members):
-            members = map(self.argument, argument.arguments)
-            return tuple(members) if argument.kind is tuple else argument.kind(*members)
+            return make_tuple(argument.kind, map(self.argument, argument.arguments))
         if isinstance(argument, Scalar):
             parts = range(argument.kind.parameter_count)
             return decode(argument.kind, [self.words[argument.slot + part] for part in parts])

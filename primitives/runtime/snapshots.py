@@ -1,15 +1,15 @@
 """Copies a call's arguments to the host, with their strides, their alignment, and the memory that they share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays.library import Loan, view_of
+from .arguments import unflattened
+from .arrays.library import Loan, is_array, view_of
+from .borrowing import Borrowing
 from .captures import refuse_capture
-from .exchange import Exchange
-from .kernel_calls import Opening, argument_positions, make_tuple
 from .runtime import Runtime
 from .views import View
 
@@ -60,39 +60,28 @@ def array_in(memory: NDArray[np.uint8], view: View, offset: int) -> NDArray[Any]
 
 def take_snapshot(runtime: Runtime, loans: Sequence[Loan], stream: Any) -> Snapshot:
     """It waits for the work that is still to fill the arrays, and writes to none of them."""
-    exchange = Exchange(runtime, loans, stream)
+    borrowing = Borrowing(runtime, loans, stream)
     # A capture that is not known here, such as another thread's, must survive the copies too.
-    with runtime.device(exchange.device).current(), runtime.driver.despite_captures():
-        streams = [exchange.stream_handle, *(loan.own_stream for loan in loans if loan.own_stream)]
+    with runtime.device(borrowing.device).current(), runtime.driver.despite_captures():
+        streams = [borrowing.stream_handle, *(loan.own_stream for loan in loans if loan.own_stream)]
         refuse_capture(runtime.driver, streams)
-        return _copy_arguments(runtime, loans, exchange)
+        return _copy_arguments(runtime, borrowing)
 
 
-def _copy_arguments(runtime: Runtime, loans: Sequence[Loan], exchange: Exchange) -> Snapshot:
-    values = [loan.value for loan in loans]
-    with exchange:
-        words = exchange.addresses_for_reading()
-        layouts = exchange.layouts
-        positions = [position for position, layout in enumerate(layouts) if type(layout) is tuple]
+def _copy_arguments(runtime: Runtime, borrowing: Borrowing) -> Snapshot:
+    values = borrowing.values
+    with borrowing:
+        words = borrowing.addresses_for_reading()
+        layouts = borrowing.layouts
+        positions = [position for position, layout in enumerate(layouts) if is_array(layout)]
         views = [view_of(layouts[position]) for position in positions]
         addresses = [words[position] for position in positions]
         extents = [(at + view.extent()[0], at + view.extent()[1]) for at, view in zip(addresses, views, strict=True)]
         for start, end, members in shared_regions(extents):
             memory = aligned_bytes(end - start, start)
             if memory.size:
-                runtime.driver.copy(memory.ctypes.data, start, memory.size, exchange.stream_handle)
-                runtime.driver.synchronize(exchange.stream_handle)
+                runtime.driver.copy(memory.ctypes.data, start, memory.size, borrowing.stream_handle)
+                runtime.driver.synchronize(borrowing.stream_handle)
             for number in members:
                 values[positions[number]] = array_in(memory, views[number], addresses[number] - start)
-    remaining = iter(values)
-    return Snapshot([_next_value(remaining) for _ in argument_positions(layouts)], exchange.device)
-
-
-def _next_value(values: Iterator[Any]) -> Any:
-    value = next(values)
-    if type(value) is not Opening:
-        return value
-    members = [_next_value(values) for _ in range(value.member_count)]
-    if value.kind is np.void:
-        return members[0][()]
-    return make_tuple(value.kind, members)
+    return Snapshot(unflattened(values), borrowing.device)

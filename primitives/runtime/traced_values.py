@@ -1,5 +1,6 @@
 """What a function of several launches gets in place of its arrays and floats, while it is traced into a plan."""
 
+import math
 import operator
 from typing import Any, NoReturn
 
@@ -7,31 +8,46 @@ import numpy as np
 
 from .plan import Scalar
 from .symbols import Size
-from .views import VECTOR_BYTES, View
+from .views import VECTOR_BYTES, Shape, View
 
 _ONLY_FOR_KERNELS = "The function that makes the launches runs ahead of them, and can only pass {} to a cb.jit kernel."
 
 
-class TracedArray:
-    """It has NumPy's attributes and can be sliced, but has no data."""
+class ArrayAttributes:
+    """A `View` as the user's functions see it: with NumPy's attributes and a NumPy dtype."""
 
     def __init__(self, view: View) -> None:
         self.view = view
         self.shape = view.shape
-        self.strides = view.strides
-        self.ndim = len(view.shape)
-        self.dtype: np.dtype[Any] = view.item.numpy
+
+    @property
+    def strides(self) -> Shape:
+        return self.view.strides
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.view.item.numpy
 
     @property
     def size(self) -> Size:
-        return self.view.size
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> Size:
         return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no len().")
         return operator.index(self.shape[0])
+
+
+class TracedArray(ArrayAttributes):
+    """It can be sliced, but has no data."""
 
     def __getitem__(self, key: Any) -> "TracedArray":
         """Takes an integer or a slice for each of the first axes."""

@@ -2,66 +2,73 @@
 
 import contextvars
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from coopbench.primitives.items.dtypes import kernel_item
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.items.dtypes import BOOL, kernel_item
+from coopbench.primitives.machine.targets import Target
 
+from .arguments import as_argument, make_tuple, map_leaves
+from .calls import Call
 from .clearing import zeroed_temporary
-from .kernel_calls import MAX_GRID, KernelCaller, make_tuple, parse_block, parse_grid, parse_shared_bytes, tuple_class
+from .launch_config import MAX_GRID, parse_grid
 from .plan import Argument, Constant, Grid, Members, Plan, Scalar
-from .scalars import constant, decode
+from .scalars import PYTHON_INTEGERS, constant, decode
 from .symbols import Size, Symbol
 from .traced_values import TracedArray, TracedNumber
-from .user_kernel import UserKernel
+from .user_kernel import CheckedNumbers, UserKernel
 from .views import View
 
 MAX_LAUNCHES = 1024
 
 
-class Tracer:
-    """Takes the launches and temporaries of the function that is being traced."""
+class _Tracing(NamedTuple):
+    """The call of the function that is running, and its plan so far."""
 
-    def __init__(self, plan: Plan, is_tunable: bool) -> None:
-        self.plan = plan
-        self._is_tunable = is_tunable
-
-    def launcher(self, kernel: UserKernel, caller: KernelCaller, configuration: Any) -> Callable[..., None]:
-        """What `kernel[configuration]` gives."""
-        name = caller.name
-        parts = configuration if type(configuration) is tuple else (configuration,)
-        if not 1 <= len(parts) <= 4:
-            raise ValueError(f"{name} is launched as {name}[grid, block, stream, shared_bytes]; got {configuration}.")
-        given_grid, given_block, stream, given_bytes, *_ = *parts, None, None, None
-        if stream is not None and stream != 0:
-            raise ValueError(f"the launch of {name} names a stream, but all launches are on the call's. Leave it out.")
-        grid = _traced_grid(given_grid, name)
-        block = None if given_block is None else parse_block(_with_values(given_block), name)
-        shared_bytes = 0 if given_bytes is None else parse_shared_bytes(_with_values(given_bytes), name)
-
-        def launch(*args: Any, **kwargs: Any) -> None:
-            if len(self.plan.launches) == MAX_LAUNCHES:
-                raise ValueError(f"a call may make {MAX_LAUNCHES:,} launches, and {name} is one more. Split the call.")
-            arguments = [_as_argument(each, name) for each in caller.in_order(args, kwargs)]
-            if grid:
-                kernel.add_launch(self.plan, grid, block, shared_bytes, arguments, is_tunable=self._is_tunable)
-
-        return launch
+    call: Call
+    plan: Plan
 
 
-_tracer = contextvars.ContextVar[Tracer | None]("tracer", default=None)
-current_tracer = _tracer.get
+_tracing = contextvars.ContextVar[_Tracing | None]("tracing", default=None)
+current_tracing = _tracing.get
 
 
-def trace(plan: Plan, function: Callable[..., Any], arguments: Sequence[Argument], *, is_tunable: bool = False) -> None:
-    """Add the function's launches and temporaries to the plan. `is_tunable` is as for a `UserKernel`."""
-    token = _tracer.set(Tracer(plan, is_tunable))
-    try:
-        result = function(*map(_stand_in, arguments))
-    finally:
-        _tracer.reset(token)
-    if result is not None:
-        raise TypeError(f"{function.__name__} returned a value, which a call cannot give back. Pass outputs as arrays.")
+class LaunchSequence(NamedTuple):
+    """A user's function of several launches. It runs only when a call needs a plan that is new."""
+
+    function: Callable[..., Any]
+
+    def checked_numbers(self, layouts: Sequence[Any], is_tunable: bool) -> CheckedNumbers:
+        """The function may compute with Python's integers, and branch on its bools."""
+        return CheckedNumbers(tuple(slot for slot, each in enumerate(layouts) if each in PYTHON_INTEGERS), False)
+
+    def _plan(self, call: Call, target: Target | None) -> Plan:
+        plan = Plan(target, call.word_count)
+        token = _tracing.set(_Tracing(call, plan))
+        try:
+            result = self.function(*(_stand_in(as_argument(each)) for each in call.arguments.values()))
+        finally:
+            _tracing.reset(token)
+        if result is not None:
+            name = self.function.__name__
+            raise TypeError(f"{name} returned a value, which a call cannot give back. Pass outputs as arrays.")
+        return plan
+
+
+def trace_launch(
+    kernel: UserKernel, name: str, arguments: Mapping[str, Any], grid: Any, block: Dim | None, shared_bytes: int
+) -> None:
+    """Add a launch to the plan of the function that is being traced."""
+    tracing = current_tracing()
+    assert tracing
+    if len(tracing.plan.launches) == MAX_LAUNCHES:
+        raise ValueError(f"a call may make {MAX_LAUNCHES:,} launches, and {name} is one more. Split the call.")
+    values = {keyword: map_leaves(lambda each: _untraced(each, name), value) for keyword, value in arguments.items()}
+    if counts := _traced_grid(grid, name):
+        is_tunable = tracing.call.is_tunable
+        call = Call(kernel, values, grid=counts, block=block, shared_bytes=shared_bytes, is_tunable=is_tunable)
+        kernel.add_launch(tracing.plan, call)
 
 
 def temporary(shape: Any, dtype: Any, *, zeros: bool = False) -> Any:
@@ -72,14 +79,15 @@ def temporary(shape: Any, dtype: Any, *, zeros: bool = False) -> Any:
         dtype: Any that a kernel takes.
         zeros: Whether it starts as zeros, which takes one more launch. Otherwise it holds anything at first.
     """
-    if (tracer := current_tracer()) is None:
+    if (tracing := current_tracing()) is None:
         raise RuntimeError("cb.temporary is for the function of several launches that an autotuned function returns.")
     given = shape if isinstance(shape, tuple | list) else (shape,)
     lengths = tuple(each if isinstance(each, Symbol) else operator.index(each) for each in given)
     if any(length < 0 for length in lengths):
         raise ValueError(f"{shape} is not the shape of an array. Use lengths of 0 or more.")
     item = kernel_item(dtype)
-    return TracedArray(zeroed_temporary(tracer.plan, item, lengths) if zeros else tracer.plan.temporary(item, lengths))
+    plan = tracing.plan
+    return TracedArray(zeroed_temporary(plan, item, lengths) if zeros else plan.temporary(item, lengths))
 
 
 def _stand_in(argument: Argument) -> Any:
@@ -87,23 +95,20 @@ def _stand_in(argument: Argument) -> Any:
         return TracedArray(argument)
     if isinstance(argument, Members):
         return make_tuple(argument.kind, map(_stand_in, argument.arguments))
+    if isinstance(argument, Scalar) and argument.value is not None:
+        return bool(argument.value) if argument.kind.item == BOOL else argument.value
     if isinstance(argument, Scalar):
         return TracedNumber(argument) if argument.kind.item else None
     return decode(*argument) if isinstance(argument, Constant) else argument
 
 
-def _as_argument(value: Any, name: str) -> Argument:
+def _untraced(value: Any, name: str) -> Any:
     if isinstance(value, TracedArray):
         return value.view
     if isinstance(value, TracedNumber):
         return value.scalar
-    if isinstance(value, Symbol):
-        # A comparison's result must reach the kernel as a bool.
-        return _as_argument(bool(value), name) if isinstance(value.value, bool) else value
-    if isinstance(value, tuple):
-        return Members(tuple_class(value), tuple(_as_argument(member, name) for member in value))
-    if number := constant(value):
-        return number
+    if isinstance(value, Symbol) or constant(value):
+        return value
     raise TypeError(
         f"{name} was given a {type(value).__name__} that is not one of the call's arguments. "
         "Pass it to the autotuned function, or make it with cb.temporary."
@@ -120,12 +125,5 @@ def _traced_grid(given: Any, name: str) -> Grid | None:
         if is_valid:
             x, y, z, *_ = *counts, 1, 1
             return x, y, z
-    grid = parse_grid(_with_values(given), name)
+    grid = parse_grid(given, name)
     return None if 0 in grid else grid
-
-
-def _with_values(given: Any) -> Any:
-    """With an int for each symbol, which ties the plan to those values."""
-    if isinstance(given, tuple | list):
-        return tuple(map(_with_values, given))
-    return int(given) if isinstance(given, Symbol) else given

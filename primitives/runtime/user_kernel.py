@@ -3,8 +3,8 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,13 +15,12 @@ from coopbench.primitives.build.needs import Block, Dim, agreed_block
 from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, Signature, TupleType
 from coopbench.primitives.frontends.analysis import analyse
 from coopbench.primitives.frontends.protocol import Declaration
-from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.machine.targets import Arch, Target
 
-from .dispatch import Binding, Dispatcher, Request
-from .kernel_calls import Opening, argument_positions
-from .launch_checks import CheckedNumbers, known_launch, with_clean_states
-from .plan import Argument, Constant, Grid, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of, views_in
-from .runtime import Runtime
+from .arguments import argument_slots, as_argument
+from .calls import Call
+from .launch_checks import known_launch, with_clean_states
+from .plan import Argument, Constant, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of, views_in
 from .scalars import converted, decode, words_of
 from .symbols import Size, Symbol
 from .views import View
@@ -30,96 +29,78 @@ from .views import View
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
-#: A launch's block if it names one, and whether it is tunable.
-_Options = tuple[Dim | None, bool]
+class CheckedNumbers(NamedTuple):
+    """What a plan may read of a call beside its layouts: the integers in these slots, and perhaps the grid."""
+
+    slots: tuple[int, ...]
+    has_grid: bool
+
+
+def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **options: Any) -> Declaration:
+    """Of a plain function, or of a kernel that `cb.jit` or `cuda.jit` has made."""
+    return getattr(function, "_declaration", None) or frontends.of(function).declare(function, signatures, options)
 
 
 class UserKernel:
-    """`default_block` is for a kernel that calls no wrapper, and whose launch names no block.
+    """`default_block` is for a kernel that calls no wrapper, and whose launch names no block."""
 
-    A launch `is_tunable` if other knobs can be had for it. It then gets shortfalls where it would leave items out.
-    """
-
-    def __init__(self, runtime: Runtime, declaration: Declaration, name: str, default_block: Dim | None = None) -> None:
+    def __init__(self, declaration: Declaration, name: str, default_block: Dim | None = None) -> None:
         self._kernel, self._signatures = declaration
         self._name = name
         self._default_block = default_block
-        code = self._kernel.py_func.__code__
-        self._parameters = code.co_varnames
-        self._dispatcher = Dispatcher[_Options](runtime, self._plan)
+        self._parameters = self._kernel.py_func.__code__.co_varnames
         front_end = frontends.of(self._kernel)
         self._build = functools.cache(functools.partial(front_end.build, self._kernel))
         self._analyse = functools.cache(functools.partial(analyse, self._kernel.py_func, front_end.ir_package))
-        #: Takes `is_tunable`, and gives what the checks of a launch read beside its layouts.
-        self.checked_numbers = functools.cache(self._find_checked_numbers)
+        self._checked_arguments = functools.cache(self._find_checked_arguments)
 
-    def bind(
-        self,
-        block: Dim | None,
-        shared_bytes: int,
-        numbers: Sequence[int],
-        device: int | None,
-        layouts: Sequence[Any],
-        *,
-        is_tunable: bool = False,
-    ) -> Binding:
-        """`numbers` are those that its `checked_numbers` read. Its launches take the grid after the values' words."""
-        return self._dispatcher.bind((block, is_tunable), (shared_bytes, *numbers), device, layouts)
+    def checked_numbers(self, layouts: Sequence[Any], is_tunable: bool) -> CheckedNumbers:
+        """A check takes no notice of an argument that is no integer."""
+        positions, has_grid = self._checked_arguments(is_tunable)
+        starts = argument_slots(layouts) if positions else []
+        slots = [starts[each] for each in positions if getattr(layouts[starts[each]], "is_integer", False)]
+        return CheckedNumbers(tuple(slots), has_grid)
 
-    def add_launch(
-        self,
-        plan: Plan,
-        grid: Grid,
-        block: Dim | None,
-        shared_bytes: Size,
-        given: Sequence[Argument],
-        *,
-        is_tunable: bool,
-        known_words: Mapping[int, Size] = {},
-    ) -> None:
-        """Add a launch of this kernel to a plan, and the arrays that it writes to the plan's own."""
-        signature = self._choose_signature(signature_of(given, tells_fortran=True))
+    def _plan(self, call: Call, target: Target | None) -> Plan:
+        plan = Plan(target, call.word_count)
+        self.add_launch(plan, call)
+        return plan
+
+    def add_launch(self, plan: Plan, call: Call) -> None:
+        given = {name: as_argument(value) for name, value in call.arguments.items()}
+        signature = self._choose_signature(signature_of(list(given.values()), tells_fortran=True))
         arguments = tuple(
-            self._passed(plan, name, argument, kind)
-            for name, argument, kind in zip(self._parameters, given, signature, strict=False)
+            self._passed(plan, name, given[name], kind) for name, kind in zip(given, signature, strict=True)
         )
-        analysis = self._analyse(needs_wrappers=not is_tunable)
-        own_block = agreed_block([call.wrapper._block() for call in analysis.findings.calls])
-        if own_block and block:
-            own_block.check_launch(block, self._name)
-        if checked_block := own_block.dim if own_block else block or self._default_block:
-            launch = known_launch(self._parameters, given, grid, checked_block, known_words)
-            plan.shortfalls += analysis.check(launch, is_tunable=is_tunable)
-        if plan.shortfalls:
-            return
+        analysis = self._analyse(needs_wrappers=not call.is_tunable)
+        own_block = agreed_block([each.wrapper._block() for each in analysis.findings.calls])
+        if own_block and call.block:
+            own_block.check_launch(call.block, self._name)
+        block = own_block.dim if own_block else call.block or self._default_block
+        if block:
+            plan.shortfalls += analysis.check(known_launch(given, call.grid, block), is_tunable=call.is_tunable)
         arguments = with_clean_states(plan, analysis.look_back_states, arguments)
+        # Only the build finds every wrapper, so it has the last word on the block.
+        kernel = _TypedKernel(self, signature, call.block, own_block)
+        plan.launches.append(Launch(kernel, call.grid, block or (0, 0, 0), arguments, call.shared_bytes))
+
+    def _find_checked_arguments(self, is_tunable: bool) -> tuple[list[int], bool]:
+        """The positions of the arguments whose values the checks read, and whether they read the grid."""
+        read = self._analyse(needs_wrappers=not is_tunable).numbers_checked(is_tunable=is_tunable)
+        return sorted(each for each in read if isinstance(each, int)), "grid" in read
+
+    def _built_launch(self, launch: Launch, plan: Plan, typed: "_TypedKernel") -> Launch:
+        """It also adds the arrays that the launch writes to the plan's own."""
         if plan.target is None:
-            wrappers = identify(self._kernel).wrappers
-            block = block or self._block_for(own_block or agreed_block([each._block() for each in wrappers]))
-            plan.launches.append(Launch(self._kernel, grid, block, arguments, shared_bytes))
-            return
-        kernel = self._build(signature, plan.target.arch)
-        block = block or self._block_for(kernel.block)
+            of_wrappers = typed.own_block or agreed_block([each._block() for each in identify(self._kernel).wrappers])
+            return launch._replace(kernel=self._kernel, block=typed.named_block or self._block_for(of_wrappers))
+        kernel = self._build(typed.signature, plan.target.arch)
+        block = typed.named_block or self._block_for(kernel.block)
         if kernel.block:
             kernel.block.check_launch(block, self._name)
-        shared_bytes = self._checked_shared_bytes(kernel, shared_bytes, plan.target.arch)
-        plan.written = sorted({*plan.written, *self._written_slots(kernel, arguments)})
-        plan.launches.append(Launch(kernel, grid, block, arguments, shared_bytes))
-
-    def _find_checked_numbers(self, is_tunable: bool) -> CheckedNumbers:
-        read = self._analyse(needs_wrappers=not is_tunable).numbers_checked(is_tunable=is_tunable)
-        return CheckedNumbers(tuple(sorted(each for each in read if isinstance(each, int))), "grid" in read)
-
-    def _plan(self, plan: Plan, request: Request, options: _Options) -> None:
-        block, is_tunable = options
-        first = plan.new_slots(3)
-        grid = Word(first), Word(first + 1), Word(first + 2)
-        shared_bytes, *numbers = request.counts
-        positions = argument_positions(request.values)
-        slots = [positions[each] for each in self.checked_numbers(is_tunable).positions]
-        known_words = dict(zip([*slots, first, first + 1, first + 2], numbers, strict=False))
-        arguments = arguments_of(request.values)
-        self.add_launch(plan, grid, block, shared_bytes, arguments, is_tunable=is_tunable, known_words=known_words)
+        shared_bytes = self._checked_shared_bytes(kernel, launch.shared_bytes, plan.target.arch)
+        plan.written = sorted({*plan.written, *self._written_slots(kernel, launch.arguments)})
+        return launch._replace(kernel=kernel, block=block, shared_bytes=shared_bytes)
 
     def _block_for(self, of_wrappers: Block | None) -> Dim:
         if block := of_wrappers.dim if of_wrappers else self._default_block:
@@ -182,6 +163,18 @@ class UserKernel:
                 yield view.slot
 
 
+class _TypedKernel(NamedTuple):
+    """A launch's kernel until it is built. `own_block` is that of the wrappers that the analysis has found."""
+
+    kernel: UserKernel
+    signature: Signature
+    named_block: Dim | None
+    own_block: Block | None
+
+    def build_launch(self, launch: Launch, plan: Plan) -> Launch:
+        return self.kernel._built_launch(launch, plan, self)
+
+
 def written_views(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterator[tuple[int, View]]:
     """Each array that a launch writes, with the position of the argument that it is or is in."""
     numbers = itertools.count()
@@ -191,24 +184,6 @@ def written_views(kernel: BuiltKernel, arguments: Sequence[Argument]) -> Iterato
             is_written = next(numbers) in kernel.cubin.written_parameters
             if is_written and isinstance(parameter, Word) and parameter.slot in view_of_slot:
                 yield position, view_of_slot[parameter.slot]
-
-
-def arguments_of(values: Sequence[Any]) -> list[Argument]:
-    """A call's arguments, from the flattened values of its `Request`."""
-    numbered = iter(enumerate(values))
-    return [_next_argument(numbered) for _ in argument_positions(values)]
-
-
-def _next_argument(values: Iterator[tuple[int, Any]]) -> Argument:
-    position, value = next(values)
-    if isinstance(value, View):
-        return value
-    if not isinstance(value, Opening):
-        return Scalar(value.kind, position)
-    members = tuple(_next_argument(values) for _ in range(value.member_count))
-    if value.kind is np.void and isinstance(record := members[0], View):
-        return Scalar(ScalarType(record.item), record.slot)
-    return Members(value.kind, members)
 
 
 def _converts(given: ArgumentType, declared: ArgumentType) -> bool:

@@ -140,10 +140,10 @@ class View(NamedTuple):
             "strides": self.strides,
             "version": 3,
         }
-        return np.asarray(_HostMemory(interface)).view(self.item.numpy)
+        return np.asarray(_ArrayInterface(interface)).view(self.item.numpy)
 
 
-class _HostMemory:
+class _ArrayInterface:
     def __init__(self, interface: dict[str, Any]) -> None:
         self.__array_interface__ = interface
 
@@ -162,17 +162,17 @@ def _alignment(item: ItemType) -> int:
     return math.gcd(item.size, max(leaf.alignment for _, leaf in structs.leaves(item.numpy)))
 
 
-class _Axis(NamedTuple):
+class _Merged(NamedTuple):
     length: Size
     stride: Size
     is_possible: Size
 
 
-def _merge(shape: Shape, strides: Shape) -> _Axis:
+def _merge(shape: Shape, strides: Shape) -> _Merged:
     """One axis that walks these in order."""
     if not shape:
-        return _Axis(1, 0, True)
+        return _Merged(1, 0, True)
     inner = _merge(shape[1:], strides[1:])
     length, stride = shape[0], strides[0]
     continues = (length <= 1) | (inner.length <= 1) | (stride == inner.length * inner.stride)
-    return _Axis(length * inner.length, where(inner.length > 1, inner.stride, stride), inner.is_possible & continues)
+    return _Merged(length * inner.length, where(inner.length > 1, inner.stride, stride), inner.is_possible & continues)

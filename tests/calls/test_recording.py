@@ -12,21 +12,20 @@ import cloudpickle
 import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver, new_address
+from op_functions import function_on
 from support import python
 
 import coopbench as cb
-from coopbench.calls.loading import load_calls
-from coopbench.calls.made_up_data import PLACEHOLDER_INITIAL
-from coopbench.kernels.jit import JitKernel, declaration_of
-from coopbench.ops import registry
+from coopbench.calls.loading import PLACEHOLDER_INITIAL, description_of, load_calls
+from coopbench.kernels.jit import JitKernel
 from coopbench.ops.folds import fold, promotion
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import Word, parameters_of
+from coopbench.primitives.runtime.user_kernel import declaration_of
 from coopbench.primitives.runtime.views import View
 from coopbench.recording import recorder
 from coopbench.recording.dtypes import describe_dtype, rebuild_item
 from coopbench.results import calls
-from coopbench.tuning.space.policy_choice import choose_policy
 
 PAIR = np.dtype([("low", "f4"), ("high", "f4")])
 
@@ -37,7 +36,12 @@ def driver():
 
 
 def on(driver, name):
-    return type(registry.operations()[name])(driver.runtime()).function
+    return function_on(driver.runtime(), name)
+
+
+def only_call(calls_file):
+    (recorded,) = load_calls(calls_file).calls
+    return recorded.call
 
 
 def widest(left, right):
@@ -77,30 +81,28 @@ DESCRIPTIONS = {
 
 
 def test_a_sum_is_recorded_with_the_dtype_that_its_library_gave_it(calls_file, driver, monkeypatch):
-    monkeypatch.setattr(fold, "promotion_of", lambda library: promotion.JAX)
+    monkeypatch.setattr(fold, "promotion_of", lambda kind: promotion.JAX)
     assert on(driver, "reduce")(np.ones((9, 33), np.uint8), axis=-1).dtype == np.uint32
-    (call,), _ = load_calls(calls_file)
-    assert call.description == "ops.reduce(x=uint8[9, 33], axis=-1, dtype=uint32)"
-
-
-def plan_of(call, target):
-    return call.operation.plan_call(call.parsed(), call.overlaps, target, choose_policy)
+    call = only_call(calls_file)
+    assert description_of(call) == "ops.reduce(x=uint8[9, 33], axis=-1, dtype=uint32)"
 
 
 def converted_words(call, plan, count_address=0):
     """The plan's last words. A call that waits for its count writes it to `count_address`."""
-    values = [count_address if role == "count" else PLACEHOLDER_INITIAL for role in call.inputs]
+    values = [
+        count_address if role == "count" else PLACEHOLDER_INITIAL for role in call.callee.input_names if call[role]
+    ]
     return [word for position, encode in plan.conversions for word in encode(values[position])]
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_rebuilt_call_plans_the_launches_that_the_real_one_made(calls_file, driver, name):
     CALLS[name](on(driver, name))
-    (call,), notes = load_calls(calls_file)
-    assert (call.description, call.times, notes) == (DESCRIPTIONS[name], 1, [])
+    ((call, times),), notes = load_calls(calls_file)
+    assert (description_of(call), times, notes) == (DESCRIPTIONS[name], 1, [])
     call = pickle.loads(cloudpickle.dumps(call))
-    plan = plan_of(call, driver.targets[0])
-    first_converted = len(call.inputs) + len(call.out)
+    plan = call.plan(driver.targets[0]).build()
+    first_converted = call.word_count
     words = converted_words(call, plan)
     assert first_converted + len(words) == plan.word_count
     for planned, made in zip(plan.launches, driver.launches, strict=True):
@@ -116,8 +118,8 @@ def test_a_rebuilt_call_plans_the_launches_that_the_real_one_made(calls_file, dr
 def test_alignment_strides_and_overlaps_are_kept(calls_file, driver):
     x = DeviceArray((9, 100), strides=(800, 4), address=new_address() + 4)
     on(driver, "sort")(x, out=x)
-    (call,), _ = load_calls(calls_file)
-    assert (call.inputs["x"].strides, call.inputs["x"].misalignment) == ((800, 4), 4)
+    ((call, times),), _ = load_calls(calls_file)
+    assert (call["x"].strides, call["x"].misalignment) == ((800, 4), 4)
     assert call.overlaps == (Overlap.IN_PLACE,)
 
 
@@ -156,7 +158,7 @@ def test_a_shape_that_changes_at_every_call_leaves_a_small_file(calls_file, driv
     found = load_calls(calls_file).calls
     assert len(calls_file.read_text().splitlines()) < 120
     assert sum(call.times for call in found) > 1000
-    assert max(call.inputs["x"].shape[0] for call in found) == 1024
+    assert max(call["x"].shape[0] for call, _ in found) == 1024
 
 
 def test_a_fork_counts_only_its_own_calls(calls_file, driver):
@@ -192,9 +194,10 @@ def test_a_process_stops_at_its_limit_of_distinct_calls(calls_file, driver, monk
     assert len(load_calls(calls_file).calls) == 2
 
 
-def test_without_the_variable_no_hook_is_in_a_calls_way(driver):
-    operation = type(registry.operations()["sort"])(driver.runtime())
-    assert operation.method == operation.sort and hasattr(operation._bind, "cache_info")
+def test_without_the_variable_no_hook_is_in_a_calls_way(driver, monkeypatch):
+    monkeypatch.setattr(recorder.Recorder, "note", lambda *_: pytest.fail("a call was noted"))
+    sort_rows(on(driver, "sort"), 9)
+    assert len(driver.launches) == 1
 
 
 class Mode(enum.IntEnum):
@@ -218,9 +221,9 @@ def test_a_kernels_scalars_are_kept_and_a_changing_float_makes_no_new_call(calls
     monkeypatch.setitem(globals(), "FILL", JitKernel(declaration_of(fill), driver.runtime()))
     for step in range(8):
         FILL[1, 32](DeviceArray((4,)), 7, np.float32(step + 0.5), Bounds(0.0, np.inf), Mode.FAST, None, 1j)
-    (call,), _ = load_calls(calls_file)
+    ((call, times),), _ = load_calls(calls_file)
     out, count, scale, bounds, mode, nothing, shift = call.arguments.values()
-    assert (call.times, call.block, call.kernel.__name__) == (8, (32, 1, 1), "fill")
+    assert (times, call.block, call.callee.__name__) == (8, (32, 1, 1), "fill")
     assert isinstance(out, View) and out.shape == (4,)
     assert (count, scale, bounds.high, mode.name, nothing, shift) == (7, 0.5, np.inf, "FAST", None, 1j)
     assert (type(count), type(scale)) == (int, np.float32)
@@ -271,29 +274,29 @@ def test_a_program_on_the_simulator_is_found_again_after_its_folder_has_moved(tm
     assert "987654" not in (new / "calls.jsonl").read_text()
 
     found, notes = load_calls(new / "calls.jsonl")
-    assert [call.description for call in found] == [
+    assert [description_of(call) for call, _ in found] == [
         "copy(src=int32[5], dst=int32[5], count=5)",
         "ops.reduce(x=int32[5], op=larger)",
         "ops.reduce(x=int32[5], op=<lambda>)",
         "ops.select(x=int32[5], flags=bool[5])",
         "ops.softmax(x=float32[5], offsets=int64[3])",
     ]
-    assert found[2].options["op"](1, 2) == 1
+    assert found[2].call["op"].function(1, 2) == 1
     assert "line 4 is skipped" in notes[0] and "does not define hidden" in notes[0]
     assert "line 5 is skipped: <lambda> has no name" in notes[1]
-    waiting = found[3]
-    assert converted_words(waiting, plan_of(waiting, FakeDriver().targets[0]), 4096) == [4096]
+    waiting = found[3].call
+    assert converted_words(waiting, waiting.plan(FakeDriver().targets[0]), 4096) == [4096]
 
 
 def test_a_script_that_stops_at_its_first_use_of_a_gpu_still_gives_its_operator(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text("def first(a, b): return a\nraise SystemExit('no GPU')\ndef second(a, b): return b")
     for name in ("first", "second"):
-        inputs = {"x": calls.Array("int32", (5,), (4,))}
-        call = calls.OperationCall("reduce", inputs, {"op": calls.Code(name, str(script))})
+        inputs = {"x": calls.StoredArray("int32", (5,), (4,))}
+        call = calls.StoredOperationCall("reduce", inputs, {"op": calls.CodePlace(name, str(script))})
         calls.append(tmp_path / "calls.jsonl", call, 1)
-    (call,), (note,) = load_calls(tmp_path / "calls.jsonl")
-    assert call.options["op"](1, 2) == 1
+    ((call, times),), (note,) = load_calls(tmp_path / "calls.jsonl")
+    assert call["op"].function(1, 2) == 1
     assert "stopped before it defined second" in note and "no GPU" in note
 
 
@@ -337,5 +340,5 @@ def test_calls_with_gradients_and_under_torch_compile_are_noted(calls_file):
     pytest.importorskip("torch")
     run = python("-c", WITH_TORCH)
     assert run.returncode == 0, run.stderr
-    descriptions = {call.description for call in load_calls(calls_file).calls}
+    descriptions = {description_of(call) for call, _ in load_calls(calls_file).calls}
     assert {"ops.softmax(x=float32[4, 100])", "ops.topk(x=float32[4, 50] strided, k=3)"} <= descriptions

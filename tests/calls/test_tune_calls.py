@@ -6,6 +6,7 @@ import runpy
 
 import pytest
 from fake_driver import DeviceArray, FakeDriver, new_address
+from op_functions import function_on
 from scripted import ScriptedGpu
 from support import coopbench, python, run_cli
 
@@ -14,7 +15,6 @@ from coopbench.calls.loading import load_calls
 from coopbench.calls.made_up_data import kernel_arguments, operation_arguments
 from coopbench.calls.tuning import LEAST_STUDY_S, TimeShares, tune_calls
 from coopbench.kernels.autotune import Autotuned
-from coopbench.ops import registry
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 from coopbench.tuning.measure.cases import Case
@@ -40,7 +40,7 @@ def gather(policy):
 
 
 def on(driver, name):
-    return type(registry.operations()[name])(driver.runtime()).function
+    return function_on(driver.runtime(), name)
 
 
 def row_sums(reduce, rows, width, times=1, dtype="float32"):
@@ -189,7 +189,7 @@ def test_an_operations_winner_serves_calls_of_its_size_and_dtype_alone(calls_fil
 
 def test_made_up_indices_are_within_every_axis(gather, calls_file):
     gather(500)
-    arguments = kernel_arguments(*load_calls(calls_file).calls)
+    arguments = kernel_arguments(load_calls(calls_file).calls[0].call)
     assert set(arguments["indices"].tolist()) == set(range(20))
     assert arguments["x"].std() == pytest.approx(1, abs=0.05)
 
@@ -197,12 +197,12 @@ def test_made_up_indices_are_within_every_axis(gather, calls_file):
 def test_made_up_data_has_the_recorded_layout_and_a_candidate_is_planned_on_it(calls_file, home):
     x = DeviceArray((9, 100), "bfloat16", address=new_address() + 6, strides=(400, 2))
     on(FakeDriver(), "scan")(x, axis=-1, initial=5, out=x)
-    (call,) = load_calls(calls_file).calls
-    made = operation_arguments(call)
+    (recorded,) = load_calls(calls_file).calls
+    made = operation_arguments(recorded.call.callee, recorded.call)
     assert made["out0"] is made["x"]
     assert (made["x"].strides, made["x"].ctypes.data % 16) == ((400, 2), 6)
 
-    (((workload, dtype, size), _),), _ = group_calls([call], TARGET)
+    (((workload, dtype, size), _),), _ = group_calls([recorded], TARGET)
     case = Case(workload, dtype, size, 0)
     knobs = SpaceBuilder(workload, dtype, size, TARGET.arch).nearest({"lanes": 16, "threads_per_block": 256})
     _, candidate = builders.build(builders.Recipe.of(workload, dtype, size, [case.layout], TARGET), knobs)

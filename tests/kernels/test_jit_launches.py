@@ -16,8 +16,9 @@ from scripted import doubling
 
 import coopbench as cb
 from coopbench.kernels.autotune import Autotuned
-from coopbench.kernels.jit import JitKernel, declaration_of
+from coopbench.kernels.jit import JitKernel
 from coopbench.primitives.items.dtypes import INT32
+from coopbench.primitives.runtime.user_kernel import declaration_of
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries
 

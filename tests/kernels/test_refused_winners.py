@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
 from numba import cuda
+from op_functions import function_on
 
 import coopbench as cb
 from coopbench.kernels.autotune import Autotuned
@@ -37,7 +38,7 @@ def test_an_operation():
     workload, driver = registry.workloads()["ops.reduce"], FakeDriver()
     store(workload, 2048, 256, "raking")
     store(workload, 2560, 320, "warp_reductions")
-    reduce = type(registry.operations()["reduce"])(driver.runtime()).reduce
+    reduce = function_on(driver.runtime(), "reduce")
     x, out = DeviceArray((9, 2048), "i4"), DeviceArray((9,), "i4")
     with pytest.warns(UserWarning, match=REFUSED):
         reduce(x, axis=-1, out=out)
@@ -48,7 +49,7 @@ def test_an_operation():
 
 def test_a_winner_is_not_blamed_for_the_users_own_error():
     store(registry.workloads()["ops.reduce"], 2048, 256, "warp_reductions")
-    reduce = type(registry.operations()["reduce"])(FakeDriver().runtime()).reduce
+    reduce = function_on(FakeDriver().runtime(), "reduce")
     with pytest.raises(BuildError, match="NVRTC refused"):
         reduce(DeviceArray((9, 2048), "i4"), BROKEN_OP, axis=-1, out=DeviceArray((9,), "i4"))
     assert tables.passed_over == []

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
 from numba import cuda
+from op_functions import function_on
 from op_support import fresh, run_workload, with_knobs
 from support import INTEGERS, ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.ops.bincount import hash_table, histogram
 from coopbench.ops.core.planner import Planner
 from coopbench.primitives.machine.targets import Arch
@@ -150,7 +150,7 @@ def test_a_mistake_is_refused(dtype, bins, message):
 def test_two_counting_kernels_serve_any_bins_with_no_workspace(compiled_kernels, arch):
     driver = FakeDriver([arch])
     driver.on_launch = lambda launch: driver.allocations and pytest.fail("it took workspace")
-    bincount = type(registry.operations()["bincount"])(driver.runtime()).bincount
+    bincount = function_on(driver.runtime(), "bincount")
     bincount(DeviceArray((4096,), "int32"), 64, out=DeviceArray((64,), "int64"))
     assert len(driver.launches) == 1
     for bins in (1, 256, 16_383, 16_384, 58_111, 58_112, 10**7):

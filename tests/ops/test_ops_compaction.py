@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from fake_driver import GPU_BYTES, DeviceArray, FakeDriver, WithInterface
 from numba import cuda
+from op_functions import function_on
 from op_support import AFFINE, fresh, keys, run_workload, with_knobs
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.ops.algorithms import compaction
 from coopbench.ops.core.planner import Planner
 
@@ -240,7 +240,7 @@ def test_a_mistake_is_refused(mistake, message):
 def on_fake_gpu(name, length=1000, arch=90):
     """A driver, and a call on it whose other arguments are keywords."""
     driver = FakeDriver([arch])
-    function = type(registry.operations()[name])(driver.runtime()).function
+    function = function_on(driver.runtime(), name)
 
     def array(number, length, dtype):
         return Sliceable((length,), dtype, address=GPU_BYTES + (number << 36), stream=7)
@@ -284,7 +284,7 @@ def test_only_a_call_with_a_count_can_be_captured(name):
 
 def test_a_numpy_count_is_copied_back():
     driver = FakeDriver()
-    type(registry.operations()["select"])(driver.runtime()).function(X, FLAGS, count=np.zeros(1, np.int32))
+    function_on(driver.runtime(), "select")(X, FLAGS, count=np.zeros(1, np.int32))
     assert sorted(call[1] for call in driver.calls if call[0] == "download") == [4, X.nbytes]
 
 

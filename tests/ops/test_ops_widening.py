@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from fake_driver import GPU_BYTES, DeviceArray, FakeDriver
 from numba import cuda
+from op_functions import function_on
 from op_support import LONG, SORTED, fresh, numbers, to_host, with_knobs
 from support import ON_SIMULATOR, UFUNCS, assert_same
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.ops.algorithms import segments
 from coopbench.ops.core import planner
 from coopbench.ops.folds import promotion
@@ -117,7 +117,7 @@ def test_a_widened_call_copies_and_spills_nothing(compiled_kernels, name, dtype,
     driver.on_launch = lambda launch: workspace.extend(driver.allocations.values())
     x = DeviceArray(shape, dtype, address=GPU_BYTES + (1 << 39))
     out = DeviceArray(shape if name == "scan" else shape[:-1], "int64")
-    type(registry.operations()[name])(driver.runtime()).function(x, axis=-1, out=out)
+    function_on(driver.runtime(), name)(x, axis=-1, out=out)
     assert x.address in driver.launches[0].words
     assert {kernel.local_bytes for kernel in compiled_kernels()} == {0}
     assert max(workspace) < np.prod(shape) / 10

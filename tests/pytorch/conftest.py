@@ -18,8 +18,9 @@ def device(request, monkeypatch):
     if request.param == "cpu":
         # Autocast for CUDA would otherwise turn itself off.
         monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
-        for operation in registry.operations().values():
-            monkeypatch.setattr(operation, "method", stand_in_for(operation))
+        for caller in registry.callers().values():
+            monkeypatch.setattr(caller, "parse", functools.partial(functools.partial, stand_in_for(caller.operation)))
+            monkeypatch.setattr(caller, "run", lambda reference: reference())
     return request.param
 
 
@@ -30,7 +31,6 @@ def stand_in_for(operation):
 
     from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 
-    @functools.wraps(operation.method)
     def method(*args, out=None, stream=None, **kwargs):
         if any(map(is_tracked, tree_leaves([args, kwargs, out]))):
             raise ValueError("the kernels take only plain tensors that need no gradient.")

@@ -21,7 +21,7 @@ class OpCheck:
     def __getattr__(self, name):
         def check(*args, **kwargs):
             operation = registry.operations()[name]
-            bound = inspect.signature(operation.method).bind(*args, **kwargs)
+            bound = inspect.signature(operation.parse).bind(*args, **kwargs)
             bound.apply_defaults()
             arguments = {key: value for key, value in bound.arguments.items() if key not in ("out", "stream")}
             custom_op = getattr(torch.ops.coopbench, name).default

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import coopbench as cb
-from coopbench.kernels.autotuned_calls import AutotunedCalls
+from coopbench.kernels.autotuned_caller import AutotunedCaller
 from coopbench.primitives.runtime.runtime import default_runtime
 
 rms_norm = runpy.run_path(str(ROOT / "examples/rms_norm.py"))["rms_norm"]
@@ -50,7 +50,7 @@ def _kernels_on_the_cpu(device, monkeypatch):
         monkeypatch.setattr(increment._caller, "_read", read)
         monkeypatch.setattr(default_runtime().arguments, "read", read)
         monkeypatch.setattr(increment, "_prepare", prepare)
-        monkeypatch.setattr(AutotunedCalls, "prepare", prepare)
+        monkeypatch.setattr(AutotunedCaller, "_bind", prepare)
 
 
 def model(launch, x, weight):

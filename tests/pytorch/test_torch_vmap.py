@@ -62,14 +62,14 @@ def test_each_sample_may_have_its_own_offsets_or_lengths(device):
 def test_nested_batches_are_one_call(device, name, monkeypatch):
     case = CASES[name]
     (x,) = case.tensors(device, batch=[2, 3])
-    operation = registry.operations()[name.partition("-")[0]]
-    method, finished = operation.method, []
+    caller = registry.callers()[name.partition("-")[0]]
+    method, finished = caller.method, []
 
     def counted(*args, **kwargs):
         finished.append(results := method(*args, **kwargs))
         return results
 
-    monkeypatch.setattr(operation, "method", counted)
+    monkeypatch.setattr(caller, "method", counted)
     found = torch.vmap(torch.vmap(functools.partial(case.call, cb.ops)))(x)
     expected = looped(functools.partial(looped, functools.partial(case.call, torch_reference)), x)
     torch.testing.assert_close(as_tuple(found), expected)

@@ -10,7 +10,7 @@ from coopbench.results import calls
 
 
 def call(width):
-    return calls.OperationCall("sort", {"x": calls.Array("float32", (width,), (4,))})
+    return calls.StoredOperationCall("sort", {"x": calls.StoredArray("float32", (width,), (4,))})
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_the_counts_of_equal_calls_add_up(path):
 def test_a_line_that_is_cut_anywhere_loses_only_itself(path):
     calls.append(path, call(1), 1)
     whole = path.read_bytes()
-    calls.append(path, calls.AutotunedCall(calls.Code("größe"), {"n": calls.Number("int64", 12)}), 1)
+    calls.append(path, calls.StoredAutotunedCall(calls.CodePlace("größe"), {"n": calls.StoredNumber("int64", 12)}), 1)
     last = path.read_bytes().removeprefix(whole)
     for cut in [*(last[:length] for length in range(1, len(last) - 1)), last[:30] + bytes(9), bytes(9)]:
         path.write_bytes(whole + cut)

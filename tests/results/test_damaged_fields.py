@@ -127,8 +127,8 @@ def test_a_table_with_any_one_field_changed(shipped, tmp_path, gpu):
         installed.unlink()
 
 
-MATRIX = calls.Array("float32", (8, 100), (400, 4), misalignment=4)
-PAIR = calls.StructDtype((calls.Field("a", "int32", 0, (2,)),), 8)
+MATRIX = calls.StoredArray("float32", (8, 100), (400, 4), misalignment=4)
+PAIR = calls.StructDtype((calls.StoredField("a", "int32", 0, (2,)),), 8)
 KERNELS = """
 import coopbench as cb
 
@@ -149,11 +149,14 @@ def paths_into(value):
 @pytest.mark.parametrize(
     "call",
     [
-        calls.OperationCall("topk", {"x": MATRIX}, {"k": 5, "axis": 1, "largest": False}),
-        calls.OperationCall("scan", {"x": MATRIX, "initial": None}, {"op": "max"}, (MATRIX,), ("in place",)),
-        calls.JitCall(
-            calls.Code("kernel", "kernels.py"),
-            {"x": calls.Array(PAIR, (3,), (8,)), "pair": calls.Members((calls.Number("int64", 3), None))},
+        calls.StoredOperationCall("topk", {"x": MATRIX}, {"k": 5, "axis": 1, "largest": False}),
+        calls.StoredOperationCall("scan", {"x": MATRIX, "initial": None}, {"op": "max"}, (MATRIX,), ("in place",)),
+        calls.StoredJitCall(
+            calls.CodePlace("kernel", "kernels.py"),
+            {
+                "x": calls.StoredArray(PAIR, (3,), (8,)),
+                "pair": calls.StoredTuple((calls.StoredNumber("int64", 3), None)),
+            },
             (32, 1, 1),
         ),
     ],

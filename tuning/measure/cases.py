@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.items.dtypes import ItemType, kind_of, supported_dtype
-from coopbench.primitives.runtime.kernel_calls import make_tuple, parse_grid, parse_shared_bytes, tuple_class
+from coopbench.primitives.runtime.arguments import make_tuple, tuple_class
 from coopbench.primitives.runtime.launch_checks import with_clean_states
+from coopbench.primitives.runtime.launch_config import parse_grid, parse_shared_bytes
 from coopbench.primitives.runtime.plan import Argument, Launch, Members, Plan
 from coopbench.primitives.runtime.scalars import constant
 from coopbench.primitives.runtime.snapshots import array_in

@@ -13,9 +13,10 @@ from coopbench.primitives.frontends.analysis import Analysis, Shortfall, analyse
 from coopbench.primitives.frontends.analysis.evaluation import KnownLaunch
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, block_dim
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.launch_checks import known_launch
-from coopbench.primitives.runtime.plan import Argument, Plan
-from coopbench.primitives.runtime.tracing import trace
+from coopbench.primitives.runtime.plan import Argument
+from coopbench.primitives.runtime.tracing import LaunchSequence
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
 from coopbench.tuning.workload.workload import Workload
@@ -63,12 +64,10 @@ def covering_space(
         if not arguments.keys() >= set(names):
             # The study will say which is missing.
             return []
-        given = [arguments[name] for name in names]
+        given = {name: arguments[name] for name in names}
         if workload.grid is None:
-            plan = Plan(None, 0)
-            trace(plan, made, given, is_tunable=is_tunable)
-            return plan.shortfalls
-        launch = known_launch(names, given, grid_of(knobs), block_dim(knobs), {})
+            return Call(LaunchSequence(made), given, is_tunable=is_tunable).plan(None).shortfalls
+        launch = known_launch(given, grid_of(knobs), block_dim(knobs))
         return _analysis_of(made).check(launch, is_tunable=is_tunable)
 
     need = NO_NEED

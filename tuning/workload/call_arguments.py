@@ -1,14 +1,11 @@
 """Describes a call's arguments for the key of its winner, with all of them that shapes the kernel."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
-
 from coopbench.primitives.items.dtypes import INT64, ItemType
-from coopbench.primitives.runtime.kernel_calls import tuple_class
+from coopbench.primitives.runtime.arguments import as_argument
 from coopbench.primitives.runtime.plan import Argument, Constant, Members, Scalar
-from coopbench.primitives.runtime.scalars import constant
 from coopbench.primitives.runtime.views import View
 
 _ORDERS = {"C": "", "F": " by columns", "A": " strided"}
@@ -16,18 +13,19 @@ _ORDERS = {"C": "", "F": " by columns", "A": " strided"}
 
 def describe_arguments(arguments: Iterable[Any], *, with_lengths: bool = True) -> str:
     """Such as ``float32[4096, 200], float64[200] strided, int64``. Each is an `Argument`, or a value on the host."""
-    return ", ".join(_described(_as_argument(each), with_lengths) for each in arguments)
+    return ", ".join(_described(as_argument(each), with_lengths) for each in arguments)
 
 
-def _as_argument(value: Any) -> Argument | None:
-    if isinstance(value, View | Members | Scalar | Constant):
-        return value
-    if isinstance(value, tuple):
-        return Members(tuple_class(value), value)
-    return View.of_numpy(value) if isinstance(value, np.ndarray) else constant(value)
+def describe_briefly(name: str, arguments: Mapping[str, Any]) -> str:
+    """Such as ``rms_norm(x=float16[4096, 1024], ...)``. The first array says most, and a summary has little room."""
+    for keyword, value in arguments.items():
+        if isinstance(view := as_argument(value), View) and view.shape:
+            others = ", ..." if len(arguments) > 1 else ""
+            return f"{name}({keyword}={view.item.numpy.name}{list(view.shape)}{others})"
+    return f"{name}(...)"
 
 
-def _described(argument: Argument | None, with_lengths: bool) -> str:
+def _described(argument: Argument, with_lengths: bool) -> str:
     if isinstance(argument, Members):
         return f"({describe_arguments(argument.arguments, with_lengths=with_lengths)})"
     if isinstance(argument, View):

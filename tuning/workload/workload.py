@@ -2,17 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
-from coopbench.primitives.runtime.plan import Plan
-from coopbench.primitives.runtime.tracing import trace
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.tracing import LaunchSequence
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.results.entries import CallSize, Problem
 from coopbench.results.policy import Knobs, Policy
@@ -136,6 +136,10 @@ class Workload:
         """Whether its calls are told apart by size. A workload that has `inputs` and lists no sizes has only one."""
         return self.sizes[0] is not None or self.inputs is None
 
+    def on_real_call(self, call: RealCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Self:
+        """With a call's arguments in place of its own inputs."""
+        return replace(self, inputs=Callback("inputs", make_arguments), call=call)
+
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         """The kernel for a policy, or the function of several launches."""
         make = make_kernel if self.grid else make_sequence
@@ -166,9 +170,9 @@ def plan_sequence(
 ) -> CandidateProgram:
     """With its first argument given, the `PlanCall` of a user's function of several launches."""
     function = make_sequence(make, dtype, size, policy)
-    plan = Plan(target, len(case.arrays))
-    trace(plan, function, [case.arguments[name] for name in inspect.signature(function).parameters])
-    return CandidateProgram(plan, case.arrays)
+    arguments = {name: case.arguments[name] for name in inspect.signature(function).parameters}
+    call = Call(LaunchSequence(function), arguments, len(case.arrays))
+    return CandidateProgram(call.plan(target).build(), case.arrays)
 
 
 def names_for(dtype: ItemType, size: int | None, knobs: Knobs) -> dict[str, Any]:

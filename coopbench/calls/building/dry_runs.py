@@ -12,7 +12,7 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.arrays.library import Allocator, Layout, Library, Reading
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.driver import Driver
-from coopbench.primitives.runtime.kernel_calls import make_tuple, tuple_class
+from coopbench.primitives.runtime.launch_config import make_tuple, tuple_class
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.views import View
 from coopbench.results.calls import MAX_EXTENT

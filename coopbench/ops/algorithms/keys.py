@@ -1,7 +1,6 @@
 """What the sorts and top-k share: the digits of keys, the lengths of rows, and where the results go."""
 
 import math
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,12 +91,6 @@ def length_checker(has_lengths: bool, policy: Policy) -> Any:
         check(0 <= np.int64(lengths[at]) <= x.shape[-1])
 
     return check_length
-
-
-def parse_k(k: Any) -> int:
-    if isinstance(k, bool) or not isinstance(k, Integral):
-        raise TypeError(f"k={k!r} is not a count. Use an integer.")
-    return int(k)
 
 
 def check_keys(x: View, operation: str, axis: int) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from coopbench.ops.core import copy
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS, tile_size
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.policies import ROOMIEST
@@ -25,14 +25,14 @@ _MOST_ITEMS_PER_BLOCK = 1 << 31
 
 
 def plan_bincount(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    (bins,) = call.counts
+    bins = call["bins"]
     if bins == 0:
         return
     counts = output_vector(planner, results[0])
-    if call.inputs[0].size == 0:
+    if call["x"].size == 0:
         _clear(planner, counts)
         return
-    x = input_vector(planner, call.inputs[0])
+    x = input_vector(planner, call["x"])
     # Seen as unsigned, a negative item is above the dtype's greatest. No item can reach the bins above that.
     greatest = 1 if x.item == BOOL else int(np.iinfo(x.item.numpy).max)
     reachable = minimum(bins, greatest + 1)

@@ -1,8 +1,9 @@
-"""The argument `axis`. As in PyTorch, an array with no axes counts as one item along axis 0."""
+"""The argument `axis`, and counts such as `k`. As in PyTorch, an array with no axes counts as one item along axis 0."""
 
 from numbers import Integral
 from typing import Any
 
+from coopbench.primitives.runtime.symbols import Symbol
 from coopbench.primitives.runtime.views import View
 
 Axes = int | tuple[int, ...] | None
@@ -12,6 +13,13 @@ def parse_axis(axis: Any) -> int:
     if isinstance(axis, bool) or not isinstance(axis, Integral):
         raise ValueError(f"axis={axis!r} is not one axis. Use an integer, such as -1 for the last.")
     return int(axis)
+
+
+def parse_count(keyword: str, count: Any) -> Any:
+    """An int, or a symbol if the call is only described."""
+    if isinstance(count, bool) or not isinstance(count, Integral | Symbol):
+        raise TypeError(f"{keyword}={count!r} is not a count. Use an integer.")
+    return count if isinstance(count, Symbol) else int(count)
 
 
 def parse_axes(axis: Any) -> Axes:

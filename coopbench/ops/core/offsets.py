@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.primitives.runtime.arrays.host_arrays import Upload
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
-
-from .axes import Axes
 
 
 def on_host(counts: Any) -> NDArray[Any] | None:
-    """None if they are on a GPU, where reading them would mean waiting for it."""
+    """None if they are on a GPU, where reading them would mean waiting for it, or are only described."""
+    if isinstance(counts, View):
+        return None
     is_on_host = isinstance(counts, np.ndarray | list | tuple | range | Integral) or getattr(counts, "is_cpu", False)
     return np.asarray(counts) if is_on_host else None
 
@@ -25,7 +26,7 @@ def beside(x: Any, counts: NDArray[Any]) -> NDArray[Any]:
 
 
 def offsets_input(x: Any, offsets: Any) -> Any:
-    """`offsets` as a call's last input. Those on the host are checked here, and the others by a kernel."""
+    """`offsets` as a call's input. Those on the host are checked here, and the others by a kernel."""
     bounds = on_host(offsets)
     if bounds is None:
         return offsets
@@ -44,11 +45,11 @@ def offsets_input(x: Any, offsets: Any) -> Any:
     return beside(x, bounds)
 
 
-def split_offsets(inputs: Sequence[Any], is_ragged: bool, axis: Axes) -> tuple[Sequence[Any], View | None]:
-    """A call's other inputs, and its offsets if it has any. It refuses those that cannot work."""
-    if not is_ragged:
-        return inputs, None
-    x, offsets = inputs[0], inputs[-1]
+def check_offsets(call: Call) -> None:
+    """Refuse a call's offsets, if it has some that cannot work."""
+    x, offsets, axis = call["x"], call["offsets"], call["axis"]
+    if offsets is None:
+        return
     if len(x.shape) != 1:
         raise ValueError(f"offsets= bounds segments of a 1-D array, and x has shape {x.shape}. Flatten it.")
     if axis not in (None, 0, -1):
@@ -57,4 +58,3 @@ def split_offsets(inputs: Sequence[Any], is_ragged: bool, axis: Axes) -> tuple[S
         raise ValueError(
             f"offsets has dtype {offsets.item} and shape {offsets.shape}. Use n + 1 integers to bound n segments."
         )
-    return inputs[:-1], offsets

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from coopbench.primitives import frontends
 from coopbench.primitives.build.compiler import BuildError
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.kernels import BuiltKernel, Cubin
+from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.machine.targets import Arch
@@ -31,6 +31,9 @@ SMALL_TILE = 2048
 # For the simulator, which plans as an H100 does.
 _USUAL_MULTIPROCESSORS = 132
 
+#: The kernels that this process has built, so that a new plan need not make their wrappers again.
+built_kernels: dict[Hashable, BuiltKernel] = {}
+
 
 class Kernel(NamedTuple):
     """`make(**options)` gives the `@cuda.jit` kernel."""
@@ -38,6 +41,29 @@ class Kernel(NamedTuple):
     make: Callable[..., Any]
     threads: int
     options: Mapping[str, Any]
+
+    def key(self, launch: Launch) -> Hashable:
+        """Equal for two launches that take the same compiled kernel."""
+        return self.make, *self.options, identify(*self.options.values()).key, signature_of(launch.arguments)
+
+    def build_launch(self, launch: Launch, plan: Plan) -> Launch:
+        if plan.target is None:
+            return launch._replace(kernel=self.make(**self.options))
+        key = self.key(launch), plan.target.arch
+        if key not in built_kernels:
+            built_kernels[key] = self._build(signature_of(launch.arguments), plan.target.arch)
+        built = built_kernels[key]
+        # A kernel whose wrappers take the dynamic shared memory has no use of its own for any.
+        return launch._replace(kernel=built, shared_bytes=built.scratch_bytes or launch.shared_bytes)
+
+    def _build(self, signature: Signature, arch: Arch) -> BuiltKernel:
+        try:
+            return frontends.active().build(self.make(**self.options), signature, arch)
+        except BuildError as error:
+            policy = self.options.get("policy")
+            if policy and policy._entry:
+                raise WinnerBuildError(error, policy) from error
+            raise
 
 
 class WinnerBuildError(BuildError):
@@ -52,39 +78,16 @@ class TooManyBlocksError(ValueError):
     """The array is too large for any launch."""
 
 
-class KernelStore:
-    """The kernels that this process has built, so that a new plan need not make their wrappers again."""
-
-    def __init__(self) -> None:
-        self._built: dict[Hashable, BuiltKernel] = {}
-
-    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
-        key = kernel.make, *kernel.options, identify(*kernel.options.values()).key, signature, arch
-        if key not in self._built:
-            self._built[key] = frontends.active().build(kernel.make(**kernel.options), signature, arch)
-        return self._built[key]
-
-
-class UnbuiltKernels(KernelStore):
-    """For a plan that is only looked at, and never run."""
-
-    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
-        return BuiltKernel(kernel.make.__name__, Cubin(b""))
-
-
 class Planner:
     """Fills in the plan of a call on `x`. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
 
-    def __init__(
-        self, plan: Plan, x: View, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy, kernels: KernelStore
-    ) -> None:
+    def __init__(self, plan: Plan, x: View, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy) -> None:
         self.plan = plan
         self.target = plan.target
         self.temporary = plan.temporary
         self._x = x
         self._overlaps = overlaps
         self._choose_policy = choose_policy
-        self._kernels = kernels
         self._copies_back: list[tuple[View, View]] = []
 
     @property
@@ -120,25 +123,13 @@ class Planner:
         self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
         return views
 
-    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size | None = None) -> None:
+    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size = 0) -> None:
         """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own."""
         if blocks > _MAX_BLOCKS:
             raise TooManyBlocksError(
                 f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it."
             )
-        grid, block = (blocks, 1, 1), (kernel.threads, 1, 1)
-        if target := self.plan.target:
-            try:
-                built = self._kernels.build(kernel, signature_of(arguments), target.arch)
-            except BuildError as error:
-                policy = kernel.options.get("policy")
-                if policy and policy._entry:
-                    raise WinnerBuildError(error, policy) from error
-                raise
-            dynamic_bytes = built.scratch_bytes if shared_bytes is None else shared_bytes
-            self.plan.launches.append(Launch(built, grid, block, arguments, dynamic_bytes))
-        else:
-            self.plan.launches.append(Launch(kernel.make(**kernel.options), grid, block, arguments, shared_bytes or 0))
+        self.plan.launches.append(Launch(kernel, (blocks, 1, 1), (kernel.threads, 1, 1), arguments, shared_bytes))
 
     def rows(self, inputs: Sequence[View], results: Sequence[View], *, in_place: bool = False) -> list[View]:
         """The inputs and then the results, as rows along their last axes, with the same few batch axes.

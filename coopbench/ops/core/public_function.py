@@ -1,6 +1,6 @@
 """The function that `cb.ops` exports for an operation. It sends the calls that PyTorch has to see through PyTorch.
 
-Every call pays for the checks before the operation's method, so they are few. The method itself refuses a tensor that
+Every call pays for the checks that come before it runs, so they are few. The run itself refuses a tensor that
 needs a gradient, or that has no memory because it is batched or traced. That call is then made again, through PyTorch.
 """
 
@@ -9,12 +9,13 @@ import inspect
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NoReturn, Protocol
 
+from coopbench.primitives.runtime import bridges
 from coopbench.primitives.runtime.arrays.torch_modes import may_be_watching
 from coopbench.primitives.runtime.arrays.torch_state import is_autocast_enabled, is_compiling, is_tracked
 
 _TORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 
-# The function is made from source so that it has the method's own parameters. Passing on `*args` and `**kwargs`
+# The function is made from source so that it has the operation's own parameters. Passing on `*args` and `**kwargs`
 # would take twice as long.
 _SOURCE = """
 def {name}({parameters}, **unknown):
@@ -27,25 +28,24 @@ def {name}({parameters}, **unknown):
         or (is_autocast_enabled() and getattr(x, "itemsize", 0) == 2){or_initial_is_tracked}
     ):
         try:
-            return operation.method({arguments})
+            return caller.run(caller.parse({arguments}))
         except (TypeError, ValueError, RuntimeError):
             if not any_tracked([{values}]):
                 raise
-    from coopbench.torch.entry import call_through_torch
-    return call_through_torch({name!r}, dict({keywords}))
+    return bridges.through_torch({name!r}, dict({keywords}))
 """
-# The method does not refuse a tracked `initial`. It reads the value, which loses the gradient.
+# The run does not refuse a tracked `initial`. It reads the value, which loses the gradient.
 _OR_INITIAL_IS_TRACKED = " or (initial is not None and is_tracked(initial))"
 
 
-class _Operation(Protocol):
-    method: Callable[..., Any]
+class _Caller(Protocol):
+    parse: Callable[..., Any]
 
 
-def public_function(operation: _Operation) -> Callable[..., Any]:
-    method = operation.method
-    name = method.__name__
-    parameters = inspect.signature(method).parameters
+def public_function(caller: _Caller) -> Callable[..., Any]:
+    parse = caller.parse
+    name = parse.__name__
+    parameters = inspect.signature(parse).parameters
     keyword_only = [each.name for each in parameters.values() if each.kind is each.KEYWORD_ONLY]
     positional = [each for each in parameters if each not in keyword_only]
     source = _SOURCE.format(
@@ -58,7 +58,8 @@ def public_function(operation: _Operation) -> Callable[..., Any]:
         or_initial_is_tracked=_OR_INITIAL_IS_TRACKED if "initial" in parameters else "",
     )
     scope: dict[str, Any] = {
-        "operation": operation,
+        "caller": caller,
+        "bridges": bridges,
         "is_compiling": is_compiling,
         "is_autocast_enabled": is_autocast_enabled,
         "is_tracked": is_tracked,
@@ -68,9 +69,9 @@ def public_function(operation: _Operation) -> Callable[..., Any]:
     }
     exec(compile(source, f"<cb.ops.{name}>", "exec"), scope)
     function: Callable[..., Any] = scope[name]
-    function.__defaults__ = method.__defaults__
-    function.__kwdefaults__ = method.__kwdefaults__
-    functools.update_wrapper(function, method, assigned=("__doc__", "__annotations__"))
+    function.__defaults__ = parse.__defaults__
+    function.__kwdefaults__ = parse.__kwdefaults__
+    functools.update_wrapper(function, parse, assigned=("__doc__", "__annotations__"))
     # Pickle finds the function by its module and name.
     function.__module__ = "coopbench.ops"
     return function

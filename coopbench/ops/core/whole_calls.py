@@ -1,8 +1,8 @@
 """Plans a whole call of an operation with a candidate's policy, so that the tuner can check and time all of it."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
@@ -28,14 +28,14 @@ class WholeCallPlanner:
     Attributes:
         replaced: The workloads that get the candidate's policy at the study's size. All else is from the tables.
         options: Gives the operation's other arguments, from the study's size.
-        overlaps: How each output lies to the inputs. None if they all lie apart.
+        overlaps: How each output lies to the inputs. Empty if they all lie apart.
         waits: Whether the call waits for its `count`. It then has only that array's address.
     """
 
     operation: Operation
     replaced: Collection[str]
     options: Callable[[int | None], Mapping[str, Any]]
-    overlaps: tuple[Overlap, ...] | None = None
+    overlaps: tuple[Overlap, ...] = ()
     waits: bool = False
 
     def __call__(
@@ -49,18 +49,19 @@ class WholeCallPlanner:
             is_replaced = workload.name in self.replaced and is_its_dtype and its_size == size
             return policy if is_replaced else choose_policy(workload, item, its_size, gpu, call)
 
-        inputs = [name for name in self.operation.input_names if name in case.arguments]
-        names = [*inputs, *(name for name in case.arrays if name not in inputs)]
-        values: list[Any] = [case.arguments[name] for name in names]
-        values = [each._replace(slot=slot) if isinstance(each, View) else each for slot, each in enumerate(values)]
+        inputs = {name: case.arguments[name] for name in self.operation.input_names if name in case.arguments}
+        outputs = [name for name in case.arrays if name not in inputs]
+        arguments = {**inputs, **self.options(size)}
         if self.waits:
-            values[inputs.index("count")] = None
-        call = self.operation.parse(**dict.fromkeys(inputs, object()), **self.options(size))
-        call = call._replace(inputs=values[: len(inputs)], out=values[len(inputs) :])
-        plan = self.operation.plan_call(call, self.overlaps, target, choose)
+            arguments["count"] = None
+        out = [cast(View, case.arguments[name]) for name in outputs]
+        call = replace(self.operation, choose_policy=choose).describe(arguments, out, self.overlaps)
+        plan = call.plan(target).build()
 
+        names = [*inputs, *outputs]
         words: list[str | int] = [0 if isinstance(case.arguments[name], Constant) else name for name in names]
-        for position, encode in plan.conversions:
-            words += [names[position]] if values[position] is None else encode(decode(*values[position]))
+        for slot, encode in plan.conversions:
+            value = case.arguments[names[slot]]
+            words += encode(decode(*value)) if isinstance(value, Constant) else [names[slot]]
         plan.conversions = []
         return CandidateProgram(plan, tuple(words))

@@ -1,5 +1,6 @@
 """The arguments that `reduce` and `scan` share: the operator, the axis or offsets, the dtype and the initial value."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from enum import Enum
@@ -10,17 +11,18 @@ from numba import cuda
 
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.core.axes import Axes
-from coopbench.ops.core.offsets import offsets_input, split_offsets
-from coopbench.ops.core.operation import Call, Operation
+from coopbench.ops.core.offsets import check_offsets, offsets_input
+from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
 from coopbench.ops.workloads.rows import first_guess
 from coopbench.primitives.build.calls import Argument as KernelValue
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.items.dtypes import BOOL, ItemType, parse_dtype
-from coopbench.primitives.runtime.arrays.library import DEVICE, DTYPE, item_of
+from coopbench.primitives.runtime.arrays.library import device_of, view_of
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import Argument
-from coopbench.primitives.runtime.runtime import Reader
+from coopbench.primitives.runtime.runtime import default_runtime
 from coopbench.primitives.runtime.scalars import Untyped, converted
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import canonical_operator, parse_operator
@@ -44,50 +46,50 @@ class OwnOperator:
         return isinstance(other, OwnOperator) and self._key == other._key
 
 
-#: The operator, the axis, whether there are offsets, and the result's dtype or what decides it.
-#: A plain tuple is the quickest to make and to hash.
-FoldOptions = tuple[str | OwnOperator, Axes, bool, ItemType | Promotion]
-
-
 def fold_arguments(
-    arrays: Reader, x: Any, op: Any, axis: Axes, offsets: Any, initial: Any, dtype: Any
-) -> tuple[FoldOptions, tuple[Any, ...]]:
-    """A call's options and its inputs."""
+    x: Any, op: Any, offsets: Any, initial: Any, dtype: Any
+) -> tuple[dict[str, Any], str | OwnOperator, ItemType | Promotion]:
+    """A call's inputs, its operator, and the result's dtype or what decides it."""
     if type(op) is not str:
         op = canonical_operator(op)
         op = op if isinstance(op, str) else OwnOperator(op)
     if dtype is not None:
         dtype = parse_dtype(dtype)
-    inputs = (x,) if initial is None else (x, _initial_input(arrays, x, initial, dtype))
-    if dtype is None:
-        dtype = promotion_of(arrays.libraries[type(x)])
-    if offsets is None:
-        return (op, axis, False, dtype), inputs
-    return (op, axis, True, dtype), (*inputs, offsets_input(x, offsets))
+    inputs = {"x": x}
+    if initial is not None:
+        inputs["initial"] = _initial_input(x, initial, dtype)
+    if offsets is not None:
+        inputs["offsets"] = offsets_input(x, offsets)
+    return inputs, op, promotion_of(type(x)) if dtype is None else dtype
 
 
-def _initial_input(arrays: Reader, x: Any, initial: Any, dtype: ItemType | None) -> Any:
+def _initial_input(x: Any, initial: Any, dtype: ItemType | None) -> Any:
     """`initial` as one of a call's inputs. One that lies on `x`'s GPU is read there, so the call need not wait."""
+    if isinstance(initial, View):
+        return initial
     if isinstance(initial, int | float | complex | tuple | np.generic | np.ndarray):
         return Untyped(initial)
-    try:
-        layout: Any
-        layout_of_x: Any
-        layout, layout_of_x = (arrays.by_class[type(array)](array)[1] for array in (initial, x))
-    except (TypeError, ValueError):
-        layout = layout_of_x = None  # A tensor on the host, for one.
-    if layout and layout_of_x and layout[DEVICE] == layout_of_x[DEVICE] and math.prod(initial.shape) == 1:
-        result = dtype or item_of(layout_of_x[DTYPE])
-        if KernelValue("initial", item_of(layout[DTYPE])).converts_to(result.numpy):
+    layout, layout_of_x = _layout_of(initial), _layout_of(x)
+    if layout and layout_of_x and device_of(layout) == device_of(layout_of_x) and math.prod(initial.shape) == 1:
+        result = dtype or view_of(layout_of_x).item
+        if KernelValue("initial", view_of(layout).item).converts_to(result.numpy):
             return initial
     return Untyped(initial.tolist() if hasattr(initial, "tolist") else initial)
+
+
+def _layout_of(array: Any) -> Any:
+    try:
+        _, layout, _ = default_runtime().arrays.by_class[type(array)](array)
+    except (TypeError, ValueError):
+        return None  # A tensor on the host, for one.
+    return layout
 
 
 class Fold(NamedTuple):
     """What to compute.
 
     Attributes:
-        initial: The call's second input, if it has an initial value.
+        initial: The call's input of that name, if it has one.
         work: The type to compute in.
     """
 
@@ -101,9 +103,8 @@ class Fold(NamedTuple):
 
 
 def parse_fold(call: Call) -> Fold:
-    """The first of the call's options are its `FoldOptions`."""
-    op, axis, is_ragged, result = call.options[0]
-    (x, *given_initial), offsets = split_offsets(call.inputs, is_ragged, axis)
+    x, op, result = call["x"], call["op"], call["dtype"]
+    check_offsets(call)
     function = op.function if isinstance(op, OwnOperator) else canonical_operator(op)
     if isinstance(result, Promotion):
         result = result.result(function, x.item, call.out[0].item if call.out else None)
@@ -111,20 +112,28 @@ def parse_fold(call: Call) -> Fold:
         raise ValueError(f"{x.item} does not convert to dtype={result.name!r}. That is for integers and floats.")
     work = result if isinstance(op, OwnOperator) else widened(result)
     parse_operator(function, work)
-    return Fold(x, given_initial[0] if given_initial else None, offsets, axis, function, work, result)
+    return Fold(x, call["initial"], call["offsets"], call["axis"], function, work, result)
 
 
-class FoldOperation(Operation):
-    input_names = ("x", "initial", "offsets")
+def _usual_arguments(item: ItemType) -> Sequence[Mapping[str, Any]]:
+    """A sum keeps its items' dtype if `out` has that."""
+    results = item, *(promotion.result("+", item) for promotion in (NUMPY, TORCH, JAX))
+    return [{"dtype": result} for result in dict.fromkeys(results)]
 
-    def usual_arguments(self, item: ItemType) -> Sequence[Mapping[str, Any]]:
-        """A sum keeps its items' dtype if `out` has that."""
-        results = item, *(promotion.result("+", item) for promotion in (NUMPY, TORCH, JAX))
-        return [{"dtype": result} for result in dict.fromkeys(results)]
 
-    def implied_arguments(self, call: Call) -> Mapping[str, Any]:
-        fold = parse_fold(call)
-        return {"dtype": fold.result} if widens(fold.op, fold.x.item) else {}
+def _stated_options(call: Call) -> Mapping[str, Any]:
+    """A record has to state a dtype that the arrays' library decided."""
+    fold = parse_fold(call)
+    has_dtype = isinstance(call["dtype"], ItemType) or widens(fold.op, fold.x.item)
+    return {"op": fold.op, "dtype": fold.result if has_dtype else None}
+
+
+fold_operation = functools.partial(
+    Operation,
+    input_names=("x", "initial", "offsets"),
+    stated_options=_stated_options,
+    usual_arguments=_usual_arguments,
+)
 
 
 class InitialKind(Enum):
@@ -149,7 +158,7 @@ def plan_initial(planner: Planner, fold: Fold) -> Initial:
         return NO_INITIAL
     if isinstance(fold.initial, View):
         return Initial(InitialKind.ARRAY, planner.input_rows(fold.initial, 0))
-    return Initial(InitialKind.VALUE, converted(planner.plan, 1, fold.work, "initial"))
+    return Initial(InitialKind.VALUE, converted(planner.plan, fold.initial.slot, fold.work, "initial"))
 
 
 def initial_reader(kind: InitialKind) -> Any:

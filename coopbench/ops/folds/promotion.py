@@ -1,5 +1,6 @@
 """The dtype of a sum or a product. Those of bools and narrow integers widen, and libraries differ in how far."""
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from coopbench.primitives.items.dtypes import INT32, INT64, UINT64, ItemType, parse_dtype
-from coopbench.primitives.runtime.arrays.library import Library
-from coopbench.primitives.runtime.arrays.protocols import JaxArrays
-from coopbench.primitives.runtime.arrays.torch_tensors import TorchTensors
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +39,14 @@ def widens(op: Any, item: ItemType) -> bool:
     return isinstance(op, str) and op in ("+", "*") and item.kind in "biu"
 
 
-def promotion_of(library: Library | None) -> Promotion:
-    if type(library) is TorchTensors:
+def promotion_of(kind: type) -> Promotion:
+    """For arrays of this class."""
+    promotion = _promotion_by_class(kind)
+    return NUMPY if promotion is JAX and sys.modules["jax"].config.jax_enable_x64 else promotion
+
+
+@functools.lru_cache(maxsize=256)
+def _promotion_by_class(kind: type) -> Promotion:
+    if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
         return TORCH
-    if type(library) is JaxArrays and not sys.modules["jax"].config.jax_enable_x64:
-        return JAX
-    return NUMPY
+    return JAX if kind.__module__.startswith("jax") else NUMPY

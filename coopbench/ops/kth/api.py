@@ -2,39 +2,34 @@
 
 from typing import Any
 
-from coopbench.ops.algorithms.keys import check_keys, parse_k
-from coopbench.ops.core.axes import parse_axis, with_axis_last
-from coopbench.ops.core.operation import Call, Operation, Output
+from coopbench.ops.algorithms.keys import check_keys
+from coopbench.ops.core.axes import parse_axis, parse_count, with_axis_last
+from coopbench.ops.core.operation import Operation, Output
 from coopbench.primitives.items.dtypes import INT64
+from coopbench.primitives.runtime.calls import Call
 
 from .plan import plan_kth
 from .tuning import WORKLOAD
 
 
-class Kth(Operation):
-    name = "kth"
-    workloads = (WORKLOAD,)
-    plan = staticmethod(plan_kth)
+def kth(x: Any, k: int, *, axis: int = -1, out: Any = None, stream: Any = None) -> Any:
+    """The item that `sort` would put at place ``k`` of each row along ``axis``, and its int64 index.
 
-    def kth(self, x: Any, k: int, *, axis: int = -1, out: Any = None, stream: Any = None) -> Any:
-        """The item that `sort` would put at place ``k`` of each row along ``axis``, and its int64 index.
-
-        Places count from 0. The results lack that axis, and ``out`` is a tuple of two arrays.
-        """
-        if type(k) is not int or type(axis) is not int:
-            k = parse_k(k)
-            axis = parse_axis(axis)
-        return self._call(axis, (k,), (x,), out, stream)
-
-    @staticmethod
-    def outputs(call: Call) -> list[Output]:
-        (x,) = call.inputs
-        (k,) = call.counts
-        check_keys(x, "kth", call.options)
-        *batch, width = with_axis_last(x, call.options).shape
-        if (k < 0) | (k >= width):
-            raise ValueError(f"k={k} is not a place in rows of {width} items. Places count from 0.")
-        return [Output(x.item, tuple(batch)), Output(INT64, tuple(batch))]
+    Places count from 0. The results lack that axis, and ``out`` is a tuple of two arrays.
+    """
+    if type(k) is not int or type(axis) is not int:
+        k = parse_count("k", k)
+        axis = parse_axis(axis)
+    return {"x": x}, (k,), (axis,), out, stream
 
 
-OPERATION = Kth()
+def outputs(call: Call) -> list[Output]:
+    x, k, axis = call["x"], call["k"], call["axis"]
+    check_keys(x, "kth", axis)
+    *batch, width = with_axis_last(x, axis).shape
+    if (k < 0) | (k >= width):
+        raise ValueError(f"k={k} is not a place in rows of {width} items. Places count from 0.")
+    return [Output(x.item, tuple(batch)), Output(INT64, tuple(batch))]
+
+
+OPERATION = Operation(kth, outputs, plan_kth, (WORKLOAD,), count_names=("k",))

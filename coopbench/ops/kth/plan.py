@@ -6,7 +6,6 @@ from coopbench.ops.algorithms.keys import input_keys
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.slabs import column_group, has_long_columns, widest_slab
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
@@ -14,6 +13,7 @@ from coopbench.ops.topk import radix_plan, radix_select
 from coopbench.ops.topk.column_kernels import CHUNK_THREADS
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
 
@@ -26,10 +26,10 @@ COLUMN_ITEMS_PER_THREAD = 32
 
 
 def plan_kth(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    (k,) = call.counts
+    k = call["k"]
     if not results[0].size:
         return
-    x = with_axis_last(input_keys(planner, call.inputs[0]), call.options)
+    x = with_axis_last(input_keys(planner, call["x"]), call["axis"])
     key = x.item
     keys, indices = (result.with_axis() for result in results)
     x, keys, indices = planner.rows([x.seen_as(key.unsigned)], [keys.seen_as(key.unsigned), indices])

@@ -6,12 +6,12 @@ from typing import Any
 from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.segment_plan import Tiles, plan_tiles
 from coopbench.ops.core.axes import axis_numbers
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.rows import memory_order, with_fewest_axes
 from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.ops.folds.fold import Initial, parse_fold, plan_initial
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.views import View
 
@@ -20,7 +20,7 @@ from .segment_kernel import MakeLoad, plain_load, reduce_segments
 
 
 def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    _, keepdims = call.options
+    keepdims = call["keepdims"]
     fold = parse_fold(call)
     initial = plan_initial(planner, fold)
     (out,) = results

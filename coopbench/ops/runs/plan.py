@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.compaction import compaction_policy, launch_tiles
 from coopbench.ops.core.counted import plan_count, waits
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.primitives.items.dtypes import BOOL
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 
 from .kernels import find_runs
@@ -17,7 +17,7 @@ _FEW_ITEMS = 7
 
 
 def plan_runs(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x = input_vector(planner, call.inputs[0])
+    x = input_vector(planner, call["x"])
     values, offsets = (output_vector(planner, result) for result in results)
     bits = x.item.unsigned
     # Any two integers are equal if their bits are.

@@ -3,52 +3,46 @@
 from typing import Any
 
 from coopbench.ops.core.axes import axis_numbers, parse_axis
-from coopbench.ops.core.operation import Call, Output
-from coopbench.ops.folds.fold import FoldOperation, fold_arguments, parse_fold
+from coopbench.ops.core.operation import Output
+from coopbench.ops.folds.fold import fold_arguments, fold_operation, parse_fold
 from coopbench.primitives.policy.knobs import parse_flag
+from coopbench.primitives.runtime.calls import Call
 
 from .plan import plan_scan
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
-class Scan(FoldOperation):
-    name = "scan"
-    workloads = (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD)
-    plan = staticmethod(plan_scan)
+def scan(
+    x: Any,
+    op: Any = "+",
+    *,
+    axis: int | None = None,
+    offsets: Any = None,
+    exclusive: bool = False,
+    initial: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """Running results over a whole array, along one axis, or in each segment.
 
-    def scan(
-        self,
-        x: Any,
-        op: Any = "+",
-        *,
-        axis: int | None = None,
-        offsets: Any = None,
-        exclusive: bool = False,
-        initial: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        stream: Any = None,
-    ) -> Any:
-        """Running results over a whole array, along one axis, or in each segment.
-
-        With ``axis=None`` the result is 1-D, as in NumPy. An ``exclusive`` scan leaves out each result's own item.
-        The other arguments are as for `reduce`.
-        """
-        if type(exclusive) is not bool:
-            exclusive = parse_flag("exclusive", exclusive)
-        if axis is not None and type(axis) is not int:
-            axis = parse_axis(axis)
-        options, inputs = fold_arguments(self._arrays, x, op, axis, offsets, initial, dtype)
-        return self._call((options, exclusive), (), inputs, out, stream)
-
-    @staticmethod
-    def outputs(call: Call) -> list[Output]:
-        _, exclusive = call.options
-        fold = parse_fold(call)
-        axis_numbers(fold.x, fold.axis)
-        if exclusive and fold.initial is None and not isinstance(fold.op, str):
-            raise ValueError("an exclusive scan with your own operator needs a first value. Pass initial=.")
-        return [Output(fold.result, (fold.x.size,) if fold.axis is None else fold.x.shape)]
+    With ``axis=None`` the result is 1-D, as in NumPy. An ``exclusive`` scan leaves out each result's own item.
+    The other arguments are as for `reduce`.
+    """
+    if type(exclusive) is not bool:
+        exclusive = parse_flag("exclusive", exclusive)
+    if axis is not None and type(axis) is not int:
+        axis = parse_axis(axis)
+    inputs, op, dtype = fold_arguments(x, op, offsets, initial, dtype)
+    return inputs, (), (op, axis, exclusive, dtype), out, stream
 
 
-OPERATION = Scan()
+def outputs(call: Call) -> list[Output]:
+    fold = parse_fold(call)
+    axis_numbers(fold.x, fold.axis)
+    if call["exclusive"] and fold.initial is None and not isinstance(fold.op, str):
+        raise ValueError("an exclusive scan with your own operator needs a first value. Pass initial=.")
+    return [Output(fold.result, (fold.x.size,) if fold.axis is None else fold.x.shape)]
+
+
+OPERATION = fold_operation(scan, outputs, plan_scan, (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD))

@@ -7,7 +7,6 @@ from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.rows import is_columnar, row_count
@@ -16,6 +15,7 @@ from coopbench.ops.folds.fold import NO_INITIAL, Fold, Initial, folding_group, p
 from coopbench.ops.reduce.column_kernel import reduce_columns
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
@@ -28,7 +28,7 @@ from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    _, exclusive = call.options
+    exclusive = call["exclusive"]
     fold = parse_fold(call)
     initial = plan_initial(planner, fold)
     (out,) = results

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
+from coopbench import ops
 from coopbench.ops.core.torch_indexing import segment_bounds
 from coopbench.ops.core.torch_rules import Arguments
 from coopbench.ops.folds.torch_rules import FoldRules
-
-from .api import OPERATION
 
 
 class ScanRules(FoldRules):
@@ -19,7 +18,7 @@ class ScanRules(FoldRules):
             (length,) = shape
             offsets = length - segment_bounds(offsets, length).flip(0)
         reversed_grad = torch.atleast_1d(grad).flip(axis)
-        sums = OPERATION.function(reversed_grad, axis=axis, offsets=offsets, exclusive=arguments["exclusive"])
+        sums = ops.scan(reversed_grad, axis=axis, offsets=offsets, exclusive=arguments["exclusive"])
         return sums.flip(axis).reshape(shape)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.compaction import compaction_policy, launch_tiles
 from coopbench.ops.core.counted import plan_count
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.primitives.items.dtypes import UINT8, ItemType, parse_dtype
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
 from .kernels import select_tiles
@@ -19,8 +19,8 @@ _WIDE_WORDS = tuple(map(parse_dtype, ("uint64", "uint32", "uint16")))
 
 
 def plan_select(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x = input_vector(planner, call.inputs[0])
-    flags = input_vector(planner, call.inputs[1])
+    x = input_vector(planner, call["x"])
+    flags = input_vector(planner, call["flags"])
     flags = flags.seen_as(flags.item.unsigned)
     out = output_vector(planner, results[0])
     word = _widest_word(x, out)

@@ -7,8 +7,6 @@ from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.offsets import split_offsets
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner, suits_vectors
 from coopbench.ops.core.row_sizes import LONG, size_for, widened
 from coopbench.ops.core.rows import is_columnar, row_count
@@ -16,6 +14,7 @@ from coopbench.ops.folds.fold import NO_INITIAL
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
 from coopbench.primitives.policy.cluster import cluster_size
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
@@ -27,8 +26,7 @@ from .tuning import LONG_WORKLOAD, WORKLOAD
 
 
 def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    axis, is_ragged = call.options
-    (x,), offsets = split_offsets(call.inputs, is_ragged, axis)
+    x, axis, offsets = call["x"], call["axis"], call["offsets"]
     if x.size == 0:
         return
     x, out = planner.rows([with_axis_last(x, axis)], [with_axis_last(results[0], axis)], in_place=True)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from coopbench import ops
 from coopbench.ops.core.torch_indexing import segment_bounds, segment_of_each_item
 from coopbench.ops.core.torch_rules import Arguments, TorchRules
-from coopbench.ops.reduce.api import OPERATION as REDUCE
 
 
 class SoftmaxRules(TorchRules):
@@ -32,7 +32,7 @@ class SoftmaxRules(TorchRules):
         bounds = segment_bounds(arguments["offsets"], length)
         y = y.to(torch.promote_types(y.dtype, torch.float32))
         weighted = y * grad
-        totals = REDUCE.function(weighted, offsets=bounds)
+        totals = ops.reduce(weighted, offsets=bounds)
         return weighted - y * totals[segment_of_each_item(bounds, length)]
 
 

@@ -7,11 +7,10 @@ from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.offsets import split_offsets
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 
 from .column_plan import plan_long_columns, plan_short_columns
@@ -22,12 +21,10 @@ from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 
 
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    axis, is_ragged, descending, return_indices = call.options
-    inputs, offsets = split_offsets(call.inputs, is_ragged, axis)
-    to = SortedRows(as_keys(results[0]), results[-1] if return_indices else None)
-    if len(inputs) > 1:
-        to = to._replace(values=_as_words(inputs[1]), moved=_as_words(results[1]))
-    plan_along(planner, inputs[0], to, axis, offsets, descending=descending)
+    to = SortedRows(as_keys(results[0]), results[-1] if call["return_indices"] else None)
+    if call["values"]:
+        to = to._replace(values=_as_words(call["values"]), moved=_as_words(results[1]))
+    plan_along(planner, call["x"], to, call["axis"], call["offsets"], descending=call["descending"])
 
 
 def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: View | None, *, descending: bool) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from coopbench import ops
 from coopbench.ops.core.torch_indexing import scatter_back, segment_bounds, segment_of_each_item
 from coopbench.ops.core.torch_rules import Arguments, TorchRules
 from coopbench.primitives.policy.knobs import parse_flag
-
-from .api import OPERATION
 
 
 class SortRules(TorchRules):
@@ -26,7 +25,7 @@ class SortRules(TorchRules):
         if with_indices := self.with_extra_result(arguments):
             # A graph that was exported without gradients has no indices, so it sorts again.
             keys_alone = {**with_indices, "x": arguments["x"].detach(), "values": None}
-            results = OPERATION.function(**keys_alone)
+            results = ops.sort(**keys_alone)
         return results[-1:]
 
     def gradient(

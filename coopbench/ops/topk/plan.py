@@ -25,8 +25,6 @@ from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns, widest_slab
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.offsets import split_offsets
-from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
@@ -36,6 +34,7 @@ from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
 from coopbench.primitives.items.dtypes import INT64, UINT64
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
@@ -89,8 +88,8 @@ class _Task(NamedTuple):
 
 
 def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    axis, is_ragged, largest, is_sorted = call.options
-    (given, *given_lengths), offsets = split_offsets(call.inputs, is_ragged, axis)
+    given, lengths, offsets = call["x"], call["lengths"], call["offsets"]
+    axis, largest, is_sorted = call["axis"], call["largest"], call["sorted"]
     if not results[0].size:
         return
     padding = last_key(given.item, descending=largest)
@@ -100,7 +99,7 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
         return
     x, keys, indices = (with_axis_last(view, axis) for view in (x, *map(as_keys, results)))
     k = keys.shape[-1]
-    inputs = [x, *(each.with_axis() for each in given_lengths)]
+    inputs = [x, lengths.with_axis()] if lengths else [x]
     x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
     lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
     task = _Task(x, keys, indices, largest, is_sorted, padding, lengths)

@@ -61,7 +61,7 @@ def plan_ranges(
         parts = minimum(ceil_div(width, threads // columns * column_kernels.RUN), most_parts)
     else:
         count_digits = Kernel(radix_select.count_digits, radix_select.THREADS, counting)
-        shared_bytes = None
+        shared_bytes = 0
         blocks_across = count
         most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
         parts = minimum(ceil_div(width, radix_select.TILE), most_parts)

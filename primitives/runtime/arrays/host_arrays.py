@@ -19,6 +19,7 @@ class NumpyArrays(Library):
     """
 
     is_on_host = True
+    is_like_numpy = True
     is_copied = True
 
     def __init__(self, *, keeps_sharing: bool = False) -> None:
@@ -46,6 +47,7 @@ class SimulatedArrays(Library):
     """NumPy's arrays and the simulator's own, under the simulator."""
 
     is_on_host = True
+    is_like_numpy = True
 
     def lend(self, array: Any) -> Loan:
         host = np.asarray(getattr(array, "_ary", array))

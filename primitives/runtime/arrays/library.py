@@ -3,21 +3,17 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Final, cast
+from typing import Any, ClassVar, Final
 
 from coopbench.primitives.items.dtypes import ItemType, kernel_item
 from coopbench.primitives.runtime.library_pools import LibraryPool
 from coopbench.primitives.runtime.streams import Stream, StreamScope
 from coopbench.primitives.runtime.views import View
 
-#: Stands for an array in a call's cache key: its library, its own dtype, its GPU, whether it is writable, its own
-#: shape and strides, and its address modulo `VECTOR_BYTES`. A plain tuple is the quickest to make and to hash.
-#: The GPU is None for memory that any can use.
+#: The key under which a call's caches find an array's `View`: its library, its own dtype, its GPU, whether it is
+#: writable, its own shape and strides, and its address modulo `VECTOR_BYTES`. The GPU is None for memory that any can
+#: use. Every call makes and hashes these, and a named tuple would take six times as long to make.
 Layout = tuple["Library", Any, int | None, bool, Any, Any, Any]
-LIBRARY: Final = 0
-DTYPE: Final = 1
-DEVICE: Final = 2
-SHAPE: Final = 4
 
 #: In place of a stream: the value cannot just be read, and takes a `Loan`.
 NEEDS_LOAN: Final = -1
@@ -35,7 +31,7 @@ class Loan:
         self.word = word
         self.layout = layout
         self.own_stream = own_stream
-        self.device: int | None = layout[DEVICE] if type(layout) is tuple else None
+        self.device: int | None = device_of(layout)
 
     def offered_stream(self) -> Stream | None:
         """The stream for the call to run on, if this value has a say."""
@@ -68,6 +64,8 @@ class Library(ABC):
     is_on_host: ClassVar[bool] = False
     #: Whether a call works on copies of its arrays.
     is_copied: ClassVar[bool] = False
+    #: Whether its arrays have NumPy's attributes, with NumPy's dtypes.
+    is_like_numpy: ClassVar[bool] = False
     #: Whether its arrays are meant never to change, though it exports them as writable.
     is_immutable: ClassVar[bool] = False
     #: Tells the library that a call writes to these arrays, if it wants to know.
@@ -92,12 +90,26 @@ class Library(ABC):
 item_of: Callable[[Any], ItemType] = functools.lru_cache(maxsize=256)(kernel_item)
 
 
+def is_array(layout: Any) -> bool:
+    """Whether one of a call's layouts is an array's. Those of numbers and tuples have classes of their own."""
+    return type(layout) is tuple
+
+
+def library_of(layout: Any) -> Library | None:
+    return layout[0] if is_array(layout) else None
+
+
+def is_like_numpy(layout: Layout) -> bool:
+    return layout[0].is_like_numpy
+
+
+def device_of(layout: Any) -> int | None:
+    return layout[2] if is_array(layout) else None
+
+
 def pool_of(layouts: Sequence[Any]) -> LibraryPool | None:
     """The pool of the first of a call's arrays whose library has one."""
-    for layout in layouts:
-        if type(layout) is tuple and (pool := layout[LIBRARY].pool):
-            return cast(LibraryPool, pool)
-    return None
+    return next((library.pool for library in map(library_of, layouts) if library and library.pool), None)
 
 
 def view_of(layout: Layout, slot: int = 0) -> View:

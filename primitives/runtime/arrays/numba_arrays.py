@@ -15,6 +15,8 @@ from .library import NEEDS_LOAN, Allocator, Layout, Library, Loan, Reading
 
 
 class NumbaArrays(Library):
+    is_like_numpy = True
+
     def __init__(self, driver: Driver, find_device: Callable[[int], Device]) -> None:
         self._driver = driver
         self._find_device = find_device

@@ -145,7 +145,7 @@ def test_a_kernel_that_no_cache_can_serve_is_named(tmp_path):
 
 
 def test_a_build_fails_if_the_code_of_every_call_is_gone(tmp_path):
-    calls.append(tmp_path / "calls.jsonl", calls.AutotunedCall(calls.Code("first", "moved.py"), {}), 1)
+    calls.append(tmp_path / "calls.jsonl", calls.StoredAutotunedCall(calls.CodePlace("first", "moved.py"), {}), 1)
     run = run_cli("build", "--calls", "calls.jsonl", "--arch", "sm_80", "--jobs", 1, cwd=tmp_path)
     assert run.returncode == 1
     assert "has no call that can be built" in run.stderr and "moved.py" in run.stderr

@@ -6,6 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 from fake_driver import FakeDriver
+from op_functions import function_on
 
 import coopbench as cb
 from coopbench.ops import registry
@@ -96,7 +97,7 @@ def test_the_built_clearing_kernel_clears(empty_cache):
     from coopbench.primitives.runtime.runtime import Runtime
 
     ptx.assemble(clearing_kernel(), current_gpu().arch)
-    scan = type(registry.operations()["scan"])(Runtime(Driver())).function
+    scan = function_on(Runtime(Driver()), "scan")
     stream = cuda.stream()
     for value in (1, 2):
         found = scan(np.full(1 << 20, value, np.int32), stream=stream)

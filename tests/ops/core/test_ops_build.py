@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from fake_driver import GPU_BYTES, DeviceArray, FakeDriver
+from op_functions import function_on
 
 import coopbench as cb
 from coopbench.ops import registry
@@ -37,7 +38,7 @@ def called(name, *arrays, arch=90, **options):
     driver = FakeDriver([arch])
     sizes = []
     driver.on_launch = lambda launch: sizes.extend(driver.allocations.values())
-    type(registry.operations()[name])(driver.runtime()).function(arrays[0], out=arrays[1:], stream=7, **options)
+    function_on(driver.runtime(), name)(arrays[0], out=arrays[1:], stream=7, **options)
     driver.workspace_bytes = max(sizes, default=0)
     return driver
 
@@ -138,7 +139,7 @@ def test_a_sort_of_long_columns_takes_no_more_memory_than_one_of_rows():
 @pytest.mark.parametrize("arch", [75, 90])
 def test_a_ragged_scan_neither_waits_nor_builds_again_for_other_sizes(arch):
     driver = FakeDriver([arch])
-    scan = type(registry.operations()["scan"])(driver.runtime()).function
+    scan = function_on(driver.runtime(), "scan")
     for items, segments in ((5, 1), (100_000, 7), (3000, 40_000)):
         scan(DeviceArray((items,)), offsets=DeviceArray((segments + 1,), "i8"), out=DeviceArray((items,)))
     assert len(driver.launches) == 9
@@ -197,7 +198,7 @@ def test_the_shipped_knobs_suit_other_widths_and_a_gpu_with_little_shared_memory
         return policies[-1]
 
     driver = FakeDriver([75])
-    sort = type(registry.operations()["sort"])(driver.runtime(), choose).sort
+    sort = function_on(driver.runtime(), "sort", choose)
     for shape in ((9, width), (2_000_000 // width, width)):
         sort(DeviceArray(shape), return_indices=True, out=(DeviceArray(shape), DeviceArray(shape, "i8")))
     assert {policy.source for policy in policies} == {"measured"}
@@ -241,7 +242,7 @@ def test_a_topk_gives_long_rows_more_threads_if_they_leave_the_gpu_half_idle(row
 
     driver = FakeDriver()
     driver.targets = [replace(driver.targets[0], multiprocessors=132)]
-    topk = type(registry.operations()["topk"])(driver.runtime(), choose).topk
+    topk = function_on(driver.runtime(), "topk", choose)
     topk(DeviceArray((rows, width)), 100, out=(DeviceArray((rows, 100)), DeviceArray((rows, 100), "i8")))
     (launch,) = driver.launches
     assert (launch.grid[0], launch.block[0]) == (rows, threads)

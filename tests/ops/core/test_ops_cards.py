@@ -3,12 +3,14 @@
 import functools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
-from coopbench.calls.loading import OperationCall
+from coopbench.calls.loading import description_of
 from coopbench.ops import registry
-from coopbench.ops.core.planner import KernelStore
+from coopbench.ops.core import planner
+from coopbench.ops.core.planner import Kernel
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
 from coopbench.primitives.items.dtypes import BOOL, INT32, INT64, parse_dtype
@@ -66,10 +68,10 @@ def random_call(generator, name, is_ragged):
         inputs["offsets"] = View.dense(INT64, (rows + 1,))
     elif name == "topk" and generator.random() < 0.3:
         inputs["lengths"] = View.dense(INT32, (rows,))
-    return OperationCall(registry.operations()[name], 1, {"x": x, **inputs}, options)
+    return registry.operations()[name].describe({"x": x, **inputs, **options})
 
 
-class WrapperNotes(KernelStore):
+class WrapperNotes:
     """Makes each kernel's wrappers and checks them, in place of building it."""
 
     def __init__(self, monkeypatch):
@@ -82,8 +84,10 @@ class WrapperNotes(KernelStore):
             self._wrappers.append(wrapper)
 
         monkeypatch.setattr(Wrapper, "__init__", noted)
+        monkeypatch.setattr(planner, "built_kernels", {})
+        monkeypatch.setattr(Kernel, "_build", lambda kernel, signature, arch: self._build(kernel, arch))
 
-    def build(self, kernel, signature, arch):
+    def _build(self, kernel, arch):
         key = kernel.make, identify(*kernel.options.values()).key, arch
         if key not in self._made:
             self._wrappers.clear()
@@ -107,11 +111,11 @@ class WrapperNotes(KernelStore):
         )
 
 
-def check_plan(call, target, store):
+def check_plan(call, target):
     arch = target.arch
-    for launch in call.operation.plan_call(call.parsed(), None, target, choose, store).launches:
+    for launch in replace(call, callee=replace(call.callee, choose_policy=choose)).plan(target).build().launches:
         kernel = launch.kernel
-        where = call.description, kernel.name, arch.name
+        where = description_of(call), kernel.name, arch.name
         shared_bytes = kernel.cubin.static_shared_bytes + launch.shared_bytes
         assert shared_bytes <= arch.shared_bytes_per_block, where
         assert math.prod(launch.block) <= 1024, where
@@ -123,13 +127,14 @@ def check_plan(call, target, store):
 @pytest.mark.usefixtures("home")
 @pytest.mark.parametrize("number", ARCHS)
 def test_every_operation_has_a_plan_that_fits(monkeypatch, number):
-    generator, store = random.Random(number), WrapperNotes(monkeypatch)
+    generator = random.Random(number)
+    WrapperNotes(monkeypatch)
     for kind in KINDS * CALLS_OF_EACH_KIND:
-        check_plan(random_call(generator, *kind), card(number), store)
+        check_plan(random_call(generator, *kind), card(number))
 
 
 @pytest.mark.usefixtures("home")
 @pytest.mark.parametrize(("dtype", "k"), [("float32", 2049), ("int64", 1025), ("int64", 4096)])
 def test_a_large_k_of_few_rows_builds_for_the_oldest_card(dtype, k):
-    call = OperationCall(registry.operations()["topk"], 1, {"x": View.dense(parse_dtype(dtype), (8, 50_000))}, {"k": k})
-    check_plan(call, card(75), KernelStore())
+    call = registry.operations()["topk"].describe({"x": View.dense(parse_dtype(dtype), (8, 50_000)), "k": k})
+    check_plan(call, card(75))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
 from numba import cuda
+from op_functions import function_on
 from support import ON_SIMULATOR, ROOT, python
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.ops.algorithms.segments import BOUNDS_PER_BLOCK
 
 FALLS, OUTSIDE, WRONG_LENGTH = "offsets falls", "offsets runs outside x", "not from 0 to the rows' width"
@@ -68,9 +68,7 @@ def test_the_first_kernel_that_reads_lengths_checks_them_and_the_call_does_not_w
     lengths = DeviceArray((shape[1 - axis],), "int32")
     result_shape = (shape[0], k) if axis else (k, shape[1])
     out = DeviceArray(result_shape), DeviceArray(result_shape, "int64")
-    type(registry.operations()["topk"])(driver.runtime()).function(
-        DeviceArray(shape), k, axis=axis, lengths=lengths, out=out
-    )
+    function_on(driver.runtime(), "topk")(DeviceArray(shape), k, axis=axis, lengths=lengths, out=out)
     first = next(launch for launch in driver.launches if lengths.address in launch.words)
     assert WRONG_LENGTH.encode() in driver.modules[first.function]
     assert not waited

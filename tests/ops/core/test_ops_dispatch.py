@@ -1,13 +1,16 @@
 """What `cb.ops` asks of a stand-in driver: one plan for many shapes, workspace, and the checks on `out`."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver, WithInterface
+from op_functions import function_on
 
 import coopbench as cb
 from coopbench.ops import registry
+from coopbench.ops.folds import fold
 from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries
@@ -19,18 +22,16 @@ def driver():
     return FakeDriver()
 
 
-def on(driver, name, **options):
-    return type(registry.operations()[name])(driver.runtime(), **options)
+def on(driver, name):
+    return function_on(driver.runtime(), name)
 
 
 def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
     plans = []
 
-    class Counting(type(registry.operations()["topk"])):
-        def plan(self, *arguments):
-            plans.append(super().plan(*arguments))
-
-    topk = Counting(driver.runtime()).topk
+    operation = registry.operations()["topk"]
+    counting = replace(operation, plan=lambda *arguments: plans.append(operation.plan(*arguments)))
+    topk = registry.new_caller(counting, driver.runtime()).function
     for rows, width, k in ((9, 2048, 32), (1, 2047, 1), (7000, 1793, 17)):
         x = DeviceArray((rows, width))
         topk(x, k, out=(DeviceArray((rows, k)), DeviceArray((rows, k), "i8")))
@@ -44,8 +45,9 @@ def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
     assert len(plans) == len(driver.modules) == 1
 
 
-def test_initial_is_an_argument_and_one_on_the_gpu_is_read_there(driver):
-    reduce, x, out = on(driver, "reduce").reduce, DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
+def test_initial_is_an_argument_and_one_on_the_gpu_is_read_there(driver, monkeypatch):
+    monkeypatch.setattr(fold, "default_runtime", driver.runtime)
+    reduce, x, out = on(driver, "reduce"), DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
     for initial in (7, np.int8(-2), 4.0, np.array(5)):
         reduce(x, axis=-1, initial=initial, out=out)
     assert [launch.words[-1] for launch in driver.launches] == [7, 2**32 - 2, 4, 5]
@@ -59,7 +61,7 @@ def test_initial_is_an_argument_and_one_on_the_gpu_is_read_there(driver):
 
 @pytest.mark.parametrize(("stream", "steps"), [(None, ["fill"]), (99, ["clear"])])
 def test_the_first_call_of_a_process_may_be_on_a_numpy_array(driver, stream, steps):
-    assert on(driver, "scan").scan(np.ones(100_000, np.int32), stream=stream).shape == (100_000,)
+    assert on(driver, "scan")(np.ones(100_000, np.int32), stream=stream).shape == (100_000,)
     assert [call[0] for call in driver.calls] == ["upload", *steps, 0, "download"]
     assert (len(driver.allocations), driver.stack) == (steps == ["fill"], [])
 
@@ -71,14 +73,14 @@ def test_the_first_call_of_a_process_may_be_on_a_numpy_array(driver, stream, ste
 )
 def test_a_call_waits_for_the_streams_of_x_and_out(driver, given_as, of_x, of_out, asked, used, awaited):
     x, out = DeviceArray((9, 33), "i4", stream=of_x), DeviceArray((9,), "i4", stream=of_out)
-    assert on(driver, "reduce").reduce(x, axis=-1, out=given_as(out), stream=asked) is out
+    assert on(driver, "reduce")(x, axis=-1, out=given_as(out), stream=asked) is out
     (launch,) = driver.launches
     assert driver.calls[: driver.calls.index(launch)] == [("wait", used, other) for other in awaited]
     assert (launch.stream, launch.words[4], launch.words[13]) == (used, x.address, out.address)
 
 
 def test_outputs_that_overlap_or_are_read_only_are_refused(driver):
-    topk, x, indices = on(driver, "topk").topk, DeviceArray((9, 2048)), DeviceArray((9, 32), "i8")
+    topk, x, indices = on(driver, "topk"), DeviceArray((9, 2048)), DeviceArray((9, 32), "i8")
     for keys, message in (
         (DeviceArray((9, 32), address=indices.address + 100 * 4), "the same memory"),
         (DeviceArray((9, 32), address=indices.address - 4), "the same memory"),
@@ -90,7 +92,7 @@ def test_outputs_that_overlap_or_are_read_only_are_refused(driver):
 
 
 def test_a_table_that_this_process_stores_takes_effect(home, driver):
-    reduce, x, out = on(driver, "reduce").reduce, DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
+    reduce, x, out = on(driver, "reduce"), DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
     reduce(x, axis=-1, out=out)
     workload, target = registry.workloads()["ops.reduce"], driver.targets[0]
     problem = workload.problem(*workload.parse_problem("int32", 40))

@@ -23,10 +23,10 @@ def test_no_keyword_is_suggested_that_the_operation_lacks():
 
 
 @pytest.mark.parametrize("name", registry.operations())
-def test_a_function_has_the_signature_and_docstring_of_its_method_and_is_pickled(name):
-    function, method = getattr(cb.ops, name), registry.operations()[name].method
-    assert (function.__name__, function.__doc__) == (name, method.__doc__)
-    assert inspect.signature(function) == inspect.signature(method)
+def test_a_function_has_the_signature_and_docstring_of_its_parser_and_is_pickled(name):
+    function, parse = getattr(cb.ops, name), registry.operations()[name].parse
+    assert (function.__name__, function.__doc__) == (name, parse.__doc__)
+    assert inspect.signature(function) == inspect.signature(parse)
     assert pickle.loads(pickle.dumps(function)) is function
 
 

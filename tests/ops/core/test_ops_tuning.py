@@ -2,16 +2,19 @@
 
 import random
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from fake_driver import FakeDriver
+from op_functions import function_on
 from scripted import ScriptedBuilders, ScriptedGpu
 
 from coopbench.calls.groups import group_calls
-from coopbench.calls.loading import OperationCall
+from coopbench.calls.loading import Recorded
 from coopbench.ops import registry
-from coopbench.ops.core.planner import KernelStore
+from coopbench.ops.core import planner
+from coopbench.ops.core.planner import Kernel
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
 from coopbench.primitives.items.dtypes import parse_dtype
@@ -32,14 +35,15 @@ TARGET = FakeDriver().targets[0]
 def unbuilt(monkeypatch):
     """In place of its code, each kernel has a description of all that it would be built from."""
 
-    def describe(store, kernel, signature, arch):
+    def describe(kernel, signature, arch):
         options = {
             name: sorted(value.knobs.items()) if isinstance(value, Policy) else value
             for name, value in kernel.options.items()
         }
         return BuiltKernel(kernel.make.__name__, Cubin(repr((options, signature)).encode()))
 
-    monkeypatch.setattr(KernelStore, "build", describe)
+    monkeypatch.setattr(planner, "built_kernels", {})
+    monkeypatch.setattr(Kernel, "_build", describe)
 
 
 def launches(plan):
@@ -48,11 +52,11 @@ def launches(plan):
 
 def call_of(name, dtype, shape, inputs=None, **options):
     inputs = {"x": View.dense(parse_dtype(dtype), shape), **(inputs or {})}
-    return OperationCall(registry.operations()[name], 1, inputs, options)
+    return registry.operations()[name].describe(inputs | options)
 
 
 def run_with(call, choose):
-    return launches(call.operation.plan_call(call.parsed(), None, TARGET, choose))
+    return launches(replace(call, callee=replace(call.callee, choose_policy=choose)).plan(TARGET).build())
 
 
 def drawn_knobs(workload, dtype, size, count):
@@ -93,7 +97,7 @@ CALLS = [
 @pytest.mark.usefixtures("home", "unbuilt")
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.description)
 def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_stored(call):
-    groups, _ = group_calls([call], TARGET)
+    groups, _ = group_calls([Recorded(call, 1)], TARGET)
     assert groups
     for (workload, dtype, size), _ in groups:
         layout = Case(workload, dtype, size, 0).layout
@@ -149,7 +153,7 @@ def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_afte
 
     call = call_of("scan", "bfloat16", shape, axis=-1)
     before = time_now()
-    (group,), _ = group_calls([call], TARGET)
+    (group,), _ = group_calls([Recorded(call, 1)], TARGET)
     with Tuner(TARGET, builders=InThisProcess(1), gpu=ByKernel(made_up_time, lambda image: None)) as tuner:
         outcome = tuner.tune(*group.job, Settings(trials=12), lambda trial, share: None)
     (winner,) = outcome.winners.values()
@@ -164,6 +168,8 @@ def test_a_workloads_whole_call_gives_what_its_reference_does(name):
     case = Case(workload, parse_dtype("float32"), size, 5 * size)
     expected = case.expected({})
     out = [np.empty_like(case.arrays[output]) for output in expected]
-    registry.operation_of(workload.name).function(case.arrays["x"], **workload.tuned_whole.options(size), out=out)
+    function_on(None, registry.operation_of(workload.name).name)(
+        case.arrays["x"], **workload.tuned_whole.options(size), out=out
+    )
     for found, right in zip(out, expected.values(), strict=True):
         np.testing.assert_allclose(found, right.values, rtol=1e-5)

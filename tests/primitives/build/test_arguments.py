@@ -9,8 +9,9 @@ import pytest
 from fake_driver import DeviceArray, FakeDriver
 from support import ON_MLIR, cuda
 
-from coopbench.kernels.jit import JitKernel, declaration_of
+from coopbench.kernels.jit import JitKernel
 from coopbench.primitives.build.linking import KernelLink
+from coopbench.primitives.runtime.user_kernel import declaration_of
 
 PACKED = np.dtype([("tag", "u1"), ("key", "i4")])
 ALIGNED = np.dtype([("key", "i4"), ("x", "f4"), ("y", "f4")], align=True)

@@ -12,16 +12,17 @@ from fake_driver import DeviceArray, FakeDriver
 from numba import cuda
 from numba.cuda import config
 from numba.cuda.extending import overload
+from op_functions import function_on
 from support import python
 
 import coopbench as cb
-from coopbench.ops import registry
-from coopbench.ops.core.planner import Kernel, KernelStore
+from coopbench.ops.core.planner import Kernel
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.signatures import ArrayType
 from coopbench.primitives.frontends.numba_cuda import building, plain_kernels
 from coopbench.primitives.items.dtypes import INT32
-from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.primitives.runtime.plan import Launch, Plan
+from coopbench.primitives.runtime.views import View
 
 SIGNATURE = "void(int32[::1])"
 # The helpers below read this.
@@ -137,9 +138,12 @@ def test_two_factories_with_one_name_get_their_own_kernels():
 
         return make
 
-    store, signature = KernelStore(), (ArrayType(INT32, 1, "C"),)
     for number in (0x1234567, 0x7654321):
-        assert holds(store.build(Kernel(factory_for(number), 32, {}), signature, Arch(80)).cubin.image, number)
+        plan = Plan(Target(Arch(80)), 1)
+        plan.launches.append(
+            Launch(Kernel(factory_for(number), 32, {}), (1, 1, 1), (32, 1, 1), (View.dense(INT32, (1,)),))
+        )
+        assert holds(plan.build().launches[0].kernel.cubin.image, number)
 
 
 @pytest.mark.parametrize("include", ['#include "outer.h"', '#define NAME "outer.h"\n#include NAME'])
@@ -148,7 +152,7 @@ def test_a_header_of_a_raw_operator_may_be_edited(tmp_path, monkeypatch, include
     (tmp_path / "outer.h").write_text('#include "inner.h"')
     source = include + '\nextern "C" __device__ void op(int* a, int* b, int* c) { *c = *a * NUMBER + *b; }'
     driver, op = FakeDriver(), cb.RawOp(source, "op")
-    reduce = type(registry.operations()["reduce"])(driver.runtime()).reduce
+    reduce = function_on(driver.runtime(), "reduce")
     for number in (0x1234567, 0x7654321):
         (tmp_path / "inner.h").write_text(f"#define NUMBER {number}")
         # Where a macro names the header, only a new operator looks again.

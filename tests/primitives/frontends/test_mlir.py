@@ -9,8 +9,9 @@ from fake_driver import DeviceArray, FakeDriver
 from support import ON_MLIR, copy_kernel, cuda, fold_kernel, from_dtype, scalar_kernel, types
 
 import coopbench as cb
-from coopbench.kernels.jit import JitKernel, declaration_of
+from coopbench.kernels.jit import JitKernel
 from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.runtime.user_kernel import declaration_of
 
 if not ON_MLIR:
     pytest.skip("needs COOPBENCH_TEST_FRONT_END=numba-cuda-mlir", allow_module_level=True)

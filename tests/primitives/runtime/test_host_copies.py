@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import cuda
 from numpy.lib.stride_tricks import as_strided
+from op_functions import function_on
 
 import coopbench as cb
-from coopbench.ops import registry
 from coopbench.primitives.runtime.arrays.library import view_of
-from coopbench.primitives.runtime.exchange import Exchange
+from coopbench.primitives.runtime.borrowing import Borrowing
 
 BYTES = 192
 
@@ -56,8 +56,8 @@ def run_on_copies(function, arrays):
     """Gives the bytes that the call allocated."""
     driver = HostBacked()
     runtime = driver.runtime()
-    with Exchange(runtime, [runtime.arguments.lend(array) for array in arrays], None) as exchange:
-        exchange.launch(InPython(function, exchange.layouts), (), unread=(), unwritten=())
+    with Borrowing(runtime, [runtime.arguments.lend(array) for array in arrays], None) as borrowing:
+        borrowing.launch(InPython(function, borrowing.layouts), (), unread=(), unwritten=())
         allocated = sum(driver.allocations.values())
     assert driver.allocations == {}
     return allocated
@@ -100,7 +100,7 @@ def test_views_that_need_no_common_span_are_copied_without_their_gaps():
 
 def test_what_an_operation_leaves_of_out_stays_as_it_was():
     out = np.arange(100, dtype=np.int32)
-    select = type(registry.operations()["select"])(HostBacked().runtime()).function
+    select = function_on(HostBacked().runtime(), "select")
     # The stand-in driver runs no kernel, so nothing is written.
     select(np.ones(50, np.int32), np.zeros(50, bool), out=out[::2], count=np.zeros(1, np.int64))
     np.testing.assert_array_equal(out, np.arange(100))

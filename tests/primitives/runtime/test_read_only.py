@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver, JaxArray, WithDlpack, WithInterface
 from numba import cuda
+from op_functions import function_on
 
 import coopbench as cb
 from coopbench.kernels.autotune import Autotuned
-from coopbench.kernels.jit import JitKernel, declaration_of
-from coopbench.ops import registry
+from coopbench.kernels.jit import JitKernel
+from coopbench.primitives.runtime.user_kernel import declaration_of
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +68,7 @@ def in_tuple(runtime):
 
 
 def as_out(runtime):
-    scan = type(registry.operations()["scan"])(runtime).function
+    scan = function_on(runtime, "scan")
     return lambda src, dst: scan(src, out=dst)
 
 
@@ -104,7 +105,7 @@ def test_a_kernel_that_is_built_for_debugging_is_refused_too():
 def test_an_operation_allocates_a_writable_result_for_a_jax_array(monkeypatch):
     monkeypatch.setattr(cuda, "device_array", lambda shape, dtype, stream: DeviceArray(shape, dtype))
     driver = FakeDriver()
-    result = type(registry.operations()["scan"])(driver.runtime()).function(x := JaxArray((4,)))
+    result = function_on(driver.runtime(), "scan")(x := JaxArray((4,)))
     assert {x.address, result.address} <= set(driver.launches[0].words)
 
 

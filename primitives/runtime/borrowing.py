@@ -12,7 +12,7 @@ from .runtime import Reader, Runtime
 from .streams import Stream, StreamScope, stream_handle
 
 
-class Exchange:
+class Borrowing:
     """Borrows a call's values for its stream, and gives them back. The GPU's context is current within it.
 
     Unless the user names a stream, the call runs on the first that an array offers, or else on the default one.
@@ -57,6 +57,10 @@ class Exchange:
         return self._stream.handle
 
     @property
+    def values(self) -> list[Any]:
+        return [loan.value for loan in self._loans]
+
+    @property
     def layouts(self) -> list[Any]:
         return [loan.layout for loan in self._loans]
 
@@ -80,6 +84,6 @@ class Exchange:
         for position, loan in loans:
             loan.before_launch(self._scope, is_read=position not in unread)
         words = [*(loan.word for loan in self._loans), *more_words]
-        binding.launch([loan.value for loan in self._loans], words, self._stream.handle)
+        binding.launch(self.values, words, self._stream.handle)
         for position, loan in loans:
             loan.after_launch(self._scope, may_be_written=position in binding.written or position not in unwritten)

@@ -1,0 +1,125 @@
+"""Takes a call of a user's kernel from Python's arguments to the launch."""
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
+from coopbench.primitives.runtime.arrays.library import Loan, is_array, view_of
+from coopbench.primitives.runtime.arrays.torch_modes import may_be_watching, refuse_unseen_launch
+from coopbench.primitives.runtime.arrays.torch_state import is_compiling, untraced
+from coopbench.primitives.runtime.borrowing import Borrowing
+from coopbench.primitives.runtime.calls import Call, Callee
+from coopbench.primitives.runtime.dispatch import Binding
+from coopbench.primitives.runtime.runtime import Runtime
+from coopbench.recording.recorder import Recorder, Store
+
+#: Gives a call's binding and grid. It takes the launch's configuration, the arguments, their flat values, the GPU for
+#: arrays that do not tell theirs, and the values' layouts.
+Prepare = Callable[[Any, Sequence[Any], Sequence[Any], int | None, Sequence[Any]], tuple[Binding, Dim]]
+
+
+class KernelCaller:
+    """For one kernel, or for all the variants of an autotuned one.
+
+    Attributes:
+        name: What messages call the kernel.
+        parameters: The names of the kernel's parameters.
+    """
+
+    def __init__(self, runtime: Runtime, name: str, signature: inspect.Signature) -> None:
+        self._runtime = runtime
+        self._read = runtime.arguments.read
+        self.name = name
+        self._signature = signature
+        self.parameters = tuple(self._signature.parameters)
+        kinds = {parameter.kind for parameter in self._signature.parameters.values()}
+        self._has_plain_parameters = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        # A call with this many arguments and no keywords has them in order.
+        self._plain_count = len(self.parameters) if self._has_plain_parameters else -1
+
+    def call(self, prepare: Prepare, config: Any, stream: Any, /, *args: Any, **kwargs: Any) -> None:
+        """As in a Numba launch, a `stream` of 0 names none."""
+        if is_compiling():
+            untraced(self.call, self.name)(prepare, config, stream, *args, **kwargs)
+            return
+        if kwargs or len(args) != self._plain_count:
+            args = self.in_order(args, kwargs)
+        if may_be_watching():
+            refuse_unseen_launch(self.name, (value for argument in args for value in flattened(argument)))
+        if stream is not None and type(stream) is int and not stream:
+            stream = None
+        try:
+            reading = self._read(args, stream)
+        except (TypeError, ValueError):
+            reading = None  # The slower way below meets the same error, and names the argument.
+        if reading:
+            words, layouts, handle = reading
+            binding, grid = prepare(config, args, args, None, layouts)
+            if 0 not in grid:
+                words += grid
+                binding.launch(args, words, handle)
+            return
+        with Borrowing(self._runtime, self.lend(args), stream) as borrowing:
+            binding, grid = prepare(config, args, borrowing.values, borrowing.device, borrowing.layouts)
+            if 0 not in grid:
+                borrowing.launch(binding, grid, unread=(), unwritten=())
+
+    def in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """An argument for each parameter."""
+        named = self.parameters[len(args) :]
+        if self._has_plain_parameters and len(kwargs) == len(named) > 0 and all(name in kwargs for name in named):
+            return *args, *[kwargs[name] for name in named]
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name} takes ({', '.join(self.parameters)}): {error}.") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def by_name(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """An argument for each parameter, in their order. `arguments` may be in any, as a file of calls has them."""
+        bound = inspect.BoundArguments(self._signature, OrderedDict(arguments))
+        bound.apply_defaults()
+        if missing := [name for name in self.parameters if name not in bound.arguments]:
+            raise TypeError(f"{self.name} takes ({', '.join(self.parameters)}), and the call lacks {missing[0]!r}.")
+        return dict(bound.arguments)
+
+    def lend(self, args: Sequence[Any]) -> list[Loan]:
+        """A loan for each of the flattened values."""
+        loans = []
+        for parameter, argument in zip(self.parameters, args, strict=True):
+            try:
+                for value in flattened(argument):
+                    is_opening = type(value) is Opening
+                    loans.append(Loan(value, 0, value, None) if is_opening else self._runtime.arguments.lend(value))
+            except (TypeError, ValueError) as error:
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"argument {parameter!r} of {self.name}: {error}") from None
+        return loans
+
+
+def recorded(prepare: Prepare, kernel: Callee, parameters: Sequence[str], recorder: Recorder, store: Store) -> Prepare:
+    """`prepare`, which also notes each call."""
+
+    def noted(
+        config: Any, arguments: Sequence[Any], values: Sequence[Any], device: int | None, layouts: Sequence[Any]
+    ) -> tuple[Binding, Dim]:
+        binding, grid = prepare(config, arguments, values, device, layouts)
+        _, block, shared_bytes = config or (None, None, 0)
+
+        def describe() -> Call:
+            with_views = [view_of(its) if is_array(its) else value for value, its in zip(values, layouts, strict=True)]
+            by_name = dict(zip(parameters, unflattened(with_views), strict=True))
+            return Call(kernel, by_name, block=block, shared_bytes=shared_bytes)
+
+        # An integer may be a count of items. Calls that differ only in floats, such as a learning rate, are the same.
+        integers = [int(value) for value in arguments if isinstance(value, int | np.integer)]
+        recorder.note(binding.run, (*layouts, *integers), describe, store)
+        return binding, grid
+
+    return noted

@@ -1,0 +1,175 @@
+"""Takes an operation's call from the user's arrays to a program, and gives its results."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives.runtime.arguments import described
+from coopbench.primitives.runtime.arrays.library import NEEDS_LOAN, is_array, library_of, view_of
+from coopbench.primitives.runtime.borrowing import Borrowing
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher
+from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
+from coopbench.primitives.runtime.runtime import Runtime, default_runtime
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.wrappers.refusals import pass_over_winner
+from coopbench.recording.recorder import current_recorder
+from coopbench.recording.storing import store_operation_call
+from coopbench.results import tables
+from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_policy
+
+from .operation import CallKind, Operation, Parsed
+from .planner import WinnerBuildError
+from .public_function import public_function
+
+_KEPT_POLICIES = 4096
+_SEQUENCES = tuple, list
+_ONLY_X = ("x",)
+
+
+class OperationCaller:
+    """`runtime` is by default the process's own.
+
+    Attributes:
+        function: What `cb.ops` exports. It is `method`, but for the calls that PyTorch has to see.
+    """
+
+    def __init__(self, operation: Operation, runtime: Runtime | None = None) -> None:
+        self.operation = operation
+        self.parse = operation.parse
+        self._runtime = runtime or default_runtime()
+        self._arrays = self._runtime.arrays
+        self._readers = self._arrays.by_class
+        self._recorder = current_recorder()
+        self._bind = functools.lru_cache(KEPT_BINDINGS)(self._new_binding)
+        self._forget_policies()
+        tables.subscribe(self, OperationCaller._forget_policies)
+        self.function = public_function(self)
+
+    def method(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the kernels, with no regard to PyTorch's gradients or compiler."""
+        return self.run(self.parse(*args, **kwargs))
+
+    def run(self, parsed: Parsed) -> Any:
+        """Gives the one result, or a tuple of them."""
+        inputs, counts, options, out, stream = parsed
+        first = inputs["x"]
+        # The two commonest calls come first. The general way below does the same, but takes a microsecond longer.
+        if stream is None and len(inputs) == 1 and out is None:
+            address, layout, own_stream = self._readers[type(first)](first)
+            if own_stream != NEEDS_LOAN and own_stream is not None:
+                binding, _ = self._bind(_ONLY_X, options, (), counts, None, layout)
+                words = [address]
+                results = []
+                for allocate in binding.allocators:
+                    array, address = allocate(first, None)
+                    results.append(array)
+                    words.append(address)
+                binding.run(words, binding.sizes, own_stream)
+                return results[0] if len(results) == 1 else tuple(results)
+        elif stream is None and len(inputs) == 1 and type(out) is type(first):
+            read = self._readers[type(first)]
+            address, layout, own_stream = read(first)
+            out_address, out_layout, out_stream = read(out)
+            if own_stream != NEEDS_LOAN and own_stream is not None and out_stream == own_stream:
+                words = [address, out_address]
+                binding, overlap_check = self._bind(_ONLY_X, options, (), counts, None, layout, out_layout)
+                if overlap_check and (overlaps := overlap_check.find(words)):
+                    binding, _ = self._bind(_ONLY_X, options, overlaps, counts, None, layout, out_layout)
+                binding.launch((first, out), words, own_stream)
+                return out
+
+        results = [] if out is None else [*out] if isinstance(out, _SEQUENCES) else [out]
+        names = tuple(inputs)
+        values = [*inputs.values(), *results]
+        if reading := self._arrays.read(values, stream):
+            words, layouts, handle = reading
+            binding, overlap_check = self._bind(names, options, (), counts, None, *layouts)
+            if overlap_check and (overlaps := overlap_check.find(words)):
+                binding, _ = self._bind(names, options, overlaps, counts, None, *layouts)
+            for allocate in binding.allocators:
+                array, address = allocate(first, None)
+                results.append(array)
+                words.append(address)
+            binding.launch(values, words, handle)
+        else:
+            results += self._run_with_loans(names, options, counts, values, stream)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _run_with_loans(
+        self, names: tuple[str, ...], options: Hashable, counts: Sequence[Any], values: Sequence[Any], stream: Any
+    ) -> list[Any]:
+        """Gives the results that it allocated."""
+        input_count = len(names)
+        loans = [self._arrays.lend(value) for value in values]
+        with Borrowing(self._runtime, loans, stream) as borrowing:
+            layouts = borrowing.layouts
+            libraries = [library for library in map(library_of, layouts) if library]
+            if len({library.is_on_host for library in libraries}) > 1:
+                raise TypeError("some of the arrays are NumPy's and some are on a GPU. Pass all of one sort.")
+            binding, overlap_check = self._bind(names, options, (), counts, borrowing.device, *layouts)
+            addresses = [loan.word for loan in loans]
+            if overlap_check and libraries[0].is_copied:
+                # The copies on the GPU lie apart, so only the user's own outputs can be in each other's way.
+                outputs = [View.of_numpy(array) for array in values[input_count:]]
+                OverlapCheck(outputs, 0).find(addresses[input_count:])
+            elif overlap_check and (overlaps := overlap_check.find(addresses)):
+                binding, _ = self._bind(names, options, overlaps, counts, borrowing.device, *layouts)
+            results = borrowing.allocate_results(binding, self._arrays)
+            # The user's own outputs are copied to the GPU too, since a call may leave a part of one as it is.
+            new_results = range(len(values), len(values) + len(results))
+            borrowing.launch(binding, (), unread=new_results, unwritten=range(input_count))
+        # A new NumPy array with no axes becomes a scalar.
+        return [each[()] if isinstance(each, np.ndarray) and not each.ndim else each for each in results]
+
+    def _forget_policies(self) -> None:
+        choose_policy = functools.lru_cache(_KEPT_POLICIES)(self.operation.choose_policy)
+        self._dispatcher = self._dispatcher_with(choose_policy)
+        self._bind.cache_clear()
+
+    def _dispatcher_with(self, choose_policy: ChoosePolicy) -> Dispatcher[CallKind]:
+        return Dispatcher(self._runtime, replace(self.operation, choose_policy=choose_policy).describe_parsed)
+
+    def _new_binding(
+        self,
+        names: tuple[str, ...],
+        options: tuple[Hashable, ...],
+        overlaps: tuple[Overlap, ...],
+        counts: tuple[int, ...],
+        device: int | None,
+        *layouts: Any,
+    ) -> tuple[Binding, OverlapCheck | None]:
+        """A call with `out` is first bound as if that lay apart. It gets a check, which tells whether it does."""
+        kind = names, options, overlaps
+        try:
+            binding = self._dispatcher.bind(kind, counts, device, layouts)
+        except WinnerBuildError as error:
+            # If the call cannot be built untuned either, the winner is not to blame, and this raises.
+            self._dispatcher_with(choose_untuned_policy).bind(kind, counts, device, layouts)
+            pass_over_winner(error.policy, error)
+            return self._new_binding(*kind, counts, device, *layouts)
+        if self._recorder:
+            binding.run = self._recorded(binding.run, kind, counts, layouts)
+        if len(layouts) == len(names) or overlaps:
+            return binding, None
+        return binding, OverlapCheck([view_of(each) if is_array(each) else None for each in layouts], len(names))
+
+    def _recorded(
+        self, run: Callable[..., None], kind: CallKind, counts: tuple[int, ...], layouts: tuple[Any, ...]
+    ) -> Callable[..., None]:
+        """A binding's `run`, which also notes each call."""
+        operation, recorder = self.operation, self._recorder
+        assert recorder
+        store = functools.partial(store_operation_call, operation.name)
+
+        def describe() -> Call:
+            return operation.as_stated(operation.describe_parsed(kind, counts, described(layouts)))
+
+        def run_and_note(*arguments: Any) -> None:
+            run(*arguments)
+            recorder.note(run, (counts, layouts), describe, store)
+
+        return run_and_note
