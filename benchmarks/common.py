@@ -16,7 +16,9 @@ from coopbench.results.policy import Knobs
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.gpu_runner import timed_items
-from coopbench.tuning.measure.timing import StopRule
+from coopbench.tuning.measure.instruments import Action
+from coopbench.tuning.measure.stats import Timing
+from coopbench.tuning.measure.timing import StopRule, TimedWork, timer
 from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload.workload import Workload
 
@@ -55,6 +57,11 @@ def open_bench(workload: Workload, dtype: ItemType, size: int | None = None) -> 
     outputs = Case(workload, dtype, size, 1000).expected({THREADS.name: 32, ITEMS.name: 1})
     with contextlib.closing(Bench(case.for_gpu(outputs))) as bench:
         yield case, bench
+
+
+def time_interleaved(actions: Sequence[Action], rounds: int) -> list[Timing]:
+    """Time actions whose data dwarfs the cache, for a fixed number of rounds."""
+    return timer().time([TimedWork(action) for action in actions], StopRule(rounds, rounds, 0, 0))
 
 
 def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants: Sequence[Knobs]) -> list[float]:

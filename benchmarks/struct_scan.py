@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from common import time_interleaved
 from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptions, launch
 from numba import cuda
 
 import coopbench as cb
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.machine.targets import current_gpu
-from coopbench.tuning.measure.timing import time_interleaved
 
 AFFINE = np.dtype([("a", np.float32), ("b", np.float32)])
 COUNT, ROUNDS = 1 << 26, 101

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from common import ROUNDS, open_bench
+from common import ROUNDS, open_bench, time_interleaved
 from cuda.bindings import driver
 from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptions, launch
 
@@ -25,7 +25,6 @@ from coopbench.primitives.wrappers.policies import all_knobs, default_policy
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.instruments import Action
-from coopbench.tuning.measure.timing import time_interleaved
 from coopbench.tuning.workload.workload import Workload
 from coopbench.workloads.kernels import CUB_WORKLOADS
 
@@ -42,7 +41,7 @@ def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
 def numba_launcher(bench: Bench, kernel: Any, policy: cb.Policy) -> Action:
     """An ordinary launch of the `@cuda.jit` kernel, on the bench's memory."""
     views = [
-        {"shape": b.array.view.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
+        {"shape": b.view.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
         for b in bench.buffers.values()
     ]
     arrays = [frontends.active().cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]

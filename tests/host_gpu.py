@@ -112,9 +112,9 @@ class HostBench(bench.Bench):
     def launcher(self, candidate):
         arrays = {}
         for name, buffer in self.buffers.items():
-            allocation = buffer.allocation
-            memory = np.ctypeslib.as_array((ctypes.c_uint8 * allocation.size).from_address(allocation.live))
-            arrays[name] = array_in(memory, buffer.array.view, buffer.address - allocation.live)
+            memory = buffer.memory
+            data = np.ctypeslib.as_array((ctypes.c_uint8 * memory.size).from_address(memory.live))
+            arrays[name] = array_in(data, buffer.view, buffer.address - memory.live)
         return functools.partial(self._kernels[candidate.plan.launches[0].grid[0] - 1], **arrays)
 
     def learn(self, untuned, *options):
@@ -132,21 +132,19 @@ class HostGpu(ScriptedGpu):
     def __init__(self, kernels):
         super().__init__(sample=lambda number, _: 1)
         self._kernels = kernels
-        self._benches = {}
+        self._benches = []
         self.faults = 0
 
-    def stop(self):
-        super().stop()
+    def close(self):
+        super().close()
         while self._benches:
-            self._benches.popitem()[1].close()
+            self._benches.pop().close()
 
-    close = stop
-
-    def call(self, function, *args, **options):
+    def answer(self, function, *args):
         if function is bench.set_up:
-            self._benches = {name: HostBench(arrays, self._kernels) for name, arrays in args[0].items()}
+            self._benches = [HostBench(arrays, self._kernels) for arrays in args[0]]
         if function is not bench.on_bench or args[1] == "time":
-            return super().call(function, *args, **options)
+            return super().answer(function, *args)
         case, method, *rest = args
         try:
             with np.errstate(all="ignore"):

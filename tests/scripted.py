@@ -56,15 +56,21 @@ class ScriptedGpu:
         self.disturbance = disturbance
         self.timed, self.is_set_up = [], False
 
-    def stop(self):
+    def close(self):
         self.is_set_up = False
-
-    close = stop
 
     def point_of(self, program):
         return program.plan.launches[0].grid[:2]
 
     def call(self, function, *args, timeout, in_turn=False):
+        try:
+            return self.answer(function, *args)
+        except WorkerError:
+            # A real worker is replaced, and loses its data.
+            self.close()
+            raise
+
+    def answer(self, function, *args):
         self.is_set_up |= function is bench.set_up
         if function is not bench.on_bench:
             return 1000.0

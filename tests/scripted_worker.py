@@ -8,6 +8,8 @@ from scripted import TARGET, ScriptedBuilders, ScriptedGpu
 
 from coopbench.tuning.cluster import agent
 
+_REAL = {name: getattr(agent, name) for name in ("installed_versions", "all_gpus", "LocalGpuWorker", "Builders")}
+
 
 def log(path, *entry):
     with path.open("a") as file:
@@ -35,23 +37,20 @@ class LoggingBuilders(ScriptedBuilders):
         self.path = path
         self.worker_number = worker_number
 
-    def build(self, *args):
+    def build(self, *args, **options):
         # A build takes long enough that Dask gives the next one to another worker.
         time.sleep(0.05)
         log(self.path, self.worker_number)
-        return super().build(*args)
+        return super().build(*args, **options)
 
 
 def equip(worker_number, cards, log_folder, real_builders, versions):
     """Each card is a model, a UUID, and the best value of the knob `a`. With `cards=None` all is real."""
-    machine = agent.Machine()
+    vars(agent).update(_REAL)
     if cards is not None:
         gpus = [replace(TARGET, gpu=model, uuid=uuid, ordinal=n) for n, (model, uuid, _) in enumerate(cards)]
-        machine = agent.Machine(
-            versions=lambda: {**agent.installed_versions(), **versions},
-            find_gpus=lambda: gpus,
-            open_gpu=lambda ordinal: LoggingGpu(log_folder / "timings", cards[ordinal]),
-        )
+        agent.installed_versions = lambda: {**_REAL["installed_versions"](), **versions}
+        agent.all_gpus = lambda: gpus
+        agent.LocalGpuWorker = lambda ordinal: LoggingGpu(log_folder / "timings", cards[ordinal])
         if not real_builders:
-            machine = replace(machine, open_builders=lambda *_: LoggingBuilders(log_folder / "builds", worker_number))
-    agent.use_machine(machine)
+            agent.Builders = lambda *_: LoggingBuilders(log_folder / "builds", worker_number)

@@ -15,6 +15,7 @@ from coopbench.results.combining import combine, paired_winners
 from coopbench.results.entries import Entry
 from coopbench.results.tables import all_tables, read_table, store_entries
 from coopbench.results.writing import replace_file
+from coopbench.tuning.study.summary import knobs_text
 from coopbench.workloads.header import cpp_header
 
 Tables = Annotated[
@@ -42,10 +43,11 @@ def list_entries(
     ]
     if as_json:
         print(json.dumps([entry.to_json() | {"table": str(path)} for path, entry in found]))
-    elif not found:
+        return
+    if not found:
         print("No entry matches.")
-    for path in () if as_json else dict.fromkeys(path for path, _ in found):
-        rows = [(*_key(e), _time(e), f"{e.gain}×" if e.gain else "-", _knobs(e)) for at, e in found if at == path]
+    for path in dict.fromkeys(path for path, _ in found):
+        rows = [_listed(entry) for its_path, entry in found if its_path == path]
         _print(str(path), ("GPU", "Workload", "Dtype", "Size", "Time (ms)", "Gain", "Knobs"), rows)
 
 
@@ -57,12 +59,15 @@ def diff(
     rows, same = [], 0
     for before, after in paired_winners(read_table(old), read_table(new)):
         if before and after:
-            names = [
-                name for name in {**before.knobs, **after.knobs} if before.knobs.get(name) != after.knobs.get(name)
+            changes = [
+                f"{name} {before.knobs.get(name)} → {after.knobs.get(name)}"
+                for name in {**before.knobs, **after.knobs}
+                if before.knobs.get(name) != after.knobs.get(name)
             ]
-            changes = ", ".join(f"{name} {before.knobs.get(name)} → {after.knobs.get(name)}" for name in names)
-            rows += [(*_key(after), _time(before), _time(after), changes)] * bool(names)
-            same += not names
+            if changes:
+                rows.append((*_key(after), _time(before), _time(after), ", ".join(changes)))
+            else:
+                same += 1
         elif entry := before or after:
             rows.append((*_key(entry), _time(before), _time(after), f"only in {old if before else new}"))
     if rows:
@@ -111,17 +116,14 @@ def _key(entry: Entry) -> tuple[str, ...]:
     return entry.target, name, dtype, str(problem.size or "any")
 
 
+def _listed(entry: Entry) -> tuple[str, ...]:
+    return *_key(entry), _time(entry), f"{entry.gain}×" if entry.gain else "-", knobs_text(entry.knobs, defaults={})
+
+
 def _time(entry: Entry | None) -> str:
-    return "-" if entry is None else "estimated" if entry.time_ms is None else f"{entry.time_ms:.4f}"
-
-
-def _knobs(entry: Entry) -> str:
-    others = (
-        f"{name}={value}"
-        for name, value in entry.knobs.items()
-        if name not in ("threads_per_block", "items_per_thread")
-    )
-    return " ".join(["{} × {}".format(*entry.shape), *others])
+    if entry is None:
+        return "-"
+    return "estimated" if entry.time_ms is None else f"{entry.time_ms:.4f}"
 
 
 def _print(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

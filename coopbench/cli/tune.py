@@ -125,11 +125,11 @@ def _cards(devices: str, arch: str | None) -> list[Target]:
 def _cluster(address: str, arch: str | None, jobs: int | None, require_gpu: bool) -> "Fleet":
     if not importlib.util.find_spec("distributed"):
         raise RuntimeError('--scheduler needs Dask. Install coopbench with ".[dask]".')
-    from coopbench.tuning.cluster.client import Cluster
+    from coopbench.tuning.cluster.client import DaskFleet
 
-    # It logs tracebacks when the scheduler goes away, and the command says so in a line.
+    # Dask logs tracebacks when the scheduler goes away, and the command says so in a line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
-    return Cluster(address, parse_target(arch) if arch else None, jobs, require_gpu=require_gpu)
+    return DaskFleet(address, parse_target(arch) if arch else None, jobs, require_gpu=require_gpu)
 
 
 def _target(arch: str | None, require_gpu: bool, *, has_calls: bool) -> Target:

@@ -1,4 +1,4 @@
-"""The functions that a `Cluster` calls inside Dask workers.
+"""The functions that a `DaskFleet` calls inside Dask workers.
 
 A Dask worker never builds or runs a candidate itself. It starts builders and GPU processes for each run, which is one
 `coopbench tune` command, and passes requests on to them. So a candidate that crashes cannot bring the worker down.
@@ -10,12 +10,12 @@ import functools
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import metadata, resources
 from pathlib import Path
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from distributed import get_worker
 
@@ -25,11 +25,10 @@ from coopbench.primitives.machine.targets import Arch, NoGpuError, Target, all_g
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker, LocalGpuWorker
-from coopbench.tuning.workers.builders import Builders, Pool, Recipe
+from coopbench.tuning.workers.builders import Builders, Recipe
 from coopbench.tuning.workload.candidate import Candidate
 
 T = TypeVar("T")
-Resource = TypeVar("Resource", Pool, GpuWorker)
 
 # A command that is killed never calls `end_run`, so processes that are idle for this long are closed.
 _IDLE_TIMEOUT_S = 900
@@ -40,88 +39,29 @@ _HASHED_FOLDERS = "ops", "primitives", "tuning"
 def installed_versions() -> Mapping[str, str]:
     """The versions that must be the same on every machine, since a kernel built on one is timed on another."""
     root = Path(str(resources.files("coopbench")))
+    compiler = frontends.NUMBA_CUDA if frontends.is_installed(frontends.NUMBA_CUDA) else frontends.MLIR
     return {
         "Python": platform.python_version().rpartition(".")[0],
         "coopbench": cache.digest_of_sources(*(root / folder for folder in _HASHED_FOLDERS))[:8],
-        **_compiler_version(),
+        compiler: metadata.version(compiler),
         **toolchain.found_versions(),
     }
 
 
-def _compiler_version() -> dict[str, str]:
-    name = frontends.NUMBA_CUDA if frontends.is_installed(frontends.NUMBA_CUDA) else frontends.MLIR
-    return {name: metadata.version(name)}
-
-
-@dataclass(frozen=True)
-class Machine:
-    """How the agent learns what its machine has, and how it starts processes there."""
-
-    versions: Callable[[], Mapping[str, str]] = installed_versions
-    find_gpus: Callable[[], list[Target]] = all_gpus
-    open_gpu: Callable[[int], GpuWorker] = LocalGpuWorker
-    open_builders: Callable[[int, Arch], Pool] = Builders
-
-
 @dataclass
-class _Entry(Generic[Resource]):
-    resource: Resource
+class _Service:
+    """A run's builders for one architecture, or its process for one GPU."""
+
+    processes: Builders | LocalGpuWorker
     users: int = 0
-    last_used: float = field(default_factory=time.monotonic)
+    last_used: float = 0
 
 
-class _Registry(Generic[Resource]):
-    """The open builder pools or GPU processes, by their run and by their architecture or ordinal."""
-
-    def __init__(self) -> None:
-        self._entries: dict[tuple[str, Arch | int], _Entry[Resource]] = {}
-        self._lock = threading.Lock()
-        self._sweeper: threading.Thread | None = None
-
-    @contextlib.contextmanager
-    def use(self, run: str, key: Arch | int, open_resource: Callable[[], Resource]) -> Iterator[Resource]:
-        """Give the run's resource, opening it if need be. It does not count as idle inside the block."""
-        with self._lock:
-            if self._sweeper is None:
-                self._sweeper = threading.Thread(target=self._close_idle_forever, daemon=True)
-                self._sweeper.start()
-            if (run, key) not in self._entries:
-                self._entries[run, key] = _Entry(open_resource())
-            entry = self._entries[run, key]
-            entry.users += 1
-        try:
-            yield entry.resource
-        finally:
-            with self._lock:
-                entry.users -= 1
-                entry.last_used = time.monotonic()
-
-    def close_run(self, run: str) -> None:
-        with self._lock:
-            for owner, key in list(self._entries):
-                if owner == run:
-                    self._entries.pop((owner, key)).resource.close()
-
-    def _close_idle_forever(self) -> NoReturn:
-        while True:
-            time.sleep(_IDLE_TIMEOUT_S / 10)
-            with self._lock:
-                for key, entry in list(self._entries.items()):
-                    if not entry.users and time.monotonic() - entry.last_used > _IDLE_TIMEOUT_S:
-                        self._entries.pop(key).resource.close()
-
-
-_machine = Machine()
-_builder_pools = _Registry[Pool]()
-_gpu_workers = _Registry[GpuWorker]()
+# The services that are open, by their run and by their architecture or ordinal.
+_services: dict[tuple[str, Arch | int], _Service] = {}
+_lock = threading.Lock()
 # Threads for `aside`. Dask's own threads are all building, and a timing should not wait for one of them.
 _threads = ThreadPoolExecutor(64)
-
-
-def use_machine(machine: Machine) -> None:
-    """Serve later runs from `machine`, in place of this process's real GPUs and builders."""
-    global _machine
-    _machine = machine
 
 
 # A client's first request is `aside(cards, versions)`. The two keep their names and parameters from release to
@@ -135,57 +75,73 @@ def cards(client_versions: Mapping[str, str]) -> list[Target]:
     """This machine's GPUs, which may be none."""
     _check_versions(client_versions)
     try:
-        return _machine.find_gpus()
+        return all_gpus()
     except NoGpuError:
         return []
 
 
 def build(run: str, client_versions: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate | None]:
     """The Dask task that builds one candidate. A run gets a builder for each of the worker's threads."""
-
-    def open_builders() -> Pool:
-        return _machine.open_builders(get_worker().state.nthreads, recipe.arch)
-
     _check_versions(client_versions)
-    with _builder_pools.use(run, recipe.arch, open_builders) as builders:
-        never_abandoned = threading.Event()
-        return builders.build(recipe, knobs, never_abandoned)
+    arch = recipe.target.arch
+    with _using(run, arch, lambda: Builders(get_worker().state.nthreads, arch)) as builders:
+        built: tuple[Trial, Candidate | None] = builders.build(recipe, knobs, abandoned=threading.Event())
+    return built
 
 
-def open_gpu(run: str, ordinal: int) -> None:
-    """Start the run's process for that GPU."""
-    with _gpu_workers.use(run, ordinal, lambda: _machine.open_gpu(ordinal)):
-        pass
+def call_gpu(run: str, ordinal: int, request: Callable[[GpuWorker], T], is_first: bool) -> T:
+    """Give the run's process for that GPU to `request`. Only a study's first request may start that process."""
 
+    def start() -> LocalGpuWorker:
+        if not is_first:
+            # The study's inputs went with the process that was closed.
+            raise CardLostError("a worker has been restarted, or was left idle")
+        return LocalGpuWorker(ordinal)
 
-def call_gpu(
-    run: str, ordinal: int, function: Callable[..., T], args: Sequence[object], timeout: float, in_turn: bool
-) -> T:
-    """`GpuWorker.call`, on the process that `open_gpu` started."""
-    with _gpu_workers.use(run, ordinal, _raise_card_lost) as gpu:
-        return gpu.call(function, *args, timeout=timeout, in_turn=in_turn)
-
-
-def stop_gpu(run: str, ordinal: int) -> object:
-    """`GpuWorker.stop`, on the process that `open_gpu` started."""
-    with _gpu_workers.use(run, ordinal, _raise_card_lost) as gpu:
-        return gpu.stop()
+    with _using(run, ordinal, start) as gpu:
+        return request(gpu)
 
 
 def end_run(run: str) -> None:
     """Close all the processes that the run started here."""
-    _builder_pools.close_run(run)
-    _gpu_workers.close_run(run)
+    with _lock:
+        for key in [key for key in _services if key[0] == run]:
+            _services.pop(key).processes.close()
 
 
-def _raise_card_lost() -> NoReturn:
-    """A GPU process that has been closed is not opened again, since the study's inputs went with it."""
-    raise CardLostError("a worker has been restarted, or was left idle")
+@contextlib.contextmanager
+def _using(run: str, purpose: Arch | int, start: Callable[[], Builders | LocalGpuWorker]) -> Iterator[Any]:
+    """Give a service's processes, after starting them if need be. They do not count as idle inside the block."""
+    with _lock:
+        if _sweeper.ident is None:
+            _sweeper.start()
+        if (run, purpose) not in _services:
+            _services[run, purpose] = _Service(start())
+        service = _services[run, purpose]
+        service.users += 1
+    try:
+        yield service.processes
+    finally:
+        with _lock:
+            service.users -= 1
+            service.last_used = time.monotonic()
+
+
+def _close_idle_services() -> NoReturn:
+    while True:
+        time.sleep(_IDLE_TIMEOUT_S / 10)
+        with _lock:
+            for key, service in list(_services.items()):
+                if not service.users and time.monotonic() - service.last_used > _IDLE_TIMEOUT_S:
+                    _services.pop(key).processes.close()
+
+
+_sweeper = threading.Thread(target=_close_idle_services, daemon=True)
 
 
 def _check_versions(client_versions: Mapping[str, str]) -> None:
     for name, wanted in client_versions.items():
-        found = _machine.versions().get(name)
+        found = installed_versions().get(name)
         if found != wanted:
             raise RuntimeError(
                 f"a worker on {platform.node()} has {name} {found}, and this command has {wanted}. "

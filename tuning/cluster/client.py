@@ -1,13 +1,16 @@
 """Runs studies on a Dask cluster. The search and its records stay in this process.
 
 Any worker may build a candidate. A study's checks and timings all go to the one worker that has the study's card.
+If that worker is lost, the study moves to another card of the same model.
 """
 
 import contextlib
 import functools
+import operator
 import threading
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import TypeVar
@@ -19,7 +22,9 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.gpu_worker import CardLostError
-from coopbench.tuning.study.fleet import MAX_BUILDERS, REJOIN_TIMEOUT_S, Fleet
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.fleet import MAX_BUILDERS, Fleet, Job
+from coopbench.tuning.study.outcome import Outcome, Progress
 from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.builders import Recipe
 from coopbench.tuning.workers.fork_server import ClosedError
@@ -30,12 +35,14 @@ from . import agent
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT_S = 10
+_REJOIN_TIMEOUT_S = 60
 _POLL_S = 0.25
+_MAX_CARD_LOSSES = 8
 # A search learns little from having more trials under way than this.
 _MAX_BUILDS_PER_STUDY = 64
 
 
-class Cluster(Fleet):
+class DaskFleet(Fleet):
     """A fleet of the cards that a scheduler's workers have.
 
     Args:
@@ -43,20 +50,14 @@ class Cluster(Fleet):
         asked: Use only cards of this architecture, or of this model. If there are none, estimate for it.
         jobs: How many builds may be under way at once. By default one for each of the workers' threads.
         require_gpu: Fail rather than estimate.
-        rejoin_timeout_s: How long to wait for a worker when there is none that can go on.
     """
 
-    def __init__(
-        self,
-        address: str,
-        asked: Target | None,
-        jobs: int | None,
-        *,
-        require_gpu: bool = False,
-        rejoin_timeout_s: float = REJOIN_TIMEOUT_S,
-    ) -> None:
-        self._scheduler = _Scheduler(address, rejoin_timeout_s)
+    def __init__(self, address: str, asked: Target | None, jobs: int | None, *, require_gpu: bool = False) -> None:
+        self._scheduler = _Scheduler(address)
         self._cards_of_worker: dict[str, list[Target]] = {}
+        self._busy_uuids: set[str | None] = set()
+        self._is_closed = False
+        self._lock = threading.Lock()
         try:
             threads = sum(self._scheduler.wait_for_workers().values())
             cards = [card for card in self._find_cards() if asked is None or asked.is_met_by(card)]
@@ -70,25 +71,63 @@ class Cluster(Fleet):
         except BaseException:
             self._scheduler.client.close()
             raise
-        builders = jobs or min(threads, MAX_BUILDERS)
-        super().__init__(cards, builders, open_tuner=self._remote_tuner, rejoin_timeout_s=rejoin_timeout_s)
+        super().__init__(cards, jobs or min(threads, MAX_BUILDERS), open_tuner=self._remote_tuner)
 
     def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
+        with self._lock:
+            self._is_closed = True
         client = self._scheduler.client
         # A worker that misses this request closes the run's processes once they have been idle for long.
         with contextlib.suppress(Exception):
             client.run(agent.aside, agent.end_run, self.run, on_error="ignore")
         client.close()
 
-    def _remote_tuner(self, card: Target, *, jobs: int, run: str) -> Tuner:
-        builders = _RemoteBuilders(self._scheduler, run, min(jobs, _MAX_BUILDS_PER_STUDY))
-        gpu = _RemoteGpuWorker(self._scheduler, run, card) if card.gpu else None
-        return Tuner(card, run=run, builders=builders, gpu=gpu)
+    def run_study(self, job: Job, card: Target, settings: Settings, progress: Progress) -> Outcome:
+        """On that card if it can be had, and otherwise on another of its model."""
+        if not card.gpu:
+            return super().run_study(job, card, settings, progress)
 
-    def _reachable_cards(self) -> Sequence[Target]:
-        is_estimate = self.cards[0].gpu is None
-        return self.cards if is_estimate else self._find_cards()
+        def on_trial(trial: Trial, share: float) -> None:
+            nonlocal settings
+            # The study now has records of its own, which a second attempt must resume even under --fresh.
+            settings = replace(settings, fresh=False)
+            progress(trial, share)
+
+        for _ in range(_MAX_CARD_LOSSES):
+            taken = self._take_card(card)
+            try:
+                tuner = self._remote_tuner(taken, jobs=self._tuners[card].builders.jobs, run=self.run)
+                return tuner.tune(*job, settings, on_trial)
+            except CardLostError as error:
+                warnings.warn(f"{error}. The study goes on from its finished trials.", stacklevel=2)
+            finally:
+                self._busy_uuids.discard(taken.uuid)
+        raise RuntimeError(f"{job[0].name} lost its card {_MAX_CARD_LOSSES} times. Look at the workers' logs.")
+
+    def _remote_tuner(self, card: Target, *, jobs: int, run: str) -> Tuner:
+        remote = _RemoteProcesses(self._scheduler, run, card, min(jobs, _MAX_BUILDS_PER_STUDY))
+        return Tuner(card, run=run, builders=remote, gpu=remote if card.gpu else None)
+
+    def _take_card(self, preferred: Target) -> Target:
+        """Wait for an idle card of the preferred one's model, and mark it as busy."""
+        deadline = time.monotonic() + _REJOIN_TIMEOUT_S
+        while True:
+            with self._lock:
+                if self._is_closed:
+                    raise ClosedError
+                reachable = [card for card in self._find_cards() if card.gpu == preferred.gpu]
+                if idle := [card for card in reachable if card.uuid not in self._busy_uuids]:
+                    card = preferred if preferred in idle else idle[0]
+                    self._busy_uuids.add(card.uuid)
+                    return card
+            if reachable:
+                deadline = time.monotonic() + _REJOIN_TIMEOUT_S
+            elif time.monotonic() > deadline:
+                raise RuntimeError(
+                    f"no worker has had a {preferred.gpu} for {_REJOIN_TIMEOUT_S} s. The finished trials are kept: "
+                    "start one, and run the same command without --fresh."
+                )
+            time.sleep(_POLL_S)
 
     def _find_cards(self) -> list[Target]:
         """The live workers' cards. A card that several workers on one machine see is listed once, with the first."""
@@ -108,8 +147,7 @@ class Cluster(Fleet):
 class _Scheduler:
     """A connection to a Dask scheduler, which turns Dask's errors into ones that say what to do."""
 
-    def __init__(self, address: str, rejoin_timeout_s: float) -> None:
-        self._rejoin_timeout_s = rejoin_timeout_s
+    def __init__(self, address: str) -> None:
         try:
             # The address is parsed first, since a client that was given a malformed one hangs when it is deleted.
             get_address_host_port(address)
@@ -129,11 +167,11 @@ class _Scheduler:
 
     def wait_for_workers(self) -> dict[str, int]:
         """`threads_by_worker`, as soon as there is a worker."""
-        deadline = time.monotonic() + self._rejoin_timeout_s
+        deadline = time.monotonic() + _REJOIN_TIMEOUT_S
         while not (threads := self.threads_by_worker()):
             if time.monotonic() > deadline:
                 raise RuntimeError(
-                    f"the scheduler has had no worker for {self._rejoin_timeout_s} s. Start one with `dask worker`."
+                    f"the scheduler has had no worker for {_REJOIN_TIMEOUT_S} s. Start one with `dask worker`."
                 )
             time.sleep(_POLL_S)
         return threads
@@ -153,13 +191,18 @@ class _Scheduler:
         return reply
 
 
-class _RemoteBuilders:
-    """A `Pool` whose builds are Dask tasks. If a worker dies, Dask gives its builds to another."""
+class _RemoteProcesses:
+    """A `Pool` whose builds are Dask tasks, and a `GpuWorker` whose process is on the Dask worker that has the card.
 
-    def __init__(self, scheduler: _Scheduler, run: str, jobs: int) -> None:
+    If a worker dies, Dask gives its builds to another.
+    """
+
+    def __init__(self, scheduler: _Scheduler, run: str, card: Target, jobs: int) -> None:
         self.jobs = jobs
         self._scheduler = scheduler
         self._run = run
+        self._card = card
+        self._has_called = False
 
     def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
         task = functools.partial(agent.build, self._run, agent.installed_versions(), recipe, knobs)
@@ -180,34 +223,16 @@ class _RemoteBuilders:
             raise RuntimeError("the scheduler is gone. The finished trials are kept.") from None
         return built
 
+    def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
+        request = operator.methodcaller("call", function, *args, timeout=timeout, in_turn=in_turn)
+        is_first = not self._has_called
+        self._has_called = True
+        card = self._card
+        reply: T = self._scheduler.call(card.worker, agent.call_gpu, self._run, card.ordinal, request, is_first)
+        return reply
+
     def interrupt(self) -> None:
         """Does nothing, since each `build` polls its `abandoned` event and cancels its own task."""
 
     def close(self) -> None:
-        """Does nothing, since the `Cluster` closes all of its run's processes when it exits."""
-
-
-class _RemoteGpuWorker:
-    """A `GpuWorker` whose process is started by the Dask worker that has the card."""
-
-    def __init__(self, scheduler: _Scheduler, run: str, card: Target) -> None:
-        self._scheduler = scheduler
-        self._run = run
-        self._card = card
-        self._is_open = False
-
-    def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
-        if not self._is_open:
-            self._call_agent(agent.open_gpu)
-            self._is_open = True
-        result: T = self._call_agent(agent.call_gpu, function, args, timeout, in_turn)
-        return result
-
-    def stop(self) -> object:
-        return self._call_agent(agent.stop_gpu)
-
-    def close(self) -> None:
-        """Does nothing, since the `Cluster` closes all of its run's processes when it exits."""
-
-    def _call_agent(self, function: Callable[..., T], *args: object) -> T:
-        return self._scheduler.call(self._card.worker, function, self._run, self._card.ordinal, *args)
+        """Does nothing, since the `DaskFleet` closes all of its run's processes when it exits."""

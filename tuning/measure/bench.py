@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver
-from numpy.typing import NDArray
 
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.machine.targets import checked
@@ -17,13 +15,12 @@ from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.program import Program
 from coopbench.tuning.workload.candidate import CandidateProgram
 
-from .buffers import FILLER, Allocation, Buffer, restore, restore_data
+from .buffers import FILLER, GuardedMemory, restore, restore_data
 from .checker import Checker, Flips
-from .expected import Expected, Tolerance
+from .expected import Tolerance
 from .gpu_lock import turn
-from .host_arrays import HostArray
+from .host_arrays import PackedArrays
 from .instruments import Action, allocate, instruments, synchronize
-from .probes import Probe
 from .replays import StreamAction, time_replays
 from .stats import Timing
 from .timing import STREAMING, StopRule, TimedWork, timer
@@ -33,43 +30,33 @@ from .untuned_outputs import Outputs, learn_outputs, spoil_right_outputs
 _SMALL = 2
 
 
-class Bench:
-    def __init__(self, arrays: Mapping[str, HostArray], ordinal: int = 0) -> None:
+class Bench(Checker):
+    """Loads candidates, and checks and times them on a case's arrays."""
+
+    def __init__(self, arrays: PackedArrays, ordinal: int = 0) -> None:
         self.ordinal = ordinal
-        self._tools = instruments(ordinal)
         self._timer = timer(ordinal)
-        allocations = {memory: Allocation(memory) for memory in dict.fromkeys(each.memory for each in arrays.values())}
-        self._allocations = list(allocations.values())
-        self.buffers = {name: Buffer(array, allocations[array.memory]) for name, array in arrays.items()}
-        self._checker = Checker(self.buffers, self._tools)
         self._loaded: list[BuiltKernel] = []
+        super().__init__(arrays, instruments(ordinal))
 
     def close(self) -> None:
-        self._checker.close()
         self._unload()
-        for allocation in self._allocations:
-            allocation.free()
+        super().close()
 
     def is_small(self) -> bool:
         """Whether calls on these arrays are timed for latency."""
-        return sum(each.memory.size for each in self._allocations) <= _SMALL * self._tools.cache_bytes
-
-    def expect(self, outputs: Mapping[str, Expected]) -> None:
-        self._checker.expect(outputs)
+        return sum(each.stretch.size for each in self.memories) <= _SMALL * self._tools.cache_bytes
 
     def learn(self, untuned: CandidateProgram, tolerance: Tolerance, alters: bool) -> Outputs:
         """Expect of every candidate what this one gives."""
-        return learn_outputs(self._checker, self.launcher(untuned), untuned.written, tolerance, alters=alters)
+        return learn_outputs(self, self.launcher(untuned), untuned.written, tolerance, alters=alters)
 
-    def rehearse(self, untuned: CandidateProgram) -> list[Flips] | None:
+    def try_untuned(self, untuned: CandidateProgram) -> list[Flips] | None:
         """Once a reference's outputs are expected: try the untuned call on altered values, and give its flips."""
         action = self.launcher(untuned)
-        spoil_right_outputs(self._checker, action)
-        self._checker.rehearse(action)
-        return self._checker.find_flips(action)
-
-    def perturbed_inputs(self, probe: Probe) -> dict[str, NDArray[np.uint8]]:
-        return self._checker.perturbed_inputs(probe)
+        spoil_right_outputs(self, action)
+        self.rehearse(action)
+        return self.find_flips(action)
 
     def launcher(self, candidate: CandidateProgram) -> Action:
         """The candidate on this case's data, as a program of the runtime that will launch it for the user."""
@@ -81,11 +68,7 @@ class Bench:
         """What is wrong with the candidate's outputs, or None. `untuned` shows what rounding can do to them."""
         self._unload()
         untuned_action = self.launcher(untuned) if untuned else None
-        return self._checker.check(self.launcher(candidate), untuned_action, trusts_flips=trusts_flips)
-
-    def check_action(self, action: Action) -> str | None:
-        """What is wrong with the outputs after `action`, or None."""
-        return self._checker.check(action)
+        return self.check_action(self.launcher(candidate), untuned_action, trusts_flips=trusts_flips)
 
     def time(
         self, candidates: Sequence[CandidateProgram], stop_rule: StopRule, cutoff_ms: float = math.inf
@@ -105,7 +88,7 @@ class Bench:
         """For a benchmark, in which data that does not dwarf the cache finds it cold."""
         changed = self._changed_inputs(actions)
         undo = functools.partial(restore, changed) if changed else None
-        largest = max((each.memory.size for each in self._allocations), default=0)
+        largest = max((each.stretch.size for each in self.memories), default=0)
         streams = largest >= STREAMING * self._tools.cache_bytes
         return self._timer.time([TimedWork(action, undo, streams) for action in actions], stop_rule, cutoff_ms)
 
@@ -123,15 +106,15 @@ class Bench:
 
     def _preload(self) -> None:
         """Read every array. A candidate's own loads may be marked as streaming, and then never keep it in the cache."""
-        for each in self._allocations:
-            self._checker.fields.read_into_cache(each.live, each.start, each.start + each.memory.size)
+        for each in self.memories:
+            self._fields.read_into_cache(each.live, each.start, each.end)
 
-    def _changed_inputs(self, actions: Sequence[Action]) -> set[Allocation]:
-        changed: set[Allocation] = set()
+    def _changed_inputs(self, actions: Sequence[Action]) -> set[GuardedMemory]:
+        changed: set[GuardedMemory] = set()
         for action in actions:
-            self._checker.run_afresh(action)
-            read = (each for each in self._allocations if each.is_read)
-            changed |= {each for each in read if self._checker.has_changed(each, 0, each.size)}
+            self.run_afresh(action)
+            read = (each for each in self.memories if each.is_read)
+            changed |= {each for each in read if self.has_changed(each, 0, each.size)}
         return changed
 
 
@@ -155,22 +138,19 @@ def memcpy_gb_per_s(ordinal: int) -> float:
     return round(2 * size / timing.time_ms / 1e6, 1)
 
 
-_benches: dict[str, Bench] = {}
+# In the GPU's worker, the benches of the study that is under way.
+_benches: list[Bench] = []
 
 
-def set_up(cases: Mapping[str, Mapping[str, HostArray]], ordinal: int) -> None:
+def set_up(cases: Sequence[PackedArrays], ordinal: int) -> None:
     """Give this worker a bench for each case, in place of those that it has."""
     with turn(ordinal):
         while _benches:
-            _benches.popitem()[1].close()
-        _benches.update({name: Bench(arrays, ordinal) for name, arrays in cases.items()})
+            _benches.pop().close()
+        _benches.extend(Bench(arrays, ordinal) for arrays in cases)
         synchronize()
 
 
-def on_bench(case: str, method: str, *args: Any) -> Any:
-    with turn(_benches[case].ordinal):
-        return getattr(_benches[case], method)(*args)
-
-
-def load() -> None:
-    """The fork server's set-up. Importing this module is all of it, since a context cannot be forked."""
+def on_bench(number: int, method: str, *args: Any) -> Any:
+    with turn(_benches[number].ordinal):
+        return getattr(_benches[number], method)(*args)

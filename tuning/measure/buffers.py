@@ -8,72 +8,67 @@ from numpy.typing import NDArray
 
 from coopbench.primitives.machine.targets import checked, round_up
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
+from coopbench.primitives.runtime.views import View
 
-from .host_arrays import HostArray, HostMemory
-from .instruments import allocate, download, free, upload
+from .host_arrays import Stretch
+from .instruments import allocate, download, upload
 
 FILLER = 0xA5
 _GUARD_BYTES = 1 << 20
 
 
-class Allocation:
-    """One `HostMemory` on the GPU.
+class GuardedMemory:
+    """One `Stretch` on the GPU.
 
     Attributes:
         live: The address of what the kernels work on, guard zones included.
         original: The address of a copy of all that, from which it is put back.
-        start: How far into both of those the memory itself starts.
+        start, end: How far into both of those the stretch itself starts and ends.
         is_read: Whether a kernel's work depends on what the memory held before it.
     """
 
-    def __init__(self, memory: HostMemory) -> None:
-        self.memory = memory
-        self.is_read = memory.data is not None
-        self.start = _GUARD_BYTES + memory.misalignment
-        self.size = round_up(self.start + memory.size, 8) + _GUARD_BYTES
+    def __init__(self, stretch: Stretch) -> None:
+        self.stretch = stretch
+        self.is_read = stretch.data is not None
+        self.start = _GUARD_BYTES + stretch.misalignment
+        self.end = self.start + stretch.size
+        self.size = round_up(self.end, 8) + _GUARD_BYTES
         self.live = allocate(self.size, FILLER)
         self.original = allocate(self.size, FILLER)
-        if memory.data is not None:
-            upload(self.original + self.start, memory.data)
-
-    def free(self) -> None:
-        free(self.live)
-        free(self.original)
+        if stretch.data is not None:
+            upload(self.original + self.start, stretch.data)
 
 
 class Buffer:
-    """One array in its allocation. Its bytes are those from its lowest to its highest, whatever its strides."""
+    """One array on the GPU. Its bytes are those from its lowest to its highest, whatever its strides.
 
-    def __init__(self, array: HostArray, allocation: Allocation) -> None:
-        self.array = array
-        self.allocation = allocation
-        self.address = allocation.live + allocation.start + int(array.view.offset)
-        #: How far into the allocation its bytes start.
-        self.start = allocation.start + array.start
+    Attributes:
+        start, end: How far into the memory its bytes start and end.
+        live, original: The addresses of its bytes in the memory's two copies.
+        is_blank: Whether it is an output that comes with no values.
+    """
 
-    @property
-    def is_blank(self) -> bool:
-        """Whether it is an output that comes with no values."""
-        return self.array.memory.data is None
+    def __init__(self, view: View, memory: GuardedMemory) -> None:
+        self.view = view
+        self.memory = memory
+        first_item = memory.start + int(view.offset)
+        self.address = memory.live + first_item
+        self.start, self.end = (first_item + offset for offset in view.extent())
+        self.span = self.end - self.start
+        self.live = memory.live + self.start
+        self.original = memory.original + self.start
+        self.is_blank = memory.stretch.data is None
 
     def read(self) -> NDArray[np.uint8]:
-        return download(self.allocation.live + self.start, self.array.span, np.uint8)
-
-    def first_bytes(self) -> NDArray[np.uint8]:
-        """Those that it has before each run."""
-        return download(self.allocation.original + self.start, self.array.span, np.uint8)
-
-    def start_from(self, data: NDArray[np.uint8]) -> None:
-        """Make these the bytes that it has before each run."""
-        upload(self.allocation.original + self.start, data)
+        return download(self.live, self.span, np.uint8)
 
 
-def restore(allocations: Iterable[Allocation]) -> None:
+def restore(memories: Iterable[GuardedMemory]) -> None:
     """Guard zones included."""
-    for each in allocations:
+    for each in memories:
         checked(driver.cuMemcpyDtoDAsync(each.live, each.original, each.size, DEFAULT_STREAM))
 
 
-def restore_data(allocations: Iterable[Allocation], stream: int) -> None:
-    for each in allocations:
-        checked(driver.cuMemcpyDtoDAsync(each.live + each.start, each.original + each.start, each.memory.size, stream))
+def restore_data(memories: Iterable[GuardedMemory], stream: int) -> None:
+    for each in memories:
+        checked(driver.cuMemcpyDtoDAsync(each.live + each.start, each.original + each.start, each.stretch.size, stream))

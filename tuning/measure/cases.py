@@ -1,7 +1,7 @@
 """A workload's inputs and their right outputs, checked and made ready for the GPU's worker."""
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,7 @@ from coopbench.tuning.workload.candidate import Candidate, CandidateProgram, Cas
 from coopbench.tuning.workload.workload import Workload, names_for
 
 from .expected import Expected, Tolerance, real_leaves
-from .host_arrays import HostArray, bytes_from, to_host_arrays
-
-Array = NDArray[Any]
+from .host_arrays import PackedArrays, bytes_from, pack
 
 
 class Case:
@@ -44,7 +42,7 @@ class Case:
         if not isinstance(made, Mapping):
             raise ValueError(f"inputs returned a {type(made).__name__}. Return a dict of the kernel's arguments.")
         self.arguments = {name: _on_host(name, value) for name, value in made.items()}
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, NDArray[Any]] = {}
         arguments = {name: self._as_argument(name, value) for name, value in self.arguments.items()}
         self.layout = CaseLayout(arguments, tuple(self.arrays))
         self.tolerance = Tolerance(workload.rtol, workload.atol)
@@ -138,12 +136,12 @@ class Case:
                 moved += array.nbytes
         return round(moved)
 
-    def for_gpu(self, outputs: Mapping[str, Any]) -> dict[str, HostArray]:
-        return to_host_arrays(self.arrays, self._blank(outputs), keeps_placement=self._workload.call is not None)
+    def for_gpu(self, outputs: Iterable[str]) -> PackedArrays:
+        return pack(self.arrays, self._blank(outputs), keeps_placement=self._workload.call is not None)
 
-    def _blank(self, outputs: Mapping[str, Any]) -> set[str]:
+    def _blank(self, outputs: Iterable[str]) -> set[str]:
         """An output that the reference does not take is one that the kernel only writes."""
-        return outputs.keys() - self._taken_by_reference()
+        return set(outputs).difference(self._taken_by_reference())
 
     def _as_argument(self, name: str, value: Any) -> Argument:
         """Each array that it meets gets the next slot."""
@@ -173,7 +171,7 @@ class Case:
         self.tolerance.check_names(found, "reference's outputs")
         return {name: self._output(name, np.asarray(_on_host(name, values))) for name, values in found.items()}
 
-    def _output(self, name: str, values: Array) -> Expected:
+    def _output(self, name: str, values: NDArray[Any]) -> Expected:
         if (array := self.arrays.get(name)) is None:
             raise ValueError(f"reference returned {name!r}, which is none of the arrays: {', '.join(self.arrays)}.")
         values = np.atleast_1d(values)
@@ -198,7 +196,7 @@ def _on_host(name: str, value: Any) -> Any:
         return make_tuple(tuple_class(value), [_on_host(name, member) for member in value])
     if hasattr(value, "__cuda_array_interface__"):
         cuda = frontends.active().cuda
-        cuda.synchronize()  # It may still be in the making, on any stream.
+        cuda.synchronize()  # The array may still be in the making, on any stream.
         value = cuda.as_cuda_array(value).copy_to_host()
     if type(value) in (bool, int, float, complex):
         value = np.array(value)[()]

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from coopbench.primitives.items.dtypes import kind_of
 
-from .buffers import Allocation, Buffer, restore
-from .expected import Expected, Field, real_leaves
+from .buffers import Buffer, GuardedMemory, restore
+from .expected import Expected, ItemField, real_leaves
 from .fields import MOST_LISTED, FieldTools, Items
+from .host_arrays import PackedArrays
 from .instruments import Action, Instruments, allocate, free, synchronize, upload
 from .probes import PROBES, Probe, step_units
-from .rounding import Runs, Suspects, are_near, are_right
+from .rounding import Readings, Suspects, are_near, are_right
 
 # The scales of an output's values come from about this many of its items.
 _SAMPLED_ITEMS = 1 << 14
@@ -36,7 +37,7 @@ class Flips(NamedTuple):
     """Items in which the untuned call differs from the reference as a flipped code would, with its probed values."""
 
     name: str
-    field: Field
+    field: ItemField
     indices: NDArray[np.int64]
     probed: NDArray[Any]
 
@@ -48,17 +49,22 @@ class Flips(NamedTuple):
 
 
 class Checker:
-    def __init__(self, buffers: Mapping[str, Buffer], tools: Instruments) -> None:
-        self.buffers = buffers
-        self.allocations = list(dict.fromkeys(buffer.allocation for buffer in buffers.values()))
-        self.fields = FieldTools(tools)
+    """Puts a case's arrays on the GPU. Closing it frees them."""
+
+    def __init__(self, arrays: PackedArrays, tools: Instruments) -> None:
+        self.memories = [GuardedMemory(stretch) for stretch in arrays.stretches]
+        self.buffers = {name: Buffer(view, self.memories[view.slot]) for name, view in arrays.views.items()}
+        self._fields = FieldTools(tools)
         self._tools = tools
         # For each output, its right values and their address on the GPU.
         self._expected: dict[str, tuple[Expected, int]] = {}
 
     def close(self) -> None:
         self.expect({})
-        self.fields.close()
+        self._fields.close()
+        for memory in self.memories:
+            free(memory.live)
+            free(memory.original)
 
     @property
     def outputs(self) -> dict[str, Expected]:
@@ -75,7 +81,7 @@ class Checker:
 
     def run_afresh(self, action: Action, probe: Probe | None = None) -> None:
         """Put every array back, poison the outputs that have no first values, perturb the inputs if asked, and run."""
-        restore(self.allocations)
+        restore(self.memories)
         for name, (output, expected) in self._expected.items():
             if self.buffers[name].is_blank:
                 self._tools.spread("poison", self.buffers[name].address, expected, output.values.nbytes)()
@@ -84,10 +90,10 @@ class Checker:
         action()
         synchronize()
 
-    def has_changed(self, allocation: Allocation, begin: int, end: int) -> bool:
-        return begin < end and self.fields.count_unequal_bytes(allocation.live, allocation.original, begin, end) > 0
+    def has_changed(self, memory: GuardedMemory, begin: int, end: int) -> bool:
+        return begin < end and self._fields.count_unequal_bytes(memory.live, memory.original, begin, end) > 0
 
-    def check(self, action: Action, untuned: Action | None = None, *, trusts_flips: bool = False) -> str | None:
+    def check_action(self, action: Action, untuned: Action | None = None, *, trusts_flips: bool = False) -> str | None:
         """What is wrong with the outputs after `action`, or None. `untuned` shows what rounding can do to them."""
         self.run_afresh(action)
         stray_write = next(filter(None, map(self._stray_write, self.buffers)), None)
@@ -127,42 +133,41 @@ class Checker:
         """The arrays that a probe changes. One whose bytes another array reads as something else is left alone."""
         found = []
         for name, buffer in self.buffers.items():
-            view = buffer.array.view
-            sharing = [each.array.view for each in self.buffers.values() if each.allocation is buffer.allocation]
+            view = buffer.view
+            sharing = [each.view for each in self.buffers.values() if each.memory is buffer.memory]
             is_run_of_items = all(
                 each.item == view.item and size % view.item.size == 0
                 for each in sharing
                 for size in (each.offset, *each.strides)
             )
             has_floats = any(kind_of(dtype) == "f" for _, dtype in real_leaves(view.item.numpy))
-            if buffer.array.span and not buffer.is_blank and is_run_of_items and has_floats:
+            if buffer.span and not buffer.is_blank and is_run_of_items and has_floats:
                 found.append(name)
         return found
 
     def _perturb(self, probe: Probe) -> None:
         output_floats = {field.dtype for output in self.outputs.values() for field in output.fields if field.is_float}
         for buffer in (self.buffers[name] for name in self._float_inputs()):
-            item = buffer.array.view.item
-            live = Items(buffer.allocation.live + buffer.start, buffer.array.span // item.size, item.size)
-            for field in (Field(*leaf) for leaf in real_leaves(item.numpy)):
+            item = buffer.view.item
+            live = Items(buffer.live, buffer.span // item.size, item.size)
+            for field in (ItemField(*leaf) for leaf in real_leaves(item.numpy)):
                 if field.is_float:
                     units = step_units(field.dtype, output_floats)
-                    self.fields.perturb(live, buffer.allocation.original + buffer.start, field, units, probe)
+                    self._fields.perturb(live, buffer.original, field, units, probe)
 
     def _stray_write(self, name: str) -> str | None:
         """A change to a guard zone of the array, or to a part of it that the right outputs leave out."""
         buffer = self.buffers[name]
-        allocation = buffer.allocation
-        end = buffer.start + buffer.array.span
-        stretches = [(0, allocation.start), (allocation.start + allocation.memory.size, allocation.size)]
+        memory = buffer.memory
+        untouched = [(0, memory.start), (memory.end, memory.size)]
         if name in self._expected:
-            stretches.append((buffer.start + self.outputs[name].values.nbytes, end))
-        if any(self.has_changed(allocation, *stretch) for stretch in stretches):
+            untouched.append((buffer.start + self.outputs[name].values.nbytes, buffer.end))
+        if any(self.has_changed(memory, begin, end) for begin, end in untouched):
             return f"it wrote outside {name}"
         # A reference may leave out an array that the kernel uses for scratch. The untuned call's outputs are complete.
         is_complete = any(output.must_change for output in self.outputs.values())
-        is_input = all(self.buffers[output].allocation is not allocation for output in self._expected)
-        if is_complete and is_input and self.has_changed(allocation, buffer.start, end):
+        is_input = all(self.buffers[output].memory is not memory for output in self._expected)
+        if is_complete and is_input and self.has_changed(memory, buffer.start, buffer.end):
             return f"it wrote to {name}, which the untuned call only reads"
         return None
 
@@ -175,15 +180,15 @@ class Checker:
             room = max(MOST_LISTED // len(output.fields), _LEAST_LISTED)
             for field in output.fields:
                 looks_back = not buffer.is_blank and (output.must_change or field.allows_rounding)
-                before = buffer.allocation.original + buffer.start if looks_back else None
-                total, indices = self.fields.find_suspects(self._items(name), expected, before, field, room)
+                before = buffer.original if looks_back else None
+                total, indices = self._fields.find_suspects(self._items(name), expected, before, field, room)
                 if total:
                     doubts.append(self._doubt(name, field, total, indices))
         return doubts
 
-    def _doubt(self, name: str, field: Field, total: int, indices: NDArray[np.int64]) -> Doubt:
+    def _doubt(self, name: str, field: ItemField, total: int, indices: NDArray[np.int64]) -> Doubt:
         output = self.outputs[name]
-        found = self.fields.gather(self._items(name), field, indices)
+        found = self._fields.gather(self._items(name), field, indices)
         before = self._bits_before(name, field, indices)
         size = output.values.size
         sample = np.random.default_rng(0).choice(size, min(size, _SAMPLED_ITEMS), replace=False)
@@ -207,25 +212,24 @@ class Checker:
             for doubt, of_untuned, of_candidate in runs
         ]
 
-    def _runs(self, action: Action, doubts: Sequence[Doubt]) -> list[Runs]:
+    def _runs(self, action: Action, doubts: Sequence[Doubt]) -> list[Readings]:
         rows: list[list[NDArray[Any]]] = [[] for _ in doubts]
         for probe in (None, *PROBES):
             self.run_afresh(action, probe)
             for own_rows, (name, _, indices, _, suspects) in zip(rows, doubts, strict=True):
-                own_rows.append(suspects.field.numbers(self.fields.gather(self._items(name), suspects.field, indices)))
-        return [Runs(plain, np.array(probed)) for plain, *probed in rows]
+                own_rows.append(suspects.field.numbers(self._fields.gather(self._items(name), suspects.field, indices)))
+        return [Readings(plain, np.array(probed)) for plain, *probed in rows]
 
     def _items(self, name: str) -> Items:
-        buffer = self.buffers[name]
         values = self.outputs[name].values
-        return Items(buffer.allocation.live + buffer.start, values.size, values.itemsize)
+        return Items(self.buffers[name].live, values.size, values.itemsize)
 
-    def _bits_before(self, name: str, field: Field, indices: NDArray[np.int64]) -> NDArray[Any]:
+    def _bits_before(self, name: str, field: ItemField, indices: NDArray[np.int64]) -> NDArray[Any]:
         buffer = self.buffers[name]
         if buffer.is_blank:
             return ~self.outputs[name].bits(field, indices)
-        original = self._items(name)._replace(address=buffer.allocation.original + buffer.start)
-        return self.fields.gather(original, field, indices)
+        original = self._items(name)._replace(address=buffer.original)
+        return self._fields.gather(original, field, indices)
 
     def _describe(self, doubt: Doubt, is_wrong: NDArray[np.bool_]) -> str:
         name, total, indices, is_as_before, suspects = doubt

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from coopbench.primitives.machine.gpu_models import find_card
-from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
@@ -20,12 +19,11 @@ from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
-from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workload.candidate import Candidate
 from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
 from .cases import Case
-from .runner import Contest, Runner, Verdict, versions
+from .runner import Contest, Runner, StudyContext, Verdict, versions
 
 
 class EstimateRunner(Runner):
@@ -36,17 +34,11 @@ class EstimateRunner(Runner):
     """
 
     def __init__(
-        self,
-        space_builder: SpaceBuilder,
-        space: Space,
-        case: Case,
-        target: Target,
-        builders: Pool,
-        records: PastStudies | None,
+        self, context: StudyContext, space_builder: SpaceBuilder, case: Case, space: Space, records: PastStudies | None
     ) -> None:
         workload = space_builder.workload
         problem = workload.problem(space_builder.dtype, space_builder.size)
-        card = target.card or find_card(target.arch.number)
+        card = context.target.card or find_card(context.target.arch.number)
         if records is None:
             records = workload_records(problem)
         records = relevant_records(records, problem, has_small_data=_is_small(space_builder, case))
@@ -57,12 +49,11 @@ class EstimateRunner(Runner):
                 f"there are no measurements of {workload.name} to estimate from, for calls of about this size. "
                 "Tune on the GPU itself, or on another first."
             )
-        super().__init__(space_builder, case, target, builders)
+        super().__init__(context, space_builder, case)
         self.estimator = Estimator(space_builder, space, card, samples)
-        self._case = case
 
     def describe(self, problem: Problem) -> Study:
-        target = self.target
+        target = self._context.target
         return Study(
             problem=problem,
             source="estimated",
@@ -72,7 +63,7 @@ class EstimateRunner(Runner):
         )
 
     def evaluate(self, knobs: Knobs) -> Trial:
-        trial, candidate = self.build(knobs)
+        trial, candidate = self.build(knobs, self._abandoned)
         if candidate is None:
             return trial
         if reason := self._misfit(candidate, knobs):
@@ -85,7 +76,7 @@ class EstimateRunner(Runner):
 
     def _misfit(self, candidate: Candidate, knobs: Knobs) -> str | None:
         """Why the target could not launch it. On a GPU the launch itself would tell."""
-        arch = self.target.arch
+        arch = self._context.target.arch
         for launch in self._case.program(candidate, knobs).plan.launches:
             threads = math.prod(launch.block)
             registers = launch.kernel.cubin.registers

@@ -26,22 +26,23 @@ class Tolerance(NamedTuple):
             if unknown := [name for name in given if name not in names] if isinstance(given, Mapping) else []:
                 raise ValueError(f"{keyword} names {unknown[0]!r}, which is none of the {kind}: {', '.join(names)}.")
 
-    def field(self, name: str, offset: int, dtype: np.dtype[Any]) -> "Field":
+    def field(self, name: str, offset: int, dtype: np.dtype[Any]) -> "ItemField":
         """For one scalar of that output's items."""
         rtol, atol = (given.get(name) if isinstance(given, Mapping) else given for given in self)
         if kind_of(dtype) != "f":
             if atol is not None and isinstance(self.atol, Mapping):
-                return Field(offset, dtype, atol=atol)
-            return Field(offset, dtype, allows_rounding=rtol != 0)
+                return ItemField(offset, dtype, atol=atol)
+            return ItemField(offset, dtype, allows_rounding=rtol != 0)
         rtol = _RTOL[dtype.name] if rtol is None else rtol
         if atol is not None or not rtol:
-            return Field(offset, dtype, rtol, atol or 0)
+            return ItemField(offset, dtype, rtol, atol or 0)
         # Among the smallest floats, a unit in the last place is more than `rtol`.
-        return Field(offset, dtype, rtol, 2 * float(ml_dtypes.finfo(dtype).smallest_subnormal), allows_rounding=True)
+        atol = 2 * float(ml_dtypes.finfo(dtype).smallest_subnormal)
+        return ItemField(offset, dtype, rtol, atol, allows_rounding=True)
 
 
 @dataclass(frozen=True)
-class Field:
+class ItemField:
     """One scalar of an output's items, and how closely it must match.
 
     Attributes:
@@ -74,7 +75,7 @@ class Expected:
     """
 
     values: NDArray[Any]
-    fields: tuple[Field, ...]
+    fields: tuple[ItemField, ...]
     must_change: bool = False
 
     @classmethod
@@ -83,7 +84,7 @@ class Expected:
         fields = tuple(tolerance.field(name, offset, dtype) for offset, dtype in real_leaves(values.dtype))
         return cls(values, fields, must_change)
 
-    def bits(self, field: Field, indices: NDArray[Any]) -> NDArray[Any]:
+    def bits(self, field: ItemField, indices: NDArray[Any]) -> NDArray[Any]:
         """Those items' right values of one field, as unsigned integers."""
         values = self.values
         memory = values.reshape(-1).view(np.uint8)

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .expected import Field
+from .expected import ItemField
 from .instruments import Instruments, allocate, download, free, upload
 from .probes import Probe
 
@@ -44,11 +44,11 @@ class FieldTools:
         return self._compare("compare_bytes", first, second, begin, end)[0]
 
     def read_into_cache(self, address: int, begin: int, end: int) -> None:
-        """It does not wait for the GPU."""
+        """Queue a read of those bytes, without waiting for it."""
         self._tools.spread("compare_bytes", address, address, begin, end, self._report)()
 
     def find_suspects(
-        self, found: Items, expected: int, before: int | None, field: Field, room: int
+        self, found: Items, expected: int, before: int | None, field: ItemField, room: int
     ) -> tuple[int, NDArray[np.int64]]:
         """How many items are beyond the field's tolerance or look unwritten, and their indices in order.
 
@@ -74,14 +74,14 @@ class FieldTools:
                 break
         return total, np.unique(np.concatenate(listed))
 
-    def gather(self, items: Items, field: Field, indices: NDArray[np.int64]) -> NDArray[np.uint64]:
+    def gather(self, items: Items, field: ItemField, indices: NDArray[np.int64]) -> NDArray[np.uint64]:
         """The bits of those items' field."""
         upload(self._indices, indices)
         layout = items.item_bytes, field.dtype.itemsize
         self._tools.spread("gather", items.address + field.offset, *layout, self._indices, len(indices))()
         return download(self._indices, len(indices), np.uint64)
 
-    def perturb(self, target: Items, source: int, field: Field, units: int, probe: Probe) -> None:
+    def perturb(self, target: Items, source: int, field: ItemField, units: int, probe: Probe) -> None:
         """Give a float field the source's values, as the probe moves them. A step is `units` in the last place."""
         addresses = target.address + field.offset, source + field.offset
         layout = target.length, target.item_bytes, field.dtype.itemsize, _kind(field.dtype)

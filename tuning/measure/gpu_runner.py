@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace
 
 from coopbench.primitives.items.dtypes import ItemType
@@ -14,15 +13,13 @@ from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Status, Study, Trial
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_untuned_policy
-from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workers.fork_server import WorkerError
 from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case
 from .finals import hold_finals
-from .gpu_worker import GpuWorker
-from .runner import Contest, Runner, Verdict, versions
+from .runner import Contest, Runner, StudyContext, Verdict, versions
 from .timing import STREAMING, StopRule
 from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UntunedCall, UploadedCases
 
@@ -48,93 +45,81 @@ def timed_items(dtype: ItemType, gpu: Target) -> int:
 
 
 class GpuRunner(Runner):
-    """Checks each candidate on the small case and times it on the large one. The two may be the same.
+    """Checks each candidate on the small `case` and times it on the large one. The two may be the same.
 
     Candidates build in parallel and then run one at a time in the GPU's worker. A fault there costs one trial: the
     worker is replaced, and gets the inputs again.
+
+    Attributes:
+        large_case: The inputs to time on. They are the small ones, unless `inputs` takes a number of items.
+        untuned_knobs: With no reference, the configuration whose outputs are the right ones.
     """
 
-    def __init__(
-        self,
-        space_builder: SpaceBuilder,
-        small_case: Case,
-        large_case: Future[Case],
-        target: Target,
-        builders: Pool,
-        gpu: GpuWorker,
-    ) -> None:
-        super().__init__(space_builder, small_case, target, builders)
-        self._small_case = small_case
-        self._large_case = large_case
+    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
+        super().__init__(context, space_builder, case)
+        workload, dtype, size = space_builder.workload, space_builder.dtype, space_builder.size
+        if workload.inputs and "items" in workload.inputs.names:
+            self.large_case = context.threads.submit(Case, workload, dtype, size, timed_items(dtype, context.target))
+        else:
+            self.large_case = context.threads.submit(lambda: case)
         # The user's reference and grid are called now, so that a mistake in them shows before the first build.
         self._default_knobs = space_builder.nearest({})
-        outputs = small_case.expected(self._default_knobs)
-        workload = space_builder.workload
+        outputs = case.expected(self._default_knobs)
         if not workload.program:
-            small_case.grid(self._default_knobs)
-        untuned = None
-        if small_case.needs_untuned_call(self._default_knobs):
-            policy = choose_untuned_policy(workload, space_builder.dtype, space_builder.size, target)
-            untuned = UntunedCall(workload.name, policy.knobs, is_reference=workload.reference is None)
-        self._untuned = untuned
-        #: With no reference, the outputs of this configuration are the right ones.
-        self.untuned_knobs: Knobs | None = untuned.knobs if untuned and untuned.is_reference else None
-        self._untuned_build: tuple[Trial, Candidate | None] | None = None
-        self._untuned_lock = threading.Lock()
-        self._cases = UploadedCases(gpu, target, small_case, large_case, outputs, untuned)
+            case.grid(self._default_knobs)
+        self._untuned = None
+        if case.needs_untuned_call(self._default_knobs):
+            knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
+            # Every check needs this candidate, so it is built once, and whether or not the search has ended.
+            build = context.threads.submit(self.build, knobs, threading.Event())
+            self._untuned = UntunedCall(workload.name, knobs, workload.reference is None, build)
+        self.untuned_knobs = self._untuned.knobs if self._untuned and self._untuned.is_reference else None
+        self._cases = UploadedCases(context, case, self.large_case, set(outputs), self._untuned)
         self._candidates: dict[object, Candidate] = {}
         self._best_ms = math.inf
 
     @property
     def parallelism(self) -> int:
         # The extra threads keep every builder busy while others wait for the GPU or the sampler.
-        return self._builders.jobs * 9 // 8 + 1
+        return self._context.builders.jobs * 9 // 8 + 1
 
     def describe(self, problem: Problem) -> Study:
-        large_case = self._large_case.result()
-        with self._cases.lock:
-            self._cases.ensure_inputs(self.build)
-            is_small = self._cases.call(bench.on_bench, "large", "is_small", timeout=UPLOAD_TIMEOUT_S)
+        large_case = self.large_case.result()
+        is_small = self._cases.on_large_case("is_small")
         if self.untuned_knobs:
             written, read, _ = self._cases.untuned_outputs
             bytes_moved = large_case.bytes_moved_by(dict.fromkeys(written, 1), read)
         else:
-            bytes_moved = large_case.bytes_moved(self._small_case, self._default_knobs)
-        call = self.space_builder.workload.call
+            bytes_moved = large_case.bytes_moved(self._case, self._default_knobs)
+        call, target = self._workload.call, self._context.target
         return Study(
             problem=problem,
             source="measured",
-            arch=self.target.arch.name,
-            gpu=self.target.gpu,
-            versions=versions(self.target),
+            arch=target.arch.name,
+            gpu=target.gpu,
+            versions=versions(target),
             items=large_case.items,
             bytes_moved=bytes_moved,
             call=call.description if call else None,
             latency=is_small or None,
-            memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, self.target.ordinal, timeout=UPLOAD_TIMEOUT_S),
+            memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, target.ordinal, timeout=UPLOAD_TIMEOUT_S),
         )
 
-    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Candidate | None]:
-        if self.space_builder.workload.program:
+    def build(self, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+        if self._workload.program:
             # A whole call is planned for each case, so this waits for the large one to be made.
-            cases = dict.fromkeys((self._small_case, self._large_case.result()))
+            cases = dict.fromkeys((self._case, self.large_case.result()))
             self._recipe = replace(self._recipe, cases=tuple(case.layout for case in cases))
-        if self._untuned is None or knobs != self._untuned.knobs:
-            return super().build(knobs, abandoned)
-        # Every check needs this one, so it is built once, and whether or not the search has ended.
-        with self._untuned_lock:
-            self._untuned_build = self._untuned_build or super().build(knobs, threading.Event())
-            return self._untuned_build
+        return super().build(knobs, abandoned)
 
     def evaluate(self, knobs: Knobs) -> Trial:
-        trial, candidate = self.build(knobs)
-        if candidate is None:
+        trial = self._build_and_keep(knobs, self._abandoned)
+        if trial.status != "ok":
             return trial
-        self._candidates[trial.key] = candidate
         with self._cases.lock:
             if self._abandoned.is_set():
                 return trial
-            trial = self._check(trial, self._small_case)
+            trial = self._check(trial, self._case)
             if trial.status != "ok":
                 return trial
             (trial,) = self._time([trial], _SEARCH_STOP_RULE, cutoff_ms=self._best_ms * _CUTOFF_FACTOR)
@@ -144,19 +129,17 @@ class GpuRunner(Runner):
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
         # The timeouts follow the best time, which may be that of a resumed trial.
         self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
-        is_block_workload = self.space_builder.workload.collective is not None
+        is_block_workload = self._workload.collective is not None
         return hold_finals(contests, baseline, self._time_finalists, self._verify, penalize_spills=is_block_workload)
 
     def compare(self, configurations: Sequence[Knobs]) -> list[Trial]:
         """Check a few configurations, and time them side by side."""
-        with ThreadPoolExecutor(len(configurations)) as threads:
-            trials = list(threads.map(self._ensure_built, (Trial(knobs=knobs) for knobs in configurations)))
-        trials = [self._verify(trial) if trial.status == "ok" else trial for trial in trials]
+        built = self._context.threads.map(self._ensure_built, (Trial(knobs=knobs) for knobs in configurations))
+        trials = [self._verify(trial) if trial.status == "ok" else trial for trial in built]
         return self._time(trials, _SEARCH_STOP_RULE) if all(trial.status == "ok" for trial in trials) else trials
 
     def _time_finalists(self, finalists: Sequence[Trial]) -> list[Trial]:
-        with ThreadPoolExecutor(self._builders.jobs) as threads:
-            built, failed = _split_by_status(list(threads.map(self._ensure_built, finalists)))
+        built, failed = _split_by_status(list(self._context.threads.map(self._ensure_built, finalists)))
         timed = self._time(built, _FINALS_STOP_RULE)
         if len(timed) > 1 and timed[0].status != "ok":
             # A finalist that faults now and then has failed them all. Timing each alone shows which it is.
@@ -165,47 +148,46 @@ class GpuRunner(Runner):
             timed = self._time(sound, _FINALS_STOP_RULE)
         return [*timed, *failed]
 
-    def _ensure_built(self, trial: Trial) -> Trial:
-        """Build a resumed trial's candidate, which mostly comes from the cache. A failure gives a failed trial."""
-        if trial.key not in self._candidates:
-            # The runner's own event has been set by now, to end the search's builds.
-            never_abandoned = threading.Event()
-            rebuilt, candidate = self.build(trial.knobs, never_abandoned)
-            if candidate is None:
-                return rebuilt
+    def _build_and_keep(self, knobs: Knobs, abandoned: threading.Event) -> Trial:
+        if self._untuned and knobs == self._untuned.knobs:
+            trial, candidate = self._untuned.build.result()
+        else:
+            trial, candidate = self.build(knobs, abandoned)
+        if candidate:
             self._candidates[trial.key] = candidate
         return trial
 
+    def _ensure_built(self, trial: Trial) -> Trial:
+        """Build a resumed trial's candidate, which mostly comes from the cache. A failure gives a failed trial."""
+        if trial.key in self._candidates:
+            return trial
+        # The runner's own event has been set by now, to end the search's builds.
+        rebuilt = self._build_and_keep(trial.knobs, abandoned=threading.Event())
+        return trial if rebuilt.status == "ok" else rebuilt
+
     def _verify(self, trial: Trial) -> Trial:
-        return self._check(trial, self._large_case.result())
+        return self._check(trial, self.large_case.result())
 
     def _check(self, trial: Trial, case: Case) -> Trial:
         """The trial itself if its output on that case is right, and otherwise a failed one."""
-        program = self._program(trial, case)
-        with self._cases.lock:
-            self._cases.ensure_reference(case, trial.knobs, self.build)
-            try:
-                mismatch = self._cases.check(case, program, self._timeout(1))
-            except WorkerError as error:
-                return _as_failed(trial, "run_failed", str(error))
+        try:
+            mismatch = self._cases.check(case, trial.knobs, self._program(trial, case), self._timeout(1))
+        except WorkerError as error:
+            return _as_failed(trial, "run_failed", str(error))
         return _as_failed(trial, "wrong_output", mismatch) if mismatch else trial
 
     def _time(self, trials: Sequence[Trial], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Trial]:
         """Time the trials in turns on the large case. If one of them faults, all come back as failed."""
         if not trials:
             return []
-        programs = [self._program(trial, self._large_case.result()) for trial in trials]
+        programs = [self._program(trial, self.large_case.result()) for trial in trials]
         # A finalist, such as CUB's defaults, may be known to be far slower than the best.
         known_ms = sum(trial.time_ms or 0 for trial in trials)
         timeout = self._timeout(len(trials)) + _TIMEOUT_LAUNCHES * known_ms / 1000
-        with self._cases.lock:
-            self._cases.ensure_inputs(self.build)
-            try:
-                timings = self._cases.call(
-                    bench.on_bench, "large", "time", programs, stop_rule, cutoff_ms, timeout=timeout, in_turn=True
-                )
-            except WorkerError as error:
-                return [_as_failed(trial, "run_failed", str(error)) for trial in trials]
+        try:
+            timings = self._cases.on_large_case("time", programs, stop_rule, cutoff_ms, timeout=timeout)
+        except WorkerError as error:
+            return [_as_failed(trial, "run_failed", str(error)) for trial in trials]
         return [replace(trial, **asdict(timing)) for trial, timing in zip(trials, timings, strict=True)]
 
     def _program(self, trial: Trial, case: Case) -> CandidateProgram:

@@ -1,9 +1,10 @@
 """The process that runs candidates on one GPU, so that a fault ruins its CUDA context and not the caller's."""
 
+import importlib
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from coopbench.tuning.workers.fork_server import ForkServer, Worker
+from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError
 
 from . import bench
 from .gpu_lock import await_turn
@@ -23,11 +24,9 @@ class GpuWorker(Protocol):
     def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
         """Run the function in the process. A `WorkerError` says that it raised, crashed or ran out of time.
 
+        The next call then gets a new process, since after a fault a CUDA context refuses all further work.
         With `in_turn`, the GPU's lock is taken first, so that the wait for other tuners does not count as a hang.
         """
-
-    def stop(self) -> object:
-        """End the process. The next call starts another."""
 
     def close(self) -> None:
         """End the process for good."""
@@ -38,16 +37,18 @@ class LocalGpuWorker:
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
-        self._fork_server = ForkServer(bench.load)
+        # The server only imports, since a CUDA context cannot be forked.
+        self._fork_server = ForkServer(importlib.import_module, bench.__name__)
         self._worker = Worker(self._fork_server)
 
     def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
-        if in_turn:
-            self._worker.call(await_turn, self._ordinal, timeout=_LOCK_TIMEOUT_S)
-        return self._worker.call(function, *args, timeout=timeout)
-
-    def stop(self) -> object:
-        return self._worker.stop()
+        try:
+            if in_turn:
+                self._worker.call(await_turn, self._ordinal, timeout=_LOCK_TIMEOUT_S)
+            return self._worker.call(function, *args, timeout=timeout)
+        except WorkerError:
+            self._worker.stop()
+            raise
 
     def close(self) -> None:
         self._fork_server.close()

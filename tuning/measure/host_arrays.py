@@ -1,8 +1,7 @@
 """A case's arrays on their way to the GPU's worker: as stretches of bytes, and views of those."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -13,51 +12,37 @@ from coopbench.primitives.runtime.snapshots import ALIGNMENT, Region, shared_reg
 from coopbench.primitives.runtime.views import View
 
 
-@dataclass(frozen=True, eq=False)
-class HostMemory:
+class Stretch(NamedTuple):
     """The bytes of one array, or of several that overlap. An output that the kernel need not read has no `data`."""
 
     size: int
     data: NDArray[np.uint8] | None
-    misalignment: int = 0
+    misalignment: int
 
 
-@dataclass(frozen=True)
-class HostArray:
-    """An array of any strides. The view's offset counts from the start of its memory."""
+class PackedArrays(NamedTuple):
+    """A view's slot is the number of its stretch, and its offset counts from the start of that stretch."""
 
-    view: View
-    memory: HostMemory
-
-    @property
-    def start(self) -> int:
-        """Where in the memory its lowest byte is."""
-        return int(self.view.offset) + self.view.extent()[0]
-
-    @property
-    def span(self) -> int:
-        low, high = self.view.extent()
-        return high - low
+    stretches: list[Stretch]
+    views: dict[str, View]
 
 
-def to_host_arrays(
-    arrays: Mapping[str, NDArray[Any]], blank: Container[str], *, keeps_placement: bool
-) -> dict[str, HostArray]:
+def pack(arrays: Mapping[str, NDArray[Any]], blank: Container[str], *, keeps_placement: bool) -> PackedArrays:
     """With `keeps_placement`, arrays that overlap go on doing so, and each keeps its alignment."""
     names = list(arrays)
     extents = [byte_bounds(array) if array.size else (0, 0) for array in arrays.values()]
-    regions = [Region(start, end, [number]) for number, (start, end) in enumerate(extents)]
-    found = {}
-    for start, end, members in shared_regions(extents) if keeps_placement else regions:
+    separate = [Region(start, end, [number]) for number, (start, end) in enumerate(extents)]
+    stretches, views = [], {}
+    for slot, (start, end, members) in enumerate(shared_regions(extents) if keeps_placement else separate):
         lowest = arrays[names[members[0]]]
         is_blank = len(members) == 1 and names[members[0]] in blank and lowest.flags.c_contiguous
         data = None if is_blank or start == end else bytes_from(lowest, end - start)
-        memory = HostMemory(end - start, data, start % ALIGNMENT if keeps_placement else 0)
+        stretches.append(Stretch(end - start, data, start % ALIGNMENT if keeps_placement else 0))
         for number in members:
             array = arrays[names[number]]
             offset = array.ctypes.data - start if array.size else 0
-            found[names[number]] = HostArray(View.of_numpy(array)._replace(offset=offset), memory)
-    return {name: found[name] for name in names}
+            views[names[number]] = View.of_numpy(array)._replace(slot=slot, offset=offset)
+    return PackedArrays(stretches, {name: views[name] for name in names})
 
 
 def bytes_from(array: NDArray[Any], size: int) -> NDArray[np.uint8]:

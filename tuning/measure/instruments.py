@@ -39,7 +39,7 @@ class Instruments:
         self.cache_bytes: int = gpu.properties.l2_cache_size
         self.clock_ghz: float = gpu.properties.clock_rate / 1e6
         self._blocks: int = _BLOCKS_PER_MULTIPROCESSOR * gpu.properties.multiprocessor_count
-        self._cubin = Cubin(build_instruments(f"sm_{gpu.arch}"))
+        self._cubin = Cubin(_compile(f"sm_{gpu.arch}"))
         self._program = functools.cache(self._load)
 
     def spread(self, name: str, *arguments: int | np.float64) -> Action:
@@ -52,7 +52,8 @@ class Instruments:
 
     def _action(self, name: str, blocks: int, threads: int, arguments: tuple[int | np.float64, ...]) -> Action:
         words = [words_of(value)[0] if isinstance(value, np.generic) else value for value in arguments]
-        return as_action(self._program(name, blocks, threads, len(words)), words)
+        program = self._program(name, blocks, threads, len(words))
+        return functools.partial(program.run, words, program.compute_sizes(()), DEFAULT_STREAM)
 
     def _load(self, name: str, blocks: int, threads: int, parameter_count: int) -> Program:
         plan = Plan(self.device.target, parameter_count)
@@ -67,12 +68,7 @@ def instruments(ordinal: int) -> Instruments:
     return Instruments(ordinal)
 
 
-def as_action(program: Program, words: list[int]) -> Action:
-    """For a plan whose sizes are all known."""
-    return functools.partial(program.run, words, program.compute_sizes(()), DEFAULT_STREAM)
-
-
-def build_instruments(arch: str) -> bytes:
+def _compile(arch: str) -> bytes:
     source = Path(__file__).with_name("instruments.cu").read_text()
 
     def build() -> bytes:

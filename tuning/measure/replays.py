@@ -17,8 +17,8 @@ from .timing import StopRule, TimedWork, Timer
 #: Queues some work on the stream that it is given.
 StreamAction = Callable[[int], object]
 
-#: A graph has this many calls, so that starting it adds little to each.
-CALLS_PER_GRAPH = 16
+# A graph has this many calls, so that starting it adds little to each.
+_CALLS_PER_GRAPH = 16
 # A call's time is at least this share of what was measured together with the copies that undo it.
 _LEAST_OWN_SHARE = 0.1
 
@@ -32,11 +32,13 @@ def time_replays(
     cutoff_ms: float,
 ) -> list[Timing]:
     """Each call's own time. `undo` puts its input back before each call, and is timed alone too, to be taken off."""
-    steps = [[undo, call] for call in calls] + [[undo]] if undo else [[call] for call in calls]
+    steps = [[undo, call] if undo else [call] for call in calls]
+    if undo:
+        steps.append([undo])
     with contextlib.ExitStack() as stack:
-        graphs = [stack.enter_context(_captured(each * CALLS_PER_GRAPH)) for each in steps]
+        graphs = [stack.enter_context(_captured(each * _CALLS_PER_GRAPH)) for each in steps]
         timings = timer.time(
-            [TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * CALLS_PER_GRAPH
+            [TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * _CALLS_PER_GRAPH
         )
     undo_ms = timings.pop().time_ms if undo else 0
     return [_of_one_call(timing, undo_ms) for timing in timings]
@@ -45,7 +47,7 @@ def time_replays(
 def _of_one_call(graph: Timing, undo_ms: float) -> Timing:
     own_ms = max(graph.time_ms - undo_ms, graph.time_ms * _LEAST_OWN_SHARE)
     spread = graph.spread * graph.time_ms / own_ms
-    return replace(graph, time_ms=round(own_ms / CALLS_PER_GRAPH, 7), spread=round(spread, 4))
+    return replace(graph, time_ms=round(own_ms / _CALLS_PER_GRAPH, 7), spread=round(spread, 4))
 
 
 @contextlib.contextmanager

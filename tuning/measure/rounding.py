@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .expected import Field
+from .expected import ItemField
 from .probes import roughness
 
 Numbers = NDArray[Any]
@@ -37,7 +37,7 @@ _SCALE_GAP = 256
 _LEAST_SCALE_SHARE = 0.05
 
 
-class Runs(NamedTuple):
+class Readings(NamedTuple):
     """A kernel's values of some items: on the real inputs, and with a row for each probe."""
 
     plain: Numbers
@@ -56,14 +56,14 @@ class Suspects:
         candidate: The candidate's runs then. `plain` is a second run, after the one that gave `found`.
     """
 
-    field: Field
+    field: ItemField
     right: Numbers
     found: Numbers
     before: Numbers
     must_change: bool
     written: Numbers
-    untuned: Runs | None = None
-    candidate: Runs | None = None
+    untuned: Readings | None = None
+    candidate: Readings | None = None
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -82,7 +82,7 @@ def are_right(suspects: Suspects, *, trusts_flips: bool) -> Mask:
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def are_near(field: Field, found: Numbers, right: Numbers) -> Mask:
+def are_near(field: ItemField, found: Numbers, right: Numbers) -> Mask:
     """Whether they are within the plain tolerance."""
     return _distance(found, right) <= _plain_margin(field, right)
 
@@ -123,7 +123,7 @@ def _are_right_floats(suspects: Suspects, *, trusts_flips: bool) -> Mask:
     return np.asarray(is_near | (is_untuned_right & is_like_untuned))
 
 
-def _plain_margin(field: Field, right: Numbers) -> Numbers:
+def _plain_margin(field: ItemField, right: Numbers) -> Numbers:
     return field.atol + field.rtol * _finite_sizes(right)
 
 
@@ -154,11 +154,11 @@ def _allowances(suspects: Suspects) -> tuple[Numbers, Numbers, Mask]:
     is_left_out = (_distance(suspects.found, before) == 0) & ~(_distance(known, before) <= last_places)
     is_unwritten = (_distance(right, before) == 0) & (_distance(known, before) == 0)
     # Sums that cancel are off by a share of their terms, not of their result.
-    floor = field.rtol * _typical_sizes(right, suspects.written) * field.allows_rounding
+    floor = field.rtol * _typical_sizes(right, suspects.written) if field.allows_rounding else 0
     return np.where(is_left_out, last_places, margin), np.where(is_left_out | is_unwritten, 0, floor), is_left_out
 
 
-def _last_places(field: Field, values: Numbers) -> Numbers:
+def _last_places(field: ItemField, values: Numbers) -> Numbers:
     limits = ml_dtypes.finfo(field.dtype)
     last_place: Numbers = float(limits.eps) * _finite_sizes(values) + float(limits.smallest_subnormal)
     return _ROUNDING_UNITS * last_place
@@ -174,7 +174,7 @@ def _shared(rough: Numbers, right: Numbers) -> Numbers:
     return np.asarray(np.maximum(rough, medians))
 
 
-def _is_flipped_code(found: Numbers, untuned: Runs, candidate: Runs) -> Mask:
+def _is_flipped_code(found: Numbers, untuned: Readings, candidate: Readings) -> Mask:
     """Whether the item lay at the edge between two values, as a code does whose float was near to a half.
 
     The probes then take the untuned call to the candidate's value too, and take both away from the edge.
@@ -185,13 +185,13 @@ def _is_flipped_code(found: Numbers, untuned: Runs, candidate: Runs) -> Mask:
     return np.asarray(_reaches_code(untuned, found) & (_agree_elsewhere(found, untuned, candidate, 0) | is_fine_code))
 
 
-def _agree_elsewhere(found: Numbers, untuned: Runs, candidate: Runs, margin: Numbers | float) -> Mask:
+def _agree_elsewhere(found: Numbers, untuned: Readings, candidate: Readings, margin: Numbers | float) -> Mask:
     """Whether most probes find no difference. That is true of a race too, so a second run must also find the same."""
     mostly_agree = (_distance(candidate.probed, untuned.probed) <= margin).mean(axis=0) >= 0.5
     return np.asarray(mostly_agree & (_distance(candidate.plain, found) <= margin))
 
 
-def _reaches_code(runs: Runs, codes: Numbers) -> Mask:
+def _reaches_code(runs: Readings, codes: Numbers) -> Mask:
     """Whether each code lies within its item's range, or next to it if most do. The probes hardly move some items."""
     is_reached = _reaches(runs, codes, 0)
     differs = codes != runs.plain
@@ -199,7 +199,7 @@ def _reaches_code(runs: Runs, codes: Numbers) -> Mask:
     return np.asarray(is_reached | (are_most_reached & (np.abs(codes - runs.plain) == 1)))
 
 
-def _reaches(runs: Runs, values: Numbers, margin: Numbers | float) -> Mask:
+def _reaches(runs: Readings, values: Numbers, margin: Numbers | float) -> Mask:
     """Whether each value lies within the range of that item's runs."""
     differences = _difference(np.vstack(runs), values)
     return np.asarray((differences <= margin).any(axis=0) & (differences >= -margin).any(axis=0))

@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from coopbench.primitives.build import toolchain
@@ -10,11 +11,25 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
+from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool, Recipe
 from coopbench.tuning.workload.candidate import Candidate
 
 from .cases import Case
+from .gpu_worker import GpuWorker
+
+
+@dataclass(frozen=True)
+class StudyContext:
+    """What a `Tuner` lends to a study. Without a `gpu` the study is an estimate."""
+
+    target: Target
+    builders: Pool
+    gpu: GpuWorker | None
+    threads: Executor
+    run_name: str
+    past_studies: PastStudies | None
 
 
 @dataclass(frozen=True)
@@ -41,33 +56,33 @@ class Verdict:
 class Runner(ABC):
     """Builds and judges a study's candidates. The arguments of `case` give the types that they are built for."""
 
-    def __init__(self, space_builder: SpaceBuilder, case: Case, target: Target, builders: Pool) -> None:
+    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
+        workload = space_builder.workload
         parameters = [name for branch in space_builder.branches for name in branch.parameters]
         missing = [name for name in parameters if name not in case.arguments]
         # An operation's call has other arguments than the kernel whose knobs are searched.
-        if missing and not (space_builder.workload.grid and space_builder.workload.program):
-            kernel = f"{space_builder.workload.name}'s kernel"
+        if missing and not (workload.grid and workload.program):
             given = ", ".join(map(str, case.arguments))
-            raise ValueError(f"{kernel} takes {missing[0]!r}, but inputs gave only {given}.")
-        self.space_builder = space_builder
-        self.target = target
-        self._builders = builders
-        self._recipe = Recipe.of(space_builder.workload, space_builder.dtype, space_builder.size, [case.layout], target)
+            raise ValueError(f"{workload.name}'s kernel takes {missing[0]!r}, but inputs gave only {given}.")
+        self._context = context
+        self._workload = workload
+        self._case = case
+        self._recipe = Recipe.of(workload, space_builder.dtype, space_builder.size, [case.layout], context.target)
         self._abandoned = threading.Event()
 
     @property
     def parallelism(self) -> int:
         """How many calls of `evaluate` should be under way at once."""
-        return self._builders.jobs
+        return self._context.builders.jobs
 
     def abandon(self) -> None:
         """Cut short the evaluations that are under way. Their results mean nothing."""
         self._abandoned.set()
-        self._builders.interrupt()
+        self._context.builders.interrupt()
 
-    def build(self, knobs: Knobs, abandoned: threading.Event | None = None) -> tuple[Trial, Candidate | None]:
-        """Build a candidate, unless `abandoned` is set or, by default, `abandon` is called. A failure gives None."""
-        return self._builders.build(self._recipe, knobs, abandoned or self._abandoned)
+    def build(self, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+        """Build a candidate, unless `abandoned` is set. A failure gives None."""
+        return self._context.builders.build(self._recipe, knobs, abandoned)
 
     @abstractmethod
     def describe(self, problem: Problem) -> Study:

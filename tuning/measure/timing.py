@@ -137,8 +137,3 @@ class Timer:
 @functools.cache
 def timer(ordinal: int = 0) -> Timer:
     return Timer(ordinal)
-
-
-def time_interleaved(actions: Sequence[Action], rounds: int) -> list[Timing]:
-    """Time actions whose data dwarfs the cache, for a fixed number of rounds."""
-    return timer().time([TimedWork(action) for action in actions], StopRule(rounds, rounds, 0, 0))

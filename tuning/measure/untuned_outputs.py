@@ -17,7 +17,7 @@ from coopbench.primitives.items.dtypes import kind_of
 from .buffers import Buffer
 from .checker import Checker
 from .expected import Expected, Tolerance, real_leaves
-from .instruments import Action
+from .instruments import Action, download, upload
 
 Bytes = NDArray[np.uint8]
 
@@ -45,15 +45,12 @@ def learn_outputs(
     buffers = checker.buffers
     checker.run_afresh(untuned)
     # An array whose items lie between those of a known output only seems to change.
-    explained = [buffers[name].allocation for name in known]
+    explained = [buffers[name].memory for name in known]
     written = [
         name
         for name, buffer in buffers.items()
-        if (name in known and buffer.array.span)
-        or (
-            buffer.allocation not in explained
-            and checker.has_changed(buffer.allocation, buffer.start, buffer.start + buffer.array.span)
-        )
+        if (name in known and buffer.span)
+        or (buffer.memory not in explained and checker.has_changed(buffer.memory, buffer.start, buffer.end))
     ]
     if not written:
         return Outputs(fault="it writes to none of its arrays")
@@ -63,9 +60,9 @@ def learn_outputs(
         checker.rehearse(untuned)
         for name in written:
             if _try_to_spoil(checker, untuned, name, right[name]):
-                buffers[name].allocation.is_read = False
-    fault = checker.check(untuned, untuned if alters else None)
-    return Outputs(written, [name for name in written if buffers[name].allocation.is_read], fault)
+                buffers[name].memory.is_read = False
+    fault = checker.check_action(untuned, untuned if alters else None)
+    return Outputs(written, [name for name in written if buffers[name].memory.is_read], fault)
 
 
 def spoil_right_outputs(checker: Checker, untuned: Action) -> None:
@@ -80,13 +77,13 @@ def spoil_right_outputs(checker: Checker, untuned: Action) -> None:
 def _try_to_spoil(checker: Checker, untuned: Action, name: str, result: Bytes) -> bool:
     """Whether the outputs stay right with this one spoiled. If so, it stays spoiled. `result` is the untuned call's."""
     buffer = checker.buffers[name]
-    first = buffer.first_bytes()
+    first = download(buffer.original, buffer.span, np.uint8)
     # A first run, on values that all differ from the given ones, shows which items the call leaves alone.
     start = first.copy()
     for dtype, (own, given) in _fields(buffer, start, first):
         # An integer that the kernel reads may be an index, so it changes as little as it can.
         np.bitwise_xor(given, _spoiling(dtype) if kind_of(dtype) == "f" else 1, out=own)
-    buffer.start_from(start)
+    upload(buffer.original, start)
     checker.run_afresh(untuned)
 
     is_read = False
@@ -97,16 +94,16 @@ def _try_to_spoil(checker: Checker, untuned: Action, name: str, result: Bytes) -
         np.bitwise_xor(right, _spoiling(dtype), out=own)
         np.copyto(own, given, where=is_left_alone)
     if not is_read:
-        buffer.start_from(start)
-        if checker.check(untuned, untuned, trusts_flips=True) is None:
+        upload(buffer.original, start)
+        if checker.check_action(untuned, untuned, trusts_flips=True) is None:
             return True
-    buffer.start_from(first)
+    upload(buffer.original, first)
     return False
 
 
 def _fields(buffer: Buffer, *copies: Bytes) -> Iterator[tuple[np.dtype[Any], list[NDArray[Any]]]]:
     """For each number in an item: its type, and its bits in each of some copies of the array's bytes."""
-    view = buffer.array.view
+    view = buffer.view
     shape, strides = (tuple(map(int, sizes)) for sizes in (view.shape, view.strides))
     for offset, dtype in real_leaves(view.item.numpy):
         first = offset - view.extent()[0]
@@ -122,7 +119,7 @@ def _spoiling(dtype: np.dtype[Any]) -> int:
 
 def _expected(name: str, buffer: Buffer, data: Bytes, tolerance: Tolerance) -> Expected:
     """A strided output is compared as the run of items from its lowest to its highest, or else byte by byte."""
-    view = buffer.array.view
+    view = buffer.view
     if data.size % view.item.size:
         return Expected.of(name, data, Tolerance(rtol=0), must_change=True)
     values = data.view(view.item.numpy)

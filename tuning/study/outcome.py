@@ -29,7 +29,6 @@ class Outcome:
         defaults: The configuration that is nearest to CUB's defaults.
         resumed: How many of the trials an earlier run made.
         records: The file of trial records.
-        journal: The Optuna journal, which exists unless the study went into a database.
         notes: What the user should know of the result, each as a clause.
         table: The policy table that the winners went into.
     """
@@ -40,7 +39,6 @@ class Outcome:
     defaults: Knobs
     resumed: int
     records: Path
-    journal: Path
     notes: Sequence[str] = ()
     table: Path | None = None
 
@@ -60,14 +58,6 @@ class Outcome:
     def gain(self, trial: Trial) -> float | None:
         """The trial's speed-up over CUB's defaults. None unless both were timed."""
         return speed_up(trial, find_trial(self.trials, self.defaults))
-
-    def bandwidth_share(self, trial: Trial) -> float | None:
-        """The trial's bandwidth as a share of memcpy's on the same GPU."""
-        study = self.study
-        if not (study.bytes_moved and study.memcpy_gb_per_s):
-            return None
-        gb_per_s = study.bytes_moved / trial.cost / 1e6
-        return gb_per_s / study.memcpy_gb_per_s
 
     def entries(self, *, every_shape: bool) -> list[Entry]:
         """Table entries for the winners.

@@ -1,21 +1,18 @@
 """What a study of a real call adds: it decides which other calls its winner may serve, and protects those."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
 
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.finals import clearly_beats
 from coopbench.tuning.measure.gpu_runner import GpuRunner
-from coopbench.tuning.measure.gpu_worker import GpuWorker
+from coopbench.tuning.measure.runner import StudyContext
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.covering import covering_space
 from coopbench.tuning.space.policy_choice import previous_knobs
-from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
 #: A recorded call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data in
@@ -42,25 +39,19 @@ def serves_only_as_checked(workload: Workload, trials: Sequence[Trial]) -> bool:
 
 
 def slowed_neighbour(
-    neighbours: Sequence[tuple[Workload, int | None]],
-    dtype: ItemType,
-    winner: Knobs,
-    target: Target,
-    builders: Pool,
-    gpu: GpuWorker,
+    context: StudyContext, neighbours: Sequence[tuple[Workload, int | None]], dtype: ItemType, winner: Knobs
 ) -> str | None:
     """The first of these calls that the winner would make slower or wrong, if any. The GPU's worker loses its data."""
     for workload, size in neighbours:
         assert workload.call
         case = Case(workload, dtype, size, CHECKED_ITEMS)
-        space_builder = SpaceBuilder(workload, dtype, size, target.arch)
+        space_builder = SpaceBuilder(workload, dtype, size, context.target.arch)
         space_builder = covering_space(space_builder, case.layout.arguments, case.grid)
-        configurations = previous_knobs(space_builder.workload, dtype, size, target), space_builder.nearest(winner)
-        if configurations[0] == configurations[1]:
+        previous = previous_knobs(space_builder.workload, dtype, size, context.target)
+        proposed = space_builder.nearest(winner)
+        if previous == proposed:
             continue
-        made = Future[Case]()
-        made.set_result(case)
-        before, after = GpuRunner(space_builder, case, made, target, builders, gpu).compare(configurations)
+        before, after = GpuRunner(context, space_builder, case).compare([previous, proposed])
         if before.status != "ok" or after.status != "ok":
             return workload.call.description
         if after.cost > before.cost * _LEAST_LOSS and clearly_beats(before, after):

@@ -1,22 +1,23 @@
 """Runs studies for a person: with progress, warnings and a summary."""
 
-import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from coopbench.primitives.machine.targets import Target
 from coopbench.results import paths
-from coopbench.results.records import Trial
 from coopbench.results.writing import can_write_in, check_can_write_in
 from coopbench.tuning.search.effort import Settings
 
-from .fleet import Fleet, Job, Schedule
+from .fleet import Fleet, Job
 from .outcome import Outcome, describe_failures
 from .summary import WIDTH, knobs_text, study_name, summary
+
+#: Gives a study's settings as it is about to start on some model of GPU, or None to leave it out.
+Schedule = Callable[[Job, Target], Settings | None]
 
 _DISTURBANCES = {"busy": "another process was using the GPU", "throttled": "the GPU was throttled"}
 
@@ -31,35 +32,40 @@ def run_studies(
     bars = Progress(*columns, console=log, transient=True, disable=log.is_jupyter or not log.is_terminal)
     models = Counter(Target(card.arch, card.gpu, absent_card=card.absent_card) for card in fleet.cards)
 
-    @contextlib.contextmanager
-    def watch(job: Job, model: Target) -> Iterator[tuple[Callable[[Trial, float], None], list[Outcome]]]:
+    def run_job(job: Job, card: Target) -> Outcome | None:
+        own_settings = schedule(job, card) if schedule else settings
+        if own_settings is None:
+            return None
         workload, dtype, size = job
         title = workload.call.description if workload.call else study_name(workload.problem(dtype, size))
         if len(models) > 1:
-            title += f" on {model.gpu}"
-        bar, results, started = bars.add_task(title.ljust(24), total=1), list[Outcome](), time.monotonic()
+            title += f" on {card.gpu}"
+        bar = bars.add_task(title.ljust(24), total=1)
+        started = time.monotonic()
         try:
-            yield lambda trial, share: bars.update(bar, completed=share), results
+            outcome = fleet.run_study(job, card, own_settings, lambda trial, share: bars.update(bar, completed=share))
         except (RuntimeError, ValueError) as error:
             if schedule is None:
                 raise
             log.print(f"{title} is left as it was: {error}", soft_wrap=True)
-            return
+            return None
         finally:
             bars.remove_task(bar)
-        first, *notes = _notes(results[0])
+        first, *notes = _notes(outcome)
         log.print(f"{title}: {first}; {time.monotonic() - started:.0f} s", *notes, sep="\n  ", soft_wrap=True)
+        return outcome
 
     with fleet:
         _check_folders(jobs, fleet.cards, settings)
         fleet.start(jobs)
         for model, count in models.items():
-            estimate = f"No {model.name} GPU here: candidates are built but not timed, and results are estimated."
-            log.print(
-                f"Measuring on {f'{count} × ' * (count > 1)}{model.gpu} ({model.arch})." if model.gpu else estimate
-            )
+            if model.gpu:
+                cards = f"{count} × {model.gpu}" if count > 1 else model.gpu
+                log.print(f"Measuring on {cards} ({model.arch}).")
+            else:
+                log.print(f"No {model.name} GPU here: candidates are built but not timed, and results are estimated.")
         with bars:
-            outcomes = fleet.tune(schedule or settings, watch)
+            outcomes = fleet.spread(run_job)
     if not outcomes:
         raise RuntimeError("no study found a winner, so no table was written. The reasons are above.")
     out.width = min(out.width, WIDTH) if out.is_terminal else WIDTH
@@ -89,11 +95,14 @@ def _check_folders(jobs: Sequence[Job], cards: Sequence[Target], settings: Setti
 
 def _notes(outcome: Outcome) -> list[str]:
     trials = outcome.trials
-    notes = [f"{len(trials)} trials" + f", {outcome.resumed} of them from an earlier run" * bool(outcome.resumed)]
+    notes = [f"{len(trials)} trials"]
+    if outcome.resumed:
+        notes[0] += f", {outcome.resumed} of them from an earlier run"
     if failures := outcome.failures:
         commonest = failures[0]
         notes.append(f"{sum(map(len, failures))} were rejected. The commonest cause, {describe_failures(commonest)}")
-        notes.append(f"that example is {knobs_text(outcome, commonest[0])}; all the reasons are in {outcome.records}")
+        example = knobs_text(commonest[0].knobs, outcome.defaults)
+        notes.append(f"that example is {example}; all the reasons are in {outcome.records}")
     if any(winner.time_ms and not winner.gain_over_previous for winner in outcome.winners.values()):
         notes.append("warning: the knobs that were in use before are among those that failed, so no gain is given")
     for kind, count in Counter(trial.disturbance for trial in trials if trial.disturbance).items():

@@ -8,14 +8,13 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future, wait
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import tile_size
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.results import paths
@@ -25,20 +24,19 @@ from coopbench.results.records import Study, Trial
 from coopbench.results.tables import store_entries, table_for
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.estimate import EstimateRunner
-from coopbench.tuning.measure.gpu_runner import GpuRunner, timed_items
-from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker
-from coopbench.tuning.measure.runner import Contest, Runner, Verdict, versions
+from coopbench.tuning.measure.gpu_runner import GpuRunner
+from coopbench.tuning.measure.gpu_worker import CardLostError
+from coopbench.tuning.measure.runner import Contest, Runner, StudyContext, Verdict, versions
 from coopbench.tuning.search.advice import advise
 from coopbench.tuning.search.effort import Budget, Settings
 from coopbench.tuning.search.loop import search
-from coopbench.tuning.search.prior import PastStudies, Predictor, Prior, earlier_studies
+from coopbench.tuning.search.prior import Predictor, Prior, earlier_studies
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import SpaceSampler, warm_start_trials
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.space.covering import covering_space
 from coopbench.tuning.space.policy_choice import previous_knobs
-from coopbench.tuning.workers.builders import Pool
 from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
@@ -48,18 +46,6 @@ from .trial_log import TrialLog
 
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
 _REFERENCE_SAMPLES = 97
-
-
-@dataclass(frozen=True)
-class StudyContext:
-    """What a `Tuner` lends to a study. Without a `gpu` the study is an estimate."""
-
-    target: Target
-    builders: Pool
-    gpu: GpuWorker | None
-    threads: Executor
-    run_name: str
-    past_studies: PastStudies | None
 
 
 class StudyDriver:
@@ -79,14 +65,8 @@ class StudyDriver:
         self._problem = self._describe_problem()
 
         # An estimate's runner needs the space, so `run` makes that one.
-        self._runner: Runner | None = None
-        large_case = untuned = None
-        if context.gpu:
-            large_case = self._start_large_case(dtype, size)
-            self._runner = runner = GpuRunner(
-                self._space_builder, self._small_case, large_case, context.target, context.builders, context.gpu
-            )
-            untuned = runner.untuned_knobs
+        self._runner = runner = GpuRunner(context, self._space_builder, self._small_case) if context.gpu else None
+        if runner:
             self._header = context.threads.submit(self._describe, runner)
 
         # The sizes that get a winner. A free tile brings one for the default tile too, since many kernels pin that.
@@ -96,13 +76,14 @@ class StudyDriver:
         guess = self._space_builder.nearest(workload.guess(dtype, size)) if workload.guess else None
         # Even a short study must time these configurations, or its winner could replace a better one.
         self._required_knobs: list[Knobs] = []
-        if self._is_measured:
-            required = self._defaults, *self._incumbents, guess, untuned, smallest_tile(self._space_builder)
+        if runner:
+            smallest = smallest_tile(self._space_builder)
+            required = self._defaults, *self._incumbents, guess, runner.untuned_knobs, smallest
             self._required_knobs = [knobs for knobs in required if knobs]
         self._notes: list[str] = []
         self._listed_space = self._space_builder.space()
-        if large_case and workload.reference:
-            self._precompute_reference(large_case)
+        if runner and workload.reference:
+            self._precompute_reference(runner.large_case)
 
     def run(self, started: float, progress: Progress) -> Outcome:
         """`started` is the `time.monotonic()` from which the study's time counts."""
@@ -111,14 +92,13 @@ class StudyDriver:
             space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
             past_studies = context.past_studies
             prior: Predictor
+            runner: Runner | None
             if runner := self._runner:
                 if past_studies is None:
                     past_studies = earlier_studies(self._problem, but=log.path)
                 prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
             else:
-                runner = EstimateRunner(
-                    self._space_builder, space, self._small_case, context.target, context.builders, past_studies
-                )
+                runner = EstimateRunner(context, self._space_builder, self._small_case, space, past_studies)
                 prior = runner.estimator
                 self._header = context.threads.submit(self._describe, runner)
             # The time of the run that is resumed counts too.
@@ -132,7 +112,6 @@ class StudyDriver:
             defaults=self._defaults,
             resumed=len(log.resumed),
             records=log.path,
-            journal=log.journal,
             notes=self._notes,
         )
         if not outcome.winners:
@@ -148,13 +127,6 @@ class StudyDriver:
         given = self._small_case.layout.arguments
         arguments = [given[name] for name in space.branches[0].parameters if name in given]
         return problem._replace(arguments=describe_arguments(arguments, with_lengths=False) or None)
-
-    def _start_large_case(self, dtype: ItemType, size: int | None) -> Future[Case]:
-        """The inputs to time on. They are the small ones, unless the workload's `inputs` takes a number of items."""
-        threads = self._context.threads
-        if self._workload.inputs and "items" in self._workload.inputs.names:
-            return threads.submit(Case, self._workload, dtype, size, timed_items(dtype, self._context.target))
-        return threads.submit(lambda: self._small_case)
 
     def _precompute_reference(self, large_case: Future[Case]) -> None:
         """Start on the large case's right output, which the finals need and which can take seconds.
@@ -272,17 +244,15 @@ class StudyDriver:
 
     def _may_replace(self, incumbent: Trial, winner: Trial, trials: Sequence[Trial]) -> bool:
         """A recorded call's winner must gain enough, and must slow none of the calls that it is grouped with."""
-        context = self._context
         call = self._workload.call
-        if not (call and call.only_near and context.gpu):
+        if not (call and call.only_near and self._is_measured):
             return True
         if incumbent.cost < winner.cost * LEAST_GAIN:
             return False
         own_size = self._space_builder.size
         is_for_one_size = serves_only_as_checked(self._workload, trials)
         served = [(workload, size) for workload, size in call.neighbours if size == own_size or not is_for_one_size]
-        dtype = self._space_builder.dtype
-        if slowed := slowed_neighbour(served, dtype, winner.knobs, context.target, context.builders, context.gpu):
+        if slowed := slowed_neighbour(self._context, served, self._space_builder.dtype, winner.knobs):
             self._notes.append(f"the best knobs would slow {slowed}, so the earlier ones stay")
         return not slowed
 

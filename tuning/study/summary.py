@@ -9,6 +9,7 @@ from rich.text import Text
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.results.entries import Problem
+from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 
 from .outcome import Outcome
@@ -27,7 +28,9 @@ def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for outcome in outcomes:
         for size, trial in outcome.winners.items():
-            lines = Text.assemble(_study(outcome, size, trial), "\n", (knobs_text(outcome, trial), "dim"))
+            lines = Text.assemble(
+                _study(outcome, size, trial), "\n", (knobs_text(trial.knobs, outcome.defaults), "dim")
+            )
             table.add_row(lines, *_figures(outcome, trial))
     return table
 
@@ -52,11 +55,11 @@ def _study(outcome: Outcome, size: int | None, trial: Trial) -> str:
     return f"{name} any size" if problem.code else f"{name} free ({tile_size(trial.knobs)})"
 
 
-def knobs_text(outcome: Outcome, trial: Trial) -> str:
-    """Its shape, and the knobs that are not CUB's defaults."""
-    knobs = dict(trial.knobs)
-    shape = f"{knobs.pop(THREADS.name)} × {knobs.pop(ITEMS.name)}"
-    return " ".join([shape, *(f"{name}={value}" for name, value in knobs.items() if value != outcome.defaults[name])])
+def knobs_text(knobs: Knobs, defaults: Knobs) -> str:
+    """The block's shape, and the other knobs that differ from these defaults."""
+    others = dict(knobs)
+    shape = f"{others.pop(THREADS.name)} × {others.pop(ITEMS.name)}"
+    return " ".join([shape, *(f"{name}={value}" for name, value in others.items() if value != defaults.get(name))])
 
 
 def _figures(outcome: Outcome, trial: Trial) -> list[str]:
@@ -64,11 +67,14 @@ def _figures(outcome: Outcome, trial: Trial) -> list[str]:
         resources = trial.registers, trial.shared_bytes, trial.spill_bytes
         return [*map(str, resources), f"{trial.occupancy:.0%}", "estimated"]
     gains = trial.gain_over_previous, outcome.gain(trial)
+    study, share = outcome.study, "-"
     # A small call's data is in the cache, so its speed says nothing of the memory's.
-    share = None if outcome.study.latency else outcome.bandwidth_share(trial)
+    if study.bytes_moved and study.memcpy_gb_per_s and not study.latency:
+        gb_per_s = study.bytes_moved / trial.time_ms / 1e6
+        share = f"{gb_per_s / study.memcpy_gb_per_s:.0%}"
     return [
         f"{1000 * trial.time_ms:,.2f}",
         f"{trial.spread:.1%}",
         *(f"{gain:.2f}×" if gain else "-" for gain in gains),
-        f"{share:.0%}" if share else "-",
+        share,
     ]

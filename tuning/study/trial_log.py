@@ -40,11 +40,6 @@ class TrialLog:
         if not settings.fresh and (candidates := list(folder.glob(f"{stem}-*.jsonl"))):
             self._try_to_resume(max(candidates, key=lambda path: path.stat().st_mtime_ns))
 
-    @property
-    def journal(self) -> Path:
-        """Where the Optuna study goes, unless the settings name a database."""
-        return paths.studies_dir() / f"{self.path.stem}.log"
-
     def __enter__(self) -> Self:
         return self
 
@@ -66,8 +61,9 @@ class TrialLog:
         if self._database_url:
             storage = database(self._database_url)
         else:
-            with naming_the_unwritable(self.journal, _AFTER_A_FAILED_WRITE):
-                storage = new_journal(self.journal)
+            journal = paths.studies_dir() / f"{self.path.stem}.log"
+            with naming_the_unwritable(journal, _AFTER_A_FAILED_WRITE):
+                storage = new_journal(journal)
         self._mirror = OptunaMirror(storage, self.path.stem, study, distributions, self.resumed)
 
     def add(self, trial: Trial) -> None:

@@ -1,19 +1,17 @@
 """Owns the processes that build and run candidates for one target, and lends them to one study at a time."""
 
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.wrappers.policies import default_policy
 from coopbench.results.records import new_run
 from coopbench.tuning.measure.gpu_worker import GpuWorker, LocalGpuWorker
+from coopbench.tuning.measure.runner import StudyContext
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.search.prior import PastStudies
-from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Builders, Pool, default_jobs
 from coopbench.tuning.workers.fork_server import is_worker_process
 from coopbench.tuning.workload.workload import Workload
@@ -64,15 +62,6 @@ class Tuner:
         if self.gpu:
             self.gpu.close()
 
-    def check(self, studies: Iterable[tuple[Workload, ItemType, int | None]]) -> None:
-        """Refuse a dtype or size that cannot work, before any study starts."""
-        for workload, dtype, size in studies:
-            if workload.collective:
-                default_policy(workload.collective(dtype), size, self.target.arch)
-            elif not workload.call:
-                # A real call has run as it is, so some configuration suits it.
-                SpaceBuilder(workload, dtype, size, self.target.arch).nearest({})
-
     def tune(
         self,
         workload: Workload,
@@ -85,7 +74,7 @@ class Tuner:
         started = self._first_study_start or time.monotonic()
         self._first_study_start = None
         # This import loads Numba and Optuna, which takes seconds. Here it overlaps with the builders' warm-up.
-        from .study import StudyContext, StudyDriver
+        from .study import StudyDriver
 
         # Each trial under way has a thread, and a few more prepare the study's inputs.
         threads = ThreadPoolExecutor(2 * self.builders.jobs + 4)

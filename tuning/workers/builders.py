@@ -5,7 +5,6 @@ import inspect
 import math
 import os
 import pickle
-import queue
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,10 +26,10 @@ from coopbench.results.records import Trial
 from coopbench.tuning.workload.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload.workload import Workload, make_kernel
 
-from .fork_server import ForkServer, Worker, WorkerError
+from .fork_server import ForkServer, WorkerError, WorkerPool
 
-BUILD_TIMEOUT_S = 180
-MAX_DEFAULT_JOBS = 64
+_BUILD_TIMEOUT_S = 180
+_MAX_DEFAULT_JOBS = 64
 
 
 @dataclass(frozen=True)
@@ -61,17 +60,14 @@ class Recipe:
             ) from error
         return cls(code, dtype, size, tuple(cases), target)
 
-    @property
-    def arch(self) -> Arch:
-        return self.target.arch
-
 
 _unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
 
 
 def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
     make, plan_call = _unpickled(recipe.code)
-    policy = Policy(knobs, arch=recipe.arch.name)
+    arch = recipe.target.arch
+    policy = Policy(knobs, arch=arch.name)
     if plan_call:
         programs = [plan_call(policy, recipe.dtype, recipe.size, case, recipe.target) for case in recipe.cases]
         launches = [launch for launch in programs[-1].plan.launches if not is_zeroing(launch)]
@@ -79,14 +75,14 @@ def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
             raise ValueError("the call launches no kernel on these arguments, so there is nothing to time.")
         # A trial has room for one kernel's resources. The one with the most registers is likeliest to matter.
         main = max(launches, key=lambda launch: launch.kernel.cubin.registers)
-        trial = _built_trial(knobs, main.kernel, main.block, recipe.arch)
+        trial = _built_trial(knobs, main.kernel, main.block, arch)
         return trial, ProgramCandidate(tuple(zip(recipe.cases, programs, strict=True)))
     kernel = make_kernel(make, recipe.dtype, recipe.size, policy)
     parameters = tuple(inspect.signature(kernel.py_func).parameters)
     signature = signature_of([recipe.cases[0].arguments[name] for name in parameters], tells_fortran=True)
-    built = frontends.of(kernel).build(kernel, signature, recipe.arch)
+    built = frontends.of(kernel).build(kernel, signature, arch)
     block = built.block.dim if built.block else block_dim(knobs)
-    return _built_trial(knobs, built, block, recipe.arch), KernelCandidate(built, parameters, block)
+    return _built_trial(knobs, built, block, arch), KernelCandidate(built, parameters, block)
 
 
 def _built_trial(knobs: Knobs, kernel: BuiltKernel, block: Dim, arch: Arch) -> Trial:
@@ -128,7 +124,7 @@ def _warm_up(arch: Arch, compilers: list[str]) -> None:
 
 
 def default_jobs() -> int:
-    return min(len(os.sched_getaffinity(0)), MAX_DEFAULT_JOBS)
+    return min(len(os.sched_getaffinity(0)), _MAX_DEFAULT_JOBS)
 
 
 class Pool(Protocol):
@@ -144,34 +140,18 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-class Builders:
+class Builders(WorkerPool):
     """A `Pool` on this machine."""
 
     def __init__(self, jobs: int, arch: Arch) -> None:
-        self.jobs = jobs
-        self._fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
-        self._workers = [Worker(self._fork_server) for _ in range(jobs)]
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        self._busy: set[Worker] = set()
-        for worker in self._workers:
-            self._idle.put(worker)
+        fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
+        super().__init__(fork_server, jobs)
 
     def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
-        worker = self._idle.get()
-        self._busy.add(worker)
         try:
-            if abandoned.is_set():
-                raise WorkerError("the search has ended")
-            return worker.call(_build_with_log, recipe, knobs, timeout=BUILD_TIMEOUT_S)
+            with self.idle_worker() as worker:
+                if abandoned.is_set():
+                    raise WorkerError("the search has ended")
+                return worker.call(_build_with_log, recipe, knobs, timeout=_BUILD_TIMEOUT_S)
         except WorkerError as error:
             return Trial(knobs=knobs, status="build_failed", reason=stored_reason(str(error))), None
-        finally:
-            self._busy.remove(worker)
-            self._idle.put(worker)
-
-    def interrupt(self) -> None:
-        for worker in self._busy.copy():
-            worker.interrupt()
-
-    def close(self) -> None:
-        self._fork_server.close()

@@ -14,6 +14,7 @@ import ctypes
 import gc
 import os
 import pickle
+import queue
 import shutil
 import signal
 import socket
@@ -21,7 +22,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NoReturn, TypeVar
 
 import cloudpickle
@@ -191,6 +192,36 @@ class Worker:
         self._pid, channel = self._fork_server.fork()
         self._channel = channel
         return channel
+
+
+class WorkerPool:
+    """Workers that any threads may borrow. The one that was used last is lent first, since it is the warmest."""
+
+    def __init__(self, fork_server: ForkServer, jobs: int) -> None:
+        self.jobs = jobs
+        self._fork_server = fork_server
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
+        self._busy: set[Worker] = set()
+        for _ in range(jobs):
+            self._idle.put(Worker(fork_server))
+
+    @contextlib.contextmanager
+    def idle_worker(self) -> Iterator[Worker]:
+        worker = self._idle.get()
+        self._busy.add(worker)
+        try:
+            yield worker
+        finally:
+            self._busy.remove(worker)
+            self._idle.put(worker)
+
+    def interrupt(self) -> None:
+        """Cut short the calls that are under way."""
+        for worker in self._busy.copy():
+            worker.interrupt()
+
+    def close(self) -> None:
+        self._fork_server.close()
 
 
 def _run_server() -> None:

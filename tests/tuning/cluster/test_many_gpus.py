@@ -116,7 +116,7 @@ def winners(home):
 
 def tune_on(cluster, progress):
     cluster.start([(doubling()._workload, INT32, 32)])
-    return cluster.tune(Settings(trials=12, fresh=True), lambda *_: contextlib.nullcontext((progress, [])))
+    return cluster.spread(lambda job, card: cluster.run_study(job, card, Settings(trials=12, fresh=True), progress))
 
 
 def test_each_model_gets_a_table_and_any_worker_builds(dask, home, script):
@@ -140,7 +140,7 @@ def test_workers_without_a_gpu_or_with_another_toolchain_are_named(dask):
 
 
 def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
-    from coopbench.tuning.cluster.client import Cluster
+    from coopbench.tuning.cluster.client import DaskFleet
 
     workers = dict(zip("xy", dask.workers([["Big", "x", 3]], [["Big", "y", 3]]), strict=True))
     finished, killed = [], []
@@ -151,7 +151,7 @@ def test_killing_a_worker_loses_no_finished_trial(dask, home, script):
             killed.append(dask.logged("timings")[0][0])
             kill(workers[killed[0]])
 
-    with Cluster(dask.address, None, None) as cluster, pytest.warns(UserWarning, match="is gone"):
+    with DaskFleet(dask.address, None, None) as cluster, pytest.warns(UserWarning, match="is gone"):
         (outcome,) = tune_on(cluster, progress)
     assert winners(home) == [("Big", 32, 3, 2)]
     _, trials = read_records(outcome.records)
@@ -175,12 +175,13 @@ def test_a_worker_builds_real_kernels_in_processes_that_end_with_the_command(das
     assert psutil.Process(worker.pid).children() == []
 
 
-def test_a_search_that_has_no_worker_left_ends_with_an_error(dask, home):
-    from coopbench.tuning.cluster.client import Cluster
+def test_a_search_that_has_no_worker_left_ends_with_an_error(dask, home, monkeypatch):
+    from coopbench.tuning.cluster.client import DaskFleet
 
+    monkeypatch.setattr("coopbench.tuning.cluster.client._REJOIN_TIMEOUT_S", 1)
     (worker,) = dask.workers([["Big", "x", 3]])
     with (
-        Cluster(dask.address, None, None, rejoin_timeout_s=1) as cluster,
+        DaskFleet(dask.address, None, None) as cluster,
         pytest.raises(RuntimeError, match="no worker"),
         warnings.catch_warnings(),
     ):
@@ -281,11 +282,11 @@ class TestPostgres:
     def stored(self, outcome):
         return optuna.load_study(study_name=outcome.records.stem, storage=mirror.database(self.url))
 
-    def test_a_study_is_stored_and_goes_on(self, tune):
+    def test_a_study_is_stored_and_goes_on(self, tune, home):
         assert len(self.stored(tune(3)).trials) == 3
-        study = self.stored(outcome := tune(12))
+        study = self.stored(tune(12))
         assert (len(study.trials), study.best_params["a"], study.user_attrs["gpu"]) == (12, 3, TARGET.gpu)
-        assert not outcome.journal.exists()
+        assert not (home / "studies").exists()
 
     def test_a_database_that_fails_midway_costs_no_trial(self, tune, server):
         def cut_off(*_):

@@ -9,7 +9,7 @@ from host_gpu import HostGpu, study, use_host_memory
 from coopbench.primitives.runtime.snapshots import aligned_bytes, array_in, shared_regions
 from coopbench.primitives.runtime.views import View
 from coopbench.results.records import read_records
-from coopbench.tuning.measure.host_arrays import to_host_arrays
+from coopbench.tuning.measure.host_arrays import pack
 
 X = np.random.default_rng(0).standard_normal((64, 256), np.float32)
 
@@ -214,5 +214,5 @@ def test_arrays_share_memory_if_their_extents_overlap():
 def test_a_real_calls_arrays_keep_their_alignment_and_made_up_ones_do_not():
     view = View.of_numpy(np.ones((3, 5), np.int16))
     arrays = {"x": array_in(aligned_bytes(30, 1002), view, 0)}
-    kept, moved = (to_host_arrays(arrays, (), keeps_placement=each)["x"].memory for each in (True, False))
+    kept, moved = (pack(arrays, (), keeps_placement=each).stretches[0] for each in (True, False))
     assert (kept.misalignment, moved.misalignment) == (1002 % 256, 0)

@@ -1,10 +1,14 @@
 """What a study does if its inputs or its untuned call fail in the worker, with a scripted GPU."""
 
+import os
+from contextlib import closing
+
 import pytest
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
 
 from coopbench.results.records import Trial
 from coopbench.tuning.measure import bench
+from coopbench.tuning.measure.gpu_worker import LocalGpuWorker
 from coopbench.tuning.measure.untuned_outputs import Outputs
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.tuner import Tuner
@@ -19,8 +23,8 @@ class LearningGpu(ScriptedGpu):
         self.learn = learn
         self.nudges = []
 
-    def call(self, function, *args, **options):
-        result = super().call(function, *args, **options)
+    def answer(self, function, *args):
+        result = super().answer(function, *args)
         if function is bench.on_bench and args[1] == "learn":
             self.nudges.append(args[-1])
             return self.learn(args[-1])
@@ -71,3 +75,23 @@ def test_inputs_that_cannot_be_uploaded_end_the_study(home):
     gpu.call = crash
     with pytest.raises(RuntimeError, match="the inputs could not be put on Scripted GPU: illegal address"):
         tune_with_no_reference(gpu)
+
+
+def test_right_outputs_that_cannot_be_uploaded_end_the_study(home):
+    class FullGpu(ScriptedGpu):
+        def answer(self, function, *args):
+            return crash() if function is bench.on_bench and args[1] == "expect" else super().answer(function, *args)
+
+    tuner = Tuner(TARGET, builders=ScriptedBuilders(), gpu=FullGpu())
+    workload = doubling()._workload
+    with pytest.raises(RuntimeError, match="the right outputs could not be put on Scripted GPU: illegal address"):
+        tuner.tune(workload, workload.dtypes[0], 32, Settings(trials=12))
+
+
+def test_the_gpus_process_keeps_its_state_until_a_call_fails():
+    with closing(LocalGpuWorker(0)) as gpu:
+        first = gpu.call(os.getpid, timeout=60)
+        assert gpu.call(os.getpid, timeout=60) == first
+        with pytest.raises(WorkerError, match="invalid literal"):
+            gpu.call(int, "x", timeout=60)
+        assert gpu.call(os.getpid, timeout=60) != first

@@ -89,14 +89,15 @@ def test_a_study_records_what_each_build_needs(tune, real_builders):
     assert best(outcome) == (3, 2)
 
 
-def test_optunas_tools_open_the_study(tune):
+def test_optunas_tools_open_the_study(tune, home):
     outcome = tune(doubling(), ScriptedGpu(fault=lambda a, b: "bad" if a == 4 else None))
-    study = optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(outcome.journal))))
+    journal = home / "studies" / f"{outcome.records.stem}.log"
+    study = optuna.load_study(study_name=None, storage=JournalStorage(JournalFileBackend(str(journal))))
     assert (study.best_params["a"], study.best_params["b"], study.best_value) == (3, 2, 1)
     assert [t.user_attrs["reason"] for t in study.get_trials(states=[optuna.trial.TrialState.FAIL])] == ["bad"] * 3
     assert study.user_attrs["gpu"] == TARGET.gpu
-    listed = python("-c", "from optuna.cli import main; main()", "studies", "--storage", outcome.journal)
-    assert outcome.journal.stem in listed.stdout
+    listed = python("-c", "from optuna.cli import main; main()", "studies", "--storage", journal)
+    assert journal.stem in listed.stdout
 
 
 def test_winners_are_kept_apart_by_size_in_a_table_that_can_move(tune, tmp_path):
@@ -193,6 +194,25 @@ def test_a_study_goes_on_unless_it_has_changed_or_is_fresh(tune):
     assert points(read_records(second.records)[1]) == ALL
     assert tune(doubling(), fresh=True, trials=2).resumed == 0
     assert tune(doubling(reference=lambda x: {"out": x + x}), trials=2).resumed == 0
+
+
+def test_a_study_with_no_trial_left_does_not_cut_short_the_untuned_calls_build(tune):
+    class SlowBuilders(ScriptedBuilders):
+        is_interrupted = False
+
+        def build(self, recipe, knobs, abandoned):
+            if not self.is_interrupted:
+                time.sleep(0.5)
+                assert not self.is_interrupted
+            return super().build(recipe, knobs, abandoned)
+
+        def interrupt(self):
+            self.is_interrupted = True
+
+    # A reference that takes an output needs the untuned call.
+    tunable = doubling(reference=lambda x, out: {"out": 2 * x})
+    tune(tunable)
+    assert tune(tunable, builders=SlowBuilders()).resumed == 12
 
 
 def test_a_short_study_cannot_unseat_a_better_winner(tune):
