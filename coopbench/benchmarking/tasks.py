@@ -116,7 +116,7 @@ class OperationTask(Task):
 
     def work(self, bench: Bench) -> Work:
         buffers = (bench.buffers[name] for name in ("x", *self._outputs))
-        x, *outputs = (Memory(buffer.address, buffer.array.view) for buffer in buffers)
+        x, *outputs = (Memory(buffer.address, buffer.view) for buffer in buffers)
         return Work(self._call.work, x, outputs, self.target)
 
     def _entrant(self, name: str, choose: ChoosePolicy, x: Any, out: list[Any]) -> Entrant:
