@@ -72,8 +72,10 @@ def tile_mover(
     load = warp.load(bits, policy=policy, algorithm="striped")
     load_origins = warp.load(index, policy=load.policy)
     arrange_origins = block.exchange(index, policy=arrange.policy, pattern="scatter_to_striped")
-    write_for_next = _tile_writer(group, digit_of, place, writes_indices=is_indexed, moves_values=False)
-    write_last = _tile_writer(group, digit_of, place, writes_indices=writes_indices, moves_values=moves_values)
+    write_for_next = _tile_writer(group, digit_of, place, writes_indices=is_indexed)
+    write_last = _tile_writer(
+        group, digit_of, place, writes_indices=writes_indices, moves_values=moves_values, is_last=True
+    )
     publish_counts, find_offsets = _look_back(policy, place, digit_of)
     count = group.items
     tile = group.tile
@@ -158,12 +160,21 @@ def tile_mover(
     return move_tile
 
 
-def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indices: bool, moves_values: bool) -> Any:
+def _tile_writer(
+    group: RowGroup,
+    digit_of: Any,
+    place: ItemType,
+    *,
+    writes_indices: bool,
+    moves_values: bool = False,
+    is_last: bool = False,
+) -> Any:
     """A device function that writes a tile's keys, which are striped in the order of their ranks, to their places."""
     count = group.items
     threads = group.threads
     tile = group.tile
     index = place.unsigned.numpy.type
+    place_mask = index(_largest_place(place))
 
     @cuda.jit(device=True, forceinline=True)
     def write_tile(
@@ -182,10 +193,13 @@ def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indi
         def write(i: int) -> None:
             to = index(begin + offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
             keys[to] = items[i]
+            # The last pass widens each index to 64 bits. The mask changes no index, but without it ptxas keeps each in
+            # a pair of registers all through the look-back and spills, which costs an argsort 15%.
+            source = index(sources[i]) & place_mask if is_last else sources[i]
             if writes_indices:
-                indices[row, to] = sources[i]
+                indices[row, to] = source
             if moves_values:
-                moved[row, to] = values[row, index(begin + sources[i])]
+                moved[row, to] = values[row, index(begin + source)]
 
         # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
         if valid == tile:
@@ -197,6 +211,11 @@ def _tile_writer(group: RowGroup, digit_of: Any, place: ItemType, *, writes_indi
                     write(i)
 
     return write_tile
+
+
+def _largest_place(place: ItemType) -> int:
+    """All the bits of a look-back word but its status."""
+    return (1 << 8 * place.size - STATUS_BITS) - 1
 
 
 def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any]:
@@ -218,19 +237,16 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
     scan_policy = Policy({**policy.knobs, ITEMS.name: digits_per_thread}, arch=policy.arch)
     sum_before = block.exclusive_sum(place, algorithm="warp_scans", policy=scan_policy)
     value_bits = word(8 * place.size - STATUS_BITS)
-    value_mask = word((1 << int(value_bits)) - 1)
+    value_mask = word(_largest_place(place))
     status_mask = (1 << STATUS_BITS) - 1
     # A word's status, counted from its pass's first.
-    has_count = word(0)
-    has_place = word(1)
-
-    @cuda.jit(device=True)
-    def first_status(earlier_passes: int) -> int:
-        return 2 * earlier_passes + 1
+    has_count = 0
+    has_place = 1
 
     @cuda.jit(device=True)
     def tag(earlier_passes: int, status: int) -> Any:
-        return word(word(first_status(earlier_passes) + np.int64(status) & status_mask) << value_bits)
+        """A word's top bits. `loaded ^ tag` is the value of a word with this status, and above `value_mask` if not."""
+        return word(word(2 * earlier_passes + 1 + status & status_mask) << value_bits)
 
     @cuda.jit(device=True)
     def count_of(first_ranks: Any, digit: Any) -> Any:
@@ -258,21 +274,18 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
                     store_word(words, part * DIGITS + digit, tag(earlier_passes, has_count) | count)
 
     @cuda.jit(device=True)
-    def status_of(loaded: Any, earlier_passes: int) -> Any:
-        return word(np.int64(loaded >> value_bits) - first_status(earlier_passes) & status_mask)
-
-    @cuda.jit(device=True)
     def place_after(words: Any, part: Any, earlier_passes: int, digit: Any, fallback: Any) -> Any:
         """Where a digit's keys end, in the tiles up to this one. It waits for none of them."""
         keys, shift, counts = fallback
         end = word(0)
         while part >= 0:
             loaded = load_word(words, np.int64(part) * DIGITS + digit)
-            status = status_of(loaded, earlier_passes)
-            if status == has_place:
-                return word(end + (loaded & value_mask))
-            if status == has_count:
-                end = word(end + (loaded & value_mask))
+            known_end = word(loaded ^ tag(earlier_passes, has_place))
+            if known_end <= value_mask:
+                return word(end + known_end)
+            known_count = word(loaded ^ tag(earlier_passes, has_count))
+            if known_count <= value_mask:
+                end = word(end + known_count)
             else:
                 for key in keys[part * tile : (part + 1) * tile]:
                     end = word(end + word(digit_of(key, shift) == digit))
@@ -288,24 +301,27 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         start = word(0)
         next_part = np.int32(part - 1)
         polls_left = np.int32(MOST_POLLS)
+        count_tag = tag(earlier_passes, has_count)
         while True:
             for i in range(window):
                 loaded[i] = load_word(words, np.int64(max(np.int32(next_part - i), np.int32(0))) * DIGITS + digit)
             polls_left = np.int32(polls_left - 1)
-            status = has_count
             for i in range(window):
-                if status == has_count:
-                    status = status_of(loaded[i], earlier_passes)
-                    if status <= has_place:
-                        start = word(start + (loaded[i] & value_mask))
-                        next_part = np.int32(next_part - 1)
-            if (status == has_place) | (polls_left == 0):
-                return start, status == has_place
+                count = word(loaded[i] ^ count_tag)
+                if count > value_mask:
+                    break
+                start = word(start + count)
+                next_part = np.int32(next_part - 1)
+            # This takes the last word that was looked at, and tests it for a place instead of a count.
+            known_end = word(count ^ count_tag ^ tag(earlier_passes, has_place))
+            is_found = known_end <= value_mask
+            if is_found | (polls_left == 0):
+                return word(start + known_end), is_found
 
     @cuda.jit(device=True)
     def find_offsets(words: Any, part: int, earlier_passes: int, first_ranks: Any, offsets: Any, fallback: Any) -> None:
-        def publish_place(digit: Any, start: Any) -> None:
-            end = word(start + count_of(first_ranks, digit))
+        def publish_place(digit: Any, start: Any, count: Any) -> None:
+            end = word(start + count)
             store_word(words, part * DIGITS + digit, tag(earlier_passes, has_place) | end & value_mask)
             offsets[digit] = index(start) - first_ranks[digit]
 
@@ -313,16 +329,19 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         for turn in range(digits_per_thread):
             digit = np.uint32(cuda.threadIdx.x * digits_per_thread + turn)
             if digit < DIGITS and part > 0:
+                # Later tiles wait for this tile's place, so its count is read before the look-back.
+                count = count_of(first_ranks, digit)
                 start, is_found = find_start(words, part, earlier_passes, digit)
                 if is_found:
-                    publish_place(digit, start)
+                    publish_place(digit, start, count)
                 else:
                     has_given_up = True
         # Each later tile waits for the loop above, so the rare path is kept out of it.
         if cuda.syncthreads_or(np.int32(has_given_up)):
             digit = np.uint32(cuda.threadIdx.x)
             while digit < DIGITS:
-                publish_place(digit, place_after(words, np.int32(part - 1), earlier_passes, digit, fallback))
+                start = place_after(words, np.int32(part - 1), earlier_passes, digit, fallback)
+                publish_place(digit, start, count_of(first_ranks, digit))
                 digit = np.uint32(digit + cuda.blockDim.x)
             cuda.syncthreads()
 
