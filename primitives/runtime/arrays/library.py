@@ -12,7 +12,7 @@ from coopbench.primitives.runtime.views import View
 
 #: The key under which a call's caches find an array's `View`: its library, its own dtype, its GPU, whether it is
 #: writable, its own shape and strides, and its address modulo `VECTOR_BYTES`. The GPU is None for memory that any can
-#: use. Every call makes and hashes these, and a named tuple would take six times as long to make.
+#: use. Every call makes and hashes these, and a named tuple would take five times as long to make.
 Layout = tuple["Library", Any, int | None, bool, Any, Any, Any]
 
 #: In place of a stream: the value cannot just be read, and takes a `Loan`.

@@ -16,6 +16,7 @@ from coopbench.primitives.frontends.numba_cuda import building
 from coopbench.primitives.frontends.numba_cuda.values import TYPES
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.runtime.views import View
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_policy
@@ -71,6 +72,12 @@ def test_kernels_are_whole_and_are_lowered_once(built, monkeypatch, name, dtype,
     monkeypatch.setattr(building, "lower", None)
     again = called(name, *arrays, **options)
     assert again.modules[again.launches[0].function] == compiled.cubin
+
+
+def test_a_long_argsort_keeps_its_indices_in_registers():
+    call = registry.operations()["argsort"].describe({"x": View.dense(parse_dtype("float32"), (1 << 24,))})
+    plan = call.plan(FakeDriver().targets[0]).build()
+    assert {launch.kernel.cubin.local_bytes for launch in plan.launches} == {0}
 
 
 HEADS = {"shape": (8, 32, 2048, 64), "strides": (2048 * 32 * 128, 128, 32 * 128, 2)}
