@@ -1,15 +1,15 @@
-"""Orders the table entries that could answer a request."""
+"""Orders the table entries that could serve a problem."""
 
 import itertools
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import paths
 from .arguments import have_same_item_sizes, octaves_between, types_of
-from .entries import CallSize, Entry, Problem
+from .entries import SHAPE_KNOBS, CallSize, Entry, Problem
 from .policy import Knobs
 from .tables import all_tables, passed_over
 
@@ -21,94 +21,104 @@ _ITEMS_WEIGHT = 0.25
 # A winner for a more fitting GPU or dtype is preferred unless its size is over this many octaves further away.
 _TIER_OCTAVES = 1
 
+#: An entry and its table.
+Stored = tuple[Entry, Path]
 
-@dataclass(frozen=True)
-class Request:
-    """A problem on a target.
 
-    `pinned` holds the knobs that the user fixed, with threads as a count. `aliases` are all the names of the card.
-    """
+class TargetNames(NamedTuple):
+    """An architecture, the card's model if there is a card, and all the names that a table may have for that."""
 
-    problem: Problem
     arch: str
     gpu: str | None
-    pinned: Knobs
     aliases: tuple[str, ...] = ()
 
 
-def ranked_entries(request: Request) -> list[tuple[Entry, Path]]:
-    """Entries for the same workload and item width, the most fitting first."""
-    asked = request.problem
-    found = list(_related(asked))
-    best: dict[tuple[str, Problem], float] = {}
-    for entry, _ in found:
-        best[_peers(entry)] = min(best.get(_peers(entry), math.inf), entry.cost)
+class Ranking:
+    """The entries of a problem's workload and item widths, in tiers of those whose GPU and types fit equally well.
 
-    def order(pair: tuple[Entry, Path]) -> tuple[object, ...]:
-        entry, path = pair
-        distance = _distance(entry, request)
-        wins = entry.winner and distance == 0 and (asked.size is not None or entry.problem.size is None)
-        return (
-            _tier(entry, request),
-            (entry.problem.dtype != asked.dtype) + (entry.problem.value_dtype != asked.value_dtype),
-            entry.problem.operator != asked.operator,
-            round(_octaves(entry.tile_size, asked.size)),
-            (path.parent == paths.SHIPPED_TABLES, entry.problem.size != asked.size) if wins else (True, 2),
-            entry.cost / best[_peers(entry)] * (1 + _TRANSFER_PENALTY * distance),
-        )
-
-    return sorted(found, key=order)
-
-
-class KernelWinners:
-    """The winners for a whole kernel and item width, in tiers of those that fit a request equally but for their size.
+    A block workload has an entry for each block shape, and all of them are ranked. Of a whole kernel's entries, only
+    the winners for its present code are.
 
     Attributes:
         stale_table: Set if there are winners only for other code than the kernel's. It is a table that has some.
-        tell_arguments_apart: Whether any of them is for some arguments, and not for others.
+        tells_arguments_apart: Whether any entry is for some arguments, and not for others.
     """
 
-    def __init__(self, request: Request, own_table: Path | None, module: str | None = None) -> None:
-        asked = request.problem
-        self._dtype = asked.dtype
+    def __init__(
+        self, problem: Problem, target: TargetNames, own_table: Path | None = None, module: str | None = None
+    ) -> None:
+        self.problem = problem
+        self.target = target
+        self.stale_table: Path | None = None
+        found = list(_related(problem, own_table))
+        if problem.code:
+            found = self._current_winners(found, module)
+        tiers: dict[tuple[int, ...], list[Stored]] = {}
+        for stored in found:
+            tiers.setdefault(self._misfit(stored), []).append(stored)
+        self._tiers = [tiers[misfit] for misfit in sorted(tiers)]
+        self.tells_arguments_apart = any(entry.problem.arguments for entry, _ in found)
+        self._has_call_winners = self.tells_arguments_apart or any(entry.problem.rows for entry, _ in found)
 
-        def misfit(pair: tuple[Entry, Path]) -> tuple[object, ...]:
-            entry, _ = pair
-            return _tier(entry, request), entry.problem.dtype != asked.dtype
+    def best_first(self, size: int | None, pinned: Knobs, call: CallSize | None = None) -> Iterable[Stored]:
+        """`pinned` has threads as a count. A kernel can be fitted from any of its winners, so it gets at most one."""
+        return self._nearest_winner(size, call) if self.problem.code else self._by_shape(size, pinned)
 
-        def tie_break(pair: tuple[Entry, Path]) -> tuple[bool, float]:
-            entry, path = pair
+    def _misfit(self, stored: Stored) -> tuple[int, ...]:
+        entry, _ = stored
+        tuned, asked = entry.problem, self.problem
+        other_dtypes = (tuned.dtype != asked.dtype) + (tuned.value_dtype != asked.value_dtype)
+        return *_target_misfit(entry, self.target), other_dtypes, tuned.operator != asked.operator
+
+    def _by_shape(self, tile: int | None, pinned: Knobs) -> Iterator[Stored]:
+        best: dict[tuple[str, Problem], float] = {}
+        for entry, _ in itertools.chain(*self._tiers):
+            peers = _peers(entry)
+            best[peers] = min(best.get(peers, math.inf), entry.cost)
+
+        def order(stored: Stored) -> tuple[object, ...]:
+            entry, path = stored
+            distance = _knob_distance(entry, tile, pinned)
+            wins = entry.winner and distance == 0 and (tile is not None or entry.problem.size is None)
+            return (
+                round(_octaves(entry.tile_size, tile)),
+                (path.parent == paths.SHIPPED_TABLES, entry.problem.size != tile) if wins else (True, 2),
+                entry.cost / best[_peers(entry)] * (1 + _TRANSFER_PENALTY * distance),
+            )
+
+        for tier in self._tiers:
+            yield from sorted(tier, key=order)
+
+    def _current_winners(self, found: list[Stored], module: str | None) -> list[Stored]:
+        def tie_break(stored: Stored) -> tuple[bool, float]:
+            entry, path = stored
             # A table that cannot be written leaves new results to the user's own folder.
             return not os.access(path.parent, os.W_OK), entry.cost if path.parent == paths.SHIPPED_TABLES else 0
 
-        winners = sorted((pair for pair in _related(asked, own_table) if pair[0].winner), key=misfit)
-        current = [(entry, path) for entry, path in winners if entry.problem.code == asked.code]
+        winners = [(entry, path) for entry, path in found if entry.winner]
+        current = [(entry, path) for entry, path in winners if entry.problem.code == self.problem.code]
         # Another module may have a kernel of the same name.
-        stale = [path for entry, path in winners if entry.module in (None, module)]
-        self.stale_table = stale[0] if stale and not current else None
-        self.tell_arguments_apart = any(entry.problem.arguments for entry, _ in current)
-        self._tiers = [sorted(tier, key=tie_break) for _, tier in itertools.groupby(current, misfit)]
-        self._has_call_winners = self.tell_arguments_apart or any(entry.problem.rows for entry, _ in current)
+        stale = [(entry, path) for entry, path in winners if entry.module in (None, module)]
+        if stale and not current:
+            _, self.stale_table = min(stale, key=self._misfit)
+        return sorted(current, key=tie_break)
 
-    def nearest(self, size: int | None, call: CallSize | None = None) -> tuple[Entry, Path] | None:
-        """The winner for a size, and if `call` is given, for a call of that many rows."""
-        offers: list[tuple[Entry, Path]] = []
+    def _nearest_winner(self, size: int | None, call: CallSize | None) -> list[Stored]:
+        offers: list[Stored] = []
         for tier in self._tiers:
             if offer := self._nearest_in(tier, size, call):
                 if not offers and _size_distance(offer[0], size) <= _TIER_OCTAVES:
-                    return offer
+                    return [offer]
                 offers.append(offer)
         # Knobs for short rows can be several times slower on long ones, which is worse than another GPU's knobs are.
         least = min((_size_distance(entry, size) for entry, _ in offers), default=0)
-        return next((offer for offer in offers if _size_distance(offer[0], size) <= least + _TIER_OCTAVES), None)
+        return [offer for offer in offers if _size_distance(offer[0], size) <= least + _TIER_OCTAVES][:1]
 
-    def _nearest_in(
-        self, tier: list[tuple[Entry, Path]], size: int | None, call: CallSize | None
-    ) -> tuple[Entry, Path] | None:
+    def _nearest_in(self, tier: list[Stored], size: int | None, call: CallSize | None) -> Stored | None:
         if not self._has_call_winners:
-            return min(tier, key=lambda pair: _size_distance(pair[0], size))
-        serving = (pair for pair in tier if self._serves(pair[0], size, call))
-        return min(serving, key=lambda pair: _call_distance(pair[0], size, call), default=None)
+            return min(tier, key=lambda stored: _size_distance(stored[0], size))
+        serving = (stored for stored in tier if self._serves(stored[0], size, call))
+        return min(serving, key=lambda stored: _call_distance(stored[0], size, call), default=None)
 
     def _serves(self, entry: Entry, size: int | None, call: CallSize | None) -> bool:
         problem = entry.problem
@@ -119,7 +129,9 @@ class KernelWinners:
             has_other_arguments = problem.rows and arguments and problem.arguments not in (None, arguments)
             if has_other_arguments or size not in (None, problem.size):
                 return False
-        return not entry.only_near or (problem.dtype == self._dtype and call is not None and call.is_near(problem))
+        return not entry.only_near or (
+            problem.dtype == self.problem.dtype and call is not None and call.is_near(problem)
+        )
 
 
 def has_call_winners(workload: str) -> bool:
@@ -155,7 +167,7 @@ def _call_distance(entry: Entry, size: int | None, call: CallSize | None) -> tup
     return not call.is_near(problem), distance, has_other_types, lacks_arguments, octaves
 
 
-def _related(asked: Problem, own_table: Path | None = None) -> Iterator[tuple[Entry, Path]]:
+def _related(asked: Problem, own_table: Path | None) -> Iterator[Stored]:
     for path, entries in all_tables(own_table, asked):
         for entry in entries:
             have = entry.problem
@@ -172,12 +184,12 @@ def _peers(entry: Entry) -> tuple[str, Problem]:
     return f"{entry.source} {entry.arch}", entry.problem._replace(size=None)
 
 
-def _tier(entry: Entry, request: Request) -> tuple[int, int]:
-    if entry.gpu is not None and entry.gpu == request.gpu:
+def _target_misfit(entry: Entry, target: TargetNames) -> tuple[int, int]:
+    if entry.gpu is not None and entry.gpu == target.gpu:
         return 0, 0
-    if entry.target in request.aliases:
+    if entry.target in target.aliases:
         return 0, (1 if entry.source == "measured" else 2)
-    gap = abs(int(entry.arch[3:]) - int(request.arch[3:]))
+    gap = abs(int(entry.arch[3:]) - int(target.arch[3:]))
     if gap == 0:
         # An estimate for the whole architecture comes before one for another of its cards.
         return (1 if entry.source == "measured" else 2), int(entry.estimated_for is not None)
@@ -188,10 +200,10 @@ def _octaves(have: int, want: int | None) -> float:
     return abs(math.log2(have / want)) if want else 0.0
 
 
-def _distance(entry: Entry, request: Request) -> float:
-    total = _octaves(entry.tile_size, request.problem.size)
-    for name, value in request.pinned.items():
-        if name in ("threads_per_block", "items_per_thread"):
+def _knob_distance(entry: Entry, tile: int | None, pinned: Knobs) -> float:
+    total = _octaves(entry.tile_size, tile)
+    for name, value in pinned.items():
+        if name in SHAPE_KNOBS:
             total += _octaves(entry.knobs[name], value)
         else:
             total += entry.knobs.get(name) != value

@@ -9,7 +9,7 @@ from .entries import ENTRY_SCHEMA, Entry, Problem
 from .schema import check_format
 
 
-class _Table(msgspec.Struct):
+class _UnparsedTable(msgspec.Struct):
     format: int
     entries: list[msgspec.Raw]
 
@@ -34,7 +34,7 @@ def _entries(heading: _Heading, path: Path, version: object, table_format: int) 
 
 @functools.lru_cache(maxsize=64)
 def _rows_by_heading(path: Path, version: object, table_format: int) -> dict[_Heading, list[msgspec.Raw]]:
-    table = msgspec.json.decode(path.read_bytes(), type=_Table)
+    table = msgspec.json.decode(path.read_bytes(), type=_UnparsedTable)
     check_format({"format": table.format}, table_format)
     heading_of = msgspec.json.Decoder(_Heading).decode
     rows: dict[_Heading, list[msgspec.Raw]] = {}

@@ -1,11 +1,11 @@
 """`cb.autotune`: tuning for the user's own kernels."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from coopbench.primitives.machine.targets import NoGpuError, current_gpu, lookup_target
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arrays.torch_state import is_compiling, untraced
 from coopbench.primitives.runtime.captures import refuse_capture
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
@@ -15,8 +15,8 @@ from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
-from coopbench.tuning.space.covering import need_of_size
-from coopbench.tuning.space.policy_choice import PolicyChooser, choose_policy
+from coopbench.tuning.space.covering import covering_policy
+from coopbench.tuning.space.policy_choice import choose_policy, lookup_for
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.counts import check_count
 from coopbench.tuning.workload.declaration import declare_workload, parse_dtypes, parse_sizes
@@ -140,10 +140,8 @@ class Autotuned:
         check_count("rows", rows, 0)
         item, tuned_size = self._workload.parse_problem(dtype, size)
         call = None if rows is None else CallSize.of((rows, tuned_size or 1))
-        choose = functools.partial(PolicyChooser(self._workload, item, lookup_target(arch)).policy, tuned_size, call)
-        if self._key or not tuned_size:
-            return choose()
-        return choose(need_of_size(self._workload, item, tuned_size, choose))
+        lookup, query = lookup_for(self._workload, item, lookup_target(arch)), Query(tuned_size, call)
+        return lookup.policy(query) if self._key else covering_policy(self._workload, item, lookup, query)
 
     def kernel(
         self, dtype: Any = None, size: int | None = None, *, rows: int | None = None, arch: str | None = None

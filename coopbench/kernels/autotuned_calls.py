@@ -12,20 +12,20 @@ from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import lookup_target
 from coopbench.primitives.policy.knobs import block_dim
+from coopbench.primitives.policy.lookup import Query, pass_over_winner
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.arrays.library import DEVICE, DTYPE, SHAPE, view_of
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from coopbench.primitives.runtime.kernel_calls import KernelCaller, argument_positions
 from coopbench.primitives.runtime.launch_sequence import LaunchSequence
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.user_kernel import UserKernel, arguments_of
-from coopbench.primitives.wrappers import refusals
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.covering import find_need
-from coopbench.tuning.space.policy_choice import PolicyChooser
+from coopbench.tuning.space.policy_choice import lookup_for
 from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.callbacks import Callback
-from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
 from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
 from .autotuned_arguments import array_layouts, bind_callback
@@ -45,32 +45,32 @@ class _Kernels:
         self._workload = workload
         self._dtype = dtype
         self._target = lookup_target() if runtime.is_simulated else runtime.device(device).target
-        self.chooser = PolicyChooser(workload, dtype, self._target)
+        self.lookup = lookup_for(workload, dtype, self._target)
         self._made: dict[object, Made] = {}
 
     def best(self, size: int | None, call: CallSize | None, need: TileNeed) -> Made:
-        knobs = self.chooser.knobs(size, call, need)
+        knobs = self.lookup.knobs(Query(size, call, need))
         # Sizes that get the same knobs share a kernel, unless the size is compiled into it.
         key = size if "size" in self._workload.make.names else None, *knobs.items()
         if (made := self._made.get(key)) is None:
             if len(self._made) >= _KEPT_KERNELS:
                 self._made.clear()
-            made = self._made[key] = self._make(size, self.chooser.policy(size, call, need))
+            made = self._made[key] = self._make(size, self.lookup.policy(Query(size, call, need)))
         return made
 
     def pass_over_winner(
         self, size: int | None, call: CallSize | None, error: BuildError, try_out: Callable[[], object]
     ) -> None:
         """After `try_out` has failed to build the best kernel. Unless it builds the untuned one, the error stands."""
-        policy = self.chooser.policy(size, call)
+        policy = self.lookup.policy(Query(size, call))
         if policy._entry is None:
             raise error
-        self.chooser = PolicyChooser(self._workload, self._dtype, self._target, uses_winners=False)
+        self.lookup = lookup_for(self._workload, self._dtype, self._target, uses_winners=False)
         try:
             try_out()
-            refusals.pass_over_winner(policy, error)
+            pass_over_winner(policy, error)
         finally:
-            self.chooser = PolicyChooser(self._workload, self._dtype, self._target)
+            self.lookup = lookup_for(self._workload, self._dtype, self._target)
 
     def _make(self, size: int | None, policy: Policy) -> Made:
         workload = self._workload
@@ -114,7 +114,7 @@ class _Form:
             return None
         arguments = None
         # Describing them takes microseconds, which a kernel with no such winners is spared.
-        if self.kernels_for(dtype).chooser.tells_arguments_apart:
+        if self.kernels_for(dtype).lookup.tells_arguments_apart:
             arguments = describe_arguments(arguments_of([view_of(x) if type(x) is tuple else x for x in layouts]))
         return CallSize.of(layouts[self._first_array][SHAPE], arguments)
 

@@ -20,6 +20,11 @@ class BlockShape:
     items: int | None = None
     tile: int | None = None
 
+    @property
+    def knobs(self) -> dict[str, int]:
+        """The threads and items, where they are not free."""
+        return {knob.name: count for knob, count in ((THREADS, self.threads), (ITEMS, self.items)) if count}
+
     def completed(self) -> "BlockShape":
         threads, items, tile = self.threads, self.items, self.tile
         if tile is None:

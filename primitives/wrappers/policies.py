@@ -3,24 +3,22 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 from coopbench.primitives import frontends
-from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.needs import cluster_objection
 from coopbench.primitives.machine.targets import Arch, Target, lookup_target, round_up
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count, tile_size
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count
+from coopbench.primitives.policy.lookup import Lookup, Query
 from coopbench.primitives.policy.shapes import BlockShape, moved_to_shape
 from coopbench.results.entries import Entry
-from coopbench.results.lookup import Request, ranked_entries
+from coopbench.results.lookup import Ranking, TargetNames
 from coopbench.results.policy import Knobs, Policy
 
 from .primitive import Primitive
 
 # With no target, a wrapper may be built for any GPU, so only what none could hold is refused early.
 ROOMIEST = Arch(90)
-NO_TARGET = "there is no GPU, and neither arch= nor COOPBENCH_ARCH names a target"
 
 
 def all_knobs(primitive: Primitive) -> tuple[Knob, ...]:
@@ -71,17 +69,44 @@ def resolve_policy(
     shape = BlockShape(
         thread_count(given) if THREADS.name in given else None, given.get(ITEMS.name), parse_tile(tile)
     ).completed()
-    if policy is None:
-        if target is None and frontends.is_simulating():
-            # A kernel whose tile is too short on a GPU must not pass on the simulator.
-            target = Target(ROOMIEST)
-        return _Search(primitive, target, given, shape).from_tables()
-    return _Search(primitive, target, given, shape).from_policy(policy)
+    if policy is not None:
+        return _TunableWrapper(primitive, target and target.arch, given, shape).inherit(policy)
+    if target is None and frontends.is_simulating():
+        # A kernel whose tile is too short on a GPU must not pass on the simulator.
+        target = Target(ROOMIEST)
+    if primitive.fixed_tile:
+        shape = shape.with_default_tile()
+    tunable = _TunableWrapper(primitive, target and target.arch, given, shape)
+    problem = primitive.problem() if primitive.workload else None
+    return Lookup(tunable, problem, target).policy(Query(shape.tile, pinned={**given, **shape.knobs}))
 
 
 def default_policy(primitive: Primitive, tile: int | None, arch: Arch) -> Policy:
     """CUB's defaults, scaled to the tile."""
-    return _Search(primitive, Target(arch), {}, BlockShape(tile=parse_tile(tile)).completed()).from_defaults()
+    tunable = _TunableWrapper(primitive, arch, {}, BlockShape(tile=parse_tile(tile)).completed())
+    return Lookup(tunable, None, Target(arch)).policy(Query(tile))
+
+
+def next_best_knobs(primitive: Primitive, policy: Policy) -> Iterator[Knobs]:
+    """For a wrapper whose entry the compiler refuses: what the next entries say, and then CUB's defaults.
+
+    The kernel is already sized by the shape, so only the primitive's own knobs change, where the entry gave them.
+    """
+    entry = policy._entry
+    if entry is None or entry.problem.code or policy.arch is None:
+        return
+    from_entry = [knob for knob in primitive.knobs if entry.knobs.get(knob.name) == policy.knobs[knob.name]]
+    shape = {THREADS.name: thread_count(policy.knobs), ITEMS.name: policy.knobs[ITEMS.name]}
+    ranking = Ranking(entry.problem, TargetNames(policy.arch, entry.gpu))
+    others = [other.knobs for other, _ in ranking.best_first(entry.problem.size, shape)]
+    tried = [policy.knobs]
+    for other in (*others, {}):
+        changes = {knob.name: other.get(knob.name, knob.default) for knob in from_entry}
+        knobs = {**policy.knobs, **changes}
+        is_known = all(changes[knob.name] in knob.values for knob in from_entry)
+        if is_known and knobs not in tried and not primitive.objection(knobs):
+            tried.append(knobs)
+            yield knobs
 
 
 def _parsed(primitive: Primitive, knobs: Knobs) -> dict[str, Any]:
@@ -89,29 +114,47 @@ def _parsed(primitive: Primitive, knobs: Knobs) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class _Search:
+class _TunableWrapper:
+    """A primitive whose factory was `given` some knobs, which with the tile make up `shape`."""
+
     primitive: Primitive
-    target: Target | None
+    arch: Arch | None
     given: Knobs
     shape: BlockShape
 
-    def from_policy(self, policy: Policy) -> Policy:
+    def fit(self, entry: Entry, query: Query) -> Knobs | None:
+        try:
+            measured = self._defaults() | _parsed(self.primitive, entry.knobs)
+        except ValueError:
+            return None  # A later release may store knob values that this one lacks.
+        knobs = next(self._at_each_shape(measured))
+        members = self.primitive.pipeline()
+        is_fair = all(each.carries_over(measured, knobs) or each.knobs[0].name in self.given for each in members)
+        return knobs if is_fair and not self._objection(knobs) else None
+
+    def guess(self, query: Query) -> Knobs:
+        objections = []
+        for knobs in self._at_each_shape(self._defaults()):
+            if not (reason := self._objection(knobs)):
+                return knobs
+            objections.append(reason)
+        raise ValueError(objections[0])
+
+    def inherit(self, policy: Policy) -> Policy:
+        """From the factory's `policy=`. Only what that leaves open is looked up."""
         inherited = {**policy.knobs, **_parsed(self.primitive, policy.knobs)}
-        own = [knob.name for knob in self.primitive.knobs]
         if THREADS.name in inherited and ITEMS.name in inherited:
-            fitted = next(self._fitted(inherited))
+            fitted = next(self._at_each_shape(inherited))
             shaped = {knob.name: fitted[knob.name] for knob in SHAPE_KNOBS} | dict(self.given)
-            if all(name in inherited or name in self.given for name in own) and not self._objection(
-                fitted, [self.primitive]
-            ):
+            is_complete = all(knob.name in inherited or knob.name in self.given for knob in self.primitive.knobs)
+            if is_complete and not objection([self.primitive], fitted, self.arch):
                 return replace(policy, knobs=fitted)
         else:
             shaped = {knob.name: inherited[knob.name] for knob in SHAPE_KNOBS if knob.name in inherited}
             shaped |= self.given
         # The policy lacks some of this primitive's knobs, or has ones that do not suit the given ones.
-        arch = self.target and self.target.arch
         try:
-            found = resolve_policy(self.primitive, shaped, tile=self.shape.tile, arch=arch)
+            found = resolve_policy(self.primitive, shaped, tile=self.shape.tile, arch=self.arch)
         except ValueError as error:
             if THREADS.name in self.given:
                 raise
@@ -125,74 +168,13 @@ class _Search:
                 settled = attempt
         return replace(found, knobs=settled)
 
-    def from_tables(self) -> Policy:
-        if self.primitive.fixed_tile and not self.shape.tile:
-            return replace(self, shape=self.shape.with_default_tile()).from_tables()
-        if not self.primitive.workload:
-            return self.from_defaults()
-        if self.target is None:
-            return self.from_defaults(NO_TARGET)
-        shape = {THREADS.name: self.shape.threads, ITEMS.name: self.shape.items}
-        pinned = {**self.given, **{name: value for name, value in shape.items() if value}}
-        problem = self.primitive.problem()._replace(size=self.shape.tile)
-        request = Request(problem, self.target.arch.name, self.target.gpu, pinned, self.target.aliases)
-        members = self.primitive.pipeline()
-        for entry, path in ranked_entries(request):
-            try:
-                measured = self._defaults() | _parsed(self.primitive, entry.knobs)
-            except ValueError:
-                continue  # A later release may store knob values that this one lacks.
-            knobs = next(self._fitted(measured))
-            fair = (m.carries_over(measured, knobs) or m.knobs[0].name in self.given for m in members)
-            if all(fair) and not self._objection(knobs):
-                return policy_from_entry(knobs, entry, path, request, _changed_knobs(entry, request, knobs))
-        return self.from_defaults(f"no table has {problem.workload} for {problem.item_bytes}-byte items that fits")
-
-    def from_defaults(self, why: str = "") -> Policy:
-        objections = []
-        for knobs in self._fitted(self._defaults()):
-            if not (reason := self._objection(knobs)):
-                return Policy(knobs, "default", why, self.target.arch.name if self.target else None)
-            objections.append(reason)
-        raise ValueError(objections[0])
-
     def _defaults(self) -> dict[str, Any]:
         return {knob.name: knob.default for knob in all_knobs(self.primitive)}
 
-    def _fitted(self, knobs: Knobs) -> Iterator[dict[str, Any]]:
-        """`knobs` under the given ones, at each shape that the request allows, the nearest first."""
+    def _at_each_shape(self, knobs: Knobs) -> Iterator[dict[str, Any]]:
+        """`knobs` under the given ones, at each shape that is left, the nearest first."""
         for threads, items in self.shape.near(thread_count(knobs), knobs[ITEMS.name]):
             yield moved_to_shape(self._defaults() | dict(knobs), threads, items) | dict(self.given)
 
-    def _objection(self, knobs: Knobs, primitives: Iterable[Primitive] | None = None) -> str | None:
-        arch = self.target.arch if self.target else None
-        return objection(primitives or self.primitive.pipeline(), knobs, arch)
-
-
-def policy_from_entry(knobs: Knobs, entry: Entry, table: Path, request: Request, notes: Iterable[str]) -> Policy:
-    """For knobs fitted from an entry. Its `match` says how the GPU, types and toolchain differ, and has `notes`."""
-    found = []
-    names = [name for name in (request.gpu, *request.aliases) if name]
-    if names and entry.arch == request.arch and entry.target not in (*names, request.arch):
-        found.append(f"{'measured on' if entry.gpu else 'estimated for'} {entry.target}, not {names[0]}")
-    if entry.arch != request.arch:
-        found.append(f"{entry.source} for {entry.arch}, not {request.arch}")
-    for field in ("dtype", "value_dtype", "operator"):
-        if (have := getattr(entry.problem, field)) != (want := getattr(request.problem, field)):
-            found.append(f"tuned for {field} {have}, not {want}")
-    found += notes
-    for tool, version in toolchain.found_versions().items():
-        if entry.versions.get(tool, version) != version:
-            found.append(f"tuned with {toolchain.LABELS[tool]} {entry.versions[tool]}, not {version}")
-    return Policy(knobs, entry.source, "; ".join(found), request.arch, str(table), entry)
-
-
-def _changed_knobs(entry: Entry, request: Request, knobs: Knobs) -> Iterator[str]:
-    if entry.shape != (thread_count(knobs), knobs[ITEMS.name]):
-        yield (
-            f"tuned for {entry.shape[0]} × {entry.shape[1]} (tile size {entry.tile_size}), "
-            f"not {thread_count(knobs)} × {knobs[ITEMS.name]} (tile size {tile_size(knobs)})"
-        )
-    for name, want in request.pinned.items():
-        if name not in (THREADS.name, ITEMS.name) and entry.knobs.get(name) != want:
-            yield f"tuned with {name} {entry.knobs.get(name)}, not {want}"
+    def _objection(self, knobs: Knobs) -> str | None:
+        return objection(self.primitive.pipeline(), knobs, self.arch)

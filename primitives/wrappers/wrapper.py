@@ -15,13 +15,13 @@ from coopbench.primitives.frontends.traits import NO_REPAIR, Repair, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
+from coopbench.primitives.policy.lookup import pass_over_winner
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
-from .policies import parse_tile, resolve_policy
+from .policies import next_best_knobs, parse_tile, resolve_policy
 from .primitive import Primitive
 from .probe import ProbePolicy
-from .refusals import next_best_knobs, pass_over_winner
 from .repaired_calls import StructCopy, repaired_call, repaired_knobs
 
 

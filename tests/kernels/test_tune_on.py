@@ -15,10 +15,10 @@ from support import ROOT
 
 import coopbench as cb
 from coopbench.kernels.autotune import Autotuned
+from coopbench.primitives.policy.lookup import StaleWarning
 from coopbench.primitives.runtime.snapshots import take_snapshot
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
-from coopbench.tuning.space.policy_choice import StaleWarning
 from coopbench.tuning.study import fleet
 from coopbench.tuning.study.tuner import Tuner
 
@@ -216,7 +216,7 @@ def fill(policy):
 """
 
 
-@pytest.mark.filterwarnings("error::coopbench.tuning.space.policy_choice.StaleWarning")
+@pytest.mark.filterwarnings("error::coopbench.primitives.policy.lookup.StaleWarning")
 def test_a_kernel_with_no_wrapper_is_tuned_and_its_namesake_is_not_called_stale(on_stand_in, tmp_path):
     def load(name, value):
         (tmp_path / name).write_text(IN_A_MODULE.replace("VALUE", str(value)))

@@ -12,10 +12,10 @@ from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch, register_cap
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob
 from coopbench.primitives.policy.shapes import moved_to_shape
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.wrappers.policies import parse_tile
 from coopbench.results.policy import Knobs
 from coopbench.tuning.workload.callbacks import Callback
-from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
 from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
 from .branches import SHAPE_NAMES, Branch, BranchFinder, shape_distance

@@ -13,11 +13,12 @@ from coopbench.primitives.frontends.analysis import Analysis, Shortfall, analyse
 from coopbench.primitives.frontends.analysis.evaluation import KnownLaunch
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, block_dim
+from coopbench.primitives.policy.lookup import Lookup, Query
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed, shape_sizes
 from coopbench.primitives.runtime.launch_checks import known_launch
 from coopbench.primitives.runtime.plan import Argument, Plan
 from coopbench.primitives.runtime.tracing import trace
 from coopbench.results.policy import Knobs, Policy
-from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
 from coopbench.tuning.workload.workload import Workload
 
 from .builder import SpaceBuilder
@@ -36,11 +37,24 @@ def find_need(
     shortfalls = [each for each in shortfalls_of(first) if each.is_certain or not states_lengths]
     if not shortfalls:
         return NO_NEED
-    need = TileNeed.of(shortfalls, first)
+    need = _need_for(shortfalls, first)
     moved = choose(need)
     left = [each for each in shortfalls_of(moved) if each.is_certain or not states_lengths]
     # A kernel may skip items on purpose, and then other knobs do no better.
     return need.as_far_as(moved) if _harm(left) < _harm(shortfalls) else NO_NEED
+
+
+def _need_for(shortfalls: Sequence[Shortfall], knobs: Knobs) -> TileNeed:
+    """What would end the shortfalls of the kernel that has these knobs."""
+    sizes = shape_sizes(knobs)
+    need = NO_NEED
+    for wanted, covered, unit, *_ in shortfalls:
+        if unit == "divisor":
+            tiles_in_step = max(covered // sizes["tile"], 1)
+            need |= TileNeed(length=wanted // tiles_in_step if wanted % tiles_in_step == 0 else 1)
+        else:
+            need |= TileNeed(**{unit: -(-sizes[unit] * wanted // covered)})
+    return need
 
 
 def _harm(shortfalls: Sequence[Shortfall]) -> tuple[int, float]:
@@ -80,15 +94,19 @@ def covering_space(
     return SpaceBuilder(replace(workload, need=need), space.dtype, space.size, space.arch)
 
 
-def need_of_size(workload: Workload, dtype: ItemType, size: int, choose: Callable[[TileNeed], Policy]) -> TileNeed:
-    """The need of a call of which only the length of the first array's last axis is known."""
+def covering_policy(workload: Workload, dtype: ItemType, lookup: Lookup, query: Query) -> Policy:
+    """For a call of which only the query's size is known, as the length of the first array's last axis."""
+    best = lookup.policy(query)
+    if not (workload.grid and (size := query.size)):
+        return best
 
     def shortfalls_of(knobs: Knobs) -> Sequence[Shortfall]:
-        analysis = _analysis_of(workload.kernel(dtype, size, replace(choose(NO_NEED), knobs=knobs)))
+        analysis = _analysis_of(workload.kernel(dtype, size, replace(best, knobs=knobs)))
         launch = KnownLaunch(analysis.arguments_of_width(size), (None, None, None), block_dim(knobs))
         return analysis.check(launch, is_tunable=True)
 
-    return find_need(workload, lambda need: choose(need).knobs, shortfalls_of) if workload.grid else NO_NEED
+    need = find_need(workload, lambda need: lookup.knobs(query._replace(need=need)), shortfalls_of)
+    return lookup.policy(query._replace(need=need))
 
 
 def _analysis_of(kernel: object) -> Analysis:

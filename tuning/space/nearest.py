@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.results.policy import Knobs
 from coopbench.tuning.workload.callbacks import Callback
-from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
 from coopbench.tuning.workload.workload import names_for
 
 

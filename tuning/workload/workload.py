@@ -11,6 +11,7 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.tracing import trace
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -20,7 +21,6 @@ from coopbench.results.policy import Knobs, Policy
 from .callbacks import Callback
 from .candidate import CandidateProgram, CaseLayout
 from .counts import check_count
-from .tile_need import NO_NEED, TileNeed
 
 TILE = "tile_size"
 #: The most values that a knob can have.

@@ -10,6 +10,7 @@ import numpy as np
 
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.lookup import pass_over_winner
 from coopbench.primitives.runtime.arrays.library import LIBRARY, NEEDS_LOAN, view_of
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher, Request
 from coopbench.primitives.runtime.exchange import Exchange
@@ -18,7 +19,6 @@ from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
-from coopbench.primitives.wrappers.refusals import pass_over_winner
 from coopbench.results import paths, tables
 from coopbench.tuning.space import policy_choice
 from coopbench.tuning.workload.workload import Workload

@@ -1,12 +1,11 @@
 """What a call asks of a kernel's block shape, for the kernel to cover the call's arrays."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from coopbench.primitives.frontends.analysis import Shortfall
-from coopbench.primitives.policy.knobs import ITEMS, thread_count, tile_size
 from coopbench.results.policy import Knobs
+
+from .knobs import ITEMS, thread_count, tile_size
 
 
 @dataclass(frozen=True)
@@ -17,19 +16,6 @@ class TileNeed:
     threads: int = 1
     items: int = 1
     length: int = 0
-
-    @classmethod
-    def of(cls, shortfalls: Iterable[Shortfall], knobs: Knobs) -> "TileNeed":
-        """For the shortfalls of the kernel that has these knobs."""
-        sizes = _sizes(knobs)
-        need = cls()
-        for wanted, covered, unit, *_ in shortfalls:
-            if unit == "divisor":
-                tiles_in_step = max(covered // sizes["tile"], 1)
-                need |= cls(length=wanted // tiles_in_step if wanted % tiles_in_step == 0 else 1)
-            else:
-                need |= cls(**{unit: -(-sizes[unit] * wanted // covered)})
-        return need
 
     def __or__(self, other: "TileNeed") -> "TileNeed":
         least = map(max, (self.tile, self.threads, self.items), (other.tile, other.threads, other.items))
@@ -46,12 +32,13 @@ class TileNeed:
 
     def as_far_as(self, knobs: Knobs) -> "TileNeed":
         """The part of it that these knobs meet."""
-        least = {unit: min(getattr(self, unit), size) for unit, size in _sizes(knobs).items()}
+        least = {unit: min(getattr(self, unit), size) for unit, size in shape_sizes(knobs).items()}
         return TileNeed(**least, length=0 if self.length % tile_size(knobs) else self.length)
 
 
 NO_NEED = TileNeed()
 
 
-def _sizes(knobs: Knobs) -> dict[str, int]:
+def shape_sizes(knobs: Knobs) -> dict[str, int]:
+    """By the names of the fields of `TileNeed`."""
     return {"tile": tile_size(knobs), "threads": thread_count(knobs), "items": knobs[ITEMS.name]}
