@@ -14,7 +14,7 @@ from .policy import Knobs
 from .tables import all_tables, passed_over
 
 # How much slower an entry is assumed to get for each doubling of threads or items, or each changed knob.
-# It lets a good entry for a near shape beat a poor one that the search left at the exact shape.
+# The penalty lets a good entry for a near shape beat a poor one that the search left at the exact shape.
 _TRANSFER_PENALTY = 0.1
 # An octave in a call's count of items weighs this much against one in its size.
 _ITEMS_WEIGHT = 0.25
@@ -129,9 +129,8 @@ class Ranking:
             has_other_arguments = problem.rows and arguments and problem.arguments not in (None, arguments)
             if has_other_arguments or size not in (None, problem.size):
                 return False
-        return not entry.only_near or (
-            problem.dtype == self.problem.dtype and call is not None and call.is_near(problem)
-        )
+        has_its_dtype = problem.dtype == self.problem.dtype
+        return not entry.only_near or (has_its_dtype and call is not None and call.is_near(problem))
 
 
 def has_call_winners(workload: str) -> bool:

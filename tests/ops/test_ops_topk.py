@@ -8,6 +8,7 @@ from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
 from coopbench.ops.topk import plan as topk_plan
+from coopbench.ops.topk import restrictions
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
 
@@ -20,8 +21,9 @@ def topk(monkeypatch):
     if not ON_SIMULATOR:
         monkeypatch.setattr(topk_plan, "LEAST_SPARED_ITEMS", 20_000)
         return fresh("topk")
-    for name, limit in {"NARROWEST": 96, "MAX_K": 128, "LEAST_BLOCK_ITEMS": 100, "LEAST_SPARED_ITEMS": 1000}.items():
+    for name, limit in {"NARROWEST": 96, "MAX_K": 128, "LEAST_SPARED_ITEMS": 1000}.items():
         monkeypatch.setattr(topk_plan, name, limit)
+    monkeypatch.setattr(restrictions, "LEAST_BLOCK_ITEMS", 100)
     return fresh("topk", with_knobs(threads_per_block=32, blocks_per_cluster=2))
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +64,8 @@ class Workload:
         code: Stands for the kernel's fingerprint, where shipped tables are to outlast changes to it.
         guess: Gives knobs for a dtype and size that no table covers.
         rescale: Takes knobs, the size that they were tuned for and another, and gives knobs for that other.
+        restrictions: How a call's arrays restrict the knobs. Each takes the knobs, and by name the facts that it needs,
+            and gives the knobs that must change.
         needs_clusters: Whether the kernel is used only on GPUs that have thread-block clusters.
     """
 
@@ -88,6 +90,7 @@ class Workload:
     code: str | None = None
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
+    restrictions: Sequence[Callback] = ()
     needs_clusters: bool = False
 
     def parse_problem(self, dtype: Any, size: int | None) -> tuple[ItemType, int | None]:
@@ -135,6 +138,13 @@ class Workload:
     def has_sizes(self) -> bool:
         """Whether its calls are told apart by size. A workload that has `inputs` and lists no sizes has only one."""
         return self.sizes[0] is not None or self.inputs is None
+
+    def restricted(self, policy: Policy, facts: Mapping[str, Any]) -> Policy:
+        """The last step of a lookup, for a table's policy and a study's candidate alike."""
+        for restriction in self.restrictions:
+            if changes := restriction(facts, policy.knobs):
+                policy = replace(policy, knobs={**policy.knobs, **changes})
+        return policy
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         """The kernel for a policy, or the function of several launches."""

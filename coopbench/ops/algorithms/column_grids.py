@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.row_sizes import power_of_two_up_to
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum, where
@@ -76,7 +77,7 @@ def column_grid(
     x = arrays[0]
     length = x.shape[-1]
     vector = _vector_for(arrays, work)
-    threads = min(max(_power_of_two_up_to(_SHARED_BYTES // (vector * work.size)), 32), MOST_THREADS)
+    threads = min(max(power_of_two_up_to(_SHARED_BYTES // (vector * work.size)), 32), MOST_THREADS)
     held_bytes = vector * max(view.item.size for view in arrays) if vector > 1 else work.size
     items = min(max(_BYTES_PER_TURN // held_bytes, 1), _MOST_ITEMS)
     while items >= 4 and length <= items // 4:
@@ -123,7 +124,3 @@ def _has_words(view: View, vector: int) -> Size:
 def _bits_for(count: Size) -> Size:
     """The exponent of the least power of two that is at least `count`."""
     return (count - 1).bit_length()
-
-
-def _power_of_two_up_to(count: int) -> int:
-    return 1 << count.bit_length() - 1

@@ -6,7 +6,6 @@ threads write neighbouring results.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from numba import cuda
 
 from coopbench.ops.core.counted import MOST_INT32
 from coopbench.ops.core.planner import Kernel, Planner
-from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives import block
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
@@ -23,7 +21,6 @@ from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
-from coopbench.tuning.workload.workload import Workload
 
 #: The type of an item's position in its tile.
 POSITION = np.uint16
@@ -95,14 +92,6 @@ def tile_prefetcher(policy: Policy, dtype: ItemType) -> Any:
             prefetch(array[(tile_number() + blocks_ahead) * tile :])
 
     return fetch_ahead
-
-
-def compaction_policy(planner: Planner, workload: Workload, x: View, dtype: ItemType, few_items: int) -> Policy:
-    """A thread has only `few_items` in an array that is too small to fill the GPU, so that more blocks share it."""
-    policy = planner.policy(workload, dtype, LONG)
-    if planner.is_small(x):
-        return replace(policy, knobs={**policy.knobs, ITEMS.name: few_items, "ahead_kib": 0})
-    return policy
 
 
 def launch_tiles(

@@ -10,7 +10,6 @@ from numba import cuda
 from coopbench.ops.core.axes import axis_number
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.rows import memory_order
-from coopbench.ops.core.vectors import input_vector
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
@@ -119,7 +118,7 @@ def input_keys(planner: Planner, x: View) -> View:
     source = as_keys(x).permuted(order)
     numbers = planner.temporary(UINT8, source.shape)
     kernel = Kernel(bools.copy_as_numbers, bools.THREADS, {"arch": planner.arch_name})
-    planner.launch(kernel, ceil_div(x.size, bools.TILE), input_vector(planner, source), input_vector(planner, numbers))
+    planner.launch(kernel, ceil_div(x.size, bools.TILE), planner.input_vector(source), planner.input_vector(numbers))
     return numbers.permuted([order.index(axis) for axis in axes])
 
 

@@ -2,11 +2,9 @@
 
 A group is a block, or a logical warp of `lanes` threads, so that several short rows share a block. Each
 group takes one row, or one part of a row that is longer than any tile.
-
-Direct and vector accesses are for whole, aligned tiles. On other rows, those knobs stand for accesses that coalesce.
-Nothing here may ask where the knobs came from, or the tuner would time one kernel and a call would launch another.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -14,20 +12,15 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.core.planner import Kernel, suits_vectors
-from coopbench.ops.core.row_sizes import TILE_BYTES
+from coopbench.ops.core.planner import Kernel
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives import block, warp
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div
-from coopbench.primitives.runtime.views import View
-from coopbench.results.policy import Policy
+from coopbench.results.policy import Knobs, Policy
 
 from .bools import converting_load
-
-# This many lanes of four-byte items cover a sector of memory.
-_SECTOR_LANES = 8
 
 
 class RowGroup:
@@ -46,7 +39,7 @@ class RowGroup:
         self.threads: int = policy.knobs[THREADS.name]
         self.items: int = policy.knobs[ITEMS.name]
         self.size: int = self.lanes or self.threads
-        self.tile: int = self.size * self.items
+        self.tile: int = group_tile(policy.knobs)
 
     def wrapper(self, factory: str, dtype: Any, **options: Any) -> Any:
         """The wrapper of that name from `cb.warp` or `cb.block`."""
@@ -55,33 +48,12 @@ class RowGroup:
         return getattr(block, factory)(dtype, policy=self.policy, **options)
 
     def load(self, dtype: ItemType, memory_dtype: Any, algorithm: str | None = None) -> Any:
-        """Its load, which converts an array's items to `dtype`."""
+        """The group's load, which converts an array's items to `dtype`."""
 
         def make(dtype: ItemType, memory_dtype: ItemType) -> Any:
             return self.wrapper("load", dtype, memory_dtype=memory_dtype, algorithm=algorithm)
 
         return converting_load(make, dtype, parse_dtype(memory_dtype))
-
-    def coalescing(self, *arrays: View) -> "RowGroup":
-        """This group, or `transposing` unless these rows are whole, aligned tiles."""
-        transposing = self.transposing(max(view.item.size for view in arrays))
-        return transposing if transposing is not self and not suits_vectors(self.tile, *arrays) else self
-
-    def transposing(self, item_bytes: int) -> "RowGroup":
-        """This group, but with transposes in place of direct and vector accesses."""
-        is_large = self.tile * item_bytes > TILE_BYTES * 5 // 4
-        changes = {
-            name: transpose
-            for name, transpose in transposes(is_timesliced=is_large).items()
-            if self.policy.knobs.get(name) in ("direct", "vectorize")
-        }
-        return self.with_knobs(changes) if changes else self
-
-    def striping(self) -> "RowGroup":
-        """This group, but with enough lanes that a striped access covers a sector."""
-        if not 0 < self.lanes < _SECTOR_LANES or self.items < 4:
-            return self
-        return self.with_knobs({"lanes": 2 * self.lanes, ITEMS.name: ceil_div(self.items, 2)}).striping()
 
     def locator(self, part_width: int | None, blocks_ahead: int = 0) -> Any:
         """A device function from a row's width to this thread's row, part of that row, and rank in its group.
@@ -138,12 +110,15 @@ class RowGroup:
         return RowGroup(replace(self.policy, knobs={**self.policy.knobs, **changes}))
 
 
-def transposes(*, is_timesliced: bool = False) -> dict[str, str]:
-    """The knobs that make the loads and stores of blocks and of warps go through shared memory."""
-    of_blocks = "warp_transpose_timesliced" if is_timesliced else "warp_transpose"
+def group_tile(knobs: Knobs) -> int:
+    return int((knobs.get("lanes") or knobs[THREADS.name]) * knobs[ITEMS.name])
+
+
+def group_knobs(width: int, group_size: int, threads_for_warps: int) -> dict[str, int]:
+    """The knobs that give each row to `group_size` threads. Warps share a block of `threads_for_warps`."""
+    is_warp = group_size <= 32
     return {
-        "load_algorithm": of_blocks,
-        "store_algorithm": of_blocks,
-        "warp_load_algorithm": "transpose",
-        "warp_store_algorithm": "transpose",
+        "lanes": group_size if is_warp else 0,
+        THREADS.name: threads_for_warps if is_warp else group_size,
+        ITEMS.name: math.ceil(width / group_size),
     }

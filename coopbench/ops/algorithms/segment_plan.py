@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from coopbench.ops.core.planner import Kernel, Planner
-from coopbench.ops.core.vectors import input_vector
 from coopbench.primitives.block.segmented_scan import tail_bytes
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
@@ -31,12 +30,12 @@ def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
     blocks = ceil_div(bounds.size, segments.BOUNDS_PER_BLOCK)
     options = {"dtype": offsets.item, "place": bounds.item, "arch": planner.arch_name}
     kernel = Kernel(segments.bounds_of_offsets, segments.THREADS, options)
-    planner.launch(kernel, blocks, input_vector(planner, offsets), length, bounds)
+    planner.launch(kernel, blocks, planner.input_vector(offsets), length, bounds)
     return bounds
 
 
 def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View:
-    """It has one more item than there are tiles."""
+    """The result has one more item than there are tiles."""
     firsts = planner.temporary(INT64, (ceil_div(length + bounds.size + 1, tile) + 1,))
     kernel = Kernel(segments.cut_tiles, segments.THREADS, {"tile": tile})
     planner.launch(kernel, ceil_div(firsts.size, segments.THREADS), bounds, firsts, length)

@@ -17,12 +17,12 @@ from coopbench.ops.core.row_sizes import threads_for
 from coopbench.ops.core.rows import is_columnar, row_count, row_index, rows_in
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import OLDEST, round_up
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.policy import Policy
 
-from .row_groups import RowGroup
+from .row_groups import RowGroup, group_knobs
 
 #: A few lanes take a row this wide, so a warp reads whole sectors with no slab.
 WIDEST_COLUMN_WITHOUT_SLAB = 64
@@ -85,14 +85,9 @@ def column_group(planner: Planner, key: ItemType, size: int, items: int, **knobs
     if group_size == 2 * WARP and key.size <= 4:
         # Warps work side by side, which is worth twice the items.
         group_size = WARP
-    is_warp = group_size <= WARP
-    shape = {
-        "lanes": group_size if is_warp else 0,
-        THREADS.name: SIDE_BY_SIDE_THREADS if is_warp else group_size,
-        ITEMS.name: math.ceil(size / group_size),
-        # One block loads its slab while another works.
-        MIN_BLOCKS.name: 2 if is_warp else 0,
-    }
+    shape = group_knobs(size, group_size, SIDE_BY_SIDE_THREADS)
+    # One block loads its slab while another works.
+    shape[MIN_BLOCKS.name] = 2 if shape["lanes"] else 0
     return RowGroup(Policy(shape | knobs, arch=planner.arch_name))
 
 

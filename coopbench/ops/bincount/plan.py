@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from coopbench.ops.core import copy
 from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS, tile_size
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
@@ -28,11 +26,11 @@ def plan_bincount(planner: Planner, call: Call, results: Sequence[View]) -> None
     (bins,) = call.counts
     if bins == 0:
         return
-    counts = output_vector(planner, results[0])
+    counts = planner.output_vector(results[0])
     if call.inputs[0].size == 0:
-        _clear(planner, counts)
+        planner.clear(counts)
         return
-    x = input_vector(planner, call.inputs[0])
+    x = planner.input_vector(call.inputs[0])
     # Seen as unsigned, a negative item is above the dtype's greatest. No item can reach the bins above that.
     greatest = 1 if x.item == BOOL else int(np.iinfo(x.item.numpy).max)
     reachable = minimum(bins, greatest + 1)
@@ -49,7 +47,7 @@ def _count_in_histograms(planner: Planner, x: View, counts: View, reachable: Siz
     tiles = ceil_div(x.size, tile_size(policy.knobs))
     blocks: Size = 1
     if (tiles > _FEW_TILES) | (reachable < counts.size):
-        _clear(planner, counts)
+        planner.clear(counts)
         blocks = _blocks_for(planner, x, tiles, policy.knobs[MIN_BLOCKS.name])
     options = {"policy": policy, "dtype": BOOL if x.item == BOOL else bits}
     kernel = Kernel(histogram.count_in_histograms, policy.knobs[THREADS.name], options)
@@ -58,7 +56,7 @@ def _count_in_histograms(planner: Planner, x: View, counts: View, reachable: Siz
 
 
 def _count_in_hash_tables(planner: Planner, x: View, counts: View, reachable: Size) -> None:
-    _clear(planner, counts)
+    planner.clear(counts)
     blocks = _blocks_for(planner, x, ceil_div(x.size, hash_table.TILE), hash_table.BLOCKS_PER_MULTIPROCESSOR)
     kernel = Kernel(hash_table.count_in_hash_tables, hash_table.THREADS, {"dtype": x.item, "arch": planner.arch_name})
     planner.launch(kernel, blocks, x, counts._replace(shape=(reachable,)))
@@ -68,7 +66,3 @@ def _blocks_for(planner: Planner, x: View, tiles: Size, blocks_per_multiprocesso
     """The blocks take turns with the tiles. More than fill the GPU would only have more counts to pass on."""
     filling = minimum(tiles, planner.multiprocessors * blocks_per_multiprocessor)
     return maximum(filling, ceil_div(x.size, _MOST_ITEMS_PER_BLOCK))
-
-
-def _clear(planner: Planner, counts: View) -> None:
-    planner.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(counts.size), counts)

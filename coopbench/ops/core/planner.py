@@ -12,8 +12,8 @@ from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.machine.targets import Arch
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan, signature_of
-from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
-from coopbench.primitives.runtime.views import VECTOR_BYTES, Shape, View
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product
+from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results.entries import CallSize
 from coopbench.results.lookup import has_call_winners
 from coopbench.results.policy import Policy
@@ -24,8 +24,6 @@ from . import copy
 from .rows import MOST_BATCH_AXES, memory_order, with_fewest_axes, with_fewest_batch_axes
 
 _MAX_BLOCKS = 2**31 - 1
-# In a row of this many tiles, a partial one at the end costs little.
-_MANY_TILES = 8
 #: About the tile of a policy for small arrays.
 SMALL_TILE = 2048
 # For the simulator, which plans as an H100 does.
@@ -107,18 +105,26 @@ class Planner:
         """Whether a result is the first input itself."""
         return self._overlaps.get(result.slot) is Overlap.IN_PLACE
 
-    def policy(self, workload: Workload, dtype: ItemType, size: int) -> Policy:
+    def policy(self, workload: Workload, dtype: ItemType, size: int, **facts: Any) -> Policy:
+        """The policy to launch with, as it is. `facts` about the arrays are for the workload's restrictions.
+
+        Lengths among the facts are symbols. A restriction asks about them only where the answer changes the knobs, so
+        that more shapes share a plan.
+        """
         # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
         call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
-        return self._choose_policy(workload, dtype, size, self.target, call)
+        policy = self._choose_policy(workload, dtype, size, self.target, call)
+        return workload.restricted(policy, {"size": size, "multiprocessors": self.multiprocessors, **facts})
 
     def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:
         """Temporaries of these types and shapes, which one launch clears."""
         start = self.plan.workspace_bytes
         views = [self.temporary(item, shape) for item, shape in arrays]
-        words = View.dense(UINT64, ((self.plan.workspace_bytes - start) // UINT64.size,), WORKSPACE, start)
-        self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
+        self.clear(View.dense(UINT64, ((self.plan.workspace_bytes - start) // UINT64.size,), WORKSPACE, start))
         return views
+
+    def clear(self, words: View) -> None:
+        self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
 
     def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size | None = None) -> None:
         """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own."""
@@ -163,10 +169,17 @@ class Planner:
         return self.input_rows(self.dense_input(view), split)
 
     def output_rows(self, view: View, split: int, *, in_place: bool = False) -> View:
-        """Likewise for a result. With `in_place`, the kernels allow it to be the first input itself."""
+        """A result as a matrix. With `in_place`, the kernels allow it to be the first input itself."""
         if self._is_writable(view, in_place) and (rows := view.as_matrix(split)):
             return rows
         return self.input_rows(self.dense_output(view), split)
+
+    def input_vector(self, view: View) -> View:
+        """An input of any shape as a 1-D array, in C order. It is copied if no one stride describes that."""
+        return self.input_rows(view, 0).flattened()
+
+    def output_vector(self, view: View, *, in_place: bool = False) -> View:
+        return self.output_rows(view, 0, in_place=in_place).flattened()
 
     def dense_input(self, view: View) -> View:
         dense = self.temporary(view.item, view.shape)
@@ -207,16 +220,3 @@ class Planner:
         # A temporary may stand in for an earlier one.
         for source, target in reversed(self._copies_back):
             self.copy(source, target)
-
-
-def suits_vectors(tile: int, *arrays: View) -> bool:
-    """Whether nearly all the rows' tiles are whole and aligned. CUB moves any other one item at a time."""
-    suits: Size = True
-    for view in arrays:
-        address_bits = view.misalignment
-        for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
-            address_bits |= where(count > 1, pitch, 0)
-        width = view.shape[-1]
-        has_whole_tiles = (width % tile == 0) | (width >= _MANY_TILES * tile)
-        suits &= (address_bits % VECTOR_BYTES == 0) & (view.strides[-1] == view.item.size) & has_whole_tiles
-    return bool(suits)

@@ -19,8 +19,11 @@ def widened(item: ItemType) -> ItemType:
 
 def widest_short_row(item_bytes: int) -> int:
     """The widest row that one group takes: a power of two."""
-    fitting = TILE_BYTES // item_bytes
-    return min(MOST_ITEMS, 1 << (fitting.bit_length() - 1))
+    return min(MOST_ITEMS, power_of_two_up_to(TILE_BYTES // item_bytes))
+
+
+def power_of_two_up_to(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
 
 
 def threads_for(size: int, most_items: int) -> int:

@@ -162,14 +162,17 @@ def initial_reader(kind: InitialKind) -> Any:
     return cuda.jit(device=True)(readers[kind])
 
 
-def folding_group(planner: Planner, x: View, work: ItemType, short: Workload, long: Workload) -> tuple[RowGroup, int]:
+def folding_group(
+    planner: Planner, x: View, work: ItemType, short: Workload, long: Workload, **facts: Any
+) -> tuple[RowGroup, int]:
     """The group that holds these rows as `work`, from the workload for short ones or for long ones, and its size."""
     item = work if work.size > widened(x.item).size else x.item
     widest = widest_short_row(item.size)
     size = size_for(x.shape[-1], widest)
     if item.size in (1, 2, 4, 8):
         # A struct borrows the table of an integer of its width.
-        policy = planner.policy(long if size == LONG else short, item if item.is_real else item.unsigned, size)
+        policy = planner.policy(long if size == LONG else short, item if item.is_real else item.unsigned, size, **facts)
         return RowGroup(policy), size
     items_per_thread = min(max(128 // item.size, 1), 8)
-    return RowGroup(Policy(first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0))), size
+    guess = Policy(first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0))
+    return RowGroup(short.restricted(guess, facts)), size

@@ -42,7 +42,7 @@ def plan_kth(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def _plan_held_rows(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
-    group = RowGroup(planner.policy(WORKLOAD, key, size_for(x.shape[-1], widest_held_row(key)))).coalescing(x)
+    group = RowGroup(planner.policy(WORKLOAD, key, size_for(x.shape[-1], widest_held_row(key)), rows=[x]))
     planner.launch(group.kernel(bisect_rows, dtype=key), group.blocks(row_count(x)), x, keys, indices, k)
 
 

@@ -1,17 +1,17 @@
 """The workload that tunes the search in rows that a group holds, and its reference."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core.row_sizes import size_for, threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
+from coopbench.ops.workloads.restrictions import coalescing
 from coopbench.ops.workloads.rows import TunedWhole, first_guess, row_workload
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.policy.knobs import ITEMS, THREADS
 
 from .kernels import bisect_rows
 
@@ -37,13 +37,11 @@ def _reference(x: Array, k: int) -> dict[str, Array]:
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
     """Each step has a sum over the group, which many items for each thread make up for."""
     most_items = 16 if dtype.size == 8 or size <= 256 else 32
-    group_size = threads_for(size, most_items)
-    is_warp = group_size <= 32
-    shape = {"lanes": group_size if is_warp else 0, THREADS.name: 128 if is_warp else group_size}
+    shape = group_knobs(size, threads_for(size, most_items), 128)
     knobs = first_guess(size, reduce_algorithm="warp_reductions", scan_algorithm="warp_scans")
     # The widest rows' transposes would not fit the shared memory of the oldest GPUs.
     sliced = {"load_algorithm": "warp_transpose_timesliced"} if size > widest_short_row(dtype.size) else {}
-    return knobs | shape | sliced | {ITEMS.name: math.ceil(size / group_size)}
+    return knobs | shape | sliced
 
 
 WORKLOAD = row_workload(
@@ -55,6 +53,7 @@ WORKLOAD = row_workload(
     size_of=lambda dtype, width: size_for(width, width) if width <= widest_held_row(dtype) else None,
     inputs=_inputs,
     reference=_reference,
+    restrictions=[coalescing],
     tuned_whole=TunedWhole(options=lambda size: {"k": (size or 0) // 2}),
     rtol=0,
 )

@@ -9,7 +9,6 @@ from coopbench.ops.core.axes import axis_numbers
 from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.rows import memory_order, with_fewest_axes
-from coopbench.ops.core.vectors import input_vector, output_vector
 from coopbench.ops.folds.fold import Initial, parse_fold, plan_initial
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
@@ -27,8 +26,8 @@ def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
     if not out.size:
         return
     if fold.offsets:
-        out = output_vector(planner, out)
-        x = input_vector(planner, fold.x)
+        out = planner.output_vector(out)
+        x = planner.input_vector(fold.x)
         tiles = plan_tiles(planner, x.size, fold.offsets, segments.items_per_thread(x.item, fold.work))
         plan_segments(planner, x, tiles, out, fold.op, fold.work, initial, first_wanted=1)
         return

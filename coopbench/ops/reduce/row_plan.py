@@ -5,9 +5,10 @@ from typing import Any
 from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.words import can_unpack
-from coopbench.ops.core.planner import Planner, suits_vectors
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import NO_INITIAL, Initial, folding_group
+from coopbench.ops.workloads.restrictions import suits_vectors
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS, cluster_size
@@ -48,10 +49,9 @@ def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, ini
     is_named = isinstance(op, str)
     # Integers that are folded in a wider type take no more room or time to load, so their own policy suits them.
     is_widened = is_named and x.item.kind in "biu" and work.is_integer
-    group, size = folding_group(planner, x, x.item if is_widened else work, WORKLOAD, WORKLOAD)
-    is_striped = is_named and not suits_vectors(group.tile, x)
-    group = group.coalescing(x).striping() if is_striped else group.coalescing(x)
-    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
+    tuned_as = x.item if is_widened else work
+    group, size = folding_group(planner, x, tuned_as, WORKLOAD, WORKLOAD, rows=[x], commutes=is_named)
+    options = {"dtype": x.item, "op": op, "work": work, "is_striped": group.knobs.get("is_striped", False)}
     parts = ceil_div(width, group.tile)
     if is_named and can_unpack(x.item, work) and (in_words := _word_group(planner, x, group)):
         kernel = in_words.kernel(reduce_words, dtype=x.item, op=op, work=work, initial_kind=initial.kind)
@@ -95,7 +95,7 @@ def _word_group(planner: Planner, x: View, tiled: RowGroup) -> RowGroup | None:
     if x.shape[-1] > tiled.tile:
         shape = _cluster_shape(planner, x)
     # A tile that is partial or misaligned is read an item at a time, which is slow for narrow ones.
-    elif x.item.size > 2 or planner.is_small(x) or row_bytes < LEAST_BYTES_IN_WORDS or suits_vectors(tiled.tile, x):
+    elif x.item.size > 2 or planner.is_small(x) or row_bytes < LEAST_BYTES_IN_WORDS or suits_vectors(tiled.knobs, [x]):
         shape = None
     else:
         shape = {THREADS.name: 128, "lanes": 8 if row_bytes < 4 * LEAST_BYTES_IN_WORDS else 32}

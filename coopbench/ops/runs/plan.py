@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.compaction import compaction_policy, launch_tiles
+from coopbench.ops.algorithms.compaction import launch_tiles
 from coopbench.ops.core.counted import plan_count, waits
 from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.vectors import input_vector, output_vector
+from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.runtime.views import View
 
 from .kernels import find_runs
 from .tuning import WORKLOAD
 
-_FEW_ITEMS = 7
-
 
 def plan_runs(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x = input_vector(planner, call.inputs[0])
-    values, offsets = (output_vector(planner, result) for result in results)
+    x = planner.input_vector(call.inputs[0])
+    values, offsets = (planner.output_vector(result) for result in results)
     bits = x.item.unsigned
     # Any two integers are equal if their bits are.
     key = x.item if x.item.kind == "f" else bits
-    policy = compaction_policy(planner, WORKLOAD, x, key, _FEW_ITEMS)
+    policy = planner.policy(WORKLOAD, key, LONG, is_small=planner.is_small(x))
     if x.item == BOOL:
         key = BOOL
     arrays = x.seen_as(bits), values.seen_as(bits), offsets, plan_count(planner, call)

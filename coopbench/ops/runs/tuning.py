@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.algorithms.compaction import POSITION, list_length
-from coopbench.ops.workloads.compaction import LOOK_BACK_GUESS, compaction_workload, count_and_state
+from coopbench.ops.workloads.compaction import compaction_workload, count_and_state
+from coopbench.ops.workloads.rows import LOOK_BACK_GUESS
 from coopbench.ops.workloads.samples import Array, DType
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
@@ -48,6 +49,7 @@ WORKLOAD = compaction_workload(
     find_runs,
     # An odd count keeps the threads' items in different banks.
     items_per_thread=(11, 15, 17, 19, 23, 27, 31),
+    few_items=7,
     guess=_guess,
     inputs=_inputs,
     reference=_reference,

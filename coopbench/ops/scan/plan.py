@@ -11,7 +11,6 @@ from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.rows import is_columnar, row_count
-from coopbench.ops.core.vectors import input_vector
 from coopbench.ops.folds.fold import NO_INITIAL, Fold, Initial, folding_group, parse_fold, plan_initial
 from coopbench.ops.reduce.column_kernel import reduce_columns
 from coopbench.primitives.block.stamps import state_words
@@ -53,8 +52,7 @@ def _plan_rows(
     count = row_count(x)
     width = x.shape[-1]
     long_workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
-    group, size = folding_group(planner, x, work, WORKLOAD, long_workload)
-    group = group.coalescing(x, out)
+    group, size = folding_group(planner, x, work, WORKLOAD, long_workload, rows=[x, out])
     parts = ceil_div(width, group.tile)
     words_per_tile = state_words(parse_operator(op, work).most_bytes) if size == LONG else 0
     state = planner.plan.state((count, parts * words_per_tile))
@@ -82,8 +80,8 @@ def _plan_columns(
 def _plan_segments(
     planner: Planner, fold: Fold, offsets: View, out: View, initial: Initial, *, exclusive: bool
 ) -> None:
-    out = planner.output_rows(out, 0, in_place=True).flattened()
-    x = input_vector(planner, fold.x)
+    out = planner.output_vector(out, in_place=True)
+    x = planner.input_vector(fold.x)
     tiles = plan_tiles(planner, x.size, offsets, segments.items_per_thread(x.item, fold.work))
     types = {"dtype": x.item, "work": fold.work, "result": out.item}
     meaning = {"op": fold.op, "initial_kind": initial.kind, "exclusive": exclusive}

@@ -6,7 +6,16 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.workloads.rows import ALONG_ROWS, WholeCall, first_guess, long_size, on_few_items, row_workload
+from coopbench.ops.workloads.restrictions import coalescing
+from coopbench.ops.workloads.rows import (
+    ALONG_ROWS,
+    LOOK_BACK_GUESS,
+    WholeCall,
+    first_guess,
+    long_size,
+    on_few_items,
+    row_workload,
+)
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 
 from .kernels import scan_tiles
@@ -44,17 +53,17 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
 
 
 _WHOLE_CALL = WholeCall("scan", lambda scan, x, out: scan(x, axis=-1, out=out), reference, has_exact_sums=True)
+_COMMON: dict[str, Any] = {"reference": reference, "whole_call": _WHOLE_CALL, "restrictions": [coalescing]}
 
 WORKLOAD = row_workload(
     "scan",
     scan_tiles,
     guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"),
     inputs=_inputs,
-    reference=reference,
-    whole_call=_WHOLE_CALL,
     tuned_whole=ALONG_ROWS,
+    **_COMMON,
 )
-_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, "reference": reference, "whole_call": _WHOLE_CALL}
+_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, **_COMMON}
 _LONG_PINS = {
     "load_algorithm": _TRANSPOSES,
     "store_algorithm": _TRANSPOSES,
@@ -65,12 +74,11 @@ _LONG_PINS = {
     "delay_ns": (50, 350, 1400),
     "l2_write_latency_ns": (0, 450, 1000),
 }
-_LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
 
 LONG_WORKLOAD = row_workload(
     "long_scan",
     scan_tiles,
-    guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **_LOOK_BACK_GUESS),
+    guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),
     inputs=_long_inputs,
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
     constraints=_fits_long,
@@ -80,7 +88,7 @@ LONG_WORKLOAD = row_workload(
 SMALL_LONG_WORKLOAD = row_workload(
     "small_long_scan",
     scan_tiles,
-    guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **_LOOK_BACK_GUESS),
+    guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **LOOK_BACK_GUESS),
     dtypes=["float32"],
     inputs=on_few_items(_long_inputs),
     knobs={},

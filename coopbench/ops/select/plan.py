@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.compaction import compaction_policy, launch_tiles
+from coopbench.ops.algorithms.compaction import launch_tiles
 from coopbench.ops.core.counted import plan_count
 from coopbench.ops.core.operation import Call
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.vectors import input_vector, output_vector
+from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.items.dtypes import UINT8, ItemType, parse_dtype
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
@@ -14,17 +14,16 @@ from .kernels import select_tiles
 from .masks import PACK
 from .tuning import WORKLOAD
 
-_FEW_ITEMS = 8
 _WIDE_WORDS = tuple(map(parse_dtype, ("uint64", "uint32", "uint16")))
 
 
 def plan_select(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x = input_vector(planner, call.inputs[0])
-    flags = input_vector(planner, call.inputs[1])
+    x = planner.input_vector(call.inputs[0])
+    flags = planner.input_vector(call.inputs[1])
     flags = flags.seen_as(flags.item.unsigned)
-    out = output_vector(planner, results[0])
+    out = planner.output_vector(results[0])
     word = _widest_word(x, out)
-    policy = compaction_policy(planner, WORKLOAD, x, word, _FEW_ITEMS)
+    policy = planner.policy(WORKLOAD, word, LONG, is_small=planner.is_small(x))
 
     is_packed = flags.item == UINT8 and bool(flags.is_contiguous & (flags.misalignment % VECTOR_BYTES == 0))
     packs = View.dense(PACK, (flags.size // PACK.size if is_packed else 0,), flags.slot, flags.offset)

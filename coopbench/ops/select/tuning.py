@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.workloads.compaction import LOOK_BACK_GUESS, compaction_workload, count_and_state
+from coopbench.ops.workloads.compaction import compaction_workload, count_and_state
+from coopbench.ops.workloads.rows import LOOK_BACK_GUESS
 from coopbench.ops.workloads.samples import Array, DType
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
@@ -35,6 +36,7 @@ WORKLOAD = compaction_workload(
     "select",
     select_tiles,
     items_per_thread=(16, 32),
+    few_items=8,
     knobs={"batch": (8, 4, 16)},
     guess=_guess,
     inputs=_inputs,

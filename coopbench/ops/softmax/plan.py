@@ -9,7 +9,7 @@ from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.offsets import split_offsets
 from coopbench.ops.core.operation import Call
-from coopbench.ops.core.planner import Kernel, Planner, suits_vectors
+from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import LONG, size_for, widened
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import NO_INITIAL
@@ -47,14 +47,8 @@ def _plan_rows(planner: Planner, x: View, out: View) -> None:
     if size == LONG and planner.has_clusters and width <= widest_cluster_row(x.item):
         _plan_clusters(planner, x, out)
         return
-    policy = planner.policy(WORKLOAD, x.item, long_part_size(x.item) if size == LONG else size)
-    group = RowGroup(policy)
-    vectors = policy.knobs["vectors"]
-    # Asking only where the answer changes the kernel lets more shapes share a plan.
-    if (vectors or group.striping() is not group) and not suits_vectors(group.tile, x, out):
-        group = group.striping()
-        vectors = False
-    options = {"dtype": x.item, "vectors": vectors}
+    group = RowGroup(planner.policy(WORKLOAD, x.item, long_part_size(x.item) if size == LONG else size, rows=[x, out]))
+    options = {"dtype": x.item, "vectors": group.knobs["vectors"]}
     summary = summary_type(x.item)
     if size != LONG:
         no_summaries = planner.temporary(summary, (0,))

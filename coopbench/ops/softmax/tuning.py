@@ -1,18 +1,21 @@
 """The workloads that tune the softmax in a block and in a cluster, and their reference."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import size_for, widened
+from coopbench.ops.workloads.restrictions import enough_lanes, suits_vectors
 from coopbench.ops.workloads.rows import LANES, TunedWhole, WholeCall, first_guess, fits, row_workload
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
 
 from .cluster_kernel import softmax_in_clusters, widest_cluster_row
@@ -43,6 +46,12 @@ def _has_whole_blocks(lanes: int, size: int, dtype: DType) -> bool:
 
 def _prefetch_can_gain(ahead_kib: int, size: int) -> bool:
     return not ahead_kib or size >= _LEAST_PREFETCHED
+
+
+def _striping(knobs: Knobs, rows: Sequence[View]) -> Knobs:
+    """Striped accesses, unless the rows suit vectors."""
+    lanes = enough_lanes(knobs)
+    return {"vectors": False, **lanes} if (knobs["vectors"] or lanes) and not suits_vectors(knobs, rows) else {}
 
 
 def _whole_row_size(dtype: ItemType, width: int) -> int | None:
@@ -97,6 +106,7 @@ WORKLOAD = row_workload(
     tuned_whole=TunedWhole(),
     knobs={"lanes": LANES, "vectors": [False, True], "ahead_kib": (0, 2048, 4096, 8192)},
     constraints=[fits, _has_whole_blocks, _prefetch_can_gain],
+    restrictions=[_striping],
     **_COMMON,
 )
 LONG_WORKLOAD = row_workload(

@@ -44,12 +44,13 @@ def plan_long_rows(
     """The arrays are matrices. Without `buffers`, the passes get temporaries."""
     key = x.item
     count, width = x.shape
-    parts = ceil_div(width, sweeping_group(planner, x).tile)
+    group = sweeping_group(planner, x)
+    parts = ceil_div(width, group.tile)
     place = place_type(width)
     counts, varying, words = planner.zeros(
         (place, (count, key.size, DIGITS)), (INT32, (count,)), (place.unsigned, (count, parts * DIGITS))
     )
-    items_per_thread = sweeping_group(planner, x).knobs["counted_items"]
+    items_per_thread = group.knobs["counted_items"]
     tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
     counting_parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
     options = {"dtype": key, "descending": descending, "items_per_thread": items_per_thread, "arch": planner.arch_name}

@@ -76,7 +76,7 @@ def plan_short_rows(
     # A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy.
     is_small = planner.is_small(x, tiles_per_multiprocessor=1)
     workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
-    group = RowGroup(planner.policy(workload, x.item, size)).coalescing(x)
+    group = RowGroup(planner.policy(workload, x.item, size, rows=[x]))
     kernel = group.kernel(sort_tiles, dtype=x.item, descending=descending, **to.options, **lengths_option(lengths))
     planner.launch(kernel, group.blocks(row_count(x)), x, lengths_argument(lengths), *to.arguments(x))
 

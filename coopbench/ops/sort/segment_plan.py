@@ -51,8 +51,8 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, de
         if number == len(SIZES):
             _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to, descending=descending)
             return
-        policy = planner.policy(INDEXED_WORKLOAD if to.is_indexed else WORKLOAD, x.item, SIZES[number])
-        group = RowGroup(policy).transposing(x.item.size)
+        workload = INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
+        group = RowGroup(planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True))
         blocks = _enough_blocks(planner, group.threads, group.blocks(capacity))
         planner.launch(
             group.kernel(sort_listed, **meaning), blocks, x, bounds, listed, counts, number, *to.arguments(x)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core.row_sizes import LONG, threads_for
+from coopbench.ops.workloads.restrictions import coalescing
 from coopbench.ops.workloads.rows import (
     FEW_ITEMS,
     LANES,
@@ -36,6 +38,7 @@ _ODD_COUNTS = (25, 29, 33, 41)
 # No tile of a long row has fewer keys for each of its look-back words.
 _KEYS_PER_WORD = 2
 _WINDOWS = (2, 1, 4, 8)
+_THREADS_FOR_WARPS = 64
 
 
 def reference(x: Array) -> dict[str, Array]:
@@ -87,22 +90,12 @@ def _small_rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
     else:
         group_size = threads_for(size, items)
     group_size = min(group_size, max(THREADS.searched))
-    return {**knobs, **_group_knobs(size, group_size), MIN_BLOCKS.name: 0}
+    return {**knobs, **group_knobs(size, group_size, _THREADS_FOR_WARPS), MIN_BLOCKS.name: 0}
 
 
 def _network_of(size: int, most_items: int) -> dict[str, Any]:
-    shape = _group_knobs(size, threads_for(size, most_items))
+    shape = group_knobs(size, threads_for(size, most_items), _THREADS_FOR_WARPS)
     return first_guess(size, method="network", multiply_add=True, **shape)
-
-
-def _group_knobs(size: int, group_size: int) -> dict[str, int]:
-    """The knobs that give each row to that many threads."""
-    is_warp = group_size <= 32
-    return {
-        "lanes": group_size if is_warp else 0,
-        THREADS.name: 64 if is_warp else group_size,
-        ITEMS.name: math.ceil(size / group_size),
-    }
 
 
 def _pass_kernel(policy: Policy, dtype: DType) -> Any:
@@ -138,6 +131,7 @@ _SHORT_ROWS: dict[str, Any] = {
     },
     # A warp's radix sort never beats its network.
     "constraints": [fits, lambda method, lanes: method != "radix" or not lanes],
+    "restrictions": [coalescing],
     "rtol": 0,
 }
 _LONG_ROWS: dict[str, Any] = {

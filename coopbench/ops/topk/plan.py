@@ -33,12 +33,11 @@ from coopbench.ops.core.rows import row_count
 from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
-from coopbench.primitives.items.dtypes import INT64, UINT64
+from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
-from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
-from coopbench.results.policy import Policy
+from coopbench.tuning.workload.workload import Workload
 
 from . import chunks, column_kernels, radix_select, segment_kernel
 from .kernels import row_selector, select_best
@@ -54,22 +53,13 @@ from .tuning import (
     short_k_size,
 )
 
-#: A cluster's blocks wait for each other, which pays only if each has this many items.
-LEAST_BLOCK_ITEMS = 8192
 #: The launches that choose chunks pay if they relieve each block of more items than this.
 LEAST_SPARED_ITEMS = 163_840
 #: Long columns are narrowed down if their best chunks are at most one part in this many of them.
 LEAST_COLUMN_NARROWING = 8
-# The final sort has at most this many results for each thread.
-_RESULTS_PER_THREAD = 8
-_FEWEST_THREADS = 128
-# A multiprocessor holds this many threads at once, even if each has 128 registers.
-_RESIDENT_THREADS = 512
-# Plans assume that clusters of over two blocks leave one multiprocessor in this many unused: 12 of an H100's 132.
-_MULTIPROCESSORS_PER_LEFT_OVER = 11
 
 
-class _Task(NamedTuple):
+class _Topk(NamedTuple):
     """What to find in the rows of `x`. `origins` are its items' indices, if it holds chunks of longer rows."""
 
     x: View
@@ -80,8 +70,8 @@ class _Task(NamedTuple):
     padding: float
     lengths: Lengths | None = None
     origins: View | None = None
-    #: For rows that are narrowed down to chunks, all of whose selections are tuned together.
-    policy: Policy | None = None
+    #: The keys' type, if the rows are narrowed down to chunks. All of the selections then share one workload.
+    chunked: ItemType | None = None
 
     @property
     def k(self) -> Size:
@@ -103,7 +93,7 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
     inputs = [x, *(each.with_axis() for each in given_lengths)]
     x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
     lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
-    task = _Task(x, keys, indices, largest, is_sorted, padding, lengths)
+    task = _Topk(x, keys, indices, largest, is_sorted, padding, lengths)
     if _is_sorted_sooner(x, k, is_sorted=is_sorted):
         sort_plan.plan_short_rows(planner, x, SortedRows(keys, indices), lengths, descending=largest)
     elif k <= MAX_K:
@@ -123,13 +113,13 @@ def _may_narrow(planner: Planner, x: View) -> bool:
     return bool((width > LEAST_SPARED_ITEMS) & (row_count(x) * 2 <= planner.multiprocessors) | (width > MAX_LENGTH))
 
 
-def _chunk_items(task: _Task, doublings: int = 0) -> int:
+def _chunk_items(task: _Topk, doublings: int = 0) -> int:
     """With no `doublings`, this size makes the count of chunks about that of the chosen ones' items."""
     balanced = next((size for size in chunks.SIZES if 2 * size * size * task.k >= task.x.shape[-1]), chunks.SIZES[-1])
     return min(max(int(balanced * 2.0**doublings), chunks.SIZES[0]), chunks.SIZES[-1])
 
 
-def _narrows_columns(planner: Planner, task: _Task) -> bool:
+def _narrows_columns(planner: Planner, task: _Topk) -> bool:
     """Columns too long for a slab are read coalesced only while their chunks are rated."""
     width = task.x.shape[-1]
     if not has_long_columns(planner, task.x) or width <= widest_short_row(task.x.item.size):
@@ -137,23 +127,29 @@ def _narrows_columns(planner: Planner, task: _Task) -> bool:
     return bool(task.k * _chunk_items(task) * LEAST_COLUMN_NARROWING <= width)
 
 
-def _plan_selection(planner: Planner, task: _Task) -> None:
+def _few_rows_workload(task: _Topk) -> tuple[Workload, ItemType]:
+    """With the dtype to look it up for."""
+    return (CHUNKED_WORKLOAD, task.chunked) if task.chunked else (FEW_ROWS_WORKLOAD, task.x.item)
+
+
+def _plan_selection(planner: Planner, task: _Topk) -> None:
     width = task.x.shape[-1]
     if _narrows_columns(planner, task):
         task = _plan_best_chunks(planner, task, _chunk_items(task))
     elif _may_narrow(planner, task.x):
         chunk_items = _chunk_items(task)
-        blocks = _few_rows_group(planner, task).knobs[CLUSTER.name]
+        most_k = long_k_size(task.k)
+        blocks = planner.policy(*_few_rows_workload(task), most_k, x=task.x).knobs.get(CLUSTER.name, 1)
         left = width // chunk_items + task.k * chunk_items
         spared = (width - left) // blocks - task.x.size // planner.multiprocessors
         if (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
-            policy = task.policy or planner.policy(CHUNKED_WORKLOAD, task.x.item, long_k_size(task.k))
-            task = task._replace(policy=policy)
-            task = _plan_best_chunks(planner, task, _chunk_items(task, policy.knobs["chunk_doublings"]))
+            task = task._replace(chunked=task.chunked or task.x.item)
+            doublings = planner.policy(*_few_rows_workload(task), most_k, x=task.x).knobs["chunk_doublings"]
+            task = _plan_best_chunks(planner, task, _chunk_items(task, doublings))
     _launch_selection(planner, task)
 
 
-def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
+def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
     """Gives what is left to do, which is the same task on the chosen chunks."""
     key = task.x.item
     *batch, width = task.x.shape
@@ -174,8 +170,8 @@ def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
     chosen = planner.temporary(INT64, task.keys.shape)
     best_ratings = planner.temporary(key.unsigned, task.keys.shape)
     worst = last_key(key.unsigned, descending=False)
-    of_chunks = _Task(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst, policy=task.policy)
-    _plan_selection(planner, of_chunks)
+    of_chunks = _Topk(ratings, best_ratings, chosen, largest=False, is_sorted=False, padding=worst)
+    _plan_selection(planner, of_chunks._replace(chunked=task.chunked))
 
     survivors = planner.temporary(key.unsigned, (*batch, task.k * chunk_items))
     origins = planner.temporary(INT64, survivors.shape)
@@ -187,7 +183,7 @@ def _plan_best_chunks(planner: Planner, task: _Task, chunk_items: int) -> _Task:
     return task._replace(x=survivors.seen_as(key), origins=origins, lengths=None, is_sorted=is_sorted)
 
 
-def _launch_selection(planner: Planner, task: _Task) -> None:
+def _launch_selection(planner: Planner, task: _Topk) -> None:
     x = task.x
     count = row_count(x)
     width = x.shape[-1]
@@ -196,14 +192,16 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
         most_k = short_k_size(task.k)
         # So few candidates are sorted sooner than exactly k of them are selected.
         task = task._replace(is_sorted=True)
-        group = RowGroup(planner.policy(WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)))
+        workload, dtype, size = WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)
     else:
-        most_k = long_k_size(task.k)
-        has_few_rows = count <= planner.multiprocessors
-        group = _few_rows_group(planner, task) if has_few_rows else _many_rows_group(planner, task)
+        size = most_k = long_k_size(task.k)
+        workload, dtype = _few_rows_workload(task) if count <= planner.multiprocessors else (LONG_WORKLOAD, x.item)
+    group = RowGroup(planner.policy(workload, dtype, size, x=x))
     blocks = group.knobs.get(CLUSTER.name, 1)
-    if has_long_columns(planner, x) and width <= widest and blocks == 1 and _plan_slabs(planner, task, group, most_k):
-        return
+    if has_long_columns(planner, x) and width <= widest and blocks == 1:
+        in_slabs = RowGroup(planner.policy(workload, dtype, size, x=x, in_slabs=True))
+        if _plan_slabs(planner, task, in_slabs, most_k):
+            return
     kernel = group.kernel(
         select_best,
         dtype=x.item,
@@ -219,11 +217,9 @@ def _launch_selection(planner: Planner, task: _Task) -> None:
     planner.launch(kernel, count * blocks, *inputs, task.keys, task.indices)
 
 
-def _plan_slabs(planner: Planner, task: _Task, group: RowGroup, most_k: int) -> bool:
+def _plan_slabs(planner: Planner, task: _Topk, group: RowGroup, most_k: int) -> bool:
     """False, with nothing planned, if there is no room for a slab."""
     key = task.x.item
-    # The slab decides how many blocks fit, so a cap on registers would gain nothing.
-    group = group.with_knobs({MIN_BLOCKS.name: 0})
     meaning = {"largest": task.largest, "is_sorted": task.is_sorted}
     scratch_bytes = row_selector(group.policy, key, most_k, **meaning).storage_bytes
     found = widest_slab(
@@ -244,47 +240,7 @@ def _plan_slabs(planner: Planner, task: _Task, group: RowGroup, most_k: int) -> 
     return True
 
 
-def _many_rows_group(planner: Planner, task: _Task) -> RowGroup:
-    """The policy was tuned on rows enough to fill the GPU. Fewer rows get more threads each."""
-    most_k = long_k_size(task.k)
-    group = RowGroup(planner.policy(LONG_WORKLOAD, task.x.item, most_k))
-    # Many rows go faster with a few tiles each, since a block loads one while it works on another.
-    tile_items = task.x.shape[-1] // 4
-    doubled_threads = 2 * group.threads
-    resident_blocks = _RESIDENT_THREADS // doubled_threads
-    most_rows = planner.multiprocessors * resident_blocks
-    if resident_blocks > 1 and (row_count(task.x) <= most_rows) & (group.tile < tile_items):
-        return group.with_knobs({THREADS.name: doubled_threads, MIN_BLOCKS.name: resident_blocks})
-    return _narrowed(group, tile_items, most_k)
-
-
-def _few_rows_group(planner: Planner, task: _Task) -> RowGroup:
-    """The policy's cluster is the most that a row gets. It shrinks until each block has a multiprocessor, and work."""
-    count = row_count(task.x)
-    width = task.x.shape[-1]
-    most_k = long_k_size(task.k)
-    group = RowGroup(task.policy or planner.policy(FEW_ROWS_WORKLOAD, task.x.item, most_k))
-    blocks = group.knobs.get(CLUSTER.name, 1)
-    while blocks > 1 and (count > _most_clusters(planner, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
-        blocks //= 2
-    return _narrowed(group.with_knobs({CLUSTER.name: blocks}), ceil_div(width, blocks), most_k)
-
-
-def _most_clusters(planner: Planner, blocks: int) -> int:
-    """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
-    left_over = planner.multiprocessors // _MULTIPROCESSORS_PER_LEFT_OVER if blocks > 2 else 0
-    return (planner.multiprocessors - left_over) // blocks
-
-
-def _narrowed(group: RowGroup, items: Size, most_k: int) -> RowGroup:
-    """The group with its threads halved for as long as its tile still holds that many items."""
-    fewest_threads = max(_FEWEST_THREADS, most_k // _RESULTS_PER_THREAD)
-    while group.threads // 2 >= fewest_threads and group.tile // 2 >= items:
-        group = group.with_knobs({THREADS.name: group.threads // 2, MIN_BLOCKS.name: group.knobs[MIN_BLOCKS.name] * 2})
-    return group
-
-
-def _plan_radix_select(planner: Planner, task: _Task) -> None:
+def _plan_radix_select(planner: Planner, task: _Topk) -> None:
     key = task.x.item
     words_per_tile = radix_select.state_words_per_tile()
     ranges = plan_ranges(planner, task.x, task.k, words_per_tile, task.lengths, largest=task.largest)

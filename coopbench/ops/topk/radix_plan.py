@@ -15,7 +15,7 @@ from . import column_kernels, radix_select
 _COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
 #: The histograms of this many columns fill the shared memory of the oldest GPUs.
 MOST_COUNTED_COLUMNS = 8
-#: That much fits an H100's multiprocessor this many times.
+#: An H100's multiprocessor holds this many blocks with that many histograms.
 COLUMN_BLOCKS_PER_MULTIPROCESSOR = 3
 
 

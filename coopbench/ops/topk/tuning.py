@@ -19,6 +19,7 @@ from coopbench.primitives.runtime.symbols import Size, maximum
 from coopbench.results.policy import Knobs, Policy
 
 from .kernels import select_best
+from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows, for_slabs
 
 #: Short rows are tuned for this k, and their policy serves up to `MOST_SHORT_K`.
 TUNED_K = 32
@@ -121,7 +122,7 @@ def _suits_short_row(tile_size: int, size: int) -> bool:
 
 
 def _sorts_few_results_each(threads_per_block: int, size: int) -> bool:
-    return size <= 8 * threads_per_block
+    return size <= RESULTS_PER_THREAD * threads_per_block
 
 
 def _gives_each_block_two_tiles(tile_size: int) -> bool:
@@ -149,18 +150,21 @@ _COMMON: dict[str, Any] = {
     "rtol": 0,
 }
 _SPARE = {"spare": (1024, 256, 2048, 4096, 8192)}
+_LONG_CONSTRAINTS = (_fits_registers, _sorts_few_results_each)
 _BY_K: dict[str, Any] = {
     **_COMMON,
     "reference": lambda x, size: reference(x, size),
     "rescale": _as_it_is,
     "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
     "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
-    "constraints": [_fits_registers, _sorts_few_results_each],
 }
-_FEW_ROWS_BY_K: dict[str, Any] = {
+_IN_CLUSTERS: dict[str, Any] = {
     **_BY_K,
-    "constraints": [*_BY_K["constraints"], _gives_each_block_two_tiles, _keeps_usual_spare],
-    "knobs": {"spare": (_USUAL_SPARE, 2048, 1024, 256)},
+    "guess": _few_rows_guess,
+    "dtypes": ["float16", "float32"],
+    "sizes": (128, 2048),
+    "restrictions": [for_few_rows, for_slabs],
+    "tuned_whole": TunedWhole(options=_with_k),
 }
 
 WORKLOAD = row_workload(
@@ -174,6 +178,7 @@ WORKLOAD = row_workload(
     knobs={"spare": (256, 128, 512, 1024)},
     pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
     constraints=[_fits_registers, _suits_short_row],
+    restrictions=[for_slabs],
     reference=reference,
     **_COMMON,
 )
@@ -185,28 +190,25 @@ LONG_WORKLOAD = row_workload(
     sizes=(128, 2048, 4096),
     inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, _MANY_ROWS_WIDTH, items, size),
     knobs=_SPARE,
+    constraints=_LONG_CONSTRAINTS,
+    restrictions=[for_many_rows, for_slabs],
     tuned_whole=TunedWhole(stands_for=["ops.few_rows_topk"], options=_with_k),
     **_BY_K,
 )
 FEW_ROWS_WORKLOAD = row_workload(
     "few_rows_topk",
     select_in_few_rows,
-    guess=_few_rows_guess,
-    dtypes=["float16", "float32"],
-    sizes=(128, 2048),
     inputs=_few_rows_inputs,
-    tuned_whole=TunedWhole(options=_with_k),
-    **_FEW_ROWS_BY_K,
+    knobs={"spare": (_USUAL_SPARE, 2048, 1024, 256)},
+    constraints=[*_LONG_CONSTRAINTS, _gives_each_block_two_tiles, _keeps_usual_spare],
+    **_IN_CLUSTERS,
 )
-# Its four launches rate the row's chunks, select the best of those, gather them, and select among their items.
+# A huge row's four launches rate the row's chunks, select the best of those, gather them, and select among their items.
 CHUNKED_WORKLOAD = row_workload(
     "chunked_topk",
     select_in_few_rows,
-    guess=_few_rows_guess,
-    dtypes=["float16", "float32"],
-    sizes=(128, 2048),
     inputs=lambda rng, dtype, size: _inputs(rng, dtype, _HUGE_WIDTH, _HUGE_WIDTH, size),
     knobs={**_SPARE, "chunk_doublings": (0, -1, 1)},
-    tuned_whole=TunedWhole(options=_with_k),
-    **_BY_K,
+    constraints=_LONG_CONSTRAINTS,
+    **_IN_CLUSTERS,
 )

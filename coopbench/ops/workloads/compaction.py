@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from coopbench.ops.core.row_sizes import LONG
+from coopbench.results.policy import Knobs
 
 from .rows import RowWorkload, row_workload
 from .samples import Array
 
-#: The knobs that won the long scan on an H100, whose blocks wait for each other in the same way.
-LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
 _LOOK_BACK_PINS = {
     "threads_per_block": (128, 256, 384, 512),
     "min_blocks_per_sm": (0, 2, 3, 4, 6, 8),
@@ -29,10 +28,16 @@ def compaction_workload(
     name: str,
     make: Callable[..., Any],
     items_per_thread: Sequence[int],
+    few_items: int,
     knobs: Mapping[str, Sequence[int]] | None = None,
     **settings: Any,
 ) -> RowWorkload:
     """One policy serves every length. `settings` are as for `row_workload`."""
+
+    def for_small_arrays(knobs: Knobs, is_small: bool) -> Knobs:
+        """A thread has only `few_items` in an array that is too small to fill the GPU, so that more blocks share it."""
+        return {"items_per_thread": few_items, "ahead_kib": 0} if is_small else {}
+
     return row_workload(
         name,
         make,
@@ -41,6 +46,7 @@ def compaction_workload(
         grid=lambda x, tile_size: math.ceil(len(x) / tile_size),
         pin={**_LOOK_BACK_PINS, "items_per_thread": items_per_thread},
         knobs={"ahead_kib": _AHEAD_KIB, **(knobs or {})},
+        restrictions=[for_small_arrays],
         **settings,
     )
 

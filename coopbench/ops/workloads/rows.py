@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from coopbench.ops.algorithms.row_groups import transposes
+from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
+from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
 from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
+from .restrictions import transposes
 from .samples import Array, DType
 
 LANES = (0, 32, 16, 8, 4, 2, 1)
@@ -21,6 +23,10 @@ DTYPES = ("float16", "float32", "int32", "int64")
 WIDTHS = (32, 128, 512, 2048, 8192)
 #: The workloads for small arrays are tuned on this many items.
 FEW_ITEMS = 1 << 17
+#: The knobs that won the long scan on an H100. They are the guess for any kernel whose blocks look back.
+LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
+# The fields of a `RowWorkload` that `cb.autotune` has no argument for.
+_FURTHER_FIELDS = ("guess", "rescale", "needs_clusters", "whole_call", "tuned_whole", "takes", "size_of")
 # A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
 _ENOUGH_ITEMS = 16
 _MANY_ITEMS = 32
@@ -98,29 +104,16 @@ class RowWorkload(Workload):
 
 
 def row_workload(
-    name: str,
-    make: Callable[..., Any],
-    *,
-    guess: Callable[[ItemType, int], Knobs],
-    sizes: Sequence[int] = WIDTHS,
-    rescale: Callable[[Knobs, int, int], Knobs] | None = None,
-    needs_clusters: bool = False,
-    **settings: Any,
+    name: str, make: Callable[..., Any], *, restrictions: Sequence[Callable[..., Knobs]] = (), **settings: Any
 ) -> RowWorkload:
-    """`settings` are arguments of `cb.autotune`, and the fields that `RowWorkload` adds."""
-    own = {key: settings.pop(key) for key in ("whole_call", "tuned_whole", "takes", "size_of") if key in settings}
-    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
-    declared = declare_workload(make, sizes=sizes, **usual | settings)
+    """`settings` are arguments of `cb.autotune`, and further fields of a `RowWorkload`. They must have a `guess`."""
+    further = {key: settings.pop(key) for key in _FURTHER_FIELDS if key in settings}
+    usual = {"grid": _blocks_for, "dtypes": DTYPES, "sizes": WIDTHS, "knobs": {"lanes": LANES}, "constraints": fits}
+    declared = declare_workload(make, **usual | settings)
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
-    common = replace(
-        declared,
-        name=f"ops.{name}",
-        code="ops",
-        guess=guess,
-        rescale=rescale or rescaled,
-        needs_clusters=needs_clusters,
-    )
-    return RowWorkload(**vars(common), **own)
+    fields = vars(declared) | {"name": f"ops.{name}", "code": "ops", "rescale": rescaled} | further
+    fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in restrictions]
+    return RowWorkload(**fields)
 
 
 def on_few_items(inputs: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
@@ -157,12 +150,7 @@ def first_guess(size: int, items: int = 16, **knobs: Any) -> dict[str, Any]:
     items = min(items, max(size // 32, 4))
     tile = row_sizes.MOST_ITEMS if size == LONG else size
     group_size = 1 << (tile // items // 2).bit_length()
-    is_warp = group_size <= 32
-    shape = {
-        "lanes": group_size if is_warp else 0,
-        THREADS.name: 128 if is_warp else group_size,
-        ITEMS.name: items if size == LONG else math.ceil(size / group_size),
-    }
+    shape = group_knobs(items * group_size if size == LONG else size, group_size, 128)
     return {**shape, **transposes(), **knobs}
 
 
