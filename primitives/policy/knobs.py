@@ -113,6 +113,8 @@ MIN_BLOCKS = Knob(
     minor=True,
 )
 SHAPE_KNOBS = (THREADS, ITEMS, MIN_BLOCKS)
+#: The knobs that make a block's tile.
+SHAPE_NAMES = (THREADS.name, ITEMS.name)
 
 
 def block_dim(knobs: Knobs) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ from coopbench.results.entries import CallSize, Entry, Problem
 from coopbench.results.lookup import Ranking, Stored, TargetNames
 from coopbench.results.policy import Knobs, Policy
 
-from .knobs import ITEMS, THREADS, thread_count, tile_size
+from .knobs import ITEMS, SHAPE_NAMES, thread_count, tile_size
 from .tile_need import NO_NEED, TileNeed
 
 
@@ -163,5 +163,5 @@ def _wrappers_differences(entry: Entry, query: Query, knobs: Knobs) -> Iterator[
             f"not {thread_count(knobs)} × {knobs[ITEMS.name]} (tile size {tile_size(knobs)})"
         )
     for name, want in query.pinned.items():
-        if name not in (THREADS.name, ITEMS.name) and entry.knobs.get(name) != want:
+        if name not in SHAPE_NAMES and entry.knobs.get(name) != want:
             yield f"tuned with {name} {entry.knobs.get(name)}, not {want}"

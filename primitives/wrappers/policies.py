@@ -8,7 +8,7 @@ from typing import Any
 from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import cluster_objection
 from coopbench.primitives.machine.targets import Arch, Target, lookup_target, round_up
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob, thread_count
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, SHAPE_NAMES, THREADS, Knob, thread_count
 from coopbench.primitives.policy.lookup import Lookup, Query
 from coopbench.primitives.policy.shapes import BlockShape, moved_to_shape
 from coopbench.results.entries import Entry
@@ -70,13 +70,13 @@ def resolve_policy(
         thread_count(given) if THREADS.name in given else None, given.get(ITEMS.name), parse_tile(tile)
     ).completed()
     if policy is not None:
-        return _TunableWrapper(primitive, target and target.arch, given, shape).inherit(policy)
+        return _TunableWrapper(primitive, target.arch if target else None, given, shape).inherit(policy)
     if target is None and frontends.is_simulating():
         # A kernel whose tile is too short on a GPU must not pass on the simulator.
         target = Target(ROOMIEST)
     if primitive.fixed_tile:
         shape = shape.with_default_tile()
-    tunable = _TunableWrapper(primitive, target and target.arch, given, shape)
+    tunable = _TunableWrapper(primitive, target.arch if target else None, given, shape)
     problem = primitive.problem() if primitive.workload else None
     return Lookup(tunable, problem, target).policy(Query(shape.tile, pinned={**given, **shape.knobs}))
 
@@ -164,7 +164,7 @@ class _TunableWrapper:
         settled = dict(found.knobs)
         for name, value in inherited.items():
             attempt = settled | {name: value}
-            if name not in shaped and name not in (THREADS.name, ITEMS.name) and not self._objection(attempt):
+            if name not in shaped and name not in SHAPE_NAMES and not self._objection(attempt):
                 settled = attempt
         return replace(found, knobs=settled)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, thread_count
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, SHAPE_NAMES, THREADS, thread_count
 from coopbench.primitives.policy.shapes import BlockShape
 from coopbench.primitives.wrappers.policies import ROOMIEST
 from coopbench.primitives.wrappers.probe import ProbePolicy, WrapperUse
@@ -17,8 +17,6 @@ from coopbench.results.policy import Knobs
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
-#: The knobs that make a shape.
-SHAPE_NAMES = (THREADS.name, ITEMS.name)
 _PROBED_VALUES = 8
 _PROBED_SHAPES = 8
 _MAX_BRANCHES = 256
@@ -52,30 +50,28 @@ class Branch:
         return True
 
 
+@dataclass(frozen=True)
 class BranchFinder:
     """For one workload, dtype, size and architecture. `pins` are the workload's, with the shape's values checked."""
 
-    def __init__(
-        self, workload: Workload, dtype: ItemType, size: int | None, arch: Arch, pins: Mapping[str, Sequence[Any]]
-    ) -> None:
-        self._workload = workload
-        self._dtype = dtype
-        self._size = size
-        self._arch = arch
-        self._pins = pins
+    workload: Workload
+    dtype: ItemType
+    size: int | None
+    arch: Arch
+    pins: Mapping[str, Sequence[Any]]
 
     def branches(self) -> list[Branch]:
         """Own knobs may choose among wrappers. Those that do are found by changing one at a time."""
         first = self._probe({})
         choosing = {}
-        for name, values in self._workload.knobs.items():
+        for name, values in self.workload.knobs.items():
             step = math.ceil(len(values) / _PROBED_VALUES)
             others = (self._probe({name: value}) for value in values[1::step])
             if any(other is None or first is None or other.uses != first.uses for other in others):
                 choosing[name] = values
         if math.prod(map(len, choosing.values())) > _MAX_BRANCHES:
             raise ValueError(
-                f"{', '.join(choosing)} change which wrappers {self._workload.name} builds, in more than "
+                f"{', '.join(choosing)} change which wrappers {self.workload.name} builds, in more than "
                 f"{_MAX_BRANCHES} ways. Give them fewer values."
             )
         choices = (dict(zip(choosing, values, strict=True)) for values in itertools.product(*choosing.values()))
@@ -83,11 +79,11 @@ class BranchFinder:
 
     def shapes(self, branch: Branch) -> list[Shape]:
         """The shapes to search: those that the pins, the wrappers and the constraints allow."""
-        constraints = [each for each in self._workload.constraints if branch.is_settled_by_shape(each)]
+        constraints = [each for each in self.workload.constraints if branch.is_settled_by_shape(each)]
         shapes = [
             shape
             for shape in self.pinned_shapes(branch)
-            if all(each(names_for(self._dtype, self._size, {**shape, **branch.own})) for each in constraints)
+            if all(each(names_for(self.dtype, self.size, {**shape, **branch.own})) for each in constraints)
             and branch.can_have(shape)
         ]
         least = min((self.drawbacks(branch, shape) for shape in shapes), default=None)
@@ -113,30 +109,30 @@ class BranchFinder:
         return has_too_many_items, has_partial_warp
 
     def _tiles(self, branch: Branch) -> Sequence[int]:
-        return [use.tile for use in branch.uses if use.tile][:1] or self._pins.get(TILE, ())
+        return [use.tile for use in branch.uses if use.tile][:1] or self.pins.get(TILE, ())
 
     def _fixed_values(self, branch: Branch) -> dict[str, Sequence[Any]]:
-        fixed = {name: self._pins[name] for name in SHAPE_NAMES if name in self._pins}
+        fixed = {name: self.pins[name] for name in SHAPE_NAMES if name in self.pins}
         for name in SHAPE_NAMES:
             if branch.uses and all(name in use.given for use in branch.uses):
                 given = branch.uses[0].given
                 fixed[name] = [thread_count(given) if name == THREADS.name else given[name]]
-        if branch.parameters and not branch.uses and not {ITEMS.name, TILE} & {*self._workload.make.names}:
+        if branch.parameters and not branch.uses and not {ITEMS.name, TILE} & {*self.workload.make.names}:
             fixed.setdefault(ITEMS.name, [1])
         return fixed
 
     def _probe(self, choice: Knobs) -> Branch | None:
         """Build the kernel's wrappers at a shape that they take. None if the constraints rule the choice out."""
         try:
-            return self._probe_for(choice, self._arch)
+            return self._probe_for(choice, self.arch)
         except ValueError:
-            if not self._workload.knobs or self._arch == ROOMIEST:
+            if not self.workload.knobs or self.arch == ROOMIEST:
                 raise
         # A choice that only a larger GPU has room for is no mistake. It becomes a branch with no configurations.
         return self._probe_for(choice, ROOMIEST)
 
     def _probe_for(self, choice: Knobs, arch: Arch) -> Branch | None:
-        own = {name: values[0] for name, values in self._workload.knobs.items()} | dict(choice)
+        own = {name: values[0] for name, values in self.workload.knobs.items()} | dict(choice)
         default_shape = {knob.name: knob.default for knob in SHAPE_KNOBS}
         shapes = sorted(self.shapes(Branch(choice, ())), key=lambda shape: shape_distance(shape, default_shape))
         attempts = shapes[:: max(len(shapes) // _PROBED_SHAPES, 1)]
@@ -144,7 +140,7 @@ class BranchFinder:
         for shape in attempts:
             policy = ProbePolicy({**shape, MIN_BLOCKS.name: 0, **own}, arch=arch.name)
             try:
-                kernel = self._workload.kernel(self._dtype, self._size, policy)
+                kernel = self.workload.kernel(self.dtype, self.size, policy)
             except ValueError as error:
                 if not errors:
                     # The wrappers that were built may have fixed a tile, and then only its own shapes count.

@@ -10,7 +10,7 @@ import numpy as np
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch, register_cap
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, Knob
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, SHAPE_NAMES, THREADS, Knob
 from coopbench.primitives.policy.shapes import moved_to_shape
 from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.wrappers.policies import parse_tile
@@ -18,9 +18,9 @@ from coopbench.results.policy import Knobs
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
-from .branches import SHAPE_NAMES, Branch, BranchFinder, shape_distance
+from .branches import Branch, BranchFinder, shape_distance
 from .configurations import MAX_PARAMETERS, MAX_POINTS, Space
-from .listing import Factor, Product, keep_where, list_products, number_combinations
+from .listing import Factor, Product, keep_where, list_products, number_combinations, size_of
 from .nearest import Candidates, SizeCheck
 from .wrapper_groups import group_wrappers
 
@@ -62,7 +62,7 @@ class SpaceBuilder:
         self.defaults = cubs_defaults | {name: values[0] for name, values in workload.knobs.items()}
         self.minor = [knob.name for knob in (MIN_BLOCKS, *free.values()) if knob.minor]
         for constraint in workload.constraints:
-            constraint.pick(self._names(self.defaults))
+            constraint.pick(names_for(dtype, size, self.defaults))
         self._ranking = functools.lru_cache(_KEPT_RANKINGS)(self._rank_branches)
 
     def space(self) -> Space:
@@ -72,7 +72,7 @@ class SpaceBuilder:
             for shape in filter(self.workload.need.is_met_by, self._finder.shapes(branch)):
                 for product in self._products(branch, shape):
                     products.append(product)
-                    count += product.size
+                    count += size_of(product)
                     self._check_count(count)
         unsettled = [
             constraint
@@ -128,7 +128,7 @@ class SpaceBuilder:
         if not branch.can_have(shape):
             return []
         products = list(self._products(branch, shape))
-        self._check_count(sum(product.size for product in products))
+        self._check_count(sum(map(size_of, products)))
         of_size = [each for each in constraints if "size" in each.names]
         space = list_products(products, self.defaults)
         space = self._constrained(space, [each for each in constraints if each not in of_size])
@@ -137,9 +137,6 @@ class SpaceBuilder:
         numbers = number_combinations(space, itertools.chain(*(each.names for each in of_size)))
         firsts = np.unique(numbers[order], return_index=True)[1]
         return [space[row] for row in order[np.sort(firsts)]]
-
-    def _names(self, knobs: Knobs) -> dict[str, Any]:
-        return names_for(self.dtype, self.size, knobs)
 
     def _parse_pin(self, knob: Knob) -> None:
         if knob.name in self._pins:
@@ -186,7 +183,7 @@ class SpaceBuilder:
                 Factor(names, [each.values for each in options if resident_blocks[each.scratch_bytes] >= bound])
                 for names, options in groups
             ]
-            yield Product([Factor(list(constants), [list(constants.values())]), *fitting, *own])
+            yield [Factor(list(constants), [list(constants.values())]), *fitting, *own]
 
     def _bounds(self, branch: Branch, shape: Knobs) -> Sequence[int]:
         """The launch bounds that differ in effect, and that leave room for a thread's items."""
@@ -212,7 +209,7 @@ class SpaceBuilder:
         return space
 
     def _meets(self, constraint: Callback, knobs: Knobs) -> bool:
-        return bool(constraint(self._names(knobs)))
+        return bool(constraint(names_for(self.dtype, self.size, knobs)))
 
     def _check_count(self, count: int) -> None:
         if count > MAX_POINTS:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,39 +19,36 @@ class Factor(NamedTuple):
     options: Sequence[Sequence[Any]]
 
 
-@dataclass(frozen=True)
-class Product:
-    """All the combinations of some independent factors."""
+#: All the combinations of some independent factors.
+Product = Sequence[Factor]
 
-    factors: Sequence[Factor]
 
-    @property
-    def size(self) -> int:
-        return math.prod(len(factor.options) for factor in self.factors)
+def size_of(product: Product) -> int:
+    return math.prod(len(factor.options) for factor in product)
 
 
 def list_products(products: Iterable[Product], names: Iterable[str]) -> Space:
     """Each product must have a value for each of the knobs in `names`."""
-    products = [product for product in products if product.size]
+    products = [product for product in products if size_of(product)]
     seen: dict[str, set[Any]] = {name: set() for name in names}
-    for factor in (factor for product in products for factor in product.factors):
+    for factor in (factor for product in products for factor in product):
         for name, values in _columns(factor):
             seen[name].update(values)
     parameters = {name: sorted(values) for name, values in seen.items()}
     code_of = {name: {value: code for code, value in enumerate(values)} for name, values in parameters.items()}
     column_of = {name: index for index, name in enumerate(parameters)}
 
-    codes = np.empty((sum(product.size for product in products), len(parameters)), np.int16, order="F")
+    codes = np.empty((sum(map(size_of, products)), len(parameters)), np.int16, order="F")
     start = 0
     for product in products:
-        rows = codes[start : start + product.size]
+        rows = codes[start : start + size_of(product)]
         # Each factor varies along an axis of its own.
-        lengths = [len(factor.options) for factor in product.factors]
-        for axis, factor in enumerate(product.factors):
+        lengths = [len(factor.options) for factor in product]
+        for axis, factor in enumerate(product):
             for name, values in _columns(factor):
                 column = rows[:, column_of[name]].reshape(math.prod(lengths[:axis]), lengths[axis], -1)
                 column[:] = np.array([code_of[name][value] for value in values])[:, None]
-        start += product.size
+        start += len(rows)
     return Space(parameters, codes)
 
 

@@ -13,7 +13,7 @@ from coopbench.primitives.build import cache
 from coopbench.primitives.build.toolchain import ToolchainError
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.policy.knobs import ITEMS, SHAPE_KNOBS, THREADS
+from coopbench.primitives.policy.knobs import ITEMS, SHAPE_KNOBS, SHAPE_NAMES, THREADS
 from coopbench.primitives.policy.lookup import Lookup, Query, StaleWarning
 from coopbench.primitives.wrappers.policies import ROOMIEST, resolve_policy
 from coopbench.results.arguments import power_of_two
@@ -131,7 +131,7 @@ class _TunableKernel:
 
 
 def _wrappers_knobs(space: SpaceBuilder, *threads_and_items: int) -> Knobs:
-    shape = dict(zip((THREADS.name, ITEMS.name), threads_and_items, strict=False))
+    shape = dict(zip(SHAPE_NAMES, threads_and_items, strict=False))
     return from_wrappers_tables(space, shape) | shape
 
 

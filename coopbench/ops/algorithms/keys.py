@@ -24,12 +24,17 @@ UNUSED_VECTOR = View.dense(INT64, (0,))
 
 
 class SortedRows(NamedTuple):
-    """Where rows go once they are in order. If `values` is set, its items go to `moved`."""
+    """Where rows go once they are in order, and in which. If `values` is set, its items go to `moved`."""
 
+    descending: bool
     keys: View | None = None
     indices: View | None = None
     values: View | None = None
     moved: View | None = None
+
+    @property
+    def views(self) -> tuple[View | None, ...]:
+        return self.keys, self.indices, self.values, self.moved
 
     @property
     def is_indexed(self) -> bool:
@@ -43,7 +48,7 @@ class SortedRows(NamedTuple):
     def arguments(self, x: View) -> list[View]:
         """Rows of no items stand in for the arrays that are not wanted."""
         unused = View.dense(x.item, (*x.shape[:-1], 0))
-        return [view or unused for view in self]
+        return [view or unused for view in self.views]
 
 
 class Lengths(NamedTuple):

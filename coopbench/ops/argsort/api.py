@@ -48,7 +48,7 @@ class Argsort(Operation):
     def plan(planner: Planner, call: Call, results: Sequence[View]) -> None:
         axis, is_ragged, descending = call.options
         (x,), offsets = split_offsets(call.inputs, is_ragged, axis)
-        plan_along(planner, x, SortedRows(indices=results[0]), axis, offsets, descending=descending)
+        plan_along(planner, x, SortedRows(descending, indices=results[0]), axis, offsets)
 
 
 OPERATION = Argsort()

@@ -106,14 +106,16 @@ class Planner:
         return self._overlaps.get(result.slot) is Overlap.IN_PLACE
 
     def policy(self, workload: Workload, dtype: ItemType, size: int, **facts: Any) -> Policy:
-        """The policy to launch with, as it is. `facts` about the arrays are for the workload's restrictions.
+        """The policy to launch with, as it is. Without `facts` about the arrays, the workload restricts no knob.
 
-        Lengths among the facts are symbols. A restriction asks about them only where the answer changes the knobs, so
-        that more shapes share a plan.
+        Lengths among the facts are symbols, and each question about one ties the plan to its answer. So a restriction
+        should ask only where the answer changes the knobs.
         """
         # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
         call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
         policy = self._choose_policy(workload, dtype, size, self.target, call)
+        if not facts:
+            return policy
         return workload.restricted(policy, {"size": size, "multiprocessors": self.multiprocessors, **facts})
 
     def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:

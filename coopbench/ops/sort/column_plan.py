@@ -19,9 +19,7 @@ _FOLLOWING_THREADS = 256
 _FOLLOWED_ITEMS = 4096
 
 
-def plan_short_columns(
-    planner: Planner, x: View, to: SortedRows, lengths: Lengths | None, size: int, *, descending: bool
-) -> bool:
+def plan_short_columns(planner: Planner, x: View, to: SortedRows, lengths: Lengths | None, size: int) -> bool:
     """False, with nothing planned, if the arrays need no slab or there is no room for one."""
     if not any(view and has_long_columns(planner, view) for view in (x, to.keys, to.indices, to.moved)):
         return False
@@ -51,12 +49,12 @@ def plan_short_columns(
     group, slab = found
     bits = x.seen_as(key.unsigned)
     results = to._replace(keys=to.keys and to.keys.seen_as(key.unsigned)).arguments(bits)
-    options = {"key": key, "descending": descending, **to.options, **lengths_option(lengths)}
+    options = {"key": key, "descending": to.descending, **to.options, **lengths_option(lengths)}
     slab.launch(planner, group, sort_slabs, bits, lengths_argument(lengths), *results, **options)
     return True
 
 
-def plan_long_columns(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
+def plan_long_columns(planner: Planner, x: View, to: SortedRows) -> None:
     """For any arrays that are not all rows of matrices.
 
     A pass scatters runs of keys along a row, so it cannot write columns. But the passes go back and forth between two
@@ -75,7 +73,7 @@ def plan_long_columns(planner: Planner, x: View, to: SortedRows, *, descending: 
     # The last pass reads only the second matrix of origins.
     last_origins = origins.permuted([1, 2]) if to.is_indexed else None
     buffers = Buffers(spare.seen_as(key.unsigned), origins)
-    plan_long_rows(planner, source, SortedRows(rows, last_origins), buffers, descending=descending)
+    plan_long_rows(planner, source, SortedRows(to.descending, rows, last_origins), buffers)
 
     if to.keys:
         planner.copy(_reshaped(rows, x.shape), to.keys)

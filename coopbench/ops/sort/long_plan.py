@@ -38,9 +38,7 @@ def place_type(width: Size) -> ItemType:
     return INT32 if width <= WIDEST_NARROW_ROW else INT64
 
 
-def plan_long_rows(
-    planner: Planner, x: View, to: SortedRows, buffers: Buffers | None = None, *, descending: bool
-) -> None:
+def plan_long_rows(planner: Planner, x: View, to: SortedRows, buffers: Buffers | None = None) -> None:
     """The arrays are matrices. Without `buffers`, the passes get temporaries."""
     key = x.item
     count, width = x.shape
@@ -53,10 +51,10 @@ def plan_long_rows(
     items_per_thread = group.knobs["counted_items"]
     tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
     counting_parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
-    options = {"dtype": key, "descending": descending, "items_per_thread": items_per_thread, "arch": planner.arch_name}
-    kernel = Kernel(count_digits, COUNTING_THREADS, options)
+    options = {"dtype": key, "descending": to.descending, "items_per_thread": items_per_thread}
+    kernel = Kernel(count_digits, COUNTING_THREADS, {**options, "arch": planner.arch_name})
     planner.launch(kernel, count * counting_parts, x.seen_as(key.unsigned), counts, varying, counting_parts)
-    plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], buffers, descending=descending)
+    plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], buffers)
 
 
 def plan_sweeps(
@@ -67,8 +65,6 @@ def plan_sweeps(
     to: SortedRows,
     state: Sequence[View],
     buffers: Buffers | None = None,
-    *,
-    descending: bool,
 ) -> None:
     """A launch for each byte. The kernel takes `state` after the keys' arrays."""
     key = x.item
@@ -81,7 +77,7 @@ def plan_sweeps(
     )
     keys = to.keys.seen_as(bits) if to.keys else planner.temporary(bits, x.shape)
     is_in_place = to.keys is x or planner.is_input(keys)
-    options = {"descending": descending, "place": place, "is_in_place": is_in_place, **to.options}
+    options = {"descending": to.descending, "place": place, "is_in_place": is_in_place, **to.options}
     kernel = sweeping_group(planner, x).kernel(make, dtype=key, **options)
     arrays = x.seen_as(bits), *buffers, *to._replace(keys=keys).arguments(x)
     for byte in range(key.size):

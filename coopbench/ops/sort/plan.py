@@ -24,26 +24,26 @@ from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
     axis, is_ragged, descending, return_indices = call.options
     inputs, offsets = split_offsets(call.inputs, is_ragged, axis)
-    to = SortedRows(as_keys(results[0]), results[-1] if return_indices else None)
+    to = SortedRows(descending, as_keys(results[0]), results[-1] if return_indices else None)
     if len(inputs) > 1:
         to = to._replace(values=_as_words(inputs[1]), moved=_as_words(results[1]))
-    plan_along(planner, inputs[0], to, axis, offsets, descending=descending)
+    plan_along(planner, inputs[0], to, axis, offsets)
 
 
-def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: View | None, *, descending: bool) -> None:
+def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: View | None) -> None:
     """The arrays are as the user gave them."""
     if x.size == 0:
         return
     x = with_axis_last(input_keys(planner, x), axis)
     is_short = offsets is None and bool(x.shape[-1] <= widest_short_row(x.item.size))
-    to = SortedRows(*(view and with_axis_last(view, axis) for view in to))
+    to = SortedRows(to.descending, *(view and with_axis_last(view, axis) for view in to.views))
     # A long row of bytes takes one pass, which would overwrite keys that it has yet to read.
     in_place = to.keys is not None and (is_short or x.item.size > 1)
     x, to = _as_rows(planner, x, to, in_place=in_place)
     if offsets:
-        plan_segments(planner, x, plan_bounds(planner, x.size, offsets), to, descending=descending)
+        plan_segments(planner, x, plan_bounds(planner, x.size, offsets), to)
     else:
-        plan_rows(planner, x, to, descending=descending)
+        plan_rows(planner, x, to)
 
 
 def _as_rows(planner: Planner, x: View, to: SortedRows, *, in_place: bool) -> tuple[View, SortedRows]:
@@ -54,30 +54,28 @@ def _as_rows(planner: Planner, x: View, to: SortedRows, *, in_place: bool) -> tu
     x = next(arranged)
     values = to.values and next(arranged)
     keys, indices, moved = (view and next(arranged) for view in (to.keys, to.indices, to.moved))
-    return x, SortedRows(keys, indices, values, moved)
+    return x, SortedRows(to.descending, keys, indices, values, moved)
 
 
-def plan_rows(planner: Planner, x: View, to: SortedRows, *, descending: bool) -> None:
+def plan_rows(planner: Planner, x: View, to: SortedRows) -> None:
     if x.shape[-1] <= widest_short_row(x.item.size):
-        plan_short_rows(planner, x, to, descending=descending)
-    elif len(x.shape) > 2 or any(view and has_long_columns(planner, view) for view in (x, *to)):
-        plan_long_columns(planner, x, to, descending=descending)
+        plan_short_rows(planner, x, to)
+    elif len(x.shape) > 2 or any(view and has_long_columns(planner, view) for view in (x, *to.views)):
+        plan_long_columns(planner, x, to)
     else:
-        plan_long_rows(planner, x, to, descending=descending)
+        plan_long_rows(planner, x, to)
 
 
-def plan_short_rows(
-    planner: Planner, x: View, to: SortedRows, lengths: Lengths | None = None, *, descending: bool
-) -> None:
+def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths | None = None) -> None:
     """The results may have fewer columns than `x`, and then get each row's first items."""
     size = size_for(x.shape[-1], widest_short_row(x.item.size))
-    if plan_short_columns(planner, x, to, lengths, size, descending=descending):
+    if plan_short_columns(planner, x, to, lengths, size):
         return
     # A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy.
     is_small = planner.is_small(x, tiles_per_multiprocessor=1)
     workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
     group = RowGroup(planner.policy(workload, x.item, size, rows=[x]))
-    kernel = group.kernel(sort_tiles, dtype=x.item, descending=descending, **to.options, **lengths_option(lengths))
+    kernel = group.kernel(sort_tiles, dtype=x.item, descending=to.descending, **to.options, **lengths_option(lengths))
     planner.launch(kernel, group.blocks(row_count(x)), x, lengths_argument(lengths), *to.arguments(x))
 
 

@@ -27,10 +27,10 @@ _THREADS_PER_MULTIPROCESSOR = 4096
 _MOST_BLOCKS_PER_MULTIPROCESSOR = 32
 
 
-def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, descending: bool) -> None:
+def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows) -> None:
     """The arrays have one row."""
     length = x.shape[1]
-    meaning = {"dtype": x.item, "descending": descending, **to.options}
+    meaning = {"dtype": x.item, "descending": to.descending, **to.options}
     firsts = plan_firsts(planner, length, bounds, tiny_segments.TILE)
     kernel = Kernel(tiny_segments.sort_tiny, tiny_segments.THREADS, {**meaning, "arch": planner.arch_name})
     planner.launch(kernel, firsts.size - 1, x, bounds, firsts, *to.arguments(x))
@@ -49,27 +49,17 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows, *, de
             return
         listed = View.dense(lists.item, (capacity,), lists.slot, lists.offset + starts[number] * lists.item.size)
         if number == len(SIZES):
-            _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to, descending=descending)
+            _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to)
             return
         workload = INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
         group = RowGroup(planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True))
         blocks = _enough_blocks(planner, group.threads, group.blocks(capacity))
-        planner.launch(
-            group.kernel(sort_listed, **meaning), blocks, x, bounds, listed, counts, number, *to.arguments(x)
-        )
+        kernel = group.kernel(sort_listed, **meaning)
+        planner.launch(kernel, blocks, x, bounds, listed, counts, number, *to.arguments(x))
 
 
 def _plan_long(
-    planner: Planner,
-    x: View,
-    bounds: View,
-    listed: View,
-    counts: View,
-    tile_total: View,
-    tickets: View,
-    to: SortedRows,
-    *,
-    descending: bool,
+    planner: Planner, x: View, bounds: View, listed: View, counts: View, tile_total: View, tickets: View, to: SortedRows
 ) -> None:
     key = x.item
     length = x.shape[1]
@@ -86,11 +76,11 @@ def _plan_long(
     planner.launch(
         kernel, _enough_blocks(planner, THREADS, listed.size), bounds, length, listed, counts, len(SIZES), *state
     )
-    options = {"dtype": key, "descending": descending, "segment_tile": group.tile, "arch": planner.arch_name}
+    options = {"dtype": key, "descending": to.descending, "segment_tile": group.tile, "arch": planner.arch_name}
     kernel = Kernel(count_segment_digits, DIGITS, options)
     planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
     blocks = _enough_blocks(planner, group.threads, most_tiles)
-    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words, tickets], descending=descending)
+    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words, tickets])
 
 
 def _enough_blocks(planner: Planner, threads: int, most: Size) -> Size:

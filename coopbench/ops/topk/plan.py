@@ -32,12 +32,12 @@ from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
 from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
+from coopbench.ops.workloads.rows import RowWorkload
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
 from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
-from coopbench.tuning.workload.workload import Workload
 
 from . import chunks, column_kernels, radix_select, segment_kernel
 from .kernels import row_selector, select_best
@@ -95,7 +95,7 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
     lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
     task = _Topk(x, keys, indices, largest, is_sorted, padding, lengths)
     if _is_sorted_sooner(x, k, is_sorted=is_sorted):
-        sort_plan.plan_short_rows(planner, x, SortedRows(keys, indices), lengths, descending=largest)
+        sort_plan.plan_short_rows(planner, x, SortedRows(largest, keys, indices), lengths)
     elif k <= MAX_K:
         _plan_selection(planner, task)
     else:
@@ -127,7 +127,7 @@ def _narrows_columns(planner: Planner, task: _Topk) -> bool:
     return bool(task.k * _chunk_items(task) * LEAST_COLUMN_NARROWING <= width)
 
 
-def _few_rows_workload(task: _Topk) -> tuple[Workload, ItemType]:
+def _few_rows_workload(task: _Topk) -> tuple[RowWorkload, ItemType]:
     """With the dtype to look it up for."""
     return (CHUNKED_WORKLOAD, task.chunked) if task.chunked else (FEW_ROWS_WORKLOAD, task.x.item)
 
@@ -144,7 +144,7 @@ def _plan_selection(planner: Planner, task: _Topk) -> None:
         spared = (width - left) // blocks - task.x.size // planner.multiprocessors
         if (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
             task = task._replace(chunked=task.chunked or task.x.item)
-            doublings = planner.policy(*_few_rows_workload(task), most_k, x=task.x).knobs["chunk_doublings"]
+            doublings = planner.policy(*_few_rows_workload(task), most_k).knobs["chunk_doublings"]
             task = _plan_best_chunks(planner, task, _chunk_items(task, doublings))
     _launch_selection(planner, task)
 
@@ -254,8 +254,8 @@ def _plan_radix_select(planner: Planner, task: _Topk) -> None:
     inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), ranges.progress, ranges.state
     planner.launch(kernel, row_count(keys) * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
     if task.is_sorted:
-        to = SortedRows(task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
-        sort_plan.plan_rows(planner, keys, to, descending=task.largest)
+        to = SortedRows(task.largest, task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))
+        sort_plan.plan_rows(planner, keys, to)
 
 
 def _plan_segments(
@@ -268,7 +268,7 @@ def _plan_segments(
     bounds = plan_bounds(planner, x.size, offsets)
     sorted_keys = planner.temporary(x.item, x.shape)
     origins = planner.temporary(INT64, x.shape)
-    plan_sort_of_segments(planner, x, bounds, SortedRows(sorted_keys, origins), descending=largest)
+    plan_sort_of_segments(planner, x, bounds, SortedRows(largest, sorted_keys, origins))
     kernel = Kernel(segment_kernel.take_firsts, segment_kernel.THREADS, {"key": x.item, "padding": padding})
     inputs = sorted_keys.seen_as(bits).flattened(), origins.flattened(), bounds
     planner.launch(kernel, ceil_div(keys.size, segment_kernel.THREADS), *inputs, keys, indices)

@@ -35,7 +35,7 @@ def for_few_rows(knobs: Knobs, x: View, size: int, multiprocessors: int) -> Knob
     count = row_count(x)
     width = x.shape[-1]
     blocks = knobs.get(CLUSTER.name, 1)
-    while blocks > 1 and (count > _most_clusters(multiprocessors, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
+    while blocks > 1 and (count > most_clusters(multiprocessors, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
         blocks //= 2
     return {CLUSTER.name: blocks, **_fewer_threads(knobs, ceil_div(width, blocks), size)}
 
@@ -45,7 +45,7 @@ def for_slabs(knobs: Knobs, in_slabs: bool = False) -> Knobs:
     return {MIN_BLOCKS.name: 0} if in_slabs else {}
 
 
-def _most_clusters(multiprocessors: int, blocks: int) -> int:
+def most_clusters(multiprocessors: int, blocks: int) -> int:
     """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
     left_over = multiprocessors // _MULTIPROCESSORS_PER_LEFT_OVER if blocks > 2 else 0
     return (multiprocessors - left_over) // blocks

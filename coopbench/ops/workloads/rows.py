@@ -108,10 +108,10 @@ def row_workload(
 ) -> RowWorkload:
     """`settings` are arguments of `cb.autotune`, and further fields of a `RowWorkload`. They must have a `guess`."""
     further = {key: settings.pop(key) for key in _FURTHER_FIELDS if key in settings}
-    usual = {"grid": _blocks_for, "dtypes": DTYPES, "sizes": WIDTHS, "knobs": {"lanes": LANES}, "constraints": fits}
-    declared = declare_workload(make, **usual | settings)
+    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
+    declared = declare_workload(make, sizes=settings.pop("sizes", WIDTHS), **usual | settings)
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
-    fields = vars(declared) | {"name": f"ops.{name}", "code": "ops", "rescale": rescaled} | further
+    fields: dict[str, Any] = vars(declared) | {"name": f"ops.{name}", "code": "ops", "rescale": rescaled} | further
     fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in restrictions]
     return RowWorkload(**fields)
 

@@ -1,0 +1,55 @@
+"""A plan launches the very policy that it was given, in which the facts about its arrays have been reckoned with."""
+
+import random
+
+import pytest
+from test_ops_cards import KINDS, card, random_call
+
+from coopbench.ops import registry
+from coopbench.ops.core.planner import Planner, UnbuiltKernels
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
+
+VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "warp_load_algorithm": "vectorize"}
+
+
+@pytest.mark.parametrize(
+    ("width", "commutes", "changes"),
+    [
+        (32, True, {}),
+        (31, False, {"warp_load_algorithm": "transpose"}),
+        (31, True, {"warp_load_algorithm": "transpose", "is_striped": True, "lanes": 8, "items_per_thread": 4}),
+    ],
+)
+def test_a_reduction_has_vectors_only_for_whole_aligned_tiles(width, commutes, changes):
+    facts = {"rows": [View.dense(parse_dtype("float32"), (100, width))], "commutes": commutes}
+    assert registry.workloads()["ops.reduce"].restricted(Policy(VECTORS), facts).knobs == VECTORS | changes
+
+
+def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
+    given, launched = [], []
+    look_up = Planner.policy
+
+    def noted(*query, **facts):
+        given.append(look_up(*query, **facts))
+        return given[-1]
+
+    def with_vectors(workload, dtype, size, target, call):
+        others = {"min_blocks_per_sm": 1, "chunk_doublings": 0, "counted_items": 8, "vectors": True}
+        vectors = {"load_algorithm": "vectorize", "warp_load_algorithm": "vectorize"}
+        return Policy(others | workload.guess(dtype, size) | vectors, "measured")
+
+    class PolicyNotes(UnbuiltKernels):
+        def build(self, kernel, signature, arch):
+            launched.append(kernel.options.get("policy"))
+            return super().build(kernel, signature, arch)
+
+    monkeypatch.setattr(Planner, "policy", noted)
+    generator = random.Random(0)
+    for kind in KINDS * 20:
+        call = random_call(generator, *kind)
+        call.operation.plan_call(call.parsed(), None, card(90), with_vectors, PolicyNotes())
+    looked_up = [policy for policy in launched if policy and policy.source == "measured"]
+    assert len(looked_up) > 100
+    assert {*map(id, looked_up)} <= {*map(id, given)}
