@@ -9,6 +9,7 @@ from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target, lookup_target
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arguments import as_argument, described, unflattened
 from coopbench.primitives.runtime.arrays.library import is_like_numpy
 from coopbench.primitives.runtime.calls import Call
@@ -94,7 +95,8 @@ class AutotunedCaller(KernelCaller):
             grid = parse_grid(choice.grid(values, own_views(values), size), self.name)
             return Call(choice.variant.callee, arguments, grid=grid, is_tunable=is_tunable).plan(target).build()
 
-        _, plan = Chooser(self._runtime, self._workload, self.parameters, dtype, target).choose(size, whole, attempt)
+        chooser = Chooser(self._runtime, self._workload, self.parameters, dtype, target)
+        _, plan = chooser.choose(Query(size, whole), attempt)
         return plan
 
     def _bind(
@@ -110,14 +112,14 @@ class AutotunedCaller(KernelCaller):
         first = first_array(known.arguments)
         dtype, size = dtype_and_size(self._workload, key, first)
         chooser = self._chooser(dtype, common_device(layouts, device))
-        whole = call_size(first, known.arguments if chooser.policies.tells_arguments_apart else None)
+        whole = call_size(first, known.arguments if chooser.lookup.tells_arguments_apart else None)
 
         def attempt(choice: Choice, is_tunable: bool) -> _Attempt:
             site = Site(choice.variant, None, is_tunable, device, *layouts)
             launch = self._launcher(choice, site, known.views, size)
             return _Attempt(choice, site, launch, launch(arguments, values))
 
-        best, covering = chooser.choose(size, whole, attempt)
+        best, covering = chooser.choose(Query(size, whole), attempt)
         has_changed = covering.choice.variant.has_changed
         if has_changed():
             self._layouts.cache_clear()

@@ -11,15 +11,15 @@ from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import block_dim
+from coopbench.primitives.policy.lookup import Query, pass_over_winner
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.tracing import LaunchSequence
 from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
-from coopbench.primitives.wrappers import refusals
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.covering import find_need
-from coopbench.tuning.space.policy_choice import PolicyChooser
-from coopbench.tuning.workload.tile_need import NO_NEED, TileNeed
+from coopbench.tuning.space.policy_choice import lookup_for
 from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
 from .callbacks import BoundCallback, bind_callback
@@ -60,58 +60,55 @@ class Chooser:
         self._choices: dict[object, Choice] = {}
         self._look_up_anew()
 
-    def choose(
-        self, size: int | None, call: CallSize | None, attempt: Callable[[Choice, bool], Attempt]
-    ) -> tuple[Attempt, Attempt]:
+    def choose(self, query: Query, attempt: Callable[[Choice, bool], Attempt]) -> tuple[Attempt, Attempt]:
         """The attempt with the best knobs, and the one with the nearest that cover the call. They may be one.
 
         `attempt(choice, is_tunable)` plans and builds the call.
         """
         try:
-            return self._covering(size, call, attempt)
+            return self._covering(query, attempt)
         except BuildError as error:
-            policy = self.policies.policy(size, call)
+            policy = self.lookup.policy(query)
             if policy._entry is None:
                 raise
             self._look_up_anew(uses_winners=False)
             try:
                 # If the call cannot be built untuned either, the winner is not to blame, and this raises.
-                self._covering(size, call, attempt)
-                refusals.pass_over_winner(policy, error)
+                self._covering(query, attempt)
+                pass_over_winner(policy, error)
             finally:
                 self._look_up_anew()
-        return self.choose(size, call, attempt)
+        return self.choose(query, attempt)
 
     def _look_up_anew(self, *, uses_winners: bool = True) -> None:
-        self.policies = PolicyChooser(self._workload, self._dtype, self._target, uses_winners=uses_winners)
+        self.lookup = lookup_for(self._workload, self._dtype, self._target, uses_winners=uses_winners)
         self._best = functools.lru_cache(_KEPT_SIZES)(self._find_best)
 
-    def _covering(
-        self, size: int | None, call: CallSize | None, attempt: Callable[[Choice, bool], Attempt]
-    ) -> tuple[Attempt, Attempt]:
-        with_best = attempt(self._best(size, call, NO_NEED), True)
+    def _covering(self, query: Query, attempt: Callable[[Choice, bool], Attempt]) -> tuple[Attempt, Attempt]:
+        with_best = attempt(self._best(query.size, query.call, NO_NEED), True)
         if not with_best.shortfalls:
             return with_best, with_best
         tried: list[Choice] = []
 
         def knobs_for(need: TileNeed) -> Knobs:
-            tried.append(self._best(size, call, need))
+            tried.append(self._best(query.size, query.call, need))
             return tried[-1].knobs
 
         def shortfalls_of(knobs: Knobs) -> Sequence[Shortfall]:
             return attempt(next(each for each in tried if each.knobs == knobs), True).shortfalls
 
         need = find_need(self._workload, knobs_for, shortfalls_of)
-        return with_best, attempt(self._best(size, call, need), False)
+        return with_best, attempt(self._best(query.size, query.call, need), False)
 
     def _find_best(self, size: int | None, call: CallSize | None, need: TileNeed) -> Choice:
-        knobs = self.policies.knobs(size, call, need)
+        query = Query(size, call, need)
+        knobs = self.lookup.knobs(query)
         # Sizes that get the same knobs share a variant, unless the size is compiled into it.
         key = size if "size" in self._workload.make.names else None, *knobs.items()
         if (choice := self._choices.get(key)) is None:
             if len(self._choices) >= _KEPT_VARIANTS:
                 self._choices.clear()
-            choice = self._choices[key] = self._make(size, self.policies.policy(size, call, need))
+            choice = self._choices[key] = self._make(size, self.lookup.policy(query))
         return choice
 
     def _make(self, size: int | None, policy: Policy) -> Choice:

@@ -118,7 +118,7 @@ def test_a_rebuilt_call_plans_the_launches_that_the_real_one_made(calls_file, dr
 def test_alignment_strides_and_overlaps_are_kept(calls_file, driver):
     x = DeviceArray((9, 100), strides=(800, 4), address=new_address() + 4)
     on(driver, "sort")(x, out=x)
-    ((call, times),), _ = load_calls(calls_file)
+    call = only_call(calls_file)
     assert (call["x"].strides, call["x"].misalignment) == ((800, 4), 4)
     assert call.overlaps == (Overlap.IN_PLACE,)
 
@@ -295,7 +295,7 @@ def test_a_script_that_stops_at_its_first_use_of_a_gpu_still_gives_its_operator(
         inputs = {"x": calls.StoredArray("int32", (5,), (4,))}
         call = calls.StoredOperationCall("reduce", inputs, {"op": calls.CodePlace(name, str(script))})
         calls.append(tmp_path / "calls.jsonl", call, 1)
-    ((call, times),), (note,) = load_calls(tmp_path / "calls.jsonl")
+    ((call, _),), (note,) = load_calls(tmp_path / "calls.jsonl")
     assert call["op"].function(1, 2) == 1
     assert "stopped before it defined second" in note and "no GPU" in note
 

@@ -11,6 +11,7 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
+from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.tracing import LaunchSequence
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -20,7 +21,6 @@ from coopbench.results.policy import Knobs, Policy
 from .callbacks import Callback
 from .candidate import CandidateProgram, CaseLayout
 from .counts import check_count
-from .tile_need import NO_NEED, TileNeed
 
 TILE = "tile_size"
 #: The most values that a knob can have.
@@ -64,6 +64,8 @@ class Workload:
         code: Stands for the kernel's fingerprint, where shipped tables are to outlast changes to it.
         guess: Gives knobs for a dtype and size that no table covers.
         rescale: Takes knobs, the size that they were tuned for and another, and gives knobs for that other.
+        restrictions: How a call's arrays restrict the knobs. Each takes the knobs, and by name the facts that it needs,
+            and gives the knobs that must change.
         needs_clusters: Whether the kernel is used only on GPUs that have thread-block clusters.
     """
 
@@ -88,6 +90,7 @@ class Workload:
     code: str | None = None
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
+    restrictions: Sequence[Callback] = ()
     needs_clusters: bool = False
 
     def parse_problem(self, dtype: Any, size: int | None) -> tuple[ItemType, int | None]:
@@ -139,6 +142,13 @@ class Workload:
     def on_real_call(self, call: RealCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Self:
         """With a call's arguments in place of its own inputs."""
         return replace(self, inputs=Callback("inputs", make_arguments), call=call)
+
+    def restricted(self, policy: Policy, facts: Mapping[str, Any]) -> Policy:
+        """The last step of a lookup, for a table's policy and a study's candidate alike."""
+        for restriction in self.restrictions:
+            if changes := restriction(facts, policy.knobs):
+                policy = replace(policy, knobs={**policy.knobs, **changes})
+        return policy
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         """The kernel for a policy, or the function of several launches."""

@@ -9,7 +9,6 @@ from numba import cuda
 from coopbench.ops.core.axes import axis_number
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.rows import memory_order
-from coopbench.ops.core.vectors import input_vector
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
@@ -24,12 +23,17 @@ UNUSED_VECTOR = View.dense(INT64, (0,))
 
 
 class SortedRows(NamedTuple):
-    """Where rows go once they are in order. If `values` is set, its items go to `moved`."""
+    """Where rows go once they are in order, and in which. If `values` is set, its items go to `moved`."""
 
+    descending: bool
     keys: View | None = None
     indices: View | None = None
     values: View | None = None
     moved: View | None = None
+
+    @property
+    def views(self) -> tuple[View | None, ...]:
+        return self.keys, self.indices, self.values, self.moved
 
     @property
     def is_indexed(self) -> bool:
@@ -43,7 +47,7 @@ class SortedRows(NamedTuple):
     def arguments(self, x: View) -> list[View]:
         """Rows of no items stand in for the arrays that are not wanted."""
         unused = View.dense(x.item, (*x.shape[:-1], 0))
-        return [view or unused for view in self]
+        return [view or unused for view in self.views]
 
 
 class Lengths(NamedTuple):
@@ -112,7 +116,7 @@ def input_keys(planner: Planner, x: View) -> View:
     source = as_keys(x).permuted(order)
     numbers = planner.temporary(UINT8, source.shape)
     kernel = Kernel(bools.copy_as_numbers, bools.THREADS, {"arch": planner.arch_name})
-    planner.launch(kernel, ceil_div(x.size, bools.TILE), input_vector(planner, source), input_vector(planner, numbers))
+    planner.launch(kernel, ceil_div(x.size, bools.TILE), planner.input_vector(source), planner.input_vector(numbers))
     return numbers.permuted([order.index(axis) for axis in axes])
 
 

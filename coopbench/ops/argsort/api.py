@@ -42,8 +42,8 @@ def outputs(call: Call) -> list[Output]:
 
 def plan_argsort(planner: Planner, call: Call, results: Sequence[View]) -> None:
     """Its kernels are the sort's."""
-    to = SortedRows(indices=results[0])
-    plan_along(planner, call["x"], to, call["axis"], call["offsets"], descending=call["descending"])
+    to = SortedRows(call["descending"], indices=results[0])
+    plan_along(planner, call["x"], to, call["axis"], call["offsets"])
 
 
 OPERATION = Operation(argsort, outputs, plan_argsort, input_names=("x", "offsets"))

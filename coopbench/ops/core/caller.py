@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from coopbench.primitives.policy.lookup import pass_over_winner
 from coopbench.primitives.runtime.arguments import described
 from coopbench.primitives.runtime.arrays.library import NEEDS_LOAN, is_array, library_of, view_of
 from coopbench.primitives.runtime.borrowing import Borrowing
@@ -15,7 +16,6 @@ from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispat
 from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.wrappers.refusals import pass_over_winner
 from coopbench.recording.recorder import current_recorder
 from coopbench.recording.storing import store_operation_call
 from coopbench.results import tables
