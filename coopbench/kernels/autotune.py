@@ -1,5 +1,6 @@
 """`cb.autotune`: tuning for the user's own kernels."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
