@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, parse_choice
@@ -34,7 +34,7 @@ class AdjacentDifference(Primitive):
         out: Argument,
         valid: Argument | None = None,
         neighbor: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         if valid and neighbor and self.direction == "right":
             raise CallError("a partial tile has no neighbor on its right. Pass valid= or neighbor=, not both.")
         count = knobs[ITEMS.name]
@@ -57,7 +57,7 @@ class AdjacentDifference(Primitive):
             Collective(temp).Subtract{self.direction.title()}{"PartialTile" if valid else ""}({", ".join(operands)});
         """
         aliases = f"using T = {seen_as.cpp}; using Collective = cub::BlockAdjacentDifference<T, X, Y, Z>;"
-        return Call(tuple(parameters), aliases, body, functions=(self.op,) if self.op else ())
+        return CppCall(tuple(parameters), aliases, body, functions=(self.op,) if self.op else ())
 
     def simulate(
         self, knobs: Knobs, items: Array, out: Array, valid: Array | None = None, neighbor: Array | None = None

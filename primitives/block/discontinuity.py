@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS
@@ -33,7 +33,7 @@ class Discontinuity(Primitive):
         tails: Argument | None = None,
         before: Argument | None = None,
         after: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         if not (heads or tails) or (before and not heads) or (after and not tails):
             raise CallError("pass heads=, tails= or both. before= goes with heads, and after= with tails.")
         count = knobs[ITEMS.name]
@@ -53,7 +53,7 @@ class Discontinuity(Primitive):
         """
         parameters = calls.items("items", items, self.dtype, count, writes=False), *flags, *edges
         aliases = f"using Collective = cub::BlockDiscontinuity<{self.dtype.cpp}, X, Y, Z>;"
-        return Call(parameters, aliases, body, functions=(self.op,) if self.op else ())
+        return CppCall(parameters, aliases, body, functions=(self.op,) if self.op else ())
 
     def simulate(
         self,

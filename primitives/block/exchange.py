@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.frontends.traits import CHECKS_DATA, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
@@ -75,7 +75,7 @@ class Exchange(Primitive):
         out: Argument,
         ranks: Argument | None = None,
         flags: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         count = knobs[ITEMS.name]
         needed = ["ranks"] * self.pattern.startswith("scatter") + ["flags"] * self.pattern.endswith("flagged")
         passed = {name: argument for name, argument in (("ranks", ranks), ("flags", flags)) if argument}
@@ -97,7 +97,7 @@ class Exchange(Primitive):
             {self._check_of_ranks(knobs) if CHECKS_DATA in knobs else ""}
             Collective(temp).{method}(mine, out{", places" if ranks else ""}{", flags" if flags else ""});
         """
-        return Call(parameters, aliases, body)
+        return CppCall(parameters, aliases, body)
 
     def _check_of_ranks(self, knobs: Knobs) -> str:
         stays = "!flags[i]" if self.pattern.endswith("flagged") else "places[i] < 0" if self._is_partial else "false"

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_choice, parse_flag, tile_size
@@ -56,7 +56,7 @@ class Histogram(Primitive):
             return f'a sorting histogram takes at most {MAX_TILE:,} items. Use a smaller tile, or algorithm="atomic".'
         return None
 
-    def call(self, knobs: Knobs, items: Argument, counts: Argument, valid: Argument | None = None) -> Call:
+    def call(self, knobs: Knobs, items: Argument, counts: Argument, valid: Argument | None = None) -> CppCall:
         if not (counts.dtype and counts.dtype.is_integer and counts.dtype.size >= 4):
             raise CallError(f"counts must be an array of 32-bit or 64-bit integers; got {counts.description}.")
         count = knobs[ITEMS.name]
@@ -83,7 +83,7 @@ class Histogram(Primitive):
               {write if self.accumulate else "counts[bin] = temp.counts[bin];"}
             }}
         """
-        return Call(parameters, aliases, body, storage="WithCounts")
+        return CppCall(parameters, aliases, body, storage="WithCounts")
 
     def simulate(self, knobs: Knobs, items: Array, counts: Array, valid: Array | None = None) -> None:
         tile, kept = items.ravel()[: simulation.count(valid, items.size)], counts[: self.bins]

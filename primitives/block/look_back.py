@@ -7,7 +7,7 @@ import numpy as np
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.build.calls import Argument, CallError, CppCall, Parameter
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.policy.knobs import Knob, block_dim, parse_flag
@@ -92,7 +92,7 @@ class LookBackScan(Scan):
         *,
         stamp: Argument | None = None,
         initial: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         parameters = [*self._tile_parameters(knobs, items, out, valid), *self._state_parameters(state, tile, stamp)]
         if initial:
             parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_flag
@@ -63,7 +63,9 @@ class MergeSort(SortBase):
             )
         return None
 
-    def call(self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None) -> Call:
+    def call(
+        self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None
+    ) -> CppCall:
         arrays = self._arrays(knobs, keys, values)
         names = ", ".join(array.name for array in arrays)
         collective, macros = self._collective(knobs)
@@ -98,7 +100,7 @@ class MergeSort(SortBase):
         for array in arrays if self.striped else ():
             body += f"\nsync(); Exchange<{array.cpp}>(temp.{array.name}).BlockedToStriped({array.name}, {array.name});"
         parameters, functions = (*arrays, *calls.counts(valid=valid)), (self.less,) if self.less else ()
-        return Call(parameters, self._aliases(knobs, aliases), body, None, "Shared", macros, functions)
+        return CppCall(parameters, self._aliases(knobs, aliases), body, None, "Shared", macros, functions)
 
     def _collective(self, knobs: Knobs) -> tuple[str, tuple[str, ...]]:
         """The class, and the macros that it needs."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import tile_size
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -20,12 +20,12 @@ class Prefetch(Primitive):
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
 
-    def call(self, knobs: Knobs, src: Argument) -> Call:
+    def call(self, knobs: Knobs, src: Argument) -> CppCall:
         body = f"""
             const unsigned bytes = coopbench::clamp(src.size, {tile_size(knobs)}) * {self.dtype.size};
             if (src.stride == {self.dtype.size}) coopbench::prefetch(src.data, bytes, tid, B);
         """
-        return Call((calls.span("src", src, self.dtype, writes=False),), "", body, storage="cub::NullType")
+        return CppCall((calls.span("src", src, self.dtype, writes=False),), "", body, storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, src: Array) -> None:
         """It has no effect but on speed."""

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, Knob, block_dim, parse_choice, parse_flag, tile_size
@@ -91,7 +91,7 @@ class RadixRank(Primitive):
         ranks: Argument,
         begin_bit: Argument | None = None,
         prefixes: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         count, exchanges = knobs[ITEMS.name], self._exchanges(knobs)
         parameters = (
             calls.items("keys", keys, self.dtype, count, writes=False),
@@ -135,7 +135,7 @@ class RadixRank(Primitive):
               if (digit < coopbench::clamp(prefixes.size, DIGITS)) prefixes[digit] = firsts[i];
             }
             """
-        return Call(parameters, aliases, body, storage="Shared")
+        return CppCall(parameters, aliases, body, storage="Shared")
 
     def simulate(
         self, knobs: Knobs, keys: Array, ranks: Array, begin_bit: Array | None = None, prefixes: Array | None = None

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_flag, thread_count, tile_size
@@ -109,7 +109,7 @@ class RadixSort(SortBase):
         valid: Argument | None = None,
         begin_bit: Argument | None = None,
         end_bit: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         arrays = self._arrays(knobs, keys, values)
         begin = f"coopbench::clamp(begin_bit[0], {self._key_bits})" if begin_bit else int(self.begin_bit)
         end = f"coopbench::clamp(end_bit[0], {self._key_bits})" if end_bit else int(self._end_bit)
@@ -123,7 +123,7 @@ class RadixSort(SortBase):
             Collective(temp).{method}({", ".join(array.name for array in arrays)}, from, to);
         """
         parameters = *arrays, *calls.counts(valid=valid, begin_bit=begin_bit, end_bit=end_bit)
-        return Call(parameters, self._aliases(knobs, self._collective(knobs, "T", "Value")), body)
+        return CppCall(parameters, self._aliases(knobs, self._collective(knobs, "T", "Value")), body)
 
     @classmethod
     def cub_class(cls, knobs: Knobs, key: str, value: str) -> str:
@@ -191,7 +191,7 @@ class RadixSortByFields(RadixSort):
 
     def call(  # type: ignore[override]
         self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None
-    ) -> Call:
+    ) -> CppCall:
         fields = self._key_fields()
         digits = max((kind for kind, _ in fields), key=lambda kind: kind.size).unsigned
         aliases = f"""using Digits = {digits.cpp};
@@ -212,7 +212,7 @@ class RadixSortByFields(RadixSort):
         body += each("pairs[i].key = keys[i];" + " pairs[i].value = values[i];" * bool(values))
         body += "\nsync();".join(passes)
         body += each("keys[i] = pairs[i].key;" + " values[i] = pairs[i].value;" * bool(values))
-        return Call(
+        return CppCall(
             (*self._arrays(knobs, keys, values), *calls.counts(valid=valid)), self._aliases(knobs, aliases), body
         )
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.frontends.traits import RUN, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
@@ -92,7 +92,7 @@ class Reduce(Primitive):
         threads = thread_count(knobs)
         return knobs[ALGORITHM.name] == "raking_commutative_only" and (threads <= 32 or threads % 32 != 0)
 
-    def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> Call:
+    def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> CppCall:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
         blocks = self.blocks_per_cluster(knobs)
         blocks_totals = "E totals[Cluster::SIZE];" if blocks > 1 else ""
@@ -114,7 +114,9 @@ class Reduce(Primitive):
         """
         parameters = source, *calls.counts(valid=valid)
         functions = self.op.functions
-        return Call(parameters, aliases, body, self.dtype, "WithTotal", functions=functions, blocks_per_cluster=blocks)
+        return CppCall(
+            parameters, aliases, body, self.dtype, "WithTotal", functions=functions, blocks_per_cluster=blocks
+        )
 
     def _collective(self, knobs: Knobs) -> str:
         return f"cub::BlockReduce<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, parse_choice
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -37,7 +37,7 @@ class RunLengthDecode(Primitive):
         out: Argument,
         start: Argument | None = None,
         offsets: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         count = knobs[ITEMS.name]
         parameters = (
             calls.items("values", values, self.dtype, self.runs, writes=False),
@@ -79,7 +79,7 @@ class RunLengthDecode(Primitive):
             }}
             {"coopbench::copy(within, offsets);" if offsets else ""}
         """
-        return Call(parameters, aliases, body, INT64, storage="Shared")
+        return CppCall(parameters, aliases, body, INT64, storage="Shared")
 
     def simulate(
         self,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.build.calls import Argument, CallError, CppCall, Parameter
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
@@ -118,7 +118,7 @@ class Scan(Primitive):
         carry: Argument | None = None,
         aggregate: Argument | None = None,
         state: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         if (state is None) != (self.prefix_op is None):
             raise CallError("a scan takes state= if and only if it was built with prefix_op=.")
         if sum(argument is not None for argument in (initial, carry, state)) > 1:
@@ -177,7 +177,7 @@ class Scan(Primitive):
     def _collective(self, knobs: Knobs) -> str:
         return f"cub::BlockScan<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
 
-    def _call(self, knobs: Knobs, parameters: list[Parameter], scan: str, *, has_gaps: bool) -> Call:
+    def _call(self, knobs: Knobs, parameters: list[Parameter], scan: str, *, has_gaps: bool) -> CppCall:
         names = [parameter.name for parameter in parameters]
         aliases = f"""{self.op.declarations(has_gaps=has_gaps)}
             using Collective = {self._collective(knobs)};
@@ -191,7 +191,7 @@ class Scan(Primitive):
             {"coopbench::copy(mine, out); result = T(total);" if "out" in names else "result = T(mine[0]);"}
         """
         functions = (*self.op.functions, *([self.prefix_op] if self.prefix_op else []))
-        return Call(tuple(parameters), aliases, body, self.dtype, storage="WithTotal", functions=functions)
+        return CppCall(tuple(parameters), aliases, body, self.dtype, storage="WithTotal", functions=functions)
 
     def simulate(
         self,

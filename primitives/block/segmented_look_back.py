@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.policy.knobs import FLAG, parse_flag, thread_count
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, wrap_as
@@ -39,7 +39,7 @@ class SegmentedLookBackScan(RepeatableLookBackScan):
         *,
         stamp: Argument | None = None,
         initial: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         parameters = flagged_parameters(self, knobs, items, heads, out, valid)
         parameters += self._state_parameters(state, tile, stamp)
         if initial:
@@ -64,7 +64,7 @@ class SegmentedLookBackScan(RepeatableLookBackScan):
             {self._look_back_aliases(knobs, "Tail", "Join")}
         """
         body = self._with_states(scan, stamp)
-        return Call(tuple(parameters), aliases, body, functions=self.op.functions, macros=MACROS)
+        return CppCall(tuple(parameters), aliases, body, functions=self.op.functions, macros=MACROS)
 
     def simulate(  # type: ignore[override]
         self,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, Parameter
+from coopbench.primitives.build.calls import Argument, CppCall, Parameter
 from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag, thread_count
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.operators import Operator
@@ -34,7 +34,7 @@ class SegmentedScan(Scan):
         out: Argument,
         valid: Argument | None = None,
         carry: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         parameters = flagged_parameters(self, knobs, items, heads, out, valid)
         if carry:
             parameters.append(calls.items("carry", carry, self.dtype, 1, writes=True, seen_as=self.op.works_as))
@@ -48,7 +48,7 @@ class SegmentedScan(Scan):
             {"carry[0] = result;" if carry else ""}
         """
         aliases = tail_aliases(self.op, knobs, has_gaps=valid is not None)
-        return Call(tuple(parameters), aliases, body, self.dtype, functions=self.op.functions)
+        return CppCall(tuple(parameters), aliases, body, self.dtype, functions=self.op.functions)
 
     def simulate(  # type: ignore[override]
         self,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, parse_flag, thread_count, tile_size
 from coopbench.primitives.wrappers import simulation
@@ -38,7 +38,7 @@ class Select(Primitive):
 
     def call(
         self, knobs: Knobs, items: Argument, flags: Argument, out: Argument, valid: Argument | None = None
-    ) -> Call:
+    ) -> CppCall:
         count = knobs[ITEMS.name]
         parameters = (
             calls.items("items", items, self.dtype, count, writes=False),
@@ -68,7 +68,7 @@ class Select(Primitive):
               if (position < result) out[i] = temp.kept[position];
             }}
         """
-        return Call(parameters, aliases, body, INT32, storage="Shared")
+        return CppCall(parameters, aliases, body, INT32, storage="Shared")
 
     def simulate(self, knobs: Knobs, items: Array, flags: Array, out: Array, valid: Array | None = None) -> int:
         count = simulation.count(valid, items.size)

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, parse_choice
@@ -30,7 +30,7 @@ class Shuffle(Primitive):
 
     def call(
         self, knobs: Knobs, items: Argument, out: Argument | None = None, distance: Argument | None = None
-    ) -> Call:
+    ) -> CppCall:
         aliases = f"using T = {self.dtype.cpp}; using Collective = cub::BlockShuffle<T, X, Y, Z>;"
         if self.mode in ("up", "down"):
             if out is None or distance:
@@ -43,7 +43,7 @@ class Shuffle(Primitive):
                 coopbench::copy(mine, out);
                 Collective(temp).{self.mode.title()}(mine, out);
             """
-            return Call((source, calls.items("out", out, self.dtype, count, writes=True)), aliases, body)
+            return CppCall((source, calls.items("out", out, self.dtype, count, writes=True)), aliases, body)
         if out or items.is_array:
             raise CallError(f"mode={self.mode!r} moves one value a thread. Call it as shuffle(value, distance=d).")
         # CUB rotates by less than a block only, and takes a 32-bit offset.
@@ -54,7 +54,7 @@ class Shuffle(Primitive):
             Collective(temp).{self.mode.title()}(items[0], result, int({steps}));
         """
         parameters = calls.scalar("items", items, self.dtype), *calls.counts(distance=distance)
-        return Call(parameters, aliases, body, self.dtype)
+        return CppCall(parameters, aliases, body, self.dtype)
 
     def simulate(self, knobs: Knobs, items: Array, out: Array | None = None, distance: Array | None = None) -> Any:
         tile, own = items.ravel(), np.arange(items.size)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.build.codegen import SCRATCH_ALIGNMENT
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import round_up
@@ -80,7 +80,9 @@ class Sort(SortBase):
         idle = [knob for knob, algorithm in _USED_BY.items() if algorithm != knobs[ALGORITHM.name]]
         return any(knobs[knob.name] != knob.default for knob in idle)
 
-    def call(self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None) -> Call:
+    def call(
+        self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None
+    ) -> CppCall:
         algorithm = knobs[ALGORITHM.name]
         if algorithm == "merge":
             return self._as_merge_sort.call({**_CUBS_DEFAULTS, **knobs}, keys, values, valid)
@@ -90,7 +92,7 @@ class Sort(SortBase):
             using Collective = {self._network_class(knobs) if algorithm == "network" else self._radix_class(knobs)};"""
         names = ", ".join(array.name for array in arrays)
         body = f"Collective::sort(temp, tid, {names}, {'valid[0]' if valid else 'B * N'});"
-        return Call((*arrays, *calls.counts(valid=valid)), self._aliases(knobs, aliases), body)
+        return CppCall((*arrays, *calls.counts(valid=valid)), self._aliases(knobs, aliases), body)
 
     def simulate(self, knobs: Knobs, keys: Array, values: Array | None = None, valid: Array | None = None) -> None:
         tile = keys.ravel()[: simulation.count(valid, keys.size)]

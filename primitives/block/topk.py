@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError, Parameter
+from coopbench.primitives.build.calls import Argument, CallError, CppCall, Parameter
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
 from coopbench.primitives.machine.targets import round_up
@@ -105,7 +105,7 @@ class TopK(Primitive):
             )
         return None
 
-    def call(self, knobs: Knobs, src: Argument, keys: Argument, indices: Argument) -> Call:
+    def call(self, knobs: Knobs, src: Argument, keys: Argument, indices: Argument) -> CppCall:
         source = calls.span("src", src, self.dtype, writes=False)
         body = f"""
             topk.limit_to(keys, indices);
@@ -130,7 +130,7 @@ class TopK(Primitive):
             calls.span("indices", indices, indices.dtype, writes=True),
         )
 
-    def _call(self, knobs: Knobs, parameters: tuple[Parameter, ...], body: str) -> Call:
+    def _call(self, knobs: Knobs, parameters: tuple[Parameter, ...], body: str) -> CppCall:
         aliases = f"""
             using T = {self.dtype.cpp};
             constexpr int N = {knobs[ITEMS.name]};
@@ -140,9 +140,9 @@ class TopK(Primitive):
                 T, N, {self.k}, {SPARE.cpp(knobs)}, {SELECT_BITS.cpp(knobs)},
                 {FLAG[self.largest]}, {FLAG[self.is_sorted]}, Group, Cluster>;
         """
-        return Call(parameters, aliases, f"Collective topk(temp, tid);\n{body}")
+        return CppCall(parameters, aliases, f"Collective topk(temp, tid);\n{body}")
 
-    def _finishing(self, knobs: Knobs, call: Call) -> Call:
+    def _finishing(self, knobs: Knobs, call: CppCall) -> CppCall:
         """A call that writes the results gives their count, and only such a call involves the cluster."""
         return replace(call, result=INT32, blocks_per_cluster=self.blocks_per_cluster(knobs))
 
@@ -163,7 +163,7 @@ class TopK(Primitive):
 class _Step(TopK):
     """One call of the form that takes tiles. What it has found so far stays in `state`."""
 
-    def _call_with_state(self, knobs: Knobs, state: Argument, parameters: tuple[Parameter, ...], body: str) -> Call:
+    def _call_with_state(self, knobs: Knobs, state: Argument, parameters: tuple[Parameter, ...], body: str) -> CppCall:
         return self._call(knobs, (calls.storage("state", state, self.storage_bytes(knobs)), *parameters), body)
 
     def _record(self, state: Array, *, must_be_started: bool = True) -> Any:
@@ -180,7 +180,7 @@ class _Step(TopK):
 class Start(_Step):
     name = "block.topk.start"
 
-    def call(self, knobs: Knobs, state: Argument) -> Call:  # type: ignore[override]
+    def call(self, knobs: Knobs, state: Argument) -> CppCall:  # type: ignore[override]
         return self._call_with_state(knobs, state, (), "sync(); topk.suspend();")
 
     def simulate(self, knobs: Knobs, state: Array) -> None:  # type: ignore[override]
@@ -198,7 +198,7 @@ class Add(_Step):
 
     def call(
         self, knobs: Knobs, state: Argument, items: Argument, start: Argument, valid: Argument | None = None
-    ) -> Call:
+    ) -> CppCall:
         tile = calls.items("items", items, self.dtype, knobs[ITEMS.name], writes=False)
         body = f"""
             const int count = {"coopbench::clamp(valid[0], B * N)" if valid else "B * N"};
@@ -228,7 +228,7 @@ class Add(_Step):
 class Finish(_Step):
     name = "block.topk.finish"
 
-    def call(self, knobs: Knobs, state: Argument, keys: Argument, indices: Argument) -> Call:
+    def call(self, knobs: Knobs, state: Argument, keys: Argument, indices: Argument) -> CppCall:
         body = """
             topk.resume();
             topk.limit_to(keys, indices);

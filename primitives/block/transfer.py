@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, Parameter
+from coopbench.primitives.build.calls import Argument, CppCall, Parameter
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Arrangement, Traits
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
@@ -193,7 +193,7 @@ class Load(_Transfer):
     _cub_class = "cub::BlockLoad<T, X, N, {}, Y, Z>"
     _cub_iterator = "cub::CacheModifiedInputIterator"
 
-    def call(self, knobs: Knobs, src: Argument, items: Argument, fill: Argument | None = None) -> Call:
+    def call(self, knobs: Knobs, src: Argument, items: Argument, fill: Argument | None = None) -> CppCall:
         source = calls.span("src", src, self.dtype, writes=False, seen_as=self._moved, may_convert=self.dtype.is_real)
         parameters = [source, self._items(knobs, items, writes=True)]
         if fill:
@@ -232,7 +232,7 @@ class Load(_Transfer):
               }}
             }}
             """
-        return Call(tuple(parameters), self._aliases(knobs), body, result=INT32)
+        return CppCall(tuple(parameters), self._aliases(knobs), body, result=INT32)
 
     def _overflow_message(self, knobs: Knobs) -> str:
         return (
@@ -261,7 +261,7 @@ class Store(_Transfer):
         count = knobs[ITEMS.name]
         return bool((count == 2 or count % 4 == 0) and knobs[STORE_MODIFIER.name] == "default")
 
-    def call(self, knobs: Knobs, dst: Argument, items: Argument) -> Call:
+    def call(self, knobs: Knobs, dst: Argument, items: Argument) -> CppCall:
         target = calls.span("dst", dst, self.dtype, writes=True, seen_as=self._moved, may_convert=self.dtype.is_real)
         whole = "dst.size >= B * N"
         if self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs):
@@ -282,7 +282,7 @@ class Store(_Transfer):
             if ({whole}) Collective(temp).Store(to, outgoing);
             else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
             """
-        return Call((target, self._items(knobs, items, writes=False)), self._aliases(knobs), body)
+        return CppCall((target, self._items(knobs, items, writes=False)), self._aliases(knobs), body)
 
     def simulate(self, knobs: Knobs, dst: Array, items: Array) -> None:
         positions = self._positions(knobs, items)

@@ -159,7 +159,7 @@ def _check_array(name: str, argument: Argument, dtype: ItemType, writes: bool, *
 
 
 @dataclass(frozen=True)
-class Call:
+class CppCall:
     """The C++ behind one way of calling a wrapper.
 
     Its group is the block, or the logical warp. `body` sees the parameters, the group's size `B`, the
@@ -198,7 +198,7 @@ class Shim:
         stands_in_for: The symbol of another shim, which the kernel already calls and this one is to replace.
     """
 
-    call: Call
+    call: CppCall
     block_dim: tuple[int, int, int]
     lanes: int | None
     scratch_bytes: int
@@ -206,7 +206,9 @@ class Shim:
 
     @functools.cached_property
     def symbol(self) -> str:
-        return self.stands_in_for or "coopbench_" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        # Symbols order the shims and key every cached cubin, so the class goes by the name that those were made with.
+        text = repr(self).replace(CppCall.__name__, "Call", 1)
+        return self.stands_in_for or "coopbench_" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def shares_scratch(self) -> bool:

@@ -22,7 +22,7 @@ from .cache import cached
 from .calls import BATCHED_REDUCE_MACRO
 from .headers import CppSource
 from .kernels import Cubin
-from .libraries import Linker, Program
+from .libraries import Linker, NvrtcProgram
 
 # CUB 3.5 outgrows the default 256 MiB, and NVRTC then quietly parses the headers again for every source.
 _PCH_HEAP_BYTES = 1 << 30
@@ -95,7 +95,7 @@ def _run_nvrtc(source: str, arch: Arch, **extra: Any) -> bytes:
         **extra,
     )
     try:
-        return bytes(Program(source, "c++", options).compile("ltoir").code)
+        return bytes(NvrtcProgram(source, "c++", options).compile("ltoir").code)
     except RuntimeError as error:
         raise BuildError(f"NVRTC refused the kernel's C++: {_first_error(error)}") from error
 

@@ -17,7 +17,7 @@ from coopbench.primitives.machine.toolkit import library, library_version
 _INPUT_TYPES = {"cubin": 1, "ptx": 2, "ltoir": 3, "fatbin": 4, "object": 5, "library": 6}
 
 
-class Program:
+class NvrtcProgram:
     """C++ source, to be compiled by NVRTC. `options` is a `ProgramOptions`."""
 
     def __init__(self, code: str, code_type: str, options: Any) -> None:

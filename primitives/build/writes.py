@@ -12,7 +12,7 @@ from . import codegen
 from .calls import Shim
 
 #: A register or parameter, within a function.
-Place = tuple[str, str]
+Holder = tuple[str, str]
 
 _FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)")
 _COPY = re.compile(r"\b(mov|cvta|selp|add|sub|mad)\.[\w.]+\s+(%\w+),([^;]*);")
@@ -26,7 +26,7 @@ _PASS_PARAMETER = re.compile(r"\bst\.param\.\w+\s+\[param(\d+)(?:\+0)?\],\s*(%\w
 
 def written_parameters(ptx: str, entry: str, shims: Iterable[Shim]) -> tuple[int, ...]:
     """The numbers of the entry point's parameters that the address of some write comes from."""
-    origins: dict[Place, list[Place]] = defaultdict(list)
+    origins: dict[Holder, list[Holder]] = defaultdict(list)
     written = [_parameter(shim.symbol, number) for shim in shims for number in codegen.written_formals(shim)]
     _, *functions = _FUNCTION.split(ptx)
     for function, body in zip(functions[::2], functions[1::2], strict=True):
@@ -54,7 +54,7 @@ def written_parameters(ptx: str, entry: str, shims: Iterable[Shim]) -> tuple[int
     return tuple(sorted(int(name.removeprefix(prefix)) for _, name in reached if name.startswith(prefix)))
 
 
-def _parameter(function: str, number: int | str) -> Place:
+def _parameter(function: str, number: int | str) -> Holder:
     return function, f"{function}_param_{number}"
 
 

@@ -12,10 +12,10 @@ def when_imported(name: str, action: Callable[[], None]) -> None:
     if name in sys.modules:
         action()
     else:
-        sys.meta_path.insert(0, _Watcher(name, action))
+        sys.meta_path.insert(0, _ImportHook(name, action))
 
 
-class _Watcher(MetaPathFinder):
+class _ImportHook(MetaPathFinder):
     def __init__(self, name: str, action: Callable[[], None]) -> None:
         self._name = name
         self._action = action

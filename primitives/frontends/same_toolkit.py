@@ -42,7 +42,7 @@ def _impose_on(package: str) -> None:
     """`package` is numba.cuda, or the copy of it in numba-cuda-mlir."""
     vars(importlib.import_module(f"{package}.cudadrv.driver"))["Linker"] = libraries.Linker
     its_nvrtc = vars(importlib.import_module(f"{package}.cudadrv.nvrtc"))
-    its_nvrtc["Program"] = libraries.Program
+    its_nvrtc["Program"] = libraries.NvrtcProgram
     its_nvrtc["_get_nvrtc_version"] = toolchain.nvrtc_version
     its_nvrtc["get_supported_ccs"] = lambda: [divmod(number, 10) for number in toolchain.nvrtc_archs()]
 

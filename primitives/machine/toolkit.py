@@ -19,7 +19,7 @@ class ToolchainError(RuntimeError):
     """A part of the CUDA toolkit is missing, or does not suit the others or the driver."""
 
 
-class _Part(NamedTuple):
+class _WheelFile(NamedTuple):
     """The wheel that has a part, and the part's path under `nvidia/`."""
 
     wheel: str
@@ -27,25 +27,25 @@ class _Part(NamedTuple):
 
 
 # CUDA 12 comes with CUB 2.8, parts of which NVRTC cannot compile.
-_CCCL = _Part("nvidia-cuda-cccl", "cu13/include/cccl/cub/version.cuh")
+_CCCL = _WheelFile("nvidia-cuda-cccl", "cu13/include/cccl/cub/version.cuh")
 # For each major version of CUDA. The libraries and headers have the names that cuda.pathfinder knows them by.
 _PARTS = {
     13: {
-        "nvrtc": _Part("nvidia-cuda-nvrtc", "cu13/lib/libnvrtc.so.13"),
-        "nvJitLink": _Part("nvidia-nvjitlink", "cu13/lib/libnvJitLink.so.13"),
-        "nvvm": _Part("nvidia-nvvm", "cu13/lib/libnvvm.so.4"),
-        "libdevice": _Part("nvidia-nvvm", "cu13/nvvm/libdevice/libdevice.10.bc"),
-        "cudart": _Part("nvidia-cuda-runtime", "cu13/include/cuda_runtime.h"),
-        "cudadevrt": _Part("nvidia-cuda-runtime", "cu13/lib/libcudadevrt.a"),
+        "nvrtc": _WheelFile("nvidia-cuda-nvrtc", "cu13/lib/libnvrtc.so.13"),
+        "nvJitLink": _WheelFile("nvidia-nvjitlink", "cu13/lib/libnvJitLink.so.13"),
+        "nvvm": _WheelFile("nvidia-nvvm", "cu13/lib/libnvvm.so.4"),
+        "libdevice": _WheelFile("nvidia-nvvm", "cu13/nvvm/libdevice/libdevice.10.bc"),
+        "cudart": _WheelFile("nvidia-cuda-runtime", "cu13/include/cuda_runtime.h"),
+        "cudadevrt": _WheelFile("nvidia-cuda-runtime", "cu13/lib/libcudadevrt.a"),
         "cccl": _CCCL,
     },
     12: {
-        "nvrtc": _Part("nvidia-cuda-nvrtc-cu12", "cuda_nvrtc/lib/libnvrtc.so.12"),
-        "nvJitLink": _Part("nvidia-nvjitlink-cu12", "nvjitlink/lib/libnvJitLink.so.12"),
-        "nvvm": _Part("nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm/lib64/libnvvm.so"),
-        "libdevice": _Part("nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm/libdevice/libdevice.10.bc"),
-        "cudart": _Part("nvidia-cuda-runtime-cu12", "cuda_runtime/include/cuda_runtime.h"),
-        "cudadevrt": _Part("nvidia-cuda-runtime-cu12", "cuda_runtime/lib/libcudadevrt.a"),
+        "nvrtc": _WheelFile("nvidia-cuda-nvrtc-cu12", "cuda_nvrtc/lib/libnvrtc.so.12"),
+        "nvJitLink": _WheelFile("nvidia-nvjitlink-cu12", "nvjitlink/lib/libnvJitLink.so.12"),
+        "nvvm": _WheelFile("nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm/lib64/libnvvm.so"),
+        "libdevice": _WheelFile("nvidia-cuda-nvcc-cu12", "cuda_nvcc/nvvm/libdevice/libdevice.10.bc"),
+        "cudart": _WheelFile("nvidia-cuda-runtime-cu12", "cuda_runtime/include/cuda_runtime.h"),
+        "cudadevrt": _WheelFile("nvidia-cuda-runtime-cu12", "cuda_runtime/lib/libcudadevrt.a"),
         "cccl": _CCCL,
     },
 }

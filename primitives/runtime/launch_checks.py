@@ -50,7 +50,7 @@ def _known(name: str, argument: Argument, words: Mapping[int, Size]) -> Any:
         return Window.of(name, argument.shape)
     if isinstance(argument, Members):
         members = [_known(f"{name}[{index}]", each, words) for index, each in enumerate(argument.arguments)]
-        return evaluation.Members(members, getattr(argument.kind, "_fields", ()))
+        return evaluation.KnownTuple(members, getattr(argument.kind, "_fields", ()))
     if isinstance(argument, int | Symbol):
         return argument
     if isinstance(argument, Word):

@@ -7,7 +7,7 @@ next call or wait raises CUDA_ERROR_ASSERT. On the simulator, the launch raises 
 from dataclasses import dataclass
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -25,9 +25,9 @@ class Assertion(Primitive):
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
 
-    def call(self, knobs: Knobs, holds: Argument) -> Call:
+    def call(self, knobs: Knobs, holds: Argument) -> CppCall:
         body = assert_statement("holds[0]", self.message)
-        return Call(tuple(calls.scalars(self.dtype, holds=holds)), "", body, storage="cub::NullType")
+        return CppCall(tuple(calls.scalars(self.dtype, holds=holds)), "", body, storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, holds: Array) -> None:
         if not holds[0, 0]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
@@ -32,11 +32,11 @@ class _Relaxed(Primitive):
 class RelaxedLoad(_Relaxed):
     name = "relaxed_load"
 
-    def call(self, knobs: Knobs, words: Argument, index: Argument) -> Call:
+    def call(self, knobs: Knobs, words: Argument, index: Argument) -> CppCall:
         parameters = calls.span("words", words, self.dtype, writes=False), *calls.counts(index=index)
         operands = f'"={self._register}"(result) : "l"(&words[index[0]])'
         body = f'asm volatile("ld.{self._qualifiers} %0, [%1];" : {operands} : "memory");'
-        return Call(parameters, "", body, self.dtype, storage="cub::NullType")
+        return CppCall(parameters, "", body, self.dtype, storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, words: Array, index: Array) -> Any:
         return words[index[0, 0]]
@@ -46,7 +46,7 @@ class RelaxedLoad(_Relaxed):
 class RelaxedStore(_Relaxed):
     name = "relaxed_store"
 
-    def call(self, knobs: Knobs, words: Argument, index: Argument, word: Argument) -> Call:
+    def call(self, knobs: Knobs, words: Argument, index: Argument, word: Argument) -> CppCall:
         parameters = (
             calls.span("words", words, self.dtype, writes=True),
             *calls.counts(index=index),
@@ -54,7 +54,7 @@ class RelaxedStore(_Relaxed):
         )
         operands = f'"l"(&words[index[0]]), "{self._register}"(word[0])'
         body = f'asm volatile("st.{self._qualifiers} [%0], %1;" : : {operands} : "memory");'
-        return Call(parameters, "", body, storage="cub::NullType")
+        return CppCall(parameters, "", body, storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, words: Array, index: Array, word: Array) -> None:
         words[index[0, 0]] = word[0, 0]

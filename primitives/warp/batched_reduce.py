@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
-from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, Call
+from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, Knob
 from coopbench.primitives.wrappers.operators import Operator, parse_operator
@@ -53,7 +53,7 @@ class BatchedReduce(Primitive):
     def _can_batch(self) -> bool:
         return self.op.kind != "general" and toolchain.cub_version() >= _FIRST_CUB
 
-    def call(self, knobs: Knobs, items: Argument, totals: Argument) -> Call:
+    def call(self, knobs: Knobs, items: Argument, totals: Argument) -> CppCall:
         count = knobs[ITEMS.name]
         totals_per_lane = math.ceil(count / self.threads(knobs))
         parameters = (
@@ -85,7 +85,7 @@ class BatchedReduce(Primitive):
                   if (tid == i % B) totals[i / B] = total;
                 }
             """
-        return Call(parameters, aliases, body, macros=macros, functions=self.op.functions)
+        return CppCall(parameters, aliases, body, macros=macros, functions=self.op.functions)
 
     def simulate(self, knobs: Knobs, items: Array, totals: Array) -> None:
         for slot, column in enumerate(np.transpose(items)):

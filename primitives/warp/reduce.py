@@ -7,7 +7,7 @@ import numpy as np
 
 from coopbench.primitives.block.reduce import Reduce as BlockReduce
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import FLAG, parse_flag
 from coopbench.primitives.wrappers.operators import parse_operator
@@ -42,7 +42,7 @@ class Reduce(BlockReduce):
         valid: Argument | None = None,
         head: Argument | None = None,
         tail: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         whole = super().call(knobs, items, valid)
         if not (head or tail):
             return whole

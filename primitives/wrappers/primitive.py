@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from coopbench.primitives.build.calls import Call
+from coopbench.primitives.build.calls import CppCall
 from coopbench.primitives.build.codegen import SCRATCH_ALIGNMENT
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import ItemType
@@ -31,7 +31,7 @@ class Primitive(ABC):
     #: Whether the tile is part of the work, and so never the tuner's choice.
     fixed_tile: ClassVar[bool] = False
     #: Takes the knobs, then the `Argument`s of a call in a kernel, under the names that the kernel uses.
-    call: ClassVar[Callable[..., Call]]
+    call: ClassVar[Callable[..., CppCall]]
     #: The same call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
     #: a span as it is, anything else with a row for each thread. It returns one result, or one a thread.
     simulate: ClassVar[Callable[..., Any]]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Repair
 from coopbench.results.policy import Knobs
@@ -23,7 +23,7 @@ def repaired_knobs(primitive: Primitive, knobs: Knobs, repair: Repair) -> Knobs:
     return repaired
 
 
-def repaired_call(primitive: Primitive, knobs: Knobs, arguments: Mapping[str, Argument], repair: Repair) -> Call:
+def repaired_call(primitive: Primitive, knobs: Knobs, arguments: Mapping[str, Argument], repair: Repair) -> CppCall:
     call = primitive.call(knobs, **arguments)
     if repair.adds_valid and primitive.is_slowed_by_valid and call.blocks_per_cluster == 1:
         whole = primitive.call(knobs, **{name: each for name, each in arguments.items() if name != "valid"})
@@ -40,7 +40,7 @@ def _arrival_check(primitive: Primitive) -> str:
     return assert_statement(f"{arrived} == B", message)
 
 
-def _by_fullness(whole: Call, partial: Call, tile_size: int) -> Call:
+def _by_fullness(whole: CppCall, partial: CppCall, tile_size: int) -> CppCall:
     """A call that runs `whole` on a full tile, and `partial` on any other."""
     variants = {"whole": whole, "partial": partial}
     aliases = "".join(
@@ -63,6 +63,6 @@ class StructCopy(Primitive):
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
 
-    def call(self, knobs: Knobs, value: Argument) -> Call:
+    def call(self, knobs: Knobs, value: Argument) -> CppCall:
         parameters = (calls.scalar("value", value, self.dtype),)
-        return Call(parameters, "", "result = value[0];", self.dtype, storage="cub::NullType")
+        return CppCall(parameters, "", "result = value[0];", self.dtype, storage="cub::NullType")

@@ -66,7 +66,7 @@ class _Unseen:
         return isinstance(other, _Unseen) and other._value is self._value
 
 
-class _Code(NamedTuple):
+class _Bytecode(NamedTuple):
     """A hash of a function's bytecode, the globals that it loads, and the names of attributes that it may read."""
 
     digest: str
@@ -221,7 +221,7 @@ class _ExactWalk(Walk):
 
 
 @functools.lru_cache(maxsize=1024)
-def _read_code(code: CodeType) -> _Code:
+def _read_code(code: CodeType) -> _Bytecode:
     parts = list(nested_codes(code))
     instructions = [instruction for part in parts for instruction in dis.get_instructions(part)]
     global_names = {each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
@@ -240,4 +240,4 @@ def _read_code(code: CodeType) -> _Code:
         for part in parts
     ]
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
-    return _Code(digest, tuple(sorted(global_names)), frozenset(attribute_names))
+    return _Bytecode(digest, tuple(sorted(global_names)), frozenset(attribute_names))

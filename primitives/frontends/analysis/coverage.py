@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .evaluation import Axis, KnownLaunch, Number, Point, Window
+from .evaluation import AxisRange, KnownLaunch, Number, Point, Window
 from .findings import BufferFill, Findings
 from .footprints import Footprint, Stride, footprints_of
 from .repairs import is_in_memory
@@ -58,7 +58,7 @@ def find_shortfalls(findings: Findings, launch: KnownLaunch) -> list[Shortfall]:
     return shortfalls
 
 
-def _axes_of(value: object) -> Sequence[Axis]:
+def _axes_of(value: object) -> Sequence[AxisRange]:
     return value.axes if isinstance(value, Window) else ()
 
 

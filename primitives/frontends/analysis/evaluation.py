@@ -18,7 +18,7 @@ _DIVIDING = (operator.floordiv, operator.mod)
 
 
 @dataclass(frozen=True)
-class Axis:
+class AxisRange:
     """A stretch of one axis of an argument.
 
     Attributes:
@@ -48,15 +48,15 @@ class Axis:
 class Window:
     """An array argument, or a part of it. `picked` are the axes that its last index took one item from."""
 
-    axes: tuple[Axis, ...]
-    picked: tuple[Axis, ...] = ()
+    axes: tuple[AxisRange, ...]
+    picked: tuple[AxisRange, ...] = ()
 
     @classmethod
     def of(cls, name: str, shape: Sequence[Number]) -> "Window":
-        return cls(tuple(Axis((name, number), 0, length) for number, length in enumerate(shape)))
+        return cls(tuple(AxisRange((name, number), 0, length) for number, length in enumerate(shape)))
 
 
-class Members(NamedTuple):
+class KnownTuple(NamedTuple):
     """A tuple among a launch's arguments. `fields` are a named tuple's."""
 
     values: Sequence[Any]
@@ -64,7 +64,7 @@ class Members(NamedTuple):
 
 
 class KnownLaunch(NamedTuple):
-    """What the host knows of a launch. Each argument is a `Window`, a number, `Members` or None."""
+    """What the host knows of a launch. Each argument is a `Window`, a number, `KnownTuple` or None."""
 
     arguments: Sequence[Any]
     grid: Sequence[Number | None]
@@ -100,7 +100,7 @@ class Point:
 
     def number(self, value: Value) -> Number | None:
         found = self.value(value)
-        return None if isinstance(found, Window | Members) else found
+        return None if isinstance(found, Window | KnownTuple) else found
 
     def value(self, value: Value) -> Any:
         if value not in self._known:
@@ -142,7 +142,7 @@ class Point:
         return sizes["xyz".index(axis)] if sizes and axis else None
 
     def _indexed(self, owner: Any, index: Value) -> Any:
-        if isinstance(owner, Members):
+        if isinstance(owner, KnownTuple):
             position = index.constant
             return owner.values[position] if type(position) is int and abs(position) < len(owner.values) else None
         if not isinstance(owner, Window) or isinstance(index.constant, str):
@@ -156,7 +156,7 @@ class Point:
         picked = [self._from(axis, part) for axis, part in pairs if part.op is not Op.SLICE]
         return Window((*kept, *owner.axes[len(parts) :]), tuple(picked))
 
-    def _sliced(self, axis: Axis, start: Value, stop: Value, step: Value) -> Axis:
+    def _sliced(self, axis: AxisRange, start: Value, stop: Value, step: Value) -> AxisRange:
         stride = 1 if step.is_none else self.number(step)
         if stride is None or stride <= 0:
             return replace(axis, start=None, is_exact=False, starts=(*axis.starts, step))
@@ -170,7 +170,7 @@ class Point:
             cut = replace(cut, stop=bound, is_exact=cut.is_exact and end is not None, stops=(*axis.stops, stop))
         return replace(cut, step=axis.step * stride)
 
-    def _from(self, axis: Axis, index: Value) -> Axis:
+    def _from(self, axis: AxisRange, index: Value) -> AxisRange:
         """The rest of an axis from an index on. As in NumPy, a negative one counts from the end."""
         offset = self.number(index)
         if offset is not None and offset < 0:
@@ -216,7 +216,7 @@ def _applied(function: Any, operands: Sequence[Number | None]) -> Number | None:
     return function(*operands)
 
 
-def _length(axes: Sequence[Axis], axis: int | None) -> Number | None:
+def _length(axes: Sequence[AxisRange], axis: int | None) -> Number | None:
     if axis is not None:
         return axes[axis].length if -len(axes) <= axis < len(axes) else None
     lengths = [each.length for each in axes]
@@ -224,12 +224,12 @@ def _length(axes: Sequence[Axis], axis: int | None) -> Number | None:
 
 
 def _attribute(owner: Any, name: str) -> Any:
-    if isinstance(owner, Members) and name in owner.fields:
+    if isinstance(owner, KnownTuple) and name in owner.fields:
         return owner.values[owner.fields.index(name)]
     if not isinstance(owner, Window) or not owner.axes:
         return None
     if name == "T":
         return Window(owner.axes[::-1])
     if name == "ravel" and (size := _length(owner.axes, None)) is not None:
-        return Window((Axis(owner.axes[0].name, 0, size),))
+        return Window((AxisRange(owner.axes[0].name, 0, size),))
     return None

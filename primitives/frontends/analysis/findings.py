@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coopbench.primitives.frontends.protocol import Collective
 from coopbench.primitives.items.structs import DType
 
-from .inlining import Site
+from .inlining import SourceSite
 from .values import Guard, Op, Padding, Path, Value
 
 
@@ -23,7 +23,7 @@ class WrapperCall:
         shared_by: How many consecutive threads all make the call, if one does.
     """
 
-    site: Site
+    site: SourceSite
     wrapper: Collective
     arguments: Mapping[str, Value]
     tile: Value

@@ -10,7 +10,7 @@ from .values import FROM_VARIABLE, Guard, Op, Padding, Path, Slot, Source, Value
 
 
 @dataclass
-class State:
+class Bindings:
     """The variables, and the padding of each local array that has been written, at one point of the kernel."""
 
     variables: dict[str, Value] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class FlowState:
         self._carried_tiles: dict[int, dict[Path, Padding]] = {}
         self._conditions: dict[int, Value] = {}
         self._entries: dict[int, dict[str, Value]] = {}
-        self._exits: dict[tuple[int, int], State] = {}
+        self._exits: dict[tuple[int, int], Bindings] = {}
 
     def assumptions(self) -> object:
         """What the next pass will start from. It is the last if it ends with the same."""
@@ -53,7 +53,7 @@ class FlowState:
         conditions = {label: (value.shared_by, bool(value.slot)) for label, value in self._conditions.items()}
         return carried, dict(self._carried_tiles), conditions
 
-    def one_pass(self) -> Iterator[tuple[int, State, Place]]:
+    def one_pass(self) -> Iterator[tuple[int, Bindings, Place]]:
         """Each block that can run, with the state at its start. Call `leave` once that state is the one at its end."""
         self._entries = {}
         self._exits = {}
@@ -64,7 +64,7 @@ class FlowState:
         for label in self._entries:
             self._close_loop(label)
 
-    def leave(self, label: int, state: State, condition: Value | None) -> None:
+    def leave(self, label: int, state: Bindings, condition: Value | None) -> None:
         """`condition` is that of the block's branch, if it ends with one."""
         targets = self._flow.successors[label]
         if condition:
@@ -83,16 +83,16 @@ class FlowState:
         conditions = [known[each] for each in sorted(self._flow.deciders[label]) if each in known]
         return Place(guards, shared_by(conditions), conditions, self._flow.is_in_loop(label))
 
-    def _enter(self, label: int) -> State | None:
+    def _enter(self, label: int) -> Bindings | None:
         """None if only a branch on a constant would lead to the block."""
         if label == self._flow.order[0]:
-            return State()
+            return Bindings()
         sources = [source for source in self._flow.predecessors[label] if (source, label) in self._exits]
         if not sources:
             return None
         states = [self._exits[source, label] for source in sources]
         tiles = [*(state.tiles for state in states), self._carried_tiles.get(label, {})]
-        state = State(dict(states[0].variables), _joined_tiles(tiles))
+        state = Bindings(dict(states[0].variables), _joined_tiles(tiles))
         if len(states) > 1:
             # The branches that are settled here decide which of a variable's values it has.
             deciders = {each for source in sources for each in (source, *self._flow.deciders[source])}
@@ -124,7 +124,7 @@ class FlowState:
             tiles = _joined_tiles([state.tiles for _, state in self._back_edges(header)])
             self._exits[edge] = replace(self._exits[edge], tiles=tiles)
 
-    def _back_edges(self, header: int) -> list[tuple[int, State]]:
+    def _back_edges(self, header: int) -> list[tuple[int, Bindings]]:
         sources = (each for each in self._flow.predecessors[header] if self._flow.is_back_edge(each, header))
         return [(source, self._exits[source, header]) for source in sources if (source, header) in self._exits]
 

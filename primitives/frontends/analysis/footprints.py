@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .evaluation import Axis, Number, Point, Window
+from .evaluation import AxisRange, Number, Point, Window
 from .findings import Access
 from .values import Op, Source, Value, sources_of, trip_count
 
@@ -43,7 +43,7 @@ class Footprint:
     """
 
     access: Access
-    axis: Axis
+    axis: AxisRange
     width: Number
     strides: list[Stride] | None
     is_extended: bool = False
@@ -80,7 +80,7 @@ def footprints_of(access: Access, origin: Point) -> Iterator[Footprint]:
         yield Footprint(access, axis, width, strides)
 
 
-def _axes(access: Access, window: Window) -> tuple[Axis, ...]:
+def _axes(access: Access, window: Window) -> tuple[AxisRange, ...]:
     return window.axes[:1] if access.call else window.picked
 
 
@@ -93,7 +93,7 @@ def _sweeps(source: Any) -> bool:
     return isinstance(source, Value | Source) or source.startswith("threadIdx")
 
 
-def _strides(access: Access, number: int, axis: Axis, origin: Point) -> list[Stride] | None:
+def _strides(access: Access, number: int, axis: AxisRange, origin: Point) -> list[Stride] | None:
     def start_at(places: dict[Any, Number]) -> Number | None:
         return _axes(access, origin.moved(places).value(access.array))[number].start
 

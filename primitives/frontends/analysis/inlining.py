@@ -41,7 +41,7 @@ class NumbaIr:
         return importlib.import_module(f"{self._core}.{name}")
 
 
-class Site(NamedTuple):
+class SourceSite(NamedTuple):
     """Where a statement is. `lines` has its own line, after those of the calls that lead to it."""
 
     path: Path
@@ -52,7 +52,7 @@ class Site(NamedTuple):
         return f"line {self.lines[-1]} of {self.file}"
 
 
-def kind_of(node: Any) -> str:
+def node_kind(node: Any) -> str:
     """An expression's operation, such as "call", and for any other node its class's name."""
     name = type(node).__name__
     return str(node.op) if name == "Expr" else name
@@ -76,12 +76,12 @@ class InlinedKernel:
         self.code = numba_ir.read(function)
         self.blocks: dict[int, Any] = self.code.blocks
         self.scope = self.blocks[min(self.blocks)].scope
-        self.sites: dict[int, Site] = {}
+        self.sites: dict[int, SourceSite] = {}
         self.callees: set[CodeType] = set()
         self._definitions: dict[str, list[Any]] = {}
         self._callers: dict[Path, tuple[FunctionType, ...]] = {(): (function,)}
         self._numbers = itertools.count()
-        self._note_statements(self.blocks, Site((), (), ""))
+        self._note_statements(self.blocks, SourceSite((), (), ""))
         waiting = sorted(self.blocks)
         while waiting:
             waiting += self._inline_first_call(waiting.pop(), only)
@@ -95,18 +95,18 @@ class InlinedKernel:
         self._ir.finish(self.code)
         return self.code
 
-    def _note_statements(self, blocks: dict[int, Any], call: Site) -> None:
+    def _note_statements(self, blocks: dict[int, Any], call: SourceSite) -> None:
         statements = (statement for label in sorted(blocks) for statement in blocks[label].body)
         for number, statement in enumerate(statements):
             loc = statement.loc
-            self.sites[id(statement)] = Site((*call.path, number), (*call.lines, loc.line), loc.filename)
-            if kind_of(statement) == "Assign":
+            self.sites[id(statement)] = SourceSite((*call.path, number), (*call.lines, loc.line), loc.filename)
+            if node_kind(statement) == "Assign":
                 self._definitions.setdefault(statement.target.name, []).append(statement.value)
 
     def _inline_first_call(self, label: int, only: Container[Path] | None) -> list[int]:
         """The labels of the blocks that this adds."""
         for position, statement in enumerate(self.blocks[label].body):
-            if kind_of(statement) != "Assign" or kind_of(statement.value) != "call":
+            if node_kind(statement) != "Assign" or node_kind(statement.value) != "call":
                 continue
             site = self.sites[id(statement)]
             callee = getattr(self._constant(statement.value.func), "py_func", None)
@@ -127,17 +127,17 @@ class InlinedKernel:
         body = self._adopt(self._ir.read(callee).blocks, first_label=rest_label + 1)
 
         parameters = [
-            each for each in body[min(body)].body if kind_of(each) == "Assign" and kind_of(each.value) == "Arg"
+            each for each in body[min(body)].body if node_kind(each) == "Assign" and node_kind(each.value) == "Arg"
         ]
         for statement in parameters:
             given = arguments[statement.value.index]
-            statement.value = given if kind_of(given) == "Var" else nodes.Global("default", given, statement.loc)
+            statement.value = given if node_kind(given) == "Var" else nodes.Global("default", given, statement.loc)
         self._note_statements(body, self.sites[id(call)])
         # The binding of a parameter is no assignment of the source's.
         for statement in parameters:
             del self.sites[id(statement)]
         for each in body.values():
-            if kind_of(last := each.body[-1]) == "Return":
+            if node_kind(last := each.body[-1]) == "Return":
                 del self.sites[id(last)]
                 each.body[-1:] = nodes.Assign(last.value, call.target, last.loc), nodes.Jump(rest_label, last.loc)
 
@@ -162,7 +162,7 @@ class InlinedKernel:
 
     def _constant(self, node: Any) -> Any:
         """The Python object that a node stands for, if that is plain to see."""
-        match kind_of(node):
+        match node_kind(node):
             case "Var":
                 definitions = self._definitions.get(node.name, ())
                 return self._constant(definitions[0]) if len(definitions) == 1 else None
@@ -178,7 +178,7 @@ def _relabelled(blocks: dict[int, Any], order: Sequence[int], first_label: int) 
     labels = {label: first_label + number for number, label in enumerate(order)}
     for label in order:
         last = blocks[label].terminator
-        for field in {"Jump": ["target"], "Branch": ["truebr", "falsebr"]}.get(kind_of(last), ()):
+        for field in {"Jump": ["target"], "Branch": ["truebr", "falsebr"]}.get(node_kind(last), ()):
             setattr(last, field, labels[getattr(last, field)])
     return {labels[label]: blocks[label] for label in order}
 

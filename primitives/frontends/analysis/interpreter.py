@@ -9,8 +9,8 @@ from coopbench.primitives.frontends.protocol import Collective
 
 from . import expressions, mistakes
 from .findings import Access, BufferFill, Findings, WrapperCall
-from .flow_state import FlowState, Place, State
-from .inlining import InlinedKernel, Site, kind_of, source_name
+from .flow_state import Bindings, FlowState, Place
+from .inlining import InlinedKernel, SourceSite, node_kind, source_name
 from .padding import accumulated_padding, depend_on_position, slot_of_result
 from .values import (
     FROM_VARIABLE,
@@ -48,7 +48,7 @@ class _Interpreter:
     """`untracked_tiles` are the local arrays that go where it cannot follow, in this pass or an earlier one."""
 
     _findings: Findings
-    _state: State
+    _state: Bindings
     _place: Place
 
     def __init__(self, kernel: InlinedKernel) -> None:
@@ -70,7 +70,7 @@ class _Interpreter:
             *statements, last = self._kernel.blocks[label].body
             for statement in statements:
                 self._run(statement)
-            flow.leave(label, state, self._value(last.cond) if kind_of(last) == "Branch" else None)
+            flow.leave(label, state, self._value(last.cond) if node_kind(last) == "Branch" else None)
         return self._findings
 
     def _lose_track(self, values: Iterable[Value]) -> None:
@@ -91,19 +91,19 @@ class _Interpreter:
 
     def _run(self, statement: Any) -> None:
         site = self._kernel.sites.get(id(statement))
-        match kind_of(statement):
+        match node_kind(statement):
             case "Assign":
                 value = self._state.variables[statement.target.name] = self._value(statement.value, statement, site)
-                if site and value.struct and kind_of(statement.value) != "call" and self._place.is_in_loop:
+                if site and value.struct and node_kind(statement.value) != "call" and self._place.is_in_loop:
                     self._findings.struct_copies[site.path] = value.struct
             case "SetItem":
                 self._write(self._value(statement.target), self._value(statement.index), self._value(statement.value))
             case "SetAttr":
                 self._write(self._value(statement.target), constant(statement.attr), self._value(statement.value))
 
-    def _value(self, node: Any, statement: Any = None, site: Site | None = None) -> Value:
+    def _value(self, node: Any, statement: Any = None, site: SourceSite | None = None) -> Value:
         value = self._value
-        match kind_of(node):
+        match node_kind(node):
             case "Var":
                 return self._state.variables.get(node.name, _ANYTHING)
             case "Arg":
@@ -191,7 +191,7 @@ class _Interpreter:
 
     # Calls
 
-    def _call(self, statement: Any, site: Site) -> Value:
+    def _call(self, statement: Any, site: SourceSite) -> Value:
         call = statement.value
         callee = self._value(call.func)
         operands = [*map(self._value, call.args)]
@@ -214,7 +214,7 @@ class _Interpreter:
         slot = slot_of_result(None, operands)
         return Value(Op.UNKNOWN, (), threads, sources_of(operands) | {Source.CALL}, slot)
 
-    def _wrapper_call(self, wrapper: Collective, statement: Any, site: Site) -> Value:
+    def _wrapper_call(self, wrapper: Collective, statement: Any, site: SourceSite) -> Value:
         try:
             variables = wrapper._signature.bind(*statement.value.args, **dict(statement.value.kws)).arguments
         except TypeError:

@@ -7,13 +7,13 @@ from typing import Any
 from coopbench.primitives.build.calls import CallError
 from coopbench.primitives.frontends.protocol import Collective
 
-from .inlining import Site
+from .inlining import SourceSite
 from .values import Op, Value
 
 _FACTORY_PACKAGES = ("coopbench.primitives.block.", "coopbench.primitives.warp.")
 
 
-def check_callee(callee: Any, site: Site) -> None:
+def check_callee(callee: Any, site: SourceSite) -> None:
     if isinstance(callee, FunctionType) and callee.__module__.startswith(_FACTORY_PACKAGES):
         factory = f"cb.{callee.__module__.split('.')[2]}.{callee.__name__}"
         raise CallError(
@@ -22,7 +22,7 @@ def check_callee(callee: Any, site: Site) -> None:
         )
 
 
-def check_arguments(wrapper: Collective, arguments: Mapping[str, Value], site: Site) -> None:
+def check_arguments(wrapper: Collective, arguments: Mapping[str, Value], site: SourceSite) -> None:
     for name, value in arguments.items():
         if _computes_with_whole_array(value):
             raise CallError(

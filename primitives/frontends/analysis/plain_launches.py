@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from . import analyse
-from .evaluation import KnownLaunch, Members, Window
+from .evaluation import KnownLaunch, KnownTuple, Window
 
 _KEPT_LAUNCHES = 256
 
@@ -34,7 +34,7 @@ class PlainLaunchCheck:
 def _described(argument: Any) -> Any:
     """All that the check reads of an argument, in a form that can key a cache."""
     if isinstance(argument, tuple):
-        return Members(tuple(map(_described, argument)), getattr(argument, "_fields", ()))
+        return KnownTuple(tuple(map(_described, argument)), getattr(argument, "_fields", ()))
     if isinstance(argument, Integral):
         return int(argument)
     # Numba's hints on copies, such as `cuda.In`, hold their array as `value`.
@@ -43,7 +43,7 @@ def _described(argument: Any) -> Any:
 
 
 def _known(name: str, described: Any) -> Any:
-    if isinstance(described, Members):
+    if isinstance(described, KnownTuple):
         members = [_known(f"{name}[{index}]", member) for index, member in enumerate(described.values)]
-        return Members(members, described.fields)
+        return KnownTuple(members, described.fields)
     return Window.of(name, described.shape) if isinstance(described, _Array) else described

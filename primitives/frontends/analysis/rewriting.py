@@ -8,7 +8,7 @@ from coopbench.primitives.frontends.traits import NO_REPAIR, Repair
 
 from .control_flow import ControlFlow
 from .findings import Findings, WrapperCall
-from .inlining import InlinedKernel, NumbaIr, kind_of
+from .inlining import InlinedKernel, NumbaIr, node_kind
 from .values import Path
 
 
@@ -70,7 +70,7 @@ class _BlockWriter:
     def copy_struct(self, statement: Any, copier: Any) -> None:
         """To Numba a struct is an address, and a wrapper's result is overwritten when its call runs again."""
         loc = statement.loc
-        source = statement.value if kind_of(statement.value) == "Var" else self._assigned(statement.value, loc)
+        source = statement.value if node_kind(statement.value) == "Var" else self._assigned(statement.value, loc)
         statement.value = self._call(copier, [source], loc)
 
     def keep_count(self, load: Any, tile: Path) -> None:

@@ -38,7 +38,7 @@ from .origins import UNKNOWN, Origins
 _SERIAL = re.compile(r'B\d+v\d+(?=B\d)|(?<=_)v\d+(?=_)|(?<=["\n])B\d+|; ModuleID = ".*"')
 
 
-class _Lowered(NamedTuple):
+class _LlvmModules(NamedTuple):
     """A function as LLVM modules, with what NVVM and the linker need for them.
 
     Callers come before their callees, since NVVM drops a function that no earlier module has named.
@@ -57,7 +57,7 @@ def lower_function(
     with global_compiler_lock:
         identity = identify(python, fastmath, tuple(arguments), result)
 
-        def lower() -> _Lowered:
+        def lower() -> _LlvmModules:
             freshness.refresh_device_functions(identity)
             return _lower(f"{keyword}={python.__name__}", python, fastmath, arguments, result)
 
@@ -79,10 +79,10 @@ def lower_function(
     return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files), build_files=build_files)
 
 
-def _cached(inputs: tuple[object, ...], lower: Callable[[], _Lowered]) -> _Lowered:
+def _cached(inputs: tuple[object, ...], lower: Callable[[], _LlvmModules]) -> _LlvmModules:
     key = cache.key_for(inputs)
     if stored := cache.load(key):
-        return _Lowered(*json.loads(stored))
+        return _LlvmModules(*json.loads(stored))
     lowered = lower()
     # For arithmetic on half types, Numba links C++ that it writes as it lowers. A stored function would lack that.
     if not lowered.files:
@@ -92,7 +92,7 @@ def _cached(inputs: tuple[object, ...], lower: Callable[[], _Lowered]) -> _Lower
 
 def _lower(
     name: str, python: Any, fastmath: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> _Lowered:
+) -> _LlvmModules:
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
     inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(
         with_defaults_bound(python, cuda.jit(device=True, inline="always"))
@@ -123,7 +123,7 @@ def _lower(
             forceinline=True,
         )
     origins.answer()
-    return _Lowered(llvm_texts(library), library._nvvm_options, tuple(library._linking_files))
+    return _LlvmModules(llvm_texts(library), library._nvvm_options, tuple(library._linking_files))
 
 
 def _seen_as(argument: ItemType | ArrayOf) -> Any:

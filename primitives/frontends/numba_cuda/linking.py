@@ -19,7 +19,7 @@ def call_sites(library: Any) -> list[CallSite]:
     return [file for file in library._linking_files if isinstance(file, CallSite)]
 
 
-_REPAIRS = {
+_EDITS = {
     # With lineinfo=True, Numba gives this flag another merge rule than NVRTC does, and the two would not link.
     r'i32 2(, !"Debug Info Version")': r"i32 1\1",
     # To Numba an array of records is bytes, with no alignment, but C++ moves them as words.
@@ -30,7 +30,7 @@ _REPAIRS = {
 
 def llvm_texts(library: Any) -> list[str]:
     texts = [str(module) for module in dict.fromkeys(library.modules)]
-    for pattern, replacement in _REPAIRS.items():
+    for pattern, replacement in _EDITS.items():
         texts = [re.sub(pattern, replacement, text) for text in texts]
     return texts
 

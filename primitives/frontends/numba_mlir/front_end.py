@@ -14,7 +14,7 @@ from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.protocol import Declaration
 from coopbench.primitives.machine.targets import Arch
 
-from . import IR_PACKAGE, building, plain_kernels, repairs, typing
+from . import IR_PACKAGE, building, patches, plain_kernels, typing
 from .functions import lower_function
 from .signatures import TYPES
 
@@ -31,7 +31,7 @@ class NumbaMlir:
         context.get_context().enable_multithreading(False)
         typing.install()
         plain_kernels.install()
-        repairs.install()
+        patches.install()
         install_repairs(TranslateByteCode, self.ir_package)
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:

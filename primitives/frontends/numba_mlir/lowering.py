@@ -29,7 +29,7 @@ def call_sites(mlir: str) -> list[CallSite]:
     return [_sites[key] for key in set(re.findall(rf'{re.escape(_SITE_ATTRIBUTE)} = "(\w+)"', mlir))]
 
 
-class WrapperCall(utilities.DeferredLowering):
+class CallLowering(utilities.DeferredLowering):
     """The compiler calls this to lower a call of the wrapper."""
 
     def __init__(self, wrapper: Collective, type_name: str) -> None:

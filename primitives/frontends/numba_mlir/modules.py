@@ -19,7 +19,7 @@ from .offline import pretend_device
 #: The symbols that differ between processes: numbered arrays, and device functions, whose names hold an address.
 SERIAL = re.compile(r"@(?:static_shared_memory_\d+|constant_array_\d+|_Z\w*_\d{12}\w*)")
 # With lineinfo=True the module has a kind of debug information that NVVM knows, and that LLVM 7 cannot print.
-_LINE_INFO_REPAIR = "emissionKind: ,", "emissionKind: DebugDirectivesOnly,"
+_LINE_INFO_EDIT = "emissionKind: ,", "emissionKind: DebugDirectivesOnly,"
 
 
 @contextmanager
@@ -100,7 +100,7 @@ def compile_text(
         if steps._needs_llvm70_path(capability):
             as_arch = {**options, "chip": str(arch)}
             llvm_text = steps._call_llvm70_capi(module, as_arch, gen_lto=to_ltoir, gen_llvmir=True).decode()
-            for pattern, replacement in (_LINE_INFO_REPAIR, *edits):
+            for pattern, replacement in (_LINE_INFO_EDIT, *edits):
                 llvm_text = re.sub(pattern, replacement, llvm_text)
             llvm_ir = llvm_text.encode()
             nvvm_options = {"arch": f"compute_{capability}", "opt": 3 if options["opt_level"] else 0}

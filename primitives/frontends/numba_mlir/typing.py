@@ -15,7 +15,7 @@ from coopbench.primitives.frontends.numba_types import wrapper_type_name
 from coopbench.primitives.frontends.protocol import Collective
 
 from . import values
-from .lowering import WrapperCall
+from .lowering import CallLowering
 from .signatures import TYPES
 
 
@@ -27,7 +27,7 @@ class WrapperType(types.Function):
     def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
         name = wrapper_type_name(wrapper)
-        self.typing_key = WrapperCall(wrapper, name)
+        self.typing_key = CallLowering(wrapper, name)
         types.Type.__init__(self, name)
 
     @property

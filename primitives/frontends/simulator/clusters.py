@@ -10,7 +10,7 @@ from typing import Any
 BlockIndex = tuple[int, ...]
 
 
-class Cluster:
+class SimulatedCluster:
     """Where the blocks meet for each call."""
 
     def __init__(self, first: BlockIndex, size: int) -> None:

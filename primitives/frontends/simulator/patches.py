@@ -16,7 +16,7 @@ from numba.cuda.simulator.kernelapi import FakeCUDALocal, FakeCUDAModule, FakeCU
 from coopbench.primitives.build.needs import cluster_grid_error
 from coopbench.primitives.frontends.analysis.plain_launches import PlainLaunchCheck
 
-from .clusters import BlockIndex, Cluster, missing_block_error
+from .clusters import BlockIndex, SimulatedCluster, missing_block_error
 from .repairs import RepairedCalls
 from .values import item_type, with_attributes
 
@@ -117,16 +117,16 @@ class _ReportingThread(BlockThread):
             self._progress.set()
 
 
-def join_cluster(thread: Any, size: int) -> Cluster:
+def join_cluster(thread: Any, size: int) -> SimulatedCluster:
     """The cluster of a thread's block. The first block starts the others, if it has not yet."""
     first = thread._manager
     if first.cluster:
-        return cast("Cluster", first.cluster)
+        return cast("SimulatedCluster", first.cluster)
     if first._grid_dim[0] % size:
         raise cluster_grid_error(size)
     if thread.blockIdx.x % size:
         raise missing_block_error()
-    cluster = first.cluster = Cluster(tuple(thread.blockIdx), size)
+    cluster = first.cluster = SimulatedCluster(tuple(thread.blockIdx), size)
     launch = _get_kernel_context()
     _started_blocks(launch).update(cluster.indices)
 

@@ -329,7 +329,7 @@ import runpy, sys
 import coopbench as cb
 from coopbench.primitives.build import compiler
 if sys.argv[1] == "second":
-    compiler.Program = compiler.Linker = None
+    compiler.NvrtcProgram = compiler.Linker = None
 kernel = runpy.run_path({str(example)!r})["scan_tiles"]
 print(cb.compile(kernel, {INTS!r}, arch="sm_80").cubin.hex())
 """
