@@ -78,9 +78,6 @@ class Parameter:
     length: int = 1
     writes: bool = False
 
-    def fits(self, length: int) -> bool:
-        return length >= self.length if self.kind == "storage" else length == self.length
-
 
 def items(
     name: str, argument: Argument, dtype: ItemType, length: int, *, writes: bool, seen_as: ItemType | None = None

@@ -3,9 +3,11 @@
 import functools
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import msgspec
 
 from . import cache
 from .needs import Block
@@ -102,35 +104,15 @@ def cached_kernel(inputs: tuple[object, ...], build: Callable[[], BuiltKernel]) 
     process need not lower the kernel to find it.
     """
     key = cache.key_for(inputs)
-    if (note := cache.load(key)) and (kernel := _from_note(json.loads(note))):
-        return kernel
+    if stored := cache.load(key):
+        note = json.loads(stored)
+        # The cache may have dropped the cubin.
+        if cubin := cache.load(note["cubin_key"]):
+            return msgspec.convert(note | {"cubin": Cubin.from_bytes(cubin)}, BuiltKernel)
     kernel = build()
     if kernel.cubin_key and kernel.debug_errors is None and not kernel.captured:
-        cache.store(key, json.dumps(_as_note(kernel)).encode())
+        cache.store(key, msgspec.json.encode(vars(kernel) | {"cubin": None}))
     return kernel
-
-
-def _as_note(kernel: BuiltKernel) -> dict[str, Any]:
-    names = "name", "cubin_key", "array_fields", "blocks_per_cluster", "scratch_bytes", "is_cooperative", "carveout"
-    block = kernel.block and asdict(kernel.block)
-    return {name: getattr(kernel, name) for name in (*names, "stride_units", "look_back_states")} | {"block": block}
-
-
-def _from_note(note: dict[str, Any]) -> BuiltKernel | None:
-    """None if the cache has dropped the cubin."""
-    data = cache.load(note["cubin_key"])
-    if data is None:
-        return None
-    block = note.pop("block")
-    array_fields = tuple(map(ArrayField, note.pop("array_fields")))
-    return BuiltKernel(
-        cubin=Cubin.from_bytes(data),
-        array_fields=array_fields,
-        stride_units=tuple(note.pop("stride_units")),
-        look_back_states=tuple(note.pop("look_back_states")),
-        block=Block(tuple(block["dim"]), block["built_by"]) if block else None,
-        **note,
-    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from .calls import Parameter, Shim
-from .needs import CallSite, check_length
+from .needs import CallSite
 
 _MARK = "// coopbench length"
 
@@ -17,6 +17,21 @@ _MARK = "// coopbench length"
 def trap_assembly(shim: Shim, parameter: Parameter) -> str:
     """Inline PTX, whose one operand is the wrong length as a 64-bit integer."""
     return f"trap; {_MARK} {shim.symbol} {parameter.name} $0"
+
+
+def check_length(wrapper: object, parameter: Parameter, length: int) -> None:
+    """Refuse a local array, or the user's storage, whose length does not suit the wrapper."""
+    if parameter.kind == "storage" and length < parameter.length:
+        raise ValueError(
+            f"{wrapper} needs {parameter.length} bytes of storage, but got an array of {length}. "
+            "Size it with cuda.shared.array(wrapper.storage_bytes, numba.uint8)."
+        )
+    if parameter.kind == "items" and length != parameter.length:
+        raise ValueError(
+            f"{wrapper} was built for {parameter.length} items per thread, but {parameter.name} is an array of "
+            f"{length}. Give it {parameter.length}: size tiles by wrapper.items_per_thread, and build wrappers that "
+            "share one with the same policy=."
+        )
 
 
 def check_lengths(ptx: str, sites: Sequence[CallSite], *, is_optimised: bool) -> None:

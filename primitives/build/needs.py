@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES, Arch
 
 from . import codegen
-from .calls import Parameter, Shim
+from .calls import Shim
 
 Dim = tuple[int, int, int]
 
@@ -123,19 +123,3 @@ def dynamic_scratch_bytes(sites: Sequence[CallSite], own_bytes: int, has_own_dyn
             "kernel already uses. Give its shared arrays fixed sizes, or pass a part of one as storage=."
         )
     return scratch
-
-
-def check_length(wrapper: object, parameter: Parameter, length: int) -> None:
-    """Refuse a local array, or the user's storage, whose length does not suit the wrapper."""
-    if parameter.fits(length):
-        return
-    if parameter.kind == "storage":
-        raise ValueError(
-            f"{wrapper} needs {parameter.length} bytes of storage, but got an array of {length}. "
-            "Size it with cuda.shared.array(wrapper.storage_bytes, numba.uint8)."
-        )
-    raise ValueError(
-        f"{wrapper} was built for {parameter.length} items per thread, but {parameter.name} is an array of {length}. "
-        f"Give it {parameter.length}: size tiles by wrapper.items_per_thread, and build wrappers that share "
-        "one with the same policy=."
-    )

@@ -1,14 +1,13 @@
 """Numba's type system, of which each compiler has its own copy."""
 
 import enum
-import hashlib
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from coopbench.primitives.build.calls import Argument, CallError, Shim
 from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, TupleType
 from coopbench.primitives.items.dtypes import parse_dtype, supported_dtype
-from coopbench.primitives.items.structs import DType
 
 from .protocol import Collective
 
@@ -23,25 +22,23 @@ CONSTANTS = (
 )
 
 
-def wrapper_type_name(wrapper: Collective) -> str:
-    """Equal wrappers have one type, so a device function that takes one is compiled once.
-
-    Numba keeps the first instance of a type, so the name covers all that a build asks of `wrapper`.
-    """
-    identity = repr((wrapper._identity_parts(exact=True), wrapper._tuned_problem))
-    return f"{str(wrapper).partition('(')[0]}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]"
-
-
 class NumbaTypes:
-    """Converts between our descriptions and the classes in one compiler's `types` module.
+    """Converts between our descriptions and the types of the compiler whose IR is in `package`.
 
     Attributes:
         from_dtype: That compiler's type for a NumPy dtype.
     """
 
-    def __init__(self, types: Any, from_dtype: Callable[[DType], Any]) -> None:
-        self._types = types
-        self.from_dtype = from_dtype
+    def __init__(self, package: str) -> None:
+        self._types = importlib.import_module(f"{package}.types")
+        self._errors = importlib.import_module(f"{package}.core.errors")
+        self._sigutils = importlib.import_module(f"{package}.core.sigutils")
+        self.from_dtype = importlib.import_module(f"{package}.np.numpy_support").from_dtype
+
+    def parse_signature(self, signature: Any) -> tuple[Any, ...]:
+        """The arguments' types, from a signature in any form that the compiler takes."""
+        argument_types, _ = self._sigutils.normalize_signature(signature)
+        return tuple(argument_types)
 
     def describe(self, kind: Any) -> Argument:
         types = self._types
@@ -60,14 +57,17 @@ class NumbaTypes:
         return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
 
     def type_call(self, wrapper: Collective, args: Sequence[Any], kws: Mapping[str, Any]) -> tuple[Any, list[Any]]:
-        """The type of a call's result, and one for each of the wrapper's parameters. It may raise `CallError`."""
+        """The type of a call's result, and one for each of the wrapper's parameters."""
         signature = wrapper._signature
         try:
             bound = signature.bind(*args, **dict(kws)).arguments
         except TypeError as error:
-            raise CallError(f"{wrapper} takes {signature}: {error}.") from None
+            raise self._errors.TypingError(f"{wrapper} takes {signature}: {error}.") from None
         folded = [self._types.unliteral(bound.get(name, self._types.none)) for name in signature.parameters]
-        result = self.shim(wrapper, folded).call.result
+        try:
+            result = self.shim(wrapper, folded).call.result
+        except CallError as error:
+            raise self._errors.TypingError(str(error)) from None
         return self.from_dtype(result.numpy) if result else self._types.none, folded
 
     def shim(self, wrapper: Collective, folded_types: Sequence[Any]) -> Shim:
@@ -80,8 +80,11 @@ class NumbaTypes:
             }
         )
 
-    def type_constant(self, wrapper: Collective, name: str) -> Any:
-        """A literal, which can size a local array. None if the wrapper has no such constant."""
+    def type_attribute(self, wrapper_type: Any, name: str) -> Any:
+        """A method is a wrapper too. A constant is a literal, which can size a local array. Any other name is None."""
+        wrapper = wrapper_type.wrapper
+        if name in wrapper._methods:
+            return type(wrapper_type)(getattr(wrapper, name))
         if name not in CONSTANTS:
             return None
         value = getattr(wrapper, name)

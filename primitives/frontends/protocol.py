@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from coopbench.primitives.build.calls import Argument, Shim
-from coopbench.primitives.build.externs import ArrayOf, ExternFunction
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel
 from coopbench.primitives.build.needs import Block, CallSite, Dim
 from coopbench.primitives.build.signatures import Signature
-from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.machine.targets import Arch
 
+from .python_functions import PythonFunction
 from .traits import Repair, Traits
 
 
@@ -21,18 +21,9 @@ class Collective(ABC):
     """A wrapper, as a front end sees it. It is a base class so that a compiler can tell a wrapper by its class."""
 
     _methods: tuple[str, ...]
-
-    @property
-    @abstractmethod
-    def _signature(self) -> inspect.Signature: ...
-
-    @property
-    @abstractmethod
-    def _tuned_problem(self) -> object: ...
-
-    @property
-    @abstractmethod
-    def _traits(self) -> Traits: ...
+    _signature: inspect.Signature
+    _traits: Traits
+    _type_name: str
 
     @abstractmethod
     def _repaired(self, repair: Repair) -> "Collective": ...
@@ -48,9 +39,6 @@ class Collective(ABC):
 
     @abstractmethod
     def _call_site(self, shim: Shim) -> CallSite: ...
-
-    @abstractmethod
-    def _identity_parts(self, *, exact: bool) -> object: ...
 
     @abstractmethod
     def _simulate(self, blocks: Sequence[Mapping[str, Any]]) -> list[Any]: ...
@@ -73,10 +61,8 @@ class FrontEnd(Protocol):
     def wrapper_type(self, wrapper: Collective) -> object:
         """The compiler's type for a wrapper."""
 
-    def lower_function(
-        self, keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-    ) -> ExternFunction:
-        """A Python operator or callback, as C++ can call it. `keyword` names it in messages."""
+    def lower_function(self, function: PythonFunction, /) -> ExternFunction:
+        """A Python operator or callback, as C++ can call it."""
 
     def declare(self, function: Callable[..., Any], signatures: Any, options: Mapping[str, Any], /) -> Declaration:
         """The kernel for a function and the options of `@cuda.jit`, or for a kernel that exists. Nothing compiles."""

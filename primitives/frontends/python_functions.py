@@ -1,4 +1,4 @@
-"""What the compilers' front ends share in compiling a Python operator or callback."""
+"""A Python operator or callback, and what the compilers' front ends share in compiling one."""
 
 import hashlib
 import inspect
@@ -9,11 +9,44 @@ from typing import Any
 
 from coopbench.primitives.build.calls import Argument
 from coopbench.primitives.build.externs import ArrayOf
+from coopbench.primitives.build.identity import Identity, identify
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import OLDEST, Arch, lookup_target
 
 #: A function's symbol until its code is known, from which the real symbol is made.
 PLACEHOLDER = "coopbench_python_function"
+
+
+class PythonFunction:
+    """A plain function or a device function, given to a factory as `keyword`, with the types that C++ calls it on."""
+
+    def __init__(self, keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType) -> None:
+        self.given = given
+        self.python = getattr(given, "py_func", given)
+        self.name = f"{keyword}={self.python.__name__}"
+        self.fastmath = getattr(given, "targetoptions", {}).get("fastmath", False)
+        self.arguments = tuple(arguments)
+        self.result = result
+
+    def identity(self) -> Identity:
+        return identify(self.python, self.fastmath, self.arguments, self.result)
+
+    def compile_error(self, error: Exception) -> ValueError:
+        types = ", ".join(str(getattr(argument, "dtype", argument)) for argument in self.arguments)
+        return ValueError(f"{self.name} does not compile for ({types}): {error}")
+
+    def check_result(self, returned: Argument) -> None:
+        result = self.result
+        if not returned.converts_to(result.numpy):
+            hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
+            raise ValueError(f"{self.name} returns {returned.description}, which is not {result}. Return {hint}.")
+
+
+def lowering_arch() -> Arch:
+    """A function is lowered once, when its wrapper is made. Its code then serves any architecture."""
+    target = lookup_target()
+    return target.arch if target else OLDEST
 
 
 def renumbered(code: str, serial: re.Pattern[str]) -> str:
@@ -25,17 +58,6 @@ def renumbered(code: str, serial: re.Pattern[str]) -> str:
 def symbol_and_digest(code: str, fastmath: object) -> tuple[str, str]:
     digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
     return f"coopbench_function_{digest}", digest
-
-
-def compile_error(name: str, arguments: Sequence[ItemType | ArrayOf], error: Exception) -> ValueError:
-    types = ", ".join(str(getattr(argument, "dtype", argument)) for argument in arguments)
-    return ValueError(f"{name} does not compile for ({types}): {error}")
-
-
-def check_result(name: str, returned: Argument, result: ItemType) -> None:
-    if not returned.converts_to(result.numpy):
-        hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
-        raise ValueError(f"{name} returns {returned.description}, which is not {result}. Return {hint}.")
 
 
 def accessible(dtype: structs.DType) -> structs.DType:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from coopbench.primitives import frontends
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
 from coopbench.primitives.build.headers import CppSource
+from coopbench.primitives.frontends.python_functions import PythonFunction
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch
@@ -79,4 +80,4 @@ def parse_function(
     python = getattr(given, "py_func", given)
     if not hasattr(python, "__code__"):
         raise ValueError(f"{keyword}={given!r} is not an operator. Use a Python function or a device function.")
-    return frontends.of(given).lower_function(keyword, given, arguments, result)
+    return frontends.of(given).lower_function(PythonFunction(keyword, given, arguments, result))

@@ -1,6 +1,7 @@
 """The object that a factory returns and a kernel calls."""
 
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +16,6 @@ from coopbench.primitives.frontends.traits import NO_REPAIR, Repair, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .policies import parse_tile, resolve_policy
@@ -126,11 +126,16 @@ class Wrapper(Collective):
             [each.replace(annotation=each.empty, kind=each.POSITIONAL_OR_KEYWORD) for each in parameters]
         )
 
-    @property
-    def _tuned_problem(self) -> Problem | None:
-        """The key of the table entry that its knobs are from, which decides what replaces them if they are refused."""
+    @functools.cached_property
+    def _type_name(self) -> str:
+        """Equal wrappers have one type, so a device function that takes one is compiled once.
+
+        Numba keeps the first instance of a type, so the name covers all that a build asks of the wrapper. That includes
+        the key of its table entry, which decides what replaces its knobs if they are refused.
+        """
         entry = self._policy._entry
-        return entry.problem if entry else None
+        identity = repr((self._identity_parts(exact=True), entry.problem if entry else None))
+        return f"{self._primitive.name}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]"
 
     @functools.cached_property
     def _traits(self) -> Traits:

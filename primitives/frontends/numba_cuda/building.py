@@ -1,10 +1,10 @@
-"""Builds a kernel for a named architecture, with no GPU."""
+"""Lowers a kernel for a named architecture, with no GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from numba.cuda import compiler, config, dispatcher, types
 from numba.cuda.core.compiler_lock import global_compiler_lock
@@ -12,11 +12,11 @@ from numba.cuda.cudadrv import nvvm
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.kernels import BuiltKernel, DebugError, cached_kernel
-from coopbench.primitives.frontends.analysis import analyse
+from coopbench.primitives.build.kernels import DebugError
+from coopbench.primitives.frontends.compiling import LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
-from . import IR_PACKAGE, freshness
+from . import freshness
 from .linking import LibraryLink
 from .signatures import ARRAY_FIELDS
 
@@ -24,48 +24,7 @@ from .signatures import ARRAY_FIELDS
 _FLOAT16_MODULE = "numba.cuda._internal.cuda_fp16"
 
 
-class Lowered(NamedTuple):
-    """A kernel as LLVM IR. `debug_errors` is None unless it was built with debug=True."""
-
-    library: Any
-    link: LibraryLink
-    debug_errors: dict[int, DebugError] | None
-
-
-def build(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launch: bool = True) -> BuiltKernel:
-    """`for_launch` refuses a kernel that only Numba's own launcher can set up."""
-    function = getattr(kernel, "py_func", kernel)
-    options = getattr(kernel, "targetoptions", {})
-    if not hasattr(function, "__code__") or options.get("device"):
-        raise TypeError(f"compile needs a @cuda.jit kernel or a plain function; got {kernel!r}.")
-
-    def lower_and_link() -> BuiltKernel:
-        library, link, debug_errors = lower(kernel, argument_types, arch)
-        callbacks = *library._setup_functions, *library._teardown_functions
-        if for_launch and any(callback.__module__ != _FLOAT16_MODULE for callback in callbacks):
-            raise TypeError(
-                f"{function.__name__} links code with a setup or teardown callback, which only Numba's own launcher "
-                "calls. Use @cuda.jit for it."
-            )
-        return link.built(
-            arch,
-            options.get("shared_memory_carveout"),
-            array_fields=ARRAY_FIELDS,
-            is_cooperative=library.use_cooperative,
-            debug_errors=debug_errors,
-            look_back_states=analyse(function, IR_PACKAGE).look_back_states,
-            captured=tuple(library.referenced_objects.values()),
-        )
-
-    # Under the lock, no other thread's build changes Numba's state between the identity and the lowering.
-    with global_compiler_lock:
-        key = freshness.disk_key(identify(kernel, argument_types), kernel)
-        if key is None:
-            return lower_and_link()
-        return cached_kernel(("kernel", key, function.__qualname__, str(arch)), lower_and_link)
-
-
-def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> Lowered:
+def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> LoweredKernel:
     """As Numba's dispatcher does, but with no GPU and nothing linked yet."""
     function = getattr(kernel, "py_func", kernel)
     options = getattr(kernel, "targetoptions", {})
@@ -100,7 +59,15 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> Lowered:
         if any(name in module.globals for module in library.modules for name in dispatcher.reshape_funcs):
             library.add_linking_file(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
         link = LibraryLink(library, options.get("launch_bounds"))
-    return Lowered(library, link, _debug_errors(result.call_helper) if is_debug else None)
+    callbacks = *library._setup_functions, *library._teardown_functions
+    fields = {
+        "carveout": options.get("shared_memory_carveout"),
+        "array_fields": ARRAY_FIELDS,
+        "is_cooperative": library.use_cooperative,
+        "debug_errors": _debug_errors(result.call_helper) if is_debug else None,
+        "captured": tuple(library.referenced_objects.values()),
+    }
+    return LoweredKernel(link, any(callback.__module__ != _FLOAT16_MODULE for callback in callbacks), fields)
 
 
 def _debug_errors(call_helper: Any) -> dict[int, DebugError]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cuda.core import ObjectCode
@@ -16,18 +16,17 @@ from numba.cuda.extending import intrinsic
 
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
-from coopbench.primitives.build.identity import identify
 from coopbench.primitives.frontends.python_functions import (
     PLACEHOLDER,
+    PythonFunction,
     accessible,
-    check_result,
-    compile_error,
+    lowering_arch,
     renumbered,
     symbol_and_digest,
     with_defaults_bound,
 )
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import OLDEST, Arch, lookup_target
+from coopbench.primitives.machine.targets import Arch
 
 from . import freshness, values
 from .building import pretend_device
@@ -49,24 +48,11 @@ class _LlvmModules(NamedTuple):
     files: tuple[Any, ...] = ()
 
 
-def lower_function(
-    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> ExternFunction:
-    python = getattr(given, "py_func", given)
-    fastmath = getattr(given, "targetoptions", {}).get("fastmath", False)
+def lower_function(function: PythonFunction) -> ExternFunction:
     with global_compiler_lock:
-        identity = identify(python, fastmath, tuple(arguments), result)
-
-        def lower() -> _LlvmModules:
-            freshness.refresh_device_functions(identity)
-            return _lower(f"{keyword}={python.__name__}", python, fastmath, arguments, result)
-
-        if disk_key := freshness.disk_key(identity, python):
-            texts, nvvm_options, files = _cached(("function", disk_key, python.__qualname__), lower)
-        else:
-            texts, nvvm_options, files = lower()
+        texts, nvvm_options, files = _load_or_lower(function)
     in_fixed_order = sorted(set(texts), key=lambda text: _SERIAL.sub("", text))
-    symbol, digest = symbol_and_digest(renumbered("".join(in_fixed_order), _SERIAL), fastmath)
+    symbol, digest = symbol_and_digest(renumbered("".join(in_fixed_order), _SERIAL), function.fastmath)
 
     def build(arch: Arch) -> Any:
         options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
@@ -76,38 +62,39 @@ def lower_function(
     def build_files(arch: Arch) -> list[Any]:
         return compile_files(files, arch, is_lto=True)
 
-    return ExternFunction(symbol, digest, len(arguments), build, python, tuple(files), build_files=build_files)
+    arity = len(function.arguments)
+    return ExternFunction(symbol, digest, arity, build, function.python, files, build_files=build_files)
 
 
-def _cached(inputs: tuple[object, ...], lower: Callable[[], _LlvmModules]) -> _LlvmModules:
-    key = cache.key_for(inputs)
-    if stored := cache.load(key):
+def _load_or_lower(function: PythonFunction) -> _LlvmModules:
+    identity = function.identity()
+    disk_key = freshness.disk_key(identity, function.python)
+    key = cache.key_for(("function", disk_key, function.python.__qualname__)) if disk_key else None
+    if key and (stored := cache.load(key)):
         return _LlvmModules(*json.loads(stored))
-    lowered = lower()
+    freshness.refresh_device_functions(identity)
+    lowered = _lower(function)
     # For arithmetic on half types, Numba links C++ that it writes as it lowers. A stored function would lack that.
-    if not lowered.files:
-        cache.store(key, json.dumps(lowered).encode())
+    if key and not lowered.files:
+        cache.store(key, json.dumps([lowered.texts, lowered.nvvm_options]).encode())
     return lowered
 
 
-def _lower(
-    name: str, python: Any, fastmath: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> _LlvmModules:
+def _lower(function: PythonFunction) -> _LlvmModules:
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
-    inner = cuda.jit(device=True, inline="always", fastmath=fastmath, debug=False, opt=True)(
-        with_defaults_bound(python, cuda.jit(device=True, inline="always"))
+    inner = cuda.jit(device=True, inline="always", fastmath=function.fastmath, debug=False, opt=True)(
+        with_defaults_bound(function.python, cuda.jit(device=True, inline="always"))
     )
     origins = Origins()
-    first, second = (_reader(argument, origins) for argument in arguments)
-    target = lookup_target()
-    arch = target.arch if target else OLDEST
+    first, second = (_reader(argument, origins) for argument in function.arguments)
+    arch = lowering_arch()
     with pretend_device(arch):
         try:
-            returned = inner.compile_device(tuple(map(_seen_as, arguments))).signature.return_type
+            returned = inner.compile_device(tuple(map(_seen_as, function.arguments))).signature.return_type
         except (NumbaError, TypeError, KeyError) as error:
-            raise compile_error(name, arguments, error) from error
-        check_result(name, values.TYPES.describe(returned), result)
-        write = _writer(result, origins)
+            raise function.compile_error(error) from error
+        function.check_result(values.TYPES.describe(returned))
+        write = _writer(function.result, origins)
 
         def adapter(a: Any, b: Any, out: Any) -> None:
             write(out, inner(first(a), second(b)))
@@ -118,7 +105,7 @@ def _lower(
             cc=divmod(arch.number, 10),
             debug=False,
             opt=True,
-            fastmath=fastmath,
+            fastmath=function.fastmath,
             abi_info={"abi_name": PLACEHOLDER},
             forceinline=True,
         )

@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numba.cuda import types
-from numba.cuda.core.errors import TypingError
 from numba.cuda.cudadecl import registry
 from numba.cuda.extending import core_models, register_model
 from numba.cuda.typing.templates import AttributeTemplate, Signature
 
-from coopbench.primitives.build.calls import CallError
-from coopbench.primitives.frontends.numba_types import wrapper_type_name
 from coopbench.primitives.frontends.protocol import Collective
 
 from .values import TYPES
@@ -23,13 +20,10 @@ def call_wrapper() -> None:
 class WrapperType(types.Callable, types.Dummy):
     def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
-        super().__init__(wrapper_type_name(wrapper))
+        super().__init__(wrapper._type_name)
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        try:
-            result, folded = TYPES.type_call(self.wrapper, args, kws)
-        except CallError as error:
-            raise TypingError(str(error)) from None
+        result, folded = TYPES.type_call(self.wrapper, args, kws)
         return Signature(result, folded, self, self.wrapper._signature)
 
     def get_call_signatures(self) -> tuple[tuple[()], bool]:
@@ -46,7 +40,4 @@ register_model(WrapperType)(core_models.OpaqueModel)
 class _WrapperAttributes(AttributeTemplate):
     key = WrapperType
 
-    def generic_resolve(self, kind: WrapperType, name: str) -> Any:
-        if name in kind.wrapper._methods:
-            return WrapperType(getattr(kind.wrapper, name))
-        return TYPES.type_constant(kind.wrapper, name)
+    generic_resolve = TYPES.type_attribute

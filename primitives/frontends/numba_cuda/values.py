@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.cuda import cgutils, types
-from numba.cuda.np import numpy_support
 
 from coopbench.primitives.build.calls import parts_of
 from coopbench.primitives.frontends.numba_types import NumbaTypes
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import parse_dtype
 
+from . import IR_PACKAGE
+
 POINTER = ir.IntType(8).as_pointer()
-TYPES = NumbaTypes(types, numpy_support.from_dtype)
+TYPES = NumbaTypes(IR_PACKAGE)
 
 
 def new_slot(builder: Any, size: int) -> Any:
@@ -47,14 +48,8 @@ def write(context: Any, builder: Any, address: Any, dtype: structs.DType, kind: 
     """Convert a value for which `TYPES.describe(kind).converts_to(dtype)`, and store it with any alignment."""
     if isinstance(kind, types.BaseTuple):
         for index, (part, offset) in enumerate(parts_of(dtype)):
-            write(
-                context,
-                builder,
-                _offset(builder, address, offset),
-                part,
-                kind[index],
-                builder.extract_value(value, index),
-            )
+            member_address = _offset(builder, address, offset)
+            write(context, builder, member_address, part, kind[index], builder.extract_value(value, index))
     elif isinstance(kind, types.Record):
         copy_fields(context, builder, address, dtype, builder.bitcast(value, POINTER), parse_dtype(kind).numpy)
     elif isinstance(kind, types.NestedArray):

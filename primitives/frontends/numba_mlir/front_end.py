@@ -1,30 +1,32 @@
 """numba-cuda-mlir behind the `FrontEnd` protocol."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from numba_cuda_mlir import cuda, decorators
 from numba_cuda_mlir.lowering_utilities import context
-from numba_cuda_mlir.numba_cuda.core import sigutils
+from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 from numba_cuda_mlir.numba_cuda.core.untyped_passes import TranslateByteCode
 
-from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, shown_to_user
-from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.frontends.analysis import install_repairs
+from coopbench.primitives.frontends.compiling import CompilerFrontEnd, LoweredKernel
 from coopbench.primitives.frontends.protocol import Declaration
 from coopbench.primitives.machine.targets import Arch
 
-from . import IR_PACKAGE, building, patches, plain_kernels, typing
+from . import IR_PACKAGE, building, freshness, patches, plain_kernels, signatures, typing
 from .functions import lower_function
-from .signatures import TYPES
 
 
-class NumbaMlir:
-    is_simulator = False
+class NumbaMlir(CompilerFrontEnd):
+    name = "numba-cuda-mlir"
     cuda = cuda
     ir_package = IR_PACKAGE
+    wrapper_type = typing.WrapperType
     lower_function = staticmethod(lower_function)
-    wrapper_type = staticmethod(typing.WrapperType)
+    _types = signatures.TYPES
+    _compiler_lock = global_compiler_lock
+    _jit = staticmethod(building.as_kernel)
+    _disk_key = staticmethod(freshness.disk_key)
 
     def __init__(self) -> None:
         # A forked process, such as one of the tuner's builders, would wait forever for MLIR's pool of threads.
@@ -35,48 +37,21 @@ class NumbaMlir:
         install_repairs(TranslateByteCode, self.ir_package)
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:
-        if hasattr(function, "targetoptions"):
-            kernel: Any = function
-            declared = [] if kernel._can_compile else kernel.signatures
-        else:
-            kernel = building.as_kernel(function, **options)
-            if given is None and options.get("annotations_as_signatures", True):
-                given = decorators._extract_signature_from_annotations(function)
-            listed = [] if given is None else given if isinstance(given, list) else [given]
-            declared = [sigutils.normalize_signature(each)[0] for each in listed]
-        if kernel.targetoptions.get("extensions"):
+        if given is None and not hasattr(function, "targetoptions") and options.get("annotations_as_signatures", True):
+            given = decorators._extract_signature_from_annotations(function)
+        return super().declare(function, given, options)
+
+    def _kernel_for(self, given: Any) -> Any:
+        kernel = super()._kernel_for(given)
+        return kernel if hasattr(kernel, "py_func") else building.as_kernel(kernel)
+
+    def _launch_options(self, kernel: Any, argument_types: tuple[Any, ...]) -> dict[str, Any]:
+        if kernel.targetoptions["debug"]:
             raise TypeError(
-                f"{kernel.__name__} has extensions=, which only numba-cuda-mlir's own launcher applies. "
-                "Use @cuda.jit for it."
+                f"{kernel.__name__} has debug=True, and only {self.name}'s own launcher raises its exceptions. "
+                "Use @cuda.jit for it, or lineinfo=True."
             )
-        return Declaration(kernel, tuple(tuple(map(TYPES.from_numba, each)) for each in declared))
+        return {} if signatures.has_only_words(argument_types) else {"takes_words": True}
 
-    def build(self, kernel: Any, signature: Signature, arch: Arch) -> BuiltKernel:
-        return building.build(_kernel_for(kernel), tuple(map(TYPES.to_numba, signature)), arch)
-
-    def compile(self, kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
-        kernel = _kernel_for(kernel)
-        types, _ = sigutils.normalize_signature(tuple(signature) if isinstance(signature, list) else signature)
-        built = building.build(kernel, tuple(types), arch, for_launch=False)
-        return shown_to_user(built, lambda: building.lower(kernel, tuple(types), arch)[1].ptx(arch))
-
-    def warm_up(self, arch: Arch) -> None:
-        def kernel(array: Any) -> None:
-            array[1:][0] = 1
-
-        types, _ = sigutils.normalize_signature("void(int32[::1])")
-        _, link = building.lower(building.as_kernel(kernel), types, arch)
-        link.cubin(arch)
-
-    def simulate(self, *_: Any) -> NoReturn:
-        raise RuntimeError("numba-cuda-mlir has no simulator. Import cuda from numba, or unset NUMBA_ENABLE_CUDASIM.")
-
-    call_in_python = simulate
-
-
-def _kernel_for(given: Any) -> Any:
-    if hasattr(given, "__code__") and not hasattr(given, "py_func"):
-        return building.as_kernel(given)
-    if not hasattr(given, "py_func") or given.targetoptions.get("device"):
-        raise TypeError(f"compile needs a @cuda.jit kernel or a plain function; got {given!r}.")
-    return given
+    def _lower(self, kernel: Any, argument_types: tuple[Any, ...], arch: Arch, **options: Any) -> LoweredKernel:
+        return building.lower(kernel, argument_types, arch, **options)

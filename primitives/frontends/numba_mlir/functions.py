@@ -1,6 +1,6 @@
 """Compiles a Python function into one that C++ can call through pointers, so that no by-value ABI has to agree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from cuda.core import ObjectCode
@@ -15,18 +15,17 @@ from numba_cuda_mlir.numba_cuda.core.errors import NumbaError
 
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
-from coopbench.primitives.build.identity import identify
 from coopbench.primitives.frontends.python_functions import (
     PLACEHOLDER,
+    PythonFunction,
     accessible,
-    check_result,
-    compile_error,
+    lowering_arch,
     renumbered,
     symbol_and_digest,
     with_defaults_bound,
 )
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import OLDEST, Arch, lookup_target
+from coopbench.primitives.machine.targets import Arch
 
 from . import freshness, modules, origins, values
 from .lowering import call_sites
@@ -36,20 +35,17 @@ from .signatures import TYPES
 _INNER = "coopbench_inner_function"
 
 
-def lower_function(
-    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> ExternFunction:
-    python = getattr(given, "py_func", given)
-    fastmath = bool(getattr(given, "targetoptions", {}).get("fastmath"))
+def lower_function(function: PythonFunction) -> ExternFunction:
+    python = function.python
+    fastmath = bool(function.fastmath)
     jit = cuda.jit(device=True, fastmath=fastmath, debug=False, opt=True, annotations_as_signatures=False)
     options = jit(python).targetoptions
 
     def lower() -> bytes:
-        function = with_defaults_bound(python, jit)
-        return _lower(f"{keyword}={python.__name__}", function, options, arguments, result).encode()
+        return _lower(function, with_defaults_bound(python, jit), options).encode()
 
     with global_compiler_lock:
-        disk_key = freshness.disk_key(identify(python, fastmath, tuple(arguments), result), python)
+        disk_key = freshness.disk_key(function.identity(), python)
         if disk_key and not options["experimental_ast_transforms"]:
             text = cache.cached(("function", disk_key, python.__qualname__), lower).decode()
         else:
@@ -62,21 +58,19 @@ def lower_function(
         ltoir = modules.compile_text(named, options, arch, to_ltoir=True, edits=[always_inline])
         return ObjectCode.from_ltoir(ltoir, name=symbol)
 
-    return ExternFunction(symbol, digest, len(arguments), build, python)
+    return ExternFunction(symbol, digest, len(function.arguments), build, python)
 
 
-def _lower(
-    name: str, python: Any, options: dict[str, Any], arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> str:
+def _lower(function: PythonFunction, python: Any, options: dict[str, Any]) -> str:
     """A module whose one function is the adapter, with `PLACEHOLDER` as its symbol."""
-    target = lookup_target()
+    name, arguments = function.name, function.arguments
     options = {**options, "abi_info": {"abi_name": _INNER}}
     try:
-        lowered = lower_to_mlir(python, [*map(_seen_as, arguments)], None, options, target.arch if target else OLDEST)
+        lowered = lower_to_mlir(python, [*map(_seen_as, arguments)], None, options, lowering_arch())
     except (NumbaError, TypeError, KeyError) as error:
-        raise compile_error(name, arguments, error) from error
+        raise function.compile_error(error) from error
     returned = lowered.signature.return_type
-    check_result(name, TYPES.describe(returned), result)
+    function.check_result(TYPES.describe(returned))
     metadata = lowered.metadata
     if metadata["linked_external_link_items"] or metadata["linker"]._object_codes:
         raise ValueError(f"{name} calls linked C++, which an operator cannot under numba-cuda-mlir. Use a cb.RawOp.")
@@ -88,12 +82,12 @@ def _lower(
     returns_an_argument = is_choice and not reads_an_array
     module = metadata["mlir_module"]
     with modules.editing():
-        functions = modules.defined_functions(module)
-        for function in functions:
-            modules.inline_fully(function)
-        inner = next(function for function in functions if modules.symbol(function) == _INNER)
+        defined = modules.defined_functions(module)
+        for each in defined:
+            modules.inline_fully(each)
+        inner = next(each for each in defined if modules.symbol(each) == _INNER)
         with ir.InsertionPoint(inner):
-            _write_adapter(inner, arguments, returned, result, returns_an_argument)
+            _write_adapter(function, inner, returned, returns_an_argument)
         modules.optimise(module)
         origins.answer(module)
         return str(module)
@@ -106,9 +100,8 @@ def _seen_as(argument: ItemType | ArrayOf) -> Any:
     return TYPES.from_dtype(accessible(argument.numpy))
 
 
-def _write_adapter(
-    inner: Any, arguments: Sequence[ItemType | ArrayOf], returned: Any, result: ItemType, returns_an_argument: bool
-) -> None:
+def _write_adapter(function: PythonFunction, inner: Any, returned: Any, returns_an_argument: bool) -> None:
+    arguments = function.arguments
     adapter = func.FuncOp(PLACEHOLDER, ir.FunctionType.get([llvm.PointerType.get()] * (len(arguments) + 1), []))
     adapter.attributes["always_inline"] = ir.UnitAttr.get()
     with ir.InsertionPoint(adapter.add_entry_block()):
@@ -117,7 +110,7 @@ def _write_adapter(
         value = _from_results(returned, iter(func.CallOp(inner, operands).results))
         if returns_an_argument:
             value = origins.chosen_copy(value, operands[0], operands[1], returned.size)
-        values.write(result_address, result.numpy, returned, value)
+        values.write(result_address, function.result.numpy, returned, value)
         func.ReturnOp([])
 
 

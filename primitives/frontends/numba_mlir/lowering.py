@@ -32,9 +32,8 @@ def call_sites(mlir: str) -> list[CallSite]:
 class CallLowering(utilities.DeferredLowering):
     """The compiler calls this to lower a call of the wrapper."""
 
-    def __init__(self, wrapper: Collective, type_name: str) -> None:
+    def __init__(self, wrapper: Collective) -> None:
         self._wrapper = wrapper
-        self._type_name = type_name
 
     def __call__(self, builder: Any, target: Any, args: Sequence[Any], kwargs: Sequence[tuple[str, Any]]) -> None:
         wrapper = self._wrapper
@@ -51,7 +50,7 @@ class CallLowering(utilities.DeferredLowering):
         prototype = ir.FunctionType.get([operand.type for operand in operands], [])
         utilities.get_or_insert_function(shim.symbol, prototype, builder.mlir_gpu_module)
         call = func.CallOp([], shim.symbol, operands)
-        key = hashlib.sha256(f"{self._type_name} {shim.symbol}".encode()).hexdigest()[:16]
+        key = hashlib.sha256(f"{wrapper._type_name} {shim.symbol}".encode()).hexdigest()[:16]
         _sites[key] = wrapper._call_site(shim)
         call.attributes[_SITE_ATTRIBUTE] = ir.StringAttr.get(key)
         builder.store_var(target, values.read(operands[-1], result.numpy) if result else ir.NoneType.get())

@@ -7,11 +7,12 @@ from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import complex as complex_dialect
 from numba_cuda_mlir.array_storage import ArrayStorageLayout
 from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.np import numpy_support
 
 from coopbench.primitives.build.kernels import ArrayField
 from coopbench.primitives.build.signatures import ArrayType
 from coopbench.primitives.frontends.numba_types import NumbaTypes
+
+from . import IR_PACKAGE
 
 #: A memref: where its allocation starts, where its items start, an offset from there, and its shape and strides.
 ARRAY_FIELDS = (ArrayField.ADDRESS, ArrayField.ADDRESS, ArrayField.ZERO, ArrayField.SHAPE, ArrayField.STRIDES)
@@ -24,7 +25,7 @@ class _MlirTypes(NumbaTypes):
         return types.Array(self.from_dtype(kind.item.numpy), kind.ndim, kind.order, aligned=has_whole_steps)
 
 
-TYPES = _MlirTypes(types, numpy_support.from_dtype)
+TYPES = _MlirTypes(IR_PACKAGE)
 
 
 def stride_units(argument_types: Iterable[Any]) -> tuple[int, ...]:

@@ -6,12 +6,9 @@ from typing import Any
 from numba_cuda_mlir import extending
 from numba_cuda_mlir.descriptor import mlir_target
 from numba_cuda_mlir.numba_cuda import types
-from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from numba_cuda_mlir.numba_cuda.datamodel.models import PrimitiveModel
 from numba_cuda_mlir.numba_cuda.typing.templates import AttributeTemplate, Signature
 
-from coopbench.primitives.build.calls import CallError
-from coopbench.primitives.frontends.numba_types import wrapper_type_name
 from coopbench.primitives.frontends.protocol import Collective
 
 from . import values
@@ -26,19 +23,15 @@ class WrapperType(types.Function):
 
     def __init__(self, wrapper: Collective) -> None:
         self.wrapper = wrapper
-        name = wrapper_type_name(wrapper)
-        self.typing_key = CallLowering(wrapper, name)
-        types.Type.__init__(self, name)
+        self.typing_key = CallLowering(wrapper)
+        types.Type.__init__(self, wrapper._type_name)
 
     @property
     def key(self) -> str:
         return str(self.name)
 
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        try:
-            result, folded = TYPES.type_call(self.wrapper, args, kws)
-        except CallError as error:
-            raise TypingError(str(error)) from None
+        result, folded = TYPES.type_call(self.wrapper, args, kws)
         return Signature(result, folded, None, self.wrapper._signature)
 
     def get_call_signatures(self) -> tuple[tuple[()], bool]:
@@ -58,10 +51,7 @@ class _WrapperModel(PrimitiveModel):
 class _WrapperAttributes(AttributeTemplate):
     key = WrapperType
 
-    def generic_resolve(self, kind: WrapperType, name: str) -> Any:
-        if name in kind.wrapper._methods:
-            return WrapperType(getattr(kind.wrapper, name))
-        return TYPES.type_constant(kind.wrapper, name)
+    generic_resolve = TYPES.type_attribute
 
 
 def _lower_attribute(context: Any, builder: Any, target: Any, wrapper_variable: Any, name: str) -> None:

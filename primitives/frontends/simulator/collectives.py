@@ -14,7 +14,7 @@ import numpy as np
 from numba.cuda.simulator.kernel import BlockThread
 
 from coopbench.primitives.build.calls import Argument, Parameter, Shim
-from coopbench.primitives.build.needs import Block, check_length
+from coopbench.primitives.build.lengths import check_length
 from coopbench.primitives.frontends.protocol import Collective
 
 from .patches import join_cluster
@@ -53,7 +53,7 @@ def call_in_python(wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str
 
 def _call_together(wrapper: Collective, arguments: Mapping[str, Any], thread: Any) -> Any:
     shim = wrapper._shim({name: _describe(value) for name, value in arguments.items()})
-    Block(shim.block_dim, str(wrapper)).check_launch(thread._manager._block_dim, "the kernel")
+    wrapper._block().check_launch(thread._manager._block_dim, "the kernel")
     for parameter in shim.call.parameters:
         if parameter.kind in ("items", "storage"):
             check_length(wrapper, parameter, len(arguments[parameter.name]))

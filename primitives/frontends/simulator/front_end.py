@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numba import cuda
 
-from coopbench.primitives.build.externs import ArrayOf, ExternFunction
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.frontends.protocol import Collective, Declaration
-from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.frontends.python_functions import PythonFunction
 
 from . import patches
 from .collectives import call_in_python
@@ -18,13 +18,11 @@ from .values import converted, with_attributes
 patches.apply()
 
 
-def lower_function(
-    keyword: str, given: Any, arguments: Sequence[ItemType | ArrayOf], result: ItemType
-) -> ExternFunction:
+def lower_function(function: PythonFunction) -> ExternFunction:
     def call(*values: Any) -> Any:
-        return converted(given(*(with_attributes(_widened(value)) for value in values)), result.numpy)
+        return converted(function.given(*(with_attributes(_widened(value)) for value in values)), function.result.numpy)
 
-    return ExternFunction(f"python_{id(call)}", "", len(arguments), _refuse_to_compile, call)
+    return ExternFunction(f"python_{id(call)}", "", len(function.arguments), _refuse_to_compile, call)
 
 
 def _widened(value: Any) -> Any:

@@ -1,0 +1,108 @@
+"""What the front ends of the two real compilers do alike: declare a kernel, and build it through the disk cache."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+from coopbench.primitives.build.identity import Identity, identify
+from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, cached_kernel, shown_to_user
+from coopbench.primitives.build.linking import KernelLink
+from coopbench.primitives.build.signatures import Signature
+from coopbench.primitives.machine.targets import Arch
+
+from .analysis import analyse
+from .numba_types import NumbaTypes
+from .protocol import Declaration
+
+
+class LoweredKernel(NamedTuple):
+    """A kernel that is not linked yet. `fields` are the keywords of `link.built` that only its compiler knows."""
+
+    link: KernelLink
+    has_callbacks: bool
+    fields: dict[str, Any]
+
+
+class CompilerFrontEnd(ABC):
+    """A subclass sets the class's variables, and lowers kernels. `FrontEnd` describes the public methods."""
+
+    is_simulator = False
+    name: ClassVar[str]
+    ir_package: str
+    _types: ClassVar[NumbaTypes]
+    _compiler_lock: ClassVar[Any]
+    #: Takes a function and the options of `@cuda.jit`, and gives a kernel that has compiled nothing yet.
+    _jit: ClassVar[Callable[..., Any]]
+    #: What stands for some code and its entry point in any process. None if only its lowered form can.
+    _disk_key: ClassVar[Callable[[Identity, Any], object]]
+
+    @abstractmethod
+    def _lower(self, kernel: Any, argument_types: tuple[Any, ...], arch: Arch, **options: Any) -> LoweredKernel: ...
+
+    def _launch_options(self, kernel: Any, argument_types: tuple[Any, ...]) -> dict[str, Any]:
+        """The options of `_lower` that make a kernel suit coopbench's launcher."""
+        return {}
+
+    def _kernel_for(self, given: Any) -> Any:
+        is_device_function = getattr(given, "targetoptions", {}).get("device")
+        if is_device_function or not hasattr(getattr(given, "py_func", given), "__code__"):
+            raise TypeError(f"compile needs a @cuda.jit kernel or a plain function; got {given!r}.")
+        return given
+
+    def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:
+        if hasattr(function, "targetoptions"):
+            kernel: Any = function
+            declared = [] if kernel._can_compile else kernel.signatures
+        else:
+            kernel = self._jit(function, **options)
+            listed = [] if given is None else given if isinstance(given, list) else [given]
+            declared = [self._types.parse_signature(each) for each in listed]
+        if kernel.targetoptions.get("extensions"):
+            raise TypeError(
+                f"{kernel.__name__} has extensions=, which only {self.name}'s own launcher applies. "
+                "Use @cuda.jit for it."
+            )
+        return Declaration(kernel, tuple(tuple(map(self._types.from_numba, each)) for each in declared))
+
+    def build(self, kernel: Any, signature: Signature, arch: Arch) -> BuiltKernel:
+        argument_types = tuple(map(self._types.to_numba, signature))
+        return self._build(self._kernel_for(kernel), argument_types, arch, for_launch=True)
+
+    def compile(self, kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
+        kernel = self._kernel_for(kernel)
+        argument_types = self._types.parse_signature(tuple(signature) if isinstance(signature, list) else signature)
+        built = self._build(kernel, argument_types, arch, for_launch=False)
+        return shown_to_user(built, lambda: self._lower(kernel, argument_types, arch).link.ptx(arch))
+
+    def warm_up(self, arch: Arch) -> None:
+        def kernel(array: Any) -> None:
+            array[1:][0] = 1
+
+        argument_types = self._types.parse_signature("void(int32[::1])")
+        self._lower(self._kernel_for(kernel), argument_types, arch).link.cubin(arch)
+
+    def simulate(self, *_: Any) -> NoReturn:
+        raise RuntimeError(f"{self.name} has no simulator. Import cuda from numba, or unset NUMBA_ENABLE_CUDASIM.")
+
+    call_in_python = simulate
+
+    def _build(self, kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, for_launch: bool) -> BuiltKernel:
+        """`for_launch` makes a kernel for our launcher, and refuses one that only the compiler's own can launch."""
+        function = getattr(kernel, "py_func", kernel)
+        options = self._launch_options(kernel, argument_types) if for_launch else {}
+
+        def lower_and_link() -> BuiltKernel:
+            link, has_callbacks, fields = self._lower(kernel, argument_types, arch, **options)
+            if for_launch and has_callbacks:
+                raise TypeError(
+                    f"{function.__name__} links code with a setup or teardown callback, which only {self.name}'s own "
+                    "launcher calls. Use @cuda.jit for it."
+                )
+            return link.built(arch, look_back_states=analyse(function, self.ir_package).look_back_states, **fields)
+
+        # Under the lock, no other thread's build changes the compiler's state between the identity and the lowering.
+        with self._compiler_lock:
+            key = self._disk_key(identify(kernel, argument_types), kernel)
+            if key is None:
+                return lower_and_link()
+            return cached_kernel(("kernel", key, function.__qualname__, str(arch), options), lower_and_link)
