@@ -40,16 +40,16 @@ class AdjacentDifference(Primitive):
         count = knobs[ITEMS.name]
         # Signed overflow is undefined in C++, and differences must wrap.
         seen_as = self.dtype.unsigned if self.dtype.is_integer else self.dtype
-        parameters = [
+        parameters = (
             calls.items("items", items, self.dtype, count, writes=False, seen_as=seen_as),
             calls.items("out", out, self.dtype, count, writes=True, seen_as=seen_as),
             *calls.counts(valid=valid),
-        ]
+            *calls.scalars(self.dtype, seen_as, neighbor=neighbor),
+        )
         operands = ["mine", "out", self.op.functor("T") if self.op else "coopbench::Minus{}"]
         if valid:
             operands.append(f"coopbench::clamp(valid[0], B * {count})")
         if neighbor:
-            parameters.append(calls.scalar("neighbor", neighbor, self.dtype, seen_as=seen_as))
             operands.append("neighbor[0]")
         body = f"""
             T mine[{count}];
@@ -57,7 +57,7 @@ class AdjacentDifference(Primitive):
             Collective(temp).Subtract{self.direction.title()}{"PartialTile" if valid else ""}({", ".join(operands)});
         """
         aliases = f"using T = {seen_as.cpp}; using Collective = cub::BlockAdjacentDifference<T, X, Y, Z>;"
-        return CppCall(tuple(parameters), aliases, body, functions=(self.op,) if self.op else ())
+        return CppCall(parameters, aliases, body, functions=(self.op,) if self.op else ())
 
     def simulate(
         self, knobs: Knobs, items: Array, out: Array, valid: Array | None = None, neighbor: Array | None = None

@@ -43,7 +43,9 @@ class Discontinuity(Primitive):
         edges = calls.scalars(self.dtype, before=before, after=after)
         op = self.op.functor("bool") if self.op else "coopbench::Differ{}"
         if heads and tails:
-            operands = ["my_heads", *["before[0]"] * bool(before), "my_tails", *["after[0]"] * bool(after), "items", op]
+            of_heads = "my_heads, before[0]" if before else "my_heads"
+            of_tails = "my_tails, after[0]" if after else "my_tails"
+            operands = [of_heads, of_tails, "items", op]
         else:
             operands = [f"my_{flags[0].name}", "items", op, *(f"{edge.name}[0]" for edge in edges)]
         body = f"""

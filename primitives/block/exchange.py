@@ -10,6 +10,7 @@ from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.frontends.traits import CHECKS_DATA, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_choice
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -55,9 +56,8 @@ class Exchange(Primitive):
         return replace(super().traits(knobs), role="scatter" if self.pattern.startswith("scatter") else "other")
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return exchange_bytes(
-            32 if knobs[TIME_SLICING.name] else self.threads(knobs), knobs[ITEMS.name], self.dtype.size
-        )
+        threads = 32 if knobs[TIME_SLICING.name] else self.threads(knobs)
+        return exchange_bytes(threads, knobs[ITEMS.name], self.dtype.size)
 
     def objection(self, knobs: Knobs) -> str | None:
         threads, sliced = self.threads(knobs), knobs[TIME_SLICING.name]
@@ -65,7 +65,7 @@ class Exchange(Primitive):
             return f"{self.pattern} indexes a whole tile of scratch. Use warp_time_slicing=False."
         if (sliced or "warp" in self.pattern) and threads % 32:
             what = "warp_time_slicing" if sliced else self.pattern
-            return f"{what} needs a multiple of 32 threads per block; got {threads}. Use {threads // 32 * 32 + 32}."
+            return f"{what} needs a multiple of 32 threads per block; got {threads}. Use {round_up(threads, 32)}."
         return None
 
     def call(
@@ -77,7 +77,9 @@ class Exchange(Primitive):
         flags: Argument | None = None,
     ) -> CppCall:
         count = knobs[ITEMS.name]
-        needed = ["ranks"] * self.pattern.startswith("scatter") + ["flags"] * self.pattern.endswith("flagged")
+        needed = ["ranks"] if self.pattern.startswith("scatter") else []
+        if self.pattern.endswith("flagged"):
+            needed.append("flags")
         passed = {name: argument for name, argument in (("ranks", ranks), ("flags", flags)) if argument}
         if list(passed) != needed:
             raise CallError(f"{self.pattern} is called as exchange({', '.join(['items', 'out', *needed])}).")

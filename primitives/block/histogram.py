@@ -88,7 +88,9 @@ class Histogram(Primitive):
     def simulate(self, knobs: Knobs, items: Array, counts: Array, valid: Array | None = None) -> None:
         tile, kept = items.ravel()[: simulation.count(valid, items.size)], counts[: self.bins]
         found = np.bincount([int(item) for item in tile if 0 <= int(item) < self.bins], minlength=self.bins)
-        kept[:] = found[: kept.size].astype(kept.dtype) + kept * self.accumulate
+        if not self.accumulate:
+            kept[:] = 0
+        kept += found[: kept.size].astype(kept.dtype)
 
 
 def histogram(

@@ -93,9 +93,8 @@ class LookBackScan(Scan):
         stamp: Argument | None = None,
         initial: Argument | None = None,
     ) -> CppCall:
-        parameters = [*self._tile_parameters(knobs, items, out, valid), *self._state_parameters(state, tile, stamp)]
-        if initial:
-            parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
+        parameters = self._tile_parameters(knobs, items, out, valid)
+        parameters += self._look_back_parameters(state, tile, stamp, initial)
         start = "initial[0]" if initial else self._start
         first = f"E({start})" if start else "nothing()"
         scan = self._with_callback(f"""
@@ -109,12 +108,17 @@ class LookBackScan(Scan):
         """
         return replace(call, aliases=aliases, storage="WithLookBack", macros=MACROS)
 
-    @staticmethod
-    def _state_parameters(state: Argument, tile: Argument, stamp: Argument | None) -> list[Parameter]:
+    def _look_back_parameters(
+        self, state: Argument, tile: Argument, stamp: Argument | None, initial: Argument | None
+    ) -> list[Parameter]:
         words = calls.span("state", state, UINT64, writes=True)
         if words.kind != "span":
             raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
-        return [words, *calls.counts(tile=tile, stamp=stamp)]
+        return [
+            words,
+            *calls.counts(tile=tile, stamp=stamp),
+            *calls.scalars(self.dtype, self.op.works_as, initial=initial),
+        ]
 
     @staticmethod
     def _with_states(scan: str, stamp: Argument | None) -> str:

@@ -56,7 +56,7 @@ class MergeSort(SortBase):
 
     def objection(self, knobs: Knobs) -> str | None:
         if (threads := self.threads(knobs)).bit_count() != 1:
-            below = 1 << threads.bit_length() - 1
+            below = 1 << (threads.bit_length() - 1)
             return (
                 f"merge_sort needs a power of two threads per block; got {threads}. "
                 f"Use {below} or {2 * below}, or radix_sort."
@@ -73,7 +73,8 @@ class MergeSort(SortBase):
         if self.less:
             order = f"decltype({self.less.functor('bool')})"
             order = f"coopbench::Reversed<{order}>" if self.descending else order
-        exchanges = [f"Exchange<{array.cpp}>::TempStorage {array.name};" for array in arrays if self.striped]
+        exchanged = arrays if self.striped else []
+        exchanges = [f"Exchange<{array.cpp}>::TempStorage {array.name};" for array in exchanged]
         aliases = f"""using Order = {order};
             using Collective = {collective};
             template <class U> using Exchange = {self._exchange};
@@ -97,17 +98,17 @@ class MergeSort(SortBase):
             coopbench::pad(keys, tid, B, valid[0], Order::last<T>());
             Collective(temp.sort).StableSort({names}, Order{{}});
             """
-        for array in arrays if self.striped else ():
+        for array in exchanged:
             body += f"\nsync(); Exchange<{array.cpp}>(temp.{array.name}).BlockedToStriped({array.name}, {array.name});"
         parameters, functions = (*arrays, *calls.counts(valid=valid)), (self.less,) if self.less else ()
         return CppCall(parameters, self._aliases(knobs, aliases), body, None, "Shared", macros, functions)
 
     def _collective(self, knobs: Knobs) -> tuple[str, tuple[str, ...]]:
         """The class, and the macros that it needs."""
-        if knobs[UNROLL.name] or toolchain.cub_version() < (3, 5):
-            return "cub::BlockMergeSort<T, X, N, Value, Y, Z>", () if knobs[UNROLL.name] else (
-                "CCCL_AVOID_SORT_UNROLL",
-            )
+        if knobs[UNROLL.name]:
+            return "cub::BlockMergeSort<T, X, N, Value, Y, Z>", ()
+        if toolchain.cub_version() < (3, 5):
+            return "cub::BlockMergeSort<T, X, N, Value, Y, Z>", ("CCCL_AVOID_SORT_UNROLL",)
         return "cub::BlockMergeSort<T, X, N, Value, Y, Z, false>", ()
 
     def simulate(self, knobs: Knobs, keys: Array, values: Array | None = None, valid: Array | None = None) -> None:

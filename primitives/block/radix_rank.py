@@ -62,7 +62,7 @@ class RadixRank(Primitive):
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         threads = self.threads(knobs)
-        exchange = exchange_bytes(threads, knobs[ITEMS.name], 4) * self._exchanges(knobs)
+        exchange = exchange_bytes(threads, knobs[ITEMS.name], 4) if self._exchanges(knobs) else 0
         if not _matches(knobs):
             return max(rank_bytes({**knobs, RADIX_BITS.name: self.bits}), exchange)
         counters = 4 * (1 << self.bits) * (threads // 32 + 1) * (knobs[PARTS.name] + 1) + 8 * threads
@@ -93,12 +93,11 @@ class RadixRank(Primitive):
         prefixes: Argument | None = None,
     ) -> CppCall:
         count, exchanges = knobs[ITEMS.name], self._exchanges(knobs)
-        parameters = (
+        parameters = [
             calls.items("keys", keys, self.dtype, count, writes=False),
             calls.integer_items("ranks", ranks, count, writes=True),
             *calls.counts(begin_bit=begin_bit),
-            *([calls.span("prefixes", prefixes, INT32, writes=True)] if prefixes else []),
-        )
+        ]
         aliases = f"""
             constexpr int N = {count}, BITS = {self.bits}, DIGITS = 1 << BITS, PARTS = {PARTS.cpp(knobs)};
             constexpr auto SCAN = {INNER_SCAN.cpp(knobs)};
@@ -107,11 +106,11 @@ class RadixRank(Primitive):
             using Collective = {ALGORITHM.cpp(knobs)};
             using Exchange = cub::BlockExchange<unsigned, X, N, false, Y, Z>;
             struct AsItIs {{ COOPBENCH_INLINE unsigned Digit(unsigned digit) const {{ return digit; }} }};
-            union Shared {{ Collective::TempStorage rank; {"Exchange::TempStorage exchange;" * exchanges} }};
+            union Shared {{ Collective::TempStorage rank; {"Exchange::TempStorage exchange;" if exchanges else ""} }};
         """
         given, needed = ("WarpStriped", "Blocked") if self.warp_striped else ("Blocked", "WarpStriped")
-        before = f"Exchange(temp.exchange).{given}To{needed}(digits, digits); sync();" * exchanges
-        after = f"sync(); Exchange(temp.exchange).{needed}To{given}(digits, digits);" * exchanges
+        before = f"Exchange(temp.exchange).{given}To{needed}(digits, digits); sync();" if exchanges else ""
+        after = f"sync(); Exchange(temp.exchange).{needed}To{given}(digits, digits);" if exchanges else ""
         shift = f"coopbench::clamp(begin_bit[0], {8 * self.dtype.size - 1})" if begin_bit else self.begin_bit
         body = f"""
             constexpr int TRACKED = Collective::BINS_TRACKED_PER_THREAD;
@@ -128,6 +127,7 @@ class RadixRank(Primitive):
             coopbench::copy(digits, ranks);
         """
         if prefixes:
+            parameters.append(calls.span("prefixes", prefixes, INT32, writes=True))
             body += """
             #pragma unroll
             for (int i = 0; i < TRACKED; ++i) {
@@ -135,16 +135,16 @@ class RadixRank(Primitive):
               if (digit < coopbench::clamp(prefixes.size, DIGITS)) prefixes[digit] = firsts[i];
             }
             """
-        return CppCall(parameters, aliases, body, storage="Shared")
+        return CppCall(tuple(parameters), aliases, body, storage="Shared")
 
     def simulate(
         self, knobs: Knobs, keys: Array, ranks: Array, begin_bit: Array | None = None, prefixes: Array | None = None
     ) -> None:
         shift = self.begin_bit if begin_bit is None else simulation.count(begin_bit, 8 * self.dtype.size - 1)
         every = np.arange(1 << self.bits)
-        flip = every[-1] * self.descending
+        flip = every[-1] if self.descending else 0
         bits = simulation.ordered_bits(keys.ravel(), is_float=self.dtype.kind == "f", descending=False)
-        digits = (bits.astype(np.uint64) >> shift).astype(np.int64) % every.size ^ flip
+        digits = ((bits.astype(np.uint64) >> shift).astype(np.int64) % every.size) ^ flip
         places = simulation.positions(keys.shape, "warp_striped" if self.warp_striped else "blocked")
         order = np.lexsort((places.ravel(), digits))
         ranks.ravel()[order] = np.arange(keys.size)

@@ -113,7 +113,9 @@ class RadixSort(SortBase):
         arrays = self._arrays(knobs, keys, values)
         begin = f"coopbench::clamp(begin_bit[0], {self._key_bits})" if begin_bit else int(self.begin_bit)
         end = f"coopbench::clamp(end_bit[0], {self._key_bits})" if end_bit else int(self._end_bit)
-        method = "Sort" + "Descending" * self.descending + "BlockedToStriped" * self.striped
+        method = "SortDescending" if self.descending else "Sort"
+        if self.striped:
+            method += "BlockedToStriped"
         # The sort is stable, so padding stays behind real keys that equal it.
         body = f"""
             {"coopbench::pad(keys, tid, B, valid[0], coopbench::last_radix_key<T, descending>());" if valid else ""}
@@ -122,16 +124,14 @@ class RadixSort(SortBase):
             const int from = begin < end ? begin : 0, to = begin < end ? end : 0;
             Collective(temp).{method}({", ".join(array.name for array in arrays)}, from, to);
         """
+        aliases = f"using Collective = {self.cub_class(knobs, 'T', 'Value')};"
         parameters = *arrays, *calls.counts(valid=valid, begin_bit=begin_bit, end_bit=end_bit)
-        return CppCall(parameters, self._aliases(knobs, self._collective(knobs, "T", "Value")), body)
+        return CppCall(parameters, self._aliases(knobs, aliases), body)
 
     @classmethod
     def cub_class(cls, knobs: Knobs, key: str, value: str) -> str:
         tuning = ", ".join(knob.cpp(knobs) for knob in cls.knobs)
         return f"cub::BlockRadixSort<{key}, X, N, {value}, {tuning}, Y, Z>"
-
-    def _collective(self, knobs: Knobs, key: str, value: str) -> str:
-        return f"using Collective = {self.cub_class(knobs, key, value)};"
 
     def simulate(
         self,
@@ -196,25 +196,25 @@ class RadixSortByFields(RadixSort):
         digits = max((kind for kind, _ in fields), key=lambda kind: kind.size).unsigned
         aliases = f"""using Digits = {digits.cpp};
             struct Pair {{ T key; {"Value value;" if values else ""} }};
-            {self._collective(knobs, "Digits", "Pair")}"""
+            using Collective = {self.cub_class(knobs, "Digits", "Pair")};"""
 
         def each(statement: str) -> str:
             return f"\n#pragma unroll\nfor (int i = 0; i < N; ++i) {{ {statement} }}\n"
 
-        passes = [
-            each(f"digits[i] = coopbench::ordered_bits<descending>(coopbench::field<{kind.cpp}, {at}>(pairs[i].key));")
-            + ("coopbench::pad(digits, tid, B, valid[0], Digits(~Digits(0)));\n" if valid else "")
-            + f"Collective(temp).Sort{'BlockedToStriped' * (self.striped and number == len(fields))}"
-            + f"(digits, pairs, 0, {8 * kind.size});"
-            for number, (kind, at) in enumerate(fields, 1)
-        ]
+        passes = []
+        for number, (kind, at) in enumerate(fields, 1):
+            field = f"coopbench::field<{kind.cpp}, {at}>(pairs[i].key)"
+            code = each(f"digits[i] = coopbench::ordered_bits<descending>({field});")
+            if valid:
+                code += "coopbench::pad(digits, tid, B, valid[0], Digits(~Digits(0)));\n"
+            method = "SortBlockedToStriped" if self.striped and number == len(fields) else "Sort"
+            passes.append(f"{code}Collective(temp).{method}(digits, pairs, 0, {8 * kind.size});")
         body = "Digits digits[N]; Pair pairs[N];"
-        body += each("pairs[i].key = keys[i];" + " pairs[i].value = values[i];" * bool(values))
+        body += each("pairs[i].key = keys[i]; pairs[i].value = values[i];" if values else "pairs[i].key = keys[i];")
         body += "\nsync();".join(passes)
-        body += each("keys[i] = pairs[i].key;" + " values[i] = pairs[i].value;" * bool(values))
-        return CppCall(
-            (*self._arrays(knobs, keys, values), *calls.counts(valid=valid)), self._aliases(knobs, aliases), body
-        )
+        body += each("keys[i] = pairs[i].key; values[i] = pairs[i].value;" if values else "keys[i] = pairs[i].key;")
+        parameters = *self._arrays(knobs, keys, values), *calls.counts(valid=valid)
+        return CppCall(parameters, self._aliases(knobs, aliases), body)
 
     def simulate(  # type: ignore[override]
         self, knobs: Knobs, keys: Array, values: Array | None = None, valid: Array | None = None

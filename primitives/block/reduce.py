@@ -13,11 +13,10 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from coopbench.primitives.wrappers import simulation
-from coopbench.primitives.wrappers.operators import Operator, parse_operator
+from coopbench.primitives.wrappers.operators import OperatorPrimitive, parse_operator
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
 from .scan import raking_bytes
@@ -40,18 +39,13 @@ _FOLD_OVER_CLUSTER = "Cluster::gather<B>(tid, total, temp.totals); total = coopb
 
 
 @dataclass(frozen=True)
-class Reduce(Primitive):
-    op: Operator
+class Reduce(OperatorPrimitive):
     broadcast: bool = True
 
     name = "block.reduce"
     workload = "reduce"
     knobs: ClassVar[tuple[Knob, ...]] = (ALGORITHM,)
     _broadcast = "if (tid == 0) temp.total = total; sync(); total = temp.total;"
-
-    @property
-    def is_slowed_by_valid(self) -> bool:
-        return self.op.identity is None
 
     def traits(self, knobs: Knobs) -> Traits:
         return replace(
@@ -65,10 +59,7 @@ class Reduce(Primitive):
         )
 
     def pipeline(self) -> tuple[Primitive, ...]:
-        return Load(self.dtype), self
-
-    def problem(self) -> Problem:
-        return super().problem()._replace(operator=self.op.kind)
+        return (Load(self.dtype), self) if self.workload else (self,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return raking_bytes(thread_count(knobs), self.op.most_bytes, raking=knobs[ALGORITHM.name].startswith("raking"))
@@ -122,9 +113,14 @@ class Reduce(Primitive):
         return f"cub::BlockReduce<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
 
     def simulate(self, knobs: Knobs, items: Array, valid: Array | None = None) -> Array:
-        totals = np.zeros(len(items), items.dtype)
-        if (real := _real_items(knobs, items, valid)).size:
-            totals[: None if self.broadcast else 1] = self.op.accumulate(real, self.dtype)[-1]
+        return self._totals(_real_items(knobs, items, valid), len(items))
+
+    def _totals(self, items: Array, threads: int) -> Array:
+        """In the simulator, each thread's result."""
+        totals = np.zeros(threads, self.dtype.numpy)
+        if items.size:
+            receivers = threads if self.broadcast else 1
+            totals[:receivers] = self.op.accumulate(items, self.dtype)[-1]
         elif self.op.identity:
             totals[:] = self.op.python_identity(self.dtype)
         return totals
@@ -148,10 +144,7 @@ class ClusterReduce(Reduce):
 
     def simulate_cluster(self, knobs: Knobs, blocks: Sequence[Mapping[str, Array]]) -> list[Array]:
         tiles = [_real_items(knobs, each["items"], each.get("valid")) for each in blocks]
-        totals = np.zeros(thread_count(knobs), self.dtype.numpy)
-        if (items := np.concatenate(tiles)).size:
-            totals[: None if self.broadcast else 1] = self.op.accumulate(items, self.dtype)[-1]
-        return [totals] * len(blocks)
+        return [self._totals(np.concatenate(tiles), thread_count(knobs))] * len(blocks)
 
 
 def reduce(

@@ -39,13 +39,14 @@ class RunLengthDecode(Primitive):
         offsets: Argument | None = None,
     ) -> CppCall:
         count = knobs[ITEMS.name]
-        parameters = (
+        parameters = [
             calls.items("values", values, self.dtype, self.runs, writes=False),
             calls.integer_items("lengths", lengths, self.runs, writes=False),
             calls.items("out", out, self.dtype, count, writes=True),
             *calls.counts(start=start),
-            *([calls.integer_items("offsets", offsets, count, writes=True)] if offsets else []),
-        )
+        ]
+        if offsets:
+            parameters.append(calls.integer_items("offsets", offsets, count, writes=True))
         aliases = f"""
             using T = {self.dtype.cpp};
             using Offset = {self.offset.cpp};
@@ -79,7 +80,7 @@ class RunLengthDecode(Primitive):
             }}
             {"coopbench::copy(within, offsets);" if offsets else ""}
         """
-        return CppCall(parameters, aliases, body, INT64, storage="Shared")
+        return CppCall(tuple(parameters), aliases, body, INT64, storage="Shared")
 
     def simulate(
         self,

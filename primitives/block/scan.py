@@ -13,14 +13,12 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, thread_count
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.functions import parse_function
-from coopbench.primitives.wrappers.operators import Operator, constant, parse_operator
-from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.operators import OperatorPrimitive, constant, parse_operator
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .transfer import Load, Store
+from .transfer import BetweenTransfers
 
 SCAN_ALGORITHMS = enum("BLOCK_SCAN_", "raking", "raking_memoize", "warp_scans")
 
@@ -44,13 +42,16 @@ def raking_bytes(threads: int, item_bytes: int, *, raking: bool) -> int:
     return (threads + 36 if raking else warps + 4) * item_bytes + 128
 
 
+def scan_bytes(knobs: Knobs, item_bytes: int) -> int:
+    return raking_bytes(thread_count(knobs), item_bytes, raking=knobs[ALGORITHM.name] != "warp_scans")
+
+
 def is_duplicate_scan(algorithm: str, threads: int) -> bool:
     return (algorithm == "warp_scans" and threads % 32 != 0) or (algorithm == "raking_memoize" and threads <= 32)
 
 
 @dataclass(frozen=True)
-class Scan(Primitive):
-    op: Operator
+class Scan(OperatorPrimitive, BetweenTransfers):
     exclusive: bool = False
     initial: bytes | None = None
     prefix_op: ExternFunction | None = None
@@ -88,22 +89,12 @@ class Scan(Primitive):
         scope, mode = "warp" if self.lanes else "block", "exclusive" if self.exclusive else "inclusive"
         return f"{scope}.{mode}_{'sum' if self.op.name == '+' else 'scan'}"
 
-    @property
-    def is_slowed_by_valid(self) -> bool:
-        return self.op.identity is None
-
     def traits(self, knobs: Knobs) -> Traits:
         struct = self.dtype.numpy if self.dtype.is_struct else None
         return replace(super().traits(knobs), role="scan", ignores_zeros=self.op.ignores_zeros, struct_result=struct)
 
-    def pipeline(self) -> tuple[Primitive, ...]:
-        return Load(self.dtype), self, Store(self.dtype)
-
-    def problem(self) -> Problem:
-        return super().problem()._replace(operator=self.op.kind)
-
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), self.op.most_bytes, raking=knobs[ALGORITHM.name] != "warp_scans")
+        return scan_bytes(knobs, self.op.most_bytes)
 
     def is_duplicate(self, knobs: Knobs) -> bool:
         return is_duplicate_scan(knobs[ALGORITHM.name], thread_count(knobs))
@@ -124,8 +115,7 @@ class Scan(Primitive):
         if sum(argument is not None for argument in (initial, carry, state)) > 1:
             raise CallError("initial=, carry= and state= each say how the tile starts. Pass only one.")
         parameters = self._tile_parameters(knobs, items, out, valid)
-        if initial:
-            parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
+        parameters += calls.scalars(self.dtype, self.op.works_as, initial=initial)
         for name, cell in (("carry", carry), ("aggregate", aggregate)):
             if cell:
                 parameters.append(calls.items(name, cell, self.dtype, 1, writes=True, seen_as=self.op.works_as))
@@ -190,7 +180,7 @@ class Scan(Primitive):
             {scan}
             {"coopbench::copy(mine, out); result = T(total);" if "out" in names else "result = T(mine[0]);"}
         """
-        functions = (*self.op.functions, *([self.prefix_op] if self.prefix_op else []))
+        functions = (*self.op.functions, self.prefix_op) if self.prefix_op else self.op.functions
         return CppCall(tuple(parameters), aliases, body, self.dtype, storage="WithTotal", functions=functions)
 
     def simulate(

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CppCall
-from coopbench.primitives.policy.knobs import FLAG, parse_flag, thread_count
+from coopbench.primitives.policy.knobs import FLAG, parse_flag
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, wrap_as
 from coopbench.results.policy import Knobs
 
 from . import stamps
 from .look_back import MACROS, LookBackWrapper, RepeatableLookBackScan, SimulatedStates
-from .scan import ALGORITHM, raking_bytes
+from .scan import scan_bytes
 from .segmented_scan import flagged_items, flagged_parameters, simulate_segments, tail_aliases, tail_bytes
 
 
@@ -25,7 +24,7 @@ class SegmentedLookBackScan(RepeatableLookBackScan):
         return stamps.state_words(tail_bytes(self.op))
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), tail_bytes(self.op), raking=knobs[ALGORITHM.name] != "warp_scans")
+        return scan_bytes(knobs, tail_bytes(self.op))
 
     def call(  # type: ignore[override]
         self,
@@ -41,9 +40,7 @@ class SegmentedLookBackScan(RepeatableLookBackScan):
         initial: Argument | None = None,
     ) -> CppCall:
         parameters = flagged_parameters(self, knobs, items, heads, out, valid)
-        parameters += self._state_parameters(state, tile, stamp)
-        if initial:
-            parameters.append(calls.scalar("initial", initial, self.dtype, seen_as=self.op.works_as))
+        parameters += self._look_back_parameters(state, tile, stamp, initial)
         first = "initial[0]" if initial else self._start
         has_initial = initial is not None or self.initial is not None
         scan = f"""

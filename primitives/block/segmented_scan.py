@@ -7,24 +7,23 @@ import numpy as np
 
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CppCall, Parameter
-from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag, thread_count
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.operators import Operator
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .scan import ALGORITHM, Scan, raking_bytes
+from .scan import ALGORITHM, Scan, scan_bytes
 
 
 @dataclass(frozen=True)
 class SegmentedScan(Scan):
     name = "block.segmented_scan"
     workload = "segmented_scan"
-    knobs = (ALGORITHM,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), tail_bytes(self.op), raking=knobs[ALGORITHM.name] != "warp_scans")
+        return scan_bytes(knobs, tail_bytes(self.op))
 
     def call(  # type: ignore[override]
         self,

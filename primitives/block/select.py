@@ -8,30 +8,25 @@ from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, parse_flag, thread_count, tile_size
 from coopbench.primitives.wrappers import simulation
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
 from .group import shared_tile_bytes
-from .scan import ALGORITHM, is_duplicate_scan, raking_bytes
-from .transfer import Load, Store
+from .scan import ALGORITHM, is_duplicate_scan, scan_bytes
+from .transfer import BetweenTransfers
 
 
 @dataclass(frozen=True)
-class Select(Primitive):
+class Select(BetweenTransfers):
     striped: bool = False
 
     name = "block.select"
     workload = "select"
     knobs = (ALGORITHM,)
 
-    def pipeline(self) -> tuple[Primitive, ...]:
-        return Load(self.dtype), self, Store(self.dtype)
-
     def scratch_bytes(self, knobs: Knobs) -> int:
-        scan = raking_bytes(thread_count(knobs), INT32.size, raking=knobs[ALGORITHM.name] != "warp_scans")
-        return scan + shared_tile_bytes(tile_size(knobs), self.dtype.size)
+        return scan_bytes(knobs, INT32.size) + shared_tile_bytes(tile_size(knobs), self.dtype.size)
 
     def is_duplicate(self, knobs: Knobs) -> bool:
         return is_duplicate_scan(knobs[ALGORITHM.name], thread_count(knobs))

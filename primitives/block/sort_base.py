@@ -6,18 +6,17 @@ from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CallError, Parameter
 from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.policy.knobs import ITEMS
+from coopbench.primitives.policy.knobs import FLAG, ITEMS
 from coopbench.primitives.wrappers import simulation
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
-from .transfer import Load, Store
+from .transfer import BetweenTransfers
 
 
 @dataclass(frozen=True)
-class SortBase(Primitive):
+class SortBase(BetweenTransfers):
     value_dtype: ItemType | None = None
     descending: bool = False
     striped: bool = False
@@ -26,9 +25,6 @@ class SortBase(Primitive):
 
     def traits(self, knobs: Knobs) -> Traits:
         return replace(super().traits(knobs), role="sort", gives="striped" if self.striped else "blocked")
-
-    def pipeline(self) -> tuple[Primitive, ...]:
-        return Load(self.dtype), self, Store(self.dtype)
 
     def problem(self) -> Problem:
         if self.value_dtype is None:
@@ -57,7 +53,7 @@ class SortBase(Primitive):
             using T = {self.dtype.cpp};
             using Value = {self.value_dtype.cpp if self.value_dtype else "cub::NullType"};
             constexpr int N = {knobs[ITEMS.name]};
-            constexpr bool descending = {str(self.descending).lower()};
+            constexpr bool descending = {FLAG[self.descending]};
             {more}
         """
 

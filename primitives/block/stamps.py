@@ -9,7 +9,7 @@ STATUS_BITS = 2
 #: The status of a tile's own total. The next number is that of the total of all tiles up to it.
 PARTIAL = 1
 #: Stamps come round again after this many.
-STAMP_COUNT = 1 << 32 - STATUS_BITS
+STAMP_COUNT = 1 << (32 - STATUS_BITS)
 
 
 def state_words(value_bytes: int) -> int:

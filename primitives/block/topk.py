@@ -257,7 +257,7 @@ class TopKWrapper(Wrapper):
     _methods = ("start", "add", "finish")
 
     def _step(self, kind: type[_Step]) -> Wrapper:
-        return Wrapper(kind(**vars(self._primitive)), self._policy, bounds_given=self._bounds_given)
+        return Wrapper(kind(**vars(self._primitive)), self._policy, self._bounds_given)
 
     @functools.cached_property
     def start(self) -> Wrapper:

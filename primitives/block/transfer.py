@@ -122,7 +122,7 @@ class _Transfer(Primitive):
         )
 
     def pipeline(self) -> tuple[Primitive, ...]:
-        return Load(self.dtype), Store(self.dtype)
+        return (Load(self.dtype), Store(self.dtype)) if self.workload else (self,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         algorithm = self._algorithm(knobs)
@@ -130,7 +130,7 @@ class _Transfer(Primitive):
             return 0
         threads = 32 if algorithm.endswith("timesliced") else self.threads(knobs)
         # A guarded store keeps its count beside the tile, and a warp's tile has a spare item.
-        spare = 16 + 2 * self.dtype.size * bool(self.lanes)
+        spare = 16 + 2 * self.dtype.size if self.lanes else 16
         return exchange_bytes(threads, knobs[ITEMS.name], self.dtype.size) + spare
 
     def objection(self, knobs: Knobs) -> str | None:
@@ -195,9 +195,8 @@ class Load(_Transfer):
 
     def call(self, knobs: Knobs, src: Argument, items: Argument, fill: Argument | None = None) -> CppCall:
         source = calls.span("src", src, self.dtype, writes=False, seen_as=self._moved, may_convert=self.dtype.is_real)
-        parameters = [source, self._items(knobs, items, writes=True)]
-        if fill:
-            parameters.append(calls.scalar("fill", fill, self.dtype_in_registers, seen_as=self.local or self._moved))
+        fills = calls.scalars(self.dtype_in_registers, self.local or self._moved, fill=fill)
+        parameters = source, self._items(knobs, items, writes=True), *fills
         target, padding = ("raw", "T{}") if self.local else ("items", "fill[0]" if fill else "T{}")
         body = f"""
             {"T raw[N];" if self.local else ""}
@@ -232,7 +231,7 @@ class Load(_Transfer):
               }}
             }}
             """
-        return CppCall(tuple(parameters), self._aliases(knobs), body, result=INT32)
+        return CppCall(parameters, self._aliases(knobs), body, result=INT32)
 
     def _overflow_message(self, knobs: Knobs) -> str:
         return (
@@ -287,6 +286,13 @@ class Store(_Transfer):
     def simulate(self, knobs: Knobs, dst: Array, items: Array) -> None:
         positions = self._positions(knobs, items)
         dst[positions[positions < dst.size]] = items[positions < dst.size]
+
+
+class BetweenTransfers(Primitive):
+    """A collective whose workload loads a tile, works on it, and stores it."""
+
+    def pipeline(self) -> tuple[Primitive, ...]:
+        return (Load(self.dtype), self, Store(self.dtype)) if self.workload else (self,)
 
 
 def load(

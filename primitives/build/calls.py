@@ -134,9 +134,9 @@ def items_or_scalar(name: str, argument: Argument, dtype: ItemType, length: int,
     return scalar(name, argument, dtype, seen_as=seen_as)
 
 
-def scalars(dtype: ItemType, **arguments: Argument | None) -> list[Parameter]:
+def scalars(dtype: ItemType, seen_as: ItemType | None = None, /, **arguments: Argument | None) -> list[Parameter]:
     """Parameters for those of these arguments that were passed."""
-    return [scalar(name, argument, dtype) for name, argument in arguments.items() if argument]
+    return [scalar(name, argument, dtype, seen_as=seen_as) for name, argument in arguments.items() if argument]
 
 
 def counts(**arguments: Argument | None) -> list[Parameter]:

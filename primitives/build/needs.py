@@ -49,7 +49,9 @@ class Block:
 
 
 def describe_block(dim: tuple[int, ...]) -> str:
-    return str(dim[0] if math.prod(dim) == dim[0] else dim[:2] if dim[2] == 1 else dim)
+    if math.prod(dim) == dim[0]:
+        return str(dim[0])
+    return str(dim[:2] if dim[2] == 1 else dim)
 
 
 def agreed_block(blocks: Sequence[Block]) -> Block | None:

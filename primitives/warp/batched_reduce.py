@@ -10,11 +10,9 @@ from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, Knob
-from coopbench.primitives.wrappers.operators import Operator, parse_operator
-from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.operators import OperatorPrimitive, parse_operator
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes
@@ -33,15 +31,10 @@ ALGORITHM = Knob(
 
 
 @dataclass(frozen=True)
-class BatchedReduce(Primitive):
-    op: Operator
-
+class BatchedReduce(OperatorPrimitive):
     name = "warp.batched_reduce"
     workload = "batched_reduce"
     knobs = (ALGORITHM,)
-
-    def problem(self) -> Problem:
-        return super().problem()._replace(operator=self.op.kind)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0

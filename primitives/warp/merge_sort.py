@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.block.merge_sort import MergeSort as BlockMergeSort
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
@@ -18,7 +17,6 @@ class MergeSort(BlockMergeSort):
     knobs = ()
     fixed_tile = False
     _exchange = "cub::WarpExchange<U, N, B>"
-    pipeline = Primitive.pipeline
 
     def _collective(self, knobs: Knobs) -> tuple[str, tuple[str, ...]]:
         return "cub::WarpMergeSort<T, N, B, Value>", ()

@@ -25,7 +25,6 @@ class Reduce(BlockReduce):
     workload = ""
     knobs = ()
     _broadcast = "if constexpr (B > 1) total = cub::ShuffleIndex<B>(total, 0, coopbench::warp_mask<B>());"
-    pipeline = Primitive.pipeline
     objection = Primitive.objection
     is_duplicate = Primitive.is_duplicate
 

@@ -15,7 +15,6 @@ from .lanes import parse_lanes
 class Scan(BlockScan):
     workload = ""
     knobs = ()
-    pipeline = Primitive.pipeline
     is_duplicate = Primitive.is_duplicate
 
     def scratch_bytes(self, knobs: Knobs) -> int:

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 from coopbench.primitives.block.group import shared_tile_bytes
 from coopbench.primitives.block.radix_sort import RADIX_BITS
 from coopbench.primitives.block.sort import Sort as BlockSort
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
@@ -21,7 +20,6 @@ class Sort(BlockSort):
     name = "warp.sort"
     workload = ""
     fixed_tile = False
-    pipeline = Primitive.pipeline
     _merge_sort = MergeSort
 
     def _radix_class(self, knobs: Knobs) -> str:

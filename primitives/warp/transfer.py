@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 from coopbench.primitives.block import transfer as block
 from coopbench.primitives.policy.knobs import enum
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 
 from .lanes import parse_lanes
@@ -29,7 +28,6 @@ class Load(block.Load):
     workload = ""
     knobs = (LOAD_ALGORITHM, block.LOAD_MODIFIER)
     _cub_class = "cub::WarpLoad<T, N, {}, B>"
-    pipeline = Primitive.pipeline
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,6 @@ class Store(block.Store):
     workload = ""
     knobs = (STORE_ALGORITHM, block.STORE_MODIFIER)
     _cub_class = "cub::WarpStore<T, N, {}, B>"
-    pipeline = Primitive.pipeline
 
 
 def load(

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import parse_flag
+from coopbench.results.entries import Problem
 
 from .functions import RawOp, parse_function
+from .primitive import Primitive
 
 # The functor, its identity in C++, the NumPy equivalent, and the kinds of dtype that it takes.
 _NAMED = {
@@ -23,7 +25,7 @@ _NAMED = {
     "|": ("cuda::std::bit_or<T>{}", "T(0)", np.bitwise_or, "iu"),
     "^": ("cuda::std::bit_xor<T>{}", "T(0)", np.bitwise_xor, "iu"),
 }
-# As in NumPy.
+# The logical operator that each one is on bools, as in NumPy.
 _ON_BOOLS = {"+": "|", "max": "|", "|": "|", "*": "&", "min": "&", "&": "&", "^": "^"}
 # The names that people and array libraries have for the operators.
 _SYNONYMS = {
@@ -94,8 +96,23 @@ class Operator:
             return np.array(_NAMED[self.name][2].identity).astype(dtype.numpy)[()]
         if dtype.kind == "b":
             return self.name == "min"
-        limits = (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max) if dtype.is_integer else (-np.inf, np.inf)
-        return limits[self.name == "min"]
+        if dtype.is_integer:
+            return np.iinfo(dtype.numpy).max if self.name == "min" else np.iinfo(dtype.numpy).min
+        return np.inf if self.name == "min" else -np.inf
+
+
+@dataclass(frozen=True)
+class OperatorPrimitive(Primitive):
+    """A reduction or a scan."""
+
+    op: Operator
+
+    @property
+    def is_slowed_by_valid(self) -> bool:
+        return self.op.identity is None
+
+    def problem(self) -> Problem:
+        return super().problem()._replace(operator=self.op.kind)
 
 
 def canonical_operator(op: Any) -> Any:

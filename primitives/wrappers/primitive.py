@@ -35,7 +35,7 @@ class Primitive(ABC):
     #: The same call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
     #: a span as it is, anything else with a row for each thread. It returns one result, or one a thread.
     simulate: ClassVar[Callable[..., Any]]
-    #: Likewise for a cluster of several blocks. It takes the knobs and each block's parameters, and gives a list.
+    #: The call on the CPU for a cluster. It takes the knobs and each block's parameters, and gives a list.
     simulate_cluster: ClassVar[Callable[..., list[Any]]]
 
     @property

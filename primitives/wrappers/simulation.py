@@ -38,7 +38,7 @@ def stable_order(keys: Array, *, is_float: bool, descending: bool) -> NDArray[np
 def ordered_bits(keys: Array, *, is_float: bool, descending: bool) -> Array:
     """Unsigned numbers that order as a radix sort orders `keys`."""
     bits = np.ascontiguousarray(keys).view(f"u{keys.itemsize}")
-    sign = bits.dtype.type(1 << 8 * keys.itemsize - 1)
+    sign = bits.dtype.type(1 << (8 * keys.itemsize - 1))
     if is_float:
         bits = np.where(bits > sign, ~bits, bits | sign)
     elif keys.dtype.kind == "i":

@@ -46,7 +46,7 @@ class Wrapper(Collective):
     #: The attributes that are wrappers themselves, which a kernel calls as methods.
     _methods: tuple[str, ...] = ()
 
-    def __init__(self, primitive: Primitive, policy: Policy, *, bounds_given: bool, repair: Repair = NO_REPAIR) -> None:
+    def __init__(self, primitive: Primitive, policy: Policy, bounds_given: bool, repair: Repair = NO_REPAIR) -> None:
         self._primitive = primitive
         self._policy = policy
         self._bounds_given = bounds_given
@@ -109,7 +109,7 @@ class Wrapper(Collective):
         return f"<{self} {knobs} from {self._policy.source} knobs>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._primitive, self._policy, self._bounds_given)
+        return type(self), (self._primitive, self._policy, self._bounds_given)
 
     @functools.cached_property
     def _numba_type_(self) -> object:
@@ -148,10 +148,10 @@ class Wrapper(Collective):
 
     def _repaired(self, repair: Repair) -> "Wrapper":
         policy = replace(self._policy, knobs=repaired_knobs(self._primitive, self._policy.knobs, repair))
-        return Wrapper(self._primitive, policy, bounds_given=self._bounds_given, repair=repair)
+        return Wrapper(self._primitive, policy, self._bounds_given, repair)
 
     def _struct_copier(self, dtype: DType) -> "Wrapper":
-        return Wrapper(StructCopy(parse_dtype(dtype), lanes=1), self._policy, bounds_given=self._bounds_given)
+        return Wrapper(StructCopy(parse_dtype(dtype), lanes=1), self._policy, self._bounds_given)
 
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
         if (key := tuple(arguments.items())) not in self._shims:
@@ -197,10 +197,6 @@ class Wrapper(Collective):
         if len(blocks) > 1:
             return self._primitive.simulate_cluster(self._policy.knobs, blocks)
         return [self._primitive.simulate(self._policy.knobs, **blocks[0])]
-
-
-def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:
-    return kind(primitive, policy, bounds_given=bounds_given)
 
 
 def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Options, **keywords: Any) -> Wrapper:

@@ -4,16 +4,15 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from .evaluation import AxisRange, KnownLaunch, Number, Point, Window
+from .evaluation import KnownLaunch, Number, Point, Window
 from .findings import BufferFill, Findings
 from .footprints import Footprint, Stride, footprints_of
 from .repairs import is_in_memory
-from .values import Guard, Op, Source, sources_of
+from .values import BLOCK_INDICES, Guard, Op, Source, sources_of
 
 #: A tile is held to this many items, where only data on the GPU tells a slice's length and its array is longer.
 LONGEST_UNKNOWN_SLICE = 8192
 
-_BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 # For a comparison and its outcome: which operand is the smaller, and whether the two may be equal.
 _ORDERINGS = {
     (operator.lt, True): (0, False),
@@ -45,7 +44,8 @@ class Shortfall(NamedTuple):
 
 def find_shortfalls(findings: Findings, launch: KnownLaunch) -> list[Shortfall]:
     origin = Point(launch)
-    lost = {axis.name for each in findings.lost_arrays for axis in _axes_of(origin.value(each))}
+    lost_windows = [each for each in map(origin.value, findings.lost_arrays) if isinstance(each, Window)]
+    lost = {axis.name for window in lost_windows for axis in window.axes}
     footprints = _merged([each for access in findings.accesses for each in footprints_of(access, origin)])
     shortfalls: list[Shortfall] = []
     for footprint in footprints:
@@ -56,10 +56,6 @@ def find_shortfalls(findings: Findings, launch: KnownLaunch) -> list[Shortfall]:
     for fill in findings.buffer_fills:
         shortfalls += _of_buffer(fill, origin)
     return shortfalls
-
-
-def _axes_of(value: object) -> Sequence[AxisRange]:
-    return value.axes if isinstance(value, Window) else ()
 
 
 def _merged(footprints: Sequence[Footprint]) -> list[Footprint]:
@@ -147,8 +143,8 @@ def _room(footprint: Footprint, origin: Point) -> Number:
     """The greatest length of its slice, which for ``x[row, : row + 1]`` is that in the last block."""
     axis = footprint.axis
     room = axis.stop - axis.start
-    if footprint.access.call and not footprint.strides and sources_of(axis.stops) & {*_BLOCK_INDICES}:
-        counts = {name: origin.count(name) for name in _BLOCK_INDICES}
+    if footprint.access.call and not footprint.strides and sources_of(axis.stops) & {*BLOCK_INDICES}:
+        counts = {name: origin.count(name) for name in BLOCK_INDICES}
         last = origin.moved({name: count - 1 for name, count in counts.items() if count is not None})
         room = max(room, last.value(footprint.access.array).axes[0].stop - axis.start)
     return room
@@ -185,7 +181,9 @@ def _slack(guard: Guard, point: Point) -> Number | None:
     smaller, may_be_equal = ordering
     index, bound = condition.parts[1 + smaller], condition.parts[2 - smaller]
     low, high = point.number(index), point.number(bound)
-    return None if index.shared_by > 1 or low is None or high is None else high - low - (not may_be_equal)
+    if index.shared_by > 1 or low is None or high is None:
+        return None
+    return high - low if may_be_equal else high - low - 1
 
 
 def _unit(footprint: Footprint, passed: Sequence[Stride]) -> Literal["tile", "threads", "items"]:

@@ -1,13 +1,13 @@
 """Refuses a launch whose arguments show that the threads of a group would not all make the same call of a wrapper."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .evaluation import KnownLaunch, Point, Window
 from .findings import WrapperCall
-from .values import Op, Value
+from .values import BLOCK_INDICES, Op, Value
 
-_BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 _REMEDY = (
     "Let every thread reach the call, with no return or branch before it that only some take. Give the spare threads "
     "a value that changes nothing, or pass the count of the others as valid=."
@@ -18,7 +18,7 @@ def check_divergence(calls: Iterable[WrapperCall], launch: KnownLaunch) -> None:
     """Only the ends of the grid and of each loop are looked at. The kernel itself checks the rest as it runs."""
     for call in calls:
         group = "warp" if call.wrapper._traits.is_warp else "block"
-        if call.may_diverge and any(_is_split(call, launch, *each) for each in _groups_to_try(call, launch)):
+        if call.may_diverge and _has_split_group(call, launch):
             raise RuntimeError(
                 f"with these arguments, not every thread of a {group} calls {call.wrapper} at {call.site}, so its "
                 f"result would be garbage. {_REMEDY}"
@@ -41,19 +41,17 @@ def _differs_in_group(call: WrapperCall, array: Value, launch: KnownLaunch) -> b
     return any(one.start is not None and other.start is not None and one.start != other.start for one, other in pairs)
 
 
-def _groups_to_try(call: WrapperCall, launch: KnownLaunch) -> Iterator[tuple[int, bool]]:
-    """The rank of each group's first thread, and whether to try it in the last block or the first."""
-    x, y, z = launch.block
-    for is_last in (True, False):
-        for first in range(0, x * y * z, call.wrapper._traits.threads):
-            yield first, is_last
+def _has_split_group(call: WrapperCall, launch: KnownLaunch) -> bool:
+    """Tries each group of the last block, and then of the first."""
+    first_ranks = range(0, math.prod(launch.block), call.wrapper._traits.threads)
+    return any(_is_split(call, launch, rank, is_last) for is_last in (True, False) for rank in first_ranks)
 
 
 def _is_split(call: WrapperCall, launch: KnownLaunch, first_rank: int, is_last_block: bool) -> bool:
     """Whether a group's first and last thread part ways, in the last iteration of each loop around the call."""
     first = Point(launch, _thread_at(first_rank, launch.block))
     if is_last_block:
-        first = first.moved({name: _last(first, name) for name in _BLOCK_INDICES})
+        first = first.moved({name: _last(first, name) for name in BLOCK_INDICES})
     for guard in call.guards:
         if guard.condition.op is Op.HAS_NEXT and guard.outcome:
             loop = guard.condition.parts[0]

@@ -9,12 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from .values import ARITHMETIC, Guard, Op, Value, index_parts, slices_of
+from .values import ARITHMETIC, DIVISIONS, Guard, Op, Value, index_parts, slices_of
 
 #: An int, or a planner's symbol.
 Number = Any
-
-_DIVIDING = (operator.floordiv, operator.mod)
 
 
 @dataclass(frozen=True)
@@ -209,7 +207,7 @@ def _numeric_parts(value: Value) -> list[Value]:
 def _applied(function: Any, operands: Sequence[Number | None]) -> Number | None:
     if any(operand is None for operand in operands) or (function in (min, max) and len(operands) < 2):
         return None
-    if function in _DIVIDING and operands[1] == 0:
+    if function in DIVISIONS and operands[1] == 0:
         return None
     if function in (operator.lshift, operator.rshift) and not 0 <= operands[1] < 64:  # type: ignore[operator]
         return None

@@ -16,6 +16,7 @@ from coopbench.primitives.policy.knobs import MAX_THREADS
 from .padding import slot_of_result
 from .values import (
     ARITHMETIC,
+    DIVISIONS,
     WHOLE_BLOCK,
     Op,
     Source,
@@ -30,11 +31,11 @@ from .values import (
 _WARP = 32
 #: What a kernel may import from `cuda` by name, and the analysis must know.
 _CUDA_NAMES = {"threadIdx", "blockIdx", "blockDim", "gridDim", "grid", "gridsize", "local", "shared", "atomic"}
+#: How many consecutive threads share each place that the whole block does not.
+_SHARED_BY = {"threadIdx.x": 1, "threadIdx.y": _WARP, "threadIdx.z": _WARP}
 _PLACES = {
-    f"{name}.{axis}": Value(Op.CUDA, (f"{name}.{axis}",), threads, frozenset({f"{name}.{axis}"}))
-    for name in ("threadIdx", "blockIdx", "blockDim", "gridDim")
-    for axis in "xyz"
-    for threads in [WHOLE_BLOCK if name != "threadIdx" else 1 if axis == "x" else _WARP]
+    name: Value(Op.CUDA, (name,), _SHARED_BY.get(name, WHOLE_BLOCK), frozenset({name}))
+    for name in (f"{group}.{axis}" for group in ("threadIdx", "blockIdx", "blockDim", "gridDim") for axis in "xyz")
 }
 _FROM_MEMORY = frozenset({Source.MEMORY})
 
@@ -86,9 +87,8 @@ def length(array: Value, axis: int | None) -> Value:
 
 def applied(function: Any, *operands: Value) -> Value:
     numbers = [operand.constant for operand in operands]
-    is_dividing = function in (operator.floordiv, operator.mod)
     are_integers = all(type(each) in (int, bool) for each in numbers)
-    if function in ARITHMETIC and are_integers and (not is_dividing or numbers[1]):
+    if function in ARITHMETIC and are_integers and (function not in DIVISIONS or numbers[1]):
         return constant(function(*numbers))
     threads = shared_by(operands)
     if function in (operator.floordiv, operator.rshift) and type(numbers[1]) is int and threads < WHOLE_BLOCK:

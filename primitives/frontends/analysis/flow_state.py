@@ -96,7 +96,7 @@ class FlowState:
         if len(states) > 1:
             # The branches that are settled here decide which of a variable's values it has.
             deciders = {each for source in sources for each in (source, *self._flow.deciders[source])}
-            settled = sorted(deciders - self._flow.deciders[label] & self._conditions.keys())
+            settled = sorted((deciders - self._flow.deciders[label]) & self._conditions.keys())
             conditions = [self._conditions[each] for each in settled]
             paths = [self._guards_of_edge(source, label) for source in sources]
             for name in {name for each in states for name in each.variables}:
@@ -139,7 +139,8 @@ class FlowState:
         for name in {name for _, state in back_edges for name in state.variables}:
             states = [self._exits[source, header].variables for source in sources]
             choices = list(dict.fromkeys(each[name] for each in states if name in each))
-            if choices != [entry[name]] if name in entry else not name.startswith("$"):
+            is_carried = choices != [entry[name]] if name in entry else not name.startswith("$")
+            if is_carried:
                 carried[name] = replace(_one_of(choices, conditions), op=Op.CARRIED, sources=FROM_VARIABLE, slot=None)
 
 

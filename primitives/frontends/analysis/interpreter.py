@@ -267,4 +267,5 @@ class _Interpreter:
 
 
 def _visits_every_slot(index: Value, tile: Value) -> bool:
-    return index.op is Op.LOOP and trip_count(index) == tile.parts[1].constant is not None
+    length = tile.parts[1].constant
+    return index.op is Op.LOOP and length is not None and trip_count(index) == length

@@ -4,16 +4,12 @@ import functools
 from collections.abc import Sequence
 from numbers import Integral
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import analyse
 from .evaluation import KnownLaunch, KnownTuple, Window
 
 _KEPT_LAUNCHES = 256
-
-
-class _Array(NamedTuple):
-    shape: tuple[int, ...]
 
 
 class PlainLaunchCheck:
@@ -32,18 +28,18 @@ class PlainLaunchCheck:
 
 
 def _described(argument: Any) -> Any:
-    """All that the check reads of an argument, in a form that can key a cache."""
+    """All that the check reads of an argument, in a form that can key a cache. For an array, its shape."""
     if isinstance(argument, tuple):
         return KnownTuple(tuple(map(_described, argument)), getattr(argument, "_fields", ()))
     if isinstance(argument, Integral):
         return int(argument)
     # Numba's hints on copies, such as `cuda.In`, hold their array as `value`.
     shape = getattr(getattr(argument, "value", argument), "shape", None)
-    return _Array(tuple(shape)) if shape else None
+    return tuple(shape) if shape else None
 
 
 def _known(name: str, described: Any) -> Any:
     if isinstance(described, KnownTuple):
         members = [_known(f"{name}[{index}]", member) for index, member in enumerate(described.values)]
         return KnownTuple(members, described.fields)
-    return Window.of(name, described.shape) if isinstance(described, _Array) else described
+    return Window.of(name, described) if isinstance(described, tuple) else described

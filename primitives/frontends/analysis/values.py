@@ -10,6 +10,7 @@ from coopbench.primitives.items.structs import DType
 
 #: The `shared_by` of a value that is the same in every thread of a block.
 WHOLE_BLOCK = 1 << 20
+BLOCK_INDICES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 
 #: The functions that the analysis computes with. Each takes and gives integers or truth values.
 ARITHMETIC = frozenset(
@@ -20,6 +21,7 @@ ARITHMETIC = frozenset(
         *(min, max),
     }
 )
+DIVISIONS = (operator.floordiv, operator.mod)
 
 #: A statement's number in its function, after those of the calls of device functions that lead to it.
 Path = tuple[int, ...]
@@ -42,7 +44,7 @@ class Op(Enum):
     HAS_NEXT = auto()  # A loop
     LOCAL_ARRAY = auto()  # The path of its allocation, and its length
     SHARED_ARRAY = auto()  # Its length
-    CARRIED = auto()  # As for UNKNOWN. It is a variable that changes from one iteration of a loop to the next.
+    CARRIED = auto()  # The arrays that it may be. The value changes from one iteration of a loop to the next.
     UNKNOWN = auto()  # The arrays that it may be
 
 

@@ -108,7 +108,9 @@ def _wait(wrapper: Collective, meeting: _Meeting, thread: Any, group: range) -> 
         free = {peer.thread_id for peer in peers if isinstance(peer, BlockThread) and not peer.syncthreads_blocked}
         # Threads that have not started yet, or are just leaving a barrier, look the same for a moment.
         now = len(meeting.arguments), free
-        strikes, before = 0 if free >= set(group) or now != before else strikes + 1, now
+        is_stuck = now == before and not free >= set(group)
+        strikes = strikes + 1 if is_stuck else 0
+        before = now
         if strikes == 5:
             raise RuntimeError(f"not every thread of the group calls {wrapper}. On a GPU this hangs or goes wrong.")
     if meeting.error or thread.abort:
