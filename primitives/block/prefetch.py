@@ -28,7 +28,7 @@ class Prefetch(Primitive):
         return CppCall((calls.span("src", src, self.dtype, writes=False),), "", body, storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, src: Array) -> None:
-        """It has no effect but on speed."""
+        """A prefetch has no effect but on speed."""
 
 
 def prefetch(

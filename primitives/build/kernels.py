@@ -140,17 +140,3 @@ class CompiledKernel:
     def ptx(self) -> str:
         """The PTX after link-time optimisation. It takes a second link, so it is made on first use."""
         return self._make_ptx()
-
-
-def shown_to_user(kernel: BuiltKernel, make_ptx: Callable[[], str]) -> CompiledKernel:
-    cubin = kernel.cubin
-    return CompiledKernel(
-        name=kernel.name,
-        cubin=cubin.image,
-        registers=cubin.registers,
-        shared_bytes=kernel.shared_bytes,
-        dynamic_shared_bytes=kernel.scratch_bytes,
-        local_bytes=cubin.local_bytes,
-        spill_bytes=cubin.spill_bytes,
-        _make_ptx=make_ptx,
-    )

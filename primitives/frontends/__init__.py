@@ -42,18 +42,14 @@ def _front_end(name: str, compiler: ModuleType) -> FrontEnd:
         if not compiler.__version__.startswith(f"{MLIR_SERIES}."):
             raise ImportError(f"coopbench cannot use {MLIR} {compiler.__version__}. Run: {INSTALL[MLIR]}")
         from .numba_mlir.front_end import NumbaMlir
-        from .same_toolkit import impose_on_mlir
 
-        impose_on_mlir()
         return NumbaMlir()
     if compiler.config.ENABLE_CUDASIM:
         from .simulator.front_end import Simulator
 
         return Simulator()
     from .numba_cuda.front_end import NumbaCuda
-    from .same_toolkit import impose_on_numba_cuda
 
-    impose_on_numba_cuda()
     return NumbaCuda()
 
 

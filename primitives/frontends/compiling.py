@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from coopbench.primitives.build.identity import Identity, identify
-from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, cached_kernel, shown_to_user
+from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, cached_kernel
 from coopbench.primitives.build.linking import KernelLink
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.machine.targets import Arch
@@ -24,17 +24,17 @@ class LoweredKernel(NamedTuple):
 
 
 class CompilerFrontEnd(ABC):
-    """A subclass sets the class's variables, and lowers kernels. `FrontEnd` describes the public methods."""
+    """A subclass sets the attributes, and lowers kernels. `FrontEnd` describes the public methods."""
 
     is_simulator = False
-    name: ClassVar[str]
+    name: str
     ir_package: str
-    _types: ClassVar[NumbaTypes]
-    _compiler_lock: ClassVar[Any]
+    _types: NumbaTypes
+    _compiler_lock: Any
     #: Takes a function and the options of `@cuda.jit`, and gives a kernel that has compiled nothing yet.
-    _jit: ClassVar[Callable[..., Any]]
+    _jit: Callable[..., Any]
     #: What stands for some code and its entry point in any process. None if only its lowered form can.
-    _disk_key: ClassVar[Callable[[Identity, Any], object]]
+    _disk_key: Callable[[Identity, Any], object]
 
     @abstractmethod
     def _lower(self, kernel: Any, argument_types: tuple[Any, ...], arch: Arch, **options: Any) -> LoweredKernel: ...
@@ -72,7 +72,16 @@ class CompilerFrontEnd(ABC):
         kernel = self._kernel_for(kernel)
         argument_types = self._types.parse_signature(tuple(signature) if isinstance(signature, list) else signature)
         built = self._build(kernel, argument_types, arch, for_launch=False)
-        return shown_to_user(built, lambda: self._lower(kernel, argument_types, arch).link.ptx(arch))
+        return CompiledKernel(
+            name=built.name,
+            cubin=built.cubin.image,
+            registers=built.cubin.registers,
+            shared_bytes=built.shared_bytes,
+            dynamic_shared_bytes=built.scratch_bytes,
+            local_bytes=built.cubin.local_bytes,
+            spill_bytes=built.cubin.spill_bytes,
+            _make_ptx=lambda: self._lower(kernel, argument_types, arch).link.ptx(arch),
+        )
 
     def warm_up(self, arch: Arch) -> None:
         def kernel(array: Any) -> None:

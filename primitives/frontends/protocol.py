@@ -21,9 +21,18 @@ class Collective(ABC):
     """A wrapper, as a front end sees it. It is a base class so that a compiler can tell a wrapper by its class."""
 
     _methods: tuple[str, ...]
-    _signature: inspect.Signature
-    _traits: Traits
-    _type_name: str
+
+    @property
+    @abstractmethod
+    def _signature(self) -> inspect.Signature: ...
+
+    @property
+    @abstractmethod
+    def _type_name(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _traits(self) -> Traits: ...
 
     @abstractmethod
     def _repaired(self, repair: Repair) -> "Collective": ...

@@ -12,19 +12,7 @@ from coopbench.primitives.build import libraries, toolchain
 from coopbench.primitives.machine import toolkit
 
 
-def impose_on_numba_cuda() -> None:
-    if _is_needed():
-        _impose_on("numba.cuda")
-
-
-def impose_on_mlir() -> None:
-    if _is_needed():
-        _impose_on("numba_cuda_mlir.numba_cuda")
-        # It shapes its IR for the NVVM of this version.
-        vars(importlib.import_module("numba_cuda_mlir.tools"))["get_cuda_runtime_version"] = toolchain.nvvm_version
-
-
-def _is_needed() -> bool:
+def is_needed() -> bool:
     """Loads the chosen libraries, which a compiler then finds by itself, unless it meets others."""
     if not toolkit.wheel_file("nvvm"):
         return False
@@ -38,7 +26,7 @@ def _is_needed() -> bool:
     return toolkit.has_rival() or chosen != (tuple(nvrtc.nvrtcVersion()[1:]), tuple(nvjitlink.version()))
 
 
-def _impose_on(package: str) -> None:
+def impose_on(package: str) -> None:
     """`package` is numba.cuda, or the copy of it in numba-cuda-mlir."""
     vars(importlib.import_module(f"{package}.cudadrv.driver"))["Linker"] = libraries.Linker
     its_nvrtc = vars(importlib.import_module(f"{package}.cudadrv.nvrtc"))

@@ -32,10 +32,10 @@ class Primitive(ABC):
     fixed_tile: ClassVar[bool] = False
     #: Takes the knobs, then the `Argument`s of a call in a kernel, under the names that the kernel uses.
     call: ClassVar[Callable[..., CppCall]]
-    #: The same call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
+    #: A call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:
     #: a span as it is, anything else with a row for each thread. It returns one result, or one a thread.
     simulate: ClassVar[Callable[..., Any]]
-    #: The call on the CPU for a cluster. It takes the knobs and each block's parameters, and gives a list.
+    #: A call on the CPU, for a cluster. It takes the knobs and each block's parameters, and gives a list.
     simulate_cluster: ClassVar[Callable[..., list[Any]]]
 
     @property

@@ -13,7 +13,7 @@ from numba.cuda.cudadrv import nvvm
 from numba.cuda.typing import templates
 
 from coopbench.primitives.build.identity import Identity, identify
-from coopbench.primitives.frontends import staleness
+from coopbench.primitives.frontends.freshness import code_key
 
 # The settings of Numba that change the code it makes. Most come from variables such as NUMBA_OPT.
 _SETTINGS = (
@@ -33,9 +33,9 @@ _compiled_as: WeakKeyDictionary[Any, Hashable] = WeakKeyDictionary()
 def disk_key(identity: Identity, root: Any) -> tuple[object, ...] | None:
     """What stands for the code in any process. None if only its lowered form can. `root` is the entry point."""
     registries = templates.builtin_registry, cpu_templates.builtin_registry, cudadecl.registry
-    if not staleness.is_whole_story(identity, root, registries):
+    if (key := code_key(identity, root, registries)) is None:
         return None
-    return identity.key, _compiler_key(), [str(getattr(config, name, None)) for name in _SETTINGS]
+    return key, _compiler_key(), [str(getattr(config, name, None)) for name in _SETTINGS]
 
 
 def refresh_device_functions(identity: Identity) -> None:
@@ -55,4 +55,4 @@ def refresh_device_functions(identity: Identity) -> None:
 
 @functools.cache
 def _compiler_key() -> tuple[object, ...]:
-    return numba.__version__, numba_cuda.__version__, nvvm.NVVM().get_version(), staleness.own_key()
+    return numba.__version__, numba_cuda.__version__, nvvm.NVVM().get_version()

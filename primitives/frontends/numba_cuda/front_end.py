@@ -7,6 +7,7 @@ from numba import cuda
 from numba.cuda.compiler import CUDATranslateBytecode
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
+from coopbench.primitives.frontends import same_toolkit
 from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.compiling import CompilerFrontEnd, LoweredKernel
 from coopbench.primitives.machine.targets import Arch
@@ -34,6 +35,8 @@ class NumbaCuda(CompilerFrontEnd):
     _disk_key = staticmethod(freshness.disk_key)
 
     def __init__(self) -> None:
+        if same_toolkit.is_needed():
+            same_toolkit.impose_on(IR_PACKAGE)
         lowering.install()
         plain_kernels.install()
         install_repairs(CUDATranslateBytecode, self.ir_package)

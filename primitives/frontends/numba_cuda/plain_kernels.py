@@ -22,7 +22,7 @@ def install() -> None:
     def construct_and_link(kernel: Any, *args: Any, **kwargs: Any) -> None:
         construct(kernel, *args, **kwargs)
         if call_sites(kernel.library):
-            start_driver()  # It says so if the driver is too old for the toolkit.
+            start_driver()  # This raises if the driver is too old for the toolkit.
             take_over(kernel)
 
     dispatcher._Kernel.__init__ = construct_and_link

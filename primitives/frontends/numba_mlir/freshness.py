@@ -15,10 +15,10 @@ from numba_cuda_mlir.numba_cuda.cudadrv import nvvm
 from numba_cuda_mlir.numba_cuda.typing import templates
 
 from coopbench.primitives.build.identity import Identity
-from coopbench.primitives.frontends import staleness
+from coopbench.primitives.frontends.freshness import code_key
 from coopbench.primitives.machine.targets import Arch
 
-# The settings that change the code it makes. Most come from variables such as NUMBA_OPT.
+# The compiler's settings that change the code it makes. Most come from variables such as NUMBA_OPT.
 _SETTINGS = "OPT", "BOUNDSCHECK", "CUDA_DEBUGINFO_DEFAULT", "EXTEND_VARIABLE_LIFETIMES"
 
 
@@ -28,10 +28,10 @@ def disk_key(identity: Identity, root: Any) -> tuple[object, ...] | None:
     is_rewritten = any(function.targetoptions.get("experimental_ast_transforms") for function in identity.jitted)
     if is_rewritten or _planner_registry.has_planners:
         return None
-    if not staleness.is_whole_story(identity, root, (extending.typing_registry, templates.builtin_registry)):
+    if (key := code_key(identity, root, (extending.typing_registry, templates.builtin_registry))) is None:
         return None
     settings = [str(getattr(config, name, None)) for name in _SETTINGS]
-    return identity.key, compiler_key(), staleness.own_key(), settings, is_nrt_enabled()
+    return key, compiler_key(), settings, is_nrt_enabled()
 
 
 @functools.cache

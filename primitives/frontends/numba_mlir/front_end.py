@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from numba_cuda_mlir import cuda, decorators
+from numba_cuda_mlir import cuda, decorators, tools
 from numba_cuda_mlir.lowering_utilities import context
 from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 from numba_cuda_mlir.numba_cuda.core.untyped_passes import TranslateByteCode
 
+from coopbench.primitives.build import toolchain
+from coopbench.primitives.frontends import same_toolkit
 from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.compiling import CompilerFrontEnd, LoweredKernel
 from coopbench.primitives.frontends.protocol import Declaration
@@ -29,6 +31,10 @@ class NumbaMlir(CompilerFrontEnd):
     _disk_key = staticmethod(freshness.disk_key)
 
     def __init__(self) -> None:
+        if same_toolkit.is_needed():
+            same_toolkit.impose_on(IR_PACKAGE)
+            # The compiler shapes its IR for the NVVM of this version.
+            tools.get_cuda_runtime_version = toolchain.nvvm_version
         # A forked process, such as one of the tuner's builders, would wait forever for MLIR's pool of threads.
         context.get_context().enable_multithreading(False)
         typing.install()

@@ -54,6 +54,18 @@ def test_every_thread_gets_the_fold_of_its_clusters_row(dtype, op, reference, bl
         assert_same(totals, np.broadcast_to(reference(rows)[:, None, None], totals.shape))
 
 
+def test_a_cluster_with_no_valid_item_gives_the_identity():
+    least = cb.block.reduce("int32", THREADS, 1, op="min", blocks_per_cluster=2)
+
+    @cuda.jit
+    def kernel(totals, valid):
+        totals[cuda.grid(1)] = least(5, valid=valid)
+
+    totals = np.zeros(2 * THREADS, np.int32)
+    launch(kernel, 2, THREADS, totals, 0)
+    assert_same(totals, np.full_like(totals, np.iinfo(np.int32).max))
+
+
 def array_kernel(topk, dtype):
     @cuda.jit
     def kernel(rows, keys, indices, counts):

@@ -1,6 +1,5 @@
 """Says when the identity of Python code can stand for the compiled code in the disk cache."""
 
-import functools
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -12,26 +11,23 @@ from coopbench.primitives.build.identity import Identity
 from coopbench.primitives.build.identity.walk import is_library
 
 
-def is_whole_story(identity: Identity, root: Any, typing_registries: Iterable[Any]) -> bool:
-    """`root` is the entry point. `typing_registries` are those that a user's overloads go into."""
+def code_key(identity: Identity, root: Any, typing_registries: Iterable[Any]) -> tuple[object, ...] | None:
+    """What decides the lowered code under any compiler. None if the identity does not cover that.
+
+    `root` is the entry point. `typing_registries` are those that a user's overloads go into.
+    """
     templates = (template for registry in typing_registries for template in (*registry.functions, *registry.attributes))
     if not identity.is_complete or any(map(_extends_a_library, templates)):
-        return False
+        return None
     for function in identity.jitted:
         options = function.targetoptions
         # Line numbers and paths are not in an identity, and nor are the contents of linked files.
         if options.get("debug") or options.get("lineinfo") or options.get("link"):
-            return False
+            return None
         # A function with a signature was compiled when it was defined, from its globals as they were then.
         if function is not root and not getattr(function, "_can_compile", True):
-            return False
-    return True
-
-
-@functools.cache
-def own_key() -> tuple[object, ...]:
-    """What decides the lowered code under any compiler."""
-    return sys.version_info[:2], np.__version__, cache.digest_of_sources(toolchain.OWN_HEADERS.parent)
+            return None
+    return identity.key, sys.version_info[:2], np.__version__, cache.digest_of_sources(toolchain.OWN_HEADERS.parent)
 
 
 def _extends_a_library(template: Any) -> bool:
