@@ -114,11 +114,8 @@ class LookBackScan(Scan):
         words = calls.span("state", state, UINT64, writes=True)
         if words.kind != "span":
             raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
-        return [
-            words,
-            *calls.counts(tile=tile, stamp=stamp),
-            *calls.scalars(self.dtype, self.op.works_as, initial=initial),
-        ]
+        initials = calls.scalars(self.dtype, self.op.works_as, initial=initial)
+        return [words, *calls.counts(tile=tile, stamp=stamp), *initials]
 
     @staticmethod
     def _with_states(scan: str, stamp: Argument | None) -> str:
