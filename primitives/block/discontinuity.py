@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, CallError
+from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS
@@ -33,7 +33,7 @@ class Discontinuity(Primitive):
         tails: Argument | None = None,
         before: Argument | None = None,
         after: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         if not (heads or tails) or (before and not heads) or (after and not tails):
             raise CallError("pass heads=, tails= or both. before= goes with heads, and after= with tails.")
         count = knobs[ITEMS.name]
@@ -43,7 +43,9 @@ class Discontinuity(Primitive):
         edges = calls.scalars(self.dtype, before=before, after=after)
         op = self.op.functor("bool") if self.op else "coopbench::Differ{}"
         if heads and tails:
-            operands = ["my_heads", *["before[0]"] * bool(before), "my_tails", *["after[0]"] * bool(after), "items", op]
+            of_heads = "my_heads, before[0]" if before else "my_heads"
+            of_tails = "my_tails, after[0]" if after else "my_tails"
+            operands = [of_heads, of_tails, "items", op]
         else:
             operands = [f"my_{flags[0].name}", "items", op, *(f"{edge.name}[0]" for edge in edges)]
         body = f"""
@@ -53,7 +55,7 @@ class Discontinuity(Primitive):
         """
         parameters = calls.items("items", items, self.dtype, count, writes=False), *flags, *edges
         aliases = f"using Collective = cub::BlockDiscontinuity<{self.dtype.cpp}, X, Y, Z>;"
-        return Call(parameters, aliases, body, functions=(self.op,) if self.op else ())
+        return CppCall(parameters, aliases, body, functions=(self.op,) if self.op else ())
 
     def simulate(
         self,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call
+from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.items.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, parse_choice
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -37,15 +37,16 @@ class RunLengthDecode(Primitive):
         out: Argument,
         start: Argument | None = None,
         offsets: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         count = knobs[ITEMS.name]
-        parameters = (
+        parameters = [
             calls.items("values", values, self.dtype, self.runs, writes=False),
             calls.integer_items("lengths", lengths, self.runs, writes=False),
             calls.items("out", out, self.dtype, count, writes=True),
             *calls.counts(start=start),
-            *([calls.integer_items("offsets", offsets, count, writes=True)] if offsets else []),
-        )
+        ]
+        if offsets:
+            parameters.append(calls.integer_items("offsets", offsets, count, writes=True))
         aliases = f"""
             using T = {self.dtype.cpp};
             using Offset = {self.offset.cpp};
@@ -79,7 +80,7 @@ class RunLengthDecode(Primitive):
             }}
             {"coopbench::copy(within, offsets);" if offsets else ""}
         """
-        return Call(parameters, aliases, body, INT64, storage="Shared")
+        return CppCall(tuple(parameters), aliases, body, INT64, storage="Shared")
 
     def simulate(
         self,

@@ -6,25 +6,24 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, Call, Parameter
-from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag, thread_count
+from coopbench.primitives.build.calls import Argument, CppCall, Parameter
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, parse_flag
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.operators import Operator
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
 
-from .scan import ALGORITHM, Scan, raking_bytes
+from .scan import ALGORITHM, Scan, scan_bytes
 
 
 @dataclass(frozen=True)
 class SegmentedScan(Scan):
     name = "block.segmented_scan"
     workload = "segmented_scan"
-    knobs = (ALGORITHM,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
-        return raking_bytes(thread_count(knobs), tail_bytes(self.op), raking=knobs[ALGORITHM.name] != "warp_scans")
+        return scan_bytes(knobs, tail_bytes(self.op))
 
     def call(  # type: ignore[override]
         self,
@@ -34,7 +33,7 @@ class SegmentedScan(Scan):
         out: Argument,
         valid: Argument | None = None,
         carry: Argument | None = None,
-    ) -> Call:
+    ) -> CppCall:
         parameters = flagged_parameters(self, knobs, items, heads, out, valid)
         if carry:
             parameters.append(calls.items("carry", carry, self.dtype, 1, writes=True, seen_as=self.op.works_as))
@@ -48,7 +47,7 @@ class SegmentedScan(Scan):
             {"carry[0] = result;" if carry else ""}
         """
         aliases = tail_aliases(self.op, knobs, has_gaps=valid is not None)
-        return Call(tuple(parameters), aliases, body, self.dtype, functions=self.op.functions)
+        return CppCall(tuple(parameters), aliases, body, self.dtype, functions=self.op.functions)
 
     def simulate(  # type: ignore[override]
         self,

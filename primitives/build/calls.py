@@ -78,9 +78,6 @@ class Parameter:
     length: int = 1
     writes: bool = False
 
-    def fits(self, length: int) -> bool:
-        return length >= self.length if self.kind == "storage" else length == self.length
-
 
 def items(
     name: str, argument: Argument, dtype: ItemType, length: int, *, writes: bool, seen_as: ItemType | None = None
@@ -137,9 +134,9 @@ def items_or_scalar(name: str, argument: Argument, dtype: ItemType, length: int,
     return scalar(name, argument, dtype, seen_as=seen_as)
 
 
-def scalars(dtype: ItemType, **arguments: Argument | None) -> list[Parameter]:
+def scalars(dtype: ItemType, seen_as: ItemType | None = None, /, **arguments: Argument | None) -> list[Parameter]:
     """Parameters for those of these arguments that were passed."""
-    return [scalar(name, argument, dtype) for name, argument in arguments.items() if argument]
+    return [scalar(name, argument, dtype, seen_as=seen_as) for name, argument in arguments.items() if argument]
 
 
 def counts(**arguments: Argument | None) -> list[Parameter]:
@@ -159,7 +156,7 @@ def _check_array(name: str, argument: Argument, dtype: ItemType, writes: bool, *
 
 
 @dataclass(frozen=True)
-class Call:
+class CppCall:
     """The C++ behind one way of calling a wrapper.
 
     Its group is the block, or the logical warp. `body` sees the parameters, the group's size `B`, the
@@ -198,7 +195,7 @@ class Shim:
         stands_in_for: The symbol of another shim, which the kernel already calls and this one is to replace.
     """
 
-    call: Call
+    call: CppCall
     block_dim: tuple[int, int, int]
     lanes: int | None
     scratch_bytes: int
@@ -206,7 +203,9 @@ class Shim:
 
     @functools.cached_property
     def symbol(self) -> str:
-        return self.stands_in_for or "coopbench_" + hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        # Symbols order the shims and key every cached cubin, so the class goes by the name that those were made with.
+        text = repr(self).replace(CppCall.__name__, "Call", 1)
+        return self.stands_in_for or "coopbench_" + hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @property
     def shares_scratch(self) -> bool:

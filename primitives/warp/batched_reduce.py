@@ -7,14 +7,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from coopbench.primitives.build import calls, toolchain
-from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, Call
+from coopbench.primitives.build.calls import BATCHED_REDUCE_MACRO, Argument, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, Knob
-from coopbench.primitives.wrappers.operators import Operator, parse_operator
-from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.operators import OperatorPrimitive, parse_operator
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
 from .lanes import parse_lanes
@@ -33,15 +31,10 @@ ALGORITHM = Knob(
 
 
 @dataclass(frozen=True)
-class BatchedReduce(Primitive):
-    op: Operator
-
+class BatchedReduce(OperatorPrimitive):
     name = "warp.batched_reduce"
     workload = "batched_reduce"
     knobs = (ALGORITHM,)
-
-    def problem(self) -> Problem:
-        return super().problem()._replace(operator=self.op.kind)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
@@ -53,7 +46,7 @@ class BatchedReduce(Primitive):
     def _can_batch(self) -> bool:
         return self.op.kind != "general" and toolchain.cub_version() >= _FIRST_CUB
 
-    def call(self, knobs: Knobs, items: Argument, totals: Argument) -> Call:
+    def call(self, knobs: Knobs, items: Argument, totals: Argument) -> CppCall:
         count = knobs[ITEMS.name]
         totals_per_lane = math.ceil(count / self.threads(knobs))
         parameters = (
@@ -85,7 +78,7 @@ class BatchedReduce(Primitive):
                   if (tid == i % B) totals[i / B] = total;
                 }
             """
-        return Call(parameters, aliases, body, macros=macros, functions=self.op.functions)
+        return CppCall(parameters, aliases, body, macros=macros, functions=self.op.functions)
 
     def simulate(self, knobs: Knobs, items: Array, totals: Array) -> None:
         for slot, column in enumerate(np.transpose(items)):

@@ -1,6 +1,7 @@
 """The object that a factory returns and a kernel calls."""
 
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,6 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from coopbench.primitives.policy.lookup import pass_over_winner
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .policies import next_best_knobs, parse_tile, resolve_policy
@@ -46,7 +46,7 @@ class Wrapper(Collective):
     #: The attributes that are wrappers themselves, which a kernel calls as methods.
     _methods: tuple[str, ...] = ()
 
-    def __init__(self, primitive: Primitive, policy: Policy, *, bounds_given: bool, repair: Repair = NO_REPAIR) -> None:
+    def __init__(self, primitive: Primitive, policy: Policy, bounds_given: bool, repair: Repair = NO_REPAIR) -> None:
         self._primitive = primitive
         self._policy = policy
         self._bounds_given = bounds_given
@@ -109,7 +109,7 @@ class Wrapper(Collective):
         return f"<{self} {knobs} from {self._policy.source} knobs>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._primitive, self._policy, self._bounds_given)
+        return type(self), (self._primitive, self._policy, self._bounds_given)
 
     @functools.cached_property
     def _numba_type_(self) -> object:
@@ -126,11 +126,16 @@ class Wrapper(Collective):
             [each.replace(annotation=each.empty, kind=each.POSITIONAL_OR_KEYWORD) for each in parameters]
         )
 
-    @property
-    def _tuned_problem(self) -> Problem | None:
-        """The key of the table entry that its knobs are from, which decides what replaces them if they are refused."""
+    @functools.cached_property
+    def _type_name(self) -> str:
+        """Equal wrappers have one type, so a device function that takes one is compiled once.
+
+        Numba keeps the first instance of a type, so the name covers all that a build asks of the wrapper. That includes
+        the key of its table entry, which decides what replaces its knobs if they are refused.
+        """
         entry = self._policy._entry
-        return entry.problem if entry else None
+        identity = repr((self._identity_parts(exact=True), entry.problem if entry else None))
+        return f"{self._primitive.name}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]"
 
     @functools.cached_property
     def _traits(self) -> Traits:
@@ -143,10 +148,10 @@ class Wrapper(Collective):
 
     def _repaired(self, repair: Repair) -> "Wrapper":
         policy = replace(self._policy, knobs=repaired_knobs(self._primitive, self._policy.knobs, repair))
-        return Wrapper(self._primitive, policy, bounds_given=self._bounds_given, repair=repair)
+        return Wrapper(self._primitive, policy, self._bounds_given, repair)
 
     def _struct_copier(self, dtype: DType) -> "Wrapper":
-        return Wrapper(StructCopy(parse_dtype(dtype), lanes=1), self._policy, bounds_given=self._bounds_given)
+        return Wrapper(StructCopy(parse_dtype(dtype), lanes=1), self._policy, self._bounds_given)
 
     def _shim(self, arguments: Mapping[str, Argument]) -> Shim:
         if (key := tuple(arguments.items())) not in self._shims:
@@ -192,10 +197,6 @@ class Wrapper(Collective):
         if len(blocks) > 1:
             return self._primitive.simulate_cluster(self._policy.knobs, blocks)
         return [self._primitive.simulate(self._policy.knobs, **blocks[0])]
-
-
-def _rebuild(kind: type[Wrapper], primitive: Primitive, policy: Policy, bounds_given: bool) -> Wrapper:
-    return kind(primitive, policy, bounds_given=bounds_given)
 
 
 def wrap(primitive: Primitive, threads: Threads, items: int | None, options: Options, **keywords: Any) -> Wrapper:

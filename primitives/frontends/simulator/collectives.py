@@ -14,7 +14,7 @@ import numpy as np
 from numba.cuda.simulator.kernel import BlockThread
 
 from coopbench.primitives.build.calls import Argument, Parameter, Shim
-from coopbench.primitives.build.needs import Block, check_length
+from coopbench.primitives.build.lengths import check_length
 from coopbench.primitives.frontends.protocol import Collective
 
 from .patches import join_cluster
@@ -53,7 +53,7 @@ def call_in_python(wrapper: Collective, args: Sequence[Any], kwargs: Mapping[str
 
 def _call_together(wrapper: Collective, arguments: Mapping[str, Any], thread: Any) -> Any:
     shim = wrapper._shim({name: _describe(value) for name, value in arguments.items()})
-    Block(shim.block_dim, str(wrapper)).check_launch(thread._manager._block_dim, "the kernel")
+    wrapper._block().check_launch(thread._manager._block_dim, "the kernel")
     for parameter in shim.call.parameters:
         if parameter.kind in ("items", "storage"):
             check_length(wrapper, parameter, len(arguments[parameter.name]))
@@ -108,7 +108,9 @@ def _wait(wrapper: Collective, meeting: _Meeting, thread: Any, group: range) -> 
         free = {peer.thread_id for peer in peers if isinstance(peer, BlockThread) and not peer.syncthreads_blocked}
         # Threads that have not started yet, or are just leaving a barrier, look the same for a moment.
         now = len(meeting.arguments), free
-        strikes, before = 0 if free >= set(group) or now != before else strikes + 1, now
+        is_stuck = now == before and not free >= set(group)
+        strikes = strikes + 1 if is_stuck else 0
+        before = now
         if strikes == 5:
             raise RuntimeError(f"not every thread of the group calls {wrapper}. On a GPU this hangs or goes wrong.")
     if meeting.error or thread.abort:

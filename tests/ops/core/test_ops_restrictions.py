@@ -1,12 +1,13 @@
 """A plan launches the very policy that it was given, in which the facts about its arrays have been reckoned with."""
 
 import random
+from dataclasses import replace
 
 import pytest
 from test_ops_cards import KINDS, card, random_call
 
 from coopbench.ops import registry
-from coopbench.ops.core.planner import Planner, UnbuiltKernels
+from coopbench.ops.core.planner import Planner
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
@@ -40,16 +41,12 @@ def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
         vectors = {"load_algorithm": "vectorize", "warp_load_algorithm": "vectorize"}
         return Policy(others | workload.guess(dtype, size) | vectors, "measured")
 
-    class PolicyNotes(UnbuiltKernels):
-        def build(self, kernel, signature, arch):
-            launched.append(kernel.options.get("policy"))
-            return super().build(kernel, signature, arch)
-
     monkeypatch.setattr(Planner, "policy", noted)
     generator = random.Random(0)
     for kind in KINDS * 20:
         call = random_call(generator, *kind)
-        call.operation.plan_call(call.parsed(), None, card(90), with_vectors, PolicyNotes())
+        plan = replace(call, callee=replace(call.callee, choose_policy=with_vectors)).plan(card(90))
+        launched += [launch.kernel.options.get("policy") for launch in plan.launches]
     looked_up = [policy for policy in launched if policy and policy.source == "measured"]
     assert len(looked_up) > 100
     assert {*map(id, looked_up)} <= {*map(id, given)}
