@@ -135,5 +135,7 @@ def locate_column(across_bits: int, column_blocks: int) -> tuple[Any, Any, Any]:
     part = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(column_blocks))
     rank = np.int64(cuda.threadIdx.x)
     level = rank >> across_bits
-    column = (np.int64(cuda.blockIdx.x) - part * column_blocks - level << across_bits) + rank
+    column_block = np.int64(cuda.blockIdx.x) - part * column_blocks
+    # This is `column_block * columns_per_block + lane`, where the lane is `rank - level * columns_per_block`.
+    column = ((column_block - level) << across_bits) + rank
     return column, part, level

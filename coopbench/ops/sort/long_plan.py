@@ -30,8 +30,9 @@ class Buffers(NamedTuple):
     origins: View
 
 
-def sweeping_group(planner: Planner, x: View) -> RowGroup:
-    return RowGroup(planner.policy(SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD, x.item, LONG))
+def sweeping_group(planner: Planner, x: View, to: SortedRows) -> RowGroup:
+    workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
+    return RowGroup(planner.policy(workload, x.item, LONG, is_indexed=to.is_indexed))
 
 
 def place_type(width: Size) -> ItemType:
@@ -42,7 +43,7 @@ def plan_long_rows(planner: Planner, x: View, to: SortedRows, buffers: Buffers |
     """The arrays are matrices. Without `buffers`, the passes get temporaries."""
     key = x.item
     count, width = x.shape
-    group = sweeping_group(planner, x)
+    group = sweeping_group(planner, x, to)
     parts = ceil_div(width, group.tile)
     place = place_type(width)
     counts, varying, words = planner.zeros(
@@ -78,7 +79,7 @@ def plan_sweeps(
     keys = to.keys.seen_as(bits) if to.keys else planner.temporary(bits, x.shape)
     is_in_place = to.keys is x or planner.is_input(keys)
     options = {"descending": to.descending, "place": place, "is_in_place": is_in_place, **to.options}
-    kernel = sweeping_group(planner, x).kernel(make, dtype=key, **options)
+    kernel = sweeping_group(planner, x, to).kernel(make, dtype=key, **options)
     arrays = x.seen_as(bits), *buffers, *to._replace(keys=keys).arguments(x)
     for byte in range(key.size):
         planner.launch(kernel, blocks, *arrays, *state, byte)

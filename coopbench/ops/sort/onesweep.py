@@ -59,9 +59,6 @@ def tile_mover(
     key = parse_dtype(dtype)
     is_indexed = writes_indices or moves_values
     knobs = {**_RANKING, **policy.knobs}
-    if is_indexed:
-        # The knobs are tuned on keys alone, and indices need half as many registers again.
-        knobs[MIN_BLOCKS.name] = knobs[MIN_BLOCKS.name] * 2 // 3
     policy = replace(policy, knobs=knobs)
     group = RowGroup(policy)
     digit_of = digit_reader(key, descending)

@@ -63,7 +63,7 @@ def _plan_long(
 ) -> None:
     key = x.item
     length = x.shape[1]
-    group = long_plan.sweeping_group(planner, x)
+    group = long_plan.sweeping_group(planner, x, to)
     place = long_plan.place_type(length)
     most_tiles = length // group.tile + listed.size
     tiles = planner.temporary(INT64, (most_tiles, TILE_COLUMNS))

@@ -1,4 +1,4 @@
-"""The kernel that sorts a ragged array's tiny segments, each in one thread's registers. See common/segments.py.
+"""The kernel that sorts a ragged array's tiny segments, each in one thread's registers. See algorithms/segments.py.
 
 A block takes the segments that begin in its tile. Their items go through shared memory, so that the accesses coalesce.
 It also writes the items of longer segments that lie among them, as they are, so it must run before those are sorted.

@@ -116,6 +116,11 @@ def _pass_guess(dtype: ItemType, size: int, *, is_small: bool = False) -> dict[s
     return {**shape, "rank_algorithm": "match_early_counts_atomic_or", "window": 2}
 
 
+def _room_for_indices(knobs: Knobs, is_indexed: bool) -> Knobs:
+    """The knobs are tuned on keys alone, and indices need half as many registers again."""
+    return {MIN_BLOCKS.name: knobs[MIN_BLOCKS.name] * 2 // 3} if is_indexed else {}
+
+
 def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
     return tile_size >= DIGITS * _KEYS_PER_WORD and tile_size * dtype.itemsize <= 45_000
 
@@ -142,6 +147,7 @@ _LONG_ROWS: dict[str, Any] = {
     "rtol": 0,
     "whole_call": _SORT_OF_KEYS,
     "constraints": _pass_tile_suits,
+    "restrictions": [_room_for_indices],
     "pin": {
         "threads_per_block": (128, 192, 256, 384, 512),
         "items_per_thread": (5, 9, 11, 17, 22, 27, 33),
