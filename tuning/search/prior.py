@@ -4,9 +4,9 @@ import functools
 import math
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial, file_stem, read_records
 from coopbench.tuning.space.configurations import Rows, Space
 
-from .features import Column, Regressor, as_matrix, encode_knobs, fit_trees, knob_columns, shape_features
+from .model import Sample, SlowdownModel
 
 PastStudies = Sequence[tuple[Study, Sequence[Trial]]]
 
@@ -63,22 +63,8 @@ class Predictor(Protocol):
     def predict_rows(self, rows: Rows) -> NDArray[np.float64]: ...
 
 
-class _Conditions(NamedTuple):
-    """What a trial was measured on, and how that compares with the study that the prior is for."""
-
-    item_bytes: int
-    value_bytes: int
-    size: int
-    same_gpu: bool
-    same_dtype: bool
-    same_code: bool
-    same_call_size: bool
-
-
 class Prior:
-    """Extra trees that predict a configuration's log slowdown: the logarithm of its time over its study's best.
-
-    Sizes enter in bytes as well as in items, which lets measurements carry over to other item widths.
+    """What a workload's earlier studies say of the configurations that a measured study may try.
 
     Attributes:
         is_empty: Whether there was no measurement to learn from. Then only `suggest` may be called.
@@ -89,19 +75,13 @@ class Prior:
         self._defaults = defaults
         self._problem = problem
         self._gpu = gpu
-        # The training set, as three lists of one length.
-        self._trials: list[Trial] = []
-        self._conditions: list[_Conditions] = []
-        self._log_slowdowns: list[float] = []
+        self._samples: list[Sample] = []
         for study, trials in records:
             timed = [trial for trial in trials if trial.time_ms and not trial.final and self._is_comparable(trial)]
             best_ms = min((trial.cost for trial in timed), default=0)
             stride = len(timed) // _MAX_TRIALS_PER_STUDY + 1
-            for trial in timed[::stride]:
-                self._trials.append(trial)
-                self._conditions.append(self._conditions_of(study.problem, study.gpu))
-                self._log_slowdowns.append(math.log(trial.cost / best_ms))
-        self.is_empty = not self._trials
+            self._samples += [Sample(study, trial, math.log(trial.cost / best_ms)) for trial in timed[::stride]]
+        self.is_empty = not self._samples
 
     def suggest(self, rows: Rows, count: int) -> list[int]:
         """Up to `count` of these rows that promise most, best first and spread over several block shapes."""
@@ -119,42 +99,27 @@ class Prior:
 
     def predict_rows(self, rows: Rows) -> NDArray[np.float64]:
         """The log slowdown of rows of the space, from their knobs alone."""
-        conditions = np.tile(self._conditions_of(self._problem, self._gpu), (len(rows), 1))
-        return self._model.predict(self._features(self._space.columns(rows), conditions))
+        return self._model.predict(self._space.columns(rows))
 
     def _is_comparable(self, trial: Trial) -> bool:
         """Whether the trial's knobs have today's types. A user may have changed a kernel's own knobs since."""
         return all(type(trial.knobs.get(name, default)) is type(default) for name, default in self._defaults.items())
 
-    def _conditions_of(self, problem: Problem, gpu: str | None) -> _Conditions:
-        return _Conditions(
-            item_bytes=problem.item_bytes,
-            value_bytes=problem.value_bytes,
-            size=problem.size or 1,
-            same_gpu=gpu == self._gpu,
-            same_dtype=problem.dtype == self._problem.dtype,
-            same_code=problem.code == self._problem.code,
-            same_call_size=(problem.rows, problem.width) == (self._problem.rows, self._problem.width),
-        )
-
     def _rows_of_past_leaders(self, count: int) -> Rows:
         """The rows of the `count` best earlier trials, or of all the studies' best if those are more."""
-        study_bests = self._log_slowdowns.count(0)
-        best_indices = np.argsort(self._log_slowdowns)[: max(count, study_bests)]
-        rows = [row for index in best_indices for row in self._space.where(self._trials[index].knobs)[:1]]
+        ranked = sorted(self._samples, key=lambda sample: sample.log_slowdown)
+        study_bests = sum(sample.log_slowdown == 0 for sample in ranked)
+        rows = [
+            row for sample in ranked[: max(count, study_bests)] for row in self._space.where(sample.trial.knobs)[:1]
+        ]
         return np.array(rows, np.intp)
 
     @functools.cached_property
-    def _model(self) -> Regressor:
-        features = self._features(knob_columns(self._trials, self._defaults), np.array(self._conditions))
-        return fit_trees(features, np.array(self._log_slowdowns), min_samples_leaf=2)
-
-    def _features(self, columns: Mapping[str, Column], conditions: NDArray[np.int64]) -> NDArray[np.float32]:
-        """`conditions` has a row of `_Conditions` for each configuration."""
-        item_bytes, value_bytes, size, *sameness = conditions.T
-        of_knobs = encode_knobs(self._space.parameters, columns)
-        of_study = [np.log2(item_bytes), value_bytes, np.log2(size), *sameness]
-        return as_matrix([*of_knobs, *of_study, *shape_features(columns, item_bytes + value_bytes, size)])
+    def _model(self) -> SlowdownModel:
+        """Fitting it takes a while, so that waits until the study's first builds are under way."""
+        model = SlowdownModel(self._space, self._defaults, self._problem, self._gpu)
+        model.learn(self._samples, samples_per_leaf=2)
+        return model
 
 
 def spread_over_shapes(space: Space, ranked: Sequence[int], count: int) -> list[int]:

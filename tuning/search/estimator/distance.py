@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.results.policy import Knobs
-from coopbench.tuning.search.features import Column
+from coopbench.tuning.search.model import Values
 from coopbench.tuning.space.configurations import Rows, Space
 
 Steps = NDArray[np.float64]
 
 
-def steps_between(values: Column, other: Any) -> Steps:
+def steps_between(values: Values, other: Any) -> Steps:
     """From each of a knob's values to another. `other` may be an array that broadcasts."""
     differs: Steps = (values != other).astype(float)
     if values.dtype.kind not in "iu":
@@ -24,7 +24,7 @@ def steps_between(values: Column, other: Any) -> Steps:
     return np.where(has_sizes, np.maximum(octaves, differs / 2 + octaves / 2), differs)
 
 
-def steps_from(knobs: Knobs, columns: Mapping[str, Column]) -> Steps:
+def steps_from(knobs: Knobs, columns: Mapping[str, Values]) -> Steps:
     """For each configuration in `columns`. Only the knobs that both have count."""
     total = np.zeros(len(next(iter(columns.values()))))
     for name in sorted(knobs.keys() & columns.keys()):

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.primitives.machine.gpu_models import Card, find_card
-from coopbench.primitives.machine.targets import Arch, parse_arch
+from coopbench.primitives.machine.targets import parse_arch
 from coopbench.primitives.policy.knobs import tile_size
 from coopbench.results.entries import Problem
 from coopbench.results.records import Study, Trial
+from coopbench.tuning.search.model import Sample
 from coopbench.tuning.search.prior import PastStudies, read_studies
 
 # A kernel's time is taken for this norm of its time on the multiprocessors and its time in memory.
@@ -24,15 +24,6 @@ _CYCLES_PER_BLOCK = 157
 _MAX_OWN_FILES = 1000
 #: Data of up to this size is small. An H100 times such calls for their latency, since it is twice its L2 cache.
 SMALL_BYTES = 100 << 20
-
-
-class Sample(NamedTuple):
-    """One measured configuration. `log_slowdown` is against its problem's best, as expected on the target's card."""
-
-    problem: Problem
-    arch: Arch
-    trial: Trial
-    log_slowdown: float
 
 
 def workload_records(problem: Problem | None = None) -> PastStudies:
@@ -87,13 +78,12 @@ def merge_studies(records: PastStudies) -> PastStudies:
 
 
 def gather_samples(records: PastStudies, card: Card) -> list[Sample]:
-    """What the records say about this card."""
+    """The measured configurations, with the slowdowns to expect of them on this card."""
     samples = []
     for study, trials in merge_studies(records):
-        arch = parse_arch(study.arch)
         times_ms = np.array([trial.cost for trial in trials])
         slowdowns = log_slowdowns_on(card, study, times_ms, _time_to_start_blocks(study, trials))
-        samples += [Sample(study.problem, arch, *pair) for pair in zip(trials, slowdowns.tolist(), strict=True)]
+        samples += [Sample(study, *pair) for pair in zip(trials, slowdowns.tolist(), strict=True)]
     return samples
 
 

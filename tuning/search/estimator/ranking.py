@@ -7,18 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.primitives.machine.gpu_models import Card
-from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.machine.targets import Arch, parse_arch
 from coopbench.results.entries import Problem
 from coopbench.results.records import Trial
-from coopbench.tuning.search.features import Column, knob_columns
+from coopbench.tuning.search.model import Sample, SlowdownModel, Values, knob_columns
 from coopbench.tuning.search.prior import spread_over_shapes
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
 
 from .cub_policies import cubs_choice
 from .distance import nearest_row, steps_between, steps_from
-from .evidence import Sample
-from .model import SlowdownModel
 
 # What each step costs, as a log slowdown: from the nearest configuration known to be good, and from CUB's choice.
 _RISK_PER_STEP = 0.02
@@ -32,6 +30,8 @@ _PREFETCH_KNOB = "ahead_kib"
 _MAX_PREFETCHED_SHARE = 0.25
 _EVICTION_COST = 0.3
 
+# How much slower than this a configuration is says little about the good ones.
+_MAX_LOG_SLOWDOWN = 1.0
 _GOOD_LOG_SLOWDOWN = 0.15
 _MAX_GOOD_SAMPLES = 200
 _LEADERS = 6
@@ -53,17 +53,27 @@ class Estimator:
         self._space = space
         self._card = card
         problem = space_builder.workload.problem(space_builder.dtype, space_builder.size)
-        own = _of_nearest_arch([sample for sample in samples if sample.problem.is_like(problem)], space_builder.arch)
-        others = [sample for sample in samples if not sample.problem.is_like(problem)]
-        self._model = SlowdownModel(space, space_builder.defaults, problem, own, others)
+        arch = space_builder.arch
+        own = _of_nearest_arch([sample for sample in samples if sample.study.problem.is_like(problem)], arch)
+        others = [sample for sample in samples if not sample.study.problem.is_like(problem)]
+        self._model = SlowdownModel(space, space_builder.defaults, problem, None, _MAX_LOG_SLOWDOWN)
+        if others:
+            self._model.learn_from_others(others)
+        if own:
+            # With single samples for leaves, a configuration that was measured gets its own figure back.
+            self._model.learn(own, samples_per_leaf=1)
 
         good = [sample for sample in own if sample.log_slowdown <= _GOOD_LOG_SLOWDOWN]
-        good.sort(key=lambda sample: (_steps_between_problems(problem, sample.problem), sample.log_slowdown))
+        good.sort(key=lambda sample: (_steps_between_problems(problem, sample.study.problem), sample.log_slowdown))
         self._good = good[:_MAX_GOOD_SAMPLES]
         self._good_columns = knob_columns([sample.trial for sample in self._good], space_builder.defaults)
-        self._steps_to_problems = np.array([_steps_between_problems(problem, sample.problem) for sample in self._good])
-        self._cubs_choice = cubs_choice(space_builder, space_builder.arch)
-        self._cubs_choice_where_measured = cubs_choice(space_builder, self._good[0].arch) if self._good else {}
+        self._steps_to_problems = np.array(
+            [_steps_between_problems(problem, sample.study.problem) for sample in self._good]
+        )
+        self._cubs_choice = cubs_choice(space_builder, arch)
+        self._cubs_choice_where_measured = (
+            cubs_choice(space_builder, parse_arch(self._good[0].study.arch)) if self._good else {}
+        )
 
     def suggest(self, rows: Rows, count: int) -> list[int]:
         """Up to `count` of these rows to build: the best by its knobs, the nearest to CUB's choice, then the rest."""
@@ -97,7 +107,7 @@ class Estimator:
         scores: NDArray[np.float64] = self._scores(columns) + np.array(costs)
         return scores
 
-    def _scores(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
+    def _scores(self, columns: Mapping[str, Values]) -> NDArray[np.float64]:
         scores = self._model.predict(columns)
         if self._good:
             # Nothing is expected to beat what won where it was measured.
@@ -109,7 +119,7 @@ class Estimator:
             scores += _EVICTION_COST * (columns[_PREFETCH_KNOB] > _MAX_PREFETCHED_SHARE * 1024 * self._card.l2_mib)
         return scores
 
-    def _steps_to_good(self, columns: Mapping[str, Column]) -> NDArray[np.float64]:
+    def _steps_to_good(self, columns: Mapping[str, Values]) -> NDArray[np.float64]:
         """A row for each configuration, and a column for each good sample."""
         steps = self._steps_to_problems
         for name, good_values in self._good_columns.items():
@@ -124,17 +134,18 @@ def _cost_of_build(trial: Trial, arch: Arch, like: Sample | None) -> float:
     thread_ratio = 1.0
     if like and like.trial.occupancy and trial.occupancy:
         spill_ratio *= _SMALL_SPILL_BYTES / (_SMALL_SPILL_BYTES + (like.trial.spill_bytes or 0))
-        thread_ratio = like.trial.occupancy * like.arch.limits.threads / (trial.occupancy * arch.limits.threads)
+        threads_where_measured = like.trial.occupancy * parse_arch(like.study.arch).limits.threads
+        thread_ratio = threads_where_measured / (trial.occupancy * arch.limits.threads)
     return _OCCUPANCY_COST * math.log(max(thread_ratio, 1)) + _SPILL_COST * math.log(max(spill_ratio, 1))
 
 
 def _of_nearest_arch(samples: Sequence[Sample], arch: Arch) -> list[Sample]:
     """Where several architectures have measured a problem, only the nearest to the target's speaks for it."""
-    gaps = [abs(sample.arch.number - arch.number) for sample in samples]
+    gaps = [abs(parse_arch(sample.study.arch).number - arch.number) for sample in samples]
     least: dict[Problem, int] = {}
     for sample, gap in zip(samples, gaps, strict=True):
-        least[sample.problem] = min(gap, least.get(sample.problem, gap))
-    return [sample for sample, gap in zip(samples, gaps, strict=True) if gap == least[sample.problem]]
+        least[sample.study.problem] = min(gap, least.get(sample.study.problem, gap))
+    return [sample for sample, gap in zip(samples, gaps, strict=True) if gap == least[sample.study.problem]]
 
 
 def _steps_between_problems(problem: Problem, other: Problem) -> float:
