@@ -1,5 +1,9 @@
 """Two spaces that are small enough to measure whole. Running this records them in tests/spaces. Needs a GPU."""
 
+import csv
+import gzip
+import io
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,8 +11,8 @@ from common import tune_cold
 
 from coopbench.kernels.autotune import Autotuned
 from coopbench.primitives.items.dtypes import INT32
-from coopbench.results.records import read_records
-from coopbench.tuning.space.recorded import write_space
+from coopbench.results.records import Trial, read_records
+from coopbench.results.writing import replace_file
 from coopbench.workloads.kernels import WORKLOADS
 
 FOLDER = Path(__file__).parent.parent / "tests/spaces"
@@ -23,6 +27,15 @@ def _narrowed(name: str, size: int | None, **pin: list[object]) -> Autotuned:
 scan = _narrowed("scan", None, threads_per_block=[64, 128, 256, 512], items_per_thread=[4, 8, 15, 16, 32])
 radix_sort = _narrowed("radix_sort", 2048, load_algorithm=_TRANSFERS, store_algorithm=_TRANSFERS)
 SPACES = {"scan": scan, "radix_sort": radix_sort}
+
+
+def write_space(path: Path, trials: Sequence[Trial]) -> None:
+    """Write trials as a gzipped recorded space. Knobs that have the same value in all of them are left out."""
+    names = [name for name in trials[0].knobs if len({trial.knobs[name] for trial in trials}) > 1]
+    rows = sorted([*(trial.knobs[name] for name in names), trial.time_ms, trial.status] for trial in trials)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([[*names, "time_ms", "status"], *rows])
+    replace_file(path, gzip.compress(text.getvalue().encode()))
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 from coopbench.results import paths
 
 from .columns import KNOB, check_size, column, encoded, in_order, named, numbers
-from .csv_in import read_csv
+from .csv_in import read_export
 from .jsonl import RecordColumns
 
 SHIPPED = "shipped"
@@ -70,7 +70,7 @@ def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
     for path in files:
         try:
             if path.name.lower().endswith(_EXPORTS):
-                parts.append(read_csv(path))
+                parts.append(read_export(path))
             else:
                 records.add(path)
         except ValueError as error:

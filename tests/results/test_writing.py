@@ -18,7 +18,6 @@ from coopbench.results.records import read_records
 from coopbench.results.tables import store_entries
 from coopbench.results.writing import replace_file
 from coopbench.tuning.search.effort import Settings
-from coopbench.tuning.space.recorded import write_space
 from coopbench.tuning.study.tuner import Tuner
 
 
@@ -40,7 +39,6 @@ WRITERS = {
     "old.md": lambda records, output: run("compare", records, records, "-o", output),
     "old.cuh": lambda records, output: run("policy", "export", "-o", output),
     "old.json": lambda records, output: store_entries([entry()], output),
-    "old.csv.gz": lambda records, output: write_space(output, tuned()),
 }
 
 

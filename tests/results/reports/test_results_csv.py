@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import AWKWARD, run, tuned, write, write_mixture
+from made_up import AWKWARD, failure, run, tuned, write, write_mixture
 
 import coopbench as cb
 from coopbench.results.reports.cells import read_cell, write_cell
@@ -93,7 +93,7 @@ def test_exports_and_records_load_together(export, tmp_path):
         (in_column("time_ms", lambda _: ""), "no time_ms"),
         (in_column("final", lambda _: "WAHR"), "TRUE or FALSE"),
         (lambda rows: [*rows[:-1], rows[-1][:-3]], "has no (latest|winner|baseline)"),
-        (lambda rows: [rows[0], [*rows[1], "x"], *rows[2:]], "fields in line 2"),
+        (lambda rows: [rows[0], [*rows[1], "x"], *rows[2:]], r"line 2 has \d+ cells"),
         (lambda rows: [*rows, rows[1]], "repeats an earlier row"),
         (lambda rows: [row[1:] for row in rows], "no column run"),
         (lambda rows: [[*row, row[0]] for row in rows], "two columns named 'run'"),
@@ -165,6 +165,14 @@ def test_an_export_from_before_the_records_gained_fields_loads(export):
 def test_rows_may_be_removed_with_every_use_of_a_knob(export):
     resave(export, lambda rows: [rows[0], *(row for row in rows if row[rows[0].index("study")] == "scan")])
     assert set(cb.load_results(export).knob_noise.dropna()) == {True, False}
+
+
+def test_a_reason_may_be_longer_than_the_csv_modules_limit(tmp_path):
+    usual_limit = csv.field_size_limit()
+    records = write(tmp_path / "a.jsonl", tuned(0.5, failure(64, 1, "no, " * usual_limit)))
+    run("report", records, "-o", tmp_path / "a.csv")
+    pd.testing.assert_frame_equal(cb.load_results(tmp_path / "a.csv"), cb.load_results(records))
+    assert csv.field_size_limit() == usual_limit
 
 
 def test_another_encoding_is_named(export):

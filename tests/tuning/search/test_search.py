@@ -14,6 +14,7 @@ import pytest
 from support import ROOT, run_cli
 
 from coopbench.primitives.machine.targets import Arch
+from coopbench.results.csv_file import MAX_LINE_LENGTH
 from coopbench.tuning.search.replay import replay, warm_start_advice
 from coopbench.tuning.search.samplers import DEFAULT_SAMPLER, SAMPLERS, find_sampler
 from coopbench.tuning.search.samplers.base import Advice
@@ -158,6 +159,7 @@ CSV = "size,mode,time_ms,status\n32,a,2.5,ok\n64,a,,compile_failed\n8,b,1.25,ok\
         "\ufeffMy results,,,\n\n" + CSV.replace("\n", "\n,,,\n"),
         CSV.replace("time_ms,status", "Time_MS,STATUS").replace("ok", "OK"),
         CSV.replace("32", "32.0").replace("\n", ",\n"),
+        CSV.replace("ok\n", "ok,,\n"),
         "status,size,time_ms,mode\nok,8,1.25,b\nfailed,64,0,a\nok,32,2.5,a",
     ],
 )
@@ -180,9 +182,12 @@ def test_a_recorded_space_as_people_save_it(tmp_path, text):
         (CSV.replace("8,b", "8,").encode(), "line 4 has no mode"),
         (CSV.replace("ok", "failed").encode(), "no row has the status ok"),
         (CSV.replace("mode", "size").encode(), "no two columns of one name"),
-        (b"x" * 100_000, "the limit"),
+        (b"x" * MAX_LINE_LENGTH, "the limit"),
+        (CSV.replace("compile_failed", '"compile_failed').encode(), 'line 3 has a " that is never closed'),
+        (CSV.replace("compile_failed", "").encode(), "line 3 has no status"),
+        ((CSV + "".join(f"{size},c,1,ok\n" for size in range(100, 1200))).encode(), "line 1026 gives size over 1,024"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_bad_recorded_space_names_the_cause(tmp_path, data, message):
     (path := tmp_path / "space.csv").write_bytes(data)
