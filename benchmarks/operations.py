@@ -7,7 +7,7 @@ import math
 import sys
 
 from coopbench.benchmarking.peers import PEERS
-from coopbench.benchmarking.race import Result
+from coopbench.benchmarking.race import RaceResult
 from coopbench.benchmarking.running import run_benchmarks
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.registry import workloads
@@ -42,7 +42,7 @@ CASES: dict[tuple[str, str, int], tuple[str, float] | None] = {
 }
 
 
-def speed_up(result: Result, entrant: str) -> float:
+def speed_up(result: RaceResult, entrant: str) -> float:
     return (result.time_of(entrant) or math.nan) / (result.trials[0].time_ms or math.nan)
 
 

@@ -52,8 +52,11 @@ def new_run() -> str:
 class Study:
     """What the trials of one file have in common. An estimate has no GPU, items or ceiling.
 
-    `call` describes the real call that was tuned on, if any. `latency` marks a small call, which was timed back to back
-    in a CUDA graph, with its data in the cache. `estimated_for` is the card that an estimate was asked for, if any.
+    Attributes:
+        call: Describes the real call that was tuned on, if any.
+        latency: Marks a small call, which was timed back to back in a CUDA graph, with its data in the cache.
+        estimated_for: The card that an estimate was asked for, if any.
+        work: Describes made-up inputs, as in "4,096 items: 2 rows of 2,048, k = 32", if the workload does so.
     """
 
     problem: Problem
@@ -67,6 +70,7 @@ class Study:
     call: str | None = None
     latency: bool | None = None
     estimated_for: Name | None = None
+    work: str | None = None
     run: Name | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 

@@ -45,13 +45,13 @@ _CORES_PER_TUNER = 2
 
 @functools.cache
 def all_studies() -> list[Job]:
-    return [
+    jobs = [
         *list_studies(list(WORKLOADS), BLOCK_DTYPES, None),
         *list_studies(list(PAIR_SORTS), KEY_DTYPES, None, value_dtypes=VALUE_DTYPES),
         *list_studies(["ops.*"], OPERATION_DTYPES, None),
-        # Bytes are mostly counted as uint8, so that dtype has a study of its own.
-        *list_studies(["ops.bincount"], ["uint8"], None),
     ]
+    # A kernel may list a dtype of its own.
+    return jobs + [job for job in list_studies(["ops.*"], None, None) if job[1].name not in OPERATION_DTYPES]
 
 
 def problem_of(job: Job) -> Problem:

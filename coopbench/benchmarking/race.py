@@ -1,4 +1,4 @@
-"""Checks and times a task's entrants side by side, and keeps the records."""
+"""Checks and times a benchmark's entrants side by side, and keeps the records."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -18,8 +18,8 @@ from coopbench.tuning.measure.runner import versions
 from coopbench.tuning.measure.timing import StopRule
 
 from . import peers
-from .tasks import Task
-from .work import Entrant, UnsuitedError, Work
+from .benchmark import Benchmark
+from .entrants import Assignment, Entrant, UnsuitedError
 
 MEMCPY = "memcpy"
 _PROBE = StopRule(3, 3, 0, 0)
@@ -28,7 +28,7 @@ _FAR_BEHIND = 10
 
 
 @dataclass
-class Result:
+class RaceResult:
     """Ours is the first trial. `absent` says why each other peer did not run."""
 
     study: Study
@@ -46,29 +46,32 @@ class Result:
         return path
 
 
-def race(task: Task, peer_names: Iterable[str], rounds: int, run: str) -> Result:
-    case, target = task.case, task.target
+def race(benchmark: Benchmark, peer_names: Iterable[str], rounds: int, run: str) -> RaceResult:
+    case, target = benchmark.case, benchmark.target
     study = Study(
-        problem=task.workload.problem(task.dtype, task.size),
+        problem=benchmark.workload.problem(benchmark.dtype, benchmark.size),
         source="measured",
         arch=target.arch.name,
         gpu=target.gpu,
         versions=versions(target),
         items=case.items,
-        bytes_moved=(moved := case.bytes_moved(case, task.knobs)),
+        work=benchmark.workload.describe_work(case.arguments),
+        bytes_moved=(moved := case.bytes_moved(case, benchmark.knobs)),
         run=run,
     )
     with (
         turn(target.ordinal),
-        contextlib.closing(Bench(case.for_gpu(case.expected(task.knobs)), target.ordinal)) as bench,
+        contextlib.closing(Bench(case.for_gpu(case.expected(benchmark.knobs)), target.ordinal)) as bench,
         memcpy(moved // 2) as copy,
     ):
-        result, work = Result(study), task.work(bench)
-        entrants = task.entrants(bench)
+        result = RaceResult(study)
+        assignment = benchmark.assignment(bench)
+        entrants = benchmark.entrants(bench)
         own = len(entrants)
-        for name in peer_names if work else ():
-            entrants += _of_peer(name, work, result)
-        checked = [_checked(entrant, task, bench, work, is_own=at < own) for at, entrant in enumerate(entrants)]
+        if assignment:
+            for name in peer_names:
+                entrants += _of_peer(name, assignment, result)
+        checked = [_checked(entrant, benchmark, bench, is_own=at < own) for at, entrant in enumerate(entrants)]
         entrants.insert(own, Entrant(MEMCPY, copy))
         checked.insert(own, Trial(knobs={}, entrant=MEMCPY))
         result.trials[:0] = _timed(entrants, checked, bench, rounds)
@@ -76,10 +79,9 @@ def race(task: Task, peer_names: Iterable[str], rounds: int, run: str) -> Result
     return replace(result, study=replace(result.study, memcpy_gb_per_s=ceiling or None))
 
 
-def _of_peer(name: str, work: Work | None, result: Result) -> list[Entrant]:
-    assert work
+def _of_peer(name: str, assignment: Assignment, result: RaceResult) -> list[Entrant]:
     try:
-        version, entrants = peers.enter(name, work)
+        version, entrants = peers.enter(name, assignment)
     except UnsuitedError as error:
         result.absent[peers.PEERS[name]] = str(error)
     except Exception as error:  # One library's trouble must not cost the others' figures.
@@ -90,8 +92,8 @@ def _of_peer(name: str, work: Work | None, result: Result) -> list[Entrant]:
     return []
 
 
-def _checked(entrant: Entrant, task: Task, bench: Bench, work: Work | None, *, is_own: bool) -> Trial:
-    expected = task.case.expected(entrant.knobs if is_own else task.knobs)
+def _checked(entrant: Entrant, benchmark: Benchmark, bench: Bench, *, is_own: bool) -> Trial:
+    expected = benchmark.case.expected(entrant.knobs if is_own else benchmark.knobs)
     bench.expect({name: each for name, each in expected.items() if entrant.keeps_ties or name != "indices"})
     try:
         fault = bench.check_action(lambda: entrant.deliver(entrant.run()))
@@ -99,9 +101,10 @@ def _checked(entrant: Entrant, task: Task, bench: Bench, work: Work | None, *, i
         if is_own:
             raise
         return Trial(knobs={}, entrant=entrant.name, status="run_failed", reason=_reason(error))
-    if not fault and not entrant.keeps_ties and work:
-        indices = download(work.outputs[1].address, expected["indices"].values.size, np.int64)
-        fault = misplaced(task.case.arrays["x"], expected["keys"].values, indices.reshape(-1, work.k))
+    if not fault and not entrant.keeps_ties:
+        keys = expected["keys"].values
+        indices = download(bench.buffers["indices"].address, keys.size, np.int64)
+        fault = misplaced(benchmark.case.arrays["x"], keys, indices.reshape(keys.shape))
     return Trial(knobs=entrant.knobs, entrant=entrant.name, status="wrong_output" if fault else "ok", reason=fault)
 
 

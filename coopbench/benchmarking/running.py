@@ -10,8 +10,8 @@ from coopbench.results.records import new_run
 from coopbench.tuning.measure.gpu_runner import timed_items
 from coopbench.tuning.workload.workload import Workload
 
-from .race import Result, race
-from .tasks import Task, make_task
+from .benchmark import Benchmark, make_benchmark
+from .race import RaceResult, race
 
 
 def run_benchmarks(
@@ -21,19 +21,20 @@ def run_benchmarks(
     rounds: int,
     items: int | None = None,
     ahead: int = 2,
-) -> Iterator[Result]:
+) -> Iterator[RaceResult]:
     """Each result is saved before it is given.
 
     The data of `ahead` benchmarks is made at once. Each holds a few copies of it in the host's memory.
     """
-    run, waiting = new_run(), deque(asked)
-    making: deque[Future[Task]] = deque()
+    run = new_run()
+    waiting = deque(asked)
+    making: deque[Future[Benchmark]] = deque()
     with ThreadPoolExecutor(ahead) as threads:
         while waiting or making:
             while waiting and len(making) <= ahead:
                 workload, dtype, size = waiting.popleft()
                 making.append(
-                    threads.submit(make_task, workload, dtype, size, items or timed_items(dtype, target), target)
+                    threads.submit(make_benchmark, workload, dtype, size, items or timed_items(dtype, target), target)
                 )
             result = race(making.popleft().result(), peers, rounds, run)
             result.save()

@@ -16,7 +16,7 @@ from coopbench.results.reasons import cause_of
 from .sources import DEFAULT_HELP, HELP, list_studies
 
 if TYPE_CHECKING:
-    from coopbench.benchmarking.race import Result
+    from coopbench.benchmarking.race import RaceResult
 
 # The peers count items in an int.
 _MOST_ITEMS = 2**31 - 1
@@ -76,7 +76,7 @@ def bench(
         raise RuntimeError("a tuned kernel gave a wrong output, so it was not timed.")
 
 
-def _table(result: "Result") -> Table:
+def _table(result: "RaceResult") -> Table:
     study, ours = result.study, result.trials[0].time_ms
     size = f", size {study.problem.size:,}" if study.problem.size else ""
     title = f"{study.problem.workload}, {study.problem.dtype}{size}: {study.items:,} items on {study.gpu}"
@@ -91,7 +91,7 @@ def _table(result: "Result") -> Table:
     return table
 
 
-def _notes(result: "Result") -> list[str]:
+def _notes(result: "RaceResult") -> list[str]:
     notes = [
         f"{trial.entrant}: {trial.status}: {cause_of(trial.reason)}" for trial in result.trials if trial.status != "ok"
     ]

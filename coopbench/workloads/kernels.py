@@ -23,6 +23,8 @@ from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.wrapper import Wrapper
 from coopbench.results.policy import Policy
+from coopbench.results.wording import describe_work
+from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
 from coopbench.tuning.workload.workload import Workload
 
@@ -252,7 +254,9 @@ def _topk_workload(make: Any, k: int) -> Workload:
     def collective(dtype: Any) -> Primitive:
         return TopK(parse_dtype(dtype), k)
 
-    return _workload(make, data.topk_inputs(k), data.topk_reference(k), collective, grid=lambda src: len(src))
+    workload = _workload(make, data.topk_inputs(k), data.topk_reference(k), collective, grid=lambda src: len(src))
+    describe = Callback("describe", lambda src: describe_work(src.size, src.shape[1], f"k = {k:,}"))
+    return replace(workload, describe=describe)
 
 
 def _by_name(*workloads: Workload) -> dict[str, Workload]:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coopbench.results.wording import counted
+
 from .columns import ITEMS, THREADS
-from .document import counted
 from .labels import Row
 from .searches import Search
 

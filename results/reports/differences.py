@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from coopbench.results.wording import counted
+
 from .columns import VERSION, named, rows_of
 from .comparing import DISTURBED, FAILED_B, FASTER, ONLY_A, ONLY_B, SAME_SHAPE, SLOWER
-from .document import PROBLEM_COLUMNS, Cell, Column, Document, Section, Tone, counted, figure, figures, keys
+from .document import PROBLEM_COLUMNS, Cell, Column, Document, Section, Tone, figure, figures, keys
 from .labels import Row, problem_texts
 
 _TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good", DISTURBED: "warning"}

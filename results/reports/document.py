@@ -125,10 +125,6 @@ def figure(value: float | None, form: str, unit: str = "") -> str:
     return "-" if value is None else f"{value:{form}}{unit}"
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def share_cell(share: float | None) -> Cell:
     return Cell(figure(share, ".0%"), bar=share and min(share, 1))
 

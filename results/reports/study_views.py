@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from coopbench.results.wording import counted
+
 from . import charts
 from .columns import KNOB, rows_of, spelled
-from .document import Cell, ChartKey, counted, figure
+from .document import Cell, ChartKey, figure
 from .failures import cause_cell, short_cause
 from .importance import knob_effects
 from .labels import Row, knobs_text, problem_texts, problem_title, target_text

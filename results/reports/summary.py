@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from coopbench.results.wording import counted
+
 from . import benchmarks, failures
 from .columns import VERSION, named, rows_of
 from .document import (
@@ -15,7 +17,6 @@ from .document import (
     Column,
     Document,
     Section,
-    counted,
     figure,
     figures,
     gain_cell,

@@ -2,15 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import ROOT, coopbench, run_cli
 
-from coopbench.benchmarking import peers, race, tasks
+from coopbench.benchmarking import peers, race
+from coopbench.benchmarking.benchmark import Benchmark, make_benchmark
+from coopbench.benchmarking.entrants import Entrant, UnsuitedError
 from coopbench.benchmarking.peers import with_cub
-from coopbench.benchmarking.work import Entrant
 from coopbench.cli.sources import list_studies
+from coopbench.ops.core.work import Work
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target, current_gpu
 from coopbench.results.records import read_records
@@ -20,9 +24,9 @@ from coopbench.tuning.search.prior import earlier_studies
 HOPPER = Target(Arch(90))
 
 
-def task(name, dtype, size, items, target=HOPPER):
+def benchmark(name, dtype, size, items, target=HOPPER):
     (asked,) = list_studies([name], [dtype], [size], whole_calls=True)
-    return tasks.make_task(*asked, items, target)
+    return make_benchmark(*asked, items, target)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,7 @@ def task(name, dtype, size, items, target=HOPPER):
     ],
 )
 def test_an_operation_is_asked_for_at_the_very_width_and_its_answers_are_numpys(name, right):
-    case = task(name, "float32", 1000, 7_000_000).case
+    case = benchmark(name, "float32", 1000, 7_000_000).case
     assert case.arrays["x"].shape == (7000, 1000)
     for output, expected in zip(case.expected({}).values(), right(case.arrays["x"]), strict=True):
         np.testing.assert_array_equal(output.values, expected)
@@ -46,13 +50,50 @@ def test_an_operation_is_asked_for_at_the_very_width_and_its_answers_are_numpys(
     ("name", "result"), [("ops.select", "out"), ("ops.runs", "offsets"), ("ops.bincount", "counts")]
 )
 def test_a_kernel_that_has_no_whole_call_is_timed_alone_with_its_own_knobs(name, result):
-    alone = task(name, "int32", 1000, 50_000)
-    assert (type(alone), alone.size) == (tasks.Task, alone.workload.sizes[0])
+    alone = benchmark(name, "int32", 1000, 50_000)
+    assert (type(alone), alone.size) == (Benchmark, alone.workload.sizes[0])
     assert result in alone.case.expected(alone.knobs)
 
 
 def test_a_tile_workload_gets_whole_tiles():
-    assert task("scan", "int32", 96, 1000).case.items == 960
+    assert benchmark("scan", "int32", 96, 1000).case.items == 960
+
+
+def assignment_of(made):
+    """Its arrays have no addresses."""
+    arrays = made.case.for_gpu(made.case.expected(made.knobs))
+    return made.assignment(SimpleNamespace(buffers={k: SimpleNamespace(address=0, array=v) for k, v in arrays.items()}))
+
+
+@pytest.mark.parametrize(
+    ("name", "work", "k"),
+    [
+        ("copy", "copy", 256),
+        ("reduce", "reduce", 1),
+        ("merge_sort", "sort", 256),
+        ("ops.reduce", "reduce", 1),
+        ("ops.scan", "scan", 256),
+        ("ops.sort", "sort", 256),
+        ("ops.argsort", "argsort", 256),
+        ("ops.topk", "topk", 32),
+    ],
+)
+def test_the_calls_for_cupy_give_the_right_outputs_on_numpy_arrays(name, work, k):
+    made = benchmark(name, "float32", 256, 1024)
+    assignment = assignment_of(made)
+    assert (assignment.name, assignment.x.shape, assignment.k) == (work, (4, 256), k)
+    x = next(iter(made.case.arrays.values())).reshape(4, 256)
+    results = assignment.bind(assignment.work.cupy, x=x, axis=-1, wide=x.dtype)()
+    for result, right in zip(results, made.case.expected(made.knobs).values(), strict=True):
+        np.testing.assert_array_equal(result.ravel(), right.values.ravel())
+
+
+def test_an_operation_that_says_nothing_of_a_peer_leaves_it_out():
+    assignment = replace(assignment_of(benchmark("ops.scan", "int32", 32, 64)), work=Work())
+    with pytest.raises(UnsuitedError, match="no call of it for scan"):
+        assignment.bind(assignment.work.torch)
+    with pytest.raises(UnsuitedError, match="no device-wide scan"):
+        with_cub.entrants(assignment)
 
 
 def test_indices_may_choose_among_ties_but_must_lead_to_the_keys():
@@ -97,17 +138,18 @@ def test_every_entrant_is_checked_timed_and_recorded(home, name):
     assert [trial.entrant for trial in trials[:3]] == ["coopbench", "defaults", "memcpy"]
     assert [trial.reason for trial in trials if trial.status != "ok"] == []
     assert [trial["time_ms"] for trial in json.loads(run.stdout)["trials"]] == [trial.time_ms for trial in trials]
+    assert (study.work is not None) == (name == "ops.topk")
     assert study not in [earlier for earlier, _ in earlier_studies(study.problem)]
 
 
 @pytest.mark.gpu
 def test_a_peer_that_is_wrong_or_fails_is_not_timed(monkeypatch):
-    def enter(name, work):
-        wrong = Entrant("Wrong", lambda: upload(work.outputs[0].address, np.zeros(9, np.int32)))
+    def enter(name, assignment):
+        wrong = Entrant("Wrong", lambda: upload(assignment.outputs[0].address, np.zeros(9, np.int32)))
         return {}, [wrong, Entrant("Failing", lambda: 1 / 0)]
 
     monkeypatch.setattr(peers, "enter", enter)
-    result = race.race(task("ops.scan", INT32.name, 33, 1000, current_gpu()), ["torch"], 3, "test")
+    result = race.race(benchmark("ops.scan", INT32.name, 33, 1000, current_gpu()), ["torch"], 3, "test")
     assert [(trial.status, trial.time_ms) for trial in result.trials[3:]] == [
         ("wrong_output", None),
         ("run_failed", None),

@@ -12,21 +12,13 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from coopbench.benchmarking.work import Entrant, UnsuitedError, Work
+from coopbench.benchmarking.entrants import Assignment, Entrant, UnsuitedError
 from coopbench.primitives.build.cache import cached
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch, checked
 from coopbench.tuning.measure.instruments import allocate, upload
 
 _SOURCE = Path(__file__).with_name("device_wide.cu")
-_SORTS = ["DeviceRadixSort"], ["DeviceSegmentedSort", "DeviceSegmentedRadixSort"]
-#: For one row, and for several.
-_ALGORITHMS = {
-    "reduce": (["DeviceReduce"], ["DeviceSegmentedReduce"]),
-    "scan": (["DeviceScan"], ["DeviceScanByKey"]),
-    "sort": _SORTS,
-    "argsort": _SORTS,
-}
 
 
 @functools.cache
@@ -54,15 +46,17 @@ def library(algorithm: str, item: ItemType, arch: Arch, *, pairs: bool) -> Any:
         return ctypes.CDLL(str(path))
 
 
-class _Call:
+class _Launcher:
     """The rows' offsets, the indices to sort and the scratch are made beforehand, and are not timed."""
 
-    def __init__(self, algorithm: str, work: Work) -> None:
-        (count, width), pairs = work.x.shape, len(work.outputs) > 1
-        self._run = library(algorithm, work.x.item, work.target.arch, pairs=pairs).run
+    def __init__(self, algorithm: str, assignment: Assignment) -> None:
+        x, outputs = assignment.x, assignment.outputs
+        count, width = x.shape
+        pairs = len(outputs) > 1
+        self._run = library(algorithm, x.item, assignment.target.arch, pairs=pairs).run
         offsets = self._upload(np.arange(count + 1, dtype=np.int32) * width)
-        indices = self._upload(np.arange(width * pairs), count)
-        pointers = work.x.address, work.outputs[0].address, indices, work.outputs[-1].address, offsets
+        indices = self._upload(np.arange(width if pairs else 0), count)
+        pointers = x.address, outputs[0].address, indices, outputs[-1].address, offsets
         self._arguments = *map(ctypes.c_void_p, pointers), count, width
         self._scratch, self._bytes = 0, ctypes.c_size_t()
         self()
@@ -85,8 +79,9 @@ class _Call:
         return address
 
 
-def entrants(work: Work) -> list[Entrant]:
-    if work.operation not in _ALGORITHMS:
-        raise UnsuitedError(f"it has no device-wide {work.operation} of rows")
-    names = _ALGORITHMS[work.operation][work.x.shape[0] > 1]
-    return [Entrant(f"CUB {name}", _Call(name, work)) for name in names]
+def entrants(assignment: Assignment) -> list[Entrant]:
+    if assignment.work.cub is None:
+        raise UnsuitedError(f"it has no device-wide {assignment.name} of rows")
+    for_one_row, for_several = assignment.work.cub
+    names = for_several if assignment.x.shape[0] > 1 else for_one_row
+    return [Entrant(f"CUB {name}", _Launcher(name, assignment)) for name in names]

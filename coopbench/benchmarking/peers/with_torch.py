@@ -1,11 +1,10 @@
 """PyTorch, called as its users call it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from coopbench.benchmarking.work import Entrant, Memory, UnsuitedError, Work
+from coopbench.benchmarking.entrants import Assignment, Entrant, Memory, UnsuitedError
 
 
 def version() -> dict[str, str]:
@@ -17,25 +16,16 @@ def tensor(memory: Memory, ordinal: int) -> Any:
     return raw.view(getattr(torch, memory.item.name)).view(memory.shape)
 
 
-def entrants(work: Work) -> list[Entrant]:
-    if work.operation == "sort":
-        raise UnsuitedError("torch.sort always makes indices, so it runs in ops.argsort")
-    # It has faster kernels for one row if that is a 1-D tensor.
-    x = tensor(work.x, work.target.ordinal).squeeze(0)
-    calls: dict[str, Callable[[], Any]] = {
-        "copy": lambda: [x.clone()],
-        "reduce": lambda: [x.sum(-1, dtype=x.dtype)],
-        "scan": lambda: [x.cumsum(-1, dtype=x.dtype)],
-        "argsort": lambda: x.sort(stable=True),
-        "topk": lambda: x.topk(work.k),
-        "softmax": lambda: [x.softmax(-1)],
-    }
-
-    if work.operation not in calls:
-        raise UnsuitedError(f"we know no call of it for {work.operation}")
+def entrants(assignment: Assignment) -> list[Entrant]:
+    work = assignment.work
+    ordinal = assignment.target.ordinal
+    if isinstance(work.torch, str):
+        raise UnsuitedError(work.torch)
+    # PyTorch has faster kernels for one row if that is a 1-D tensor.
+    run = assignment.bind(work.torch, x=tensor(assignment.x, ordinal).squeeze(0))
 
     def deliver(results: Any) -> None:
-        for memory, result in zip(work.outputs, results, strict=True):
-            tensor(memory, work.target.ordinal).copy_(result.reshape(memory.shape))
+        for memory, result in zip(assignment.outputs, results, strict=True):
+            tensor(memory, ordinal).copy_(result.reshape(memory.shape))
 
-    return [Entrant("PyTorch", calls[work.operation], deliver, keeps_ties=work.operation != "topk")]
+    return [Entrant("PyTorch", run, deliver, keeps_ties=work.torch_keeps_ties)]

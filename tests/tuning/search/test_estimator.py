@@ -77,6 +77,13 @@ def test_cubs_policy_is_the_one_in_the_installed_header():
     assert policy != cub_policies.cub_policy("scan", INT32, Arch(90))
 
 
+def test_an_operation_may_name_the_algorithm_of_cub_that_it_is_like():
+    workload = ALL_WORKLOADS["ops.runs"]
+    choice = cub_policies.cubs_choice(SpaceBuilder(workload, INT32, workload.sizes[0], Arch(80)), Arch(80))
+    assert choice
+    assert choice.items() <= cub_policies.cub_policy("run_length_encode", INT32, Arch(80)).items()
+
+
 def test_headers_that_cannot_be_read_give_a_warning(monkeypatch, tmp_path):
     (prelude := tmp_path / "changed.cuh").write_text("#include <cub/no_such_tuning.cuh>")
     monkeypatch.setattr(cub_policies, "_PRELUDE", prelude)

@@ -58,8 +58,6 @@ _EXPRESSIONS: Mapping[str, Mapping[Knob, str]] = {
     "single_tile_radix_sort": _SHAPE | _LOAD | _RANK,
 }
 
-# These operations do the work of one of CUB's algorithms, which their wrappers alone would not tell.
-_ALGORITHM_OF_WORKLOAD = {"ops.select": "select", "ops.runs": "run_length_encode", "ops.bincount": "histogram"}
 # A kernel is matched by the first of these that it builds. CUB's nearest to a plain copy is its adjacent difference.
 _ALGORITHM_OF_PRIMITIVE: Mapping[type, str] = {
     RadixRank: "onesweep",
@@ -89,7 +87,7 @@ def cubs_choice(space_builder: SpaceBuilder, arch: Arch) -> Knobs:
         for kind, algorithm in _ALGORITHM_OF_PRIMITIVE.items()
         if any(isinstance(primitive, kind) for primitive in primitives)
     )
-    algorithm = _ALGORITHM_OF_WORKLOAD.get(space_builder.workload.name) or next(matches, None)
+    algorithm = space_builder.workload.cub_tuning or next(matches, None)
     policy = cub_policy(algorithm, space_builder.dtype, arch) if algorithm else {}
     return {name: value for name, value in policy.items() if name in space_builder.defaults}
 

@@ -1,14 +1,17 @@
 """What an entrant is asked to do, and what it hands in."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from coopbench.ops.core.work import Work
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
+from coopbench.tuning.workload.callbacks import Callback
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,25 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Work:
-    """An operation on each row of `x`. Folds are sums in `x`'s dtype, sorts are stable, and indices are int64."""
+class Assignment:
+    """Some work to do on each row of `x`. Folds are sums in `x`'s dtype, sorts are stable, and indices are int64."""
 
-    #: What the peers know it as, such as `scan` or `argsort`.
-    operation: str
+    name: str
+    work: Work
     x: Memory
     outputs: Sequence[Memory]
     target: Target
 
     @property
     def k(self) -> int:
-        return self.outputs[0].shape[-1]
+        """The count of results in a row."""
+        return math.prod(self.outputs[0].shape[1:])
+
+    def bind(self, function: Callable[..., Any] | None, **offered: Any) -> Callable[[], Any]:
+        """One of the work's functions, with the arguments that it asks for."""
+        if function is None:
+            raise UnsuitedError(f"we know no call of it for {self.name}")
+        return functools.partial(function, **Callback(self.name, function).pick({**offered, "k": self.k}))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops import registry
+from coopbench.ops.core.work import TritonStep, Work, find_work
 from coopbench.ops.workloads.samples import random_rows
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
@@ -22,35 +23,44 @@ from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.workload import Workload
 
-from .work import Entrant, Memory, Work
+from .entrants import Assignment, Entrant, Memory
 
 OURS, DEFAULTS = "coopbench", "defaults"
-#: The peers' operation for each block workload that has one.
-_TILE_OPERATIONS = {
-    "copy": "copy",
-    "reduce": "reduce",
-    "scan": "scan",
-    "sort": "sort",
-    "radix_sort": "sort",
-    "merge_sort": "sort",
-}
 
 
-def make_task(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Task":
-    """It takes seconds, but needs no GPU."""
-    kind = Task
+def _as_it_is(tile: "Any") -> "Any":
+    return tile
+
+
+_COPY = Work(
+    block_workloads=["copy"], torch=lambda x: [x.clone()], cupy=lambda x: [x.copy()], triton=TritonStep(_as_it_is)
+)
+
+
+def make_benchmark(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Benchmark":
+    """Making the data takes seconds, but needs no GPU."""
+    kind = Benchmark
     if workload.code == "ops" and registry.workloads()[workload.name].whole_call:
-        kind = OperationTask
-    elif workload.collective and workload.name in _TILE_OPERATIONS:
-        kind = TileTask
+        kind = OperationBenchmark
+    elif workload.collective and workload.name in _work_on_tiles():
+        kind = TileBenchmark
     return kind(workload, dtype, size, items, target)
 
 
-class Task:
+def _work_on_tiles() -> dict[str, tuple[str, Work]]:
+    """For each block workload that has peers, the name and the work of the operation that does the same to rows."""
+    works = {"copy": _COPY} | {name: find_work(name) for name in registry.operations()}
+    return {workload: (name, work) for name, work in works.items() for workload in work.block_workloads}
+
+
+class Benchmark:
     """A kernel that has no peers, such as a user's."""
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
-        self.workload, self.dtype, self.size, self.target = workload, dtype, size, target
+        self.workload = workload
+        self.dtype = dtype
+        self.size = size
+        self.target = target
         if workload.reference is None:
             raise ValueError(f"a benchmark checks its entrants, so {workload.name} needs inputs= and reference=.")
         self.case = Case(workload, dtype, size, items)
@@ -65,14 +75,15 @@ class Task:
             for name, knobs in ((OURS, self.knobs), (DEFAULTS, defaults))
         ]
 
-    def work(self, bench: Bench) -> Work | None:
+    def assignment(self, bench: Bench) -> Assignment | None:
+        """What the peers are asked to do."""
         return None
 
     def _tuned(self) -> Knobs:
         return choose_policy(self.workload, self.dtype, self.size, self.target).knobs
 
 
-class TileTask(Task):
+class TileBenchmark(Benchmark):
     """A block workload. Its tile is fixed, so that all do the same work: to a peer, each tile is a row."""
 
     size: int
@@ -81,16 +92,16 @@ class TileTask(Task):
         size = size or DEFAULT_TILE
         super().__init__(workload, dtype, size, max(items // size, 1) * size, target)
 
-    def work(self, bench: Bench) -> Work:
-        operation = _TILE_OPERATIONS[self.workload.name]
-        shape = self.case.arrays["src"].size // self.size, self.size
-        out = Memory(
-            bench.buffers["dst"].address, View.dense(self.dtype, shape[:1] if operation == "reduce" else shape)
-        )
-        return Work(operation, Memory(bench.buffers["src"].address, View.dense(self.dtype, shape)), [out], self.target)
+    def assignment(self, bench: Bench) -> Assignment:
+        name, work = _work_on_tiles()[self.workload.name]
+        count = self.case.arrays["src"].size // self.size
+        results_per_tile = self.case.expected(self.knobs)["dst"].values.size // count
+        x = Memory(bench.buffers["src"].address, View.dense(self.dtype, (count, self.size)))
+        out = Memory(bench.buffers["dst"].address, View.dense(self.dtype, (count, results_per_tile)))
+        return Assignment(name, work, x, [out], self.target)
 
 
-class OperationTask(Task):
+class OperationBenchmark(Benchmark):
     """A whole call of `cb.ops` on rows of any width, whichever kernels that takes."""
 
     size: int
@@ -110,17 +121,17 @@ class OperationTask(Task):
         super().__init__(whole_call, dtype, size, items, target)
 
     def entrants(self, bench: Bench) -> list[Entrant]:
-        work = self.work(bench)
-        x, *out = map(_as_numba, (work.x, *work.outputs))
+        assignment = self.assignment(bench)
+        x, *out = map(_as_numba, (assignment.x, *assignment.outputs))
         return [self._entrant(OURS, choose_policy, x, out), self._entrant(DEFAULTS, _defaults, x, out)]
 
-    def work(self, bench: Bench) -> Work:
+    def assignment(self, bench: Bench) -> Assignment:
         buffers = (bench.buffers[name] for name in ("x", *self._outputs))
         x, *outputs = (Memory(buffer.address, buffer.array.view) for buffer in buffers)
-        return Work(self._call.work, x, outputs, self.target)
+        return Assignment(self._call.work, find_work(self._call.work), x, outputs, self.target)
 
     def _entrant(self, name: str, choose: ChoosePolicy, x: Any, out: list[Any]) -> Entrant:
-        """Its knobs are those of the call's first kernel, and are filled in when it first runs."""
+        """The entrant's knobs are those of the call's first kernel, and are filled in when it first runs."""
         knobs: dict[str, Any] = {}
 
         def choose_and_note(*problem: Any) -> Policy:

@@ -1,0 +1,5 @@
+"""Which of CUB's algorithms does the same."""
+
+from coopbench.ops.core.work import Work
+
+WORK = Work(cub_tuning="select")
