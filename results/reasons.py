@@ -30,7 +30,7 @@ def stored_reason(text: str) -> str:
 
 
 def cause_of(reason: str | None) -> str:
-    """One line. It is found in the reasons that earlier releases stored, too."""
+    """The cause as one line, also for the reasons that earlier releases stored without such a line."""
     return _find_cause(_readable(reason or "")) or _NO_REASON
 
 

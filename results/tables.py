@@ -141,7 +141,7 @@ def store_entries(entries: Sequence[Entry], table: Path, rule: Callable[..., lis
 
     A table that cannot be read is left as it is, and the entries go into a numbered one beside it.
     """
-    import filelock  # It loads asyncio, which a lookup should not pay for.
+    import filelock  # filelock loads asyncio, which a lookup should not pay for.
 
     # An entry that could not be read back would cost the user the whole table.
     _parse_entries([entry.to_json() for entry in entries])

@@ -15,6 +15,7 @@ from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.primitives.runtime.views import View
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
+from coopbench.results.records import DEFAULTS, OURS
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.builder import SpaceBuilder
@@ -24,8 +25,6 @@ from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.workload import Workload
 
 from .entrants import Assignment, Entrant, Memory
-
-OURS, DEFAULTS = "coopbench", "defaults"
 
 
 def _as_it_is(tile: "Any") -> "Any":

@@ -9,7 +9,7 @@ import numpy as np
 
 from coopbench.results import paths
 from coopbench.results.reasons import stored_reason
-from coopbench.results.records import Study, Trial, file_stem, record_line
+from coopbench.results.records import MEMCPY, Study, Trial, file_stem, record_line
 from coopbench.results.writing import replace_file
 from coopbench.tuning.measure.bench import Bench, memcpy
 from coopbench.tuning.measure.gpu_lock import turn
@@ -21,7 +21,6 @@ from . import peers
 from .benchmark import Benchmark
 from .entrants import Assignment, Entrant, UnsuitedError
 
-MEMCPY = "memcpy"
 _PROBE = StopRule(3, 3, 0, 0)
 # An entrant that is this many times slower than ours keeps the time of its first few runs.
 _FAR_BEHIND = 10
@@ -41,13 +40,15 @@ class RaceResult:
     def save(self) -> Path:
         problem = self.study.problem
         name = f"bench+{file_stem(problem.workload)}{file_stem(problem.dtype)}{problem.size or 'any'}-{self.study.run}"
-        (path := paths.trials_dir() / f"{name}.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        path = paths.trials_dir() / f"{name}.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, record_line(self.study) + b"".join(map(record_line, self.trials)))
         return path
 
 
 def race(benchmark: Benchmark, peer_names: Iterable[str], rounds: int, run: str) -> RaceResult:
     case, target = benchmark.case, benchmark.target
+    moved = case.bytes_moved(case, benchmark.knobs)
     study = Study(
         problem=benchmark.workload.problem(benchmark.dtype, benchmark.size),
         source="measured",
@@ -56,7 +57,7 @@ def race(benchmark: Benchmark, peer_names: Iterable[str], rounds: int, run: str)
         versions=versions(target),
         items=case.items,
         work=benchmark.workload.describe_work(case.arguments),
-        bytes_moved=(moved := case.bytes_moved(case, benchmark.knobs)),
+        bytes_moved=moved,
         run=run,
     )
     with (

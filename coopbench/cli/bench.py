@@ -12,6 +12,7 @@ from rich.table import Table
 from coopbench.primitives.machine.targets import NoGpuError, current_gpu
 from coopbench.results import paths
 from coopbench.results.reasons import cause_of
+from coopbench.results.records import MEMCPY
 
 from .sources import DEFAULT_HELP, HELP, list_studies
 
@@ -58,7 +59,8 @@ def bench(
         target = current_gpu()
     except NoGpuError as error:
         raise RuntimeError(f"bench needs a GPU, but {error}. `coopbench report` shows the shipped figures.") from None
-    out, is_right = Console(markup=False, highlight=False, emoji=False), True
+    is_right = True
+    out = Console(markup=False, highlight=False, emoji=False)
     out.width = out.width if out.is_terminal else 200
     for result in run_benchmarks(asked, target, [name for name in PEERS if name in (peer or PEERS)], rounds, items):
         is_right &= result.trials[0].status == "ok"
@@ -85,7 +87,7 @@ def _table(result: "RaceResult") -> Table:
         table.add_column(heading, justify="right")
     for trial in result.trials:
         if time := trial.time_ms:
-            share = (result.time_of("memcpy") or 0) / time
+            share = (result.time_of(MEMCPY) or 0) / time
             figures = f"{time:.4f}", f"{trial.spread:.1%}", str(trial.samples), f"{share:.1%}"
             table.add_row(trial.entrant, *figures, f"{time / ours:.2f}×" if ours else "-")
     return table

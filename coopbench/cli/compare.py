@@ -54,7 +54,7 @@ def compare(
     form = choose_format(form, output, [a, b, *(records or ())])
     from coopbench.results.reports.comparing import compare_runs
     from coopbench.results.reports.csv_out import csv_text
-    from coopbench.results.reports.differences import describe, differences
+    from coopbench.results.reports.differences import describe_side, differences
     from coopbench.results.reports.page import page_text
     from coopbench.results.reports.text import markdown_text, terminal_text
 
@@ -64,7 +64,7 @@ def compare(
     passed = (
         [f"No regression is over {fail_on_regression:g}%."] if fail_on_regression is not None and not failure else []
     )
-    document = differences(comparison, describe(a, first), describe(b, second), passed)
+    document = differences(comparison, describe_side(a, first), describe_side(b, second), passed)
     writers: dict[Format, Callable[[], Iterable[str]]] = {
         Format.TEXT: lambda: terminal_text(document, terminal_width(output)),
         Format.CSV: lambda: csv_text(comparison),

@@ -87,7 +87,7 @@ def report(
         write(csv_text(with_study_knobs(trials)), output, form)
         return
     names = ["the shipped records" if name == SHIPPED else Path(name).absolute().name for name in sources or ()]
-    origin = ", ".join(names[:3]) + " and others" * (len(names) > 3)
+    origin = ", ".join(names[:3]) + (" and others" if len(names) > 3 else "")
     origin = origin or ("this machine's records" if own_records() else "the shipped records")
     winners = described_winners(best_per_key(trials), trials)
     most = {Format.TEXT: _TERMINAL_ROWS, Format.HTML: page.MOST_ROWS}.get(form)

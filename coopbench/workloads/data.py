@@ -33,7 +33,8 @@ def addends(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
 def random_keys(rng: Generator, dtype: DType, items: int) -> dict[str, Array]:
     if dtype.kind != "f":
         return addends(rng, dtype, items)
-    return {"src": (src := rng.standard_normal(items, dtype)), "dst": np.empty_like(src)}
+    src = rng.standard_normal(items, dtype)
+    return {"src": src, "dst": np.empty_like(src)}
 
 
 def by_tile(along_rows: Callable[[Array], Array]) -> Callable[[Array, int], dict[str, Array]]:

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import pandas as pd
 
 from coopbench.results.reasons import cause_of
+from coopbench.results.records import DEFAULTS, MEMCPY, OURS
 
 from .columns import KEY, rows_of
-from .comparing import DISTURBED, OURS, SAME
+from .comparing import DISTURBED, SAME
 from .document import (
     PROBLEM_COLUMNS,
-    Axis,
     Cell,
     Column,
+    DotPlotScale,
     Mark,
     Section,
     figure,
@@ -30,7 +31,6 @@ from .noise import NOISE_FLOOR, noise_between
 from .timed_work import timed_on
 
 WIN, LOSS = "win", "loss"
-_MEMCPY, _DEFAULTS = "memcpy", "defaults"
 _ONLY_LOSSES = "Show only the losses"
 _MOST_TICKS = 6
 _ABOUT_RED = (
@@ -53,7 +53,7 @@ class Race:
         """The fastest entrant of each library that worked, the fastest library first."""
         found: dict[str, Row] = {}
         for row in self.entrants:
-            if row["entrant"] not in (OURS, _DEFAULTS, _MEMCPY) and _time(row):
+            if row["entrant"] not in (OURS, DEFAULTS, MEMCPY) and _time(row):
                 # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
                 found.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
         return found
@@ -66,7 +66,7 @@ class Race:
     def verdict(self, other: Row) -> str | None:
         """From coopbench's side. memcpy gets none, since it is the ceiling and trailing it is no loss."""
         ours = self.ours
-        if ours is None or other["entrant"] in (OURS, _MEMCPY) or not _time(other):
+        if ours is None or other["entrant"] in (OURS, MEMCPY) or not _time(other):
             return None
         if (speed_up := self.speed_up(other)) is None:
             return LOSS
@@ -148,7 +148,7 @@ def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Fastest peer"), *figures("Our speed-up")]
     columns += [
         Column("Result"),
-        Column("Speed-up over each peer", axis=Axis(scale.ticks(), scale.position(1), legend)),
+        Column("Speed-up over each peer", axis=DotPlotScale(scale.ticks(), scale.position(1), legend)),
     ]
     return Section.of("Speed-up by shape", note, columns, rows, most).with_switch(_ONLY_LOSSES)
 
@@ -180,7 +180,7 @@ class _LogScale:
 
     @classmethod
     def around(cls, values: Sequence[float]) -> "_LogScale":
-        """It holds the values, and at least 0.5 to 2."""
+        """The smallest scale that holds the values, and at least 0.5 to 2."""
         exponents = [-1, 1, *map(math.log2, values)]
         return cls(math.floor(min(exponents)), math.ceil(max(exponents)))
 

@@ -13,7 +13,7 @@ from coopbench.results.wording import counted
 
 from .columns import ITEMS, THREADS
 from .labels import Row
-from .searches import Search
+from .searches import SearchHistory
 
 #: The most that each shade of a heat map is behind the best. The last shade has the rest.
 SHADES = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
@@ -62,7 +62,9 @@ class Convergence:
     near_after: int
 
 
-def heat_map(search: Search, winner: Row | None, causes: Mapping[int, str], *, is_measured: bool) -> HeatMap | None:
+def heat_map(
+    search: SearchHistory, winner: Row | None, causes: Mapping[int, str], *, is_measured: bool
+) -> HeatMap | None:
     """An estimate's cells show ranks, since the distance between two scores is no time.
 
     Args:
@@ -103,7 +105,7 @@ def heat_map(search: Search, winner: Row | None, causes: Mapping[int, str], *, i
     return HeatMap(rows, columns, cells)
 
 
-def convergence(search: Search, default_ms: float | None) -> Convergence | None:
+def convergence(search: SearchHistory, default_ms: float | None) -> Convergence | None:
     """A measured study's times on a logarithmic axis, against the trial's number."""
     each, best = search.progress()
     timed = np.flatnonzero(~np.isnan(each))

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from coopbench.results.records import OURS
+
 from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
-from .labels import changes_text, knobs_text
-from .loading import Source, load_results
+from .labels import Row, changes_text, knobs_text
+from .loading import TrialSource, load_results
 from .noise import noise_between
 from .timed_work import timed_on
 from .winners import study_winners, time_per_item
 
-OURS = "coopbench"
 FASTER, SLOWER, SAME = "faster", "slower", "within noise"
 FAILED_A, FAILED_B, DISTURBED, ONLY_A, ONLY_B = "failed in A", "failed in B", "disturbed", "only in A", "only in B"
 VERDICTS = (SLOWER, FAILED_B, FASTER, FAILED_A, DISTURBED, SAME, ONLY_A, ONLY_B)
@@ -30,10 +31,9 @@ _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["b_on_a_basis", "knobs_a", "knobs_b", "differences", "note"], "category"),
     **dict.fromkeys(["timed_on_a", "timed_on_b"], "category"),
 }
-Row = dict[str, Any]
 
 
-def compare_runs(a: pd.DataFrame | Source, b: pd.DataFrame | Source) -> pd.DataFrame:
+def compare_runs(a: pd.DataFrame | TrialSource, b: pd.DataFrame | TrialSource) -> pd.DataFrame:
     """A row for each problem, with the `verdict` on B, the worst first.
 
     Each side is a frame from `load_results`, or a path for it. Its newest measured study of a problem counts, and
@@ -66,7 +66,7 @@ def regressions(comparison: pd.DataFrame, percent: float) -> pd.DataFrame:
 
 
 class _Side:
-    def __init__(self, name: str, trials: pd.DataFrame | Source) -> None:
+    def __init__(self, name: str, trials: pd.DataFrame | TrialSource) -> None:
         self._trials = trials = trials if isinstance(trials, pd.DataFrame) else load_results(trials)
         is_measured = (trials["source"] == "measured").to_numpy()
         if not is_measured.any():
@@ -74,7 +74,8 @@ class _Side:
             raise ValueError(f"{name} has {cause}. Compare measured runs, or tables with `coopbench policy diff`.")
         self.gpus = set(trials["gpu"][is_measured].unique())
         self._is_tuning = is_measured & trials["entrant"].isna().to_numpy()
-        self._config, self._cost = configurations(trials), numbers(time_per_item(trials))
+        self._config = configurations(trials)
+        self._cost = numbers(time_per_item(trials))
         self._shape = np.stack([numbers(trials[THREADS]), numbers(trials[ITEMS])], axis=1)
         self._has_failed = (trials["status"] != "ok").to_numpy()
         rows = np.flatnonzero(self._is_tuning & (trials["latest"] & trials["disturbance"].isna()).to_numpy())
@@ -92,9 +93,10 @@ class _Side:
         winners = study_winners(trials)
         winners = winners[winners["source"] == "measured"]
         is_lost = self._is_tuning & ~trials["study"].isin(winners["study"]) & ~trials["study"].duplicated()
-        lost, ours = trials[is_lost], trials[(trials["entrant"] == OURS) & trials["latest"]]
+        lost = trials[is_lost].assign(status=FAILED)
+        ours = trials[(trials["entrant"] == OURS) & trials["latest"]]
         rows = []
-        for kind, part in (("tuning", winners), ("tuning", lost.assign(status=FAILED)), ("benchmark", ours)):
+        for kind, part in (("tuning", winners), ("tuning", lost), ("benchmark", ours)):
             cost = time_per_item(part).where(part["status"] == "ok")
             is_finished = part["winner"] | cost.isna() | (kind == "benchmark")
             rows += rows_of(part.assign(kind=kind, cost=cost, finished=is_finished, config=configurations(part)))
@@ -109,39 +111,41 @@ class _Side:
         """What the other side's winner costs here, over this side's winner."""
         if guest["config"] == host["config"]:
             return 0.0, SAME_KNOBS
-        kernel = host | {"size": host["size"] if host["code"] else None}
+        kernel = {**host, "size": host["size"] if host["code"] else None}
         rows = self._rows.get(tuple(kernel[name] for name in ("gpu", *PROBLEM, "code")), np.empty(0, np.intp))
         if (same := rows[self._config[rows] == guest["config"]]).size:
-            return (
-                (None, FAILED) if self._has_failed[same[-1]] else (self._cost[same[-1]] / host["cost"] - 1, SAME_KNOBS)
-            )
+            if self._has_failed[same[-1]]:
+                return None, FAILED
+            return self._cost[same[-1]] / host["cost"] - 1, SAME_KNOBS
         near = rows[(self._shape[rows] == (guest[THREADS], guest[ITEMS])).all(axis=1) & ~self._has_failed[rows]]
         return (self._cost[near].min() / host["cost"] - 1, SAME_SHAPE) if near.size else (None, NOT_TRIED)
 
 
-def _judged(old: Row | None, new: Row | None) -> Row:
+def _judged(old: Row | None, new: Row | None) -> dict[str, Any]:
     either = old or new or {}
-    row, notes = {name: either[name] for name in ("kind", *PROBLEM)}, []
+    row = {name: either[name] for name in ("kind", *PROBLEM)}
+    # Each possible note, and whether it applies.
+    notes: dict[str, object] = {}
     for side, result in (("a", old), ("b", new)):
         if result:
             row |= {f"gpu_{side}": result["gpu"], f"items_{side}": result["items"]}
             row[f"timed_on_{side}"] = timed_on(result).whole_text or None
             if result["cost"]:
                 row |= {f"time_ms_{side}": result["time_ms"], f"knobs_{side}": knobs_text(result) or None}
-            notes += [f"{side.upper()} did not finish"] * (not result["finished"])
-            notes += [f"{side.upper()}'s GPU was {result['disturbance']}"] * bool(result["disturbance"])
+            notes[f"{side.upper()} did not finish"] = not result["finished"]
+            notes[f"{side.upper()}'s GPU was {result['disturbance']}"] = result["disturbance"]
     if not (old and new):
         verdict = ONLY_A if old else ONLY_B
     elif not (old["cost"] and new["cost"]):
         verdict = FAILED_B if old["cost"] else FAILED_A
-        notes += ["failed in B too"] * (not old["cost"] and not new["cost"])
+        notes["failed in B too"] = not old["cost"] and not new["cost"]
     else:
         ratio = new["cost"] / old["cost"]
         noise = noise_between(old, new)
         row |= {"change": ratio - 1, "noise": noise}
         verdict = SLOWER if ratio > 1 + noise else FASTER if 1 / ratio > 1 + noise else SAME
         verdict = DISTURBED if old["disturbance"] or new["disturbance"] else verdict
-        notes += ["the code differs"] * (old["code"] != new["code"])
-        notes += ["the items differ"] * (old["items"] != new["items"])
-        notes += ["only one side was timed for latency"] * (old["latency"] != new["latency"])
-    return row | {"verdict": verdict, "note": "; ".join(notes) or None}
+        notes["the code differs"] = old["code"] != new["code"]
+        notes["the items differ"] = old["items"] != new["items"]
+        notes["only one side was timed for latency"] = old["latency"] != new["latency"]
+    return row | {"verdict": verdict, "note": "; ".join(note for note, applies in notes.items() if applies) or None}

@@ -15,13 +15,14 @@ from .labels import Row, problem_texts
 _TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good", DISTURBED: "warning"}
 
 
-def describe(name: str, trials: pd.DataFrame) -> str:
+def describe_side(name: str, trials: pd.DataFrame) -> str:
     measured = trials.loc[trials["source"] == "measured", ["study", "gpu", *named(trials, VERSION)]]
     facts = [counted(measured["study"].nunique(), "study", "studies"), *measured["gpu"].dropna().unique()]
     for tool in named(trials, VERSION):
         if versions := " and ".join(measured[tool].dropna().unique()):
             facts.append(f"{tool.removeprefix(VERSION)} {versions}")
-    return f"{name} ({', '.join(facts)}{'; its estimates are left out' * (len(measured) < len(trials))})"
+    remark = "; its estimates are left out" if len(measured) < len(trials) else ""
+    return f"{name} ({', '.join(facts)}{remark})"
 
 
 def differences(comparison: pd.DataFrame, a: str, b: str, closing: Sequence[str]) -> Document:
@@ -31,7 +32,8 @@ def differences(comparison: pd.DataFrame, a: str, b: str, closing: Sequence[str]
     has_both_kinds = comparison["kind"].nunique() > 1
 
     def key(row: Row) -> list[str]:
-        return [(row["gpu_a"] or row["gpu_b"] or "") * has_many_gpus, row["kind"] * has_both_kinds, *problem_texts(row)]
+        gpu = row["gpu_a"] or row["gpu_b"] or ""
+        return [gpu if has_many_gpus else "", row["kind"] if has_both_kinds else "", *problem_texts(row)]
 
     key_columns = [*keys("GPU", "Kind"), *PROBLEM_COLUMNS]
     sections = [
@@ -96,4 +98,6 @@ def _verdict(row: Row) -> list[Cell | str]:
 
 def _price(row: Row, name: str) -> str:
     basis = row[f"{name}_basis"]
-    return str(basis) if row[name] is None else f"{SAME_SHAPE}: " * (basis == SAME_SHAPE) + f"{row[name]:+.1%}"
+    if row[name] is None:
+        return str(basis)
+    return f"{basis}: {row[name]:+.1%}" if basis == SAME_SHAPE else f"{row[name]:+.1%}"

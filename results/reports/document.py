@@ -17,7 +17,7 @@ class Mark(NamedTuple):
     text: str
 
 
-class Axis(NamedTuple):
+class DotPlotScale(NamedTuple):
     """The scale of a column of dot plots. `ticks` are positions with their labels, and `origin` is a position."""
 
     ticks: Sequence[tuple[float, str]]
@@ -54,7 +54,7 @@ class Column(NamedTuple):
     heading: str
     is_key: bool = False
     is_number: bool = False
-    axis: Axis | None = None
+    axis: DotPlotScale | None = None
 
 
 def keys(*headings: str) -> list[Column]:

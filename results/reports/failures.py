@@ -9,7 +9,7 @@ from coopbench.results.reasons import cause_of, kind_of_cause, stored_reason
 
 from .columns import encoded, rows_of
 from .document import PROBLEM_COLUMNS, Cell, Column, Section, figures, keys
-from .labels import Row, knobs_text, problem_texts, some_of, target_text
+from .labels import Row, knobs_text, some_of, study_cells, target_text
 from .winners import study_winners, usual_knobs
 
 NO_WINNER = "Studies with no winner"
@@ -28,7 +28,7 @@ def lost_studies(trials: pd.DataFrame) -> list[Row]:
 
 
 def no_winner(lost: Sequence[Row], most: int | None) -> Section:
-    rows = [[*_key(row), row["run"], f"{row['failures']:,}", cause_cell(row)] for row in lost]
+    rows = [[*study_cells(row), row["run"], f"{row['failures']:,}", cause_cell(row)] for row in lost]
     note = "Every trial of these failed, or every finalist did, so they gave the tables nothing."
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Run"), *figures("Failed trials"), Column("Last cause")]
     return Section.of(NO_WINNER, note, columns, rows, most)
@@ -61,7 +61,7 @@ def failed_trials(trials: pd.DataFrame, most: int | None) -> Section:
     failed = rows_of(trials.iloc[newest_first[:most]])
     usual = usual_knobs(trials, {row["study"] for row in failed})
     rows = [
-        [*_key(row), row["status"], row["entrant"] or knobs_text(row, usual[row["study"]]), cause_cell(row)]
+        [*study_cells(row), row["status"], row["entrant"] or knobs_text(row, usual[row["study"]]), cause_cell(row)]
         for row in failed
     ]
     note = (
@@ -78,15 +78,10 @@ def short_cause(reason: str | None) -> str:
 
 
 def cause_cell(row: Row) -> Cell:
-    """Its detail has the reason's full text, and all the trial's knobs."""
+    """The cell's detail has the reason's full text, and all the trial's knobs."""
     cause = short_cause(row["reason"])
     rest = stored_reason(row["reason"] or "").removeprefix(f"{cause}\n").strip()
     detail = [*rest.splitlines(), ""] if rest and rest != cause else []
     return Cell(
         cause, detail=[*detail, f"Knobs: {knobs_text(row) or 'none'}", f"Trial {row['trial']} of {row['study']}"]
     )
-
-
-def _key(row: Row) -> list[Cell | str]:
-    workload, dtype, size = problem_texts(row)
-    return [target_text(row), Cell(workload, link=(row["study"], row["size"])), dtype, size]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc
 
-from .searches import Search
+from .searches import SearchHistory
 
 FEWEST_TRIALS = 12
 _MOST_TRIALS = 1000
@@ -32,7 +32,7 @@ class Effect(NamedTuple):
     share: float
 
 
-def knob_effects(search: Search) -> list[Effect] | None:
+def knob_effects(search: SearchHistory) -> list[Effect] | None:
     """The shares add up to at most 1. None if there are too few trials to tell."""
     rows = np.flatnonzero(search.is_trusted & (search.cost > 0))
     if len(rows) < FEWEST_TRIALS:

@@ -7,6 +7,7 @@ from typing import Any
 from coopbench.results.arguments import array_dtypes
 
 from .columns import ITEMS, KNOB, THREADS, spelled
+from .document import Cell
 
 Row = Mapping[str, Any]
 
@@ -24,8 +25,9 @@ def target_text(row: Row) -> str:
 
 def workload_text(row: Row) -> str:
     """Two versions of a user's kernel are told apart by their fingerprints."""
-    details = [row["operator"]] * (row["operator"] not in (None, "sum"))
-    details += [row["code"][:6]] if row.get("code") not in (None, "ops") else []
+    details = [row["operator"]] if row["operator"] not in (None, "sum") else []
+    if row.get("code") not in (None, "ops"):
+        details.append(row["code"][:6])
     return f"{row['workload']} ({', '.join(details)})" if details else str(row["workload"])
 
 
@@ -39,6 +41,12 @@ def problem_texts(row: Row) -> list[str]:
     if row.get("rows") and row.get("width"):
         size += f" ({row['rows']}×{row['width']})"
     return [workload_text(row), dtype, size]
+
+
+def study_cells(row: Row) -> list[Cell | str]:
+    """The GPU and the problem. The workload links to the study's charts."""
+    workload, dtype, size = problem_texts(row)
+    return [target_text(row), Cell(workload, link=(row["study"], row["size"])), dtype, size]
 
 
 def problem_title(row: Row) -> str:

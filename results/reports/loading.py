@@ -17,10 +17,10 @@ from .jsonl import RecordColumns
 
 SHIPPED = "shipped"
 _RECORDS, _EXPORTS = (".jsonl", ".jsonl.gz"), (".csv", ".tsv", ".txt")
-Source = str | os.PathLike[str]
+TrialSource = str | os.PathLike[str]
 
 
-def load_results(*sources: Source | Iterable[Source]) -> pd.DataFrame:
+def load_results(*sources: TrialSource | Iterable[TrialSource]) -> pd.DataFrame:
     """Trials as a tidy DataFrame, with a row for each and the oldest study first.
 
     Args:
@@ -51,7 +51,7 @@ def _records_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*.jsonl*") if path.name.endswith(_RECORDS))
 
 
-def _files(source: Source) -> list[Path]:
+def _files(source: TrialSource) -> list[Path]:
     path = paths.SHIPPED_TRIALS if source == SHIPPED else Path(source).expanduser()
     advice = f"Name a .jsonl or .jsonl.gz file, a folder of them, a .csv from `coopbench report`, or {SHIPPED}."
     if not path.exists():
@@ -92,8 +92,8 @@ def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
 
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     check_size(0, len({name for part in parts for name in named(part, KNOB)}))
-    columns = {"copy": pd.concat([part.pop("copy") * len(parts) + at for at, part in enumerate(parts)])}
-    columns["copy"] = columns["copy"].reset_index(drop=True)
+    copies = [part.pop("copy") * len(parts) + at for at, part in enumerate(parts)]
+    columns = {"copy": pd.concat(copies, ignore_index=True)}
     for name in {name for part in parts for name in part.columns}:
         codes, values = [], list[Any]()
         for part in parts:

@@ -23,7 +23,7 @@ class ShapeGrid(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchHistory:
     """The lines of one study. A failed one's cost is NaN, and a knob that is not a number has codes.
 
     Attributes:
@@ -59,7 +59,7 @@ class Search:
         return each, np.fmin.accumulate(each)
 
 
-def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[Search]:
+def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[SearchHistory]:
     rows_of_study = trials.groupby("study", observed=True).indices
     cost = costs(trials)
     is_final = trials["final"].to_numpy()
@@ -77,7 +77,7 @@ def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[Search]:
                 numeric = values if name in ordered else pd.array(values.factorize()[0])
                 knobs[name] = numeric.to_numpy(np.float64, na_value=np.nan)
         flags = is_final[rows], is_latest[rows], is_disturbed[rows]
-        yield Search(rows, cost[rows], *flags, knobs, ordered, has_free_tile=bool(is_free[rows[0]]))
+        yield SearchHistory(rows, cost[rows], *flags, knobs, ordered, has_free_tile=bool(is_free[rows[0]]))
 
 
 def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArray[Any]]:

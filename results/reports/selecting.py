@@ -63,4 +63,5 @@ def _values(frame: pd.DataFrame, name: str) -> list[str]:
 
 def _some(values: Iterable[str], most: int = 12) -> str:
     values = list(values)
-    return ", ".join(map(repr, values[:most])) + ", ..." * (len(values) > most) or "none here"
+    listed = ", ".join(map(repr, values[:most])) or "none here"
+    return f"{listed}, ..." if len(values) > most else listed

@@ -15,7 +15,7 @@ from .document import Cell, ChartKey, figure
 from .failures import cause_cell, short_cause
 from .importance import knob_effects
 from .labels import Row, knobs_text, problem_texts, problem_title, target_text
-from .searches import Search, searches
+from .searches import SearchHistory, searches
 from .timed_work import timed_on
 from .winners import described_winners, study_winners, usual_knobs
 
@@ -97,16 +97,18 @@ def _newest(subjects: Mapping[ChartKey, Row], trials: pd.DataFrame, most: int) -
     return {key for key, total in zip(keys, totals, strict=True) if total <= _MOST_TRIALS_DRAWN}
 
 
-def _leaders(search: Search) -> list[int]:
+def _leaders(search: SearchHistory) -> list[int]:
     usable = np.flatnonzero(search.is_trusted & ~np.isnan(search.cost))
     return list(usable[np.argsort(search.cost[usable], kind="stable")[:_MOST_LEADERS]])
 
 
-def _failures(search: Search) -> list[int]:
+def _failures(search: SearchHistory) -> list[int]:
     return list(np.flatnonzero(np.isnan(search.cost))[:_MOST_FAILURES])
 
 
-def _view(subject: Row, search: Search, trial_at: Mapping[int, Row], usual: Row, *, is_listed: bool) -> StudyView:
+def _view(
+    subject: Row, search: SearchHistory, trial_at: Mapping[int, Row], usual: Row, *, is_listed: bool
+) -> StudyView:
     winner = subject if subject["status"] == "ok" else None
     is_measured = subject["source"] == "measured"
     leaders = [trial_at[search.rows[each]] for each in _leaders(search)]
@@ -137,7 +139,7 @@ def _view(subject: Row, search: Search, trial_at: Mapping[int, Row], usual: Row,
     )
 
 
-def _warnings(winner: Row | None, search: Search) -> list[str]:
+def _warnings(winner: Row | None, search: SearchHistory) -> list[str]:
     found = []
     disturbed = f"{search.is_disturbed.sum():,} of {counted(len(search.cost), 'timing')}"
     if winner is None:
@@ -163,7 +165,7 @@ def _leader(row: Row, best: Row, usual: Row) -> tuple[str, str, str]:
     return knobs_text(row, usual), figure(row["time_ms"], "#.4g"), figure(behind, "+.1%")
 
 
-def _effects(search: Search, winner: Row) -> list[tuple[str, str, float]] | None:
+def _effects(search: SearchHistory, winner: Row) -> list[tuple[str, str, float]] | None:
     if (effects := knob_effects(search)) is None:
         return None
     return [

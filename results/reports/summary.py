@@ -23,7 +23,7 @@ from .document import (
     keys,
     share_cell,
 )
-from .labels import Row, problem_texts, problem_title, some_of, target_text, workload_text
+from .labels import Row, problem_title, some_of, study_cells, target_text, workload_text
 from .noise import noise_between
 from .timed_work import timed_on
 
@@ -107,7 +107,7 @@ def _overview(winners: Sequence[Row], most: int | None) -> Section:
 def _winners(winners: Sequence[Row], most: int | None) -> Section:
     rows = [
         [
-            *_key(row),
+            *study_cells(row),
             timed_on(row),
             figure(row["time_ms"], "#.4g"),
             figure(row["spread"], ".1%"),
@@ -137,7 +137,7 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
 def _estimates(winners: Sequence[Row], most: int | None) -> Section:
     rows = [
         [
-            *_key(row),
+            *study_cells(row),
             figure(row["registers"], "d"),
             figure(row["shared_bytes"], "d"),
             figure(row["occupancy"], ".0%"),
@@ -176,11 +176,6 @@ def _runs(trials: pd.DataFrame, most: int | None) -> Section:
     columns = [*keys("Run"), Column("Started (UTC)"), *keys("GPU", "Workloads")]
     columns += [*figures("Studies", "Trials"), Column("Versions")]
     return Section.of("Runs", note, columns, rows, most)
-
-
-def _key(row: Row) -> list[Cell | str]:
-    workload, dtype, size = problem_texts(row)
-    return [target_text(row), Cell(workload, link=(row["study"], row["size"])), dtype, size]
 
 
 def _gain(winner: Row, gain: float | None) -> Cell:

@@ -76,20 +76,23 @@ def _default_knobs(trials: pd.DataFrame) -> dict[str, Row]:
 
 def study_winners(trials: pd.DataFrame) -> pd.DataFrame:
     """Each study's winner, or its best trial so far. That for the common tile is a row of its own, with that size."""
-    is_tuning, is_free, is_common = trials["entrant"].isna().to_numpy(), has_free_tile(trials), has_common_tile(trials)
-    study, cost, winner = pd.factorize(trials["study"])[0], costs(trials), trials["winner"].to_numpy()
-    is_final, is_usable = trials["final"].to_numpy(), is_tuning & trials["latest"].to_numpy() & ~np.isnan(cost)
+    study = pd.factorize(trials["study"])[0]
+    cost = costs(trials)
+    winner = trials["winner"].to_numpy()
+    is_final = trials["final"].to_numpy()
+    is_for_common_tile = has_free_tile(trials) & has_common_tile(trials)
+    is_usable = (trials["entrant"].isna() & trials["latest"]).to_numpy() & ~np.isnan(cost)
     # If every finalist failed its check, the unchecked trials behind them are no winners either.
     is_usable &= ~np.isin(study, np.setdiff1d(study[is_final], study[is_final & is_usable]))
     # Of two winners, the one whose tile is not the common one must have won the free contest.
-    order = np.lexsort((cost, trials["disturbance"].notna(), winner & is_free & is_common, ~winner, study))
+    order = np.lexsort((cost, trials["disturbance"].notna(), winner & is_for_common_tile, ~winner, study))
 
     def firsts(is_in: "np.typing.NDArray[np.bool_]") -> pd.DataFrame:
         rows = order[is_in[order]]
         return trials.iloc[rows[np.unique(study[rows], return_index=True)[1]]]
 
     overall = firsts(is_usable)
-    common = firsts(is_usable & is_free & is_common)
+    common = firsts(is_usable & is_for_common_tile)
     # A trial that won both contests has room in its record only for the free contest's gain.
     common = common.assign(gain_over_previous=common["gain_over_previous"].mask(common.index.isin(overall.index)))
     common = common.assign(size=pd.array([COMMON_TILE] * len(common), "Int64"))

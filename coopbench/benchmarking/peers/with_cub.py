@@ -46,7 +46,7 @@ def library(algorithm: str, item: ItemType, arch: Arch, *, pairs: bool) -> Any:
         return ctypes.CDLL(str(path))
 
 
-class _Launcher:
+class _DeviceWideAlgorithm:
     """The rows' offsets, the indices to sort and the scratch are made beforehand, and are not timed."""
 
     def __init__(self, algorithm: str, assignment: Assignment) -> None:
@@ -67,12 +67,14 @@ class _Launcher:
             raise RuntimeError(f"CUDA runtime error {status}")
 
     def _allocate(self, size: int) -> int:
-        weakref.finalize(self, driver.cuMemFree, address := allocate(size, 0))
+        address = allocate(size, 0)
+        weakref.finalize(self, driver.cuMemFree, address)
         return address
 
     def _upload(self, array: Any, copies: int = 1) -> int:
         done, size = array.nbytes, array.nbytes * copies
-        upload(address := self._allocate(size), array)
+        address = self._allocate(size)
+        upload(address, array)
         while done < size:
             checked(driver.cuMemcpyDtoD(address + done, address, min(done, size - done)))
             done *= 2
@@ -84,4 +86,4 @@ def entrants(assignment: Assignment) -> list[Entrant]:
         raise UnsuitedError(f"it has no device-wide {assignment.name} of rows")
     for_one_row, for_several = assignment.work.cub
     names = for_several if assignment.x.shape[0] > 1 else for_one_row
-    return [Entrant(f"CUB {name}", _Launcher(name, assignment)) for name in names]
+    return [Entrant(f"CUB {name}", _DeviceWideAlgorithm(name, assignment)) for name in names]
