@@ -6,6 +6,7 @@ import csv
 import gzip
 import itertools
 import operator
+import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -90,23 +91,24 @@ def _read_rows(lines: Iterator[str], header: _Header, max_rows: int) -> CsvTable
     chosen_cells = operator.itemgetter(*header.chosen)
     # For each column, the code of each spelling. A new one gets the next code as soon as it is looked up.
     spellings: list[dict[str, int]] = [defaultdict(itertools.count().__next__) for _ in header.chosen]
-    codes = array.array("i")
+    pack = struct.Struct(f"{len(spellings)}i").pack
+    codes = bytearray()
     row_numbers = array.array("q")
     # The added line gives an empty last row, unless an open quote has swallowed it with the rest of the file.
     rows = csv.reader(itertools.chain(lines, ["\n"]), delimiter=header.delimiter, skipinitialspace=True)
     for number, row in enumerate(rows, header.line_number + 1):
-        if any(map(str.strip, row[width:])):
+        if len(row) > width and any(map(str.strip, row[width:])):
             raise ValueError(f"line {number} has {len(row)} cells, and the header has {width}.")
-        cells = chosen_cells(row + [""] * (width - len(row)))
+        cells = chosen_cells(row if len(row) >= width else row + [""] * (width - len(row)))
         if any(map(str.strip, cells)):
-            codes.extend(map(operator.getitem, spellings, cells))
+            codes += pack(*map(operator.getitem, spellings, cells))
             row_numbers.append(number)
         if len(row_numbers) > max_rows:
             raise ValueError(f"it has more than {max_rows:,} rows, which is the limit.")
     if row:
         raise ValueError(f'line {number} has a " that is never closed. Remove it, or add the closing one.')
 
-    codes_by_column = np.asarray(codes).reshape(-1, len(spellings)).T
+    codes_by_column = np.frombuffer(codes, np.int32).reshape(-1, len(spellings)).T
     columns = [
         CsvColumn(header.headings[position], [text.strip() for text in texts], column_codes)
         for position, texts, column_codes in zip(header.chosen, spellings, codes_by_column, strict=True)
