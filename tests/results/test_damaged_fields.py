@@ -40,7 +40,8 @@ def changes(lines, schemas):
         fields += [(name, member) for name, value in line.items() if isinstance(value, dict) for member in value]
         for *parents, name in fields:
             for value in VALUES:
-                changed = copy.deepcopy(lines)
+                changed = list(lines)
+                changed[index] = copy.deepcopy(line)
                 owner = changed[index][parents[0]] if parents else changed[index]
                 owner[name] = value
                 if value is REMOVED:
@@ -80,6 +81,8 @@ def test_a_record_with_any_one_field_changed(tmp_path, write_records):
     path = tmp_path / "changed.jsonl"
     accepted = []
     for number, field, changed in changes(lines, {0: HEADER_SCHEMA, 1: TRIAL_SCHEMA, len(lines) - 1: TRIAL_SCHEMA}):
+        # Some file systems flush a file that is overwritten, which would take most of this test's time.
+        path.unlink(missing_ok=True)
         path.write_text(text := "".join(json.dumps(line) + "\n" for line in changed))
         if not is_refused(read_records, path, f"line {number}", field):
             accepted.append(text)

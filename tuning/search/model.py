@@ -33,6 +33,10 @@ class Sample(NamedTuple):
     trial: Trial
     log_slowdown: float
 
+    @property
+    def problem(self) -> Problem:
+        return self.study.problem
+
 
 class SlowdownModel:
     """Predicts the log slowdowns of a space's configurations for one problem.
@@ -79,7 +83,7 @@ class SlowdownModel:
         # scikit-learn takes seconds to import. Here that overlaps with the builders' warm-up.
         from sklearn.ensemble import ExtraTreesRegressor
 
-        conditions = np.array([self._conditions(sample.study.problem, sample.study.gpu) for sample in samples])
+        conditions = np.array([self._conditions(sample.problem, sample.study.gpu) for sample in samples])
         features = self._features(knob_columns([sample.trial for sample in samples], fillers), conditions)
         targets = np.minimum([sample.log_slowdown for sample in samples], self._max_log_slowdown)
         forest = ExtraTreesRegressor(32, min_samples_leaf=samples_per_leaf, max_features=0.7, random_state=0)
@@ -93,7 +97,7 @@ class SlowdownModel:
         names = self._defaults.keys()
         their_names = [sample.trial.knobs.keys() for sample in samples]
         shared = np.array([len(names & theirs) / len(names | theirs) for theirs in their_names])
-        workloads = [sample.study.problem.workload for sample in samples]
+        workloads = [sample.problem.workload for sample in samples]
         counts = Counter(workloads)
         weights: NDArray[np.float64] = shared**4 / np.sqrt([counts[workload] for workload in workloads])
         return weights
@@ -129,7 +133,7 @@ def _thinned(samples: Sequence[Sample]) -> Sequence[Sample]:
     """Long studies lose samples until the total is within the limit. Each keeps its best, and a spread of the rest."""
     by_problem: defaultdict[Problem, list[Sample]] = defaultdict(list)
     for sample in sorted(samples, key=lambda sample: sample.log_slowdown):
-        by_problem[sample.study.problem].append(sample)
+        by_problem[sample.problem].append(sample)
     share = max(_MAX_SAMPLES // len(by_problem), 2)
     kept = []
     for ranked in by_problem.values():

@@ -54,8 +54,8 @@ class Estimator:
         self._card = card
         problem = space_builder.workload.problem(space_builder.dtype, space_builder.size)
         arch = space_builder.arch
-        own = _of_nearest_arch([sample for sample in samples if sample.study.problem.is_like(problem)], arch)
-        others = [sample for sample in samples if not sample.study.problem.is_like(problem)]
+        own = _of_nearest_arch([sample for sample in samples if sample.problem.is_like(problem)], arch)
+        others = [sample for sample in samples if not sample.problem.is_like(problem)]
         self._model = SlowdownModel(space, space_builder.defaults, problem, None, _MAX_LOG_SLOWDOWN)
         if others:
             self._model.learn_from_others(others)
@@ -64,12 +64,10 @@ class Estimator:
             self._model.learn(own, samples_per_leaf=1)
 
         good = [sample for sample in own if sample.log_slowdown <= _GOOD_LOG_SLOWDOWN]
-        good.sort(key=lambda sample: (_steps_between_problems(problem, sample.study.problem), sample.log_slowdown))
+        good.sort(key=lambda sample: (_steps_between_problems(problem, sample.problem), sample.log_slowdown))
         self._good = good[:_MAX_GOOD_SAMPLES]
         self._good_columns = knob_columns([sample.trial for sample in self._good], space_builder.defaults)
-        self._steps_to_problems = np.array(
-            [_steps_between_problems(problem, sample.study.problem) for sample in self._good]
-        )
+        self._steps_to_problems = np.array([_steps_between_problems(problem, sample.problem) for sample in self._good])
         self._cubs_choice = cubs_choice(space_builder, arch)
         self._cubs_choice_where_measured = (
             cubs_choice(space_builder, parse_arch(self._good[0].study.arch)) if self._good else {}
@@ -144,8 +142,8 @@ def _of_nearest_arch(samples: Sequence[Sample], arch: Arch) -> list[Sample]:
     gaps = [abs(parse_arch(sample.study.arch).number - arch.number) for sample in samples]
     least: dict[Problem, int] = {}
     for sample, gap in zip(samples, gaps, strict=True):
-        least[sample.study.problem] = min(gap, least.get(sample.study.problem, gap))
-    return [sample for sample, gap in zip(samples, gaps, strict=True) if gap == least[sample.study.problem]]
+        least[sample.problem] = min(gap, least.get(sample.problem, gap))
+    return [sample for sample, gap in zip(samples, gaps, strict=True) if gap == least[sample.problem]]
 
 
 def _steps_between_problems(problem: Problem, other: Problem) -> float:
