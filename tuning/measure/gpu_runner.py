@@ -108,6 +108,7 @@ class GpuRunner(Runner):
             gpu=self.target.gpu,
             versions=versions(self.target),
             items=large_case.items,
+            work=self.space_builder.workload.describe_work(large_case.arguments),
             bytes_moved=bytes_moved,
             call=call.description if call else None,
             latency=is_small or None,

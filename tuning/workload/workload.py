@@ -65,6 +65,8 @@ class Workload:
         guess: Gives knobs for a dtype and size that no table covers.
         rescale: Takes knobs, the size that they were tuned for and another, and gives knobs for that other.
         needs_clusters: Whether the kernel is used only on GPUs that have thread-block clusters.
+        describe: Says, from the inputs, what a time is for. Records keep its text.
+        cub_tuning: The algorithm of CUB whose tuning guides an estimate, where the wrappers would not tell.
     """
 
     name: str
@@ -89,6 +91,8 @@ class Workload:
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
     needs_clusters: bool = False
+    describe: Callback | None = None
+    cub_tuning: str | None = None
 
     def parse_problem(self, dtype: Any, size: int | None) -> tuple[ItemType, int | None]:
         """A dtype and size as the user gave them. For None, each is the first that the workload lists."""
@@ -121,6 +125,10 @@ class Workload:
         code = self.code or fingerprint(self.make.function)
         of_call = self.call.size._asdict() if self.call else {}
         return Problem(self.name, dtype.name, dtype.size, size=size, code=code, **of_call)
+
+    def describe_work(self, arguments: Mapping[str, Any]) -> str | None:
+        """For a record's `work`. A real call has a description of its own."""
+        return self.describe(arguments) if self.describe and not self.call else None
 
     @property
     def module(self) -> str | None:

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from coopbench.ops.algorithms.row_groups import transposes
 from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
+from coopbench.ops.core.work import work_of_kernel
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
+from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
 from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
@@ -111,6 +113,7 @@ def row_workload(
     own = {key: settings.pop(key) for key in ("whole_call", "tuned_whole", "takes", "size_of") if key in settings}
     usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
     declared = declare_workload(make, sizes=sizes, **usual | settings)
+    work = work_of_kernel(make)
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
     common = replace(
         declared,
@@ -119,6 +122,8 @@ def row_workload(
         guess=guess,
         rescale=rescale or rescaled,
         needs_clusters=needs_clusters,
+        describe=Callback("describe", work.describe),
+        cub_tuning=work.cub_tuning,
     )
     return RowWorkload(**vars(common), **own)
 

@@ -1,16 +1,22 @@
 """Records say what their times are for, and reports know that of the records from before they did."""
 
+from dataclasses import replace
+
 import pytest
 from made_up import run, tuned
+from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
 
 import coopbench as cb
 from coopbench.benchmarking.benchmark import make_benchmark
 from coopbench.ops import registry
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.entries import Problem
-from coopbench.results.records import Study, record_line
+from coopbench.results.records import Study, read_records, record_line
 from coopbench.results.reports.timed_work import timed_on
 from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.study.tuner import Tuner
+from coopbench.tuning.workload.callbacks import Callback
 from coopbench.workloads.kernels import WORKLOADS
 
 ITEMS = 1 << 18
@@ -47,6 +53,14 @@ def test_a_benchmark_describes_its_own_rows(name):
     benchmark = make_benchmark(workload, workload.dtypes[0], 1000, ITEMS, Target(Arch(90)))
     k = ", k = 32" if "topk" in name else ""
     assert benchmark.workload.describe_work(benchmark.case.arguments) == f"262,000 items: 262 rows of 1,000{k}"
+
+
+def test_a_study_writes_its_workloads_description(home):
+    workload = replace(doubling()._workload, describe=Callback("describe", lambda out: f"{out.size} items: doubled"))
+    with Tuner(TARGET, jobs=1, builders=ScriptedBuilders(), gpu=ScriptedGpu()) as tuner:
+        outcome = tuner.tune(workload, workload.dtypes[0], 32, Settings(trials=2))
+    study, _ = read_records(outcome.records)
+    assert study.work == f"{study.items} items: doubled"
 
 
 def test_a_report_needs_to_know_nothing_of_an_operation(tmp_path):
