@@ -12,11 +12,12 @@ from rich.table import Table
 from coopbench.primitives.machine.targets import NoGpuError, current_gpu
 from coopbench.results import paths
 from coopbench.results.reasons import cause_of
+from coopbench.results.records import MEMCPY
 
 from .sources import DEFAULT_HELP, HELP, list_studies
 
 if TYPE_CHECKING:
-    from coopbench.benchmarking.race import Result
+    from coopbench.benchmarking.race import RaceResult
 
 # The peers count items in an int.
 _MOST_ITEMS = 2**31 - 1
@@ -58,7 +59,8 @@ def bench(
         target = current_gpu()
     except NoGpuError as error:
         raise RuntimeError(f"bench needs a GPU, but {error}. `coopbench report` shows the shipped figures.") from None
-    out, is_right = Console(markup=False, highlight=False, emoji=False), True
+    is_right = True
+    out = Console(markup=False, highlight=False, emoji=False)
     out.width = out.width if out.is_terminal else 200
     for result in run_benchmarks(asked, target, [name for name in PEERS if name in (peer or PEERS)], rounds, items):
         is_right &= result.trials[0].status == "ok"
@@ -76,7 +78,7 @@ def bench(
         raise RuntimeError("a tuned kernel gave a wrong output, so it was not timed.")
 
 
-def _table(result: "Result") -> Table:
+def _table(result: "RaceResult") -> Table:
     study, ours = result.study, result.trials[0].time_ms
     size = f", size {study.problem.size:,}" if study.problem.size else ""
     title = f"{study.problem.workload}, {study.problem.dtype}{size}: {study.items:,} items on {study.gpu}"
@@ -85,13 +87,13 @@ def _table(result: "Result") -> Table:
         table.add_column(heading, justify="right")
     for trial in result.trials:
         if time := trial.time_ms:
-            share = (result.time_of("memcpy") or 0) / time
+            share = (result.time_of(MEMCPY) or 0) / time
             figures = f"{time:.4f}", f"{trial.spread:.1%}", str(trial.samples), f"{share:.1%}"
             table.add_row(trial.entrant, *figures, f"{time / ours:.2f}×" if ours else "-")
     return table
 
 
-def _notes(result: "Result") -> list[str]:
+def _notes(result: "RaceResult") -> list[str]:
     notes = [
         f"{trial.entrant}: {trial.status}: {cause_of(trial.reason)}" for trial in result.trials if trial.status != "ok"
     ]

@@ -17,7 +17,7 @@ class Mark(NamedTuple):
     text: str
 
 
-class Axis(NamedTuple):
+class DotPlotScale(NamedTuple):
     """The scale of a column of dot plots. `ticks` are positions with their labels, and `origin` is a position."""
 
     ticks: Sequence[tuple[float, str]]
@@ -54,7 +54,7 @@ class Column(NamedTuple):
     heading: str
     is_key: bool = False
     is_number: bool = False
-    axis: Axis | None = None
+    axis: DotPlotScale | None = None
 
 
 def keys(*headings: str) -> list[Column]:
@@ -123,10 +123,6 @@ class Document:
 
 def figure(value: float | None, form: str, unit: str = "") -> str:
     return "-" if value is None else f"{value:{form}}{unit}"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def share_cell(share: float | None) -> Cell:

@@ -23,7 +23,7 @@ PICKING_THREADS = 256
 
 
 def bisect_slabs(policy: Policy, slab: Slab, key: ItemType) -> Any:
-    """`bisect_rows` for short columns. See common/slabs.py."""
+    """`bisect_rows` for short columns. See algorithms/slabs.py."""
     group = RowGroup(policy)
     bisect_tile = tile_bisector(group, key)
     load_keys = slab_loader(slab, key.unsigned)

@@ -1,4 +1,4 @@
-"""The kernels that sort short columns, and that write long ones' indices and values. See common/slabs.py."""
+"""The kernels that sort short columns, and that write long ones' indices and values. See algorithms/slabs.py."""
 
 from typing import Any
 

@@ -23,7 +23,7 @@ from numba import cuda
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.primitives import block, warp
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS
+from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.thread.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 

@@ -1,4 +1,4 @@
-"""The kernels that list a ragged array's segments by size, and that sort the short ones. See common/segments.py."""
+"""The kernels that list a ragged array's segments by size, and that sort the short ones. See algorithms/segments.py."""
 
 from typing import Any
 

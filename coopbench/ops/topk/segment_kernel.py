@@ -1,4 +1,4 @@
-"""The kernel that takes the first k items of each segment of a sorted ragged array. See common/segments.py."""
+"""The kernel that takes the first k items of each segment of a sorted ragged array. See algorithms/segments.py."""
 
 from typing import Any
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
+from coopbench.ops.core.work import work_of_kernel
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
@@ -113,6 +114,8 @@ def row_workload(
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
     fields: dict[str, Any] = vars(declared) | {"name": f"ops.{name}", "code": "ops", "rescale": rescaled} | further
     fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in restrictions]
+    work = work_of_kernel(make)
+    fields |= {"describe": Callback("describe", work.describe), "cub_tuning": work.cub_tuning}
     return RowWorkload(**fields)
 
 
