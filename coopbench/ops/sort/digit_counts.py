@@ -50,7 +50,7 @@ def count_digits(dtype: ItemType, descending: bool, items_per_thread: int, arch:
 
 
 def count_segment_digits(dtype: ItemType, descending: bool, segment_tile: int, arch: str | None) -> Any:
-    """Counts the digits in long segments' slots, whose `tiles` have that many items. It also clears the tiles' words."""
+    """Counts the digits in long segments' slots, whose `tiles` have that many items, and clears the tiles' words."""
     count_stretch = _stretch_counter(dtype, descending, _SEGMENT_ITEMS_PER_THREAD, arch)
 
     @cuda.jit
