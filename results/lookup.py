@@ -42,6 +42,7 @@ class Ranking:
     Attributes:
         stale_table: Set if there are winners only for other code than the kernel's. It is a table that has some.
         tells_arguments_apart: Whether any entry is for some arguments, and not for others.
+        tells_calls_apart: Whether any entry is for some calls, and not for others.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Ranking:
             tiers.setdefault(self._misfit(stored), []).append(stored)
         self._tiers = [tiers[misfit] for misfit in sorted(tiers)]
         self.tells_arguments_apart = any(entry.problem.arguments for entry, _ in found)
-        self._has_call_winners = self.tells_arguments_apart or any(entry.problem.rows for entry, _ in found)
+        self.tells_calls_apart = self.tells_arguments_apart or any(entry.problem.rows for entry, _ in found)
 
     def best_first(self, size: int | None, pinned: Knobs, call: CallSize | None = None) -> Iterable[Stored]:
         """`pinned` has threads as a count. A kernel can be fitted from any of its winners, so it gets at most one."""
@@ -115,7 +116,7 @@ class Ranking:
         return [offer for offer in offers if _size_distance(offer[0], size) <= least + _TIER_OCTAVES][:1]
 
     def _nearest_in(self, tier: list[Stored], size: int | None, call: CallSize | None) -> Stored | None:
-        if not self._has_call_winners:
+        if not self.tells_calls_apart:
             return min(tier, key=lambda stored: _size_distance(stored[0], size))
         serving = (stored for stored in tier if self._serves(stored[0], size, call))
         return min(serving, key=lambda stored: _call_distance(stored[0], size, call), default=None)

@@ -9,14 +9,13 @@ from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target, lookup_target
-from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arguments import as_argument, described, unflattened
-from coopbench.primitives.runtime.arrays.library import is_like_numpy
 from coopbench.primitives.runtime.calls import Call
-from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, common_device
+from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding
 from coopbench.primitives.runtime.launch_config import parse_grid, parse_shared_bytes
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime
+from coopbench.primitives.runtime.user_kernel import CheckedNumbers
 from coopbench.primitives.runtime.views import View
 from coopbench.results.entries import CallSize
 from coopbench.tuning.workload.callbacks import Callback
@@ -26,23 +25,20 @@ from .callbacks import bind_callback, own_views
 from .caller import KernelCaller, Prepare
 from .choosing import Choice, Chooser
 from .keys import call_size, dtype_and_size, first_array
-from .variant import Site
+from .variant import Variant
 
 #: Takes a call's arguments and their flat values, and gives its binding and grid.
 _Launch = Callable[[Sequence[Any], Sequence[Any]], tuple[Binding, Dim]]
 
 
 class _Attempt(NamedTuple):
-    """A choice, and what it gave for the call at hand."""
+    """A choice, and what it gave for the call at hand. Its plans may read the `checked` numbers."""
 
-    choice: Choice
-    site: Site
+    variant: Variant
+    checked: CheckedNumbers
     launch: _Launch
     prepared: tuple[Binding, Dim]
-
-    @property
-    def shortfalls(self) -> Sequence[Shortfall]:
-        return self.prepared[0].shortfalls
+    shortfalls: Sequence[Shortfall]
 
 
 class _Layouts:
@@ -51,16 +47,22 @@ class _Layouts:
     Attributes:
         arguments: A description of each.
         views: As a `BoundCallback` takes them.
+        ordinal: The GPU that the calls run on.
         latest: What the user's `key` gave for the last call, its variant's `has_changed`, and how it was launched.
     """
 
-    __slots__ = ("arguments", "latest", "views")
+    __slots__ = ("arguments", "device", "latest", "layouts", "ordinal", "views")
 
     def __init__(self, device: int | None, *layouts: Any) -> None:
+        self.device = self.ordinal = device
+        self.layouts = layouts
         self.arguments = unflattened(described(layouts))
-        self.views = [
-            each if type(each) is View and not is_like_numpy(layouts[each.slot]) else None for each in self.arguments
-        ]
+        self.views: list[View | None] = [None] * len(self.arguments)
+        for position, argument in enumerate(self.arguments):
+            if type(argument) is View:
+                library, _, its_device, _, _, _, _ = layouts[argument.slot]
+                self.ordinal = its_device if self.ordinal is None else self.ordinal
+                self.views[position] = None if library.is_like_numpy else argument
         self.latest: tuple[Any, Callable[[], bool], _Launch] | None = None
 
 
@@ -96,7 +98,7 @@ class AutotunedCaller(KernelCaller):
             return Call(choice.variant.callee, arguments, grid=grid, is_tunable=is_tunable).plan(target).build()
 
         chooser = Chooser(self._runtime, self._workload, self.parameters, dtype, target)
-        _, plan = chooser.choose(Query(size, whole), attempt)
+        _, plan = chooser.choose(size, whole, attempt)
         return plan
 
     def _bind(
@@ -111,16 +113,13 @@ class AutotunedCaller(KernelCaller):
 
         first = first_array(known.arguments)
         dtype, size = dtype_and_size(self._workload, key, first)
-        chooser = self._chooser(dtype, common_device(layouts, device))
-        whole = call_size(first, known.arguments if chooser.lookup.tells_arguments_apart else None)
-
-        def attempt(choice: Choice, is_tunable: bool) -> _Attempt:
-            site = Site(choice.variant, None, is_tunable, device, *layouts)
-            launch = self._launcher(choice, site, known.views, size)
-            return _Attempt(choice, site, launch, launch(arguments, values))
-
-        best, covering = chooser.choose(Query(size, whole), attempt)
-        has_changed = covering.choice.variant.has_changed
+        chooser = self._chooser(dtype, known.ordinal)
+        whole = None
+        if chooser.lookup.tells_calls_apart:
+            whole = call_size(first, known.arguments if chooser.lookup.tells_arguments_apart else None)
+        attempt = functools.partial(self._attempt, known, size, arguments, values)
+        best, covering = chooser.choose(size, whole, attempt)
+        has_changed = covering.variant.has_changed
         if has_changed():
             self._layouts.cache_clear()
             self._chooser.cache_clear()
@@ -132,21 +131,41 @@ class AutotunedCaller(KernelCaller):
         target = lookup_target() if self._runtime.is_simulated else self._runtime.device(device).target
         return Chooser(self._runtime, self._workload, self.parameters, dtype, target)
 
-    def _launcher(self, choice: Choice, site: Site, views: Sequence[View | None], size: int | None) -> _Launch:
-        name = self.name
-        _, _, grid_of, shared_bytes_of = choice
+    def _attempt(
+        self,
+        known: _Layouts,
+        size: int | None,
+        arguments: Sequence[Any],
+        values: Sequence[Any],
+        choice: Choice,
+        is_tunable: bool,
+    ) -> _Attempt:
+        name, views = self.name, known.views
+        variant, _, grid_of, shared_bytes_of = choice
+        checked = variant.callee.checked_numbers(known.layouts, is_tunable)
+        reads_numbers = bool(checked.slots or shared_bytes_of)
+        # What the last call had beside its layouts, and its binding and grid.
+        latest: tuple[object, tuple[Binding, Dim]] | None = None
 
         def launch(arguments: Sequence[Any], values: Sequence[Any]) -> tuple[Binding, Dim]:
+            nonlocal latest
             grid = parse_grid(grid_of(arguments, views, size), name)
             shared_bytes = parse_shared_bytes(shared_bytes_of(arguments, views, size), name) if shared_bytes_of else 0
-            return site.bind(values, grid, shared_bytes), grid
+            details = (grid, shared_bytes, checked.of(values, grid)) if reads_numbers else grid
+            last = latest
+            if last is None or last[0] != details:
+                counts = shared_bytes, *checked.of(values, grid)
+                binding = variant.dispatcher.bind((None, is_tunable), counts, known.device, known.layouts)
+                last = latest = details, (binding, grid)
+            return last[1]
 
-        return launch
+        prepared = launch(arguments, values)
+        return _Attempt(variant, checked, launch, prepared, prepared[0].shortfalls)
 
 
 def _unless_numbers_differ(best: _Attempt, covering: _Attempt) -> _Launch:
     """The best knobs fell short of one call. With other integers among its arguments, they may do."""
-    if not best.site.slots:
+    if not best.checked.slots:
         return covering.launch
     short_binding, _ = best.prepared
 

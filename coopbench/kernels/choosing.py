@@ -26,7 +26,7 @@ from .callbacks import BoundCallback, bind_callback
 from .variant import Variant
 
 _KEPT_VARIANTS = 1024
-_KEPT_SIZES = 64
+_KEPT_SIZES = 1024
 
 
 class Choice(NamedTuple):
@@ -60,45 +60,49 @@ class Chooser:
         self._choices: dict[object, Choice] = {}
         self._look_up_anew()
 
-    def choose(self, query: Query, attempt: Callable[[Choice, bool], Attempt]) -> tuple[Attempt, Attempt]:
+    def choose(
+        self, size: int | None, call: CallSize | None, attempt: Callable[[Choice, bool], Attempt]
+    ) -> tuple[Attempt, Attempt]:
         """The attempt with the best knobs, and the one with the nearest that cover the call. They may be one.
 
         `attempt(choice, is_tunable)` plans and builds the call.
         """
         try:
-            return self._covering(query, attempt)
+            return self._covering(size, call, attempt)
         except BuildError as error:
-            policy = self.lookup.policy(query)
+            policy = self.lookup.policy(Query(size, call))
             if policy._entry is None:
                 raise
             self._look_up_anew(uses_winners=False)
             try:
                 # If the call cannot be built untuned either, the winner is not to blame, and this raises.
-                self._covering(query, attempt)
+                self._covering(size, call, attempt)
                 pass_over_winner(policy, error)
             finally:
                 self._look_up_anew()
-        return self.choose(query, attempt)
+        return self.choose(size, call, attempt)
 
     def _look_up_anew(self, *, uses_winners: bool = True) -> None:
         self.lookup = lookup_for(self._workload, self._dtype, self._target, uses_winners=uses_winners)
         self._best = functools.lru_cache(_KEPT_SIZES)(self._find_best)
 
-    def _covering(self, query: Query, attempt: Callable[[Choice, bool], Attempt]) -> tuple[Attempt, Attempt]:
-        with_best = attempt(self._best(query.size, query.call, NO_NEED), True)
+    def _covering(
+        self, size: int | None, call: CallSize | None, attempt: Callable[[Choice, bool], Attempt]
+    ) -> tuple[Attempt, Attempt]:
+        with_best = attempt(self._best(size, call, NO_NEED), True)
         if not with_best.shortfalls:
             return with_best, with_best
         tried: list[Choice] = []
 
         def knobs_for(need: TileNeed) -> Knobs:
-            tried.append(self._best(query.size, query.call, need))
+            tried.append(self._best(size, call, need))
             return tried[-1].knobs
 
         def shortfalls_of(knobs: Knobs) -> Sequence[Shortfall]:
             return attempt(next(each for each in tried if each.knobs == knobs), True).shortfalls
 
         need = find_need(self._workload, knobs_for, shortfalls_of)
-        return with_best, attempt(self._best(query.size, query.call, need), False)
+        return with_best, attempt(self._best(size, call, need), False)
 
     def _find_best(self, size: int | None, call: CallSize | None, need: TileNeed) -> Choice:
         query = Query(size, call, need)

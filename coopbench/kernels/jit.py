@@ -4,10 +4,10 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, cast, overload
+from typing import Any, overload
 
 from coopbench.primitives import frontends
-from coopbench.primitives.build.identity import identify, watch
+from coopbench.primitives.build.identity import Identity, identify, watch
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.frontends.protocol import Declaration
 from coopbench.primitives.machine.targets import Target
@@ -23,7 +23,7 @@ from coopbench.recording import storing
 from coopbench.recording.recorder import current_recorder
 
 from .caller import KernelCaller, Prepare, recorded
-from .variant import Site, Variant
+from .variant import Variant
 
 # A launch's grid, its block if it names one, and its bytes of dynamic shared memory.
 _Config = tuple[Dim, Dim | None, int]
@@ -73,9 +73,7 @@ class JitKernel:
         self._declaration = declaration
         self._caller = KernelCaller(runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
         self._runtime = runtime
-        self._variant: Variant | None = None
-        self._identity_key: object = None
-        self._site = functools.lru_cache(KEPT_BINDINGS)(Site)
+        self._variant: _JitVariant | None = None
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
         self._prepare: Prepare = self._bind
         if recorder := current_recorder():
@@ -95,7 +93,7 @@ class JitKernel:
         """Configure a launch with ``[grid, block, stream, shared_bytes]``. Any but the grid may be left out or None."""
         if is_compiling():
             break_graph(self.__name__)
-        is_traced = current_tracing() is not None
+        is_traced = current_tracing()
         if type(configuration) is int and not is_traced:
             return self._launch_for(configuration)
         name = self.__name__
@@ -113,7 +111,7 @@ class JitKernel:
 
         def launch(*args: Any, **kwargs: Any) -> None:
             arguments = dict(zip(self._caller.parameters, self._caller.in_order(args, kwargs), strict=True))
-            trace_launch(self._kernel_now(), name, arguments, grid, block, shared_bytes)
+            trace_launch(self._variant_now().callee, name, arguments, grid, block, shared_bytes)
 
         return launch
 
@@ -121,32 +119,54 @@ class JitKernel:
         return functools.partial(self._caller.call, self._prepare, (parse_grid(grid, self.__name__), None, 0), None)
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
-        return replace(call, callee=self._kernel_now(), arguments=self._caller.by_name(call.arguments)).plan(target)
+        return replace(call, callee=self._variant_now().callee, arguments=self._caller.by_name(call.arguments)).plan(
+            target
+        )
 
     def _bind(
-        self, config: _Config, _: Sequence[Any], values: Sequence[Any], device: int | None, layouts: Sequence[Any]
+        self,
+        config: _Config,
+        arguments: Sequence[Any],
+        values: Sequence[Any],
+        device: int | None,
+        layouts: Sequence[Any],
     ) -> tuple[Binding, Dim]:
         grid, block, shared_bytes = config
         variant = self._variant
         if variant is None or variant.has_changed():
             variant = self._variant_now()
-        return self._site(variant, block, False, device, *layouts).bind(values, grid, shared_bytes), grid
+        numbers_of = variant.numbers_of if values is arguments else variant.callee.checked_numbers(layouts, False).of
+        numbers = numbers_of(values, grid) if numbers_of else ()
+        return variant.bind(block, shared_bytes, numbers, device, *layouts), grid
 
-    def _variant_now(self) -> Variant:
+    def _variant_now(self) -> "_JitVariant":
         """For the values that the kernel's globals have now."""
         identity = identify(self._declaration.kernel)
         variant = self._variant
-        if variant is None or identity.key != self._identity_key:
-            self._site.cache_clear()
+        if variant is None or variant.key != identity.key:
             kernel = UserKernel(self._declaration, self.__name__)
-            variant = Variant(self._runtime, kernel, self._caller.parameters, watch(identity))
-        else:
-            variant.has_changed = watch(identity)
-        self._variant, self._identity_key = variant, identity.key
+            variant = _JitVariant(self._runtime, kernel, self._caller.parameters, identity)
+        variant.has_changed = watch(identity)
+        self._variant = variant
         return variant
 
-    def _kernel_now(self) -> UserKernel:
-        return cast(UserKernel, self._variant_now().callee)
+
+class _JitVariant(Variant):
+    """`key` is the identity of its code. `numbers_of` is for a call with no tuples, and None if it would read none."""
+
+    callee: UserKernel
+
+    def __init__(self, runtime: Runtime, kernel: UserKernel, parameters: Sequence[str], identity: Identity) -> None:
+        super().__init__(runtime, kernel, parameters, watch(identity))
+        self.key = identity.key
+        checked = kernel.checked_arguments(False)
+        self.numbers_of = checked.of if any(checked) else None
+
+        @functools.lru_cache(KEPT_BINDINGS)
+        def bind(block: Dim | None, shared_bytes: int, numbers: Any, device: int | None, *layouts: Any) -> Binding:
+            return self.dispatcher.bind((block, False), (shared_bytes, *numbers), device, layouts)
+
+        self.bind = bind
 
 
 def _rebuild(declaration: Declaration) -> JitKernel:

@@ -21,7 +21,10 @@ from coopbench.tuning.workload.workload import Workload
 
 def first_array(arguments: Iterable[Any]) -> View | None:
     """The first argument that is the view of an array with an axis or more."""
-    return next((each for each in arguments if type(each) is View and each.shape), None)
+    for argument in arguments:
+        if type(argument) is View and argument.shape:
+            return argument
+    return None
 
 
 def dtype_and_size(workload: Workload, key: Any, first: View | None) -> tuple[ItemType, int | None]:

@@ -73,6 +73,11 @@ class Lookup:
                 warnings.warn(message, StaleWarning, stacklevel=2)
 
     @property
+    def tells_calls_apart(self) -> bool:
+        """Whether a query's `call` can change what it gets."""
+        return bool(self._ranking and self._ranking.tells_calls_apart)
+
+    @property
     def tells_arguments_apart(self) -> bool:
         """Whether a call's `arguments` can change what it gets."""
         return bool(self._ranking and self._ranking.tells_arguments_apart)

@@ -28,7 +28,7 @@ class Call:
             is a `Scalar`. The slots of both count the call's words, of which there are `word_count`.
         out: The arrays that an operation was given for its results.
         overlaps: How each array in `out` lies to the inputs. Empty if they all lie apart.
-        grid: A kernel's. The plan does not depend on a count that is a `Word`.
+        grid: A kernel's. By default it is unknown.
         block: None if a kernel's launch names none.
         is_tunable: Whether a kernel can have other knobs. Its plan then lists what it would leave out of the arrays.
     """

@@ -10,7 +10,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 
-from .arguments import described
 from .arrays.library import Allocator, Layout, device_of, is_array, library_of, pool_of
 from .calls import Call
 from .decision_tree import DecisionTree
@@ -72,14 +71,14 @@ class Binding:
 class Dispatcher(Generic[Options]):
     """Keeps the programs of one callee. After `most_plans` it drops them all.
 
-    `describe(options, counts, values)` gives the `Call`, and its plan must depend on nothing else. The counts are the
-    integers that the plan may read, such as `k`, and the values are `described`.
+    `describe(options, counts, layouts)` gives the `Call`, and its plan must depend on nothing else. The counts are the
+    integers that the plan may read, such as `k`. They and the arrays' sizes are symbols.
     """
 
     def __init__(
         self,
         runtime: Runtime,
-        describe: Callable[[Options, Sequence[Size], list[Any]], Call],
+        describe: Callable[[Options, Sequence[Size], Sequence[Any]], Call],
         most_plans: float = math.inf,
     ) -> None:
         self._runtime = runtime
@@ -105,7 +104,7 @@ class Dispatcher(Generic[Options]):
         planned = tree.find(values)
         if planned is None:
             trace = Trace(values)
-            planned = self._plan(trace, options, len(counts), common_device(layouts, device), layouts)
+            planned = self._plan(trace, options, len(counts), _common_device(layouts, device), layouts)
             tree.add(trace, planned)
             self._plan_count += 1
             if self._plan_count % self._most_plans == 0:
@@ -113,15 +112,15 @@ class Dispatcher(Generic[Options]):
         if not planned.results:
             return Binding(planned, values, ())
         axes = planned.compute_shapes(values)
-        first_library, *_ = layouts[0]
-        allocator = first_library.allocator
+        # The results are of the first array's library.
+        allocator = layouts[0][0].allocator
         return Binding(planned, values, [allocator(item, axes[own], planned.device) for item, own in planned.results])
 
     def _plan(self, trace: Trace, options: Options, count: int, ordinal: int, layouts: Sequence[Any]) -> _Planned:
         symbols = iter(trace.inputs)
         counts = [next(symbols) for _ in range(count)]
         open_layouts = [_with_symbols(layout, symbols) if is_array(layout) else layout for layout in layouts]
-        call = self._describe(options, counts, described(open_layouts))
+        call = self._describe(options, counts, open_layouts)
 
         gpu = None if self._runtime.is_simulated else self._runtime.device(ordinal)
         with contextlib.ExitStack() as stack:
@@ -166,7 +165,7 @@ def _write_notes(layouts: Sequence[Any], written: Sequence[int]) -> Iterator[_Wr
             yield library.note_writes, pick
 
 
-def common_device(layouts: Sequence[Any], fallback: int | None) -> int:
+def _common_device(layouts: Sequence[Any], fallback: int | None) -> int:
     devices = {*map(device_of, layouts), fallback}
     ordinals = sorted(device for device in devices if device is not None)
     if len(ordinals) > 1:

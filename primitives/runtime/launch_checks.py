@@ -28,7 +28,7 @@ def _known(name: str, argument: Argument) -> Any:
     if isinstance(argument, int | Symbol):
         return argument
     if isinstance(argument, Word):
-        return None
+        return argument.value
     item = argument.kind.item
     if item is None or item.kind not in "biu" or argument.kind.enum:
         return None

@@ -19,10 +19,11 @@ _TEMPORARY_ALIGNMENT = 256
 
 
 class Word(NamedTuple):
-    """One of the 64-bit words that each call supplies, plus an offset."""
+    """One of the 64-bit words that each call supplies, plus an offset. It has a `value` if the plan may read that."""
 
     slot: int
     offset: Size = 0
+    value: Size | None = None
 
 
 class Scalar(NamedTuple):

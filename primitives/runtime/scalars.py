@@ -25,7 +25,6 @@ class ScalarLayout:
 
     def __init__(self, kind: ScalarType) -> None:
         self.kind = kind
-        self.is_integer = kind.item is not None and kind.item.kind in "biu" and not kind.enum
 
 
 #: Gives a value's word and layout. The third part is the stream that an array would have.

@@ -27,6 +27,7 @@ from .views import View
 
 # A value converts to the kinds of dtype from its own on.
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+_INTEGERS: Any = int, np.integer, np.bool
 
 
 class CheckedNumbers(NamedTuple):
@@ -34,6 +35,14 @@ class CheckedNumbers(NamedTuple):
 
     slots: tuple[int, ...]
     has_grid: bool
+
+    def of(self, values: Sequence[Any], grid: Dim) -> tuple[int, ...]:
+        """A check takes no notice of a value that is no integer."""
+        numbers: tuple[int, ...] = ()
+        for slot in self.slots:
+            value = values[slot]
+            numbers += (value if isinstance(value, _INTEGERS) else 0,)
+        return numbers + grid if self.has_grid else numbers
 
 
 def declaration_of(function: Callable[..., Any], signatures: Any = None, /, **options: Any) -> Declaration:
@@ -52,14 +61,15 @@ class UserKernel:
         front_end = frontends.of(self._kernel)
         self._build = functools.cache(functools.partial(front_end.build, self._kernel))
         self._analyse = functools.cache(functools.partial(analyse, self._kernel.py_func, front_end.ir_package))
-        self._checked_arguments = functools.cache(self._find_checked_arguments)
+        #: Takes `is_tunable`, and gives the checked numbers of a call that has no tuple among its arguments.
+        self.checked_arguments = functools.cache(self._find_checked_arguments)
 
     def checked_numbers(self, layouts: Sequence[Any], is_tunable: bool) -> CheckedNumbers:
-        """A check takes no notice of an argument that is no integer."""
-        positions, has_grid = self._checked_arguments(is_tunable)
-        starts = argument_slots(layouts) if positions else []
-        slots = [starts[each] for each in positions if getattr(layouts[starts[each]], "is_integer", False)]
-        return CheckedNumbers(tuple(slots), has_grid)
+        checked = self.checked_arguments(is_tunable)
+        if not checked.slots:
+            return checked
+        starts = argument_slots(layouts)
+        return checked._replace(slots=tuple(starts[position] for position in checked.slots))
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
         plan = Plan(target, call.word_count)
@@ -84,10 +94,9 @@ class UserKernel:
         kernel = _TypedKernel(self, signature, call.block, own_block)
         plan.launches.append(Launch(kernel, call.grid, block or (0, 0, 0), arguments, call.shared_bytes))
 
-    def _find_checked_arguments(self, is_tunable: bool) -> tuple[list[int], bool]:
-        """The positions of the arguments whose values the checks read, and whether they read the grid."""
+    def _find_checked_arguments(self, is_tunable: bool) -> CheckedNumbers:
         read = self._analyse(needs_wrappers=not is_tunable).numbers_checked(is_tunable=is_tunable)
-        return sorted(each for each in read if isinstance(each, int)), "grid" in read
+        return CheckedNumbers(tuple(sorted(each for each in read if isinstance(each, int))), "grid" in read)
 
     def _built_launch(self, launch: Launch, plan: Plan, typed: "_TypedKernel") -> Launch:
         """It also adds the arrays that the launch writes to the plan's own."""

@@ -108,7 +108,7 @@ def test_new_lengths_and_numbers_need_no_new_plan_and_all_is_on_the_calls_stream
 
 def test_a_function_that_needs_a_plan_for_each_length_keeps_only_so_many(monkeypatch):
     monkeypatch.setattr(variant, "_KEPT_PLANS", 3)
-    monkeypatch.setattr(variant, "KEPT_BINDINGS", 1)
+
     traced = []
     kernel = tunable(lambda x, count: traced.append(int(count)), FakeDriver())
     x = DeviceArray((8,))

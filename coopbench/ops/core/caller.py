@@ -45,6 +45,8 @@ class OperationCaller:
         self._readers = self._arrays.by_class
         self._recorder = current_recorder()
         self._bind = functools.lru_cache(KEPT_BINDINGS)(self._new_binding)
+        # The commonest calls have a cache of their own, whose keys are quicker to hash.
+        self._bind_x = functools.lru_cache(KEPT_BINDINGS)(functools.partial(self._new_binding, _ONLY_X, (), None))
         self._forget_policies()
         tables.subscribe(self, OperationCaller._forget_policies)
         self.function = public_function(self)
@@ -61,7 +63,7 @@ class OperationCaller:
         if stream is None and len(inputs) == 1 and out is None:
             address, layout, own_stream = self._readers[type(first)](first)
             if own_stream != NEEDS_LOAN and own_stream is not None:
-                binding, _ = self._bind(_ONLY_X, options, (), counts, None, layout)
+                binding, _ = self._bind_x(options, counts, layout)
                 words = [address]
                 results = []
                 for allocate in binding.allocators:
@@ -76,9 +78,9 @@ class OperationCaller:
             out_address, out_layout, out_stream = read(out)
             if own_stream != NEEDS_LOAN and own_stream is not None and out_stream == own_stream:
                 words = [address, out_address]
-                binding, overlap_check = self._bind(_ONLY_X, options, (), counts, None, layout, out_layout)
+                binding, overlap_check = self._bind_x(options, counts, layout, out_layout)
                 if overlap_check and (overlaps := overlap_check.find(words)):
-                    binding, _ = self._bind(_ONLY_X, options, overlaps, counts, None, layout, out_layout)
+                    binding, _ = self._bind(_ONLY_X, overlaps, None, options, counts, layout, out_layout)
                 binding.launch((first, out), words, own_stream)
                 return out
 
@@ -87,9 +89,9 @@ class OperationCaller:
         values = [*inputs.values(), *results]
         if reading := self._arrays.read(values, stream):
             words, layouts, handle = reading
-            binding, overlap_check = self._bind(names, options, (), counts, None, *layouts)
+            binding, overlap_check = self._bind(names, (), None, options, counts, *layouts)
             if overlap_check and (overlaps := overlap_check.find(words)):
-                binding, _ = self._bind(names, options, overlaps, counts, None, *layouts)
+                binding, _ = self._bind(names, overlaps, None, options, counts, *layouts)
             for allocate in binding.allocators:
                 array, address = allocate(first, None)
                 results.append(array)
@@ -110,14 +112,14 @@ class OperationCaller:
             libraries = [library for library in map(library_of, layouts) if library]
             if len({library.is_on_host for library in libraries}) > 1:
                 raise TypeError("some of the arrays are NumPy's and some are on a GPU. Pass all of one sort.")
-            binding, overlap_check = self._bind(names, options, (), counts, borrowing.device, *layouts)
+            binding, overlap_check = self._bind(names, (), borrowing.device, options, counts, *layouts)
             addresses = [loan.word for loan in loans]
             if overlap_check and libraries[0].is_copied:
                 # The copies on the GPU lie apart, so only the user's own outputs can be in each other's way.
                 outputs = [View.of_numpy(array) for array in values[input_count:]]
                 OverlapCheck(outputs, 0).find(addresses[input_count:])
             elif overlap_check and (overlaps := overlap_check.find(addresses)):
-                binding, _ = self._bind(names, options, overlaps, counts, borrowing.device, *layouts)
+                binding, _ = self._bind(names, overlaps, borrowing.device, options, counts, *layouts)
             results = borrowing.allocate_results(binding, self._arrays)
             # The user's own outputs are copied to the GPU too, since a call may leave a part of one as it is.
             new_results = range(len(values), len(values) + len(results))
@@ -129,17 +131,19 @@ class OperationCaller:
         choose_policy = functools.lru_cache(_KEPT_POLICIES)(self.operation.choose_policy)
         self._dispatcher = self._dispatcher_with(choose_policy)
         self._bind.cache_clear()
+        self._bind_x.cache_clear()
 
     def _dispatcher_with(self, choose_policy: ChoosePolicy) -> Dispatcher[CallKind]:
-        return Dispatcher(self._runtime, replace(self.operation, choose_policy=choose_policy).describe_parsed)
+        describe = replace(self.operation, choose_policy=choose_policy).describe_parsed
+        return Dispatcher(self._runtime, lambda kind, counts, layouts: describe(kind, counts, described(layouts)))
 
     def _new_binding(
         self,
         names: tuple[str, ...],
-        options: tuple[Hashable, ...],
         overlaps: tuple[Overlap, ...],
-        counts: tuple[int, ...],
         device: int | None,
+        options: tuple[Hashable, ...],
+        counts: tuple[int, ...],
         *layouts: Any,
     ) -> tuple[Binding, OverlapCheck | None]:
         """A call with `out` is first bound as if that lay apart. It gets a check, which tells whether it does."""
@@ -150,7 +154,7 @@ class OperationCaller:
             # If the call cannot be built untuned either, the winner is not to blame, and this raises.
             self._dispatcher_with(choose_untuned_policy).bind(kind, counts, device, layouts)
             pass_over_winner(error.policy, error)
-            return self._new_binding(*kind, counts, device, *layouts)
+            return self._new_binding(names, overlaps, device, options, counts, *layouts)
         if self._recorder:
             binding.run = self._recorded(binding.run, kind, counts, layouts)
         if len(layouts) == len(names) or overlaps:

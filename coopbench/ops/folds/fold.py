@@ -31,6 +31,8 @@ from coopbench.tuning.workload.workload import Workload
 
 from .promotion import JAX, NUMPY, TORCH, Promotion, promotion_of, widens
 
+_ON_HOST = int, float, complex, tuple, np.generic, np.ndarray
+
 
 class OwnOperator:
     """The user's function or `RawOp` in a cache's key. Two are equal while the code and what it reads are."""
@@ -67,7 +69,7 @@ def _initial_input(x: Any, initial: Any, dtype: ItemType | None) -> Any:
     """`initial` as one of a call's inputs. One that lies on `x`'s GPU is read there, so the call need not wait."""
     if isinstance(initial, View):
         return initial
-    if isinstance(initial, int | float | complex | tuple | np.generic | np.ndarray):
+    if isinstance(initial, _ON_HOST):
         return Untyped(initial)
     layout, layout_of_x = _layout_of(initial), _layout_of(x)
     if layout and layout_of_x and device_of(layout) == device_of(layout_of_x) and math.prod(initial.shape) == 1:

@@ -99,10 +99,6 @@ def library_of(layout: Any) -> Library | None:
     return layout[0] if is_array(layout) else None
 
 
-def is_like_numpy(layout: Layout) -> bool:
-    return layout[0].is_like_numpy
-
-
 def device_of(layout: Any) -> int | None:
     return layout[2] if is_array(layout) else None
 
