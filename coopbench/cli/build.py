@@ -60,24 +60,24 @@ def build(
     with Progress(*columns, console=log, transient=True, disable=not log.is_terminal) as bars:
         bar = bars.add_task("starting", total=None)
 
-        def watch(card: Target, stage: str, done: int, total: int) -> None:
+        def show_progress(card: Target, stage: str, done: int, total: int) -> None:
             model = card.gpu or f"{card.arch} cards with no table"
             bars.update(bar, description=f"{stage} for {model}", completed=done, total=total)
             if stage == "building" and not done:
                 log.print(f"Building {_count(total, 'kernel')} for {model}.")
 
-        outcome = build_order(order, targets, jobs or default_jobs(), watch)
-    for label, lines in (("warning", list(outcome.notes)), ("failed", list(outcome.failures))):
+        report = build_order(order, targets, jobs or default_jobs(), show_progress)
+    for label, lines in (("warning", list(report.notes)), ("failed", list(report.failures))):
         for line in lines[:_MOST_SHOWN]:
             log.print(f"{label}: {line}")
         if len(lines) > _MOST_SHOWN:
             log.print(f"{label}: and {len(lines) - _MOST_SHOWN:,} more")
     megabytes = sum(path.stat().st_size for path in built_dir().iterdir()) / 1e6
     print(
-        f"{_count(len(outcome.kernels), 'kernel')}, {sum(outcome.kernels.values()):,} of them compiled now, "
+        f"{_count(len(report.kernels), 'kernel')}, {sum(report.kernels.values()):,} of them compiled now, "
         f"in {time.monotonic() - started:.0f} s.\nCache: {built_dir().parent}, with {megabytes:.1f} MB built ahead"
     )
-    if outcome.failures:
+    if report.failures:
         raise RuntimeError("some kernels could not be built. The others are in the cache.")
 
 

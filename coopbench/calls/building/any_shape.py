@@ -1,104 +1,91 @@
-"""The calls of an operation on a contiguous array of any shape, along any one axis, with its default options.
+"""The calls that stand for all of an operation's on contiguous arrays, from the `variants.py` in its folder."""
 
-To a planner, such an array has three lengths: the axis's own, and the products of those before it and after it.
-"""
+import importlib
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-import functools
-import inspect
-import itertools
-import random
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-from coopbench.ops.core.operation import Call, Operation
-from coopbench.ops.core.planner import TooManyBlocksError
-from coopbench.primitives.items.dtypes import BOOL, ItemType
-from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.runtime.symbols import Size
-from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.calls.loading import OperationCall
+from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_two
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import OLDEST, Target
+from coopbench.primitives.runtime.views import Shape, View
+from coopbench.results.entries import CallSize, power_of_two
+from coopbench.results.tables import all_tables
 
 from .cards import multiprocessor_counts
-from .survey import Family, KernelPlace, WholeCall, find_kernels
 
-#: The largest array that is covered has 2 to this power of bytes.
-MOST_BYTES_BITS = 38
-#: The bands of widths that are surveyed apart, so that processes can share the work.
-WIDTH_BANDS = [
-    range(low + 1, high + 1)
-    for low, high in itertools.pairwise([-1, *(1 << bits for bits in (5, 8, 10, 12, 13, 17, 21, MOST_BYTES_BITS))])
-]
-
-_RANDOM_STARTS = 6000
+# Both ends of each octave of a count of rows. A launch has a block for each row of even a batch of such matrices.
+_OCTAVE_EDGES = sorted({count + step for count in powers_of_two(1, 1 << 29) for step in (0, 1)})
 
 
-def _telling_lengths() -> list[int]:
-    """Planners round lengths up to four steps in an octave, and ask whether they are multiples of small powers of two.
-
-    So these are the steps, the first lengths past them, and nearly all small lengths.
-    """
-    steps = {quarters << bits >> 2 for bits in range(MOST_BYTES_BITS) for quarters in (4, 5, 6, 7)}
-    return sorted({step + change for step in steps for change in (0, 1, 2, VECTOR_BYTES)} | {0})
-
-
-_LENGTHS = _telling_lengths()
-
-
-class _NoSuchCallError(Exception):
-    """No program could make the call, on any GPU."""
-
-
-def any_shape(operation: Operation, item: ItemType, options: Mapping[str, Any]) -> Family:
-    """Its coordinates are the three lengths, the `k` or `bins` if there is one, and the address modulo 16."""
-    parameters = inspect.signature(operation.method).parameters
-    needed = [name for name, parameter in parameters.items() if parameter.default is parameter.empty]
-    arguments = dict.fromkeys(needed, 1) | {role: object() for role in operation.input_roles(dict.fromkeys(needed, 1))}
-    parsed = operation.parse(**arguments, **options, **({"axis": 1} if "axis" in parameters else {}))
-    roles = operation.input_roles(arguments)
-
-    def call_at(outer: Size, width: Size, inner: Size, count: Size, misalignment: Size) -> WholeCall:
-        if outer * width * inner * item.size > 1 << MOST_BYTES_BITS:
-            raise _NoSuchCallError("no GPU holds such an array")
-        shape = (outer, width) if inner == 1 else (outer, width, inner)
-        x = View.dense(item, shape)._replace(misalignment=misalignment)
-        # Any other array that an operation needs has a flag for each item.
-        flags = View.dense(BOOL, shape, slot=1)._replace(misalignment=misalignment // item.size)
-        inputs = [x if role == "x" else flags if role in needed else None for role in roles]
-        call = Call(inputs, [count] * len(parsed.counts), parsed.options)
-        try:
-            operation.outputs(call)
-        except ValueError as error:
-            raise _NoSuchCallError from error
-        return WholeCall(call)
-
-    return Family(operation, call_at, (_NoSuchCallError, TooManyBlocksError))
+def declared_calls(
+    operation: Operation, item: ItemType, card: Target, *, all_axes: bool
+) -> Iterator[tuple[OperationCall, int]]:
+    """Each call, and the count of multiprocessors that it is for. Between them they launch every kernel."""
+    counts = multiprocessor_counts(card)
+    tuned_calls = _tuned_calls()
+    # Thresholds grow with the count, so a card between the least and the greatest has no kernel of its own.
+    for count in {counts[0], counts[-1]}:
+        scope = Scope(item, replace(card, multiprocessors=count), all_axes, tuned_calls)
+        variants = _distinct(_variants(operation, scope))
+        if tuned_calls:
+            variants = _distinct(each for variant in variants for each in _at_tuned_sizes(variant, tuned_calls))
+        for variant in variants:
+            yield _call(operation, variant), count
 
 
 def takes(operation: Operation, item: ItemType) -> bool:
+    variant = next(_variants(operation, Scope(item, Target(OLDEST, multiprocessors=1))))
     try:
-        any_shape(operation, item, {}).call_at(1, 2, 1, 1, 0)
-    except _NoSuchCallError:
+        operation.outputs(_call(operation, variant).parsed())
+    except ValueError:
         return False
     return True
 
 
-def kernels_of_any_shape(
-    family: Family, item: ItemType, widths: range, card: Target, *, is_last_axis: bool
-) -> dict[str, KernelPlace]:
-    """The calls along the last axis, which include those on the whole array, or else the calls along any other."""
-    has_count = bool(family.call_at(1, 2, 1, 1, 0).call.counts)
-    coordinates: list[Sequence[int]] = [
-        _LENGTHS,
-        [width for width in _LENGTHS if width in widths],
-        [1] if is_last_axis else [length for length in _LENGTHS if length != 1],
-        _LENGTHS if has_count else [0],
-        range(0, VECTOR_BYTES, min(item.size, VECTOR_BYTES // 2)),
-        multiprocessor_counts(card),
-    ]
-    draw = functools.partial(_draw, random.Random(0))
-    starts = (tuple(map(draw, coordinates)) for _ in range(_RANDOM_STARTS))
-    return find_kernels(family, card, coordinates, starts)
+def _variants(operation: Operation, scope: Scope) -> Iterator[Variant]:
+    variants: Iterator[Variant] = importlib.import_module(f"coopbench.ops.{operation.name}.variants").variants(scope)
+    return variants
 
 
-def _draw(generator: random.Random, values: Sequence[int]) -> int:
-    """Mostly one of the first values, since the product of several large ones is too large for any GPU."""
-    return values[int(len(values) * generator.random() ** 3)]
+def _call(operation: Operation, variant: Variant) -> OperationCall:
+    inputs = {role: variant.get(role) for role in operation.input_roles(variant)}
+    options = {name: value for name, value in variant.items() if name not in inputs}
+    return OperationCall(operation, 1, inputs, options)
+
+
+def _tuned_calls() -> set[CallSize]:
+    problems = [entry.problem for _, entries in all_tables(with_shipped=False) for entry in entries]
+    of_operations = [problem for problem in problems if problem.workload.startswith("ops.")]
+    return {CallSize(problem.rows, problem.width) for problem in of_operations if problem.rows and problem.width}
+
+
+def _at_tuned_sizes(variant: Variant, tuned_calls: set[CallSize]) -> Iterator[Variant]:
+    """The variant, and the same at the other sizes that decide which of the user's winners a call gets.
+
+    A call gets the winner of a call whose lengths round as its own do, or else the nearest by its count of items.
+    """
+    yield variant
+    x = variant["x"]
+    outer, width, *inner = x.shape
+    if inner:
+        shapes = [(outer, width, count) for count in _OCTAVE_EDGES]
+        shapes += [(max(call.rows // power_of_two(width), 1), width, call.width) for call in tuned_calls]
+    else:
+        shapes = [(count, width) for count in _OCTAVE_EDGES]
+        shapes += [(call.rows, call.width) for call in tuned_calls]
+        shapes += [(call.rows // 2 + 1, call.width // 2 + 1) for call in tuned_calls]
+    arrays = {name: value for name, value in variant.items() if isinstance(value, View)}
+    for shape in shapes:
+        if math.prod(shape) * x.item.size <= MOST_BYTES and variant.get("k", 0) <= shape[1]:
+            yield {**variant, **{name: _resized(array, shape) for name, array in arrays.items()}}
+
+
+def _resized(array: View, shape: Shape) -> View:
+    return View.dense(array.item, shape)._replace(misalignment=array.misalignment)
+
+
+def _distinct(variants: Iterable[Variant]) -> list[Variant]:
+    return list({tuple(variant.items()): variant for variant in variants}.values())

@@ -32,51 +32,49 @@ class Overview(NamedTuple):
     error: str | None = None
 
 
-class _State(NamedTuple):
-    card: Target
-    subjects: list[Subject]
-    overview: Overview
-
-
-_state: _State
+# `set_up` sets these, and the forks inherit them.
+_card: Target
+_subjects: list[Subject]
+_overview: Overview
 
 
 def set_up(order: Order, card: Target) -> None:
     """Wrappers look their knobs up when they are made, so the card is in place before the user's files run."""
-    global _state
+    global _card, _subjects, _overview
+    _card = card
     targets.assume_gpu(card)
     parsing = threading.Thread(target=compiler.precompile_headers, args=(card.arch,))
     parsing.start()
     try:
         # The user's files may lower operators, which a later process must find.
         with cache.keeping():
-            subjects, notes = list_subjects(order, card)
+            _subjects, notes = list_subjects(order, card)
             for name in frontends.imported():
                 frontends.load(name).warm_up(card.arch)
             ptx.assemble(clearing_kernel(), card.arch)
             launcher.object_code()
-        own_tables = {each.table for each in subjects if isinstance(each, KernelCall) and each.table}
+        own_tables = {each.table for each in _subjects if isinstance(each, KernelCall) and each.table}
         models = models_with_tables(card.arch, own_tables)
-        _state = _State(card, subjects, Overview([each.description for each in subjects], notes, models))
+        _overview = Overview([each.description for each in _subjects], notes, models)
     except (Exception, SystemExit) as error:
         place = users_line(error)
         message = f"{place}: {type(error).__name__}: {error}" if place else str(error)
-        _state = _State(card, [], Overview([], [], [], message))
+        _overview = Overview([], [], [], message)
     finally:
         parsing.join()
 
 
 def overview() -> Overview:
-    return _state.overview
+    return _overview
 
 
 def pieces(subject: int) -> Mapping[str, Any]:
     with cache.keeping():
-        return _state.subjects[subject].pieces(_state.card)
+        return _subjects[subject].pieces(_card)
 
 
 def build(subject: int, piece: Any) -> dict[str, bool]:
     """Gives the keys of the piece's entries in the cache, and for each, whether it had to be made."""
     with cache.keeping() as kept:
-        _state.subjects[subject].build(_state.card, piece)
+        _subjects[subject].build(_card, piece)
     return kept

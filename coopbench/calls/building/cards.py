@@ -11,12 +11,12 @@ from coopbench.primitives.machine.gpu_models import CARDS
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.tables import all_tables
 
-#: From a small slice of a partitioned GPU to more than any card has.
-MULTIPROCESSOR_COUNTS = range(4, 257)
+# From a small slice of a partitioned GPU to more than any card has.
+_MULTIPROCESSOR_COUNTS = range(4, 257)
 
 
 def multiprocessor_counts(card: Target) -> Sequence[int]:
-    return [card.multiprocessors] if card.multiprocessors else MULTIPROCESSOR_COUNTS
+    return [card.multiprocessors] if card.multiprocessors else _MULTIPROCESSOR_COUNTS
 
 
 def models_with_tables(arch: Arch, own_tables: Iterable[Path]) -> list[str]:

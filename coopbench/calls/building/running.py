@@ -5,7 +5,7 @@ import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from coopbench.primitives.build import cache, toolchain
 from coopbench.primitives.machine.targets import Target
@@ -19,7 +19,7 @@ _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "NUMBA_ENABLE_CUDASIM": "0", "COOPBE
 
 
 @dataclass
-class Outcome:
+class BuildReport:
     """What a build has done so far. Each dict stands for an ordered set of sentences.
 
     Attributes:
@@ -31,17 +31,17 @@ class Outcome:
     failures: dict[str, None] = field(default_factory=dict)
 
 
-class Watcher(Protocol):
-    def __call__(self, card: Target, stage: str, done: int, total: int) -> None: ...
+#: Takes a card, the stage of its build, and how many of that stage's tasks are done, out of how many.
+ShowProgress = Callable[[Target, str, int, int], None]
 
 
-def build_order(order: Order, targets: Sequence[Target], jobs: int, watch: Watcher) -> Outcome:
+def build_order(order: Order, targets: Sequence[Target], jobs: int, show_progress: ShowProgress) -> BuildReport:
     """A target with no `gpu` stands for every card of its architecture."""
     for target in targets:
         toolchain.check(target.arch)
     if cache.is_read_only():
         raise RuntimeError(f"the cache {cache.built_dir().parent} is read-only. Name another in COOPBENCH_CACHE.")
-    outcome = Outcome()
+    report = BuildReport()
     for target in targets:
         with contextlib.ExitStack() as stack:
             first = stack.enter_context(contextlib.closing(_CardBuilders(order, target, jobs)))
@@ -52,9 +52,9 @@ def build_order(order: Order, targets: Sequence[Target], jobs: int, watch: Watch
                 for model in models
             ]
             for builders in (first, *others):
-                builders.build_all(outcome, watch)
+                builders.build_all(report, show_progress)
                 builders.close()
-    return outcome
+    return report
 
 
 class _CardBuilders:
@@ -72,21 +72,21 @@ class _CardBuilders:
             raise ValueError(overview.error)
         return overview
 
-    def build_all(self, outcome: Outcome, watch: Watcher) -> None:
+    def build_all(self, report: BuildReport, show_progress: ShowProgress) -> None:
         descriptions, notes, _, _ = self.overview()
-        outcome.notes |= dict.fromkeys(notes)
+        report.notes |= dict.fromkeys(notes)
 
         def run(stage: str, function: Callable[..., Any], tasks: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
             """Each task's subject, which is its first argument, and its result."""
             futures = {self._threads.submit(self._call, function, *task): task[0] for task in tasks}
-            watch(self._card, stage, 0, len(tasks))
+            show_progress(self._card, stage, 0, len(tasks))
             for done, future in enumerate(as_completed(futures), 1):
                 subject = futures[future]
                 try:
                     yield subject, future.result()
                 except WorkerError as error:
-                    outcome.failures[f"{descriptions[subject]}, for {self._card.arch}: {error}"] = None
-                watch(self._card, stage, done, len(tasks))
+                    report.failures[f"{descriptions[subject]}, for {self._card.arch}: {error}"] = None
+                show_progress(self._card, stage, done, len(tasks))
 
         tasks: dict[str, tuple[int, Any]] = {}
         for subject, pieces in run("planning", builder.pieces, [(each,) for each in range(len(descriptions))]):
@@ -94,10 +94,10 @@ class _CardBuilders:
         for subject, kept in run("building", builder.build, list(tasks.values())):
             cubins = [key for key in kept if cache.kind_of(key) == "cubin"]
             for key in cubins:
-                outcome.kernels[key] = outcome.kernels.get(key, False) or kept[key]
+                report.kernels[key] = report.kernels.get(key, False) or kept[key]
             if len(cubins) > sum(cache.kind_of(key) == "kernel" for key in kept):
                 note = "will still compile in each process, since it depends on more than its Python code shows"
-                outcome.notes[f"{descriptions[subject]} {note}."] = None
+                report.notes[f"{descriptions[subject]} {note}."] = None
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

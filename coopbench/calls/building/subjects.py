@@ -1,10 +1,8 @@
 """What can be built ahead: an operation at any shape, a recorded call, or a kernel on its own `inputs`."""
 
-import functools
 import inspect
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,11 +20,12 @@ from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.policy_choice import choose_policy
 from coopbench.tuning.workload.workload import Workload
 
-from .any_shape import WIDTH_BANDS, any_shape, kernels_of_any_shape
-from .cards import multiprocessor_counts
+from .any_shape import declared_calls
 from .dry_runs import dry_runtime, stand_in
-from .survey import Family, KernelPlace, WholeCall, build_kernel, find_kernels
+from .operation_kernels import counts_with_own_plans, kernels_of
 
+# An operation's calls are split into subjects of this many, so that processes can share their planning.
+_CALLS_PER_SUBJECT = 1000
 # Enough for several rows of any width that one block takes. Only the arrays' types and layouts count.
 _EXAMPLE_ITEMS = 1 << 18
 
@@ -43,12 +42,23 @@ class Subject(Protocol):
 
 @dataclass(frozen=True)
 class _OperationCalls:
-    description: str
-    family: Family
-    pieces: Callable[[Target], Mapping[str, KernelPlace]]
+    """Each call is paired with the count of multiprocessors that it is for, or with None for any that the card has."""
 
-    def build(self, card: Target, piece: KernelPlace) -> None:
-        build_kernel(self.family, card, piece)
+    description: str
+    calls: Sequence[tuple[OperationCall, int | None]]
+
+    def pieces(self, card: Target) -> Mapping[str, tuple[int, int, int]]:
+        pieces = {}
+        for number, (call, given_count) in enumerate(self.calls):
+            for count in [given_count] if given_count else counts_with_own_plans(call, card):
+                for launch, kernel in enumerate(kernels_of(call, card, count)):
+                    pieces[kernel.key] = number, count, launch
+        return pieces
+
+    def build(self, card: Target, piece: tuple[int, int, int]) -> None:
+        number, count, launch = piece
+        call, _ = self.calls[number]
+        kernels_of(call, card, count)[launch].build()
 
 
 @dataclass(frozen=True)
@@ -66,13 +76,10 @@ class KernelCall:
         self.make_call(dry_runtime(card))
 
 
-def of_operation(operation: Operation, item: ItemType, *, all_axes: bool) -> Iterator[Subject]:
-    families = [any_shape(operation, item, options) for options in operation.usual_arguments(item)]
-    # The widest take longest to survey, so they start first.
-    for widths, family in itertools.product(reversed(WIDTH_BANDS), families):
-        for is_last_axis in (True, False) if all_axes else (True,):
-            pieces = functools.partial(kernels_of_any_shape, family, item, widths, is_last_axis=is_last_axis)
-            yield _OperationCalls(f"ops.{operation.name} of {item}", family, pieces)
+def of_operation(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> Iterator[Subject]:
+    calls = list(declared_calls(operation, item, card, all_axes=all_axes))
+    for start in range(0, len(calls), _CALLS_PER_SUBJECT):
+        yield _OperationCalls(f"ops.{operation.name} of {item}", calls[start : start + _CALLS_PER_SUBJECT])
 
 
 def of_recorded_call(call: RecordedCall) -> Subject:
@@ -86,15 +93,8 @@ def of_recorded_call(call: RecordedCall) -> Subject:
 
 def _of_operation_call(call: OperationCall) -> Subject:
     """A real call is planned as if `out` lay apart, and once more if it then turns out to overlap an input."""
-    parsed = call.parsed()
-    family = Family(call.operation, lambda overlaps: WholeCall(parsed, call.overlaps if overlaps else None))
-
-    def pieces(card: Target) -> Mapping[str, KernelPlace]:
-        counts = multiprocessor_counts(card)
-        starts = [(overlaps, count) for overlaps in (0, 1) for count in counts]
-        return find_kernels(family, card, [], starts)
-
-    return _OperationCalls(call.description, family, pieces)
+    calls = [replace(call, overlaps=None), call] if call.overlaps else [call]
+    return _OperationCalls(call.description, [(each, None) for each in calls])
 
 
 def _of_autotuned_call(description: str, kernel: Autotuned, arguments: Mapping[str, Any]) -> Subject:

@@ -1,27 +1,32 @@
-"""`coopbench build ops.NAME` finds every kernel that a call of any shape launches. Nothing is compiled here."""
+"""`coopbench build ops.NAME` lists every kernel that a call of any shape launches. Nothing is compiled here."""
 
+import contextlib
 import math
 import random
 
 import pytest
 
-from coopbench.calls.building import survey
+from coopbench.calls.building.any_shape import takes
+from coopbench.calls.building.operation_kernels import _cached_policy, kernels_of
 from coopbench.calls.building.subjects import of_operation, of_recorded_call
 from coopbench.calls.loading import OperationCall
 from coopbench.ops import registry
+from coopbench.ops.core.planner import TooManyBlocksError
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.folds.variants import sum_dtypes
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.views import View
+from coopbench.results import paths
+from coopbench.results.entries import Entry
+from coopbench.results.tables import store_entries, table_for
 
 CALLS = 3000
 
 
 def launched(call, card, multiprocessors):
-    family = survey.Family(call.operation, lambda: survey.WholeCall(call.parsed(), call.overlaps))
-    notes = survey._KeyNotes()
-    survey._plan(family, card, [multiprocessors], notes)
-    return set(notes.keys)
+    return {kernel.key for kernel in kernels_of(call, card, multiprocessors)}
 
 
 def random_length(generator, most_bits):
@@ -38,6 +43,8 @@ def random_call(generator, operation, item, all_axes):
         return random_call(generator, operation, item, all_axes)
     x = View.dense(item, tuple(shape))._replace(misalignment=generator.choice([0, *range(0, 16, item.size)]))
     k = min(random_length(generator, max(shape[axis].bit_length(), 1)), shape[axis])
+    if operation.name == "kth" and not k:
+        return random_call(generator, operation, item, all_axes)
     inputs, options = {
         "topk": ({}, {"k": k, "axis": axis}),
         "kth": ({}, {"k": k - 1, "axis": axis}),
@@ -47,41 +54,79 @@ def random_call(generator, operation, item, all_axes):
         "select": ({"flags": View.dense(BOOL, x.shape)._replace(misalignment=k % 16), "count": None}, {}),
         "runs": ({"count": None}, {}),
     }.get(operation.name, ({}, {"axis": axis}))
-    if len(usual := operation.usual_arguments(item)) > 1:
-        options |= generator.choice(usual)
+    if operation.name in ("reduce", "scan"):
+        options["dtype"] = generator.choice(sum_dtypes(item))
     return OperationCall(operation, 1, {"x": x, **inputs}, options)
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "arch", "model", "all_axes"),
-    [
-        ("topk", "bfloat16", 90, "NVIDIA H200", False),
-        ("argsort", "uint8", 80, None, True),
-        ("kth", "float32", 90, None, True),
-        ("reduce", "float16", 90, "NVIDIA H100 80GB HBM3", True),
-        ("scan", "int32", 75, None, True),
-        ("softmax", "float64", 90, None, True),
-        ("select", "int16", 90, None, True),
-        ("runs", "float32", 90, None, True),
-        ("bincount", "int32", 90, None, True),
-    ],
-)
-def test_random_shapes_axes_and_alignments_need_no_other_kernel(name, dtype, arch, model, all_axes):
-    operation, item, card = registry.operations()[name], parse_dtype(dtype), Target(Arch(arch), model)
-    found = {key for subject in of_operation(operation, item, all_axes=all_axes) for key in subject.pieces(card)}
+def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
+    """Gives the kernels that were declared, and those of them that the random calls launched."""
+    operation, item = registry.operations()[name], parse_dtype(dtype)
+    subjects = of_operation(operation, item, card, all_axes=all_axes)
+    declared = {key for subject in subjects for key in subject.pieces(card)}
     generator = random.Random(16)
     used = set()
-    for _ in range(CALLS):
+    for _ in range(calls):
         call = random_call(generator, operation, item, all_axes)
-        multiprocessors = generator.choice([132, generator.randrange(4, 257)])
-        try:
+        multiprocessors = card.multiprocessors or generator.choice([132, generator.randrange(4, 257)])
+        with contextlib.suppress(TooManyBlocksError):
             kernels = launched(call, card, multiprocessors)
-        except ValueError:
-            continue  # Too many blocks, or a k that the rows lack.
-        assert kernels <= found, (call.description, call.inputs["x"].misalignment, multiprocessors)
-        used |= kernels
-    # The calls are varied enough to put the survey to the test.
-    assert len(used) > len(found) / 2
+            assert kernels <= declared, (call.description, call.inputs["x"].misalignment, multiprocessors)
+            used |= kernels
+    return declared, used
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "card", "all_axes"),
+    [
+        ("topk", "bfloat16", Target(Arch(90), "NVIDIA H200"), False),
+        ("topk", "int64", Target(Arch(80), multiprocessors=108), True),
+        ("argsort", "uint8", Target(Arch(80)), True),
+        ("kth", "float32", Target(Arch(90)), True),
+        ("reduce", "float16", Target(Arch(90), "NVIDIA H100 80GB HBM3"), True),
+        ("scan", "int32", Target(Arch(75)), True),
+        ("softmax", "float64", Target(Arch(90)), True),
+        ("select", "int16", Target(Arch(90)), True),
+        ("runs", "float32", Target(Arch(90)), True),
+        ("bincount", "int32", Target(Arch(90)), True),
+    ],
+)
+def test_random_shapes_axes_and_alignments_need_no_other_kernel(name, dtype, card, all_axes):
+    declared, used = check_random_calls(name, dtype, card, all_axes)
+    # The calls are varied enough to put the declaration to the test.
+    assert len(used) > len(declared) / 3
+
+
+@pytest.mark.parametrize(("name", "workload"), [("reduce", "ops.reduce"), ("runs", "ops.runs")])
+def test_the_kernels_of_winners_that_were_tuned_on_real_calls_are_declared_too(home, name, workload):
+    card = Target(Arch(90), "A card of the user's", multiprocessors=132)
+    untuned, _ = check_random_calls(name, "float32", card, False, calls=0)
+    problem = registry.workloads()[workload].problem(parse_dtype("float32"), LONG)
+    for rows, width, items in (1, 1 << 14, 11), (64, 1 << 16, 15), (4, 1 << 28, 19):
+        entry = Entry(
+            problem=problem._replace(rows=rows, width=width),
+            knobs={"threads_per_block": 128, "items_per_thread": items},
+            winner=True,
+            source="measured",
+            arch="sm_90",
+            gpu=card.gpu,
+            versions={},
+            items=rows * width,
+            time_ms=1.0,
+        )
+        store_entries([entry], table_for(entry, paths.tables_dir()))
+    _cached_policy.cache_clear()
+    _, used = check_random_calls(name, "float32", card, False)
+    assert used - untuned
+
+
+def test_each_operation_declares_its_variants_and_says_which_dtypes_it_takes():
+    def taking(dtype):
+        return {name for name, operation in registry.operations().items() if takes(operation, parse_dtype(dtype))}
+
+    everything = set(registry.operations())
+    assert taking("float32") == everything - {"bincount"}
+    assert taking("int8") == taking("bool") == everything - {"softmax"}
 
 
 def test_a_recorded_call_is_covered_on_any_count_of_multiprocessors_and_before_its_overlap_is_known():

@@ -5,7 +5,6 @@ import shutil
 import pytest
 from support import ROOT, python, run_cli
 
-from coopbench.calls.building.any_shape import WIDTH_BANDS
 from coopbench.calls.building.subjects import of_operation, of_recorded_call
 from coopbench.calls.loading import OperationCall
 from coopbench.ops import registry
@@ -130,9 +129,7 @@ def test_a_call_that_cannot_be_planned_fails_the_build_and_is_not_taken_for_abse
 
 def test_an_operation_is_built_for_the_sums_of_every_library():
     operation, item, card = registry.operations()["scan"], parse_dtype("uint8"), Target(Arch(90), multiprocessors=132)
-    subjects = list(of_operation(operation, item, all_axes=False))
-    narrowest = subjects[-len(subjects) // len(WIDTH_BANDS) :]
-    built = {key for subject in narrowest for key in subject.pieces(card)}
+    built = {key for subject in of_operation(operation, item, card, all_axes=False) for key in subject.pieces(card)}
     for dtype in ("uint8", "uint32", "int64", "uint64"):
         call = OperationCall(operation, 1, {"x": View.dense(item, (100, 20))}, {"axis": -1, "dtype": dtype})
         assert built >= of_recorded_call(call).pieces(card).keys()

@@ -1,0 +1,11 @@
+"""The calls that between them launch every kernel that finds runs."""
+
+from collections.abc import Iterator
+
+from coopbench.ops.core.counted import MOST_INT32
+from coopbench.ops.core.variants import Scope, Variant
+
+
+def variants(scope: Scope) -> Iterator[Variant]:
+    """A small array, a large one, and one whose count needs 64 bits."""
+    return scope.rows_at_any_address([1, scope.many, MOST_INT32 + 1], [1])

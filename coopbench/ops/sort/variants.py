@@ -1,0 +1,25 @@
+"""The calls that between them launch every kernel of a sort."""
+
+from collections.abc import Iterator
+
+from coopbench.ops.algorithms.slabs import WARP
+from coopbench.ops.core.row_sizes import widest_short_row
+from coopbench.ops.core.variants import Scope, Variant, powers_of_two, size_edges, sizes
+
+from .long_plan import WIDEST_NARROW_ROW
+
+
+def variants(scope: Scope) -> Iterator[Variant]:
+    widest = widest_short_row(scope.item.size)
+    yield from scope.rows_at_any_address([*size_edges(widest), WIDEST_NARROW_ROW + 1], (1, scope.many))
+    for size in sizes(2, widest):
+        # Columns too few for slabs may still be too many for the policy of small arrays.
+        most_without_slabs = scope.most_small // size - 1
+        yield from scope.columns([size], [most_without_slabs, *slab_counts(scope)])
+    yield from scope.columns([widest + 1, scope.many, WIDEST_NARROW_ROW + 1], powers_of_two(2, WARP))
+
+
+def slab_counts(scope: Scope) -> list[int]:
+    """Counts of columns: too few for slabs, nearly the most that get each width of slab, and more."""
+    filling = [columns * scope.card.multiprocessors for columns in powers_of_two(4, WARP)]
+    return [2, *(count - 2 for count in filling), scope.many]

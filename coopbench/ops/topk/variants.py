@@ -1,0 +1,78 @@
+"""The calls that between them launch every kernel of a top-k, by the ways that plan.py lists."""
+
+from collections.abc import Iterable, Iterator
+
+from coopbench.ops.core.row_sizes import widest_short_row
+from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_two, sizes
+from coopbench.ops.sort import variants as sort
+from coopbench.primitives.block.topk import MAX_K
+from coopbench.primitives.policy.cluster import MAX_BLOCKS
+from coopbench.primitives.runtime.views import View
+
+from . import chunks
+from .plan import _most_clusters
+from .radix_plan import MOST_COUNTED_COLUMNS
+from .tuning import MOST_SHORT_K, NARROWEST, TUNED_K, long_k_size
+
+#: The radix passes count the digits of a row this wide in 64 bits.
+WIDELY_COUNTED = 1 << 31
+
+# The results of a matrix's columns are contiguous if k is 1, which makes for other kernels.
+_SHORT_KS = 1, 2, TUNED_K + 1
+_LONG_K_SIZES = powers_of_two(long_k_size(1), MAX_K)
+_LEAST_LONG_KS = [size // 2 + 1 for size in _LONG_K_SIZES]
+
+
+def variants(scope: Scope) -> Iterator[Variant]:
+    # Short rows that are wanted whole are sorted, and so is what the radix passes keep of long ones.
+    widest = widest_short_row(scope.item.size)
+    for variant in sort.variants(scope):
+        outer, k, *inner = variant["x"].shape
+        if k <= widest:
+            yield {**variant, "k": k}
+        if k > MAX_K:
+            yield {**variant, "k": k, "x": View.dense(scope.item, (outer, k + widest, *inner))}
+    yield from scope.columns([*sizes(2, NARROWEST), NARROWEST - 1], sort.slab_counts(scope), k=1)
+    counts = powers_of_two(1, MOST_COUNTED_COLUMNS)
+    yield from _along_any_axis(scope, [scope.many, WIDELY_COUNTED], counts, [MAX_K + 1])
+    yield from _short_selections(scope)
+    yield from _long_selections(scope)
+
+
+def _short_selections(scope: Scope) -> Iterator[Variant]:
+    widest = widest_short_row(scope.item.size)
+    slab_counts = 2 * scope.card.multiprocessors, *sort.slab_counts(scope)
+    for k in *_SHORT_KS, *_LEAST_LONG_KS:
+        widths = [width for width in sizes(NARROWEST, widest) if width >= 4 * k]
+        yield from scope.rows(widths, k=k)
+        yield from scope.columns(widths, slab_counts, k=k)
+        yield from _along_any_axis(scope, powers_of_two(4 * k, widest), _row_counts(scope), [k])
+
+
+def _long_selections(scope: Scope) -> Iterator[Variant]:
+    widest = widest_short_row(scope.item.size)
+    counts = _row_counts(scope)
+    # A group depends on the octave of the rows that it selects in: the array's, the chunks' ratings or their items.
+    # A whole power of two can get a larger cluster than the widths just under it.
+    octaves = powers_of_two(2 * widest, MOST_BYTES // scope.item.size)
+    widths = [*octaves, *(width - width // 64 for width in octaves)]
+    yield from _along_any_axis(scope, widths, counts, [1, 2, *_LEAST_LONG_KS, *_LONG_K_SIZES])
+    # With a small k, the chunks' ratings make a short row of any size.
+    yield from _along_any_axis(scope, sizes(widest + 1, widest * chunks.SIZES[-1]), counts, [2, TUNED_K + 1])
+    # So do the items of the best k chunks, of each size of chunk. Those of a huge row's ratings have other kernels.
+    for k in sizes(1, MOST_SHORT_K):
+        widths = [2 * size * size * k * rated for size in chunks.SIZES for rated in (1, *chunks.SIZES[-2:])]
+        yield from _along_any_axis(scope, widths, counts, [k])
+
+
+def _row_counts(scope: Scope) -> set[int]:
+    """The fewest rows that get each size of cluster, and each of the groups for more rows than multiprocessors."""
+    planner = next(scope.planners())
+    most = [_most_clusters(planner, blocks) for blocks in powers_of_two(1, MAX_BLOCKS)]
+    return {1, *(count + 1 for count in most), 4 * scope.card.multiprocessors}
+
+
+def _along_any_axis(scope: Scope, widths: list[int], counts: Iterable[int], ks: Iterable[int]) -> Iterator[Variant]:
+    for k in ks:
+        yield from scope.rows(widths, counts, k=k)
+        yield from scope.columns(widths, counts, k=k)
