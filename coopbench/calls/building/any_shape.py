@@ -16,7 +16,7 @@ from coopbench.results.tables import all_tables
 
 from .cards import multiprocessor_counts
 
-# Both ends of each octave of a count of rows. A launch has a block for each row of even a batch of such matrices.
+# Both ends of each octave of a count of rows. Many more rows could need more blocks than a launch has.
 _OCTAVE_EDGES = sorted({count + step for count in powers_of_two(1, 1 << 29) for step in (0, 1)})
 
 

@@ -10,4 +10,4 @@ from .api import MOST_BINS
 def variants(scope: Scope) -> Iterator[Variant]:
     """Bins that fit in shared memory and bins that do not. An empty array only has its counts cleared."""
     for bins in 1, MOST_BINS:
-        yield from scope.rows_at_any_address([0, 1], [1], bins=bins)
+        yield from scope.rows([0, 1], bins=bins)

@@ -62,13 +62,6 @@ class Scope:
         for shape in self._shapes(widths, counts):
             yield {"x": View.dense(self.item, shape), **options}
 
-    def rows_at_any_address(self, widths: Iterable[int], counts: Iterable[int], **options: Any) -> Iterator[Variant]:
-        """Each call of `rows`, and the same on an array that does not start at a whole vector."""
-        misalignment = min(self.item.size, VECTOR_BYTES // 2)
-        for variant in self.rows(widths, counts, **options):
-            yield variant
-            yield {**variant, "x": variant["x"]._replace(misalignment=misalignment)}
-
     def columns(self, lengths: Iterable[int], counts: Iterable[int], **options: Any) -> Iterator[Variant]:
         """Calls along the columns of a matrix, and of a batch of two matrices that share the count of columns."""
         if not self.all_axes:
@@ -81,6 +74,14 @@ class Scope:
         """Each count with each width. A count is cut to the rows that it takes to reach `MOST_BYTES`."""
         for count, width in itertools.product(counts, widths):
             yield min(count, math.ceil(MOST_BYTES / max(width * self.item.size, 1))), width
+
+
+def at_any_address(variants: Iterable[Variant]) -> Iterator[Variant]:
+    """Each variant, and the same on an array that does not start at a whole vector."""
+    for variant in variants:
+        x = variant["x"]
+        yield variant
+        yield {**variant, "x": x._replace(misalignment=min(x.item.size, VECTOR_BYTES // 2))}
 
 
 def sizes(narrowest: int, widest: int) -> list[int]:

@@ -1,27 +1,39 @@
-"""The calls that between them launch every kernel of a reduction."""
+"""The calls that between them launch every kernel of a reduction. Scans and softmaxes share some of them."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from coopbench.ops.core.row_sizes import widened, widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_two, size_edges
-from coopbench.ops.folds.variants import column_variants, long_tiles, sum_dtypes
+from coopbench.ops.algorithms.words import MOST_WORD_BYTES
+from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
+from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, at_any_address, powers_of_two, size_edges
+from coopbench.ops.folds.fold import folding_group
+from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
+from coopbench.primitives.runtime.views import View
+from coopbench.tuning.workload.workload import Workload
 
-from .row_plan import _LEAST_BLOCK_BYTES, _QUICK_BYTES, FEW_ROWS
+from .row_plan import _LEAST_BLOCK_BYTES, _LINE_BYTES, _QUICK_BYTES, FEW_ROWS
 from .tuning import WORKLOAD
+
+# A thread takes a few items of a very short column, and many of any other. A long one is cut into parts, and the
+# totals of a very long one's parts are cut again.
+_COLUMN_LENGTHS = 2, 5, 1 << 16, LONG
 
 
 def variants(scope: Scope) -> Iterator[Variant]:
     item = scope.item
+    widest = widest_short_row(item.size)
     # Long rows get clusters that leave multiprocessors idle or fill them all, then one launch, and then several.
     filling = [4 * scope.card.multiprocessors // blocks for blocks in powers_of_two(1, MAX_BLOCKS)]
+    short_widths = 0, *size_edges(widest)
     for dtype in sum_dtypes(item):
-        short_widths = 0, *size_edges(widest_short_row(item.size))
-        yield from scope.rows_at_any_address(short_widths, (1, scope.many), axis=-1, dtype=dtype)
-        work = widened(dtype)
-        for width in row_widths(scope, item, work, MOST_BYTES // item.size) - {*short_widths[:-1]}:
-            yield from scope.rows([width], (1, *filling, FEW_ROWS, scope.many), axis=-1, dtype=dtype)
+        yield from at_any_address(scope.rows(short_widths, (1, scope.many), axis=-1, dtype=dtype))
+        widths = row_widths(scope, item, widened(dtype), MOST_BYTES // item.size)
+        long_widths = [width for width in widths if width > widest]
+        yield from scope.rows(long_widths, (1, *filling, FEW_ROWS, scope.many), axis=-1, dtype=dtype)
+        # Empty columns are folded as rows.
+        yield from at_any_address(scope.columns([0], [4], dtype=dtype))
         yield from column_variants(scope, dtype=dtype)
 
 
@@ -40,3 +52,22 @@ def row_widths(scope: Scope, item: ItemType, work: ItemType, most: int) -> set[i
         if tile < most:
             widths |= {(parts - 1) * tile + 1 for parts in row_widths(scope, work, work, most // tile + 1)}
     return {width for width in widths if width <= most}
+
+
+def sum_dtypes(item: ItemType) -> list[ItemType]:
+    """A sum has the dtype that its library gives it, or its items' own if `out` has that."""
+    results = item, *(promotion.result("+", item) for promotion in (NUMPY, TORCH, JAX))
+    return list(dict.fromkeys(results))
+
+
+def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType) -> set[int]:
+    """The tiles in which long rows of `item` may be folded as `work`."""
+    row = View.dense(item, (1, LONG))
+    return {folding_group(planner, row, work, workload, workload)[0].tile for planner in scope.planners()}
+
+
+def column_variants(scope: Scope, **options: Any) -> Iterator[Variant]:
+    """A thread takes as many columns at once as divide their count, and a narrow matrix is read in another order."""
+    vectors = powers_of_two(1, 2 * MOST_WORD_BYTES)
+    counts = {count + vector for count in powers_of_two(1, 2 * _LINE_BYTES) for vector in (0, *vectors)}
+    return scope.columns(_COLUMN_LENGTHS, counts, **options)

@@ -8,4 +8,4 @@ from coopbench.ops.core.variants import Scope, Variant
 
 def variants(scope: Scope) -> Iterator[Variant]:
     """A small array, a large one, and one whose count needs 64 bits."""
-    return scope.rows_at_any_address([1, scope.many, MOST_INT32 + 1], [1])
+    return scope.rows([1, scope.many, MOST_INT32 + 1])

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from coopbench.ops.core.row_sizes import widened, widest_short_row
-from coopbench.ops.core.variants import Scope, Variant, size_edges
-from coopbench.ops.folds.variants import column_variants, long_tiles, sum_dtypes
+from coopbench.ops.core.variants import Scope, Variant, at_any_address, size_edges
+from coopbench.ops.reduce.variants import column_variants, long_tiles, sum_dtypes
 
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD
 
@@ -14,7 +14,7 @@ def variants(scope: Scope) -> Iterator[Variant]:
     widest = widest_short_row(item.size)
     counts = 1, scope.many
     for dtype in sum_dtypes(item):
-        yield from scope.rows_at_any_address(size_edges(widest), counts, axis=-1, dtype=dtype)
+        yield from at_any_address(scope.rows(size_edges(widest), counts, axis=-1, dtype=dtype))
         for workload in SMALL_LONG_WORKLOAD, LONG_WORKLOAD:
             whole_tiles = [(widest // tile + 1) * tile for tile in long_tiles(scope, workload, item, widened(dtype))]
             yield from scope.rows(whole_tiles, counts, axis=-1, dtype=dtype)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, size_edges
-from coopbench.ops.folds.variants import column_variants
-from coopbench.ops.reduce.variants import row_widths
+from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, at_any_address, size_edges
+from coopbench.ops.reduce.variants import column_variants, row_widths
 
 from .cluster_kernel import widest_cluster_row
 from .kernels import long_part_size, summary_type
@@ -14,7 +13,7 @@ from .tuning import WORKLOAD
 
 def variants(scope: Scope) -> Iterator[Variant]:
     item = scope.item
-    yield from scope.rows_at_any_address(size_edges(widest_cluster_row(item)), [1])
+    yield from at_any_address(scope.rows(size_edges(widest_cluster_row(item))))
     yield from column_variants(scope)
     # The summaries of a long row's parts are reduced as a row of their own.
     summary = summary_type(item)

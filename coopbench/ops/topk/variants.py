@@ -33,6 +33,7 @@ def variants(scope: Scope) -> Iterator[Variant]:
         if k > MAX_K:
             yield {**variant, "k": k, "x": View.dense(scope.item, (outer, k + widest, *inner))}
     yield from scope.columns([*sizes(2, NARROWEST), NARROWEST - 1], sort.slab_counts(scope), k=1)
+    # The radix passes count the digits of a few columns at once.
     counts = powers_of_two(1, MOST_COUNTED_COLUMNS)
     yield from _along_any_axis(scope, [scope.many, WIDELY_COUNTED], counts, [MAX_K + 1])
     yield from _short_selections(scope)

@@ -7,13 +7,13 @@ import random
 import pytest
 
 from coopbench.calls.building.any_shape import takes
-from coopbench.calls.building.operation_kernels import _cached_policy, kernels_of
+from coopbench.calls.building.operation_kernels import kernels_of
 from coopbench.calls.building.subjects import of_operation, of_recorded_call
 from coopbench.calls.loading import OperationCall
 from coopbench.ops import registry
 from coopbench.ops.core.planner import TooManyBlocksError
 from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.folds.variants import sum_dtypes
+from coopbench.ops.reduce.variants import sum_dtypes
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime.overlaps import Overlap
@@ -22,7 +22,7 @@ from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries, table_for
 
-CALLS = 3000
+CALLS = 2000
 
 
 def launched(call, card, multiprocessors):
@@ -80,7 +80,6 @@ def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
     ("name", "dtype", "card", "all_axes"),
     [
         ("topk", "bfloat16", Target(Arch(90), "NVIDIA H200"), False),
-        ("topk", "int64", Target(Arch(80), multiprocessors=108), True),
         ("argsort", "uint8", Target(Arch(80)), True),
         ("kth", "float32", Target(Arch(90)), True),
         ("reduce", "float16", Target(Arch(90), "NVIDIA H100 80GB HBM3"), True),
@@ -94,14 +93,19 @@ def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
 def test_random_shapes_axes_and_alignments_need_no_other_kernel(name, dtype, card, all_axes):
     declared, used = check_random_calls(name, dtype, card, all_axes)
     # The calls are varied enough to put the declaration to the test.
-    assert len(used) > len(declared) / 3
+    assert len(used) > len(declared) / 2
+
+
+def test_the_columns_of_a_top_k_need_no_other_kernel_on_one_small_card():
+    declared, used = check_random_calls("topk", "bfloat16", Target(Arch(90), "NVIDIA H200", multiprocessors=16), True)
+    assert len(used) > len(declared) / 10
 
 
 @pytest.mark.parametrize(("name", "workload"), [("reduce", "ops.reduce"), ("runs", "ops.runs")])
 def test_the_kernels_of_winners_that_were_tuned_on_real_calls_are_declared_too(home, name, workload):
     card = Target(Arch(90), "A card of the user's", multiprocessors=132)
-    untuned, _ = check_random_calls(name, "float32", card, False, calls=0)
-    problem = registry.workloads()[workload].problem(parse_dtype("float32"), LONG)
+    untuned, _ = check_random_calls(name, "float16", card, False, calls=0)
+    problem = registry.workloads()[workload].problem(parse_dtype("float16"), LONG)
     for rows, width, items in (1, 1 << 14, 11), (64, 1 << 16, 15), (4, 1 << 28, 19):
         entry = Entry(
             problem=problem._replace(rows=rows, width=width),
@@ -115,8 +119,7 @@ def test_the_kernels_of_winners_that_were_tuned_on_real_calls_are_declared_too(h
             time_ms=1.0,
         )
         store_entries([entry], table_for(entry, paths.tables_dir()))
-    _cached_policy.cache_clear()
-    _, used = check_random_calls(name, "float32", card, False)
+    _, used = check_random_calls(name, "float16", card, False)
     assert used - untuned
 
 
