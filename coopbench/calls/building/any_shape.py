@@ -11,7 +11,8 @@ from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_tw
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import OLDEST, Target
 from coopbench.primitives.runtime.views import Shape, View
-from coopbench.results.entries import CallSize, power_of_two
+from coopbench.results.arguments import power_of_two
+from coopbench.results.entries import CallSize
 from coopbench.results.tables import all_tables
 
 from .cards import multiprocessor_counts
@@ -70,6 +71,7 @@ def _at_tuned_sizes(variant: Variant, tuned_calls: set[CallSize]) -> Iterator[Va
     yield variant
     x = variant["x"]
     outer, width, *inner = x.shape
+    shapes: list[Shape]
     if inner:
         shapes = [(outer, width, count) for count in _OCTAVE_EDGES]
         shapes += [(max(call.rows // power_of_two(width), 1), width, call.width) for call in tuned_calls]

@@ -22,7 +22,7 @@ from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries, table_for
 
-CALLS = 2000
+CALLS = 3000
 
 
 def launched(call, card, multiprocessors):

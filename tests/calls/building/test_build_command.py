@@ -59,7 +59,7 @@ ON_A_CARD = f"""
 import runpy, sys
 sys.path.insert(0, {str(ROOT / "tests")!r})
 import fake_driver
-from coopbench.primitives import targets
+from coopbench.primitives.machine import targets
 from coopbench.primitives.runtime import runtime
 
 _, script, model, multiprocessors, state = sys.argv
