@@ -20,7 +20,7 @@ from coopbench.tuning.measure import bench, instruments
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.fork_server import WorkerError
-from coopbench.tuning.workload.workload import RealCall
+from coopbench.tuning.workload.workload import ServedCalls
 
 ONE_SHAPE = {"threads_per_block": 32, "items_per_thread": 1, "min_blocks_per_sm": 0}
 BLOCKS = 3
@@ -161,7 +161,7 @@ def study(arrays, kernels, gpu=None, **options):
     def stand_in(policy):
         return cb.jit(lambda: None)
 
-    workload = stand_in._workload.on_real_call(RealCall("a call", CallSize.of(())), lambda: arrays)
+    workload = stand_in._workload.on_real_call(ServedCalls("a call", CallSize.of(())), lambda: arrays)
     with Tuner(TARGET, builders=ScriptedBuilders(), gpu=gpu or HostGpu(list(kernels.values())), records=[]) as tuner:
         dtype, _ = workload.parse_problem("float32", None)
         outcome = tuner.tune(workload, dtype, None, Settings(trials=len(kernels), sampler="random", fresh=True))

@@ -39,7 +39,7 @@ _COPY = Work(
 def make_benchmark(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Benchmark":
     """Making the data takes seconds, but needs no GPU."""
     kind = Benchmark
-    if workload.code == "ops" and registry.workloads()[workload.name].whole_call:
+    if workload.code == "ops" and registry.workloads()[workload.name].benchmarked:
         kind = OperationBenchmark
     elif workload.collective and workload.name in _work_on_tiles():
         kind = TileBenchmark
@@ -107,7 +107,7 @@ class OperationBenchmark(Benchmark):
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> None:
         self._operation = registry.operation_of(workload.name)
-        call = registry.workloads()[workload.name].whole_call
+        call = registry.workloads()[workload.name].benchmarked
         assert call
         self._call = call
         size = min(size or items, items)
@@ -116,8 +116,8 @@ class OperationBenchmark(Benchmark):
         self._outputs = list(right)
         inputs = Callback("inputs", lambda: {"x": x, **{name: np.empty_like(each) for name, each in right.items()}})
         # The outputs are not among the reference's parameters, so they are poisoned before each check.
-        whole_call = replace(workload, inputs=inputs, reference=Callback("reference", lambda: right))
-        super().__init__(whole_call, dtype, size, items, target)
+        benchmarked = replace(workload, inputs=inputs, reference=Callback("reference", lambda: right))
+        super().__init__(benchmarked, dtype, size, items, target)
 
     def entrants(self, bench: Bench) -> list[Entrant]:
         assignment = self.assignment(bench)

@@ -19,7 +19,7 @@ from coopbench.results.policy import Policy
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.study.fleet import Job
 from coopbench.tuning.workload.call_arguments import describe_briefly
-from coopbench.tuning.workload.workload import RealCall, Workload
+from coopbench.tuning.workload.workload import ServedCalls, Workload
 
 from .loading import Recorded, description_of
 from .made_up_data import kernel_arguments, operation_arguments, views_of
@@ -102,7 +102,7 @@ def _of_kernel(kernel: Autotuned, call: Call, times: int) -> Iterator[_Member]:
     dtype, size, call_size = caller.problem_of(call.arguments)
     items = max((int(view.size) for view in views_of(call)), default=0)
     if call_size and items:
-        real_call = RealCall(describe_briefly(kernel.__name__, call.arguments), call_size, only_near=True)
+        real_call = ServedCalls(describe_briefly(kernel.__name__, call.arguments), call_size, only_near=True)
         workload = kernel._workload.on_real_call(real_call, functools.partial(kernel_arguments, call))
         yield _Member(workload, dtype, size, items, times * _guessed_ms(call))
 
@@ -122,7 +122,7 @@ def _of_operation(
     stated = operation.as_stated(call).arguments
     options = {name: value for name, value in stated.items() if name not in operation.input_names}
     waits = isinstance(stated.get("count"), Scalar)
-    real_call = RealCall(description_of(call), CallSize.of(x.shape), only_near=True)
+    real_call = ServedCalls(description_of(call), CallSize.of(x.shape), only_near=True)
     for (workload, dtype, size), policy in looked_up.items():
         entry = policy._entry
         time_ms = max(entry.cost * int(x.size), _LAUNCH_MS) if entry and entry.time_ms else _guessed_ms(call)

@@ -55,7 +55,7 @@ def sizes_for(
     kernel = workloads()[workload.name]
     if not dtype.is_real:
         raise ValueError(f"{workload.name} is measured on integers and floats; got {dtype}. Use one of its width.")
-    if whole_calls and kernel.whole_call:
+    if whole_calls and kernel.benchmarked:
         return dict.fromkeys(asked if kernel.takes(dtype) else ())
     return kernel.used_sizes(dtype, asked)
 

@@ -26,7 +26,7 @@ from coopbench.tuning.workload.call_arguments import describe_briefly
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.counts import check_count
 from coopbench.tuning.workload.declaration import declare_workload, parse_dtypes, parse_sizes
-from coopbench.tuning.workload.workload import RealCall, Workload
+from coopbench.tuning.workload.workload import ServedCalls, Workload
 
 from .autotuned_caller import AutotunedCaller
 from .caller import recorded
@@ -188,7 +188,7 @@ class Autotuned:
         snapshot = take_snapshot(runtime, caller.lend(caller.in_order(args, kwargs)), stream)
         arguments = dict(zip(caller.parameters, snapshot.arguments, strict=True))
         dtype, size, call_size = caller.problem_of(arguments)
-        call = RealCall(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
+        call = ServedCalls(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
         workload = self._workload.on_real_call(call, lambda: arguments)
         self._run_studies([(workload, dtype, size)], settings, jobs, snapshot.device)
         return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, call.size)

@@ -99,7 +99,7 @@ class GpuRunner(Runner):
             gpu=target.gpu,
             versions=versions(target),
             items=large_case.items,
-            work=self.space_builder.workload.describe_work(large_case.arguments),
+            work=self._workload.describe_work(large_case.arguments),
             bytes_moved=bytes_moved,
             call=call.description if call else None,
             latency=is_small or None,

@@ -32,8 +32,8 @@ CHECKED_ITEMS = 500_009
 PlanCall = Callable[[Policy, ItemType, int | None, CaseLayout, Target], CandidateProgram]
 
 
-class RealCall(NamedTuple):
-    """The call of a program that a study is for, in place of made-up inputs.
+class ServedCalls(NamedTuple):
+    """The real calls that a study's winner is to serve. The study's inputs are those of one of them.
 
     Attributes:
         description: How a summary names it.
@@ -77,7 +77,7 @@ class Workload:
     reference: Callback | None
     grid: Callback | None
     program: PlanCall | None = None
-    call: RealCall | None = None
+    call: ServedCalls | None = None
     shared_bytes: Callback | None = None
     dtypes: Sequence[ItemType] = ()
     sizes: Sequence[int | None] = (None,)
@@ -147,7 +147,7 @@ class Workload:
         """Whether its calls are told apart by size. A workload that has `inputs` and lists no sizes has only one."""
         return self.sizes[0] is not None or self.inputs is None
 
-    def on_real_call(self, call: RealCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Self:
+    def on_real_call(self, call: ServedCalls, make_arguments: Callable[[], Mapping[str, Any]]) -> Self:
         """With a call's arguments in place of its own inputs."""
         return replace(self, inputs=Callback("inputs", make_arguments), call=call)
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from coopbench.calls.loading import OperationCall
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_two
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import OLDEST, Target
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize
@@ -21,9 +21,7 @@ from .cards import multiprocessor_counts
 _OCTAVE_EDGES = sorted({count + step for count in powers_of_two(1, 1 << 29) for step in (0, 1)})
 
 
-def declared_calls(
-    operation: Operation, item: ItemType, card: Target, *, all_axes: bool
-) -> Iterator[tuple[OperationCall, int]]:
+def declared_calls(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> Iterator[tuple[Call, int]]:
     """Each call, and the count of multiprocessors that it is for. Between them they launch every kernel."""
     counts = multiprocessor_counts(card)
     tuned_calls = _tuned_calls()
@@ -34,27 +32,23 @@ def declared_calls(
         if tuned_calls:
             variants = _distinct(each for variant in variants for each in _at_tuned_sizes(variant, tuned_calls))
         for variant in variants:
-            yield _call(operation, variant), count
+            yield operation.describe(variant), count
 
 
 def takes(operation: Operation, item: ItemType) -> bool:
     variant = next(_variants(operation, Scope(item, Target(OLDEST, multiprocessors=1))))
     try:
-        operation.outputs(_call(operation, variant).parsed())
+        operation.outputs(operation.describe(variant))
     except ValueError:
         return False
     return True
 
 
-def _variants(operation: Operation, scope: Scope) -> Iterator[Variant]:
-    variants: Iterator[Variant] = importlib.import_module(f"coopbench.ops.{operation.name}.variants").variants(scope)
+def _variants(operation: Operation, scope: Scope) -> Iterator[VariantCall]:
+    variants: Iterator[VariantCall] = importlib.import_module(f"coopbench.ops.{operation.name}.variants").variants(
+        scope
+    )
     return variants
-
-
-def _call(operation: Operation, variant: Variant) -> OperationCall:
-    inputs = {role: variant.get(role) for role in operation.input_roles(variant)}
-    options = {name: value for name, value in variant.items() if name not in inputs}
-    return OperationCall(operation, 1, inputs, options)
 
 
 def _tuned_calls() -> set[CallSize]:
@@ -63,7 +57,7 @@ def _tuned_calls() -> set[CallSize]:
     return {CallSize(problem.rows, problem.width) for problem in of_operations if problem.rows and problem.width}
 
 
-def _at_tuned_sizes(variant: Variant, tuned_calls: set[CallSize]) -> Iterator[Variant]:
+def _at_tuned_sizes(variant: VariantCall, tuned_calls: set[CallSize]) -> Iterator[VariantCall]:
     """The variant, and the same at the other sizes that decide which of the user's winners a call gets.
 
     A call gets the winner of a call whose lengths round as its own do, or else the nearest by its count of items.
@@ -89,5 +83,5 @@ def _resized(array: View, shape: Shape) -> View:
     return View.dense(array.item, shape)._replace(misalignment=array.misalignment)
 
 
-def _distinct(variants: Iterable[Variant]) -> list[Variant]:
+def _distinct(variants: Iterable[VariantCall]) -> list[VariantCall]:
     return list({tuple(variant.items()): variant for variant in variants}.values())

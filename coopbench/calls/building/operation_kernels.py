@@ -2,17 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, cast
 
-from coopbench.calls.loading import OperationCall
-from coopbench.ops.core.planner import Kernel, KernelStore
-from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.kernels import BuiltKernel, Cubin
-from coopbench.primitives.build.signatures import Signature
-from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.ops.core.operation import Operation
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.decision_tree import DecisionTree
+from coopbench.primitives.runtime.plan import Launch
 from coopbench.primitives.runtime.symbols import Size, Trace
 from coopbench.tuning.space.policy_choice import choose_policy
 
@@ -21,45 +19,29 @@ from .cards import multiprocessor_counts
 _cached_policy = functools.cache(choose_policy)
 
 
-class PlannedKernel(NamedTuple):
-    """Kernels with one `key` are the same, whichever calls launch them."""
+def launches_of(call: Call, card: Target, multiprocessors: Size) -> list[Launch]:
+    """None of their kernels is built yet."""
 
-    key: str
-    build: Callable[[], BuiltKernel]
-
-
-class _KernelList(KernelStore):
-    def __init__(self) -> None:
-        super().__init__()
-        self.kernels: list[PlannedKernel] = []
-
-    def build(self, kernel: Kernel, signature: Signature, arch: Arch) -> BuiltKernel:
-        make = kernel.make
-        parts = make.__module__, make.__qualname__, *kernel.options, identify(*kernel.options.values()).key, signature
-        key = hashlib.sha256(repr(parts).encode()).hexdigest()
-        self.kernels.append(PlannedKernel(key, functools.partial(super().build, kernel, signature, arch)))
-        return BuiltKernel(make.__name__, Cubin(b""))
-
-
-def kernels_of(call: OperationCall, card: Target, multiprocessors: Size) -> list[PlannedKernel]:
-    """The kernel of each launch. None is built yet."""
-
-    def policy(workload: Any, dtype: Any, size: Any, _: Target | None, *more: Any) -> Any:
+    def policy(workload: Any, dtype: Any, size: Any, _: Target | None, call_size: Any) -> Any:
         # A policy does not depend on the count of multiprocessors, which may be a symbol here.
-        return _cached_policy(workload, dtype, size, card, *more)
+        return _cached_policy(workload, dtype, size, card, call_size)
 
-    store = _KernelList()
-    target = replace(card, multiprocessors=multiprocessors)  # type: ignore[arg-type]
-    call.operation.plan_call(call.parsed(), call.overlaps, target, policy, store)
-    return store.kernels
+    operation = replace(cast(Operation, call.callee), choose_policy=policy)
+    return replace(call, callee=operation).plan(replace(card, multiprocessors=cast(int, multiprocessors))).launches
 
 
-def counts_with_own_plans(call: OperationCall, card: Target) -> Iterator[int]:
+def kernel_key(launch: Launch) -> str:
+    """Launches with one key take the same kernel, whichever calls make them, and in whichever process."""
+    make, *parts = launch.kernel.key(launch)
+    return hashlib.sha256(repr((make.__module__, make.__qualname__, parts)).encode()).hexdigest()
+
+
+def counts_with_own_plans(call: Call, card: Target) -> Iterator[int]:
     """Of the counts of multiprocessors that the card may have, the first to get each plan."""
     plans = DecisionTree[int]()
     for count in multiprocessor_counts(card):
         if plans.find([count]) is None:
             trace = Trace([count])
-            kernels_of(call, card, trace.inputs[0])
+            launches_of(call, card, trace.inputs[0])
             plans.add(trace, count)
             yield count

@@ -93,4 +93,4 @@ def list_subjects(order: Order, card: Target) -> tuple[list[Subject], list[str]]
     recorded, notes = load_calls(order.calls_file) if order.calls_file else ([], [])
     if not (found or recorded):
         raise ValueError(f"{order.calls_file} has no call that can be built. {notes[-1]}")
-    return [*found, *map(subjects.of_recorded_call, recorded)], notes
+    return [*found, *(subjects.of_recorded_call(call) for call, _ in recorded)], notes

@@ -1,7 +1,6 @@
 """Spreads an order over processes, one card after another."""
 
 import contextlib
-import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 
 from coopbench.primitives.build import cache, toolchain
 from coopbench.primitives.machine.targets import Target
-from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError
+from coopbench.tuning.workers.fork_server import ForkServer, WorkerError, WorkerPool
 
 from . import builder
 from .orders import Order
@@ -60,11 +59,8 @@ def build_order(order: Order, targets: Sequence[Target], jobs: int, show_progres
 class _CardBuilders:
     def __init__(self, order: Order, card: Target, jobs: int) -> None:
         self._card = card
-        self._fork_server = ForkServer(builder.set_up, order, card, environment=_ENVIRONMENT)
+        self._workers = WorkerPool(ForkServer(builder.set_up, order, card, environment=_ENVIRONMENT), jobs)
         self._threads = ThreadPoolExecutor(jobs)
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for _ in range(jobs):
-            self._idle.put(Worker(self._fork_server))
 
     def overview(self) -> builder.Overview:
         overview: builder.Overview = self._call(builder.overview)
@@ -101,11 +97,8 @@ class _CardBuilders:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        self._fork_server.close()
+        self._workers.close()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        worker = self._idle.get()
-        try:
+        with self._workers.idle_worker() as worker:
             return worker.call(function, *arguments, timeout=_TIMEOUT_S)
-        finally:
-            self._idle.put(worker)

@@ -1,28 +1,30 @@
 """What can be built ahead: an operation at any shape, a recorded call, or a kernel on its own `inputs`."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from coopbench.calls.loading import AutotunedCall, JitCall, OperationCall, RecordedCall
+from coopbench.calls.loading import description_of
 from coopbench.kernels.autotune import Autotuned
-from coopbench.kernels.jit import JitKernel, declaration_of
 from coopbench.ops.core.operation import Operation
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import block_dim
-from coopbench.primitives.runtime.runtime import Runtime
+from coopbench.primitives.runtime.arguments import map_leaves
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.plan import Plan
+from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
+from coopbench.primitives.runtime.views import View
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.policy_choice import choose_policy
 from coopbench.tuning.workload.workload import Workload
 
 from .any_shape import declared_calls
-from .dry_runs import dry_runtime, stand_in
-from .operation_kernels import counts_with_own_plans, kernels_of
+from .operation_kernels import counts_with_own_plans, kernel_key, launches_of
 
 # An operation's calls are split into subjects of this many, so that processes can share their planning.
 _CALLS_PER_SUBJECT = 1000
@@ -45,35 +47,38 @@ class _OperationCalls:
     """Each call is paired with the count of multiprocessors that it is for, or with None for any that the card has."""
 
     description: str
-    calls: Sequence[tuple[OperationCall, int | None]]
+    calls: Sequence[tuple[Call, int | None]]
 
     def pieces(self, card: Target) -> Mapping[str, tuple[int, int, int]]:
         pieces = {}
         for number, (call, given_count) in enumerate(self.calls):
             for count in [given_count] if given_count else counts_with_own_plans(call, card):
-                for launch, kernel in enumerate(kernels_of(call, card, count)):
-                    pieces[kernel.key] = number, count, launch
+                for place, launch in enumerate(launches_of(call, card, count)):
+                    pieces[kernel_key(launch)] = number, count, place
         return pieces
 
     def build(self, card: Target, piece: tuple[int, int, int]) -> None:
-        number, count, launch = piece
+        number, count, place = piece
         call, _ = self.calls[number]
-        kernels_of(call, card, count)[launch].build()
+        launch = launches_of(call, card, count)[place]
+        launch.kernel.build_launch(launch, Plan(card, 0))
 
 
 @dataclass(frozen=True)
 class KernelCall:
-    """`make_call` calls the kernel on a runtime. `table` is the kernel's own."""
-
     description: str
-    make_call: Callable[[Runtime], object]
-    table: Path | None = None
+    call: Call
+
+    @property
+    def table(self) -> Path | None:
+        """The kernel's own."""
+        return self.call.callee._workload.table if isinstance(self.call.callee, Autotuned) else None
 
     def pieces(self, card: Target) -> Mapping[str, None]:
         return {f"call {id(self)}": None}
 
     def build(self, card: Target, piece: None) -> None:
-        self.make_call(dry_runtime(card))
+        self.call.plan(card).build()
 
 
 def of_operation(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> Iterator[Subject]:
@@ -82,36 +87,12 @@ def of_operation(operation: Operation, item: ItemType, card: Target, *, all_axes
         yield _OperationCalls(f"ops.{operation.name} of {item}", calls[start : start + _CALLS_PER_SUBJECT])
 
 
-def of_recorded_call(call: RecordedCall) -> Subject:
-    if isinstance(call, OperationCall):
-        return _of_operation_call(call)
-    arguments = {name: stand_in(argument) for name, argument in call.arguments.items()}
-    if isinstance(call, AutotunedCall):
-        return _of_autotuned_call(call.description, call.kernel, arguments)
-    return _of_jit_call(call, arguments)
-
-
-def _of_operation_call(call: OperationCall) -> Subject:
-    """A real call is planned as if `out` lay apart, and once more if it then turns out to overlap an input."""
-    calls = [replace(call, overlaps=None), call] if call.overlaps else [call]
-    return _OperationCalls(call.description, [(each, None) for each in calls])
-
-
-def _of_autotuned_call(description: str, kernel: Autotuned, arguments: Mapping[str, Any]) -> Subject:
-    workload = kernel._workload
-    return KernelCall(
-        description, lambda runtime: Autotuned(workload, kernel._key, runtime)(**arguments), workload.table
-    )
-
-
-def _of_jit_call(call: JitCall, arguments: Mapping[str, Any]) -> Subject:
-    bound = inspect.BoundArguments(inspect.signature(call.kernel.py_func, follow_wrapped=False), arguments)  # type: ignore[arg-type]
-
-    def make_call(runtime: Runtime) -> None:
-        kernel = JitKernel(declaration_of(call.kernel), runtime)
-        kernel[1, call.block, None, call.shared_bytes](*bound.args, **bound.kwargs)
-
-    return KernelCall(call.description, make_call)
+def of_recorded_call(call: Call) -> Subject:
+    if not isinstance(call.callee, Operation):
+        return KernelCall(description_of(call), call)
+    # A real call is planned as if `out` lay apart, and once more if it then turns out to overlap an input.
+    calls = [replace(call, overlaps=()), call] if call.overlaps else [call]
+    return _OperationCalls(description_of(call), [(each, None) for each in calls])
 
 
 def of_autotuned(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> Iterator[Subject]:
@@ -128,27 +109,26 @@ def of_autotuned(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> 
             plain = {name: value.item() if isinstance(value, np.number) else value for name, value in example.items()}
             has_numbers = any(isinstance(value, np.number) for value in example.values())
             for arguments in (example, plain) if has_numbers else (example,):
-                yield _of_autotuned_call(_describe(workload, item, size), kernel, arguments)
+                yield KernelCall(_describe(workload, item, size), Call(kernel, arguments))
 
 
 def of_block_workload(workload: Workload, item: ItemType, size: int | None, card: Target) -> Subject:
     """Its own kernel, which `coopbench bench` runs. A user's kernel over the same wrappers is another."""
-    arguments = _example(workload, item, size, card)
-
-    def make_call(runtime: Runtime) -> None:
-        policy = choose_policy(workload, item, size, card)
-        kernel = JitKernel(declaration_of(workload.kernel(item, size, policy)), runtime)
-        kernel[1, block_dim(policy.knobs)](**arguments)
-
-    return KernelCall(_describe(workload, item, size), make_call)
+    policy = choose_policy(workload, item, size, card)
+    kernel = UserKernel(declaration_of(workload.kernel(item, size, policy)), workload.name, block_dim(policy.knobs))
+    return KernelCall(_describe(workload, item, size), Call(kernel, _example(workload, item, size, card)))
 
 
 def _example(workload: Workload, item: ItemType, size: int | None, card: Target) -> dict[str, Any]:
-    """Stand-ins for those of the workload's inputs that its kernel takes."""
+    """Those of the workload's inputs that its kernel takes, with a `View` for each array."""
     given = Case(workload, item, size, _EXAMPLE_ITEMS).arguments
     kernel = workload.kernel(item, size, choose_policy(workload, item, size, card))
     parameters = inspect.signature(getattr(kernel, "py_func", kernel), follow_wrapped=False).parameters
-    return {name: stand_in(given[name]) for name in parameters if name in given}
+    return {name: map_leaves(_without_data, given[name]) for name in parameters if name in given}
+
+
+def _without_data(value: Any) -> Any:
+    return View.of_numpy(value) if isinstance(value, np.ndarray) else value
 
 
 def _describe(workload: Workload, item: ItemType, size: int | None) -> str:

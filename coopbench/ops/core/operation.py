@@ -54,7 +54,6 @@ class Operation:
     input_names: tuple[str, ...] = ("x",)
     count_names: tuple[str, ...] = ()
     stated_options: Callable[[Call], Mapping[str, Any]] = lambda call: {}
-    usual_arguments: Callable[[ItemType], Sequence[Mapping[str, Any]]] = lambda item: [{}]
     choose_policy: policy_choice.ChoosePolicy = policy_choice.choose_policy
 
     @property

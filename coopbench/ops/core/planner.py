@@ -26,6 +26,8 @@ from .rows import MOST_BATCH_AXES, memory_order, with_fewest_axes, with_fewest_b
 _MAX_BLOCKS = 2**31 - 1
 #: About the tile of a policy for small arrays.
 SMALL_TILE = 2048
+#: An array is small if it has no more than this many such tiles for each multiprocessor.
+SMALL_TILES_PER_MULTIPROCESSOR = 4
 # For the simulator, which plans as an H100 does.
 _USUAL_MULTIPROCESSORS = 132
 
@@ -40,7 +42,7 @@ class Kernel(NamedTuple):
     threads: int
     options: Mapping[str, Any]
 
-    def key(self, launch: Launch) -> Hashable:
+    def key(self, launch: Launch) -> tuple[Hashable, ...]:
         """Equal for two launches that take the same compiled kernel."""
         return self.make, *self.options, identify(*self.options.values()).key, signature_of(launch.arguments)
 
@@ -100,7 +102,7 @@ class Planner:
     def has_clusters(self) -> bool:
         return not self.target or self.target.arch.has_clusters
 
-    def is_small(self, x: View, tiles_per_multiprocessor: int = 4) -> bool:
+    def is_small(self, x: View, tiles_per_multiprocessor: int = SMALL_TILES_PER_MULTIPROCESSOR) -> bool:
         """Whether an array is too small to fill the GPU, so that a call takes about as long as one block does."""
         return bool(x.size <= self.multiprocessors * tiles_per_multiprocessor * SMALL_TILE)
 

@@ -18,10 +18,10 @@ from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.entries import CallSize
 from coopbench.tuning.space.policy_choice import choose_policy
 
-from .planner import SMALL_TILE, Planner, UnbuiltKernels
+from .planner import SMALL_TILE, SMALL_TILES_PER_MULTIPROCESSOR, Planner
 from .row_sizes import LONG, size_for
 
-Variant = Mapping[str, Any]
+VariantCall = Mapping[str, Any]
 
 #: Arrays are covered up to this size.
 MOST_BYTES = 1 << 38
@@ -45,7 +45,7 @@ class Scope:
     @property
     def most_small(self) -> int:
         """The most items of an array that `Planner.is_small` holds to be small."""
-        return 4 * SMALL_TILE * self.card.multiprocessors
+        return SMALL_TILES_PER_MULTIPROCESSOR * SMALL_TILE * self.card.multiprocessors
 
     @property
     def many(self) -> int:
@@ -55,14 +55,14 @@ class Scope:
     def planners(self) -> Iterator[Planner]:
         """Between them, these look up each policy that a call can get. They are for thresholds that depend on one."""
         for shape in (1, LONG), *((call.rows, call.width) for call in self.tuned_calls):
-            yield Planner(Plan(self.card, 1), View.dense(self.item, shape), {}, choose_policy, UnbuiltKernels())
+            yield Planner(Plan(self.card, 1), View.dense(self.item, shape), {}, choose_policy)
 
-    def rows(self, widths: Iterable[int], counts: Iterable[int] = (1,), **options: Any) -> Iterator[Variant]:
+    def rows(self, widths: Iterable[int], counts: Iterable[int] = (1,), **options: Any) -> Iterator[VariantCall]:
         """Calls on matrices with each count of rows of each width."""
         for shape in self._shapes(widths, counts):
             yield {"x": View.dense(self.item, shape), **options}
 
-    def columns(self, lengths: Iterable[int], counts: Iterable[int], **options: Any) -> Iterator[Variant]:
+    def columns(self, lengths: Iterable[int], counts: Iterable[int], **options: Any) -> Iterator[VariantCall]:
         """Calls along the columns of a matrix, and of a batch of two matrices that share the count of columns."""
         if not self.all_axes:
             return
@@ -76,7 +76,7 @@ class Scope:
             yield min(count, math.ceil(MOST_BYTES / max(width * self.item.size, 1))), width
 
 
-def at_any_address(variants: Iterable[Variant]) -> Iterator[Variant]:
+def at_any_address(variants: Iterable[VariantCall]) -> Iterator[VariantCall]:
     """Each variant, and the same on an array that does not start at a whole vector."""
     for variant in variants:
         x = variant["x"]

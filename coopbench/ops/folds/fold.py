@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from coopbench.primitives.wrappers.operators import canonical_operator, parse_op
 from coopbench.results.policy import Policy
 from coopbench.tuning.workload.workload import Workload
 
-from .promotion import JAX, NUMPY, TORCH, Promotion, promotion_of, widens
+from .promotion import Promotion, promotion_of, widens
 
 _ON_HOST = int, float, complex, tuple, np.generic, np.ndarray
 
@@ -117,12 +117,6 @@ def parse_fold(call: Call) -> Fold:
     return Fold(x, call["initial"], call["offsets"], call["axis"], function, work, result)
 
 
-def _usual_arguments(item: ItemType) -> Sequence[Mapping[str, Any]]:
-    """A sum keeps its items' dtype if `out` has that."""
-    results = item, *(promotion.result("+", item) for promotion in (NUMPY, TORCH, JAX))
-    return [{"dtype": result} for result in dict.fromkeys(results)]
-
-
 def _stated_options(call: Call) -> Mapping[str, Any]:
     """A record has to state a dtype that the arrays' library decided."""
     fold = parse_fold(call)
@@ -130,12 +124,7 @@ def _stated_options(call: Call) -> Mapping[str, Any]:
     return {"op": fold.op, "dtype": fold.result if has_dtype else None}
 
 
-fold_operation = functools.partial(
-    Operation,
-    input_names=("x", "initial", "offsets"),
-    stated_options=_stated_options,
-    usual_arguments=_usual_arguments,
-)
+fold_operation = functools.partial(Operation, input_names=("x", "initial", "offsets"), stated_options=_stated_options)
 
 
 class InitialKind(Enum):

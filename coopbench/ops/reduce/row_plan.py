@@ -30,11 +30,11 @@ MOST_CLUSTERED_BYTES = 1 << 26
 #: A shorter row has too few words for its edges not to count.
 LEAST_BYTES_IN_WORDS = 512
 # A block reads this much in the time that passing totals on through memory would take.
-_QUICK_BYTES = 1 << 17
+QUICK_BYTES = 1 << 17
 _WORDS_PER_THREAD = 8
-_LINE_BYTES = 128
+LINE_BYTES = 128
 # A cluster has at most a block for this much of a row.
-_LEAST_BLOCK_BYTES = 1 << 15
+LEAST_BLOCK_BYTES = 1 << 15
 
 
 def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL) -> None:
@@ -76,7 +76,7 @@ def _plan_columns(planner: Planner, x: View, out: View, op: Any, work: ItemType,
     """`out` has one item in each column."""
     grid = column_grid(planner, [x], work, least_blocks=planner.multiprocessors * 3 // 2)
     # In stretches, the levels of a narrow array would each read a small piece of another cache line.
-    is_striped = isinstance(op, str) and bool((x.strides[-1] < _LINE_BYTES) & (x.strides[-1] > -_LINE_BYTES))
+    is_striped = isinstance(op, str) and bool((x.strides[-1] < LINE_BYTES) & (x.strides[-1] > -LINE_BYTES))
     options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
     if grid.parts == 1:
         arguments = grid.words(x), grid.slots(out), initial.argument
@@ -118,9 +118,9 @@ def _cluster_shape(planner: Planner, x: View) -> dict[str, int] | None:
     if count * row_bytes > MOST_CLUSTERED_BYTES:
         return None
     blocks = MAX_BLOCKS if planner.has_clusters else 1
-    while blocks > 1 and (count * blocks > 4 * planner.multiprocessors) | (row_bytes < blocks * _LEAST_BLOCK_BYTES):
+    while blocks > 1 and (count * blocks > 4 * planner.multiprocessors) | (row_bytes < blocks * LEAST_BLOCK_BYTES):
         blocks //= 2
     leaves_some_idle = count * blocks < planner.multiprocessors
-    if leaves_some_idle & (row_bytes > blocks * _QUICK_BYTES):
+    if leaves_some_idle & (row_bytes > blocks * QUICK_BYTES):
         return None
     return {THREADS.name: 512 if leaves_some_idle else 256, CLUSTER.name: blocks}

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.workloads.restrictions import coalescing, enough_lanes, suits_vectors
-from coopbench.ops.workloads.rows import ALONG_ROWS, WIDTHS, WholeCall, any_size, first_guess, row_workload
+from coopbench.ops.workloads.rows import ALONG_ROWS, WIDTHS, Benchmarked, any_size, first_guess, row_workload
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
@@ -43,5 +43,7 @@ WORKLOAD = row_workload(
     reference=reference,
     restrictions=[coalescing, _striping],
     tuned_whole=ALONG_ROWS,
-    whole_call=WholeCall("reduce", lambda reduce, x, out: reduce(x, axis=-1, out=out), reference, has_exact_sums=True),
+    benchmarked=Benchmarked(
+        "reduce", lambda reduce, x, out: reduce(x, axis=-1, out=out), reference, has_exact_sums=True
+    ),
 )

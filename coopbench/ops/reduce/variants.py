@@ -5,7 +5,7 @@ from typing import Any
 
 from coopbench.ops.algorithms.words import MOST_WORD_BYTES
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, at_any_address, powers_of_two, size_edges
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, size_edges
 from coopbench.ops.folds.fold import folding_group
 from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
 from coopbench.primitives.items.dtypes import ItemType
@@ -13,7 +13,7 @@ from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.runtime.views import View
 from coopbench.tuning.workload.workload import Workload
 
-from .row_plan import _LEAST_BLOCK_BYTES, _LINE_BYTES, _QUICK_BYTES, FEW_ROWS
+from .row_plan import FEW_ROWS, LEAST_BLOCK_BYTES, LINE_BYTES, QUICK_BYTES
 from .tuning import WORKLOAD
 
 # A thread takes a few items of a very short column, and many of any other. A long one is cut into parts, and the
@@ -21,7 +21,7 @@ from .tuning import WORKLOAD
 _COLUMN_LENGTHS = 2, 5, 1 << 16, LONG
 
 
-def variants(scope: Scope) -> Iterator[Variant]:
+def variants(scope: Scope) -> Iterator[VariantCall]:
     item = scope.item
     widest = widest_short_row(item.size)
     # Long rows get clusters that leave multiprocessors idle or fill them all, then one launch, and then several.
@@ -42,11 +42,11 @@ def row_widths(scope: Scope, item: ItemType, work: ItemType, most: int) -> set[i
     widest = widest_short_row(item.size)
     widths = set(size_edges(widest))
     for blocks in powers_of_two(1, MAX_BLOCKS):
-        narrowest = blocks * _LEAST_BLOCK_BYTES // item.size
+        narrowest = blocks * LEAST_BLOCK_BYTES // item.size
         widths |= {narrowest - 1, narrowest}
     for tile in long_tiles(scope, WORKLOAD, item, item):
         # Whole tiles and a partial one, in the narrowest long rows and in those that are too long for one cluster.
-        for least in 0, widest, MAX_BLOCKS * _QUICK_BYTES // item.size:
+        for least in 0, widest, MAX_BLOCKS * QUICK_BYTES // item.size:
             whole_tiles = (least // tile + 1) * tile
             widths |= {whole_tiles, whole_tiles + 1}
         if tile < most:
@@ -66,8 +66,8 @@ def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType)
     return {folding_group(planner, row, work, workload, workload)[0].tile for planner in scope.planners()}
 
 
-def column_variants(scope: Scope, **options: Any) -> Iterator[Variant]:
+def column_variants(scope: Scope, **options: Any) -> Iterator[VariantCall]:
     """A thread takes as many columns at once as divide their count, and a narrow matrix is read in another order."""
     vectors = powers_of_two(1, 2 * MOST_WORD_BYTES)
-    counts = {count + vector for count in powers_of_two(1, 2 * _LINE_BYTES) for vector in (0, *vectors)}
+    counts = {count + vector for count in powers_of_two(1, 2 * LINE_BYTES) for vector in (0, *vectors)}
     return scope.columns(_COLUMN_LENGTHS, counts, **options)

@@ -10,7 +10,7 @@ from coopbench.ops.workloads.restrictions import coalescing
 from coopbench.ops.workloads.rows import (
     ALONG_ROWS,
     LOOK_BACK_GUESS,
-    WholeCall,
+    Benchmarked,
     first_guess,
     long_size,
     on_few_items,
@@ -52,8 +52,8 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
     return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= 45_000 // dtype.itemsize
 
 
-_WHOLE_CALL = WholeCall("scan", lambda scan, x, out: scan(x, axis=-1, out=out), reference, has_exact_sums=True)
-_COMMON: dict[str, Any] = {"reference": reference, "whole_call": _WHOLE_CALL, "restrictions": [coalescing]}
+_BENCHMARKED = Benchmarked("scan", lambda scan, x, out: scan(x, axis=-1, out=out), reference, has_exact_sums=True)
+_COMMON: dict[str, Any] = {"reference": reference, "benchmarked": _BENCHMARKED, "restrictions": [coalescing]}
 
 WORKLOAD = row_workload(
     "scan",

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from coopbench.ops.core.row_sizes import widened, widest_short_row
-from coopbench.ops.core.variants import Scope, Variant, at_any_address, size_edges
+from coopbench.ops.core.variants import Scope, VariantCall, at_any_address, size_edges
 from coopbench.ops.reduce.variants import column_variants, long_tiles, sum_dtypes
 
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD
 
 
-def variants(scope: Scope) -> Iterator[Variant]:
+def variants(scope: Scope) -> Iterator[VariantCall]:
     item = scope.item
     widest = widest_short_row(item.size)
     counts = 1, scope.many

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import size_for, widened
 from coopbench.ops.workloads.restrictions import enough_lanes, suits_vectors
-from coopbench.ops.workloads.rows import LANES, TunedWhole, WholeCall, first_guess, fits, row_workload
+from coopbench.ops.workloads.rows import LANES, Benchmarked, TunedWhole, first_guess, fits, row_workload
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
@@ -90,7 +90,7 @@ def _rescaled_cluster(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any
 
 _COMMON: dict[str, Any] = {
     "reference": reference,
-    "whole_call": WholeCall("softmax", lambda softmax, x, out: softmax(x, out=out), reference),
+    "benchmarked": Benchmarked("softmax", lambda softmax, x, out: softmax(x, out=out), reference),
     "takes": lambda dtype: dtype.kind == "f",
     "dtypes": ["float16", "float32"],
     "atol": 1e-7,

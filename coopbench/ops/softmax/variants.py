@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, at_any_address, size_edges
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, size_edges
 from coopbench.ops.reduce.variants import column_variants, row_widths
 
 from .cluster_kernel import widest_cluster_row
@@ -11,7 +11,7 @@ from .kernels import long_part_size, summary_type
 from .tuning import WORKLOAD
 
 
-def variants(scope: Scope) -> Iterator[Variant]:
+def variants(scope: Scope) -> Iterator[VariantCall]:
     item = scope.item
     yield from at_any_address(scope.rows(size_edges(widest_cluster_row(item))))
     yield from column_variants(scope)

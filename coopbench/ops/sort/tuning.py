@@ -13,8 +13,8 @@ from coopbench.ops.workloads.restrictions import coalescing
 from coopbench.ops.workloads.rows import (
     FEW_ITEMS,
     LANES,
+    Benchmarked,
     TunedWhole,
-    WholeCall,
     first_guess,
     fits,
     has_patterns_in_few_rows,
@@ -125,8 +125,8 @@ def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
     return tile_size >= DIGITS * _KEYS_PER_WORD and tile_size * dtype.itemsize <= 45_000
 
 
-_SORT_OF_KEYS = WholeCall("sort", lambda sort, x, out: sort(x, out=out), reference)
-_ARGSORT = WholeCall("argsort", lambda sort, x, out: sort(x, return_indices=True, out=out), indexed_reference)
+_SORT_OF_KEYS = Benchmarked("sort", lambda sort, x, out: sort(x, out=out), reference)
+_ARGSORT = Benchmarked("argsort", lambda sort, x, out: sort(x, return_indices=True, out=out), indexed_reference)
 _SHORT_ROWS: dict[str, Any] = {
     "knobs": {"lanes": LANES, "method": ["radix", "merge", "network"]},
     "pin": {
@@ -145,7 +145,7 @@ _LONG_ROWS: dict[str, Any] = {
     "reference": reference,
     "tuned_whole": TunedWhole(stands_for=("ops.long_sort", "ops.small_long_sort")),
     "rtol": 0,
-    "whole_call": _SORT_OF_KEYS,
+    "benchmarked": _SORT_OF_KEYS,
     "constraints": _pass_tile_suits,
     "restrictions": [_room_for_indices],
     "pin": {
@@ -167,7 +167,7 @@ WORKLOAD = row_workload(
     guess=_guess,
     inputs=_key_inputs,
     reference=reference,
-    whole_call=_SORT_OF_KEYS,
+    benchmarked=_SORT_OF_KEYS,
     tuned_whole=TunedWhole(stands_for=("ops.small_sort",)),
     **_SHORT_ROWS,
 )
@@ -177,7 +177,7 @@ INDEXED_WORKLOAD = row_workload(
     guess=_guess,
     inputs=_indexed_inputs,
     reference=indexed_reference,
-    whole_call=_ARGSORT,
+    benchmarked=_ARGSORT,
     tuned_whole=_WITH_INDICES,
     **_SHORT_ROWS,
 )
@@ -190,7 +190,7 @@ SMALL_WORKLOAD = row_workload(
     inputs=_small_inputs,
     rescale=_small_rescaled,
     reference=indexed_reference,
-    whole_call=_ARGSORT,
+    benchmarked=_ARGSORT,
     tuned_whole=_WITH_INDICES,
     **_SHORT_ROWS,
 )

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from coopbench.ops.algorithms.slabs import WARP
 from coopbench.ops.core.row_sizes import widest_short_row
-from coopbench.ops.core.variants import Scope, Variant, at_any_address, powers_of_two, size_edges, sizes
+from coopbench.ops.core.variants import Scope, VariantCall, at_any_address, powers_of_two, size_edges, sizes
 
 from .long_plan import WIDEST_NARROW_ROW
 
 
-def variants(scope: Scope) -> Iterator[Variant]:
+def variants(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_short_row(scope.item.size)
     yield from at_any_address(scope.rows([*size_edges(widest), WIDEST_NARROW_ROW + 1], (1, 2, scope.many)))
     for size in sizes(2, widest):

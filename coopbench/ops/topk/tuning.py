@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import threads_for
 from coopbench.ops.sort.tuning import taken_in_order
-from coopbench.ops.workloads.rows import TunedWhole, WholeCall, has_patterns_in_few_rows, row_workload, short_size
+from coopbench.ops.workloads.rows import Benchmarked, TunedWhole, has_patterns_in_few_rows, row_workload, short_size
 from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.items.dtypes import INT32, ItemType
@@ -145,7 +145,7 @@ def _as_it_is(knobs: Knobs, tuned_size: int, size: int) -> Knobs:
 
 
 _COMMON: dict[str, Any] = {
-    "whole_call": WholeCall("topk", lambda topk, x, out: topk(x, out[0].shape[1], out=out), reference),
+    "benchmarked": Benchmarked("topk", lambda topk, x, out: topk(x, out[0].shape[1], out=out), reference),
     "grid": lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
     "rtol": 0,
 }

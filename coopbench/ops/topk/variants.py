@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from coopbench.ops.core.row_sizes import widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, Variant, powers_of_two, sizes
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two, sizes
 from coopbench.ops.sort import variants as sort
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.runtime.views import View
 
 from . import chunks
-from .plan import _most_clusters
 from .radix_plan import MOST_COUNTED_COLUMNS
+from .restrictions import most_clusters
 from .tuning import MOST_SHORT_K, NARROWEST, TUNED_K, long_k_size
 
 #: The radix passes count the digits of a row this wide in 64 bits.
@@ -23,7 +23,7 @@ _LONG_K_SIZES = powers_of_two(long_k_size(1), MAX_K)
 _LEAST_LONG_KS = [size // 2 + 1 for size in _LONG_K_SIZES]
 
 
-def variants(scope: Scope) -> Iterator[Variant]:
+def variants(scope: Scope) -> Iterator[VariantCall]:
     # Short rows that are wanted whole are sorted, and so is what the radix passes keep of long ones.
     widest = widest_short_row(scope.item.size)
     for variant in sort.variants(scope):
@@ -40,7 +40,7 @@ def variants(scope: Scope) -> Iterator[Variant]:
     yield from _long_selections(scope)
 
 
-def _short_selections(scope: Scope) -> Iterator[Variant]:
+def _short_selections(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_short_row(scope.item.size)
     slab_counts = 2 * scope.card.multiprocessors, *sort.slab_counts(scope)
     for k in *_SHORT_KS, *_LEAST_LONG_KS:
@@ -50,7 +50,7 @@ def _short_selections(scope: Scope) -> Iterator[Variant]:
         yield from _along_any_axis(scope, powers_of_two(4 * k, widest), _row_counts(scope), [k])
 
 
-def _long_selections(scope: Scope) -> Iterator[Variant]:
+def _long_selections(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_short_row(scope.item.size)
     counts = _row_counts(scope)
     # A group depends on the octave of the rows that it selects in: the array's, the chunks' ratings or their items.
@@ -68,12 +68,11 @@ def _long_selections(scope: Scope) -> Iterator[Variant]:
 
 def _row_counts(scope: Scope) -> set[int]:
     """The fewest rows that get each size of cluster, and each of the groups for more rows than multiprocessors."""
-    planner = next(scope.planners())
-    most = [_most_clusters(planner, blocks) for blocks in powers_of_two(1, MAX_BLOCKS)]
+    most = [most_clusters(scope.card.multiprocessors, blocks) for blocks in powers_of_two(1, MAX_BLOCKS)]
     return {1, *(count + 1 for count in most), 4 * scope.card.multiprocessors}
 
 
-def _along_any_axis(scope: Scope, widths: list[int], counts: Iterable[int], ks: Iterable[int]) -> Iterator[Variant]:
+def _along_any_axis(scope: Scope, widths: list[int], counts: Iterable[int], ks: Iterable[int]) -> Iterator[VariantCall]:
     for k in ks:
         yield from scope.rows(widths, counts, k=k)
         yield from scope.columns(widths, counts, k=k)

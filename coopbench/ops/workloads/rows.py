@@ -27,13 +27,13 @@ FEW_ITEMS = 1 << 17
 #: The knobs that won the long scan on an H100. They are the guess for any kernel whose blocks look back.
 LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
 # The fields of a `RowWorkload` that `cb.autotune` has no argument for.
-_FURTHER_FIELDS = ("guess", "rescale", "needs_clusters", "whole_call", "tuned_whole", "takes", "size_of")
+_FURTHER_FIELDS = ("guess", "rescale", "needs_clusters", "benchmarked", "tuned_whole", "takes", "size_of")
 # A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
 _ENOUGH_ITEMS = 16
 _MANY_ITEMS = 32
 
 
-class WholeCall(NamedTuple):
+class Benchmarked(NamedTuple):
     """The call of an operation that `coopbench bench` times for a workload, whichever kernels it takes.
 
     Attributes:
@@ -82,7 +82,7 @@ class RowWorkload(Workload):
     """One of an operation's kernels.
 
     Attributes:
-        whole_call: Without one, `coopbench bench` times the kernel alone, and no peers.
+        benchmarked: Without one, `coopbench bench` times the kernel alone, and no peers.
         tuned_whole: Without it, the tuner times one launch of the kernel. That is only for a kernel which calls
             launch just as the workload makes it.
         takes: Whether the operation takes a dtype.
@@ -90,7 +90,7 @@ class RowWorkload(Workload):
             It gives None if they use another kernel.
     """
 
-    whole_call: WholeCall | None = None
+    benchmarked: Benchmarked | None = None
     tuned_whole: TunedWhole | None = None
     takes: Callable[[ItemType], bool] = lambda dtype: True
     size_of: Callable[[ItemType, int], int | None] = short_size

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
 from coopbench.calls.building.any_shape import takes
-from coopbench.calls.building.operation_kernels import kernels_of
+from coopbench.calls.building.operation_kernels import kernel_key, launches_of
 from coopbench.calls.building.subjects import of_operation, of_recorded_call
-from coopbench.calls.loading import OperationCall
+from coopbench.calls.loading import description_of
 from coopbench.ops import registry
 from coopbench.ops.core.planner import TooManyBlocksError
 from coopbench.ops.core.row_sizes import LONG
@@ -26,7 +27,7 @@ CALLS = 3000
 
 
 def launched(call, card, multiprocessors):
-    return {kernel.key for kernel in kernels_of(call, card, multiprocessors)}
+    return set(map(kernel_key, launches_of(call, card, multiprocessors)))
 
 
 def random_length(generator, most_bits):
@@ -56,7 +57,7 @@ def random_call(generator, operation, item, all_axes):
     }.get(operation.name, ({}, {"axis": axis}))
     if operation.name in ("reduce", "scan"):
         options["dtype"] = generator.choice(sum_dtypes(item))
-    return OperationCall(operation, 1, {"x": x, **inputs}, options)
+    return operation.describe({"x": x, **inputs, **options})
 
 
 def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
@@ -71,7 +72,7 @@ def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
         multiprocessors = card.multiprocessors or generator.choice([132, generator.randrange(4, 257)])
         with contextlib.suppress(TooManyBlocksError):
             kernels = launched(call, card, multiprocessors)
-            assert kernels <= declared, (call.description, call.inputs["x"].misalignment, multiprocessors)
+            assert kernels <= declared, (description_of(call), call["x"].misalignment, multiprocessors)
             used |= kernels
     return declared, used
 
@@ -135,8 +136,8 @@ def test_each_operation_declares_its_variants_and_says_which_dtypes_it_takes():
 def test_a_recorded_call_is_covered_on_any_count_of_multiprocessors_and_before_its_overlap_is_known():
     x = View.dense(parse_dtype("int32"), (8, 100_000))
     card = Target(Arch(90))
-    apart = OperationCall(registry.operations()["sort"], 1, {"x": x}, {}, (x._replace(slot=1),))
-    in_place = OperationCall(**vars(apart) | {"overlaps": (Overlap.IN_PLACE,)})
+    apart = registry.operations()["sort"].describe({"x": x}, [x])
+    in_place = replace(apart, overlaps=(Overlap.IN_PLACE,))
     needs = [launched(call, card, count) for call in (apart, in_place) for count in (16, 132)]
     assert len(set(map(frozenset, needs))) == 4
     assert set().union(*needs) == set(of_recorded_call(in_place).pieces(card))

@@ -6,7 +6,6 @@ import pytest
 from support import ROOT, python, run_cli
 
 from coopbench.calls.building.subjects import of_operation, of_recorded_call
-from coopbench.calls.loading import OperationCall
 from coopbench.ops import registry
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
@@ -71,7 +70,7 @@ if state == "built":
     import llvmlite.binding
     from numba.cuda import compiler as numbas
     from coopbench.primitives.build import compiler
-    numbas.compile_cuda = compiler.Program = compiler.Linker = llvmlite.binding.TargetMachine.emit_object = None
+    numbas.compile_cuda = compiler.NvrtcProgram = compiler.Linker = llvmlite.binding.TargetMachine.emit_object = None
 runpy.run_path(script, run_name="__main__")
 assert state != "built" or all(image.startswith(b"\\x7fELF") for image in driver.modules.values())
 print(len(driver.launches))
@@ -122,7 +121,7 @@ def test_an_operation_is_built_once_and_a_kernel_that_fails_stops_no_other(tmp_p
 
 def test_a_call_that_cannot_be_planned_fails_the_build_and_is_not_taken_for_absent():
     x = View.dense(parse_dtype("uint8"), (1 << 46, 2))
-    call = OperationCall(registry.operations()["sort"], 1, {"x": x}, {})
+    call = registry.operations()["sort"].describe({"x": x})
     with pytest.raises(ValueError, match="a launch has at most"):
         of_recorded_call(call).pieces(Target(Arch(75)))
 
@@ -131,7 +130,7 @@ def test_an_operation_is_built_for_the_sums_of_every_library():
     operation, item, card = registry.operations()["scan"], parse_dtype("uint8"), Target(Arch(90), multiprocessors=132)
     built = {key for subject in of_operation(operation, item, card, all_axes=False) for key in subject.pieces(card)}
     for dtype in ("uint8", "uint32", "int64", "uint64"):
-        call = OperationCall(operation, 1, {"x": View.dense(item, (100, 20))}, {"axis": -1, "dtype": dtype})
+        call = operation.describe({"x": View.dense(item, (100, 20)), "axis": -1, "dtype": dtype})
         assert built >= of_recorded_call(call).pieces(card).keys()
 
 

@@ -47,7 +47,7 @@ def test_a_study_is_reported_with_its_real_inputs(name):
         assert reported(name, size, case.items, work=workload.describe_work(case.arguments)) == expected
 
 
-@pytest.mark.parametrize("name", [name for name, workload in registry.workloads().items() if workload.whole_call])
+@pytest.mark.parametrize("name", [name for name, workload in registry.workloads().items() if workload.benchmarked])
 def test_a_benchmark_describes_its_own_rows(name):
     workload = EVERY_WORKLOAD[name]
     benchmark = make_benchmark(workload, workload.dtypes[0], 1000, ITEMS, Target(Arch(90)))
