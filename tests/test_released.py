@@ -1,4 +1,4 @@
-"""A program, tables, winners and trial records from release 9d4fb36 still work."""
+"""A program, tables, winners and trial records from release 9d4fb36, and calls from 068b43d, still work."""
 
 import runpy
 import shutil
@@ -7,6 +7,8 @@ import pytest
 from support import ROOT, python
 
 import coopbench as cb
+from coopbench.calls.loading import description_of, load_calls
+from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 
@@ -43,6 +45,27 @@ def test_the_trial_records_open_whole():
     assert len(cb.load_results(RELEASED / "home/trials")) == sum(counts)
 
 
-def test_importing_the_package_loads_nothing_else():
-    run = python("-c", "import sys, coopbench; print(sorted(m for m in sys.modules if m.startswith(('coopb', 'num'))))")
-    assert run.stdout.strip() == "['coopbench']", run.stderr
+def test_the_recorded_calls_load_whole_and_can_be_planned():
+    recorded, notes = load_calls(RELEASED / "calls.jsonl")
+    assert not notes
+    assert [description_of(call) for call, _ in recorded] == [
+        "ops.reduce(x=float32[3, 20], initial=given, op=max, axis=-1)",
+        "ops.scan(x=int32[6], exclusive=True, dtype=int32, out=in place)",
+        "ops.sort(x=float32[3, 10] strided, values=float32[3, 10] strided, descending=True)",
+        "ops.topk(x=float32[3, 20], lengths=int64[3], k=2)",
+        "ops.softmax(x=float32[20], offsets=int64[3])",
+        "ops.select(x=int32[6], flags=bool[6])",
+        "ops.runs(x=int32[6], count=int64[1])",
+        "ops.bincount(x=int32[6], bins=16)",
+        "ops.kth(x=float32[3, 20], k=1)",
+        "ops.argsort(x=float32[3, 20], axis=0)",
+    ]
+    assert all(call.plan(Target(Arch(90))).launches for call, _ in recorded)
+
+
+def test_importing_the_package_loads_nothing_but_its_hooks():
+    run = python(
+        "-c", "import sys, coopbench; print(*sorted(m for m in sys.modules if m.startswith(('coopb', 'num'))))"
+    )
+    hooks = ["coopbench.primitives", "coopbench.primitives.runtime", "coopbench.primitives.runtime.bridges"]
+    assert run.stdout.split() == ["coopbench", *hooks], run.stderr

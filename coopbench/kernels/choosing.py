@@ -38,12 +38,12 @@ class Choice(NamedTuple):
     shared_bytes: BoundCallback | None
 
 
-class _Attempt(Protocol):
+class _HasShortfalls(Protocol):
     @property
     def shortfalls(self) -> Sequence[Shortfall]: ...
 
 
-Attempt = TypeVar("Attempt", bound=_Attempt)
+Attempt = TypeVar("Attempt", bound=_HasShortfalls)
 
 
 class Chooser:
