@@ -119,9 +119,8 @@ class JitKernel:
         return functools.partial(self._caller.call, self._prepare, (parse_grid(grid, self.__name__), None, 0), None)
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
-        return replace(call, callee=self._variant_now().callee, arguments=self._caller.by_name(call.arguments)).plan(
-            target
-        )
+        arguments = self._caller.by_name(call.arguments)
+        return replace(call, callee=self._variant_now().callee, arguments=arguments).plan(target)
 
     def _bind(
         self,
