@@ -63,7 +63,7 @@ def assignment_of(made):
     """Its arrays have no addresses."""
     arrays = made.case.for_gpu(made.case.expected(made.knobs))
     return made.assignment(
-        SimpleNamespace(buffers={k: SimpleNamespace(address=0, view=v.view) for k, v in arrays.items()})
+        SimpleNamespace(buffers={k: SimpleNamespace(address=0, view=v) for k, v in arrays.views.items()})
     )
 
 
