@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from .schema import NotJsonError, PositiveCount, Schema, check_format, parse_object
+from .schema import NotJsonError, PositiveCount, check_format, parse, parse_object, struct_of
 
 FORMAT = 1
 MAX_LINE_BYTES = 1 << 20
@@ -133,9 +133,7 @@ class StoredJitCall(_Stored, frozen=True, tag="jit"):
 
 
 StoredCall = StoredOperationCall | StoredAutotunedCall | StoredJitCall
-
-
-LINE_SCHEMA = Schema(format=int, times=PositiveCount, call=StoredCall)
+_StoredLine = struct_of(format=int, times=PositiveCount, call=StoredCall)
 
 
 class CountedCall(NamedTuple):
@@ -194,13 +192,13 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def _parse(text: bytes) -> Any:
-    """The fields of `LINE_SCHEMA`, or None for a line whose writer did not finish it."""
+    """The fields of `_StoredLine`, or None for a line whose writer did not finish it."""
     if len(text) > MAX_LINE_BYTES:
         raise ValueError(f"it is longer than {MAX_LINE_BYTES:,} bytes. Remove it.")
     text = text.removeprefix(codecs.BOM_UTF8)
     try:
         check_format(parse_object(text), FORMAT)
-        return LINE_SCHEMA.parse(text)
+        return parse(text, _StoredLine)
     except NotJsonError as error:
         # After a crash of the machine, the part that never reached the disk may read as zeros.
         start = text.rstrip(b"\0\r\n")[: len(_LINE_START)]

@@ -1,25 +1,16 @@
-"""One row of a policy table, and the rule for merging rows."""
+"""One row of a policy table, and the rules for merging rows."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
+from . import schema
 from .arguments import power_of_two, rounded
-from .schema import (
-    ArchName,
-    Count,
-    FieldError,
-    KnobValues,
-    Name,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Schema,
-    Versions,
-    values_of,
-    wrong_value,
-)
+from .schema import ArchName, Count, FieldError, KnobValues, Name, NonNegative, Positive, PositiveCount, Versions
 
 Knobs = Mapping[str, Any]
 Source = Literal["measured", "estimated", "default"]
@@ -155,23 +146,15 @@ class Entry:
         return {name: value for name, value in fields.items() if value is not None}
 
     @classmethod
-    def from_json(cls, row: object) -> "Entry":
+    def from_json(cls, text: bytes) -> "Entry":
         """Raises a ValueError that names the field, if one is wrong."""
-        if isinstance(row, dict) and "only_size" in row:
-            # Tables of format 1 may have the field under this name.
-            row = {"only_as_checked" if name == "only_size" else name: value for name, value in row.items()}
-        return cls.from_checked(ENTRY_SCHEMA.check(row))
-
-    @classmethod
-    def from_checked(cls, row: Any) -> "Entry":
-        """From what `ENTRY_SCHEMA` gave."""
-        fields = values_of(row)
+        fields = msgspec.structs.asdict(schema.parse(text, StoredEntry))
         key = {name: fields.pop(name) for name in Problem._fields}
         return cls(problem=Problem(**key), **fields)
 
 
 #: In a table, the problem's fields stand among the entry's own.
-ENTRY_SCHEMA = Schema(Problem, Entry, problem=None, knobs=KnobValues, source=StoredSource)
+StoredEntry = schema.struct_of(Problem, Entry, problem=None, knobs=KnobValues, source=StoredSource)
 
 
 def check_shape(knobs: Knobs) -> None:
@@ -179,7 +162,7 @@ def check_shape(knobs: Knobs) -> None:
     for name in SHAPE_KNOBS:
         value = knobs.get(name, 1)
         if type(value) is not int or not 0 < value <= _MAX_SHAPE_KNOB:
-            raise wrong_value(f"knobs.{name}", value, "a whole number from 1 to 2^24")
+            raise schema.wrong_value(f"knobs.{name}", value, "a whole number from 1 to 2^24")
 
 
 def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
@@ -201,3 +184,31 @@ def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
         if rival is None or entry.winner or entry.versions != rival.versions or entry.cost < rival.cost:
             kept[entry.key, entry.shape] = entry
     return list(kept.values())
+
+
+def combine(tables: Iterable[Iterable[Entry]]) -> list[Entry]:
+    """Of tables that were made apart, one entry for each GPU, problem and shape, and one winner for each problem.
+
+    These were never timed side by side, so the better-founded one stays. On a tie the earlier does.
+    """
+    entries = sorted((entry for table in tables for entry in table), key=_doubt)
+    measured = {(entry.arch, entry.problem) for entry in entries if entry.source == "measured"}
+    winners: dict[object, Entry] = {}
+    for entry in entries:
+        if entry.winner:
+            winners.setdefault(entry.key, entry)
+    kept = {(entry.key, entry.shape): entry for entry in winners.values()}
+    for entry in entries:
+        # A kernel of the user's has only its winner.
+        if entry.problem.code is None:
+            kept.setdefault((entry.key, entry.shape), replace(entry, winner=False))
+    return [e for e in kept.values() if e.source == "measured" or (e.arch, e.problem) not in measured]
+
+
+def _doubt(entry: Entry) -> tuple[object, ...]:
+    """Lower for a measurement, then for a newer toolchain, then for the time that it is surest to reach."""
+    versions = [
+        (*map(int, re.findall(r"\d+", str(entry.versions.get(tool, "")))), 0, 0, 0) for tool in ("cub", "nvrtc")
+    ]
+    newness = [[-number for number in version[:3]] for version in versions]
+    return entry.source != "measured", newness, entry.cost * (1 + (entry.spread or 0) / 2)

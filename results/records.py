@@ -14,26 +14,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from .entries import Problem, StoredSource, check_shape
-from .policy import Knobs, Source
-from .schema import (
-    ArchName,
-    Count,
-    FieldError,
-    KnobValues,
-    Name,
-    NonNegative,
-    Positive,
-    PositiveCount,
-    Real,
-    Schema,
-    Versions,
-    check_format,
-    located,
-    parse_object,
-    values_of,
-    wrong_value,
-)
+import msgspec
+
+from . import schema
+from .entries import Knobs, Problem, Source, StoredSource, check_shape
+from .schema import ArchName, Count, FieldError, Name, NonNegative, Positive, PositiveCount, Real, Versions
 
 FORMAT = 1
 _MAX_LINE_BYTES = 4 << 20
@@ -122,8 +107,9 @@ class Trial:
 
 
 #: `Study` and `Trial` declare the lines of a file. A field that is added to either also becomes a column in reports.
-HEADER_SCHEMA = Schema(Study, format=int, problem=Schema(Problem), source=StoredSource)
-TRIAL_SCHEMA = Schema(Trial, knobs=KnobValues)
+StoredProblem = schema.struct_of(Problem)
+StoredStudy = schema.struct_of(Study, format=int, problem=StoredProblem, source=StoredSource, started=str)
+StoredTrial = schema.struct_of(Trial, knobs=schema.KnobValues)
 
 
 def standard_error(spread: float, samples: int) -> float:
@@ -146,7 +132,7 @@ def file_stem(workload: str) -> str:
 def read_records(path: Path) -> tuple[Study, list[Trial]]:
     """Read a `.jsonl` or `.jsonl.gz` file. A last line with no newline was cut short by a kill, and is left out."""
     with open_records(path, needs_last_newline=True) as (study, rows):
-        return study, [Trial(**values_of(row)) for row in rows]
+        return study, [Trial(**msgspec.structs.asdict(row)) for row in rows]
 
 
 @contextlib.contextmanager
@@ -179,7 +165,7 @@ def _numbered_lines(path: Path, needs_last_newline: bool) -> Generator[tuple[int
 
 def _is_whole(line: bytes) -> bool:
     try:
-        parse_object(line)
+        schema.parse_object(line)
     except ValueError:
         return False
     return True
@@ -190,24 +176,24 @@ def _read_header(lines: Iterator[tuple[int, bytes]]) -> Study:
         raise ValueError("it is empty")
     number, line = first
     try:
-        check_format(parse_object(line), FORMAT)
-        fields = values_of(HEADER_SCHEMA.parse(line))
-        if not is_date(fields["started"]):
-            raise wrong_value("started", fields["started"], 'a date and time, such as "2026-12-31T23:59:00+00:00"')
+        schema.check_format(schema.parse_object(line), FORMAT)
+        fields = msgspec.structs.asdict(schema.parse(line, StoredStudy))
+        if not is_date(started := fields["started"]):
+            raise schema.wrong_value("started", started, 'a date and time, such as "2026-12-31T23:59:00+00:00"')
     except ValueError as error:
-        raise located(error, f"line {number}") from None
+        raise schema.located(error, f"line {number}") from None
     del fields["format"]
-    fields["problem"] = Problem(**values_of(fields["problem"]))
+    fields["problem"] = Problem(**msgspec.structs.asdict(fields["problem"]))
     return Study(**fields)
 
 
 def _read_trials(lines: Iterator[tuple[int, bytes]], study: Study) -> Iterator[Any]:
     for number, line in lines:
         try:
-            row = TRIAL_SCHEMA.parse(line)
+            row = schema.parse(line, StoredTrial)
             _check_trial(row, study)
         except ValueError as error:
-            raise located(error, f"line {number}") from None
+            raise schema.located(error, f"line {number}") from None
         yield row
 
 

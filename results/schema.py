@@ -8,8 +8,8 @@ It is then written, read back and checked. msgspec does the checking, and this m
 """
 
 import contextlib
-import dataclasses
 import functools
+import inspect
 import json
 import math
 import typing
@@ -42,8 +42,8 @@ _DESCRIPTIONS: dict[object, str] = {
     float: "a finite number",
     str: "text in quotes",
     Mapping: "an object",
-    dict: "an object",
 }
+_decoder_for: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
 
 
 class FieldError(ValueError):
@@ -64,91 +64,34 @@ def located(error: ValueError, place: str) -> ValueError:
     return ValueError(f"{place} {message.removeprefix('it ')}" if message.startswith("it ") else f"{place}: {message}")
 
 
-class Schema:
+def struct_of(*declarations: type, **overrides: Any) -> type[msgspec.Struct]:
     """The JSON object that has all the fields of some dataclasses or named tuples, and no others.
 
-    Its methods give a `msgspec.Struct`, which is small and quick to make. `values_of` turns one into keywords.
+    A struct is small and quick to make. `msgspec.structs.asdict` turns one into keywords.
 
     Args:
         overrides: Types for further fields, or in place of declared ones. Such a field is required. Another
-            `Schema` stands for a nested object, and None leaves the field out.
+            struct stands for a nested object, and None leaves the field out.
     """
-
-    def __init__(self, *declarations: type, **overrides: Any) -> None:
-        self._declarations = declarations
-        self._overrides = overrides
-
-    @functools.cached_property
-    def types(self) -> dict[str, Any]:
-        """Each field's annotation, by its name."""
-        found: dict[str, Any] = {}
-        for declaration in self._declarations:
-            found |= typing.get_type_hints(declaration, include_extras=True)
-        return {name: kind for name, kind in (found | self._overrides).items() if kind is not None}
-
-    def parse(self, text: bytes) -> Any:
-        """Raises a FieldError for a wrong field, and another ValueError if the text is not a JSON object."""
-        try:
-            return self._decoder.decode(text)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            self._explain(parse_object(text))
-            raise FieldError(str(error)) from None
-
-    def check(self, fields: object) -> Any:
-        """As `parse`, for an object that has been parsed already."""
-        try:
-            text = json.dumps(fields)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        return self.parse(text.encode())
-
-    @functools.cached_property
-    def _defaults(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for declaration in self._declarations:
-            if dataclasses.is_dataclass(declaration):
-                found |= {field.name: field.default for field in dataclasses.fields(declaration)}
-            else:
-                found |= declaration._field_defaults  # type: ignore[attr-defined]
-        required = {name for name, value in found.items() if value is dataclasses.MISSING} | self._overrides.keys()
-        return {name: value for name, value in found.items() if name not in required}
-
-    @functools.cached_property
-    def _struct(self) -> type[msgspec.Struct]:
-        fields: list[Any] = []
-        for name, kind in self.types.items():
-            annotation = kind._struct if isinstance(kind, Schema) else kind
-            fields.append((name, annotation, self._defaults.get(name, msgspec.NODEFAULT)))
-        # An unknown field is refused, since it is either a mistyped one or one that rewriting the file would lose.
-        return msgspec.defstruct("Fields", fields, kw_only=True, forbid_unknown_fields=True, gc=False)
-
-    @functools.cached_property
-    def _decoder(self) -> msgspec.json.Decoder[Any]:
-        return msgspec.json.Decoder(self._struct)
-
-    def _explain(self, fields: dict[str, Any], prefix: str = "") -> None:
-        """Raise a FieldError for the first field that is wrong."""
-        for name, value in fields.items():
-            if name not in self.types:
-                raise FieldError(
-                    f"{_shown(prefix + name)} is not a known field. Correct its name, or upgrade coopbench if a "
-                    "later release wrote it"
-                )
-            kind = self.types[name]
-            if not isinstance(kind, Schema):
-                check_value(prefix + name, value, kind)
-            elif isinstance(value, dict):
-                kind._explain(value, f"{prefix}{name}.")
-            else:
-                raise wrong_value(prefix + name, value, "an object")
-        for name in self.types:
-            if name not in fields and name not in self._defaults:
-                raise FieldError(f'"{prefix}{name}" is missing. Add it')
+    types = {}
+    defaults = {}
+    for declaration in declarations:
+        for name, field in inspect.signature(declaration).parameters.items():
+            types[name] = field.annotation
+            if field.default is not field.empty and name not in overrides:
+                defaults[name] = field.default
+    fields = [(name, kind, defaults.get(name, msgspec.NODEFAULT)) for name, kind in (types | overrides).items() if kind]
+    # An unknown field is refused, since it is either a mistyped one or one that rewriting the file would lose.
+    return msgspec.defstruct("Fields", fields, kw_only=True, forbid_unknown_fields=True, gc=False)
 
 
-def values_of(struct: Any) -> dict[str, Any]:
-    """The fields of what `Schema.parse` gave."""
-    return msgspec.structs.asdict(struct)
+def parse(text: bytes, struct: type[msgspec.Struct]) -> Any:
+    """Raises a FieldError for a wrong field, and another ValueError if the text is not a JSON object."""
+    try:
+        return _decoder_for(struct).decode(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        _check_fields(parse_object(text), struct)
+        raise FieldError(str(error)) from None
 
 
 def parse_object(text: bytes) -> dict[str, Any]:
@@ -170,46 +113,44 @@ def parse_object(text: bytes) -> dict[str, Any]:
     return found
 
 
-def has_type(value: object, kind: Any) -> bool:
-    """Whether a JSON value fits an annotation."""
+def _check_fields(fields: dict[str, Any], struct: type[msgspec.Struct], prefix: str = "") -> None:
+    """Raise a FieldError for the first field that is wrong."""
+    for name, value in fields.items():
+        if name not in struct.__annotations__:
+            raise FieldError(
+                f"{_shown(prefix + name)} is not a known field. Correct its name, or upgrade coopbench if a "
+                "later release wrote it"
+            )
+        _check_value(prefix + name, value, struct.__annotations__[name])
+    for field in msgspec.structs.fields(struct):
+        if field.required and field.name not in fields:
+            raise FieldError(f'"{prefix}{field.name}" is missing. Add it')
+
+
+def _check_value(field: str, value: object, kind: Any) -> None:
+    """Raise a FieldError unless the value has the annotated type. Inside an object, it names the member."""
     try:
         _decoder_for(kind).decode(json.dumps(value))
-    except (msgspec.DecodeError, RecursionError):
-        return False
-    return True
-
-
-_decoder_for: Callable[[Any], msgspec.json.Decoder[Any]] = functools.cache(msgspec.json.Decoder)
-
-
-def check_value(field: str, value: object, kind: Any) -> None:
-    """Raise a FieldError unless the value has the annotated type. Inside a mapping, it names the member."""
-    if has_type(value, kind):
         return
-    if typing.get_origin(kind) in (Mapping, dict) and isinstance(value, dict):
-        for name, member in value.items():
-            check_value(f"{field}.{_shown(name)[1:-1]}", member, typing.get_args(kind)[1])
-    if isinstance(value, dict) and _is_struct(kind):
-        _explain_struct(field, value, kind)
+    except msgspec.ValidationError as error:
+        finding, _, path = str(error).partition(" - at `$")
+        fault = f'"{field}{path.removesuffix("`")}" is wrong: {finding[:_FINDING_LENGTH]}'
+    except (msgspec.DecodeError, RecursionError):
+        fault = f'"{field}" is nested too deeply, or holds NaN, infinity or text that is not Unicode'
+    if isinstance(value, dict):
+        if typing.get_origin(kind) is Mapping:
+            for name, member in value.items():
+                _check_value(f"{field}.{_shown(name)[1:-1]}", member, typing.get_args(kind)[1])
+        elif _is_struct(kind):
+            _check_fields(value, kind, f"{field}.")
+        elif any(map(_is_struct, typing.get_args(kind))):
+            # A union of structs may nest to any depth, so here the path that msgspec found is used.
+            raise FieldError(fault)
     raise wrong_value(field, value, describe(kind))
 
 
 def _is_struct(kind: Any) -> bool:
-    """Whether it is a `msgspec.Struct`, or a union of them."""
-    return all(isinstance(each, type) and issubclass(each, msgspec.Struct) for each in typing.get_args(kind) or [kind])
-
-
-def _explain_struct(field: str, value: object, kind: Any) -> None:
-    """Structs may nest to any depth, so here msgspec finds the field. It gives its path as in `$.shape[0]`."""
-    try:
-        _decoder_for(kind).decode(json.dumps(value))
-    except msgspec.ValidationError as error:
-        finding, _, path = str(error).partition(" - at `$")
-        raise FieldError(f'"{field}{path.removesuffix("`")}" is wrong: {finding[:_FINDING_LENGTH]}') from None
-    except (msgspec.DecodeError, RecursionError):
-        raise FieldError(
-            f'"{field}" is nested too deeply, or holds NaN, infinity or text that is not Unicode'
-        ) from None
+    return isinstance(kind, type) and issubclass(kind, msgspec.Struct)
 
 
 def check_format(fields: Mapping[str, Any], supported: int) -> None:
@@ -237,8 +178,6 @@ def describe(kind: Any) -> str:
     arguments = typing.get_args(kind)
     if origin is Annotated:
         return str(arguments[1].description or describe(arguments[0]))
-    if _is_struct(kind):
-        return "an object"
     if origin is Literal:
         return "one of " + ", ".join(map(_shown, arguments))
     if origin in (list, tuple):
@@ -246,7 +185,7 @@ def describe(kind: Any) -> str:
     if description := _DESCRIPTIONS.get(origin or kind):
         return description
     alternatives = [describe(each) for each in arguments if each is not type(None)]
-    return ", or ".join(alternatives) or "an object"
+    return ", or ".join(dict.fromkeys(alternatives)) or "an object"
 
 
 def _shown(value: object) -> str:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from . import paths
 from .entries import Entry, Problem, merge
 from .schema import check_format, located, parse_object, wrong_value
-from .shipped_rows import entries_like
 from .writing import naming_the_unwritable, replace_file
 
 T = TypeVar("T")
@@ -26,6 +27,16 @@ MAX_TABLE_BYTES = 64 << 20
 
 class TableError(ValueError):
     """A table cannot be read."""
+
+
+class _UnparsedTable(msgspec.Struct):
+    format: int
+    entries: list[msgspec.Raw]
+
+
+class _Heading(msgspec.Struct, frozen=True, gc=False):
+    workload: str
+    item_bytes: int
 
 
 _subscribers: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
@@ -56,15 +67,20 @@ def notify_subscribers() -> None:
 
 def read_table(path: Path) -> tuple[Entry, ...]:
     try:
-        status = path.stat()
-        return _parse(path, status.st_ino, status.st_mtime_ns, status.st_size)
+        return _parse(path, _version(path))
     except (OSError, ValueError) as error:
         raise TableError(f"cannot read the policy table {path}: {error}") from error
 
 
+def _version(path: Path) -> object:
+    """Changes when the file does."""
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
 @functools.lru_cache(maxsize=64)
-def _parse(path: Path, inode: int, modified: int, size: int) -> tuple[Entry, ...]:
-    if size > MAX_TABLE_BYTES:
+def _parse(path: Path, version: object) -> tuple[Entry, ...]:
+    if (size := path.stat().st_size) > MAX_TABLE_BYTES:
         raise ValueError(f"it has {size:,} bytes and the limit is {MAX_TABLE_BYTES:,}")
     table = parse_object(path.read_bytes())
     check_format(table, FORMAT)
@@ -76,19 +92,42 @@ def _parse(path: Path, inode: int, modified: int, size: int) -> tuple[Entry, ...
 def _parse_entries(rows: Sequence[object]) -> tuple[Entry, ...]:
     entries = []
     for number, row in enumerate(rows, 1):
+        if isinstance(row, dict) and "only_size" in row:
+            # Tables of format 1 may have the field under this name.
+            row["only_as_checked"] = row.pop("only_size")
         try:
-            entries.append(Entry.from_json(row))
+            entries.append(Entry.from_json(json.dumps(row).encode()))
+        except RecursionError:
+            raise ValueError(f"entry {number} is nested too deeply") from None
         except ValueError as error:
             raise located(error, f"entry {number}") from None
     return tuple(entries)
 
 
 def _read_shipped(path: Path, like: Problem) -> tuple[Entry, ...]:
+    """Only the entries of one workload and item width. To check them all would delay a process's first call."""
     try:
-        return entries_like(like, path, FORMAT)
+        return _entries_under(_Heading(like.workload, like.item_bytes), path, _version(path))
     except (OSError, ValueError):
         # This says what is wrong with the table.
         return read_table(path)
+
+
+@functools.lru_cache(maxsize=1024)
+def _entries_under(heading: _Heading, path: Path, version: object) -> tuple[Entry, ...]:
+    rows = _rows_by_heading(path, version).get(heading, ())
+    return tuple(Entry.from_json(bytes(row)) for row in rows)
+
+
+@functools.lru_cache(maxsize=64)
+def _rows_by_heading(path: Path, version: object) -> dict[_Heading, list[msgspec.Raw]]:
+    table = msgspec.json.decode(path.read_bytes(), type=_UnparsedTable)
+    check_format({"format": table.format}, FORMAT)
+    heading_of = msgspec.json.Decoder(_Heading).decode
+    rows: dict[_Heading, list[msgspec.Raw]] = {}
+    for row in table.entries:
+        rows.setdefault(heading_of(row), []).append(row)
+    return rows
 
 
 def all_tables(

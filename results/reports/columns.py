@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA
-from coopbench.results.schema import Schema
+from coopbench.results.records import StoredProblem, StoredStudy, StoredTrial
 
 MAX_TRIALS = 5_000_000
 MAX_KNOBS = 256
@@ -33,8 +32,8 @@ _NOT_COLUMNS = ("format", "problem", "item_bytes", "value_bytes", "versions", "k
 _COMPUTED = {"study": TEXT, "trial": WHOLE, "gb_per_s": REAL, "ceiling_share": REAL, "latest": FLAG, "started": DATE}
 
 
-def _fields_of(*schemas: Schema) -> dict[str, Any]:
-    return {name: kind for schema in schemas for name, kind in schema.types.items() if name not in _NOT_COLUMNS}
+def _fields_of(struct: type[msgspec.Struct]) -> dict[str, Any]:
+    return {name: kind for name, kind in struct.__annotations__.items() if name not in _NOT_COLUMNS}
 
 
 def _without_none(annotation: Any) -> msgspec.inspect.Type:
@@ -54,8 +53,8 @@ def _column_types() -> dict[str, str]:
 
 
 #: The annotations of the records' fields, by the name of their column.
-TRIAL_FIELDS = _fields_of(TRIAL_SCHEMA)
-FIELDS = _fields_of(HEADER_SCHEMA, HEADER_SCHEMA.types["problem"]) | TRIAL_FIELDS
+TRIAL_FIELDS = _fields_of(StoredTrial)
+FIELDS = _fields_of(StoredStudy) | _fields_of(StoredProblem) | TRIAL_FIELDS
 TYPES = _column_types()
 CHOICES = {
     name: info.values

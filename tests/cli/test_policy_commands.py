@@ -12,7 +12,7 @@ from coopbench.primitives.build import compiler
 from coopbench.primitives.build.headers import CppSource
 from coopbench.primitives.machine.targets import Arch
 from coopbench.results import paths
-from coopbench.results.combining import combine
+from coopbench.results.entries import combine
 from coopbench.results.tables import read_table, store_entries
 
 

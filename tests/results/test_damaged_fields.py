@@ -15,9 +15,9 @@ from made_up import entrants, entry, failure, run, tuned, write, write_estimate
 import coopbench as cb
 from coopbench.calls.loading import load_calls
 from coopbench.results import calls, paths
-from coopbench.results.entries import ENTRY_SCHEMA
-from coopbench.results.records import HEADER_SCHEMA, TRIAL_SCHEMA, read_records
-from coopbench.results.schema import PositiveCount, Schema, values_of
+from coopbench.results.entries import StoredEntry
+from coopbench.results.records import StoredStudy, StoredTrial, read_records
+from coopbench.results.schema import PositiveCount, parse, struct_of
 from coopbench.results.tables import read_table, store_entries
 
 REMOVED = object()
@@ -36,7 +36,7 @@ def changes(lines, schemas):
     """Each line's number, field and new value, with the changed lines. Fields that are absent get added."""
     for index, schema in schemas.items():
         line = lines[index]
-        fields = [(name,) for name in schema.types]
+        fields = [(name,) for name in schema.__struct_fields__]
         fields += [(name, member) for name, value in line.items() if isinstance(value, dict) for member in value]
         for *parents, name in fields:
             for value in VALUES:
@@ -80,7 +80,7 @@ def test_a_record_with_any_one_field_changed(tmp_path, write_records):
     lines = list(map(json.loads, write_records(tmp_path / "sound.jsonl").read_text().splitlines()))
     path = tmp_path / "changed.jsonl"
     accepted = []
-    for number, field, changed in changes(lines, {0: HEADER_SCHEMA, 1: TRIAL_SCHEMA, len(lines) - 1: TRIAL_SCHEMA}):
+    for number, field, changed in changes(lines, {0: StoredStudy, 1: StoredTrial, len(lines) - 1: StoredTrial}):
         # Some file systems flush a file that is overwritten, which would take most of this test's time.
         path.unlink(missing_ok=True)
         path.write_text(text := "".join(json.dumps(line) + "\n" for line in changed))
@@ -116,7 +116,7 @@ def test_a_table_with_any_one_field_changed(shipped, tmp_path, gpu):
     sound = store_entries([entry(64, gpu=gpu, winner=False, ms=2.0), entry(96, gpu=gpu)], tmp_path / "sound.json")
     accepted = []
     for count, (number, field, changed) in enumerate(
-        changes(json.loads(sound.read_text())["entries"], {1: ENTRY_SCHEMA})
+        changes(json.loads(sound.read_text())["entries"], {1: StoredEntry})
     ):
         # Each gets a name of its own, since a table is cached by its size and time.
         path = tmp_path / f"{count}.json"
@@ -247,8 +247,8 @@ def test_a_new_field_needs_only_its_declaration():
     class Call:
         shape: tuple[PositiveCount, ...] | None = None
 
-    schema = Schema(Call)
-    assert Call(**values_of(schema.parse(b'{"shape": [8, 1024]}'))) == Call((8, 1024))
-    assert schema.parse(b"{}").shape is None
+    stored = struct_of(Call)
+    assert parse(b'{"shape": [8, 1024]}', stored).shape == (8, 1024)
+    assert parse(b"{}", stored).shape is None
     with pytest.raises(ValueError, match=r'"shape" cannot be \[8, 0\]. Write a list in which each item is a whole'):
-        schema.parse(b'{"shape": [8, 0]}')
+        parse(b'{"shape": [8, 0]}', stored)
