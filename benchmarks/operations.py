@@ -7,8 +7,7 @@ import math
 import sys
 
 from coopbench.benchmarking.peers import PEERS
-from coopbench.benchmarking.race import RaceResult
-from coopbench.benchmarking.running import run_benchmarks
+from coopbench.benchmarking.race import RaceResult, run_benchmarks
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.registry import workloads
 from coopbench.primitives.items.dtypes import parse_dtype

@@ -30,12 +30,9 @@ class Memory:
         return tuple(map(int, self.view.shape))
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.item.size
-
-    @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return {"shape": (self.nbytes,), "typestr": "|u1", "data": (self.address, False), "version": 3}
+        nbytes = math.prod(self.shape) * self.item.size
+        return {"shape": (nbytes,), "typestr": "|u1", "data": (self.address, False), "version": 3}
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,29 @@
 """Checks and times a benchmark's entrants side by side, and keeps the records."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.machine.targets import Target
 from coopbench.results import paths
 from coopbench.results.reasons import stored_reason
-from coopbench.results.records import MEMCPY, Study, Trial, file_stem, record_line
+from coopbench.results.records import MEMCPY, Study, Trial, file_stem, new_run, record_line
 from coopbench.results.writing import replace_file
 from coopbench.tuning.measure.bench import Bench, memcpy
 from coopbench.tuning.measure.gpu_lock import turn
+from coopbench.tuning.measure.gpu_runner import timed_items
 from coopbench.tuning.measure.instruments import download
 from coopbench.tuning.measure.runner import versions
 from coopbench.tuning.measure.timing import StopRule
+from coopbench.tuning.workload.workload import Workload
 
 from . import peers
-from .benchmark import Benchmark
+from .benchmark import Benchmark, make_benchmark
 from .entrants import Assignment, Entrant, UnsuitedError
 
 _PROBE = StopRule(3, 3, 0, 0)
@@ -37,13 +42,38 @@ class RaceResult:
     def time_of(self, entrant: str) -> float | None:
         return next((trial.time_ms for trial in self.trials if trial.entrant == entrant), None)
 
-    def save(self) -> Path:
+    def save(self) -> None:
         problem = self.study.problem
         name = f"bench+{file_stem(problem.workload)}{file_stem(problem.dtype)}{problem.size or 'any'}-{self.study.run}"
         path = paths.trials_dir() / f"{name}.jsonl"
         path.parent.mkdir(parents=True, exist_ok=True)
         replace_file(path, record_line(self.study) + b"".join(map(record_line, self.trials)))
-        return path
+
+
+def run_benchmarks(
+    asked: Iterable[tuple[Workload, ItemType, int | None]],
+    target: Target,
+    peer_names: Sequence[str],
+    rounds: int,
+    items: int | None = None,
+    ahead: int = 2,
+) -> Iterator[RaceResult]:
+    """Run them one after another. Each result is saved before it is given.
+
+    The data of `ahead` benchmarks is made at once. Each holds a few copies of it in the host's memory.
+    """
+    run = new_run()
+    waiting = deque(asked)
+    making: deque[Future[Benchmark]] = deque()
+    with ThreadPoolExecutor(ahead) as threads:
+        while waiting or making:
+            while waiting and len(making) <= ahead:
+                workload, dtype, size = waiting.popleft()
+                count = items or timed_items(dtype, target)
+                making.append(threads.submit(make_benchmark, workload, dtype, size, count, target))
+            result = race(making.popleft().result(), peer_names, rounds, run)
+            result.save()
+            yield result
 
 
 def race(benchmark: Benchmark, peer_names: Iterable[str], rounds: int, run: str) -> RaceResult:

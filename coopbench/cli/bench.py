@@ -50,7 +50,7 @@ def bench(
 ) -> None:
     """Time tuned kernels beside CUB's default knobs, memcpy and other libraries, and save the records."""
     from coopbench.benchmarking.peers import PEERS
-    from coopbench.benchmarking.running import run_benchmarks
+    from coopbench.benchmarking.race import run_benchmarks
 
     if unknown := [name for name in peer or () if name not in (*PEERS, "none")]:
         raise ValueError(f"{unknown[0]!r} is not a peer. Use {', '.join(PEERS)} or none.")

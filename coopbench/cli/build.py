@@ -10,6 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from coopbench.calls.kernel_files import HELP
 from coopbench.primitives.machine.targets import Arch, Target, find_target, parse_target
+from coopbench.results.wording import counted
 
 _MOST_SHOWN = 20
 
@@ -64,7 +65,7 @@ def build(
             model = card.gpu or f"{card.arch} cards with no table"
             bars.update(bar, description=f"{stage} for {model}", completed=done, total=total)
             if stage == "building" and not done:
-                log.print(f"Building {_count(total, 'kernel')} for {model}.")
+                log.print(f"Building {counted(total, 'kernel')} for {model}.")
 
         report = build_order(order, targets, jobs or default_jobs(), show_progress)
     for label, lines in (("warning", list(report.notes)), ("failed", list(report.failures))):
@@ -74,7 +75,7 @@ def build(
             log.print(f"{label}: and {len(lines) - _MOST_SHOWN:,} more")
     megabytes = sum(path.stat().st_size for path in built_dir().iterdir()) / 1e6
     print(
-        f"{_count(len(report.kernels), 'kernel')}, {sum(report.kernels.values()):,} of them compiled now, "
+        f"{counted(len(report.kernels), 'kernel')}, {sum(report.kernels.values()):,} of them compiled now, "
         f"in {time.monotonic() - started:.0f} s.\nCache: {built_dir().parent}, with {megabytes:.1f} MB built ahead"
     )
     if report.failures:
@@ -94,7 +95,3 @@ def _targets(spellings: list[str]) -> list[Target]:
         else:
             targets.append(target if target.gpu else Target(arch))
     return list(dict.fromkeys(targets))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

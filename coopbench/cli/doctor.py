@@ -20,6 +20,7 @@ from coopbench.primitives.machine import toolkit
 from coopbench.primitives.machine.targets import NoGpuError, current_gpu, driver_version, find_target
 from coopbench.results import paths
 from coopbench.results.tables import read_table
+from coopbench.results.writing import check_can_write_in
 
 # What a program that imports PyTorch first would do. The cache is empty, so that the compiler and linker really run.
 _BUILD_AFTER_TORCH = """
@@ -93,13 +94,7 @@ def _loaded(compiler: str, *others: str) -> str:
 def _folders() -> str:
     # The locks share the cache's default folder. One that `COOPBENCH_CACHE` names may be read-only.
     for folder in (paths.data_dir(), paths.locks_dir()):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise RuntimeError(
-                f"cannot write to {folder} ({error.strerror}). Set COOPBENCH_HOME to a folder of yours."
-            ) from None
+        check_can_write_in(folder, "Set COOPBENCH_HOME to a folder of yours.")
     return f"{paths.data_dir()} for tables and records, {paths.cache_dir()} for the cache"
 
 

@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from coopbench.results.reports.document import Document
 from coopbench.results.writing import replace_file
 
 _TERMINAL_ROWS = 40
@@ -71,35 +72,26 @@ def report(
     Example: coopbench report --only H200 --only scan -o scan.html
     """
     form = choose_format(form, output, sources or ())
-    from coopbench.results.reports import page
-    from coopbench.results.reports.csv_out import csv_text
-    from coopbench.results.reports.knob_headings import with_study_knobs
-    from coopbench.results.reports.loading import SHIPPED, load_results, own_records
-    from coopbench.results.reports.selecting import select
-    from coopbench.results.reports.summary import summarize
-    from coopbench.results.reports.text import markdown_text, terminal_text
-    from coopbench.results.reports.winners import best_per_key, described_winners
+    from coopbench.results.reports import cells, knob_headings, loading, page, selecting, summary, winners
 
-    trials = load_results(*sources or ())
-    for selector in only or ():
-        trials = select(trials, selector)
+    trials = selecting.select(loading.load_results(*sources or ()), only or ())
     if form is Format.CSV:
-        write(csv_text(with_study_knobs(trials)), output, form)
+        write(cells.csv_text(knob_headings.with_study_knobs(trials)), output, form)
         return
-    names = ["the shipped records" if name == SHIPPED else Path(name).absolute().name for name in sources or ()]
+    names = ["the shipped records" if name == loading.SHIPPED else Path(name).absolute().name for name in sources or ()]
     origin = ", ".join(names[:3]) + (" and others" if len(names) > 3 else "")
-    origin = origin or ("this machine's records" if own_records() else "the shipped records")
-    winners = described_winners(best_per_key(trials), trials)
+    origin = origin or ("this machine's records" if loading.own_records() else "the shipped records")
+    best = winners.described_winners(winners.best_per_key(trials), trials)
     most = {Format.TEXT: _TERMINAL_ROWS, Format.HTML: page.MOST_ROWS}.get(form)
     origin += "".join(f", only {each}" for each in only or ())
-    document = summarize(trials, winners, origin, most, is_page=form is Format.HTML)
+    document = summary.summarize(trials, best, origin, most, is_page=form is Format.HTML)
     if form is Format.HTML:
-        write([page.report_page(document, trials, winners)], output, form)
+        write([page.report_page(document, trials, best)], output, form)
     elif form is Format.MARKDOWN:
-        write(markdown_text(document), output, form)
+        write_text(document, output, form)
     else:
         hint = "Narrow this with --only, as in --only H200. For more rows and for charts, add -o report.html."
-        write(terminal_text(replace(document, closing=[hint]), terminal_width(output)), output, form)
+        write_text(replace(document, closing=[hint]), output, form)
 
 
 def choose_format(form: Format | None, output: Path | None, inputs: Sequence[str]) -> Format:
@@ -121,8 +113,12 @@ def choose_format(form: Format | None, output: Path | None, inputs: Sequence[str
     return form
 
 
-def terminal_width(output: Path | None) -> int | None:
-    return shutil.get_terminal_size().columns if output is None and sys.stdout.isatty() else None
+def write_text(document: Document, output: Path | None, form: Format) -> None:
+    """As Markdown, or for a terminal."""
+    from coopbench.results.reports.text import markdown_text, terminal_text
+
+    width = shutil.get_terminal_size().columns if output is None and sys.stdout.isatty() else None
+    write(markdown_text(document) if form is Format.MARKDOWN else terminal_text(document, width), output, form)
 
 
 def write(pieces: Iterable[str], output: Path | None, form: Format) -> None:

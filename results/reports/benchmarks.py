@@ -1,10 +1,8 @@
 """The tables about benchmarks: the score against each peer, the speed-up at each shape, and every entrant's time."""
 
-import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 
@@ -12,51 +10,29 @@ from coopbench.results.reasons import cause_of
 from coopbench.results.records import DEFAULTS, MEMCPY, OURS
 
 from .columns import KEY, rows_of
-from .comparing import DISTURBED, SAME
-from .document import (
-    PROBLEM_COLUMNS,
-    Cell,
-    Column,
-    DotPlotScale,
-    Mark,
-    Section,
-    figure,
-    figures,
-    gain_cell,
-    keys,
-    share_cell,
-)
-from .labels import Row, problem_texts, target_text
-from .noise import NOISE_FLOOR, noise_between
+from .comparing import DISTURBED, NOISE_FLOOR, SAME, noise_between
+from .document import PROBLEM_COLUMNS, Cell, Column, DotPlotScale, Mark, Section, figures, keys
+from .labels import Row, figure, gain_cell, problem_texts, share_cell, target_text
 from .timed_work import timed_on
 
 WIN, LOSS = "win", "loss"
 _ONLY_LOSSES = "Show only the losses"
-_MOST_TICKS = 6
 _ABOUT_RED = (
     f"Red marks a loss: coopbench failed, or was slower by more than the noise, which is at least {NOISE_FLOOR:.0%}."
 )
 
 
-@dataclass(frozen=True)
 class Race:
-    """The entrants of one benchmark, the fastest first."""
+    """The entrants of one benchmark, the fastest first. `peers` has the fastest of each library that worked."""
 
-    entrants: Sequence[Row]
-
-    @property
-    def ours(self) -> Row | None:
-        return next((row for row in self.entrants if row["entrant"] == OURS), None)
-
-    @property
-    def peers(self) -> dict[str, Row]:
-        """The fastest entrant of each library that worked, the fastest library first."""
-        found: dict[str, Row] = {}
-        for row in self.entrants:
+    def __init__(self, entrants: Sequence[Row]) -> None:
+        self.entrants = entrants
+        self.ours = next((row for row in entrants if row["entrant"] == OURS), None)
+        self.peers: dict[str, Row] = {}
+        for row in entrants:
             if row["entrant"] not in (OURS, DEFAULTS, MEMCPY) and _time(row):
                 # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
-                found.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
-        return found
+                self.peers.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
 
     def speed_up(self, other: Row) -> float | None:
         own_time = _time(self.ours) if self.ours else None
@@ -119,15 +95,15 @@ def wins_and_losses(races: Sequence[Race]) -> Section:
     )
     counts = figures("Wins", "Within noise", "Losses", "Disturbed")
     columns = [*keys("GPU", "Peer"), *counts, *figures("Mean speed-up", "Least", "Most")]
-    return Section.of("Wins and losses", note, columns, rows)
+    return Section("Wins and losses", note, columns, rows)
 
 
 def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
     """A dot plot for each benchmark, with a dot for each peer. Only the page can draw it."""
     races = [race for race in races if race.ours and race.peers]
     speed_ups = [each for race in races for row in race.peers.values() if (each := race.speed_up(row))]
-    scale = _LogScale.around(speed_ups)
     legend = sorted({peer for race in races for peer in race.peers})
+    scale = DotPlotScale(speed_ups, legend)
 
     rows: list[list[Cell | str]] = []
     for race in races:
@@ -146,11 +122,8 @@ def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
         f"was faster. {_ABOUT_RED}"
     )
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Fastest peer"), *figures("Our speed-up")]
-    columns += [
-        Column("Result"),
-        Column("Speed-up over each peer", axis=DotPlotScale(scale.ticks(), scale.position(1), legend)),
-    ]
-    return Section.of("Speed-up by shape", note, columns, rows, most).with_switch(_ONLY_LOSSES)
+    columns += [Column("Result"), Column("Speed-up over each peer", axis=scale)]
+    return Section("Speed-up by shape", note, columns, rows, most, only_bad=_ONLY_LOSSES)
 
 
 def every_entrant(races: Sequence[Race], most: int | None) -> Section:
@@ -168,29 +141,7 @@ def every_entrant(races: Sequence[Race], most: int | None) -> Section:
     )
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Entrant")]
     columns += [*figures("Time (ms)", "Spread", "Our speed-up", "Of ceiling"), Column("Result"), Column("Note")]
-    return Section.of("Benchmarks", note, columns, rows, most).with_switch(_ONLY_LOSSES)
-
-
-@dataclass(frozen=True)
-class _LogScale:
-    """From 2 ** `lowest` to 2 ** `highest`."""
-
-    lowest: int
-    highest: int
-
-    @classmethod
-    def around(cls, values: Sequence[float]) -> "_LogScale":
-        """The smallest scale that holds the values, and at least 0.5 to 2."""
-        exponents = [-1, 1, *map(math.log2, values)]
-        return cls(math.floor(min(exponents)), math.ceil(max(exponents)))
-
-    def position(self, value: float) -> float:
-        return (math.log2(value) - self.lowest) / (self.highest - self.lowest)
-
-    def ticks(self) -> list[tuple[float, str]]:
-        step = math.ceil((self.highest - self.lowest) / _MOST_TICKS)
-        values = [2.0**exponent for exponent in range(self.lowest, self.highest + 1) if exponent % step == 0]
-        return [(self.position(value), f"{value:g}×") for value in values]
+    return Section("Benchmarks", note, columns, rows, most, only_bad=_ONLY_LOSSES)
 
 
 def _time(row: Row) -> float | None:

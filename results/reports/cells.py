@@ -1,23 +1,39 @@
-"""Spells values so that a spreadsheet neither runs nor changes them, and reads them back."""
+"""Writes CSV whose cells a spreadsheet neither runs nor changes, and reads such cells back."""
 
 import functools
 import re
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import msgspec
+import numpy as np
+import pandas as pd
 
 from coopbench.results.records import is_date
 from coopbench.results.schema import describe
 
-from .columns import CHOICES, DATE, FIELDS, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE
+from .columns import CHOICES, DATE, FIELDS, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE, encoded
 
+_CHUNK_ROWS = 50_000
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 # Only text that starts with a letter is safe, and then not if it could be a truth value or a date.
 _FRAGILE = re.compile(rf"(?![^\W\d_])|(true|false|inf|nan)\Z|({_MONTHS})[a-z]*[-/. ]*\d|.*[\s']\Z", re.I | re.S)
 _NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
 _WHOLE = {mark: re.compile(rf"([-+]?\d{{1,16}})([{mark}]00?)?") for mark in ".,"}
 _TRUTHS = {"true": True, "false": False}
+
+
+def csv_text(frame: pd.DataFrame) -> Iterator[str]:
+    """In pieces. Each distinct value is spelled once, which is several times as quick as `to_csv`."""
+    yield ",".join(map(_quoted, frame.columns)) + "\n"
+    for start in range(0, len(frame), _CHUNK_ROWS):
+        columns = []
+        for name, part in frame.iloc[start : start + _CHUNK_ROWS].items():
+            codes, values = encoded(part)
+            cells = map(functools.partial(write_cell, str(name)), values)
+            columns.append(np.array([*cells, ""], object)[codes].tolist())
+        yield "\n".join(map(",".join, zip(*columns, strict=True))) + "\n"
 
 
 def write_cell(name: str, value: Any) -> str:
@@ -33,10 +49,10 @@ def write_cell(name: str, value: Any) -> str:
     text = f"v{value}" if name.startswith(VERSION) else value
     if _FRAGILE.match(text):
         text = f"'{text}'" if re.search(r"[\s']\Z", text) else f"'{text}"
-    return quoted(text)
+    return _quoted(text)
 
 
-def quoted(text: str) -> str:
+def _quoted(text: str) -> str:
     return '"{}"'.format(text.replace('"', '""')) if re.search(r'[",;|\t\r\n]', text) else text
 
 

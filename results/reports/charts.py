@@ -3,7 +3,6 @@
 import bisect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,8 @@ from .searches import SearchHistory
 SHADES = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
 #: A search has converged once it is this near to its best.
 NEAR = 0.02
+_MOST_THREADS = 32
+_MOST_ITEMS = 48
 _MOST_DOTS = 150
 _MOST_STEPS = 200
 _TIME_TICKS = 4
@@ -35,105 +36,84 @@ class HeatCell(NamedTuple):
     is_winner: bool
 
 
-@dataclass(frozen=True)
 class HeatMap:
-    """`cells` has a list for each row, with None for a shape that was not tried."""
+    """`cells` has a list for each row, with None for a shape that was not tried.
 
-    rows: list[str]
-    columns: list[str]
-    cells: list[list[HeatCell | None]]
+    An estimate's cells show ranks, since the distance between two scores is no time.
+
+    Args:
+        causes: Why trials failed, by their position in the search. It need not have them all.
+    """
+
+    def __init__(
+        self, search: SearchHistory, winner: Row | None, causes: Mapping[int, str], *, is_measured: bool
+    ) -> None:
+        shown = np.flatnonzero(search.is_trusted & ~np.isnan(search.knobs[THREADS] + search.knobs[ITEMS]))
+        threads, rows = _grouped(search.knobs[THREADS][shown], _MOST_THREADS)
+        items, columns = _grouped(search.knobs[ITEMS][shown], _MOST_ITEMS)
+        places = rows * len(items) + columns
+        trials_at = {divmod(place, len(items)): shown[places == place] for place in np.unique(places).tolist()}
+        best = {place: float(np.fmin.reduce(search.cost[trials])) for place, trials in trials_at.items()}
+        ranked = sorted(cost for cost in best.values() if not math.isnan(cost))
+
+        self.rows = list(map(_span, threads))
+        self.columns = list(map(_span, items))
+        self.cells: list[list[HeatCell | None]] = [[None] * len(items) for _ in threads]
+        for (row, column), trials in trials_at.items():
+            label, shade, findings = _standing(best[row, column], ranked, is_measured=is_measured)
+            if failed := trials[np.isnan(search.cost[trials])].tolist():
+                cause = next((f". {causes[each]}" for each in failed if each in causes), "")
+                findings.append(f"{len(failed):,} of {counted(len(trials), 'trial')} failed{cause}")
+            is_winner = winner is not None and winner[THREADS] in threads[row] and winner[ITEMS] in items[column]
+            description = f"{self.rows[row]} × {self.columns[column]}: {'; '.join(findings)}"
+            self.cells[row][column] = HeatCell(label, description, shade, bool(failed), is_winner)
 
 
-@dataclass(frozen=True)
+def _standing(cost: float, ranked: list[float], *, is_measured: bool) -> tuple[str, int | None, list[str]]:
+    """A cell's label, its shade, and the start of its description."""
+    if math.isnan(cost):
+        return "failed", None, []
+    if is_measured:
+        behind = cost / ranked[0] - 1
+        return f"{cost:#.3g}", bisect.bisect_left(SHADES, behind), [f"{cost:.4g} ms, {behind:+.0%}"]
+    rank = bisect.bisect_left(ranked, cost)
+    return f"#{rank + 1}", rank * (len(SHADES) + 1) // len(ranked), [f"estimated rank {rank + 1}"]
+
+
 class Convergence:
-    """Positions are percentages of the chart's width and height, and `best`, `dots` and `failures` are SVG paths.
+    """Two or more times of a study on a logarithmic axis, against the trial's number.
+
+    Positions are percentages of the chart's width and height, and `best`, `dots` and `failures` are SVG paths.
 
     Attributes:
         near_after: The number of trials after which the search was within `NEAR` of its best.
     """
 
-    best: str
-    dots: str
-    failures: str
-    time_ticks: list[tuple[float, str]]
-    trial_ticks: list[tuple[float, int]]
-    defaults: float | None
-    trials: int
-    near_after: int
+    def __init__(self, search: SearchHistory, default_ms: float | None) -> None:
+        each = search.progress
+        best = np.fmin.accumulate(each)
+        timed = np.flatnonzero(~np.isnan(each))
+        low = best[-1]
+        high = max(np.quantile(each[timed], 0.95), best[timed[0]], default_ms or 0, low * 1.05)
 
+        def x(trial: Any) -> float:
+            return round(float(100 * trial / (len(each) - 1)), 1)
 
-def heat_map(
-    search: SearchHistory, winner: Row | None, causes: Mapping[int, str], *, is_measured: bool
-) -> HeatMap | None:
-    """An estimate's cells show ranks, since the distance between two scores is no time.
+        def y(time: Any) -> float:
+            height = math.log(time / low) / math.log(high / low)
+            return round(100 * (1 - min(1, max(0, height))), 1)
 
-    Args:
-        causes: Why trials failed, by their position in the search. It need not have them all.
-    """
-    grid = search.shape_grid()
-    if not grid.trials:
-        return None
-    rows = list(map(_span, grid.threads))
-    columns = list(map(_span, grid.items))
-    best = {place: float(np.fmin.reduce(search.cost[trials])) for place, trials in grid.trials.items()}
-    ranked = sorted(cost for cost in best.values() if not math.isnan(cost))
-
-    cells: list[list[HeatCell | None]] = [[None] * len(columns) for _ in rows]
-    for (row, column), cost in best.items():
-        trials = grid.trials[row, column]
-        failed = trials[np.isnan(search.cost[trials])].tolist()
-        findings = []
-        if math.isnan(cost):
-            label = "failed"
-            shade = None
-        elif is_measured:
-            behind = cost / ranked[0] - 1
-            label = f"{cost:#.3g}"
-            shade = bisect.bisect_left(SHADES, behind)
-            findings.append(f"{cost:.4g} ms, {behind:+.0%}")
-        else:
-            rank = bisect.bisect_left(ranked, cost)
-            label = f"#{rank + 1}"
-            shade = rank * (len(SHADES) + 1) // len(ranked)
-            findings.append(f"estimated rank {rank + 1}")
-        if failed:
-            cause = next((f". {causes[each]}" for each in failed if each in causes), "")
-            findings.append(f"{len(failed):,} of {counted(len(trials), 'trial')} failed{cause}")
-        is_winner = winner is not None and winner[THREADS] in grid.threads[row] and winner[ITEMS] in grid.items[column]
-        description = f"{rows[row]} × {columns[column]}: {'; '.join(findings)}"
-        cells[row][column] = HeatCell(label, description, shade, bool(failed), is_winner)
-    return HeatMap(rows, columns, cells)
-
-
-def convergence(search: SearchHistory, default_ms: float | None) -> Convergence | None:
-    """A measured study's times on a logarithmic axis, against the trial's number."""
-    each, best = search.progress()
-    timed = np.flatnonzero(~np.isnan(each))
-    if len(timed) < 2:
-        return None
-    low = best[-1]
-    high = max(np.quantile(each[timed], 0.95), best[timed[0]], default_ms or 0, low * 1.05)
-
-    def x(trial: Any) -> float:
-        return round(float(100 * trial / (len(each) - 1)), 1)
-
-    def y(time: Any) -> float:
-        height = math.log(time / low) / math.log(high / low)
-        return round(100 * (1 - min(1, max(0, height))), 1)
-
-    _, first_at_each_best = np.unique(-best[timed], return_index=True)
-    first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)
-    failed = np.flatnonzero(np.isnan(search.cost[~search.is_final]))
-    return Convergence(
-        best=f"M{x(first)} {y(best[first])}" + "".join(f"H{x(step)}V{y(best[step])}" for step in steps) + "H100",
-        dots="".join(f"M{x(trial)} {y(each[trial])}h0" for trial in _thinned(timed, _MOST_DOTS)),
-        failures="".join(f"M{x(trial)} -9v5" for trial in _thinned(failed, _MOST_DOTS)),
-        time_ticks=[(y(time), f"{time:#.3g}") for time in np.geomspace(low, high, _TIME_TICKS)],
-        trial_ticks=[(x(trial), trial + 1) for trial in _thinned(np.arange(len(each)), _TRIAL_TICKS)],
-        defaults=y(default_ms) if default_ms else None,
-        trials=len(each),
-        near_after=int(np.argmax(best <= low * (1 + NEAR))) + 1,
-    )
+        _, first_at_each_best = np.unique(-best[timed], return_index=True)
+        first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)
+        failed = np.flatnonzero(np.isnan(search.cost[~search.is_final]))
+        self.best = f"M{x(first)} {y(best[first])}" + "".join(f"H{x(step)}V{y(best[step])}" for step in steps) + "H100"
+        self.dots = "".join(f"M{x(trial)} {y(each[trial])}h0" for trial in _thinned(timed, _MOST_DOTS))
+        self.failures = "".join(f"M{x(trial)} -9v5" for trial in _thinned(failed, _MOST_DOTS))
+        self.time_ticks = [(y(time), f"{time:#.3g}") for time in np.geomspace(low, high, _TIME_TICKS)]
+        self.trial_ticks = [(x(trial), trial + 1) for trial in _thinned(np.arange(len(each)), _TRIAL_TICKS)]
+        self.defaults = y(default_ms) if default_ms else None
+        self.trials = len(each)
+        self.near_after = int(np.argmax(best <= low * (1 + NEAR))) + 1
 
 
 def bandwidth_bars(winner: Row) -> list[tuple[str, float, float]]:
@@ -147,6 +127,13 @@ def bandwidth_bars(winner: Row) -> list[tuple[str, float, float]]:
 
 def _thinned(trials: NDArray[Any], most: int) -> NDArray[Any]:
     return trials.take(np.linspace(0, len(trials) - 1, min(most, len(trials))).round().astype(np.intp))
+
+
+def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArray[Any]]:
+    """The values of each row or column, and which of those each value is in. Neighbours share one if need be."""
+    distinct = np.unique(values)
+    groups = np.array_split(distinct, min(most, len(distinct))) if len(distinct) else []
+    return groups, np.searchsorted([group[-1] for group in groups], values)
 
 
 def _span(values: NDArray[Any]) -> str:

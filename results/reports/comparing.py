@@ -1,16 +1,16 @@
 """Sets two runs, GPUs or toolkit versions side by side."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coopbench.results.records import OURS
+from coopbench.results.records import OURS, standard_error
 
 from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
 from .labels import Row, changes_text, knobs_text
 from .loading import TrialSource, load_results
-from .noise import noise_between
 from .timed_work import timed_on
 from .winners import study_winners, time_per_item
 
@@ -18,6 +18,12 @@ FASTER, SLOWER, SAME = "faster", "slower", "within noise"
 FAILED_A, FAILED_B, DISTURBED, ONLY_A, ONLY_B = "failed in A", "failed in B", "disturbed", "only in A", "only in B"
 VERDICTS = (SLOWER, FAILED_B, FASTER, FAILED_A, DISTURBED, SAME, ONLY_A, ONLY_B)
 SAME_KNOBS, SAME_SHAPE, FAILED, NOT_TRIED = "same knobs", "same shape", "failed", "not tried"
+
+# One kernel moves by up to 2% between processes and two tunings end up to 0.7% apart, however many samples each has.
+NOISE_FLOOR = 0.03
+_STANDARD_ERRORS = 3.5
+# For records that do not say: the fewest that a finalist gets.
+_USUAL_SAMPLES = 21
 
 _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["kind", "gpu_a", "gpu_b", *PROBLEM], "category"),
@@ -59,10 +65,22 @@ def compare_runs(a: pd.DataFrame | TrialSource, b: pd.DataFrame | TrialSource) -
     return frame.sort_values(["verdict", "kind", *PROBLEM, "gpu_a", "gpu_b"], ignore_index=True)
 
 
-def regressions(comparison: pd.DataFrame, percent: float) -> pd.DataFrame:
-    """The rows that are slower beyond both the noise and `percent`, or that no longer work."""
+def check_regressions(comparison: pd.DataFrame, percent: float) -> str | None:
+    """What to say if rows are slower beyond both the noise and `percent`, or no longer work."""
     verdict = comparison["verdict"]
-    return comparison[((verdict == SLOWER) & (comparison["change"] * 100 > percent)) | (verdict == FAILED_B)]
+    is_slower = (verdict == SLOWER) & (comparison["change"] * 100 > percent)
+    if count := (is_slower | (verdict == FAILED_B)).sum():
+        return f"regression: {count} of {len(comparison)} rows failed or slowed by more than {percent:g}%."
+    # A check that judged nothing must not pass.
+    if not verdict.isin([FASTER, SLOWER, SAME]).any():
+        return "error: no row has an undisturbed time on both sides. Run the same problems for both, on an idle GPU."
+    return None
+
+
+def noise_between(first: Row, second: Row) -> float:
+    """How far two times must differ before one is called faster, as a share of the lesser."""
+    errors = (standard_error(row["spread"] or 0, row["samples"] or _USUAL_SAMPLES) for row in (first, second))
+    return math.hypot(NOISE_FLOOR, *(_STANDARD_ERRORS * error for error in errors))
 
 
 class _Side:

@@ -1,12 +1,14 @@
 """A report's content, apart from its format."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 #: A study's name and a size. A study with a free tile has a winner for two sizes, and each has charts of its own.
 ChartKey = tuple[str, int | None]
 Tone = Literal["good", "bad", "warning"]
+_MOST_TICKS = 6
 
 
 class Mark(NamedTuple):
@@ -17,12 +19,22 @@ class Mark(NamedTuple):
     text: str
 
 
-class DotPlotScale(NamedTuple):
-    """The scale of a column of dot plots. `ticks` are positions with their labels, and `origin` is a position."""
+class DotPlotScale:
+    """The least logarithmic scale that holds some ratios, and 0.5 to 2. `ticks` are positions with their labels."""
 
-    ticks: Sequence[tuple[float, str]]
-    origin: float
-    legend: Sequence[str]
+    def __init__(self, ratios: Sequence[float], legend: Sequence[str]) -> None:
+        exponents = [-1, 1, *map(math.log2, ratios)]
+        self._lowest = math.floor(min(exponents))
+        self._octaves = math.ceil(max(exponents)) - self._lowest
+        step = math.ceil(self._octaves / _MOST_TICKS)
+        powers = range(self._lowest, self._lowest + self._octaves + 1)
+        values = [2.0**power for power in powers if power % step == 0]
+        self.ticks = [(self.position(value), f"{value:g}×") for value in values]
+        self.origin = self.position(1)
+        self.legend = legend
+
+    def position(self, ratio: float) -> float:
+        return (math.log2(ratio) - self._lowest) / self._octaves
 
 
 class Cell(NamedTuple):
@@ -68,25 +80,16 @@ def figures(*headings: str) -> list[Column]:
 PROBLEM_COLUMNS = [*keys("Workload", "Dtype"), Column("Size", is_key=True, is_number=True)]
 
 
-@dataclass(frozen=True)
 class Section:
-    """A table.
+    """A table of the first `most` rows, without the columns that are empty in those.
 
-    Attributes:
-        left_out: How many rows were beyond the limit.
+    Args:
+        total: The count of rows, if some were not made.
         only_bad: The label of a switch on the page, which hides the rows that have no bad cell.
     """
 
-    title: str
-    note: str
-    columns: Sequence[Column]
-    rows: Sequence[Sequence[Cell]]
-    left_out: int = 0
-    only_bad: str | None = None
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         title: str,
         note: str,
         columns: Sequence[Column],
@@ -94,15 +97,16 @@ class Section:
         most: int | None = None,
         *,
         total: int | None = None,
-    ) -> "Section":
-        """Keeps the first `most` rows, and drops columns that are empty. `total` counts rows that were not made too."""
+        only_bad: str | None = None,
+    ) -> None:
         cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows[:most]]
         kept = [index for index in range(len(columns)) if any(row[index].text or row[index].marks for row in cells)]
-        kept_cells = [[row[index] for index in kept] for row in cells]
-        return cls(title, note, [columns[index] for index in kept], kept_cells, (total or len(rows)) - len(cells))
-
-    def with_switch(self, label: str) -> "Section":
-        return replace(self, only_bad=label)
+        self.title = title
+        self.note = note
+        self.columns = [columns[index] for index in kept]
+        self.rows = [[row[index] for index in kept] for row in cells]
+        self.left_out = (total or len(rows)) - len(cells)
+        self.only_bad = only_bad
 
 
 class Alert(NamedTuple):
@@ -119,17 +123,3 @@ class Document:
     sections: Sequence[Section]
     closing: Sequence[str] = ()
     alerts: Sequence[Alert] = ()
-
-
-def figure(value: float | None, form: str, unit: str = "") -> str:
-    return "-" if value is None else f"{value:{form}}{unit}"
-
-
-def share_cell(share: float | None) -> Cell:
-    return Cell(figure(share, ".0%"), bar=share and min(share, 1))
-
-
-def gain_cell(gain: float | None, *, is_loss: bool = False) -> Cell:
-    """The bar is the share of the other's time that is saved."""
-    bar = max(0, 1 - 1 / gain) if gain else None
-    return Cell(figure(gain, ".2f", "×"), bar=bar, tone="bad" if is_loss else None)

@@ -31,7 +31,7 @@ def no_winner(lost: Sequence[Row], most: int | None) -> Section:
     rows = [[*study_cells(row), row["run"], f"{row['failures']:,}", cause_cell(row)] for row in lost]
     note = "Every trial of these failed, or every finalist did, so they gave the tables nothing."
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Run"), *figures("Failed trials"), Column("Last cause")]
-    return Section.of(NO_WINNER, note, columns, rows, most)
+    return Section(NO_WINNER, note, columns, rows, most)
 
 
 def causes(trials: pd.DataFrame, most: int | None) -> Section:
@@ -53,7 +53,7 @@ def causes(trials: pd.DataFrame, most: int | None) -> Section:
         rows.append([count, example["status"], gpus, workloads, dtypes, cause_cell(example)])
     note = "Causes that differ only in their numbers are counted together, and the first of them is shown."
     columns = [*figures("Trials"), *keys("Status", "GPUs", "Workloads", "Dtypes"), Column("Cause")]
-    return Section.of("Why trials failed", note, columns, rows, total=len(groups))
+    return Section("Why trials failed", note, columns, rows, total=len(groups))
 
 
 def failed_trials(trials: pd.DataFrame, most: int | None) -> Section:
@@ -69,7 +69,7 @@ def failed_trials(trials: pd.DataFrame, most: int | None) -> Section:
         "The CSV export has every knob, and each reason in full."
     )
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, *keys("Status"), Column("Knobs"), Column("Cause")]
-    return Section.of("Failed trials", note, columns, rows, total=len(newest_first))
+    return Section("Failed trials", note, columns, rows, total=len(newest_first))
 
 
 def short_cause(reason: str | None) -> str:

@@ -1,4 +1,4 @@
-"""The words for a row's problem and knobs."""
+"""The words for a row's problem, knobs and figures."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -79,3 +79,17 @@ def knobs_text(row: Row, defaults: Row | None = None) -> str:
         and not (defaults and defaults.get(name) == value)
     ]
     return " ".join(shape + others)
+
+
+def figure(value: float | None, form: str, unit: str = "") -> str:
+    return "-" if value is None else f"{value:{form}}{unit}"
+
+
+def share_cell(share: float | None) -> Cell:
+    return Cell(figure(share, ".0%"), bar=share and min(share, 1))
+
+
+def gain_cell(gain: float | None, *, is_loss: bool = False) -> Cell:
+    """The bar is the share of the other's time that is saved."""
+    bar = max(0, 1 - 1 / gain) if gain else None
+    return Cell(figure(gain, ".2f", "×"), bar=bar, tone="bad" if is_loss else None)

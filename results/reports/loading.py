@@ -1,5 +1,6 @@
 """Finds records and exports, and joins them into one frame."""
 
+import functools
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from coopbench.results import paths
 from .columns import KNOB, check_size, column, encoded, in_order, named, numbers
 from .csv_in import read_export
 from .jsonl import RecordColumns
+from .selecting import select
 
 SHIPPED = "shipped"
 _RECORDS, _EXPORTS = (".jsonl", ".jsonl.gz"), (".csv", ".tsv", ".txt")
@@ -38,9 +40,19 @@ def load_results(*sources: TrialSource | Iterable[TrialSource]) -> pd.DataFrame:
     return _load([file for source in listed for file in _files(source)], skip_damaged=False)
 
 
-def load_everything() -> pd.DataFrame:
-    """This machine's records and the shipped ones."""
-    return _load([*own_records(), *_files(SHIPPED)], skip_damaged=True)
+def load_sides(names: Iterable[str], records: list[str] | None) -> list[pd.DataFrame]:
+    """For each name, a source or else what it selects from `records`: by default, this machine's and the shipped."""
+
+    @functools.cache
+    def pool() -> pd.DataFrame:
+        return load_results(records) if records else _load([*own_records(), *_files(SHIPPED)], skip_damaged=True)
+
+    return [load_results(name) if _is_source(name) else select(pool(), [name]) for name in names]
+
+
+def _is_source(name: str) -> bool:
+    is_path = name.endswith((".csv", ".jsonl", ".gz")) or ("/" in name and "=" not in name)
+    return name == SHIPPED or is_path or (name != "" and Path(name).exists())
 
 
 def own_records() -> list[Path]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,6 @@ from numpy.typing import NDArray
 
 from .columns import ITEMS, KNOB, THREADS, named
 from .roles import costs, has_free_tile
-
-_MOST_THREADS, _MOST_ITEMS = 32, 48
-
-
-class ShapeGrid(NamedTuple):
-    """The values in each row and column, and for each cell that was tried, the positions of its trials."""
-
-    threads: list[NDArray[Any]]
-    items: list[NDArray[Any]]
-    trials: dict[tuple[int, int], NDArray[np.intp]]
 
 
 @dataclass(frozen=True)
@@ -44,19 +33,10 @@ class SearchHistory:
     def is_trusted(self) -> NDArray[np.bool_]:
         return self.is_latest & ~self.is_disturbed
 
-    def shape_grid(self) -> ShapeGrid:
-        """Neighbouring values share a row or column if there are too many."""
-        shown = np.flatnonzero(self.is_trusted & ~np.isnan(self.knobs[THREADS] + self.knobs[ITEMS]))
-        threads, rows = _grouped(self.knobs[THREADS][shown], _MOST_THREADS)
-        items, columns = _grouped(self.knobs[ITEMS][shown], _MOST_ITEMS)
-        cells = rows * len(items) + columns
-        trials = {divmod(cell, len(items)): shown[cells == cell] for cell in np.unique(cells).tolist()}
-        return ShapeGrid(threads, items, trials)
-
-    def progress(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each search trial's cost in turn, and the least so far."""
-        each = np.where(self.is_disturbed, np.nan, self.cost)[~self.is_final]
-        return each, np.fmin.accumulate(each)
+    @property
+    def progress(self) -> NDArray[np.float64]:
+        """Each search trial's cost in turn. NaN for one that failed or was disturbed."""
+        return np.where(self.is_disturbed, np.nan, self.cost)[~self.is_final]
 
 
 def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[SearchHistory]:
@@ -78,9 +58,3 @@ def searches(trials: pd.DataFrame, studies: Iterable[str]) -> Iterator[SearchHis
                 knobs[name] = numeric.to_numpy(np.float64, na_value=np.nan)
         flags = is_final[rows], is_latest[rows], is_disturbed[rows]
         yield SearchHistory(rows, cost[rows], *flags, knobs, ordered, has_free_tile=bool(is_free[rows[0]]))
-
-
-def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArray[Any]]:
-    distinct = np.unique(values)
-    groups = np.array_split(distinct, min(most, len(distinct))) if len(distinct) else []
-    return groups, np.searchsorted([group[-1] for group in groups], values)

@@ -13,9 +13,10 @@ _FIELDS = ("run", "study", "source", "gpu", "arch", "workload", "dtype", "size")
 _BARE = ("workload", "dtype", "arch", "source", "run", "study", "gpu")
 
 
-def select(frame: pd.DataFrame, selector: str) -> pd.DataFrame:
-    """The trials that meet all of its terms."""
-    for term in re.split(r",(?![^()\[\]]*[)\]])", selector):
+def select(frame: pd.DataFrame, selectors: Iterable[str]) -> pd.DataFrame:
+    """The trials that meet every term of every selector."""
+    terms = [term for selector in selectors for term in re.split(r",(?![^()\[\]]*[)\]])", selector)]
+    for term in terms:
         field, is_named, wanted = (part.strip() for part in term.partition("="))
         name, values = _named(frame, field.lower(), wanted) if is_named else _bare(frame, field)
         codes, distinct = encoded(frame[name])

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,10 @@ from coopbench.results.wording import counted
 
 from . import charts
 from .columns import KNOB, rows_of, spelled
-from .document import Cell, ChartKey, figure
+from .document import ChartKey
 from .failures import cause_cell, short_cause
 from .importance import knob_effects
-from .labels import Row, knobs_text, problem_texts, problem_title, target_text
+from .labels import Row, figure, knobs_text, problem_texts, problem_title, target_text
 from .searches import SearchHistory, searches
 from .timed_work import timed_on
 from .winners import described_winners, study_winners, usual_knobs
@@ -26,7 +25,6 @@ _MOST_TRIALS_DRAWN = 40_000
 _MOST_DRAWN_OF_A_STUDY = 1000
 
 
-@dataclass(frozen=True)
 class StudyView:
     """One study, as seen from one of its winners.
 
@@ -39,25 +37,37 @@ class StudyView:
         failures: The knobs, status and cause of the first trials that failed.
     """
 
-    key: ChartKey
-    title: str
-    terms: str
-    study: Row
-    winner: Row | None
-    is_part: bool
-    timed_on: str
-    warnings: list[str]
-    heat_map: charts.HeatMap | None
-    convergence: charts.Convergence | None
-    leaders: list[tuple[str, str, str]]
-    effects: list[tuple[str, str, float]] | None
-    bandwidth: list[tuple[str, float, float]]
-    failures: list[tuple[str, str, Cell]]
-    failure_count: int
+    def __init__(
+        self, study: Row, search: SearchHistory, trial_at: Mapping[int, Row], usual: Row, *, is_listed: bool
+    ) -> None:
+        self.study = study
+        self.winner = winner = study if study["status"] == "ok" else None
+        self.key = _key(study)
+        self.title = problem_title(study)
+        if not is_listed:
+            # Another study of this problem may have the same title.
+            self.title += f" ({'' if winner else 'no winner, '}{study['started']:%Y-%m-%d %H:%M})"
+        self.terms = " ".join([target_text(study), *problem_texts(study), study["run"]])
+        self.is_measured = study["source"] == "measured"
+        self.is_part = study["size"] is not None and search.has_free_tile
+        self.timed_on = timed_on(study).whole_text
+        self.warnings = _warnings(winner, search)
 
-    @property
-    def is_measured(self) -> bool:
-        return bool(self.study["source"] == "measured")
+        leaders = [trial_at[search.rows[each]] for each in _leaders(search)]
+        failed = {each: trial_at[search.rows[each]] for each in _failures(search)}
+        self.leaders = [_leader(row, leaders[0], usual) for row in leaders]
+        self.failures = [(knobs_text(row, usual), row["status"], cause_cell(row)) for row in failed.values()]
+        self.failure_count = int(np.isnan(search.cost).sum())
+
+        causes = {each: short_cause(row["reason"]) for each, row in failed.items()}
+        self.heat_map = charts.HeatMap(search, winner, causes, is_measured=self.is_measured)
+        self.convergence = self.effects = self.bandwidth = None
+        # An estimate's scores are not times, and may be zero or negative.
+        if winner and self.is_measured:
+            has_progress = np.isfinite(search.progress).sum() > 1
+            self.convergence = charts.Convergence(search, winner["default_ms"]) if has_progress else None
+            self.effects = _effects(search, winner)
+            self.bandwidth = charts.bandwidth_bars(winner)
 
 
 def study_views(trials: pd.DataFrame, winners: Sequence[Row], most: int) -> tuple[list[StudyView], int]:
@@ -79,7 +89,7 @@ def study_views(trials: pd.DataFrame, winners: Sequence[Row], most: int) -> tupl
     usual = usual_knobs(trials, {row["study"] for row in shown})
     listed = set(map(_key, winners))
     views = [
-        _view(row, search, trial_at, usual[row["study"]], is_listed=_key(row) in listed)
+        StudyView(row, search, trial_at, usual[row["study"]], is_listed=_key(row) in listed)
         for row, search in zip(shown, found, strict=True)
     ]
     return views, len(subjects) - len(views)
@@ -104,39 +114,6 @@ def _leaders(search: SearchHistory) -> list[int]:
 
 def _failures(search: SearchHistory) -> list[int]:
     return list(np.flatnonzero(np.isnan(search.cost))[:_MOST_FAILURES])
-
-
-def _view(
-    subject: Row, search: SearchHistory, trial_at: Mapping[int, Row], usual: Row, *, is_listed: bool
-) -> StudyView:
-    winner = subject if subject["status"] == "ok" else None
-    is_measured = subject["source"] == "measured"
-    leaders = [trial_at[search.rows[each]] for each in _leaders(search)]
-    failed = {each: trial_at[search.rows[each]] for each in _failures(search)}
-    causes = {each: short_cause(row["reason"]) for each, row in failed.items()}
-
-    title = problem_title(subject)
-    if not is_listed:
-        # Another study of this problem may have the same title.
-        title += f" ({'' if winner else 'no winner, '}{subject['started']:%Y-%m-%d %H:%M})"
-    return StudyView(
-        key=_key(subject),
-        title=title,
-        terms=" ".join([target_text(subject), *problem_texts(subject), subject["run"]]),
-        study=subject,
-        winner=winner,
-        is_part=subject["size"] is not None and search.has_free_tile,
-        timed_on=timed_on(subject).whole_text,
-        warnings=_warnings(winner, search),
-        heat_map=charts.heat_map(search, winner, causes, is_measured=is_measured),
-        # An estimate's scores are not times, and may be zero or negative.
-        convergence=charts.convergence(search, winner["default_ms"]) if winner and is_measured else None,
-        leaders=[_leader(row, leaders[0], usual) for row in leaders],
-        effects=_effects(search, winner) if winner and is_measured else None,
-        bandwidth=charts.bandwidth_bars(winner) if winner else [],
-        failures=[(knobs_text(row, usual), row["status"], cause_cell(row)) for row in failed.values()],
-        failure_count=int(np.isnan(search.cost).sum()),
-    )
 
 
 def _warnings(winner: Row | None, search: SearchHistory) -> list[str]:

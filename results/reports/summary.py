@@ -10,21 +10,9 @@ from coopbench.results.wording import counted
 
 from . import benchmarks, failures
 from .columns import VERSION, named, rows_of
-from .document import (
-    PROBLEM_COLUMNS,
-    Alert,
-    Cell,
-    Column,
-    Document,
-    Section,
-    figure,
-    figures,
-    gain_cell,
-    keys,
-    share_cell,
-)
-from .labels import Row, problem_title, some_of, study_cells, target_text, workload_text
-from .noise import noise_between
+from .comparing import noise_between
+from .document import PROBLEM_COLUMNS, Alert, Cell, Column, Document, Section, figures, keys
+from .labels import Row, figure, gain_cell, problem_title, share_cell, some_of, study_cells, target_text, workload_text
 from .timed_work import timed_on
 
 #: On the page, the charts of the studies follow these sections.
@@ -69,16 +57,14 @@ def _alerts(trials: pd.DataFrame, lost: Sequence[Row], causes: Section) -> list[
     if lost:
         names = "; ".join(map(problem_title, lost[:_LOST_STUDIES_NAMED]))
         more = f"; and {len(lost) - _LOST_STUDIES_NAMED:,} more" if len(lost) > _LOST_STUDIES_NAMED else ""
-        alerts.append(
-            Alert(f"Nothing worked in {counted(len(lost), 'study', 'studies')}: {names}{more}.", failures.NO_WINNER)
-        )
+        studies = counted(len(lost), "study", "studies")
+        alerts.append(Alert(f"Nothing worked in {studies}: {names}{more}.", failures.NO_WINNER))
     if causes.rows:
         *_, commonest = causes.rows[0]
         alerts.append(Alert(f"The commonest cause of failure: {commonest.text}", causes.title))
     if disturbed := trials["disturbance"].notna().sum():
-        alerts.append(
-            Alert(f"The GPU was busy or throttled during {counted(disturbed, 'timing')}. Do not trust those.")
-        )
+        timings = counted(disturbed, "timing")
+        alerts.append(Alert(f"The GPU was busy or throttled during {timings}. Do not trust those."))
     return alerts
 
 
@@ -101,7 +87,7 @@ def _overview(winners: Sequence[Row], most: int | None) -> Section:
     columns = [*keys("GPU", "Workload"), *figures("Winners", "Gain", "Range of gains", "Of ceiling", "Range of shares")]
     # With one winner for each workload, this table would only repeat the next.
     has_groups = any(len(group) > 1 for group in groups.values())
-    return Section.of("Overview", note, columns, rows if has_groups else [], most)
+    return Section("Overview", note, columns, rows if has_groups else [], most)
 
 
 def _winners(winners: Sequence[Row], most: int | None) -> Section:
@@ -131,7 +117,7 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
         note += " Red marks a winner that is slower by more than the noise."
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on")]
     columns += [*figures("Time (ms)", "Spread", "Gain", "Over previous", "Of ceiling"), Column("Knobs"), Column("Note")]
-    return Section.of("Winners", note, columns, rows, most)
+    return Section("Winners", note, columns, rows, most)
 
 
 def _estimates(winners: Sequence[Row], most: int | None) -> Section:
@@ -147,7 +133,7 @@ def _estimates(winners: Sequence[Row], most: int | None) -> Section:
     ]
     note = "These were built but never run or timed. They are ranked from measurements of other GPUs."
     columns = [*keys("Target"), *PROBLEM_COLUMNS, *figures("Registers", "Shared bytes", "Occupancy"), Column("Knobs")]
-    return Section.of("Estimates", note, columns, rows, most)
+    return Section("Estimates", note, columns, rows, most)
 
 
 def _runs(trials: pd.DataFrame, most: int | None) -> Section:
@@ -175,7 +161,7 @@ def _runs(trials: pd.DataFrame, most: int | None) -> Section:
     note = "Each command that made records, the newest first. `coopbench compare` takes these names."
     columns = [*keys("Run"), Column("Started (UTC)"), *keys("GPU", "Workloads")]
     columns += [*figures("Studies", "Trials"), Column("Versions")]
-    return Section.of("Runs", note, columns, rows, most)
+    return Section("Runs", note, columns, rows, most)
 
 
 def _gain(winner: Row, gain: float | None) -> Cell:

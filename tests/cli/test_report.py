@@ -14,7 +14,7 @@ import coopbench as cb
 from coopbench.results.entries import Problem
 from coopbench.results.records import Trial
 from coopbench.results.reports import page, study_views
-from coopbench.results.reports.charts import heat_map
+from coopbench.results.reports.charts import HeatMap
 from coopbench.results.reports.importance import knob_effects
 from coopbench.results.reports.labels import printable
 from coopbench.results.reports.searches import searches
@@ -161,7 +161,7 @@ def test_two_effects_divide_the_variance_and_chance_gets_none(tmp_path):
 
 def test_a_wide_space_shares_columns_and_keeps_its_best(tmp_path):
     trials = cb.load_results(write(tmp_path / "a.jsonl", [trial(32, items, 1 / items) for items in range(1, 200)]))
-    heat = heat_map(next(searches(trials, ["a"])), None, {}, is_measured=True)
+    heat = HeatMap(next(searches(trials, ["a"])), None, {}, is_measured=True)
     assert (len(heat.columns), heat.cells[0][47].description) == (48, "32 × 196-199: 0.005025 ms, +0%")
 
 

@@ -13,7 +13,7 @@ import pytest
 from made_up import entrants, entry, failure, run, tuned, write, write_estimate
 
 import coopbench as cb
-from coopbench.calls.loading import load_calls
+from coopbench.calls.loading import description_of, load_calls
 from coopbench.results import calls, paths
 from coopbench.results.entries import StoredEntry
 from coopbench.results.records import StoredStudy, StoredTrial, read_records
@@ -186,7 +186,7 @@ def test_a_file_of_calls_with_any_one_field_changed(tmp_path, monkeypatch, call)
             except ValueError as error:
                 assert str(error).startswith(f"{path}, line 2: ")
             else:
-                assert all(each.description for each in recording.calls)
+                assert all(description_of(each.call) for each in recording.calls)
 
 
 @pytest.mark.parametrize("read", [read_records, cb.load_results])
