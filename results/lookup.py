@@ -67,7 +67,8 @@ class Ranking:
 
     def _misfit(self, stored: Stored) -> tuple[int, ...]:
         entry, _ = stored
-        tuned, asked = entry.problem, self.problem
+        tuned = entry.problem
+        asked = self.problem
         other_dtypes = (tuned.dtype != asked.dtype) + (tuned.value_dtype != asked.value_dtype)
         return *_target_misfit(entry, self.target), other_dtypes, tuned.operator != asked.operator
 
@@ -160,7 +161,8 @@ def _call_distance(entry: Entry, size: int | None, call: CallSize | None) -> tup
         return distance, problem.rows is not None, lacks_arguments
     tuned_items = problem.rows * problem.width if problem.rows and problem.width else entry.items
     distance += _ITEMS_WEIGHT * _octaves(call.rows * call.width, tuned_items)
-    has_other_types, octaves = False, 0.0
+    has_other_types = False
+    octaves = 0.0
     if problem.arguments and call.arguments:
         has_other_types = types_of(problem.arguments) != types_of(call.arguments)
         octaves = octaves_between(problem.arguments, call.arguments)

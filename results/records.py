@@ -25,7 +25,9 @@ _MAX_LINE_BYTES = 4 << 20
 _YEARS = range(1970, 2200)
 
 #: The entrants of every benchmark: our tuned kernel, that kernel with CUB's default knobs, and the ceiling.
-OURS, DEFAULTS, MEMCPY = "coopbench", "defaults", "memcpy"
+OURS = "coopbench"
+DEFAULTS = "defaults"
+MEMCPY = "memcpy"
 
 Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
 Disturbance = Literal["busy", "throttled"]

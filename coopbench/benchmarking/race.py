@@ -77,7 +77,8 @@ def run_benchmarks(
 
 
 def race(benchmark: Benchmark, peer_names: Iterable[str], rounds: int, run: str) -> RaceResult:
-    case, target = benchmark.case, benchmark.target
+    case = benchmark.case
+    target = benchmark.target
     moved = case.bytes_moved(case, benchmark.knobs)
     study = Study(
         problem=benchmark.workload.problem(benchmark.dtype, benchmark.size),
@@ -141,7 +142,8 @@ def _checked(entrant: Entrant, benchmark: Benchmark, bench: Bench, *, is_own: bo
 
 def misplaced(x: np.ndarray, keys: np.ndarray, indices: np.ndarray) -> str | None:
     """What is wrong with indices that may choose freely among equal keys, or None."""
-    if not ((indices >= 0) & (indices < x.shape[1])).all() or (np.take_along_axis(x, indices, 1) != keys).any():
+    are_in_range = ((indices >= 0) & (indices < x.shape[1])).all()
+    if not are_in_range or (np.take_along_axis(x, indices, 1) != keys).any():
         return "the indices do not lead to the keys"
     return None if np.diff(np.sort(indices)).all() else "an index is given twice"
 

@@ -79,7 +79,8 @@ def bench(
 
 
 def _table(result: "RaceResult") -> Table:
-    study, ours = result.study, result.trials[0].time_ms
+    study = result.study
+    ours = result.trials[0].time_ms
     size = f", size {study.problem.size:,}" if study.problem.size else ""
     title = f"{study.problem.workload}, {study.problem.dtype}{size}: {study.items:,} items on {study.gpu}"
     table = Table("Entrant", title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))

@@ -50,7 +50,8 @@ def compare(
 
     first, second = (selecting.select(side, only or ()) for side in loading.load_sides((a, b), records))
     comparison = comparing.compare_runs(first, second)
-    failure, passed = None, []
+    failure = None
+    passed = []
     if fail_on_regression is not None:
         failure = comparing.check_regressions(comparison, fail_on_regression)
         passed = [] if failure else [f"No regression is over {fail_on_regression:g}%."]

@@ -162,10 +162,14 @@ def doctor() -> None:
     failed = False
     for name, check in _CHECKS.items():
         try:
-            mark, finding = "ok", check()
+            mark = "ok"
+            finding = check()
         except (NoGpuError, _AbsentError) as error:
-            mark, finding = "note", str(error)
+            mark = "note"
+            finding = str(error)
         except Exception as error:  # A broken install can raise anything, and the other checks should still run.
-            mark, finding, failed = "FIX", str(error), True
+            mark = "FIX"
+            finding = str(error)
+            failed = True
         print(f"{mark:4}  {name:8}  {finding}")
     raise typer.Exit(int(failed))

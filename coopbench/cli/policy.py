@@ -65,7 +65,8 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The one to compare it with.")],
 ) -> None:
     """Show the winners that two tables disagree on, and those that only one has."""
-    rows, same = [], 0
+    rows = []
+    same = 0
     for before, after in _paired_winners(read_table(old), read_table(new)):
         if before and after:
             changes = [
@@ -134,7 +135,8 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Say which knobs a wrapper would use, where they come from, and why."""
-    (found, *others), target = find_workloads(workload), lookup_target(arch)
+    (found, *others) = find_workloads(workload)
+    target = lookup_target(arch)
     if others:
         raise ValueError(f"{workload!r} names several workloads. Use one, such as {found.name}.")
     item, _ = found.parse_problem(dtype, None)
@@ -187,7 +189,8 @@ def _paired_winners(old: Sequence[Entry], new: Sequence[Entry]) -> list[tuple[En
     def by_key(table: Sequence[Entry]) -> dict[tuple[str, Problem], Entry]:
         return {("" if is_across else entry.target, entry.problem): entry for entry in table if entry.winner}
 
-    before, after = by_key(old), by_key(new)
+    before = by_key(old)
+    after = by_key(new)
     return [(before.get(key), after.get(key)) for key in sorted(before.keys() | after.keys(), key=str)]
 
 

@@ -15,7 +15,8 @@ from .document import PROBLEM_COLUMNS, Cell, Column, DotPlotScale, Mark, Section
 from .labels import Row, figure, gain_cell, problem_texts, share_cell, target_text
 from .timed_work import timed_on
 
-WIN, LOSS = "win", "loss"
+WIN = "win"
+LOSS = "loss"
 _ONLY_LOSSES = "Show only the losses"
 _ABOUT_RED = (
     f"Red marks a loss: coopbench failed, or was slower by more than the noise, which is at least {NOISE_FLOOR:.0%}."

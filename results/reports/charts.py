@@ -75,9 +75,11 @@ def _standing(cost: float, ranked: list[float], *, is_measured: bool) -> tuple[s
         return "failed", None, []
     if is_measured:
         behind = cost / ranked[0] - 1
-        return f"{cost:#.3g}", bisect.bisect_left(SHADES, behind), [f"{cost:.4g} ms, {behind:+.0%}"]
+        shade = bisect.bisect_left(SHADES, behind)
+        return f"{cost:#.3g}", shade, [f"{cost:.4g} ms, {behind:+.0%}"]
     rank = bisect.bisect_left(ranked, cost)
-    return f"#{rank + 1}", rank * (len(SHADES) + 1) // len(ranked), [f"estimated rank {rank + 1}"]
+    shade = rank * (len(SHADES) + 1) // len(ranked)
+    return f"#{rank + 1}", shade, [f"estimated rank {rank + 1}"]
 
 
 class Convergence:
@@ -106,7 +108,8 @@ class Convergence:
         _, first_at_each_best = np.unique(-best[timed], return_index=True)
         first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)
         failed = np.flatnonzero(np.isnan(search.cost[~search.is_final]))
-        self.best = f"M{x(first)} {y(best[first])}" + "".join(f"H{x(step)}V{y(best[step])}" for step in steps) + "H100"
+        stairs = "".join(f"H{x(step)}V{y(best[step])}" for step in steps)
+        self.best = f"M{x(first)} {y(best[first])}{stairs}H100"
         self.dots = "".join(f"M{x(trial)} {y(each[trial])}h0" for trial in _thinned(timed, _MOST_DOTS))
         self.failures = "".join(f"M{x(trial)} -9v5" for trial in _thinned(failed, _MOST_DOTS))
         self.time_ticks = [(y(time), f"{time:#.3g}") for time in np.geomspace(low, high, _TIME_TICKS)]
@@ -126,7 +129,8 @@ def bandwidth_bars(winner: Row) -> list[tuple[str, float, float]]:
 
 
 def _thinned(trials: NDArray[Any], most: int) -> NDArray[Any]:
-    return trials.take(np.linspace(0, len(trials) - 1, min(most, len(trials))).round().astype(np.intp))
+    positions = np.linspace(0, len(trials) - 1, min(most, len(trials)))
+    return trials.take(positions.round().astype(np.intp))
 
 
 def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArray[Any]]:
@@ -137,4 +141,6 @@ def _grouped(values: NDArray[Any], most: int) -> tuple[list[NDArray[Any]], NDArr
 
 
 def _span(values: NDArray[Any]) -> str:
-    return f"{values[0]:.0f}" if len(values) == 1 else f"{values[0]:.0f}-{values[-1]:.0f}"
+    if len(values) == 1:
+        return f"{values[0]:.0f}"
+    return f"{values[0]:.0f}-{values[-1]:.0f}"

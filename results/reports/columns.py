@@ -14,10 +14,16 @@ MAX_TRIALS = 5_000_000
 MAX_KNOBS = 256
 
 # Prefixes, since a user's knob may have the name of any other column.
-KNOB, VERSION = "knob_", "version_"
-THREADS, ITEMS = f"{KNOB}threads_per_block", f"{KNOB}items_per_thread"
+KNOB = "knob_"
+VERSION = "version_"
+THREADS = f"{KNOB}threads_per_block"
+ITEMS = f"{KNOB}items_per_thread"
 
-TEXT, WHOLE, REAL, FLAG, DATE = "category", "Int64", "float64", "bool", "datetime64[s, UTC]"
+TEXT = "category"
+WHOLE = "Int64"
+REAL = "float64"
+FLAG = "bool"
+DATE = "datetime64[s, UTC]"
 #: The columns that every export has had since the first release, in their order.
 FIRST_COLUMNS = [
     *("run", "study", "started", "source", "gpu", "arch"),
@@ -77,7 +83,11 @@ def column(name: str, codes: NDArray[Any], values: Sequence[Any]) -> "pd.Series[
 
 def _knob_type(values: Iterable[Any]) -> str:
     kinds = {str if type(value) is int and abs(value) > 2**53 else type(value) for value in values} - {type(None)}
-    return "boolean" if kinds == {bool} else WHOLE if kinds <= {int} else REAL if kinds <= {int, float} else TEXT
+    if kinds == {bool}:
+        return "boolean"
+    if kinds <= {int}:
+        return WHOLE
+    return REAL if kinds <= {int, float} else TEXT
 
 
 def encoded(values: "pd.Series[Any]") -> tuple[NDArray[Any], list[Any]]:
@@ -99,9 +109,11 @@ def named(frame: pd.DataFrame, prefix: str) -> list[str]:
 
 def in_order(names: Iterable[str]) -> list[str]:
     """A flag comes last, and is never blank, so that a CSV row that was cut short shows."""
-    fixed, others = list(TYPES), sorted(set(names) - {*TYPES, THREADS, ITEMS})
+    fixed = list(TYPES)
+    others = sorted(set(names) - {*TYPES, THREADS, ITEMS})
     versions, knobs = ([name for name in others if name.startswith(prefix)] for prefix in (VERSION, KNOB))
-    first, second = fixed.index("workload"), fixed.index("status")
+    first = fixed.index("workload")
+    second = fixed.index("status")
     return [*fixed[:first], *versions, *fixed[first:second], THREADS, ITEMS, *knobs, *fixed[second:]]
 
 

@@ -14,10 +14,19 @@ from .loading import TrialSource, load_results
 from .timed_work import timed_on
 from .winners import study_winners, time_per_item
 
-FASTER, SLOWER, SAME = "faster", "slower", "within noise"
-FAILED_A, FAILED_B, DISTURBED, ONLY_A, ONLY_B = "failed in A", "failed in B", "disturbed", "only in A", "only in B"
+FASTER = "faster"
+SLOWER = "slower"
+SAME = "within noise"
+FAILED_A = "failed in A"
+FAILED_B = "failed in B"
+DISTURBED = "disturbed"
+ONLY_A = "only in A"
+ONLY_B = "only in B"
 VERDICTS = (SLOWER, FAILED_B, FASTER, FAILED_A, DISTURBED, SAME, ONLY_A, ONLY_B)
-SAME_KNOBS, SAME_SHAPE, FAILED, NOT_TRIED = "same knobs", "same shape", "failed", "not tried"
+SAME_KNOBS = "same knobs"
+SAME_SHAPE = "same shape"
+FAILED = "failed"
+NOT_TRIED = "not tried"
 
 # One kernel moves by up to 2% between processes and two tunings end up to 0.7% apart, however many samples each has.
 NOISE_FLOOR = 0.03
@@ -49,12 +58,15 @@ def compare_runs(a: pd.DataFrame | TrialSource, b: pd.DataFrame | TrialSource) -
     own trials, and `b_on_a` the reverse. Where their basis is "same shape", those knobs were not timed there, and the
     figure is for the best trial with the same threads and items.
     """
-    first, second = _Side("A", a), _Side("B", b)
+    first = _Side("A", a)
+    second = _Side("B", b)
     is_across = len(first.gpus) == len(second.gpus) == 1
-    before, after = first.results(is_across), second.results(is_across)
+    before = first.results(is_across)
+    after = second.results(is_across)
     rows = []
     for key in before | after:
-        old, new = before.get(key), after.get(key)
+        old = before.get(key)
+        new = after.get(key)
         row = _judged(old, new)
         if old and new and old["kind"] == "tuning" and old["cost"] and new["cost"]:
             row["a_on_b"], row["a_on_b_basis"] = second.price(old, new)
@@ -135,8 +147,11 @@ class _Side:
             if self._has_failed[same[-1]]:
                 return None, FAILED
             return self._cost[same[-1]] / host["cost"] - 1, SAME_KNOBS
-        near = rows[(self._shape[rows] == (guest[THREADS], guest[ITEMS])).all(axis=1) & ~self._has_failed[rows]]
-        return (self._cost[near].min() / host["cost"] - 1, SAME_SHAPE) if near.size else (None, NOT_TRIED)
+        has_its_shape = (self._shape[rows] == (guest[THREADS], guest[ITEMS])).all(axis=1)
+        near = rows[has_its_shape & ~self._has_failed[rows]]
+        if not near.size:
+            return None, NOT_TRIED
+        return self._cost[near].min() / host["cost"] - 1, SAME_SHAPE
 
 
 def _judged(old: Row | None, new: Row | None) -> dict[str, Any]:
@@ -161,8 +176,12 @@ def _judged(old: Row | None, new: Row | None) -> dict[str, Any]:
         ratio = new["cost"] / old["cost"]
         noise = noise_between(old, new)
         row |= {"change": ratio - 1, "noise": noise}
-        verdict = SLOWER if ratio > 1 + noise else FASTER if 1 / ratio > 1 + noise else SAME
-        verdict = DISTURBED if old["disturbance"] or new["disturbance"] else verdict
+        if old["disturbance"] or new["disturbance"]:
+            verdict = DISTURBED
+        elif ratio > 1 + noise:
+            verdict = SLOWER
+        else:
+            verdict = FASTER if 1 / ratio > 1 + noise else SAME
         notes["the code differs"] = old["code"] != new["code"]
         notes["the items differ"] = old["items"] != new["items"]
         notes["only one side was timed for latency"] = old["latency"] != new["latency"]

@@ -41,7 +41,8 @@ def differences(
     paired = [row for row in rows if row["verdict"] not in (ONLY_A, ONLY_B)]
     unpaired = [row for row in rows if row["verdict"] in (ONLY_A, ONLY_B)]
     sections = [section for section in (_verdicts(paired), _prices(paired), _one_sided(unpaired)) if section.rows]
-    tally = ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(row["verdict"] for row in rows).items())
+    counts = Counter(row["verdict"] for row in rows)
+    tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
     return Document("coopbench compare", [f"A: {a}", f"B: {b}"], sections, [f"{tally or 'No rows'}.", *closing])
 
 

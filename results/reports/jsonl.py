@@ -79,9 +79,11 @@ class RecordColumns:
             name, value, _ = settings[code]
             values.setdefault(KNOB + name, {})[int(code)] = value
         check_size(self.trials, len(values))
-        owners, columns = np.repeat(np.arange(len(counts), dtype=np.int32), counts), {}
+        owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        columns = {}
         for name, known in values.items():
-            own, rows = np.full(len(settings), -1, np.int32), np.full(len(counts), -1, np.int32)
+            own = np.full(len(settings), -1, np.int32)
+            rows = np.full(len(counts), -1, np.int32)
             own[list(known)] = range(len(known))
             is_own = (own >= 0)[codes]
             rows[owners[is_own]] = own[codes[is_own]]

@@ -57,7 +57,8 @@ def problem_title(row: Row) -> str:
 def some_of(names: Iterable[str], most: int = 3) -> str:
     """The commonest names, and a count of the rest."""
     common = [name for name, _ in Counter(names).most_common()]
-    return ", ".join(common[:most]) + (f" and {len(common) - most} more" if len(common) > most else "")
+    listed = ", ".join(common[:most])
+    return f"{listed} and {len(common) - most} more" if len(common) > most else listed
 
 
 def changes_text(old: Row, new: Row) -> str:

@@ -18,7 +18,8 @@ from .jsonl import RecordColumns
 from .selecting import select
 
 SHIPPED = "shipped"
-_RECORDS, _EXPORTS = (".jsonl", ".jsonl.gz"), (".csv", ".tsv", ".txt")
+_RECORDS = (".jsonl", ".jsonl.gz")
+_EXPORTS = (".csv", ".tsv", ".txt")
 TrialSource = str | os.PathLike[str]
 
 
@@ -78,7 +79,8 @@ def _files(source: TrialSource) -> list[Path]:
 
 
 def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
-    records, parts = RecordColumns(), []
+    records = RecordColumns()
+    parts = []
     for path in files:
         try:
             if path.name.lower().endswith(_EXPORTS):
@@ -107,7 +109,8 @@ def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     copies = [part.pop("copy") * len(parts) + at for at, part in enumerate(parts)]
     columns = {"copy": pd.concat(copies, ignore_index=True)}
     for name in {name for part in parts for name in part.columns}:
-        codes, values = [], list[Any]()
+        codes = []
+        values: list[Any] = []
         for part in parts:
             own, distinct = encoded(part.pop(name)) if name in part else (np.full(len(part), -1), [])
             codes.append(np.where(own < 0, -1, own + len(values)))

@@ -27,7 +27,8 @@ def costs(frame: pd.DataFrame) -> NDArray[np.float64]:
 
 def assign_roles(frame: pd.DataFrame) -> pd.DataFrame:
     """Add `latest`, and settle `winner` and `baseline`. The rows of each `copy` are together, as they were written."""
-    study, config = frame["copy"].to_numpy(), configurations(frame)
+    study = frame["copy"].to_numpy()
+    config = configurations(frame)
     is_tuning = frame["entrant"].isna().to_numpy()
     is_final = frame["final"].to_numpy() & is_tuning
     lines = pd.DataFrame({"study": study, "config": config, "entrant": frame["entrant"].cat.codes})
@@ -41,7 +42,9 @@ def assign_roles(frame: pd.DataFrame) -> pd.DataFrame:
     # An estimate has no finals, so its best scores win.
     for rows in map(np.flatnonzero, (is_estimate, is_estimate & has_free_tile(frame) & has_common_tile(frame))):
         winner[pd.Series(cost[rows], rows).groupby(study[rows]).idxmin().to_numpy(np.intp)] = True
-    frame["latest"], frame["winner"], frame["baseline"] = latest, winner, frame["baseline"] & latest & is_tuning
+    frame["latest"] = latest
+    frame["winner"] = winner
+    frame["baseline"] = frame["baseline"] & latest & is_tuning
     return frame
 
 

@@ -46,7 +46,8 @@ def _bare(frame: pd.DataFrame, word: str) -> tuple[str, set[str]]:
 
 def _matches(frame: pd.DataFrame, name: str, wanted: str) -> set[str]:
     """The whole value or a pattern for it. Some words of a GPU's name do too, and a version's first numbers."""
-    values, wanted = _values(frame, name), wanted.lower()
+    values = _values(frame, name)
+    wanted = wanted.lower()
     if found := {each for each in values if each.lower() == wanted or fnmatch.fnmatchcase(each.lower(), wanted)}:
         return found
     if name.startswith(VERSION):

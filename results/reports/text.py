@@ -54,7 +54,9 @@ def _aligned(section: Section, width: int | None) -> Iterator[str]:
             for column, text, room in zip(section.columns, [*row[:-1], last], widths, strict=True)
             for padding in [" " * (room - cell_len(text))]
         ]
-        yield "  ".join(cells).rstrip() + "\n" + "".join(f"{'':{indent}}{line}\n" for line in more)
+        yield "  ".join(cells).rstrip() + "\n"
+        for line in more:
+            yield f"{'':{indent}}{line}\n"
 
 
 def markdown_text(document: Document) -> Iterator[str]:

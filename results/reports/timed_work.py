@@ -32,7 +32,9 @@ def _work_of_old_record(row: Row) -> str | None:
 
     This describes stored data, so it is frozen: it must not follow later changes to those workloads, or gain new ones.
     """
-    workload, size, items = row["workload"], row["size"], row["items"]
+    workload = row["workload"]
+    size = row["size"]
+    items = row["items"]
     if row["code"] is None and workload in _BLOCK_TOPK_K:
         return describe_work(items, _VOCABULARY, f"k = {_BLOCK_TOPK_K[workload]:,}")
     if row["code"] != "ops" or not size or workload == "ops.select":

@@ -50,7 +50,8 @@ class _DeviceWideAlgorithm:
     """The rows' offsets, the indices to sort and the scratch are made beforehand, and are not timed."""
 
     def __init__(self, algorithm: str, assignment: Assignment) -> None:
-        x, outputs = assignment.x, assignment.outputs
+        x = assignment.x
+        outputs = assignment.outputs
         count, width = x.shape
         pairs = len(outputs) > 1
         self._run = library(algorithm, x.item, assignment.target.arch, pairs=pairs).run
@@ -58,7 +59,8 @@ class _DeviceWideAlgorithm:
         indices = self._upload(np.arange(width if pairs else 0), count)
         pointers = x.address, outputs[0].address, indices, outputs[-1].address, offsets
         self._arguments = *map(ctypes.c_void_p, pointers), count, width
-        self._scratch, self._bytes = 0, ctypes.c_size_t()
+        self._scratch = 0
+        self._bytes = ctypes.c_size_t()
         self()
         self._scratch = self._allocate(self._bytes.value)
 
@@ -72,7 +74,8 @@ class _DeviceWideAlgorithm:
         return address
 
     def _upload(self, array: Any, copies: int = 1) -> int:
-        done, size = array.nbytes, array.nbytes * copies
+        done = array.nbytes
+        size = array.nbytes * copies
         address = self._allocate(size)
         upload(address, array)
         while done < size:
