@@ -95,6 +95,7 @@ def _folders() -> str:
     # The locks share the cache's default folder. One that `COOPBENCH_CACHE` names may be read-only.
     for folder in (paths.data_dir(), paths.locks_dir()):
         check_can_write_in(folder, "Set COOPBENCH_HOME to a folder of yours.")
+        folder.mkdir(parents=True, exist_ok=True)
     return f"{paths.data_dir()} for tables and records, {paths.cache_dir()} for the cache"
 
 
