@@ -50,7 +50,7 @@ def bench(
 ) -> None:
     """Time tuned kernels beside CUB's default knobs, memcpy and other libraries, and save the records."""
     from coopbench.benchmarking.peers import PEERS
-    from coopbench.benchmarking.running import run_benchmarks
+    from coopbench.benchmarking.race import run_benchmarks
 
     if unknown := [name for name in peer or () if name not in (*PEERS, "none")]:
         raise ValueError(f"{unknown[0]!r} is not a peer. Use {', '.join(PEERS)} or none.")
@@ -79,7 +79,8 @@ def bench(
 
 
 def _table(result: "RaceResult") -> Table:
-    study, ours = result.study, result.trials[0].time_ms
+    study = result.study
+    ours = result.trials[0].time_ms
     size = f", size {study.problem.size:,}" if study.problem.size else ""
     title = f"{study.problem.workload}, {study.problem.dtype}{size}: {study.items:,} items on {study.gpu}"
     table = Table("Entrant", title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
