@@ -17,8 +17,7 @@ from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.gpu_runner import timed_items
 from coopbench.tuning.measure.instruments import Action
-from coopbench.tuning.measure.stats import Timing
-from coopbench.tuning.measure.timing import StopRule, TimedWork, timer
+from coopbench.tuning.measure.timing import StopRule, TimedWork, Timing, timer
 from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload.workload import Workload
 

@@ -17,7 +17,7 @@ from coopbench.primitives.machine.targets import Arch, Target, find_target
 from coopbench.primitives.policy.knobs import block_dim
 from coopbench.results.records import Trial
 from coopbench.tuning.measure import bench
-from coopbench.tuning.measure.stats import Timing
+from coopbench.tuning.measure.timing import Timing
 from coopbench.tuning.measure.untuned_outputs import Outputs
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.tuner import Tuner

@@ -23,10 +23,9 @@ from coopbench.primitives import frontends
 from coopbench.primitives.build import cache, toolchain
 from coopbench.primitives.machine.targets import Arch, NoGpuError, Target, all_gpus
 from coopbench.results.policy import Knobs
-from coopbench.results.records import Trial
 from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker, LocalGpuWorker
 from coopbench.tuning.workers.builders import Builders, Recipe
-from coopbench.tuning.workload.candidate import Candidate
+from coopbench.tuning.workload.candidate import Built
 
 T = TypeVar("T")
 
@@ -80,12 +79,12 @@ def cards(client_versions: Mapping[str, str]) -> list[Target]:
         return []
 
 
-def build(run: str, client_versions: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate | None]:
+def build(run: str, client_versions: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> Built:
     """The Dask task that builds one candidate. A run gets a builder for each of the worker's threads."""
     _check_versions(client_versions)
     arch = recipe.target.arch
     with _using(run, arch, lambda: Builders(get_worker().state.nthreads, arch)) as builders:
-        built: tuple[Trial, Candidate | None] = builders.build(recipe, knobs, abandoned=threading.Event())
+        built: Built = builders.build(recipe, knobs, abandoned=threading.Event())
     return built
 
 

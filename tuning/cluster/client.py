@@ -28,7 +28,7 @@ from coopbench.tuning.study.outcome import Outcome, Progress
 from coopbench.tuning.study.tuner import Tuner
 from coopbench.tuning.workers.builders import Recipe
 from coopbench.tuning.workers.fork_server import ClosedError
-from coopbench.tuning.workload.candidate import Candidate
+from coopbench.tuning.workload.candidate import Built
 
 from . import agent
 
@@ -204,7 +204,7 @@ class _RemoteProcesses:
         self._card = card
         self._has_called = False
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built:
         task = functools.partial(agent.build, self._run, agent.installed_versions(), recipe, knobs)
         future = self._scheduler.client.submit(task, pure=False)
         # An event is polled, since `future.result(timeout)` can fail if the result comes just as the time is up.
@@ -216,7 +216,7 @@ class _RemoteProcesses:
                 return Trial(knobs=knobs, status="build_failed", reason="the search has ended"), None
             self._scheduler.wait_for_workers()
         try:
-            built: tuple[Trial, Candidate | None] = future.result()
+            built: Built = future.result()
         except KilledWorker:
             return Trial(knobs=knobs, status="build_failed", reason="every worker that tried to build it died"), None
         except CancelledError:

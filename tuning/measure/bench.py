@@ -21,9 +21,7 @@ from .expected import Tolerance
 from .gpu_lock import turn
 from .host_arrays import PackedArrays
 from .instruments import Action, allocate, instruments, synchronize
-from .replays import StreamAction, time_replays
-from .stats import Timing
-from .timing import STREAMING, StopRule, TimedWork, timer
+from .timing import STREAMING, StopRule, StreamAction, TimedWork, Timing, timer
 from .untuned_outputs import Outputs, learn_outputs, spoil_right_outputs
 
 # A call is small if its arrays together are at most this many times the L2 cache.
@@ -80,7 +78,7 @@ class Bench(Checker):
         changed = self._changed_inputs(actions)
         if self.is_small():
             undo = functools.partial(restore_data, changed) if changed else None
-            return time_replays(self._timer, calls, undo, self._preload, stop_rule, cutoff_ms)
+            return self._timer.time_replays(calls, undo, self._preload, stop_rule, cutoff_ms)
         put_back = functools.partial(restore, changed) if changed else None
         return self._timer.time([TimedWork(action, put_back) for action in actions], stop_rule, cutoff_ms)
 

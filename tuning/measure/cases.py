@@ -36,7 +36,7 @@ class Case:
 
     def __init__(self, workload: Workload, dtype: ItemType, size: int | None, items: int) -> None:
         assert workload.inputs
-        self._workload = workload
+        self.workload = workload
         self._dtype = dtype
         self._size = size
         made = workload.inputs({"rng": np.random.default_rng(0), "items": items, **names_for(dtype, size, {})})
@@ -54,10 +54,10 @@ class Case:
 
     def grid(self, knobs: Knobs) -> Dim:
         """For a workload of one launch."""
-        assert self._workload.grid
-        grid = self._workload.grid(self._offered(knobs))
+        assert self.workload.grid
+        grid = self.workload.grid(self._offered(knobs))
         try:
-            if 0 not in (dim := parse_grid(grid, self._workload.name)):
+            if 0 not in (dim := parse_grid(grid, self.workload.name)):
                 return dim
         except ValueError:
             pass
@@ -69,8 +69,8 @@ class Case:
             return next(program for layout, program in candidate.programs if layout == self.layout)
         kernel = candidate.kernel
         shared_bytes = kernel.scratch_bytes
-        if not shared_bytes and (callback := self._workload.shared_bytes):
-            shared_bytes = parse_shared_bytes(callback(self._offered(knobs)), self._workload.name)
+        if not shared_bytes and (callback := self.workload.shared_bytes):
+            shared_bytes = parse_shared_bytes(callback(self._offered(knobs)), self.workload.name)
         plan = Plan(None, len(self.arrays))
         given = [self.layout.arguments[name] for name in candidate.parameters]
         arguments = with_clean_states(plan, kernel.look_back_states, given)
@@ -107,7 +107,7 @@ class Case:
 
     def needs_untuned_call(self, knobs: Knobs) -> bool:
         """Whether the check learns anything from the untuned call. `knobs` are any configuration's."""
-        if self._workload.reference is None:
+        if self.workload.reference is None:
             return True
         if self.reference_key(knobs) != self.reference_key({}):
             # The untuned call then has other right outputs than a candidate has.
@@ -138,7 +138,7 @@ class Case:
         return round(moved)
 
     def for_gpu(self, outputs: Iterable[str]) -> PackedArrays:
-        return pack(self.arrays, self._blank(outputs), keeps_placement=self._workload.call is not None)
+        return pack(self.arrays, self._blank(outputs), keeps_placement=self.workload.call is not None)
 
     def _blank(self, outputs: Iterable[str]) -> set[str]:
         """An output that the reference does not take is one that the kernel only writes."""
@@ -151,22 +151,22 @@ class Case:
             return Members(tuple_class(value), tuple(members))
         if number := constant(value):
             return number
-        misalignment = value.ctypes.data % VECTOR_BYTES if self._workload.call else 0
+        misalignment = value.ctypes.data % VECTOR_BYTES if self.workload.call else 0
         view = View.of_numpy(value)._replace(slot=len(self.arrays), misalignment=misalignment)
         self.arrays[name] = value
         return view
 
     def _taken_by_reference(self) -> tuple[str, ...]:
-        return self._workload.reference.names if self._workload.reference else ()
+        return self.workload.reference.names if self.workload.reference else ()
 
     def _offered(self, knobs: Knobs) -> dict[str, Any]:
         """What the user's functions may ask for."""
         return names_for(self._dtype, self._size, knobs) | self.arguments
 
     def _compute(self, offered: Mapping[str, Any]) -> dict[str, Expected]:
-        if self._workload.reference is None:
+        if self.workload.reference is None:
             return {}
-        found = self._workload.reference(offered)
+        found = self.workload.reference(offered)
         if not isinstance(found, Mapping) or not found:
             raise ValueError("reference must return a dict from the names of the output arrays to their right values.")
         self.tolerance.check_names(found, "reference's outputs")
@@ -181,7 +181,7 @@ class Case:
             raise ValueError(f"reference gave {name} the shape {values.shape}, but that array has {array.shape}.")
         if array.flags.c_contiguous:
             return Expected.of(name, np.ascontiguousarray(values, array.dtype), self.tolerance)
-        if not self._workload.call:
+        if not self.workload.call:
             raise ValueError(f"the output {name} is not C-contiguous. Make it with np.empty or np.ascontiguousarray.")
         # What lies between the items of a strided output must stay as it is.
         view = View.of_numpy(array)

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, replace
 
 from coopbench.primitives.items.dtypes import ItemType
@@ -14,14 +15,14 @@ from coopbench.results.records import Status, Study, Trial
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_untuned_policy
 from coopbench.tuning.workers.fork_server import WorkerError
-from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
+from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case
 from .finals import hold_finals
 from .runner import Contest, Runner, StudyContext, Verdict, versions
 from .timing import STREAMING, StopRule
-from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UntunedCall, UploadedCases
+from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UploadedCases
 
 _SEARCH_STOP_RULE = StopRule(least=10, most=100, error=0.002, seconds=0.05)
 _FINALS_STOP_RULE = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
@@ -52,7 +53,7 @@ class GpuRunner(Runner):
 
     Attributes:
         large_case: The inputs to time on. They are the small ones, unless `inputs` takes a number of items.
-        untuned_knobs: With no reference, the configuration whose outputs are the right ones.
+        reference_knobs: With no reference, the configuration whose outputs are the right ones.
     """
 
     def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
@@ -67,13 +68,13 @@ class GpuRunner(Runner):
         outputs = case.expected(self._default_knobs)
         if not workload.program:
             case.grid(self._default_knobs)
-        self._untuned = None
+        self._untuned: Future[Built] | None = None
+        self._untuned_knobs: Knobs | None = None
         if case.needs_untuned_call(self._default_knobs):
-            knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
+            self._untuned_knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
             # Every check needs this candidate, so it is built once, and whether or not the search has ended.
-            build = context.threads.submit(self.build, knobs, threading.Event())
-            self._untuned = UntunedCall(workload.name, knobs, workload.reference is None, build)
-        self.untuned_knobs = self._untuned.knobs if self._untuned and self._untuned.is_reference else None
+            self._untuned = context.threads.submit(self.build, self._untuned_knobs, threading.Event())
+        self.reference_knobs = None if workload.reference else self._untuned_knobs
         self._cases = UploadedCases(context, case, self.large_case, set(outputs), self._untuned)
         self._candidates: dict[object, Candidate] = {}
         self._best_ms = math.inf
@@ -86,7 +87,7 @@ class GpuRunner(Runner):
     def describe(self, problem: Problem) -> Study:
         large_case = self.large_case.result()
         is_small = self._cases.on_large_case("is_small")
-        if self.untuned_knobs:
+        if self.reference_knobs:
             written, read, _ = self._cases.untuned_outputs
             bytes_moved = large_case.bytes_moved_by(dict.fromkeys(written, 1), read)
         else:
@@ -106,7 +107,7 @@ class GpuRunner(Runner):
             memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, target.ordinal, timeout=UPLOAD_TIMEOUT_S),
         )
 
-    def build(self, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+    def build(self, knobs: Knobs, abandoned: threading.Event) -> Built:
         if self._workload.program:
             # A whole call is planned for each case, so this waits for the large one to be made.
             cases = dict.fromkeys((self._case, self.large_case.result()))
@@ -150,8 +151,8 @@ class GpuRunner(Runner):
         return [*timed, *failed]
 
     def _build_and_keep(self, knobs: Knobs, abandoned: threading.Event) -> Trial:
-        if self._untuned and knobs == self._untuned.knobs:
-            trial, candidate = self._untuned.build.result()
+        if self._untuned and knobs == self._untuned_knobs:
+            trial, candidate = self._untuned.result()
         else:
             trial, candidate = self.build(knobs, abandoned)
         if candidate:

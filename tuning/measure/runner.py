@@ -14,7 +14,7 @@ from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.workers.builders import Pool, Recipe
-from coopbench.tuning.workload.candidate import Candidate
+from coopbench.tuning.workload.candidate import Built
 
 from .cases import Case
 from .gpu_worker import GpuWorker
@@ -80,7 +80,7 @@ class Runner(ABC):
         self._abandoned.set()
         self._context.builders.interrupt()
 
-    def build(self, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+    def build(self, knobs: Knobs, abandoned: threading.Event) -> Built:
         """Build a candidate, unless `abandoned` is set. A failure gives None."""
         return self._context.builders.build(self._recipe, knobs, abandoned)
 

@@ -1,19 +1,23 @@
-"""Times GPU work with CUDA events."""
+"""Times GPU work with CUDA events, and tells whether something disturbed it."""
 
+import contextlib
 import functools
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from cuda.bindings import driver
 
 from coopbench.primitives.machine.targets import checked
-from coopbench.results.records import Disturbance
+from coopbench.primitives.runtime.device import DEFAULT_STREAM
+from coopbench.results.records import Disturbance, standard_error
 
 from .instruments import Action, allocate, instruments, mapped_words, synchronize
-from .stats import Timing, disturbance
+
+#: Queues some work on the stream that it is given.
+StreamAction = Callable[[int], object]
 
 # A stream holds only so many launches, and the host would then wait for its own gate.
 _BATCH = 24
@@ -24,6 +28,47 @@ _RECOVERY_S = 0.05
 _FIRST_ROUNDS = 3
 #: Data of this many times the L2 cache is timed back to back.
 STREAMING = 4
+# A graph has this many calls, so that starting it adds little to each.
+_CALLS_PER_GRAPH = 16
+# A call's time is at least this share of what was measured together with the copies that undo it.
+_LEAST_OWN_SHARE = 0.1
+# A pause this long in a spinning kernel is another context's time slice.
+_BUSY_PAUSE_NS = 250_000
+# A clock below this share of the nominal one counts as throttled.
+_THROTTLED_CLOCK_SHARE = 0.75
+# Shorter samples are raised to this, so that a median can be divided by.
+_MIN_SAMPLE_MS = 1e-6
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`time_ms` is the median of the samples, and `spread` is their interquartile range over the median."""
+
+    time_ms: float
+    spread: float
+    samples: int
+    disturbance: Disturbance | None = None
+
+    @classmethod
+    def of(cls, samples: Sequence[float], disturbance: Disturbance | None = None) -> "Timing":
+        """Summarize samples that are in milliseconds."""
+        lower_quartile, median, upper_quartile = np.percentile(np.maximum(samples, _MIN_SAMPLE_MS), [25, 50, 75])
+        spread = (upper_quartile - lower_quartile) / median
+        return cls(round(float(median), 6), round(float(spread), 4), len(samples), disturbance)
+
+    @property
+    def error(self) -> float:
+        """The standard error of the median, as a share of it."""
+        return standard_error(self.spread, self.samples)
+
+
+def disturbance(longest_pause_ns: float, clock_share: float) -> Disturbance | None:
+    """Judge what a spinning kernel saw: its longest pause, and its clock as a share of the nominal one."""
+    if longest_pause_ns > _BUSY_PAUSE_NS:
+        return "busy"
+    if clock_share < _THROTTLED_CLOCK_SHARE:
+        return "throttled"
+    return None
 
 
 @dataclass(frozen=True)
@@ -77,6 +122,29 @@ class Timer:
         # A GPU that stays disturbed gets no more retries until a timing is clean.
         self._retries = 0 if timings[0].disturbance else _RETRIES
         return timings
+
+    def time_replays(
+        self,
+        calls: Sequence[StreamAction],
+        undo: StreamAction | None,
+        preload: Action,
+        stop_rule: StopRule,
+        cutoff_ms: float,
+    ) -> list[Timing]:
+        """Each small call's latency: back to back in a CUDA graph, with its data in the cache.
+
+        `undo` puts its input back before each call, and is timed alone too, to be taken off.
+        """
+        steps = [[undo, call] if undo else [call] for call in calls]
+        if undo:
+            steps.append([undo])
+        with contextlib.ExitStack() as stack:
+            graphs = [stack.enter_context(_captured(each * _CALLS_PER_GRAPH)) for each in steps]
+            timings = self.time(
+                [TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * _CALLS_PER_GRAPH
+            )
+        undo_ms = timings.pop().time_ms if undo else 0
+        return [_of_one_call(timing, undo_ms) for timing in timings]
 
     def _attempt(self, runs: Sequence[TimedWork], stop_rule: StopRule, cutoff_ms: float) -> list[Timing]:
         deadline = time.monotonic() + stop_rule.seconds
@@ -137,3 +205,31 @@ class Timer:
 @functools.cache
 def timer(ordinal: int = 0) -> Timer:
     return Timer(ordinal)
+
+
+def _of_one_call(graph: Timing, undo_ms: float) -> Timing:
+    own_ms = max(graph.time_ms - undo_ms, graph.time_ms * _LEAST_OWN_SHARE)
+    spread = graph.spread * graph.time_ms / own_ms
+    return replace(graph, time_ms=round(own_ms / _CALLS_PER_GRAPH, 7), spread=round(spread, 4))
+
+
+@contextlib.contextmanager
+def _captured(steps: Sequence[StreamAction]) -> Iterator[Action]:
+    stream = _capture_stream()
+    checked(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        for step in steps:
+            step(stream)
+    finally:
+        graph = checked(driver.cuStreamEndCapture(stream))
+    executable = checked(driver.cuGraphInstantiate(graph, 0))
+    yield lambda: checked(driver.cuGraphLaunch(executable, DEFAULT_STREAM))
+    synchronize()
+    checked(driver.cuGraphExecDestroy(executable))
+    checked(driver.cuGraphDestroy(graph))
+
+
+@functools.cache
+def _capture_stream() -> int:
+    """The default stream cannot be captured."""
+    return int(checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)))

@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.workers.fork_server import WorkerError
-from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
+from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case
@@ -24,19 +24,13 @@ FIRST_TIMEOUT_S = 30
 UPLOAD_TIMEOUT_S = 300
 
 
-class UntunedCall(NamedTuple):
-    """The configuration that shows what rounding does to the outputs. With no reference, its outputs are right."""
-
-    workload_name: str
-    knobs: Knobs
-    is_reference: bool
-    build: Future[tuple[Trial, Candidate | None]]
-
-
 class UploadedCases:
     """The small case and the large one, as the worker holds them. The two may be the same.
 
     If the worker cannot be given what it needs, no candidate is to blame, and a plain `RuntimeError` ends the study.
+
+    Args:
+        untuned: The untuned call, which shows what rounding does to the outputs. With no reference, they are right.
 
     Attributes:
         lock: Is held from an upload to the end of the call that needs it, since any call may end the worker.
@@ -44,7 +38,7 @@ class UploadedCases:
     """
 
     def __init__(
-        self, context: StudyContext, small: Case, large: Future[Case], outputs: Set[str], untuned: UntunedCall | None
+        self, context: StudyContext, small: Case, large: Future[Case], outputs: Set[str], untuned: Future[Built] | None
     ) -> None:
         self._context = context
         self._small_case = small
@@ -107,18 +101,18 @@ class UploadedCases:
         except WorkerError as error:
             raise RuntimeError(f"the inputs could not be put on {target.gpu}: {error}") from None
         self._reference_keys = {}
-        if untuned := self._untuned:
+        if self._untuned:
             # Even a resumed study that runs no trial waits for this build, since the search's end would cut it short.
-            built, candidate = untuned.build.result()
-            if untuned.is_reference:
-                self._learn_outputs(untuned, built, candidate)
+            built, candidate = self._untuned.result()
+            if self._small_case.workload.reference is None:
+                self._learn_outputs(built, candidate)
         self._has_inputs = True
 
     def _ensure_reference(self, case: Case, knobs: Knobs) -> None:
         """Upload the case's right output for these knobs, unless the worker has it. It may depend on the tile."""
         self._ensure_inputs()
         key = case.reference_key(knobs)
-        if (self._untuned and self._untuned.is_reference) or self._reference_keys.get(case) == key:
+        if case.workload.reference is None or self._reference_keys.get(case) == key:
             return
         try:
             self._on_bench(case, "expect", case.expected(knobs))
@@ -137,8 +131,8 @@ class UploadedCases:
     def _program_to_probe(self, case: Case) -> CandidateProgram | None:
         if not (self._untuned and self._may_alter):
             return None
-        _, candidate = self._untuned.build.result()
-        return case.program(candidate, self._untuned.knobs) if candidate else None
+        built, candidate = self._untuned.result()
+        return case.program(candidate, built.knobs) if candidate else None
 
     def _reference_confirms(self, case: Case, flips: Sequence[Flips]) -> bool:
         """Whether the untuned call agrees with the reference in each of those items, in at least one probe.
@@ -156,13 +150,13 @@ class UploadedCases:
                 return False
         return not flips
 
-    def _learn_outputs(self, untuned: UntunedCall, built: Trial, candidate: Candidate | None) -> None:
+    def _learn_outputs(self, built: Trial, candidate: Candidate | None) -> None:
         """Have the worker take the untuned call's outputs as the right ones."""
-        call = f"the untuned call of {untuned.workload_name}"
+        call = f"the untuned call of {self._small_case.workload.name}"
         if candidate is None:
             raise RuntimeError(f"{call} could not be built: {built.reason}")
         for case in self._cases:
-            arguments = case.program(candidate, untuned.knobs), case.tolerance, self._may_alter
+            arguments = case.program(candidate, built.knobs), case.tolerance, self._may_alter
             try:
                 self.untuned_outputs = self._on_bench(case, "learn", *arguments, timeout=FIRST_TIMEOUT_S)
             except WorkerError as error:

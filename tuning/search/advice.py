@@ -11,7 +11,8 @@ from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
 from coopbench.tuning.space.policy_choice import from_wrappers_tables
 
-from .prior import Predictor
+from .estimator.ranking import Estimator
+from .prior import Prior
 from .samplers.base import Advice
 
 # The threads per block and items per thread that people most often pin, so that the tables should cover them.
@@ -21,20 +22,9 @@ _TYPICAL_LOG2_SHAPE = 7, 3.5
 
 
 def advise(
-    space_builder: SpaceBuilder,
-    space: Space,
-    prior: Predictor,
-    extra_tiles: Sequence[int],
-    guess_count: int,
-    *,
-    uses_tables: bool,
+    space_builder: SpaceBuilder, space: Space, prior: Prior | Estimator, extra_tiles: Sequence[int], guess_count: int
 ) -> Advice:
-    """Advice with up to `guess_count` guesses.
-
-    Args:
-        extra_tiles: Tile sizes that will get winners of their own.
-        uses_tables: Whether a kernel's guesses also come from the tables of its wrappers.
-    """
+    """Advice with up to `guess_count` guesses. `extra_tiles` are tile sizes that will get winners of their own."""
     all_tiles = _tile_sizes(space, slice(None))
     rows_of_extra_tiles = [np.flatnonzero(all_tiles == tile) for tile in extra_tiles]
     min_log_tile = np.log2(all_tiles.min())
@@ -42,7 +32,8 @@ def advise(
 
     def guesses() -> list[int]:
         sources = [prior.suggest(rows, guess_count) for rows in (np.arange(len(space)), *rows_of_extra_tiles)]
-        if uses_tables and not space_builder.workload.collective:
+        # In a measured study, a kernel's guesses also come from the tables of its wrappers.
+        if isinstance(prior, Prior) and not space_builder.workload.collective:
             sources.append(_guesses_from_tables(space_builder, space, guess_count // 2))
         return _interleave(sources)[:guess_count]
 

@@ -1,20 +1,17 @@
 """Optuna's ask-and-tell loop, with several trials under way at once and a budget of trials and time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import asdict
 
 import optuna
-from optuna.distributions import BaseDistribution
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 
 from .effort import Budget
-from .optuna_logging import quiet_optuna
-from .samplers.base import SpaceSampler
+from .samplers.base import SpaceSampler, create_study
 
 
 def search(
@@ -36,17 +33,16 @@ def search(
         required: This many of the first new trials are run and waited for, whatever the budget.
         elapsed_s: Gives the study's time so far.
     """
-    with quiet_optuna():
-        study = optuna.create_study(direction="minimize", sampler=sampler)
-    study.add_trials(as_optuna_trial(trial, sampler.distributions) for trial in resumed)
+    sampler.resume(resumed)
+    study = create_study(sampler=sampler)
     asked = finished = len(resumed)
-    # Optuna numbers trials from 0 as they are asked for, so those with lower numbers than this are the required ones.
     first_optional = asked + required
     max_trials = min(max(budget.max_trials, first_optional), len(sampler.space))
     min_trials = min(max(budget.min_trials, first_optional), max_trials)
     running: dict[Future[Trial], optuna.Trial] = {}
     while finished < max_trials:
-        required_are_done = asked >= first_optional and all(each.number >= first_optional for each in running.values())
+        # Optuna numbers the new trials from 0 as they are asked for, so the required ones have the lowest numbers.
+        required_are_done = asked >= first_optional and all(each.number >= required for each in running.values())
         may_stop = required_are_done and finished >= budget.min_trials
         is_late = elapsed_s() >= budget.seconds
         if may_stop and is_late:
@@ -66,18 +62,6 @@ def search(
                 study.tell(running.pop(future), state=TrialState.FAIL)
             finished += 1
             yield result
-
-
-def as_optuna_trial(trial: Trial, distributions: Mapping[str, BaseDistribution]) -> FrozenTrial:
-    """The knobs become its parameters, and the trial's other fields its user attributes."""
-    succeeded = trial.status == "ok"
-    return optuna.create_trial(
-        state=TrialState.COMPLETE if succeeded else TrialState.FAIL,
-        value=trial.cost if succeeded else None,
-        params=dict(trial.knobs),
-        distributions=dict(distributions),
-        user_attrs={name: value for name, value in asdict(trial).items() if value is not None and name != "knobs"},
-    )
 
 
 def _next_finished(futures: Sequence[Future[Trial]], timeout: float | None) -> Future[Trial] | None:

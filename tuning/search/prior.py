@@ -6,7 +6,6 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,16 +50,6 @@ def read_studies(pattern: str, own_count: int, but: Path | None = None) -> PastS
         except ValueError as error:
             warnings.warn(f"{error}. Going on without them.", stacklevel=2)
     return [(study, trials) for study, trials in studies if study.gpu]
-
-
-class Predictor(Protocol):
-    """Knows something of a space before its search: `Prior` for a measured study, and `Estimator` for an estimate."""
-
-    is_empty: bool
-
-    def suggest(self, rows: Rows, count: int) -> list[int]: ...
-
-    def predict_rows(self, rows: Rows) -> NDArray[np.float64]: ...
 
 
 class Prior:

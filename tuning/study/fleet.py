@@ -7,7 +7,7 @@ studies.
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import AbstractContextManager
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch, Target
@@ -28,7 +28,7 @@ Job = tuple[Workload, ItemType, int | None]
 MAX_BUILDERS = 256
 
 
-class Fleet:
+class Fleet(AbstractContextManager["Fleet"]):
     """Runs studies on this machine. Inside a `with` block, call `start` and then `spread`.
 
     Args:
@@ -47,9 +47,6 @@ class Fleet:
         self._open_tuner = open_tuner
         self._jobs: Sequence[Job] = ()
         self._tuners: dict[Target, Tuner] = {}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         for tuner in self._tuners.values():

@@ -7,8 +7,9 @@ import contextlib
 import functools
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +17,10 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.storages import BaseStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
 
 from coopbench.results.records import Study, Trial
-from coopbench.tuning.search.loop import as_optuna_trial
-from coopbench.tuning.search.optuna_logging import quiet_optuna
+from coopbench.tuning.search.samplers.base import create_study
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
@@ -36,22 +37,15 @@ class OptunaMirror:
     """
 
     def __init__(
-        self,
-        storage: BaseStorage,
-        name: str,
-        study: Study,
-        distributions: Mapping[str, BaseDistribution],
-        resumed: Sequence[Trial],
+        self, storage: BaseStorage, name: str, study: Study, distributions: Mapping[str, BaseDistribution]
     ) -> None:
-        self._distributions = distributions
+        self._distributions = dict(distributions)
         self._writer = ThreadPoolExecutor(1)
         self._error: Exception | None = None
-        self._in_background(lambda: self._create(storage, name, study))
-        for trial in resumed:
-            self.add(trial)
+        self._writer.submit(self._attempt, self._create, storage, name, study)
 
     def add(self, trial: Trial) -> None:
-        self._in_background(lambda: self._optuna_study.add_trial(as_optuna_trial(trial, self._distributions)))
+        self._writer.submit(self._attempt, self._add, trial)
 
     def close(self, *, warn: bool = True) -> None:
         """Wait for the writes that are queued. With `warn`, say so if one of them failed."""
@@ -66,22 +60,29 @@ class OptunaMirror:
     def _create(self, storage: BaseStorage, name: str, study: Study) -> None:
         with contextlib.suppress(KeyError):
             optuna.delete_study(study_name=name, storage=storage)
-        with quiet_optuna():
-            self._optuna_study = optuna.create_study(study_name=name, storage=storage, direction="minimize")
+        self._optuna_study = create_study(study_name=name, storage=storage)
         attributes = {**study.problem._asdict(), "gpu": study.gpu, "arch": study.arch, "run": study.run}
         for key, value in attributes.items():
             self._optuna_study.set_user_attr(key, value)
 
-    def _in_background(self, write: Callable[[], None]) -> None:
-        def attempt() -> None:
-            if self._error:
-                return
-            try:
-                write()
-            except Exception as error:
-                self._error = error
+    def _add(self, trial: Trial) -> None:
+        """The knobs become its parameters, and the trial's other fields its user attributes."""
+        succeeded = trial.status == "ok"
+        copy = optuna.create_trial(
+            state=TrialState.COMPLETE if succeeded else TrialState.FAIL,
+            value=trial.cost if succeeded else None,
+            params=dict(trial.knobs),
+            distributions=self._distributions,
+            user_attrs={name: value for name, value in asdict(trial).items() if value is not None and name != "knobs"},
+        )
+        self._optuna_study.add_trial(copy)
 
-        self._writer.submit(attempt)
+    def _attempt(self, write: Callable[..., None], *args: object) -> None:
+        try:
+            if not self._error:
+                write(*args)
+        except Exception as error:
+            self._error = error
 
 
 class _NoLock:

@@ -29,8 +29,9 @@ from coopbench.tuning.measure.gpu_worker import CardLostError
 from coopbench.tuning.measure.runner import Contest, Runner, StudyContext, Verdict, versions
 from coopbench.tuning.search.advice import advise
 from coopbench.tuning.search.effort import Budget, Settings
+from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.search.loop import search
-from coopbench.tuning.search.prior import Predictor, Prior, earlier_studies
+from coopbench.tuning.search.prior import Prior, earlier_studies
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import SpaceSampler, warm_start_trials
 from coopbench.tuning.space.builder import SpaceBuilder
@@ -78,7 +79,7 @@ class StudyDriver:
         self._required_knobs: list[Knobs] = []
         if runner:
             smallest = smallest_tile(self._space_builder)
-            required = self._defaults, *self._incumbents, guess, runner.untuned_knobs, smallest
+            required = self._defaults, *self._incumbents, guess, runner.reference_knobs, smallest
             self._required_knobs = [knobs for knobs in required if knobs]
         self._notes: list[str] = []
         self._listed_space = self._space_builder.space()
@@ -91,7 +92,7 @@ class StudyDriver:
         with TrialLog(self._workload.name, self._identity(), self._settings) as log:
             space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
             past_studies = context.past_studies
-            prior: Predictor
+            prior: Prior | Estimator
             runner: Runner | None
             if runner := self._runner:
                 if past_studies is None:
@@ -165,7 +166,7 @@ class StudyDriver:
         self,
         runner: Runner,
         space: Space,
-        prior: Predictor,
+        prior: Prior | Estimator,
         log: TrialLog,
         elapsed_s: Callable[[], float],
         progress: Progress,
@@ -212,12 +213,12 @@ class StudyDriver:
         return trials
 
     def _make_sampler(
-        self, space: Space, prior: Predictor, budget: Budget, required_rows: Sequence[int]
+        self, space: Space, prior: Prior | Estimator, budget: Budget, required_rows: Sequence[int]
     ) -> SpaceSampler:
         """A measured study starts with the required rows. An estimate spends all its trials on the prior's guesses."""
         guess_count = warm_start_trials(budget.max_trials) if self._is_measured else budget.max_trials
         extra_tiles = [size for size in self._sizes[1:] if size]
-        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count, uses_tables=self._is_measured)
+        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count)
         first_rows = required_rows if self._is_measured else list(advice.guesses())
         return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
 

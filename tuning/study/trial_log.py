@@ -3,8 +3,9 @@
 import fcntl
 import uuid
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from optuna.distributions import BaseDistribution
 
@@ -18,7 +19,7 @@ from .optuna_storage import OptunaMirror, database, new_journal
 _AFTER_A_FAILED_WRITE = "The trials that were written are kept. Mend that, and run the same command without --fresh."
 
 
-class TrialLog:
+class TrialLog(AbstractContextManager["TrialLog"]):
     """A study's trial records, with a copy for Optuna's tools. The file is locked while the log is open.
 
     The log resumes the latest study that has this `identity`. It starts a new one if the settings say `fresh`, if
@@ -39,9 +40,6 @@ class TrialLog:
         self._database_url = settings.storage
         if not settings.fresh and (candidates := list(folder.glob(f"{stem}-*.jsonl"))):
             self._try_to_resume(max(candidates, key=lambda path: path.stat().st_mtime_ns))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
         try:
@@ -64,7 +62,9 @@ class TrialLog:
             journal = paths.studies_dir() / f"{self.path.stem}.log"
             with naming_the_unwritable(journal, _AFTER_A_FAILED_WRITE):
                 storage = new_journal(journal)
-        self._mirror = OptunaMirror(storage, self.path.stem, study, distributions, self.resumed)
+        self._mirror = OptunaMirror(storage, self.path.stem, study, distributions)
+        for trial in self.resumed:
+            self._mirror.add(trial)
 
     def add(self, trial: Trial) -> None:
         """Append a trial, after `ensure_open`. Finals stay out of the Optuna study, which has each point once."""

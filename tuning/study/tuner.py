@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import AbstractContextManager
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.items.dtypes import ItemType
@@ -19,7 +19,7 @@ from coopbench.tuning.workload.workload import Workload
 from .outcome import Outcome, Progress
 
 
-class Tuner:
+class Tuner(AbstractContextManager["Tuner"]):
     """Measures candidates if `target` has a GPU, and estimates otherwise. Close it, or use it in a `with` block.
 
     Args:
@@ -50,9 +50,6 @@ class Tuner:
         self.run = run or new_run()
         self.builders = builders or Builders(jobs or default_jobs(), target.arch)
         self.gpu = gpu or (LocalGpuWorker(target.ordinal) if target.gpu else None)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

@@ -23,7 +23,7 @@ from coopbench.primitives.runtime.plan import signature_of
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Trial
-from coopbench.tuning.workload.candidate import Candidate, CaseLayout, KernelCandidate, ProgramCandidate
+from coopbench.tuning.workload.candidate import Built, Candidate, CaseLayout, KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload.workload import Workload, make_kernel
 
 from .fork_server import ForkServer, WorkerError, WorkerPool
@@ -132,7 +132,7 @@ class Pool(Protocol):
 
     jobs: int
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]: ...
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built: ...
 
     def interrupt(self) -> None:
         """Cut short the builds that are under way."""
@@ -147,7 +147,7 @@ class Builders(WorkerPool):
         fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
         super().__init__(fork_server, jobs)
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built:
         try:
             with self.idle_worker() as worker:
                 if abandoned.is_set():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.plan import Argument, Plan
+from coopbench.results.records import Trial
 
 
 class CaseLayout(NamedTuple):
@@ -42,3 +43,5 @@ class ProgramCandidate(NamedTuple):
 
 
 Candidate = KernelCandidate | ProgramCandidate
+#: What came of a build. If it failed, there is no candidate.
+Built = tuple[Trial, Candidate | None]

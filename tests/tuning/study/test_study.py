@@ -24,7 +24,7 @@ from coopbench.results.records import Trial, read_records
 from coopbench.results.tables import read_table
 from coopbench.tuning.measure.finals import hold_finals
 from coopbench.tuning.measure.runner import Contest
-from coopbench.tuning.measure.stats import Timing, disturbance
+from coopbench.tuning.measure.timing import Timing, disturbance
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.running import _notes
 from coopbench.tuning.study.tuner import Tuner

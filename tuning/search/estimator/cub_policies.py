@@ -5,7 +5,7 @@ import itertools
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from coopbench.primitives.block.histogram import Histogram
 from coopbench.primitives.block.look_back import DELAY, DELAY_NS, L2_LATENCY
@@ -73,12 +73,6 @@ _ALGORITHM_OF_PRIMITIVE: Mapping[type, str] = {
 }
 
 
-class _Question(NamedTuple):
-    algorithm: str
-    cpp_type: str
-    knob: Knob
-
-
 def cubs_choice(space_builder: SpaceBuilder, arch: Arch) -> Knobs:
     """The knobs of the CUB algorithm that is most like a kernel. Empty if there is none, as for a top-k."""
     primitives = [use.primitive for branch in space_builder.branches for use in branch.uses]
@@ -103,12 +97,12 @@ def _all_policies(arch: Arch) -> Mapping[tuple[str, str | None], Knobs]:
     """Parsing the headers takes seconds, so one source asks for everything."""
     cpp_types = [*_INTEGER_TYPES.values(), *_FLOAT_TYPES.values()]
     questions = [
-        _Question(algorithm, cpp_type, knob)
+        (algorithm, cpp_type, knob)
         for algorithm, cpp_type in itertools.product(_EXPRESSIONS, cpp_types)
         for knob in _EXPRESSIONS[algorithm]
     ]
     try:
-        answers = evaluate_constants(_PRELUDE.read_text(), [_as_integer(question) for question in questions], arch)
+        answers = evaluate_constants(_PRELUDE.read_text(), [_as_integer(*question) for question in questions], arch)
     except BuildError as error:
         version = toolchain.dotted(toolchain.cub_version())
         warnings.warn(f"cannot read CUB {version}'s tuning for {arch}: {error}. Going on without it.", stacklevel=2)
@@ -121,9 +115,8 @@ def _all_policies(arch: Arch) -> Mapping[tuple[str, str | None], Knobs]:
     return policies
 
 
-def _as_integer(question: _Question) -> str:
+def _as_integer(algorithm: str, cpp_type: str, knob: Knob) -> str:
     """C++ for a number's own value, or for a name's index among the knob's searched values. -1 stands for none."""
-    algorithm, cpp_type, knob = question
     expression = _EXPRESSIONS[algorithm][knob].format(P=f"policies::{algorithm}<{cpp_type}>")
     if isinstance(knob.default, int):
         return expression

@@ -1,7 +1,11 @@
-"""Scores a workload's configurations for a card that is not here."""
+"""Scores a workload's configurations for a card that is not here.
+
+Distances between configurations are in steps. A step is a doubling of a number, or another name for a choice.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +13,7 @@ from numpy.typing import NDArray
 from coopbench.primitives.machine.gpu_models import Card
 from coopbench.primitives.machine.targets import Arch, parse_arch
 from coopbench.results.entries import Problem
+from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.search.model import Sample, SlowdownModel, Values, knob_columns
 from coopbench.tuning.search.prior import spread_over_shapes
@@ -16,7 +21,6 @@ from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
 
 from .cub_policies import cubs_choice
-from .distance import nearest_row, steps_between, steps_from
 
 # What each step costs, as a log slowdown: from the nearest configuration known to be good, and from CUB's choice.
 _RISK_PER_STEP = 0.02
@@ -81,7 +85,7 @@ class Estimator:
         starts = [self._cubs_choice, *(sample.trial.knobs for sample in self._good[:_LEADERS])]
         if workload.guess:
             starts.append(workload.guess(self._space_builder.dtype, self._space_builder.size))
-        start_rows = [nearest_row(self._space, rows, {**self._space_builder.defaults, **knobs}) for knobs in starts]
+        start_rows = [_nearest_row(self._space, rows, {**self._space_builder.defaults, **knobs}) for knobs in starts]
         # A large space is only sampled, so the starts and their neighbours are added.
         sample = np.random.default_rng(0).choice(rows, min(rows.size, _RANDOM_CANDIDATES), replace=False)
         neighbours = [rows[self._space.distances(self._space[row])[rows] <= 1] for row in set(start_rows)]
@@ -111,7 +115,9 @@ class Estimator:
             # Nothing is expected to beat what won where it was measured.
             scores = np.maximum(scores, 0) + _RISK_PER_STEP * self._steps_to_good(columns).min(axis=1)
         # The measurements already show how far CUB's choice is from the best. They leave only its change to follow.
-        steps_from_cub = steps_from(self._cubs_choice, columns) - steps_from(self._cubs_choice_where_measured, columns)
+        steps_from_cub = _steps_from(self._cubs_choice, columns) - _steps_from(
+            self._cubs_choice_where_measured, columns
+        )
         scores += _CUB_PULL_PER_STEP * steps_from_cub
         if _PREFETCH_KNOB in columns:
             scores += _EVICTION_COST * (columns[_PREFETCH_KNOB] > _MAX_PREFETCHED_SHARE * 1024 * self._card.l2_mib)
@@ -122,7 +128,7 @@ class Estimator:
         steps = self._steps_to_problems
         for name, good_values in self._good_columns.items():
             values, codes = np.unique(columns[name], return_inverse=True)
-            steps = steps + steps_between(values[:, None], good_values)[codes]
+            steps = steps + _steps_between(values[:, None], good_values)[codes]
         return steps
 
 
@@ -157,3 +163,31 @@ def _steps_between_problems(problem: Problem, other: Problem) -> float:
     if problem != other:
         steps += 0.5
     return steps
+
+
+def _steps_between(values: Values, other: Any) -> NDArray[np.float64]:
+    """From each of a knob's values to another. `other` may be an array that broadcasts."""
+    differs: NDArray[np.float64] = (values != other).astype(float)
+    if values.dtype.kind not in "iu":
+        return differs
+    has_sizes = (values > 0) & (other > 0)
+    octaves = np.abs(np.log2(np.maximum(values, 1) / np.maximum(other, 1)))
+    # A number that is near another can still be far slower, through bank conflicts or alignment.
+    return np.where(has_sizes, np.maximum(octaves, differs / 2 + octaves / 2), differs)
+
+
+def _steps_from(knobs: Knobs, columns: Mapping[str, Values]) -> NDArray[np.float64]:
+    """For each configuration in `columns`. Only the knobs that both have count."""
+    total = np.zeros(len(next(iter(columns.values()))))
+    for name in sorted(knobs.keys() & columns.keys()):
+        total += _steps_between(columns[name], knobs[name])
+    return total
+
+
+def _nearest_row(space: Space, rows: Rows, knobs: Knobs) -> int:
+    """Each value's steps are worked out once, since a space may have millions of rows."""
+    total = np.zeros(len(space), np.float32)
+    for codes, (name, values) in zip(space.codes.T, space.parameters.items(), strict=True):
+        if name in knobs:
+            total += _steps_between(np.array(values), knobs[name]).astype(np.float32)[codes]
+    return int(rows[np.argmin(total[rows])])

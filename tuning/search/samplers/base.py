@@ -1,6 +1,7 @@
 """The base of the samplers: an Optuna sampler that offers only a listed space's rows, each at most once."""
 
 import math
+import threading
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -8,16 +9,31 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import optuna
 from numpy.typing import NDArray
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from coopbench.results.records import Trial
 from coopbench.tuning.space.configurations import Rows, Space
 
 # A draw with replacement takes this many rows more than it needs, since some will be repeats or taken.
 _SPARE_DRAWS = 64
+# Optuna's verbosity is global, and studies on several GPUs start in threads of their own.
+_verbosity_lock = threading.Lock()
+
+
+def create_study(**options: Any) -> Study:
+    """An Optuna study that minimizes, and is not announced. The verbosity is restored for the user's own studies."""
+    with _verbosity_lock:
+        previous = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        try:
+            return optuna.create_study(direction="minimize", **options)
+        finally:
+            optuna.logging.set_verbosity(previous)
 
 
 @dataclass(frozen=True)
@@ -70,12 +86,21 @@ class SpaceSampler(BaseSampler):
         }
         self._first_rows = deque(first)
         self._row_of_trial: dict[int, int] = {}
-        self._trials_seen = 0
-        self._untaken_count = len(space)
+
+    @property
+    def taken_count(self) -> int:
+        return len(self.costs) + len(self.pending)
 
     @abstractmethod
     def pick(self) -> int:
         """Choose the next row, which must not be taken. This is called only while there is such a row."""
+
+    def resume(self, trials: Iterable[Trial]) -> None:
+        """Enter the trials of an earlier run."""
+        for trial in trials:
+            for row in self.space.where(trial.knobs).tolist():
+                self.taken[row] = True
+                self.costs[row] = trial.cost if trial.status == "ok" else math.inf
 
     def pop_untaken(self, queue: deque[int]) -> int | None:
         """Pop rows off the front of the queue until one is not taken. None if the queue runs out."""
@@ -89,7 +114,7 @@ class SpaceSampler(BaseSampler):
         """Up to `count` of these rows that are not taken, in random order. None stands for the whole space."""
         if rows is None:
             size = len(self.space)
-            if size > 4 * count and self._untaken_count > size // 2:
+            if size > 4 * count and size - self.taken_count > size // 2:
                 # In a large space that is mostly untaken, a random draw is enough and far faster than a scan.
                 rows = np.unique(self.rng.integers(size, size=count + _SPARE_DRAWS))
             else:
@@ -103,15 +128,12 @@ class SpaceSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        if trial.number > self._trials_seen:
-            self._note_added_trials(study.get_trials(deepcopy=False)[self._trials_seen : trial.number])
-        self._trials_seen = trial.number + 1
-        if not self._untaken_count:
+        if self.taken_count == len(self.space):
             raise LookupError("every point of the space has been tried")
         row = self.pop_untaken(self._first_rows)
         if row is None:
             row = self.pick()
-        self._take(row)
+        self.taken[row] = True
         self.pending.add(row)
         self._row_of_trial[trial.number] = row
         return self.space[row]
@@ -125,16 +147,3 @@ class SpaceSampler(BaseSampler):
         if (row := self._row_of_trial.pop(trial.number, None)) is not None:
             self.pending.remove(row)
             self.costs[row] = values[0] if values else math.inf
-
-    def _note_added_trials(self, trials: Sequence[FrozenTrial]) -> None:
-        """Enter trials that this sampler did not offer, such as those of a resumed run."""
-        for trial in trials:
-            if trial.state.is_finished() and trial.params.keys() == self.distributions.keys():
-                for row in self.space.where(trial.params).tolist():
-                    self._take(row)
-                    self.costs[row] = math.inf if trial.value is None else trial.value
-
-    def _take(self, row: int) -> None:
-        if not self.taken[row]:
-            self.taken[row] = True
-            self._untaken_count -= 1

@@ -95,7 +95,7 @@ class GuidedSampler(SpaceSampler):
     def _active_core(self) -> Rows | None:
         """The advice's core while the search keeps to it, and None after that."""
         core = self.advice.core
-        if core is None or len(self.costs) + len(self.pending) >= _CORE_TRIALS or self.taken[core].all():
+        if core is None or self.taken_count >= _CORE_TRIALS or self.taken[core].all():
             return None
         return core
 

@@ -7,10 +7,9 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from coopbench.tuning.search.optuna_logging import quiet_optuna
 from coopbench.tuning.space.configurations import Space
 
-from .base import Advice, SpaceSampler
+from .base import Advice, SpaceSampler, create_study
 
 
 class TpeSampler(SpaceSampler):
@@ -22,8 +21,7 @@ class TpeSampler(SpaceSampler):
     def __init__(self, space: Space, *, first: Iterable[int] = (), seed: int = 0, advice: Advice | None = None) -> None:
         super().__init__(space, first=first, seed=seed, advice=advice)
         tpe = optuna.samplers.TPESampler(seed=int(self.rng.integers(1 << 31)))
-        with quiet_optuna():
-            self._tpe_study = optuna.create_study(sampler=tpe)
+        self._tpe_study = create_study(sampler=tpe)
         self._code_distributions = {name: _code_distribution(values) for name, values in space.parameters.items()}
         self._rows_told: set[int] = set()
 
