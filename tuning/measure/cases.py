@@ -52,6 +52,11 @@ class Case:
         self._latest: tuple[object, dict[str, Expected]] | None = None
         self._lock = threading.Lock()
 
+    def with_items(self, items: int) -> "Case":
+        """This very case, unless the workload's `inputs` take a number of items."""
+        takes_items = self.workload.inputs and "items" in self.workload.inputs.names
+        return Case(self.workload, self._dtype, self._size, items) if takes_items else self
+
     def grid(self, knobs: Knobs) -> Dim:
         """For a workload of one launch."""
         assert self.workload.grid

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from coopbench.primitives.machine.gpu_models import find_card
-from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
-from coopbench.results.records import Study, Trial
+from coopbench.results.records import Trial
 from coopbench.tuning.search.estimator.evidence import (
     SMALL_BYTES,
     gather_samples,
@@ -16,51 +15,36 @@ from coopbench.tuning.search.estimator.evidence import (
     workload_records,
 )
 from coopbench.tuning.search.estimator.ranking import Estimator
-from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.workload.candidate import Candidate
 from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
 from .cases import Case
-from .runner import Contest, Runner, StudyContext, Verdict, versions
+from .runner import Contest, Runner, StudyContext, Verdict
 
 
 class EstimateRunner(Runner):
-    """Builds each candidate and lets its `estimator` score it. Nothing runs, so nothing is checked or timed.
+    """Builds each candidate and lets an `Estimator` score it. Nothing runs, so nothing is checked or timed."""
 
-    Args:
-        records: The measurements to estimate from. None stands for the shipped ones and the user's.
-    """
-
-    def __init__(
-        self, context: StudyContext, space_builder: SpaceBuilder, case: Case, space: Space, records: PastStudies | None
-    ) -> None:
+    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
         workload = space_builder.workload
         problem = workload.problem(space_builder.dtype, space_builder.size)
-        card = context.target.card or find_card(context.target.arch.number)
-        if records is None:
-            records = workload_records(problem)
-        records = relevant_records(records, problem, has_small_data=_is_small(space_builder, case))
-        samples = gather_samples(records, card)
+        self._card = context.target.card or find_card(context.target.arch.number)
+        records = workload_records(problem) if context.past_studies is None else context.past_studies
+        self._samples = gather_samples(relevant_records(records, problem, has_small_data=_is_small(case)), self._card)
         # Other workloads say nothing of a user's own knobs, nor whether the kernel is right with any knobs.
-        if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in samples):
+        if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in self._samples):
             raise RuntimeError(
                 f"there are no measurements of {workload.name} to estimate from, for calls of about this size. "
                 "Tune on the GPU itself, or on another first."
             )
         super().__init__(context, space_builder, case)
-        self.estimator = Estimator(space_builder, space, card, samples)
 
-    def describe(self, problem: Problem) -> Study:
-        target = self._context.target
-        return Study(
-            problem=problem,
-            source="estimated",
-            arch=target.arch.name,
-            versions=versions(target),
-            estimated_for=target.card.name if target.card else None,
-        )
+    def start_estimator(self, space: Space) -> Estimator:
+        """Call this before `evaluate`."""
+        self._estimator = Estimator(self._space_builder, space, self._card, self._samples)
+        return self._estimator
 
     def evaluate(self, knobs: Knobs) -> Trial:
         trial, candidate = self.build(knobs, self._abandoned)
@@ -68,7 +52,7 @@ class EstimateRunner(Runner):
             return trial
         if reason := self._misfit(candidate, knobs):
             return replace(trial, status="build_failed", reason=reason)
-        return replace(trial, score=round(float(self.estimator.predict_builds([trial])[0]), 5))
+        return replace(trial, score=round(float(self._estimator.predict_builds([trial])[0]), 5))
 
     def decide(self, contests: Sequence[Contest], baseline: Trial | None) -> Verdict:
         """The best score wins. There are no finals, since scoring a trial again would give the same."""
@@ -89,12 +73,9 @@ class EstimateRunner(Runner):
         return None
 
 
-def _is_small(space_builder: SpaceBuilder, case: Case) -> bool:
+def _is_small(case: Case) -> bool:
     """Whether a GPU would time the workload on small data. Inputs that grow with `items` would be made to fill it."""
-    workload = space_builder.workload
-    if workload.inputs and "items" in workload.inputs.names and case.items > CHECKED_ITEMS / 2:
-        # Some inputs use `items` only to choose their data, so a larger count shows whether these grow.
-        larger = Case(workload, space_builder.dtype, space_builder.size, 2 * max(case.items, CHECKED_ITEMS))
-        if larger.items > case.items:
-            return False
+    # Some inputs use `items` only to choose their data, so a larger count shows whether these grow.
+    if case.items > CHECKED_ITEMS / 2 and case.with_items(2 * max(case.items, CHECKED_ITEMS)).items > case.items:
+        return False
     return sum(array.nbytes for array in case.arrays.values()) <= SMALL_BYTES

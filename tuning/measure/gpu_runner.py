@@ -20,7 +20,7 @@ from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgr
 from . import bench
 from .cases import Case
 from .finals import hold_finals
-from .runner import Contest, Runner, StudyContext, Verdict, versions
+from .runner import Contest, Runner, StudyContext, Verdict
 from .timing import STREAMING, StopRule
 from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UploadedCases
 
@@ -42,7 +42,7 @@ def timed_items(dtype: ItemType, gpu: Target) -> int:
     wanted <<= (max(STREAMING * gpu.l2_bytes - 1, 0) // least_bytes).bit_length()
     # One array may take a twelfth of the memory, rounded down to a power of two.
     room = gpu.memory_bytes // 12 // dtype.size
-    return min(wanted, 1 << (room.bit_length() - 1))
+    return min(wanted, 1 << max(room.bit_length() - 1, 0))
 
 
 class GpuRunner(Runner):
@@ -59,10 +59,7 @@ class GpuRunner(Runner):
     def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
         super().__init__(context, space_builder, case)
         workload, dtype, size = space_builder.workload, space_builder.dtype, space_builder.size
-        if workload.inputs and "items" in workload.inputs.names:
-            self.large_case = context.threads.submit(Case, workload, dtype, size, timed_items(dtype, context.target))
-        else:
-            self.large_case = context.threads.submit(lambda: case)
+        self.large_case = context.threads.submit(case.with_items, timed_items(dtype, context.target))
         # The user's reference and grid are called now, so that a mistake in them shows before the first build.
         self._default_knobs = space_builder.nearest({})
         outputs = case.expected(self._default_knobs)
@@ -93,12 +90,8 @@ class GpuRunner(Runner):
         else:
             bytes_moved = large_case.bytes_moved(self._case, self._default_knobs)
         call, target = self._workload.call, self._context.target
-        return Study(
-            problem=problem,
-            source="measured",
-            arch=target.arch.name,
-            gpu=target.gpu,
-            versions=versions(target),
+        return replace(
+            super().describe(problem),
             items=large_case.items,
             work=self._workload.describe_work(large_case.arguments),
             bytes_moved=bytes_moved,

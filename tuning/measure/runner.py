@@ -7,14 +7,17 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from coopbench.primitives.build import toolchain
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.covering import covering_space
 from coopbench.tuning.workers.builders import Pool, Recipe
 from coopbench.tuning.workload.candidate import Built
+from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
 from .cases import Case
 from .gpu_worker import GpuWorker
@@ -30,6 +33,12 @@ class StudyContext:
     threads: Executor
     run_name: str
     past_studies: PastStudies | None
+
+    def space_and_case(self, workload: Workload, dtype: ItemType, size: int | None) -> tuple[SpaceBuilder, Case]:
+        """The inputs that every candidate is checked on, and the part of the space that covers them."""
+        whole_space = SpaceBuilder(workload, dtype, size, self.target.arch)
+        case = Case(workload, dtype, size, CHECKED_ITEMS)
+        return covering_space(whole_space, case.layout.arguments, case.grid), case
 
 
 @dataclass(frozen=True)
@@ -58,13 +67,13 @@ class Runner(ABC):
 
     def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
         workload = space_builder.workload
-        parameters = [name for branch in space_builder.branches for name in branch.parameters]
-        missing = [name for name in parameters if name not in case.arguments]
+        missing = [name for name in space_builder.parameters if name not in case.arguments]
         # An operation's call has other arguments than the kernel whose knobs are searched.
         if missing and not (workload.grid and workload.program):
             given = ", ".join(map(str, case.arguments))
             raise ValueError(f"{workload.name}'s kernel takes {missing[0]!r}, but inputs gave only {given}.")
         self._context = context
+        self._space_builder = space_builder
         self._workload = workload
         self._case = case
         self._recipe = Recipe.of(workload, space_builder.dtype, space_builder.size, [case.layout], context.target)
@@ -84,9 +93,18 @@ class Runner(ABC):
         """Build a candidate, unless `abandoned` is set. A failure gives None."""
         return self._context.builders.build(self._recipe, knobs, abandoned)
 
-    @abstractmethod
     def describe(self, problem: Problem) -> Study:
         """The header of the study's records."""
+        target = self._context.target
+        return Study(
+            problem=problem,
+            source="measured" if target.gpu else "estimated",
+            arch=target.arch.name,
+            gpu=target.gpu,
+            estimated_for=target.card.name if target.card and not target.gpu else None,
+            versions=versions(target),
+            run=self._context.run_name,
+        )
 
     @abstractmethod
     def evaluate(self, knobs: Knobs) -> Trial:

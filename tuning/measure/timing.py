@@ -140,9 +140,8 @@ class Timer:
             steps.append([undo])
         with contextlib.ExitStack() as stack:
             graphs = [stack.enter_context(_captured(each * _CALLS_PER_GRAPH)) for each in steps]
-            timings = self.time(
-                [TimedWork(graph, preload=preload) for graph in graphs], stop_rule, cutoff_ms * _CALLS_PER_GRAPH
-            )
+            runs = [TimedWork(graph, preload=preload) for graph in graphs]
+            timings = self.time(runs, stop_rule, cutoff_ms * _CALLS_PER_GRAPH)
         undo_ms = timings.pop().time_ms if undo else 0
         return [_of_one_call(timing, undo_ms) for timing in timings]
 

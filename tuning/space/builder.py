@@ -20,9 +20,8 @@ from coopbench.tuning.workload.workload import TILE, Workload, names_for
 
 from .branches import Branch, BranchFinder, shape_distance
 from .configurations import MAX_PARAMETERS, MAX_POINTS, Space
-from .listing import Factor, Product, keep_where, list_products, number_combinations, size_of
+from .listing import Factor, Product, group_wrappers, list_products, size_of
 from .nearest import Candidates, SizeCheck
-from .wrapper_groups import group_wrappers
 
 # What a thread needs for addresses and counters, beside its items.
 _SPARE_REGISTERS = 16
@@ -34,6 +33,7 @@ class SpaceBuilder:
 
     Attributes:
         defaults: CUB's defaults and the first of the kernel's own values, whether or not they are valid here.
+        parameters: The names of the kernel's parameters.
         minor: The knobs whose defaults are seldom far from the best.
     """
 
@@ -52,6 +52,7 @@ class SpaceBuilder:
         self.branches = self._finder.branches()
         if not self.branches:
             raise self._no_configuration()
+        self.parameters = self.branches[0].parameters
 
         free = {knob.name: knob for branch in self.branches for use in branch.uses for knob in use.free}
         self._check_names(free)
@@ -134,7 +135,7 @@ class SpaceBuilder:
         space = self._constrained(space, [each for each in constraints if each not in of_size])
         wanted = moved_to_shape(wanted, shape[THREADS.name], shape[ITEMS.name])
         order = np.lexsort((space.distances(self.defaults), space.distances(wanted)))
-        numbers = number_combinations(space, itertools.chain(*(each.names for each in of_size)))
+        numbers = space.number_combinations(itertools.chain(*(each.names for each in of_size)))
         firsts = np.unique(numbers[order], return_index=True)[1]
         return [space[row] for row in order[np.sort(firsts)]]
 
@@ -151,7 +152,7 @@ class SpaceBuilder:
             raise ValueError(f"knobs= names {taken[0]!r}, which is not {name}'s own. Give its values in pin=.")
         if len(known) + len(self.workload.knobs) > MAX_PARAMETERS:
             raise ValueError(f"{name} has more than {MAX_PARAMETERS} knobs, which is the limit.")
-        if len({tuple(branch.parameters) for branch in self.branches}) > 1:
+        if any(branch.parameters != self.parameters for branch in self.branches):
             raise ValueError(f"{name}'s kernels differ in their parameters. Give them all the same ones.")
         takes_shape = {*SHAPE_NAMES, TILE} & {*self._pins, *self.workload.make.names}
         if not (any(branch.uses for branch in self.branches) or self.workload.knobs or takes_shape):
@@ -205,7 +206,7 @@ class SpaceBuilder:
     def _constrained(self, space: Space, constraints: Sequence[Callback]) -> Space:
         for constraint in constraints:
             names = [*constraint.names, *SHAPE_NAMES] if TILE in constraint.names else constraint.names
-            space = keep_where(space, names, functools.partial(self._meets, constraint))
+            space = space.keep_where(names, functools.partial(self._meets, constraint))
         return space
 
     def _meets(self, constraint: Callback, knobs: Knobs) -> bool:

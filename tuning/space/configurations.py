@@ -1,6 +1,6 @@
 """A search space in which every valid configuration is listed up front."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,22 @@ class Space:
     def where(self, knobs: Knobs) -> Rows:
         """The rows that have all these values."""
         return np.flatnonzero(self.distances(knobs) == 0)
+
+    def number_combinations(self, names: Iterable[str]) -> NDArray[np.int64]:
+        """For each row a number, from 0 up, that is equal for the rows in which these knobs are."""
+        wanted = set(names)
+        numbers = np.zeros(len(self), np.int64)
+        for codes, (name, values) in zip(self.codes.T, self.parameters.items(), strict=True):
+            if name in wanted:
+                numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
+        return numbers
+
+    def keep_where(self, names: Iterable[str], is_allowed: Callable[[Knobs], bool]) -> "Space":
+        """`is_allowed` depends on these knobs alone, so it is asked once for each combination of them."""
+        numbers = self.number_combinations(names)
+        examples = np.unique(numbers, return_index=True)[1]
+        allowed = np.array([is_allowed(self[row]) for row in examples], bool)
+        return Space(self.parameters, self.codes[allowed[numbers]])
 
     def including(self, configurations: Iterable[Knobs]) -> "Space":
         """This space, with a row appended for each of the configurations that it lacks."""

@@ -3,7 +3,6 @@
 It holds for a winner, for a table's guess and for a study's candidates alike.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -69,16 +68,13 @@ def covering_space(
 ) -> SpaceBuilder:
     """The part of a user's space that covers a study's arguments. If none does, they are refused as in a call."""
     workload = space.workload
-    if workload.collective or workload.code:
+    # If an argument is missing, the study will say which.
+    if workload.collective or workload.code or not arguments.keys() >= set(space.parameters):
         return space
+    given = {name: arguments[name] for name in space.parameters}
 
     def check(knobs: Knobs, *, is_tunable: bool = True) -> Sequence[Shortfall]:
         made = workload.kernel(space.dtype, space.size, Policy(knobs, arch=space.arch.name))
-        names = list(inspect.signature(getattr(made, "py_func", made), follow_wrapped=False).parameters)
-        if not arguments.keys() >= set(names):
-            # The study will say which is missing.
-            return []
-        given = {name: arguments[name] for name in names}
         if workload.grid is None:
             return Call(LaunchSequence(made), given, is_tunable=is_tunable).plan(None).shortfalls
         launch = known_launch(given, grid_of(knobs), block_dim(knobs))

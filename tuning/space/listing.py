@@ -1,12 +1,14 @@
-"""Lists configurations into a `Space`, a whole product of choices at a time."""
+"""Lists the valid values of a kernel's wrappers, and puts whole products of such choices into a `Space`."""
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES, Arch
+from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs
 
 from .configurations import Space
@@ -21,6 +23,52 @@ class Factor(NamedTuple):
 
 #: All the combinations of some independent factors.
 Product = Sequence[Factor]
+
+
+class Option(NamedTuple):
+    """A value for each of a group's knobs, and the scratch that its wrappers then need."""
+
+    values: tuple[Any, ...]
+    scratch_bytes: int
+
+
+class WrapperGroup(NamedTuple):
+    """Wrappers that share knobs. Given the shape, one group's valid values do not depend on another's."""
+
+    names: tuple[str, ...]
+    uses: tuple[WrapperUse, ...]
+
+    def options(self, shape: Knobs, values: Mapping[str, Sequence[Any]], arch: Arch) -> list[Option]:
+        """The valid options at one shape, but for those that CUB builds as it does another."""
+        valid = []
+        distinct = []
+        for choice in itertools.product(*(values[name] for name in self.names)):
+            chosen = {**shape, **dict(zip(self.names, choice, strict=True))}
+            wrappers = [(use.primitive, {**chosen, **use.given}) for use in self.uses]
+            if any(primitive.objection(knobs) for primitive, knobs in wrappers):
+                continue
+            if not arch.has_clusters and any(primitive.blocks_per_cluster(knobs) > 1 for primitive, knobs in wrappers):
+                continue
+            scratch_bytes = max(primitive.block_scratch_bytes(knobs) for primitive, knobs in wrappers)
+            if scratch_bytes <= arch.shared_bytes_per_block:
+                valid.append(Option(choice, scratch_bytes))
+                if not all(primitive.is_duplicate(knobs) for primitive, knobs in wrappers):
+                    distinct.append(valid[-1])
+        options = distinct or valid
+        # Scratch within the static limit lets a winner build for any GPU.
+        return [option for option in options if option.scratch_bytes <= STATIC_SHARED_BYTES] or options
+
+
+def group_wrappers(uses: Sequence[WrapperUse]) -> list[WrapperGroup]:
+    groups: list[WrapperGroup] = []
+    for use in uses:
+        own_names = [knob.name for knob in use.free]
+        joined = [group for group in groups if not set(group.names).isdisjoint(own_names)]
+        names = [*(name for group in joined for name in group.names), *own_names]
+        members = (*(member for group in joined for member in group.uses), use)
+        groups = [group for group in groups if group not in joined]
+        groups.append(WrapperGroup(tuple(dict.fromkeys(names)), members))
+    return groups
 
 
 def size_of(product: Product) -> int:
@@ -50,24 +98,6 @@ def list_products(products: Iterable[Product], names: Iterable[str]) -> Space:
                 column[:] = np.array([code_of[name][value] for value in values])[:, None]
         start += len(rows)
     return Space(parameters, codes)
-
-
-def number_combinations(space: Space, names: Iterable[str]) -> NDArray[np.int64]:
-    """For each row a number, from 0 up, that is equal for the rows in which these knobs are."""
-    wanted = set(names)
-    numbers = np.zeros(len(space), np.int64)
-    for codes, (name, values) in zip(space.codes.T, space.parameters.items(), strict=True):
-        if name in wanted:
-            numbers = np.unique(numbers * len(values) + codes, return_inverse=True)[1]
-    return numbers
-
-
-def keep_where(space: Space, names: Iterable[str], is_allowed: Callable[[Knobs], bool]) -> Space:
-    """`is_allowed` depends on these knobs alone, so it is asked once for each combination of them."""
-    numbers = number_combinations(space, names)
-    examples = np.unique(numbers, return_index=True)[1]
-    allowed = np.array([bool(is_allowed(space[row])) for row in examples], bool)
-    return Space(space.parameters, space.codes[allowed[numbers]])
 
 
 def _columns(factor: Factor) -> Iterable[tuple[str, tuple[Any, ...]]]:

@@ -6,14 +6,12 @@ from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.finals import clearly_beats
 from coopbench.tuning.measure.gpu_runner import GpuRunner
 from coopbench.tuning.measure.runner import StudyContext
 from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.tuning.space.covering import covering_space
 from coopbench.tuning.space.policy_choice import previous_knobs
-from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
+from coopbench.tuning.workload.workload import Workload
 
 #: A recorded call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data in
 #: other memory may be a loss in the program.
@@ -44,9 +42,7 @@ def slowed_neighbour(
     """The first of these calls that the winner would make slower or wrong, if any. The GPU's worker loses its data."""
     for workload, size in neighbours:
         assert workload.call
-        case = Case(workload, dtype, size, CHECKED_ITEMS)
-        space_builder = SpaceBuilder(workload, dtype, size, context.target.arch)
-        space_builder = covering_space(space_builder, case.layout.arguments, case.grid)
+        space_builder, case = context.space_and_case(workload, dtype, size)
         previous = previous_knobs(space_builder.workload, dtype, size, context.target)
         proposed = space_builder.nearest(winner)
         if previous == proposed:

@@ -20,13 +20,13 @@ from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
-from coopbench.results.records import Study, Trial
+from coopbench.results.records import Trial
 from coopbench.results.tables import store_entries, table_for
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.estimate import EstimateRunner
 from coopbench.tuning.measure.gpu_runner import GpuRunner
 from coopbench.tuning.measure.gpu_worker import CardLostError
-from coopbench.tuning.measure.runner import Contest, Runner, StudyContext, Verdict, versions
+from coopbench.tuning.measure.runner import Contest, StudyContext, Verdict, versions
 from coopbench.tuning.search.advice import advise
 from coopbench.tuning.search.effort import Budget, Settings
 from coopbench.tuning.search.estimator.ranking import Estimator
@@ -34,12 +34,10 @@ from coopbench.tuning.search.loop import search
 from coopbench.tuning.search.prior import Prior, earlier_studies
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import SpaceSampler, warm_start_trials
-from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Space
-from coopbench.tuning.space.covering import covering_space
 from coopbench.tuning.space.policy_choice import previous_knobs
 from coopbench.tuning.workload.call_arguments import describe_arguments
-from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
+from coopbench.tuning.workload.workload import Workload
 
 from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up
 from .real_calls import LEAST_GAIN, serves_only_as_checked, slowed_neighbour, smallest_tile
@@ -59,16 +57,12 @@ class StudyDriver:
         self._context = context
         self._settings = settings
         self._is_measured = context.gpu is not None
-        whole_space = SpaceBuilder(workload, dtype, size, context.target.arch)
-        self._small_case = Case(workload, dtype, size, CHECKED_ITEMS)
-        self._space_builder = covering_space(whole_space, self._small_case.layout.arguments, self._small_case.grid)
+        self._space_builder, self._small_case = context.space_and_case(workload, dtype, size)
         self._workload = self._space_builder.workload
         self._problem = self._describe_problem()
-
-        # An estimate's runner needs the space, so `run` makes that one.
-        self._runner = runner = GpuRunner(context, self._space_builder, self._small_case) if context.gpu else None
-        if runner:
-            self._header = context.threads.submit(self._describe, runner)
+        runner_class = GpuRunner if context.gpu else EstimateRunner
+        self._runner = runner = runner_class(context, self._space_builder, self._small_case)
+        self._header = context.threads.submit(runner.describe, self._problem)
 
         # The sizes that get a winner. A free tile brings one for the default tile too, since many kernels pin that.
         self._sizes = [None, DEFAULT_TILE] if workload.collective and not size else [size]
@@ -77,35 +71,23 @@ class StudyDriver:
         guess = self._space_builder.nearest(workload.guess(dtype, size)) if workload.guess else None
         # Even a short study must time these configurations, or its winner could replace a better one.
         self._required_knobs: list[Knobs] = []
-        if runner:
+        if isinstance(runner, GpuRunner):
             smallest = smallest_tile(self._space_builder)
             required = self._defaults, *self._incumbents, guess, runner.reference_knobs, smallest
             self._required_knobs = [knobs for knobs in required if knobs]
         self._notes: list[str] = []
         self._listed_space = self._space_builder.space()
-        if runner and workload.reference:
+        if isinstance(runner, GpuRunner) and workload.reference:
             self._precompute_reference(runner.large_case)
 
     def run(self, started: float, progress: Progress) -> Outcome:
         """`started` is the `time.monotonic()` from which the study's time counts."""
-        context = self._context
         with TrialLog(self._workload.name, self._identity(), self._settings) as log:
             space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
-            past_studies = context.past_studies
-            prior: Prior | Estimator
-            runner: Runner | None
-            if runner := self._runner:
-                if past_studies is None:
-                    past_studies = earlier_studies(self._problem, but=log.path)
-                prior = Prior(space, self._space_builder.defaults, self._problem, context.target.gpu, past_studies)
-            else:
-                runner = EstimateRunner(context, self._space_builder, self._small_case, space, past_studies)
-                prior = runner.estimator
-                self._header = context.threads.submit(self._describe, runner)
             # The time of the run that is resumed counts too.
             started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
-            trials = self._search(runner, space, prior, log, lambda: time.monotonic() - started, progress)
-            verdict = self._pick_winners(runner, trials, log)
+            trials = self._search(space, log, lambda: time.monotonic() - started, progress)
+            verdict = self._pick_winners(trials, log)
         outcome = Outcome(
             study=self._header.result(),
             winners={size: trial for size, trial in zip(self._sizes, verdict.winners, strict=True) if trial},
@@ -126,7 +108,7 @@ class StudyDriver:
         if workload.collective or workload.code or workload.call:
             return problem
         given = self._small_case.layout.arguments
-        arguments = [given[name] for name in space.branches[0].parameters if name in given]
+        arguments = [given[name] for name in space.parameters if name in given]
         return problem._replace(arguments=describe_arguments(arguments, with_lengths=False) or None)
 
     def _precompute_reference(self, large_case: Future[Case]) -> None:
@@ -140,8 +122,13 @@ class StudyDriver:
         if all(self._small_case.reference_key(space[row]) == first_key for row in sampled_rows):
             self._context.threads.submit(lambda: large_case.result().expected(space[0]))
 
-    def _describe(self, runner: Runner) -> Study:
-        return replace(runner.describe(self._problem), run=self._context.run_name)
+    def _make_prior(self, space: Space, log: TrialLog) -> Prior | Estimator:
+        if isinstance(self._runner, EstimateRunner):
+            return self._runner.start_estimator(space)
+        records = self._context.past_studies
+        if records is None:
+            records = earlier_studies(self._problem, but=log.path)
+        return Prior(space, self._space_builder.defaults, self._problem, self._context.target.gpu, records)
 
     def _find_incumbent(self, size: int | None) -> Knobs | None:
         """The configuration that a lookup gives before this study. An estimate has no timings to compare it by."""
@@ -162,21 +149,14 @@ class StudyDriver:
         method = space.parameters, len(space), self._settings.sampler, self._settings.seed
         return fingerprint(task, machine, method)
 
-    def _search(
-        self,
-        runner: Runner,
-        space: Space,
-        prior: Prior | Estimator,
-        log: TrialLog,
-        elapsed_s: Callable[[], float],
-        progress: Progress,
-    ) -> list[Trial]:
+    def _search(self, space: Space, log: TrialLog, elapsed_s: Callable[[], float], progress: Progress) -> list[Trial]:
         """Search until the budget is spent. The result includes the resumed trials."""
+        runner = self._runner
         trials = list(log.resumed)
         budget = self._settings.budget(self._context.builders.jobs, measured=self._is_measured)
         untried = [knobs for knobs in self._required_knobs if not find_trial(trials, knobs)]
         required_rows = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in untried))
-        sampler = self._make_sampler(space, prior, budget, required_rows)
+        sampler = self._make_sampler(space, self._make_prior(space, log), budget, required_rows)
         futures: list[Future[Trial]] = []
 
         def submit(knobs: Knobs) -> Future[Trial]:
@@ -222,14 +202,14 @@ class StudyDriver:
         first_rows = required_rows if self._is_measured else list(advice.guesses())
         return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
 
-    def _pick_winners(self, runner: Runner, trials: Sequence[Trial], log: TrialLog) -> Verdict:
+    def _pick_winners(self, trials: Sequence[Trial], log: TrialLog) -> Verdict:
         """Hold a contest for each size, and log the finals."""
         ranked = best_first(trials)
         contests = [
             Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
             for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
         ]
-        verdict = runner.decide(contests, baseline=find_trial(ranked, self._defaults))
+        verdict = self._runner.decide(contests, baseline=find_trial(ranked, self._defaults))
         winners: list[Trial | None] = []
         for winner, knobs in zip(verdict.winners, self._incumbents, strict=True):
             incumbent = find_trial(best_first(verdict.finals), knobs)

@@ -38,8 +38,6 @@ def _name_of(item: ItemType | None) -> str:
     """It ends with the item's width in bits."""
     if item is None:
         return "None"
-    return (
-        f"{'bool' if item.kind == 'b' else 'struct'}{8 * item.size}"
-        if item.kind in "bV" or item.is_struct
-        else item.name
-    )
+    if item.kind in "bV" or item.is_struct:
+        return f"{'bool' if item.kind == 'b' else 'struct'}{8 * item.size}"
+    return item.name

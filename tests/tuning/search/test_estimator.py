@@ -141,7 +141,7 @@ def test_studies_of_small_calls_speak_only_for_small_calls():
 def test_a_workload_is_small_unless_its_inputs_grow_with_the_items(name, size, is_small):
     workload = ALL_WORKLOADS[name]
     case = Case(workload, INT32, size, CHECKED_ITEMS)
-    assert estimate._is_small(SpaceBuilder(workload, INT32, size, Arch(90)), case) == is_small
+    assert estimate._is_small(case) == is_small
 
 
 def copy_trial(time_ms, threads, items, **fields):
@@ -215,14 +215,15 @@ def shipped_records():
 
 @pytest.mark.parametrize("name", ALL_WORKLOADS)
 def test_each_workload_gets_candidates_that_each_architecture_allows(name, shipped_records):
-    """With its widest items and largest size, and the workload's own records, which are of a roomier GPU."""
+    """With its widest items and largest size, and the workload's records of that width, which are of a roomier GPU."""
     workload = ALL_WORKLOADS[name]
     dtype = max(workload.dtypes, key=lambda each: each.size)
     if workload.collective:
         size = 2048 if workload.collective(dtype).fixed_tile else None
     else:
         size = workload.used_sizes(dtype, workload.sizes)[-1]
-    records = [record for record in shipped_records if record[0].problem.workload == name]
+    own = [record for record in shipped_records if record[0].problem.workload == name]
+    records = [record for record in own if record[0].problem.item_bytes == dtype.size] or own
     for arch in (120,) if workload.needs_clusters else (75, 80, 86, 89, 100, 120):
         space_builder, space, estimator = estimator_for(name, arch, records, size, dtype)
         candidates = picks(space, estimator, 4)

@@ -115,10 +115,8 @@ class Estimator:
             # Nothing is expected to beat what won where it was measured.
             scores = np.maximum(scores, 0) + _RISK_PER_STEP * self._steps_to_good(columns).min(axis=1)
         # The measurements already show how far CUB's choice is from the best. They leave only its change to follow.
-        steps_from_cub = _steps_from(self._cubs_choice, columns) - _steps_from(
-            self._cubs_choice_where_measured, columns
-        )
-        scores += _CUB_PULL_PER_STEP * steps_from_cub
+        steps_where_measured = _steps_from(self._cubs_choice_where_measured, columns)
+        scores += _CUB_PULL_PER_STEP * (_steps_from(self._cubs_choice, columns) - steps_where_measured)
         if _PREFETCH_KNOB in columns:
             scores += _EVICTION_COST * (columns[_PREFETCH_KNOB] > _MAX_PREFETCHED_SHARE * 1024 * self._card.l2_mib)
         return scores
