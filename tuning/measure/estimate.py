@@ -32,7 +32,8 @@ class EstimateRunner(Runner):
         problem = workload.problem(space_builder.dtype, space_builder.size)
         self._card = context.target.card or find_card(context.target.arch.number)
         records = workload_records(problem) if context.past_studies is None else context.past_studies
-        self._samples = gather_samples(relevant_records(records, problem, has_small_data=_is_small(case)), self._card)
+        records = relevant_records(records, problem, has_small_data=_is_small(case))
+        self._samples = gather_samples(records, self._card)
         # Other workloads say nothing of a user's own knobs, nor whether the kernel is right with any knobs.
         if not is_built_in(problem) and not any(sample.problem.is_like(problem) for sample in self._samples):
             raise RuntimeError(
@@ -75,7 +76,9 @@ class EstimateRunner(Runner):
 
 def _is_small(case: Case) -> bool:
     """Whether a GPU would time the workload on small data. Inputs that grow with `items` would be made to fill it."""
-    # Some inputs use `items` only to choose their data, so a larger count shows whether these grow.
-    if case.items > CHECKED_ITEMS / 2 and case.with_items(2 * max(case.items, CHECKED_ITEMS)).items > case.items:
-        return False
+    if case.items > CHECKED_ITEMS / 2:
+        # Some inputs use `items` only to choose their data, so a larger count shows whether these grow.
+        larger = case.with_items(2 * max(case.items, CHECKED_ITEMS))
+        if larger.items > case.items:
+            return False
     return sum(array.nbytes for array in case.arrays.values()) <= SMALL_BYTES

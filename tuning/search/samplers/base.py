@@ -114,7 +114,8 @@ class SpaceSampler(BaseSampler):
         """Up to `count` of these rows that are not taken, in random order. None stands for the whole space."""
         if rows is None:
             size = len(self.space)
-            if size > 4 * count and size - self.taken_count > size // 2:
+            untaken_count = size - self.taken_count
+            if size > 4 * count and untaken_count > size // 2:
                 # In a large space that is mostly untaken, a random draw is enough and far faster than a scan.
                 rows = np.unique(self.rng.integers(size, size=count + _SPARE_DRAWS))
             else:
