@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, replace
 
 from coopbench.primitives.items.dtypes import ItemType
@@ -14,14 +15,14 @@ from coopbench.results.records import Status, Study, Trial
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_untuned_policy
 from coopbench.tuning.workers.fork_server import WorkerError
-from coopbench.tuning.workload.candidate import Candidate, CandidateProgram
+from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case
 from .finals import hold_finals
-from .runner import Contest, Runner, StudyContext, Verdict, versions
+from .runner import Contest, Runner, StudyContext, Verdict
 from .timing import STREAMING, StopRule
-from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UntunedCall, UploadedCases
+from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UploadedCases
 
 _SEARCH_STOP_RULE = StopRule(least=10, most=100, error=0.002, seconds=0.05)
 _FINALS_STOP_RULE = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
@@ -41,7 +42,7 @@ def timed_items(dtype: ItemType, gpu: Target) -> int:
     wanted <<= (max(STREAMING * gpu.l2_bytes - 1, 0) // least_bytes).bit_length()
     # One array may take a twelfth of the memory, rounded down to a power of two.
     room = gpu.memory_bytes // 12 // dtype.size
-    return min(wanted, 1 << (room.bit_length() - 1))
+    return min(wanted, 1 << max(room.bit_length() - 1, 0))
 
 
 class GpuRunner(Runner):
@@ -52,28 +53,25 @@ class GpuRunner(Runner):
 
     Attributes:
         large_case: The inputs to time on. They are the small ones, unless `inputs` takes a number of items.
-        untuned_knobs: With no reference, the configuration whose outputs are the right ones.
+        reference_knobs: With no reference, the configuration whose outputs are the right ones.
     """
 
     def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
         super().__init__(context, space_builder, case)
         workload, dtype, size = space_builder.workload, space_builder.dtype, space_builder.size
-        if workload.inputs and "items" in workload.inputs.names:
-            self.large_case = context.threads.submit(Case, workload, dtype, size, timed_items(dtype, context.target))
-        else:
-            self.large_case = context.threads.submit(lambda: case)
+        self.large_case = context.threads.submit(case.with_items, timed_items(dtype, context.target))
         # The user's reference and grid are called now, so that a mistake in them shows before the first build.
         self._default_knobs = space_builder.nearest({})
         outputs = case.expected(self._default_knobs)
         if not workload.program:
             case.grid(self._default_knobs)
-        self._untuned = None
+        self._untuned: Future[Built] | None = None
+        self._untuned_knobs: Knobs | None = None
         if case.needs_untuned_call(self._default_knobs):
-            knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
+            self._untuned_knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
             # Every check needs this candidate, so it is built once, and whether or not the search has ended.
-            build = context.threads.submit(self.build, knobs, threading.Event())
-            self._untuned = UntunedCall(workload.name, knobs, workload.reference is None, build)
-        self.untuned_knobs = self._untuned.knobs if self._untuned and self._untuned.is_reference else None
+            self._untuned = context.threads.submit(self.build, self._untuned_knobs, threading.Event())
+        self.reference_knobs = None if workload.reference else self._untuned_knobs
         self._cases = UploadedCases(context, case, self.large_case, set(outputs), self._untuned)
         self._candidates: dict[object, Candidate] = {}
         self._best_ms = math.inf
@@ -86,18 +84,14 @@ class GpuRunner(Runner):
     def describe(self, problem: Problem) -> Study:
         large_case = self.large_case.result()
         is_small = self._cases.on_large_case("is_small")
-        if self.untuned_knobs:
+        if self.reference_knobs:
             written, read, _ = self._cases.untuned_outputs
             bytes_moved = large_case.bytes_moved_by(dict.fromkeys(written, 1), read)
         else:
             bytes_moved = large_case.bytes_moved(self._case, self._default_knobs)
         call, target = self._workload.call, self._context.target
-        return Study(
-            problem=problem,
-            source="measured",
-            arch=target.arch.name,
-            gpu=target.gpu,
-            versions=versions(target),
+        return replace(
+            super().describe(problem),
             items=large_case.items,
             work=self._workload.describe_work(large_case.arguments),
             bytes_moved=bytes_moved,
@@ -106,7 +100,7 @@ class GpuRunner(Runner):
             memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, target.ordinal, timeout=UPLOAD_TIMEOUT_S),
         )
 
-    def build(self, knobs: Knobs, abandoned: threading.Event) -> tuple[Trial, Candidate | None]:
+    def build(self, knobs: Knobs, abandoned: threading.Event) -> Built:
         if self._workload.program:
             # A whole call is planned for each case, so this waits for the large one to be made.
             cases = dict.fromkeys((self._case, self.large_case.result()))
@@ -150,8 +144,8 @@ class GpuRunner(Runner):
         return [*timed, *failed]
 
     def _build_and_keep(self, knobs: Knobs, abandoned: threading.Event) -> Trial:
-        if self._untuned and knobs == self._untuned.knobs:
-            trial, candidate = self._untuned.build.result()
+        if self._untuned and knobs == self._untuned_knobs:
+            trial, candidate = self._untuned.result()
         else:
             trial, candidate = self.build(knobs, abandoned)
         if candidate:
