@@ -10,7 +10,7 @@ Whatever the analysis cannot follow it leaves as the source has it.
 import functools
 import threading
 from collections.abc import Hashable
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,9 +21,9 @@ from .coverage import Shortfall, find_shortfalls
 from .divergence import check_divergence
 from .evaluation import KnownLaunch, Window, numbers_read
 from .findings import Access, Findings, WrapperCall
-from .inlining import InlinedKernel, NumbaIr
+from .inlining import InlinedKernel
 from .interpreter import interpret
-from .repairs import find_repairs
+from .repairs import decide_repairs
 from .rewriting import repaired_ir
 from .values import Op, Value, index_parts, slices_of
 
@@ -31,17 +31,10 @@ __all__ = ["Analysis", "Shortfall", "analyse", "install_repairs"]
 
 
 class Analysis:
-    """What is known of one kernel.
+    """What the findings of one kernel say of its launches."""
 
-    Attributes:
-        repairs: One for each of the calls in `findings`.
-        callees: The code of the device functions that it was followed into.
-    """
-
-    def __init__(self, findings: Findings, callees: frozenset[CodeType] = frozenset()) -> None:
+    def __init__(self, findings: Findings) -> None:
         self.findings = findings
-        self.repairs = find_repairs(findings)
-        self.callees = callees
 
     def check(self, launch: KnownLaunch, *, is_tunable: bool = False) -> list[Shortfall]:
         """Refuse a launch that would be wrong. If other knobs can be had, give what they must cover instead."""
@@ -90,7 +83,7 @@ class Analysis:
     def look_back_states(self) -> tuple[int, ...]:
         """The positions of the arguments that serve as the state of look-back scans, and as nothing else."""
         findings = self.findings
-        scans = [call for call in findings.calls if call.wrapper._traits.takes_look_back_state]
+        scans = [call for call in findings.calls if call.traits.takes_look_back_state]
         states = [call.arguments["state"] for call in scans if _has_state_to_itself(call)]
         used = [*findings.lost_arrays, *(access.array for access in findings.accesses)]
         used_otherwise = {array.root for array in used if not any(_is_cut_from(state, array) for state in states)}
@@ -122,18 +115,20 @@ def analyse(function: FunctionType, ir_package: str, *, needs_wrappers: bool = T
     with _lock:
         known_key, analysis = _analyses.get(function, (None, _NOTHING))
         if known_key != key:
-            analysis = _analyse_afresh(function, NumbaIr(ir_package))
+            analysis = _analyse_afresh(function, ir_package)
             _analyses[function] = key, analysis
     return analysis
 
 
-def _analyse_afresh(function: FunctionType, numba_ir: NumbaIr) -> Analysis:
+def _analyse_afresh(function: FunctionType, ir_package: str) -> Analysis:
     try:
-        kernel = InlinedKernel(function, numba_ir)
+        kernel = InlinedKernel(function, ir_package)
     except Exception:
         # Numba has many errors for Python that it cannot read. A compiler then reports it, but the simulator runs it.
         return _NOTHING
-    return Analysis(interpret(kernel), frozenset(kernel.callees))
+    findings = interpret(kernel)
+    decide_repairs(findings)
+    return Analysis(findings)
 
 
 def install_repairs(translation_pass: Any, ir_package: str) -> None:
@@ -144,8 +139,7 @@ def install_repairs(translation_pass: Any, ir_package: str) -> None:
     def translate_and_repair(self: Any, state: Any) -> Any:
         has_changed = translate(self, state)
         function = state["func_id"].func
-        analysis = analyse(function, ir_package)
-        if code := repaired_ir(function, NumbaIr(ir_package), analysis.findings, analysis.repairs):
+        if code := repaired_ir(function, ir_package, analyse(function, ir_package).findings):
             code.func_id = state["func_id"]
             state["func_ir"] = code
         return has_changed
@@ -178,7 +172,7 @@ def _steps_by_tile(transfer: Access) -> bool:
     if not cuts or not transfer.call:
         return False
     start = cuts[-1].parts[0]
-    tile = transfer.call.wrapper._traits.tile_size
+    tile = transfer.call.traits.tile_size
     if start.op is Op.LOOP:
         return bool(start.parts[0].parts[2].constant == tile)
     return start.op is Op.APPLY and tile in [part.constant for part in start.parts[1:] if type(part.constant) is int]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from .evaluation import KnownLaunch, Number, Point, Window
 from .findings import BufferFill, Findings
-from .footprints import Footprint, Stride, footprints_of
+from .footprints import Footprint, Stride, footprints_of, tests_among
 from .repairs import is_in_memory
 from .values import BLOCK_INDICES, Guard, Op, Source, sources_of
 
@@ -49,9 +49,9 @@ def find_shortfalls(findings: Findings, launch: KnownLaunch) -> list[Shortfall]:
     footprints = _merged([each for access in findings.accesses for each in footprints_of(access, origin)])
     shortfalls: list[Shortfall] = []
     for footprint in footprints:
-        others = [each for each in footprints if each is not footprint and each.name == footprint.name]
-        if footprint.axis.name not in lost and not any(_carries_on(footprint, each) for each in others):
-            shortfalls += _of_footprint(footprint, others, origin)
+        footprint.others = [each for each in footprints if each is not footprint and each.name == footprint.name]
+        if footprint.axis.name not in lost and not any(_carries_on(footprint, each) for each in footprint.others):
+            shortfalls += _of_footprint(footprint, origin)
         shortfalls += _of_padding(footprint, findings)
     for fill in findings.buffer_fills:
         shortfalls += _of_buffer(fill, origin)
@@ -87,14 +87,10 @@ def _carries_on(footprint: Footprint, other: Footprint) -> bool:
     if reach is None:
         return False
     # The accesses of a loop that was unrolled lie within one step of the first of them.
-    is_within = other.strides and footprint.strides and other.axis.start < footprint.axis.start
-    return bool(footprint.axis.start < other.axis.start <= reach or (is_within and _share_a_step(footprint, other)))
-
-
-def _share_a_step(footprint: Footprint, other: Footprint) -> bool:
-    assert footprint.strides and other.strides
-    step = footprint.strides[-1].step
-    return bool(step == other.strides[-1].step and footprint.axis.start - other.axis.start < step)
+    if other.strides and footprint.strides and other.axis.start < footprint.axis.start:
+        step = footprint.strides[-1].step
+        return bool(step == other.strides[-1].step and footprint.axis.start - other.axis.start < step)
+    return bool(footprint.axis.start < other.axis.start <= reach)
 
 
 def _is_segment(footprint: Footprint) -> bool:
@@ -103,7 +99,7 @@ def _is_segment(footprint: Footprint) -> bool:
     return bool(footprint.access.call and len(starts) == 1 and starts[0].op is Op.INDEX)
 
 
-def _of_footprint(footprint: Footprint, others: Sequence[Footprint], origin: Point) -> Iterator[Shortfall]:
+def _of_footprint(footprint: Footprint, origin: Point) -> Iterator[Shortfall]:
     axis, call = footprint.axis, footprint.access.call
     is_load = call is not None and not footprint.access.is_write
     if footprint.strides is None or not axis.is_exact:
@@ -123,7 +119,7 @@ def _of_footprint(footprint: Footprint, others: Sequence[Footprint], origin: Poi
             return
         if stride.step > covered and grows_with_knobs:
             # There is a gap between one repeat and the next.
-            yield from _short_of(min(stride.step, room), covered, footprint, passed, others, origin, is_gap=True)
+            yield from _short_of(min(stride.step, room), footprint, passed, origin, is_gap=True)
             return
         if stride.count is None:
             return
@@ -133,7 +129,7 @@ def _of_footprint(footprint: Footprint, others: Sequence[Footprint], origin: Poi
         return
     tiled = [each for each in passed if not each.is_fixed]
     if not tiled:
-        yield from _short_of(room, covered, footprint, passed, others, origin, is_gap=False)
+        yield from _short_of(room, footprint, passed, origin, is_gap=False)
     elif room - covered < tiled[0].step:
         # The grid or the loop leaves out a last partial tile. One that leaves out more does so on purpose.
         yield Shortfall(room, tiled[0].step, "divisor")
@@ -151,22 +147,16 @@ def _room(footprint: Footprint, origin: Point) -> Number:
 
 
 def _short_of(
-    wanted: Number,
-    covered: Number,
-    footprint: Footprint,
-    passed: Sequence[Stride],
-    others: Sequence[Footprint],
-    origin: Point,
-    *,
-    is_gap: bool,
+    wanted: Number, footprint: Footprint, passed: Sequence[Stride], origin: Point, *, is_gap: bool
 ) -> Iterator[Shortfall]:
+    covered = footprint.extent(passed)
     if not footprint.access.call:
         # The kernel's own test of an index, as in `if i < n`, tells how many items it is after.
         last = origin.moved({each.place: each.scale * (each.count - 1) for each in passed})
         slacks = [slack for guard in footprint.access.guards if (slack := _slack(guard, last)) is not None]
         wanted = min([wanted, *(covered + slack for slack in slacks)])
     if wanted > covered:
-        is_refused = not passed and _is_meant_to_hold_all(footprint, others, is_gap=is_gap)
+        is_refused = not passed and _is_meant_to_hold_all(footprint, is_gap=is_gap)
         refusal = _refusal(footprint, wanted) if is_refused else None
         yield Shortfall(wanted, covered, _unit(footprint, passed), refusal=refusal)
 
@@ -189,19 +179,19 @@ def _slack(guard: Guard, point: Point) -> Number | None:
 def _unit(footprint: Footprint, passed: Sequence[Stride]) -> Literal["tile", "threads", "items"]:
     has_threads = any(each.is_of_threads for each in passed)
     if call := footprint.access.call:
-        return "items" if call.wrapper._traits.is_warp and not has_threads else "tile"
+        return "items" if call.traits.is_warp and not has_threads else "tile"
     return "tile" if any(each.is_fixed and not each.is_of_threads for each in passed) else "threads"
 
 
-def _is_meant_to_hold_all(footprint: Footprint, others: Sequence[Footprint], *, is_gap: bool) -> bool:
+def _is_meant_to_hold_all(footprint: Footprint, *, is_gap: bool) -> bool:
     """Whether leaving the rest of the slice out must be a mistake. It may be no mistake to cut a slice short."""
     axis, call = footprint.axis, footprint.access.call
     reach = axis.start + footprint.width
-    if call is None or footprint.is_extended or any(each.reach is None or each.reach > reach for each in others):
+    if not call or footprint.is_extended or any(each.reach is None or each.reach > reach for each in footprint.others):
         return False
     is_from_start = not axis.starts
     moves_with_block = any(isinstance(each, str) for each in sources_of(axis.stops))
-    if call.wrapper._traits.is_tile_given:
+    if call.traits.is_tile_given:
         return not footprint.access.is_write and (is_from_start or moves_with_block)
     return is_from_start or is_gap or bool(axis.stops)
 
@@ -209,7 +199,7 @@ def _is_meant_to_hold_all(footprint: Footprint, others: Sequence[Footprint], *, 
 def _refusal(footprint: Footprint, wanted: Number) -> str:
     call = footprint.access.call
     assert call
-    traits = call.wrapper._traits
+    traits = call.traits
     name, _ = footprint.axis.name
     length = (wanted + footprint.axis.step - 1) // footprint.axis.step
     verb = "writes" if footprint.access.is_write else "reads"
@@ -225,7 +215,7 @@ def _of_padding(footprint: Footprint, findings: Findings) -> Iterator[Shortfall]
     """A kernel that adds its padding up is right only where there is none."""
     axis, call = footprint.axis, footprint.access.call
     if call and call.loaded_tile in findings.accumulated_tiles and (length := axis.length) is not None:
-        tile = call.wrapper._traits.tile_size
+        tile = call.traits.tile_size
         if Source.VARIABLE not in sources_of(axis.stops) and length % tile:
             yield Shortfall(length, tile, "divisor")
 
@@ -233,8 +223,7 @@ def _of_padding(footprint: Footprint, findings: Findings) -> Iterator[Shortfall]
 def _of_buffer(fill: BufferFill, origin: Point) -> Iterator[Shortfall]:
     """A row that a kernel keeps in an array as long as its tile must fit there."""
     length, stop = fill.length.constant, origin.number(fill.loop.parts[0].parts[1])
-    tests = [guard for guard in fill.guards if guard.condition.op is not Op.HAS_NEXT]
-    if any(fill.loop in guard.condition.sources or origin.holds(guard) is False for guard in tests):
+    if any(fill.loop in guard.condition.sources or origin.holds(guard) is False for guard in tests_among(fill.guards)):
         return
     if type(length) is int and stop is not None and 0 < length < stop:
         yield Shortfall(stop, length, "tile")

@@ -17,23 +17,22 @@ _REMEDY = (
 def check_divergence(calls: Iterable[WrapperCall], launch: KnownLaunch) -> None:
     """Only the ends of the grid and of each loop are looked at. The kernel itself checks the rest as it runs."""
     for call in calls:
-        group = "warp" if call.wrapper._traits.is_warp else "block"
+        group = "warp" if call.traits.is_warp else "block"
         if call.may_diverge and _has_split_group(call, launch):
             raise RuntimeError(
                 f"with these arguments, not every thread of a {group} calls {call.wrapper} at {call.site}, so its "
                 f"result would be garbage. {_REMEDY}"
             )
         if (array := call.unshared_array) and _differs_in_group(call, array, launch):
-            role = call.wrapper._traits.role
             raise ValueError(
                 f"the threads of a {group} give {call.wrapper} at {call.site} different slices, but it takes the "
-                f"{group}'s whole tile. Start the slice where that tile does, as in x[tile * {role}.tile_size :], and "
-                "each thread gets its own part."
+                f"{group}'s whole tile. Start the slice where that tile does, as in "
+                f"x[tile * {call.traits.role}.tile_size :], and each thread gets its own part."
             )
 
 
 def _differs_in_group(call: WrapperCall, array: Value, launch: KnownLaunch) -> bool:
-    ranks = 0, call.wrapper._traits.threads - 1
+    ranks = 0, call.traits.threads - 1
     first, last = (Point(launch, _thread_at(rank, launch.block)).value(array) for rank in ranks)
     if not (isinstance(first, Window) and isinstance(last, Window)):
         return False
@@ -43,7 +42,7 @@ def _differs_in_group(call: WrapperCall, array: Value, launch: KnownLaunch) -> b
 
 def _has_split_group(call: WrapperCall, launch: KnownLaunch) -> bool:
     """Tries each group of the last block, and then of the first."""
-    first_ranks = range(0, math.prod(launch.block), call.wrapper._traits.threads)
+    first_ranks = range(0, math.prod(launch.block), call.traits.threads)
     return any(_is_split(call, launch, rank, is_last) for is_last in (True, False) for rank in first_ranks)
 
 
@@ -56,7 +55,7 @@ def _is_split(call: WrapperCall, launch: KnownLaunch, first_rank: int, is_last_b
         if guard.condition.op is Op.HAS_NEXT and guard.outcome:
             loop = guard.condition.parts[0]
             first = first.moved({loop: _last(first, loop) or 0})
-    last = first.moved(_thread_at(first_rank + call.wrapper._traits.threads - 1, launch.block))
+    last = first.moved(_thread_at(first_rank + call.traits.threads - 1, launch.block))
     arrivals = [_arrives(call, point) for point in (first, last)]
     return True in arrivals and False in arrivals
 
@@ -70,7 +69,7 @@ def _arrives(call: WrapperCall, point: Point) -> bool | None:
         holds = point.holds(guard)
         if holds is False:
             return False
-        if holds is None and guard.condition.shared_by < call.wrapper._traits.threads:
+        if holds is None and guard.condition.shared_by < call.traits.threads:
             arrives = None
     return arrives
 

@@ -1,10 +1,13 @@
 """What the interpreter notes of a kernel."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import NamedTuple
 
 from coopbench.primitives.frontends.protocol import Collective
+from coopbench.primitives.frontends.traits import NO_REPAIR, Repair, Traits
 from coopbench.primitives.items.structs import DType
 
 from .inlining import SourceSite
@@ -21,10 +24,12 @@ class WrapperCall:
         tile_variable: What the source calls that.
         padding: The tile's, before the call.
         shared_by: How many consecutive threads all make the call, if one does.
+        repair: How it must change. That is decided once all the kernel's calls are known.
     """
 
     site: SourceSite
     wrapper: Collective
+    traits: Traits
     arguments: Mapping[str, Value]
     tile: Value
     tile_variable: str
@@ -32,35 +37,40 @@ class WrapperCall:
     guards: tuple[Guard, ...]
     shared_by: int
     is_result_used: bool
+    repair: Repair = NO_REPAIR
+
+    @functools.cached_property
+    def repaired_wrapper(self) -> Collective:
+        return self.wrapper if self.repair == NO_REPAIR else self.wrapper._repaired(self.repair)
 
     @property
     def loaded_tile(self) -> Path | None:
         """The local array that a load fills. None for any other call."""
-        return self.tile.parts[0] if self.wrapper._traits.role == "load" and self.tile.op is Op.LOCAL_ARRAY else None
+        return self.tile.parts[0] if self.traits.role == "load" and self.tile.op is Op.LOCAL_ARRAY else None
 
     @property
     def may_diverge(self) -> bool:
         """Whether some threads of its group may make it without the others."""
-        return self.shared_by < self.wrapper._traits.threads
+        return self.shared_by < self.traits.threads
 
     @property
     def unshared_array(self) -> Value | None:
         """The array that it loads or stores, if that may differ between the threads of its group."""
         array = self.arguments.get("src") or self.arguments.get("dst")
-        return array if array and array.shared_by < self.wrapper._traits.threads else None
+        return array if array and array.shared_by < self.traits.threads else None
 
     def padding_after(self, name: str) -> Padding | None:
         """That of the local array which is given as `name`. None if the call leaves that array as it is."""
-        traits = self.wrapper._traits
+        traits = self.traits
         if traits.role == "load":
             if "fill" in self.arguments or name != "items":
-                return Padding(loaded_by=self.wrapper)
-            return Padding(frozenset({self.tile.parts[0]}), is_zero=True, loaded_by=self.wrapper)
+                return Padding(loader=traits)
+            return Padding(frozenset({self.tile.parts[0]}), is_zero=True, loader=traits)
         if (traits.role, name) in (("scan", "out"), ("sort", "keys"), ("sort", "values")):
             # The real items stay at the front of a blocked tile.
-            loader = self.padding.loaded_by
-            is_blocked = loader and "striped" not in (loader._traits.gives, traits.gives)
-            return Padding(self.padding.loaded_into, loaded_by=loader) if is_blocked else Padding()
+            loader = self.padding.loader
+            is_blocked = loader and "striped" not in (loader.gives, traits.gives)
+            return Padding(self.padding.loaded_into, loader=loader) if is_blocked else Padding()
         return None if name == "items" else Padding()
 
 
@@ -86,6 +96,7 @@ class Findings:
     """Local arrays go by the paths of their allocations.
 
     Attributes:
+        callees: The code of the device functions that the kernel was followed into.
         lost_arrays: Arguments, or parts of them, that go where the analysis cannot follow.
         read_arrays: The local arrays that the kernel's own code reads.
         accumulated_tiles: The local arrays whose padding changes a running total in the kernel's own code.
@@ -93,6 +104,7 @@ class Findings:
         struct_copies: The assignments in loops of a struct that a wrapper gave, with that wrapper and the dtype.
     """
 
+    callees: set[CodeType] = field(default_factory=set)
     calls: list[WrapperCall] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
     buffer_fills: list[BufferFill] = field(default_factory=list)

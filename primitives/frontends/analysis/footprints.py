@@ -1,12 +1,12 @@
 """Where in an axis of an array one statement of a kernel reads or writes, over all threads, blocks and iterations."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from .evaluation import AxisRange, Number, Point, Window
 from .findings import Access
-from .values import Op, Source, Value, sources_of, trip_count
+from .values import Guard, Op, Source, Value, sources_of, trip_count
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,14 @@ class Stride:
         return self.is_of_threads or (isinstance(self.place, Value) and trip_count(self.place) is not None)
 
 
-@dataclass
+@dataclass(eq=False)
 class Footprint:
     """A run of `width` items from the start of `axis`, repeated by each stride, the shortest first.
 
     Attributes:
         strides: None if the access moves in some way that is not known, or not regular.
         is_extended: Whether another access carries on where this one ends, and has been counted in `width`.
+        others: Those of the kernel that have the same `name`.
     """
 
     access: Access
@@ -47,6 +48,7 @@ class Footprint:
     width: Number
     strides: list[Stride] | None
     is_extended: bool = False
+    others: list["Footprint"] = field(default_factory=list)
 
     @property
     def name(self) -> object:
@@ -58,7 +60,11 @@ class Footprint:
         """The index past its last item. None if it may have no end."""
         if self.strides is None or any(each.count is None for each in self.strides):
             return None
-        return self.axis.start + self.width + sum(each.step * (each.count - 1) for each in self.strides)
+        return self.axis.start + self.extent(self.strides)
+
+    def extent(self, strides: Iterable[Stride]) -> Number:
+        """From its first item to past its last, under some of its strides."""
+        return self.width + sum(each.step * (each.count - 1) for each in strides)
 
 
 def footprints_of(access: Access, origin: Point) -> Iterator[Footprint]:
@@ -66,16 +72,14 @@ def footprints_of(access: Access, origin: Point) -> Iterator[Footprint]:
     window = origin.value(access.array)
     if not isinstance(window, Window):
         return
-    failed = [
-        guard.condition for guard in access.guards if _is_a_test(guard.condition) and origin.holds(guard) is False
-    ]
+    failed = [guard.condition for guard in tests_among(access.guards) if origin.holds(guard) is False]
     if failed and not sources_of(failed):
         return
     for number, axis in enumerate(_axes(access, window)):
         sources = sources_of(axis.starts)
         if not access.call and (Source.MEMORY in sources or not any(map(_sweeps, sources))):
             continue
-        width = axis.step * (access.call.wrapper._traits.tile_size if access.call else 1)
+        width = axis.step * (access.call.traits.tile_size if access.call else 1)
         strides = None if failed or axis.start is None else _strides(access, number, axis, origin)
         yield Footprint(access, axis, width, strides)
 
@@ -84,8 +88,9 @@ def _axes(access: Access, window: Window) -> tuple[AxisRange, ...]:
     return window.axes[:1] if access.call else window.picked
 
 
-def _is_a_test(condition: Value) -> bool:
-    return condition.op is not Op.HAS_NEXT
+def tests_among(guards: Iterable[Guard]) -> list[Guard]:
+    """Those that are not the conditions of `range` loops."""
+    return [guard for guard in guards if guard.condition.op is not Op.HAS_NEXT]
 
 
 def _sweeps(source: Any) -> bool:
@@ -101,7 +106,7 @@ def _strides(access: Access, number: int, axis: AxisRange, origin: Point) -> lis
     for place in sorted(sources_of(axis.starts), key=_order):
         if isinstance(place, Source) or (isinstance(place, str) and not place.startswith(("threadIdx", "blockIdx"))):
             continue
-        scale = access.call.wrapper._traits.threads if access.call and place == "threadIdx.x" else 1
+        scale = access.call.traits.threads if access.call and place == "threadIdx.x" else 1
         count = origin.count(place)
         count = None if count is None else count // scale
         next_start = start_at({place: scale})

@@ -11,34 +11,10 @@ from collections.abc import Callable, Container, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from .control_flow import ControlFlow
 from .values import Path
 
 _INLINED_PREFIX = re.compile(r"^\$inlined\d+_")
-
-
-class NumbaIr:
-    """One compiler's modules. `package` is the one that has `core` in it."""
-
-    def __init__(self, package: str) -> None:
-        self._core = f"{package}.core"
-        self.nodes = self._module("ir")
-
-    def read(self, function: FunctionType) -> Any:
-        """The function's IR, with the functions that it defines inlined."""
-        bytecode = self._module("bytecode")
-        identity = bytecode.FunctionIdentity.from_function(function)
-        code = self._module("interpreter").Interpreter(identity).interpret(bytecode.ByteCode(func_id=identity))
-        if any(isinstance(each, CodeType) for each in function.__code__.co_consts):
-            options = self._module("options").ParallelOptions(False)
-            self._module("inline_closurecall").InlineClosureCallPass(code, options, {}, False).run()
-        return code
-
-    def finish(self, code: Any) -> None:
-        """Bring the IR's own index of definitions up to date, once it has been changed."""
-        code._definitions = self._module("ir_utils").build_definitions(code.blocks)
-
-    def _module(self, name: str) -> Any:
-        return importlib.import_module(f"{self._core}.{name}")
 
 
 class SourceSite(NamedTuple):
@@ -64,16 +40,18 @@ def source_name(variable: Any) -> str:
 
 
 class InlinedKernel:
-    """A kernel's IR. With `only`, just the calls at those paths are inlined.
+    """A kernel's IR. `package` is the compiler's that has `core` in it. With `only`, just those calls are inlined.
 
     Attributes:
+        nodes: The compiler's module of the IR's classes.
         sites: The place of each statement that is in the source, by its `id`.
         callees: The code of the device functions that were inlined.
     """
 
-    def __init__(self, function: FunctionType, numba_ir: NumbaIr, only: Container[Path] | None = None) -> None:
-        self._ir = numba_ir
-        self.code = numba_ir.read(function)
+    def __init__(self, function: FunctionType, package: str, only: Container[Path] | None = None) -> None:
+        self._package = package
+        self.nodes = self._module("ir")
+        self.code = self._read(function)
         self.blocks: dict[int, Any] = self.code.blocks
         self.scope = self.blocks[min(self.blocks)].scope
         self.sites: dict[int, SourceSite] = {}
@@ -86,14 +64,24 @@ class InlinedKernel:
         while waiting:
             waiting += self._inline_first_call(waiting.pop(), only)
 
-    def variable(self, name: str, loc: Any) -> Any:
-        return self.scope.get_or_define(name, loc)
-
-    def finished_code(self, order: Sequence[int]) -> Any:
-        """The IR, with its blocks numbered in this order. numba-cuda-mlir lowers them by their numbers."""
-        self.code.blocks = _relabelled(self.blocks, order, first_label=0)
-        self._ir.finish(self.code)
+    def finished_code(self) -> Any:
+        """The IR, with its blocks numbered in the order of its flow. numba-cuda-mlir lowers them by their numbers."""
+        self.code.blocks = _relabelled(self.blocks, ControlFlow(self.blocks).order, first_label=0)
+        self.code._definitions = self._module("ir_utils").build_definitions(self.code.blocks)
         return self.code
+
+    def _module(self, name: str) -> Any:
+        return importlib.import_module(f"{self._package}.core.{name}")
+
+    def _read(self, function: FunctionType) -> Any:
+        """The function's IR, with the functions that it defines inlined."""
+        bytecode = self._module("bytecode")
+        identity = bytecode.FunctionIdentity.from_function(function)
+        code = self._module("interpreter").Interpreter(identity).interpret(bytecode.ByteCode(func_id=identity))
+        if any(isinstance(each, CodeType) for each in function.__code__.co_consts):
+            options = self._module("options").ParallelOptions(False)
+            self._module("inline_closurecall").InlineClosureCallPass(code, options, {}, False).run()
+        return code
 
     def _note_statements(self, blocks: dict[int, Any], call: SourceSite) -> None:
         statements = (statement for label in sorted(blocks) for statement in blocks[label].body)
@@ -119,12 +107,12 @@ class InlinedKernel:
         return []
 
     def _inline(self, label: int, position: int, callee: FunctionType, arguments: list[Any]) -> list[int]:
-        nodes = self._ir.nodes
+        nodes = self.nodes
         block = self.blocks[label]
         call = block.body[position]
         self.callees.add(callee.__code__)
         rest_label = max(self.blocks) + 1
-        body = self._adopt(self._ir.read(callee).blocks, first_label=rest_label + 1)
+        body = self._adopt(self._read(callee).blocks, first_label=rest_label + 1)
 
         parameters = [
             each for each in body[min(body)].body if node_kind(each) == "Assign" and node_kind(each.value) == "Arg"
@@ -155,7 +143,7 @@ class InlinedKernel:
         for variable in {id(each): each for statement in statements for each in statement.list_vars()}.values():
             variable.name = prefix + variable.name
             variable.scope = self.scope
-            self.variable(variable.name, variable.loc)
+            self.scope.get_or_define(variable.name, variable.loc)
         for block in blocks.values():
             block.scope = self.scope
         return _relabelled(blocks, sorted(blocks), first_label)

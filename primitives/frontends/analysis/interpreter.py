@@ -63,7 +63,7 @@ class _Interpreter:
         self.untracked_tiles: set[Path] = set()
 
     def run_pass(self, flow: FlowState) -> Findings:
-        self._findings = Findings()
+        self._findings = Findings(self._kernel.callees)
         for label, state, place in flow.one_pass():
             self._state = state
             self._place = place
@@ -230,6 +230,7 @@ class _Interpreter:
         call = WrapperCall(
             site=site,
             wrapper=wrapper,
+            traits=traits,
             arguments=given,
             tile=tile,
             tile_variable=source_name(variables[tile_name]) if tile_name else "",
@@ -248,7 +249,7 @@ class _Interpreter:
         return Value(Op.UNKNOWN, (), threads, frozenset(sources), struct=struct)
 
     def _note_effects(self, call: WrapperCall) -> None:
-        role = call.wrapper._traits.role
+        role = call.traits.role
         tiles = self._state.tiles
         for name, value in call.arguments.items():
             if role in ("load", "store") and name in ("src", "dst"):

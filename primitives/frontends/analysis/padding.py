@@ -14,14 +14,14 @@ _IGNORES_ZERO = {operator.add, operator.sub, operator.or_, operator.xor}
 
 def joined(paddings: Sequence[Padding]) -> Padding:
     """What holds of a tile that may have any of these paddings, or that is computed from them all."""
-    loaders = [each.loaded_by._traits for each in paddings if each.loaded_by]
+    loaders = [each.loader for each in paddings if each.loader]
     are_alike = len({(each.threads, each.gives == "striped") for each in loaders}) == 1
     has_counts = are_alike and all(each.loaded_into for each in paddings)
     return Padding(
         loaded_into=frozenset().union(*(each.loaded_into for each in paddings if has_counts)),
         is_zero=all(each.is_zero for each in paddings),
         is_magnitude=all(each.is_magnitude for each in paddings),
-        loaded_by=next((each.loaded_by for each in paddings if each.loaded_by and are_alike), None),
+        loader=loaders[0] if are_alike else None,
     )
 
 

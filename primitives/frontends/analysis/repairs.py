@@ -10,43 +10,31 @@ from .findings import Findings, WrapperCall
 from .values import Op, Source, Value, index_parts, slices_of
 
 
-def find_repairs(findings: Findings) -> list[Repair]:
-    """One for each of the calls."""
-    calls = findings.calls
-    for call in calls:
+def decide_repairs(findings: Findings) -> None:
+    """Set the `repair` of each call."""
+    common_run = _common_run(findings.calls)
+    for call in findings.calls:
         _check_striped_tile(call)
-    adds_valid = [_minds_padding(call, findings) for call in calls]
-    run = _common_run(calls)
-    repairs = []
-    for call, is_added in zip(calls, adds_valid, strict=True):
-        traits = call.wrapper._traits
-        own_run = None
-        if traits.gives == "vector_striped" and run and run < traits.run:
-            own_run = run
-        elif (is_added or "valid" in call.arguments) and traits.role == "reduce" and traits.ignores_order:
-            own_run = _run_of_tile(call, run)
-        repairs.append(
-            Repair(
-                run=own_run,
-                is_blocked=traits.gives == "vector_striped" and not run,
-                adds_valid=is_added,
-                checks_arrival=call.may_diverge,
-                checks_data=traits.role == "scatter"
-                or (_must_hold_segment(call) and not _is_continued(call, findings)),
-            )
+        adds_valid = _minds_padding(call, findings)
+        may_lose_items = _must_hold_segment(call) and not _is_continued(call, findings)
+        call.repair = Repair(
+            run=_own_run(call, common_run, has_valid=adds_valid or "valid" in call.arguments),
+            is_blocked=call.traits.gives == "vector_striped" and not common_run,
+            adds_valid=adds_valid,
+            checks_arrival=call.may_diverge,
+            checks_data=call.traits.role == "scatter" or may_lose_items,
         )
-    return repairs
 
 
 def _minds_padding(call: WrapperCall, findings: Findings) -> bool:
     """Whether the call's result would count the padding of a load that was given no `fill`."""
-    traits = call.wrapper._traits
+    traits = call.traits
     padding = call.padding
     # A tile with a neighbour to go by may not be given a count as well.
     takes_valid = "valid" in call.wrapper._signature.parameters and not {"valid", "neighbor"} & call.arguments.keys()
-    if not padding.loaded_into or not takes_valid:
+    if not (padding.loaded_into and padding.loader and takes_valid):
         return False
-    if padding.loaded_by._traits.threads != traits.threads or not _finds_real_items(call):
+    if padding.loader.threads != traits.threads or not _finds_real_items(call):
         return False
     if padding.is_zero and (traits.ignores_zeros or (padding.is_magnitude and traits.takes_largest)):
         return False
@@ -63,57 +51,54 @@ def _minds_padding(call: WrapperCall, findings: Findings) -> bool:
 
 def _common_run(calls: Sequence[WrapperCall]) -> int | None:
     """The run on which the `vector_striped` loads and stores agree. None if some call needs a blocked tile."""
-    runs = []
-    for call in calls:
-        traits = call.wrapper._traits
-        if traits.gives == "vector_striped":
-            runs.append(traits.run)
-        elif _needs_blocked_tile(call):
-            return None
-    return min(runs, default=None)
+    if any(call.traits.gives != "vector_striped" and _needs_blocked_tile(call) for call in calls):
+        return None
+    return min((call.traits.run for call in calls if call.traits.gives == "vector_striped"), default=None)
 
 
 def _needs_blocked_tile(call: WrapperCall) -> bool:
-    traits = call.wrapper._traits
-    if traits.role in ("load", "store"):
-        return traits.gives == "blocked"
-    if not traits.ignores_order:
+    if call.traits.role in ("load", "store"):
+        return call.traits.gives == "blocked"
+    if not call.traits.ignores_order:
         return "items" in call.arguments or "keys" in call.arguments or "lengths" in call.arguments
     if "valid" in call.arguments:
-        return not (_pads_any_arrangement(call) and call.padding.loaded_by)
+        return not (_pads_any_arrangement(call) and call.padding.loader)
     return bool(call.padding.loaded_into) and not _pads_any_arrangement(call)
 
 
 def _finds_real_items(call: WrapperCall) -> bool:
     """Whether `valid` would count its tile's items in the order in which they were loaded."""
-    return _pads_any_arrangement(call) or _is_striped(call) == (call.wrapper._traits.takes == "striped")
+    return _pads_any_arrangement(call) or _is_striped(call) == (call.traits.takes == "striped")
 
 
 def _pads_any_arrangement(call: WrapperCall) -> bool:
-    traits = call.wrapper._traits
-    loader = call.padding.loaded_by
-    is_same_group = not loader or loader._traits.threads == traits.threads
+    traits = call.traits
+    loader = call.padding.loader
+    is_same_group = not loader or loader.threads == traits.threads
     return traits.role == "reduce" and traits.ignores_order and is_same_group
 
 
-def _run_of_tile(call: WrapperCall, common_run: int | None) -> int | None:
-    """None for a blocked tile."""
+def _own_run(call: WrapperCall, common_run: int | None, *, has_valid: bool) -> int | None:
+    """The run that a transfer must shorten its own to, or that a reduction must know to find the padding."""
+    traits = call.traits
+    if traits.gives == "vector_striped" and common_run and common_run < traits.run:
+        return common_run
+    if not (has_valid and traits.role == "reduce" and traits.ignores_order):
+        return None
     if _is_striped(call):
         return 1
-    loader = call.padding.loaded_by
-    if not (common_run and loader and loader._traits.gives == "vector_striped"):
-        return None
-    return min(common_run, int(loader._traits.run))
+    loader = call.padding.loader
+    return min(common_run, loader.run) if common_run and loader and loader.gives == "vector_striped" else None
 
 
 def _is_striped(call: WrapperCall) -> bool:
-    loader = call.padding.loaded_by
-    return bool(loader and loader._traits.gives == "striped" and loader._traits.tile_size > loader._traits.threads)
+    loader = call.padding.loader
+    return bool(loader and loader.gives == "striped" and loader.tile_size > loader.threads)
 
 
 def _check_striped_tile(call: WrapperCall) -> None:
     """Refuse the two ways in which a striped tile is taken for a blocked one by oversight."""
-    traits = call.wrapper._traits
+    traits = call.traits
     if not _is_striped(call):
         return
     valid = call.arguments.get("valid")
@@ -131,8 +116,7 @@ def _check_striped_tile(call: WrapperCall) -> None:
 
 def _must_hold_segment(call: WrapperCall) -> bool:
     """Whether it loads all of a slice whose end is in memory, as in ``x[offsets[i] : offsets[i + 1]]``."""
-    traits = call.wrapper._traits
-    cuts = slices_of(call.arguments["src"]) if traits.role == "load" else []
+    cuts = slices_of(call.arguments["src"]) if call.traits.role == "load" else []
     starts = [cut.parts[0] for cut in cuts if not cut.parts[0].is_none and cut.parts[0].constant != 0]
     stops = [cut.parts[1] for cut in cuts if is_in_memory(cut.parts[1])]
     if not stops or len(starts) > 1:
@@ -145,7 +129,7 @@ def _must_hold_segment(call: WrapperCall) -> bool:
     is_next_offset = stop.op is Op.INDEX and stop.root is start.root
     is_start_and_length = stop.op is Op.APPLY and stop.parts[0] is operator.add and start in stop.parts
     # Starts that come from another array than the stops may be those of tiles, if the author knows the tile's size.
-    return is_next_offset or is_start_and_length or not traits.is_tile_given
+    return is_next_offset or is_start_and_length or not call.traits.is_tile_given
 
 
 def _is_continued(load: WrapperCall, findings: Findings) -> bool:

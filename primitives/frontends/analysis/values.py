@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from coopbench.primitives.frontends.traits import Traits
 from coopbench.primitives.items.structs import DType
 
 #: The `shared_by` of a value that is the same in every thread of a block.
@@ -70,13 +71,13 @@ class Padding(NamedTuple):
             kernel has chosen what the other slots hold, as with `fill`.
         is_zero: Whether those slots still hold zeros.
         is_magnitude: Whether no real item is below zero.
-        loaded_by: The wrapper that gave the tile its arrangement.
+        loader: Describes the load that gave the tile its arrangement.
     """
 
     loaded_into: frozenset[Path] = frozenset()
     is_zero: bool = False
     is_magnitude: bool = False
-    loaded_by: Any = None
+    loader: Traits | None = None
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from types import FrameType, FunctionType
 from typing import Any
 
-from coopbench.primitives.frontends.analysis import Analysis
-from coopbench.primitives.frontends.analysis.findings import WrapperCall
+from coopbench.primitives.frontends.analysis.findings import Findings, WrapperCall
 from coopbench.primitives.frontends.protocol import Collective
 from coopbench.primitives.frontends.traits import NO_REPAIR
 
@@ -17,31 +16,24 @@ _SIMULATOR_PACKAGES = "numba.cuda.simulator", __name__.rpartition(".")[0]
 
 
 class RepairedCalls:
-    """The calls of one kernel, each with the wrapper that makes it."""
+    """The calls of one kernel. It has none if no call needs a repair."""
 
-    def __init__(self, kernel: FunctionType, analysis: Analysis) -> None:
+    def __init__(self, kernel: FunctionType, findings: Findings) -> None:
         self._kernel_code = kernel.__code__
-        self._callees = analysis.callees
-        self._by_place: dict[object, list[tuple[WrapperCall, Collective]]] = defaultdict(list)
-        self.adds_valid: set[WrapperCall] = set()
-        if all(repair == NO_REPAIR for repair in analysis.repairs):
-            return
-        for call, repair in zip(analysis.findings.calls, analysis.repairs, strict=True):
-            wrapper = call.wrapper if repair == NO_REPAIR else call.wrapper._repaired(repair)
-            self._by_place[call.site.lines, call.wrapper, *call.arguments].append((call, wrapper))
-            if repair.adds_valid:
-                self.adds_valid.add(call)
+        self._callees = findings.callees
+        self._by_place: dict[object, list[WrapperCall]] = defaultdict(list)
+        if any(call.repair != NO_REPAIR for call in findings.calls):
+            for call in findings.calls:
+                self._by_place[call.site.lines, call.wrapper, *call.arguments].append(call)
 
-    def find(
-        self, wrapper: Collective, arguments: Mapping[str, Any], frame: FrameType
-    ) -> tuple[WrapperCall | None, Collective]:
+    def find(self, wrapper: Collective, arguments: Mapping[str, Any], frame: FrameType) -> WrapperCall | None:
         """`arguments` are those that are not None. `frame` is that of the function which makes the call."""
         found = self._by_place.get((self._lines(frame), wrapper, *arguments)) if self._by_place else None
         if not found:
-            return None, wrapper
+            return None
         # One line may call a wrapper on several tiles.
         tile = arguments.get("items", arguments.get("keys"))
-        return next((each for each in found if frame.f_locals.get(each[0].tile_variable) is tile), found[0])
+        return next((call for call in found if frame.f_locals.get(call.tile_variable) is tile), found[0])
 
     def _lines(self, innermost: FrameType) -> tuple[int, ...]:
         """A function that is defined inside another counts as part of that one."""
