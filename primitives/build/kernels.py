@@ -56,8 +56,7 @@ class Cubin:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Cubin":
         header, image = data.split(b"\n", 1)
-        facts = json.loads(header)
-        return cls(image, **facts | {"written_parameters": tuple(facts["written_parameters"])})
+        return msgspec.convert(json.loads(header) | {"image": image}, cls)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 
 from . import cache, codegen, compiler, needs, toolchain
+from .calls import Shim
 from .kernels import BuiltKernel, Cubin
 from .lengths import check_lengths
 from .needs import Block, CallSite
-from .stand_ins import compile_shims
 from .writes import written_parameters
 
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
@@ -135,7 +135,37 @@ class KernelLink(ABC):
     def _link(self, arch: Arch, files: list[Any]) -> compiler.Link:
         objects = [*self._own_objects(arch), *files]
         if self._sites:
-            objects.append(compile_shims(self._sites, arch, dynamic=self.scratch_bytes(arch) > 0))
+            objects.append(_compile_shims(self._sites, arch, dynamic=self.scratch_bytes(arch) > 0))
         objects += [function.build(arch) for function in self._functions]
         prune = self._options.is_lto and not self._options.has_named_globals
         return compiler.Link(objects, arch, self.entry, self._options.max_registers, prune)
+
+
+def _compile_shims(sites: Sequence[CallSite], arch: Arch, *, dynamic: bool) -> Any:
+    """LTO-IR. A shim whose stored knobs the compiler refuses gives way to one with the next best."""
+    try:
+        return compiler.compile_source(codegen.translation_unit([site.shim for site in sites], dynamic=dynamic), arch)
+    except compiler.BuildError:
+        by_shim = {site.shim: site for site in sites}
+        shims = [_accepted_shim(site, arch, dynamic) for site in by_shim.values()]
+        return compiler.compile_source(codegen.translation_unit(shims, dynamic=dynamic), arch)
+
+
+def _accepted_shim(site: CallSite, arch: Arch, dynamic: bool) -> Shim:
+    if not (error := _refusal(site.shim, arch)):
+        return site.shim
+    for shim in site.stand_ins():
+        # Dynamic scratch has been sized already.
+        fits = not dynamic or shim.scratch_bytes <= site.shim.scratch_bytes
+        if fits and not _refusal(shim, arch):
+            site.note_refusal(error)
+            return shim
+    raise error
+
+
+def _refusal(shim: Shim, arch: Arch) -> compiler.BuildError | None:
+    try:
+        compiler.compile_source(codegen.translation_unit([shim], dynamic=shim.shares_scratch), arch)
+    except compiler.BuildError as error:
+        return error
+    return None

@@ -82,10 +82,6 @@ def nvrtc_archs() -> list[int]:
     return list(numbers)
 
 
-def supported_archs() -> list[int]:
-    return [number for number in nvrtc_archs() if number >= OLDEST.number]
-
-
 def check_linker() -> None:
     """The linker reads the output of both compilers, NVRTC and Numba's NVVM, unless one is newer than it."""
     linker = linker_version()
@@ -123,6 +119,6 @@ def check(arch: Arch) -> None:
     include_dirs()
     check_cub()
     check_linker()
-    if arch.number not in supported_archs():
-        known = ", ".join(f"sm_{number}" for number in supported_archs())
+    if arch.number not in nvrtc_archs():
+        known = ", ".join(f"sm_{number}" for number in nvrtc_archs() if number >= OLDEST.number)
         raise ValueError(f"NVRTC {dotted(nvrtc_version())} cannot build for {arch}. Use one of {known}.")

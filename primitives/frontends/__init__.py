@@ -10,13 +10,18 @@ import os
 import sys
 import warnings
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.identity.walk import COMPILERS
 
 from .import_hooks import when_imported
-from .protocol import FrontEnd
+
+if TYPE_CHECKING:
+    from .compiling import CompilerFrontEnd
+    from .simulator.front_end import Simulator
+
+    FrontEnd = CompilerFrontEnd | Simulator
 
 #: The compilers, by the names that pip knows them by.
 NUMBA_CUDA = "numba-cuda"
@@ -29,7 +34,7 @@ INSTALL = {NUMBA_CUDA: 'pip install "numpy<2.5" "numba-cuda==0.30.*"', MLIR: f'p
 _MODULES = {NUMBA_CUDA: "numba.cuda", MLIR: "numba_cuda_mlir"}
 
 
-def load(name: str) -> FrontEnd:
+def load(name: str) -> "FrontEnd":
     """The first call imports the compiler, and hooks into it. NUMBA_ENABLE_CUDASIM=1 makes numba-cuda a simulator."""
     require(name, "this kernel")
     # This may set off `hook_into_compilers`, so it comes before anything that must happen only once.
@@ -37,7 +42,7 @@ def load(name: str) -> FrontEnd:
 
 
 @functools.cache
-def _front_end(name: str, compiler: ModuleType) -> FrontEnd:
+def _front_end(name: str, compiler: ModuleType) -> "FrontEnd":
     if name == MLIR:
         if not compiler.__version__.startswith(f"{MLIR_SERIES}."):
             raise ImportError(f"coopbench cannot use {MLIR} {compiler.__version__}. Run: {INSTALL[MLIR]}")
@@ -68,7 +73,7 @@ def imported() -> list[str]:
     return [name for name, module in _MODULES.items() if module in sys.modules and is_installed(name)]
 
 
-def active() -> FrontEnd:
+def active() -> "FrontEnd":
     """For code that does not show which compiler it is for: numba-cuda, unless the program has only the other."""
     if names := imported():
         return load(names[0])
@@ -81,7 +86,7 @@ def active() -> FrontEnd:
     return load(MLIR)
 
 
-def of(code: Any, *argument_types: Any) -> FrontEnd:
+def of(code: Any, *argument_types: Any) -> "FrontEnd":
     """The front end of a kernel or a device function.
 
     That of a plain function is the one whose names it uses, or else the only one that its file imports.

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
+from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.identity import Identity, identify
 from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, cached_kernel
 from coopbench.primitives.build.linking import KernelLink
@@ -12,7 +13,8 @@ from coopbench.primitives.machine.targets import Arch
 
 from .analysis import analyse
 from .numba_types import NumbaTypes
-from .protocol import Declaration
+from .protocol import Collective, Declaration
+from .python_functions import PythonFunction
 
 
 class LoweredKernel(NamedTuple):
@@ -24,11 +26,15 @@ class LoweredKernel(NamedTuple):
 
 
 class CompilerFrontEnd(ABC):
-    """A subclass sets the attributes, and lowers kernels. `FrontEnd` describes the public methods."""
+    """A subclass sets the attributes, and lowers kernels. The simulator has the same public names."""
 
     is_simulator = False
     name: str
+    cuda: Any
+    #: The package that has the compiler's IR, which the analysis of a kernel reads.
     ir_package: str
+    wrapper_type: Callable[[Collective], object]
+    lower_function: Callable[[PythonFunction], ExternFunction]
     _types: NumbaTypes
     _compiler_lock: Any
     #: Takes a function and the options of `@cuda.jit`, and gives a kernel that has compiled nothing yet.
@@ -50,6 +56,7 @@ class CompilerFrontEnd(ABC):
         return given
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:
+        """The kernel for a function and the options of `@cuda.jit`, or for a kernel that exists. Nothing compiles."""
         if hasattr(function, "targetoptions"):
             kernel: Any = function
             declared = [] if kernel._can_compile else kernel.signatures
@@ -65,10 +72,12 @@ class CompilerFrontEnd(ABC):
         return Declaration(kernel, tuple(tuple(map(self._types.from_numba, each)) for each in declared))
 
     def build(self, kernel: Any, signature: Signature, arch: Arch) -> BuiltKernel:
+        """From the disk cache, or else compiled. No GPU is needed."""
         argument_types = tuple(map(self._types.to_numba, signature))
         return self._build(self._kernel_for(kernel), argument_types, arch, for_launch=True)
 
     def compile(self, kernel: Any, signature: Any, arch: Arch) -> CompiledKernel:
+        """`build` for `cb.compile`, whose signature is in the compiler's own terms."""
         kernel = self._kernel_for(kernel)
         argument_types = self._types.parse_signature(tuple(signature) if isinstance(signature, list) else signature)
         built = self._build(kernel, argument_types, arch, for_launch=False)
@@ -84,6 +93,8 @@ class CompilerFrontEnd(ABC):
         )
 
     def warm_up(self, arch: Arch) -> None:
+        """Take the compiler through its first build, which is far slower than the rest."""
+
         def kernel(array: Any) -> None:
             array[1:][0] = 1
 

@@ -29,6 +29,12 @@ class PythonFunction:
         self.arguments = tuple(arguments)
         self.result = result
 
+    @property
+    def arch(self) -> Arch:
+        """A function is lowered once, when its wrapper is made. Its code then serves any architecture."""
+        target = lookup_target()
+        return target.arch if target else OLDEST
+
     def identity(self) -> Identity:
         return identify(self.python, self.fastmath, self.arguments, self.result)
 
@@ -42,11 +48,24 @@ class PythonFunction:
             hint = "one of its arguments, or a tuple of all the fields" if result.is_struct else "a value of that kind"
             raise ValueError(f"{self.name} returns {returned.description}, which is not {result}. Return {hint}.")
 
+    def with_defaults_bound(self, jit: Callable[[Any], Any]) -> Any:
+        """A function of two arguments, for one that has more with defaults, as in ``def op(a, b, cap=4)``.
 
-def lowering_arch() -> Arch:
-    """A function is lowered once, when its wrapper is made. Its code then serves any architecture."""
-    target = lookup_target()
-    return target.arch if target else OLDEST
+        `jit` makes a device function.
+        """
+        python = self.python
+        code = python.__code__
+        count = code.co_argcount + code.co_kwonlyargcount
+        parameters = list(inspect.signature(python, follow_wrapped=False).parameters.values())[2:]
+        if not parameters or count != 2 + len(parameters) or any(each.default is each.empty for each in parameters):
+            return python
+        # Numba has no keyword-only parameters, so a copy takes them all by position. Each default becomes a global.
+        positional = FunctionType(
+            code.replace(co_argcount=count, co_kwonlyargcount=0), python.__globals__, closure=python.__closure__
+        )
+        defaults = {f"default_{number}": each.default for number, each in enumerate(parameters)}
+        scope = {"__name__": python.__module__, "function": jit(positional), **defaults}
+        return eval(f"lambda a, b: function(a, b, {', '.join(defaults)})", scope)
 
 
 def renumbered(code: str, serial: re.Pattern[str]) -> str:
@@ -55,30 +74,11 @@ def renumbered(code: str, serial: re.Pattern[str]) -> str:
     return serial.sub(lambda found: ranks.setdefault(found[0], f"#{len(ranks)}"), code)
 
 
-def symbol_and_digest(code: str, fastmath: object) -> tuple[str, str]:
-    digest = hashlib.sha256(repr((code, fastmath)).encode()).hexdigest()[:16]
+def symbol_and_digest(code: str, serial: re.Pattern[str], fastmath: object) -> tuple[str, str]:
+    digest = hashlib.sha256(repr((renumbered(code, serial), fastmath)).encode()).hexdigest()[:16]
     return f"coopbench_function_{digest}", digest
 
 
 def accessible(dtype: structs.DType) -> structs.DType:
     """Numba cannot read a misaligned field, so a packed struct is shown to the function unpacked."""
     return structs.cpp_layout(dtype) if any(at % leaf.alignment for at, leaf in structs.leaves(dtype)) else dtype
-
-
-def with_defaults_bound(python: Any, jit: Callable[[Any], Any]) -> Any:
-    """A function of two arguments, for one that has more with defaults, as in ``def op(a, b, cap=4)``.
-
-    `jit` makes a device function.
-    """
-    code = python.__code__
-    count = code.co_argcount + code.co_kwonlyargcount
-    parameters = list(inspect.signature(python, follow_wrapped=False).parameters.values())[2:]
-    if not parameters or count != 2 + len(parameters) or any(each.default is each.empty for each in parameters):
-        return python
-    # Numba has no keyword-only parameters, so a copy takes them all by position. Each default becomes a global.
-    positional = FunctionType(
-        code.replace(co_argcount=count, co_kwonlyargcount=0), python.__globals__, closure=python.__closure__
-    )
-    defaults = {f"default_{number}": each.default for number, each in enumerate(parameters)}
-    scope = {"__name__": python.__module__, "function": jit(positional), **defaults}
-    return eval(f"lambda a, b: function(a, b, {', '.join(defaults)})", scope)

@@ -117,7 +117,7 @@ class Wrapper(Collective):
         return frontends.load(frontends.NUMBA_CUDA).wrapper_type(self)
 
     @functools.cached_property
-    def _signature(self) -> inspect.Signature:
+    def _signature(self) -> inspect.Signature:  # type: ignore[override]
         """The parameters of a call inside a kernel. Those that `call` takes by keyword alone come after `storage`."""
         _, *parameters = inspect.signature(self._primitive.call).parameters.values()
         parameters.append(inspect.Parameter("storage", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None))
@@ -127,7 +127,7 @@ class Wrapper(Collective):
         )
 
     @functools.cached_property
-    def _type_name(self) -> str:
+    def _type_name(self) -> str:  # type: ignore[override]
         """Equal wrappers have one type, so a device function that takes one is compiled once.
 
         Numba keeps the first instance of a type, so the name covers all that a build asks of the wrapper. That includes
@@ -138,7 +138,7 @@ class Wrapper(Collective):
         return f"{self._primitive.name}[{hashlib.sha256(identity.encode()).hexdigest()[:16]}]"
 
     @functools.cached_property
-    def _traits(self) -> Traits:
+    def _traits(self) -> Traits:  # type: ignore[override]
         knobs = self._policy.knobs
         return replace(
             self._primitive.traits(knobs),

@@ -19,7 +19,7 @@ from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.headers import CppSource
 from coopbench.results.policy import Policy
 
-from .walk import COMPILERS, Walk, closure_of, describe_array, is_library, nested_codes
+from .walk import COMPILERS, closure_of, describe_array, is_library, nested_codes
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, type(Ellipsis)})
 _CONSTANT_TYPES = (int, float, complex, str, bytes, tuple, np.generic, np.ndarray)
@@ -74,9 +74,10 @@ class _Bytecode(NamedTuple):
     attribute_names: frozenset[str]
 
 
-class _ExactWalk(Walk):
+class _ExactWalk:
     def __init__(self) -> None:
-        super().__init__()
+        # The values that the walk is inside, by their `id`, each with its depth.
+        self._open: dict[int, int] = {}
         self._identity = Identity()
         self._modules: list[ModuleType] = []
         self._attribute_names: set[str] = set()
@@ -99,16 +100,17 @@ class _ExactWalk(Walk):
             return type(value).__name__, value.strides, *describe_array(value)
         if isinstance(value, np.dtype):
             return repr(value)
-        description: Hashable = self._visit(value, id(value))
+        if id(value) in self._open:
+            return "cycle", self._open[id(value)]
+        self._open[id(value)] = len(self._open)
+        description = self._describe_parts(value)
+        del self._open[id(value)]
         return description
-
-    def _describe_cycle(self, depth: int) -> Hashable:
-        return "cycle", depth
 
     def _describe_each(self, values: Any) -> tuple[Hashable, ...]:
         return tuple([self._describe(value) for value in values])
 
-    def _describe_parts(self, value: Any, *context: Any) -> Hashable:
+    def _describe_parts(self, value: Any) -> Hashable:
         kind = type(value)
         package = kind.__module__.partition(".")[0]
         self._identity.packages.add(package)

@@ -24,7 +24,7 @@ from coopbench.primitives.build.externs import ExternFunction
 from coopbench.results.entries import Entry, Problem
 from coopbench.results.policy import Policy
 
-from .walk import Walk, closure_of, describe_array, is_library, nested_codes
+from .walk import closure_of, describe_array, is_library, nested_codes
 
 Names = tuple[str, ...]
 
@@ -38,7 +38,10 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(repr(_SourceWalk().describe(values)).encode()).hexdigest()[:12]
 
 
-class _SourceWalk(Walk):
+class _SourceWalk:
+    def __init__(self) -> None:
+        self._open: set[object] = set()
+
     def describe(self, value: Any, attributes: Names = ()) -> object:
         """Something whose repr stands for `value`. Of a module or class, only `attributes` count."""
         if value is None or isinstance(value, bool | int | float | complex | str | bytes | range | Enum):
@@ -48,12 +51,14 @@ class _SourceWalk(Walk):
         if isinstance(value, np.dtype) or type(value).__module__.endswith(("types.scalars", "types.npytypes")):
             return str(value)
         key = id(value), attributes if isinstance(value, ModuleType | type) else ()
-        return self._visit(value, key, attributes)
+        if key in self._open:
+            return "recursion"
+        self._open.add(key)
+        description = self._describe_parts(value, attributes)
+        self._open.remove(key)
+        return description
 
-    def _describe_cycle(self, depth: int) -> str:
-        return "recursion"
-
-    def _describe_parts(self, value: Any, *context: Any) -> object:
+    def _describe_parts(self, value: Any, attributes: Names) -> object:
         match value:
             case tuple() | list():
                 return [self.describe(part) for part in value[: _COUNTED.get(type(value))]]
@@ -64,7 +69,7 @@ class _SourceWalk(Walk):
             case ExternFunction():
                 return self.describe(value.python)
             case ModuleType() | type():
-                return self._describe_namespace(value, *context)
+                return self._describe_namespace(value, attributes)
         if hasattr(type(value), "_identity_parts"):
             return self.describe(value._identity_parts(exact=False))
         if is_dataclass(value):

@@ -1,9 +1,8 @@
-"""What both levels of detail share: which code is a library's, and how values lead to one another."""
+"""What both levels of detail share: which code is a library's, and what a function holds."""
 
 import hashlib
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -42,29 +41,3 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 def describe_array(array: np.ndarray[Any, Any] | np.generic) -> tuple[str, tuple[int, ...], str]:
     return str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()
-
-
-class Walk(ABC):
-    """Describes values that may refer to each other.
-
-    A wrapper or a `RawOp` takes part through its method `_identity_parts(exact=)`, which gives what stands for it.
-    """
-
-    def __init__(self) -> None:
-        self._open: dict[Hashable, int] = {}
-
-    def _visit(self, value: Any, key: Hashable, *context: Any) -> Any:
-        """Describe a value that has parts, unless the walk is already inside it."""
-        if key in self._open:
-            return self._describe_cycle(self._open[key])
-        self._open[key] = len(self._open)
-        try:
-            return self._describe_parts(value, *context)
-        finally:
-            del self._open[key]
-
-    @abstractmethod
-    def _describe_parts(self, value: Any, *context: Any) -> Any: ...
-
-    @abstractmethod
-    def _describe_cycle(self, depth: int) -> Any: ...

@@ -22,7 +22,7 @@ from .divergence import check_divergence
 from .evaluation import KnownLaunch, Window, numbers_read
 from .findings import Access, Findings, WrapperCall
 from .inlining import InlinedKernel
-from .interpreter import interpret
+from .interpreter import Interpreter
 from .repairs import decide_repairs
 from .rewriting import repaired_ir
 from .values import Op, Value, index_parts, slices_of
@@ -126,7 +126,7 @@ def _analyse_afresh(function: FunctionType, ir_package: str) -> Analysis:
     except Exception:
         # Numba has many errors for Python that it cannot read. A compiler then reports it, but the simulator runs it.
         return _NOTHING
-    findings = interpret(kernel)
+    findings = Interpreter(kernel).run()
     decide_repairs(findings)
     return Analysis(findings)
 

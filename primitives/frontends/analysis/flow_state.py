@@ -18,15 +18,9 @@ class Bindings:
 
 
 class Place(NamedTuple):
-    """The block of the IR that is being read.
-
-    Attributes:
-        shared_by: How many consecutive threads all run it, if one does.
-        conditions: Those of the branches that decide whether it runs.
-    """
+    """The block of the IR that is being read. `conditions` are those of the branches that decide whether it runs."""
 
     guards: tuple[Guard, ...]
-    shared_by: int
     conditions: Sequence[Value]
     is_in_loop: bool
 
@@ -81,7 +75,7 @@ class FlowState:
         known = self._conditions
         guards = tuple(Guard(known[each], outcome) for each, outcome in self._flow.entrances[label] if each in known)
         conditions = [known[each] for each in sorted(self._flow.deciders[label]) if each in known]
-        return Place(guards, shared_by(conditions), conditions, self._flow.is_in_loop(label))
+        return Place(guards, conditions, self._flow.is_in_loop(label))
 
     def _enter(self, label: int) -> Bindings | None:
         """None if only a branch on a constant would lead to the block."""

@@ -33,20 +33,7 @@ _ANYTHING = Value(Op.UNKNOWN, shared_by=1, sources=frozenset({Source.CALL}))
 _MAX_PASSES = 32
 
 
-def interpret(kernel: InlinedKernel) -> Findings:
-    flow = FlowState(kernel.blocks)
-    interpreter = _Interpreter(kernel)
-    for _ in range(_MAX_PASSES):
-        assumed = flow.assumptions(), len(interpreter.untracked_tiles)
-        findings = interpreter.run_pass(flow)
-        if (flow.assumptions(), len(interpreter.untracked_tiles)) == assumed:
-            break
-    return findings
-
-
-class _Interpreter:
-    """`untracked_tiles` are the local arrays that go where it cannot follow, in this pass or an earlier one."""
-
+class Interpreter:
     _findings: Findings
     _state: Bindings
     _place: Place
@@ -60,18 +47,27 @@ class _Interpreter:
             for variable in statement.list_vars()
             if variable is not getattr(statement, "target", None)
         }
-        self.untracked_tiles: set[Path] = set()
+        # The local arrays that go where it cannot follow, in this pass or an earlier one.
+        self._untracked_tiles: set[Path] = set()
 
-    def run_pass(self, flow: FlowState) -> Findings:
+    def run(self) -> Findings:
+        flow = FlowState(self._kernel.blocks)
+        for _ in range(_MAX_PASSES):
+            assumed = flow.assumptions(), len(self._untracked_tiles)
+            self._run_pass(flow)
+            if (flow.assumptions(), len(self._untracked_tiles)) == assumed:
+                break
+        return self._findings
+
+    def _run_pass(self, flow: FlowState) -> None:
         self._findings = Findings(self._kernel.callees)
         for label, state, place in flow.one_pass():
             self._state = state
             self._place = place
             *statements, last = self._kernel.blocks[label].body
             for statement in statements:
-                self._run(statement)
+                self._execute(statement)
             flow.leave(label, state, self._value(last.cond) if node_kind(last) == "Branch" else None)
-        return self._findings
 
     def _lose_track(self, values: Iterable[Value]) -> None:
         """For values that go where the analysis cannot follow. Any array among them may be read or written there."""
@@ -81,7 +77,7 @@ class _Interpreter:
             elif value.root.op is Op.ARGUMENT:
                 self._findings.lost_arrays.append(value)
             elif value.is_local_array:
-                self.untracked_tiles.add(value.root.parts[0])
+                self._untracked_tiles.add(value.root.parts[0])
 
     def _use_as_array(self, value: Value) -> None:
         if value.root.op in (Op.UNKNOWN, Op.CARRIED):
@@ -89,7 +85,7 @@ class _Interpreter:
 
     # Statements
 
-    def _run(self, statement: Any) -> None:
+    def _execute(self, statement: Any) -> None:
         site = self._kernel.sites.get(id(statement))
         match node_kind(statement):
             case "Assign":
@@ -186,7 +182,7 @@ class _Interpreter:
         self._state.tiles[tile.parts[0]] = padding._replace(is_zero=padding.is_zero and not is_field)
 
     def _padding_of(self, tile: Value) -> Padding:
-        is_tracked = tile.op is Op.LOCAL_ARRAY and tile.parts[0] not in self.untracked_tiles
+        is_tracked = tile.op is Op.LOCAL_ARRAY and tile.parts[0] not in self._untracked_tiles
         return self._state.tiles.get(tile.parts[0], Padding()) if is_tracked else Padding()
 
     # Calls
@@ -236,7 +232,7 @@ class _Interpreter:
             tile_variable=source_name(variables[tile_name]) if tile_name else "",
             padding=self._padding_of(tile),
             guards=self._place.guards,
-            shared_by=self._place.shared_by,
+            shared_by=shared_by(self._place.conditions),
             is_result_used=statement.target.name in self._read_names,
         )
         self._findings.calls.append(call)

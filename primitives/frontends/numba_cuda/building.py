@@ -12,14 +12,23 @@ from numba.cuda.cudadrv import nvvm
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.build.kernels import DebugError
+from coopbench.primitives.build.kernels import ArrayField, DebugError
 from coopbench.primitives.frontends.compiling import LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
 from . import freshness
 from .linking import LibraryLink
-from .signatures import ARRAY_FIELDS
 
+#: How an array is passed. The first two are its owner and its Python object, which no kernel reads.
+ARRAY_FIELDS = (
+    ArrayField.ZERO,
+    ArrayField.ZERO,
+    ArrayField.SIZE,
+    ArrayField.ITEM_BYTES,
+    ArrayField.ADDRESS,
+    ArrayField.SHAPE,
+    ArrayField.STRIDES,
+)
 # Numba's float16 arithmetic has a setup callback, which only warns if there is no nvJitLink.
 _FLOAT16_MODULE = "numba.cuda._internal.cuda_fp16"
 

@@ -1,4 +1,4 @@
-"""numba-cuda behind the `FrontEnd` protocol."""
+"""numba-cuda as a front end."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,6 @@ from coopbench.primitives.machine.targets import Arch
 
 from . import IR_PACKAGE, building, freshness, lowering, plain_kernels
 from .functions import lower_function
-from .typing import WrapperType
 from .values import TYPES
 
 
@@ -27,7 +26,7 @@ class NumbaCuda(CompilerFrontEnd):
     name = "numba-cuda"
     cuda = cuda
     ir_package = IR_PACKAGE
-    wrapper_type = WrapperType
+    wrapper_type = lowering.WrapperType
     lower_function = staticmethod(lower_function)
     _types = TYPES
     _compiler_lock = global_compiler_lock

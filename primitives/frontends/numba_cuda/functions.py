@@ -1,5 +1,6 @@
 """Compiles a Python function into one that C++ can call through pointers, so that no by-value ABI has to agree."""
 
+import functools
 import json
 import re
 from collections.abc import Sequence
@@ -16,15 +17,7 @@ from numba.cuda.extending import intrinsic
 
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
-from coopbench.primitives.frontends.python_functions import (
-    PLACEHOLDER,
-    PythonFunction,
-    accessible,
-    lowering_arch,
-    renumbered,
-    symbol_and_digest,
-    with_defaults_bound,
-)
+from coopbench.primitives.frontends.python_functions import PLACEHOLDER, PythonFunction, accessible, symbol_and_digest
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch
 
@@ -52,16 +45,14 @@ def lower_function(function: PythonFunction) -> ExternFunction:
     with global_compiler_lock:
         texts, nvvm_options, files = _load_or_lower(function)
     in_fixed_order = sorted(set(texts), key=lambda text: _SERIAL.sub("", text))
-    symbol, digest = symbol_and_digest(renumbered("".join(in_fixed_order), _SERIAL), function.fastmath)
+    symbol, digest = symbol_and_digest("".join(in_fixed_order), _SERIAL, function.fastmath)
 
     def build(arch: Arch) -> Any:
         options = {"arch": str(arch).replace("sm", "compute"), "gen-lto": None, **nvvm_options}
         ltoir = nvvm.compile_ir([text.replace(PLACEHOLDER, symbol) for text in texts], **options)
         return ObjectCode.from_ltoir(ltoir, name=symbol)
 
-    def build_files(arch: Arch) -> list[Any]:
-        return compile_files(files, arch, is_lto=True)
-
+    build_files = functools.partial(compile_files, files, is_lto=True)
     arity = len(function.arguments)
     return ExternFunction(symbol, digest, arity, build, function.python, files, build_files=build_files)
 
@@ -83,11 +74,11 @@ def _load_or_lower(function: PythonFunction) -> _LlvmModules:
 def _lower(function: PythonFunction) -> _LlvmModules:
     # A dispatcher of its own reads globals afresh, and takes whatever layout the arguments have here.
     inner = cuda.jit(device=True, inline="always", fastmath=function.fastmath, debug=False, opt=True)(
-        with_defaults_bound(function.python, cuda.jit(device=True, inline="always"))
+        function.with_defaults_bound(cuda.jit(device=True, inline="always"))
     )
     origins = Origins()
     first, second = (_reader(argument, origins) for argument in function.arguments)
-    arch = lowering_arch()
+    arch = function.arch
     with pretend_device(arch):
         try:
             returned = inner.compile_device(tuple(map(_seen_as, function.arguments))).signature.return_type

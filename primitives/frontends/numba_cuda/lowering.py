@@ -1,20 +1,50 @@
-"""Turns a wrapper call into a call of its C++ shim."""
+"""Teaches Numba what a wrapper is, and turns a call of one into a call of its C++ shim."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, cudaimpl, types
+from numba.cuda import cgutils, cudadecl, cudaimpl, types
 from numba.cuda.cudaimpl import registry
+from numba.cuda.extending import core_models, register_model
+from numba.cuda.typing.templates import AttributeTemplate, Signature
 
 from coopbench.primitives.build.calls import Parameter, Shim
 from coopbench.primitives.build.lengths import trap_assembly
+from coopbench.primitives.frontends.protocol import Collective
 
 from . import values
-from .typing import WrapperType, call_wrapper
+
+
+def call_wrapper() -> None:
+    """The key under which the lowering of every wrapper call is registered."""
+
+
+class WrapperType(types.Callable, types.Dummy):
+    def __init__(self, wrapper: Collective) -> None:
+        self.wrapper = wrapper
+        super().__init__(wrapper._type_name)
+
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
+        result, folded = values.TYPES.type_call(self.wrapper, args, kws)
+        return Signature(result, folded, self, self.wrapper._signature)
+
+    def get_call_signatures(self) -> tuple[tuple[()], bool]:
+        return (), True
+
+    def get_impl_key(self, sig: Any) -> Any:
+        return call_wrapper
+
+
+class _WrapperAttributes(AttributeTemplate):
+    key = WrapperType
+
+    generic_resolve = values.TYPES.type_attribute
 
 
 def install() -> None:
+    register_model(WrapperType)(core_models.OpaqueModel)
+    cudadecl.registry.register_attr(_WrapperAttributes)
     registry.lower(call_wrapper, WrapperType, types.VarArg(types.Any))(_lower_call)
     registry.lower_getattr_generic(WrapperType)(_lower_constant_attribute)
     registry.lower_constant(WrapperType)(lambda context, builder, kind, value: context.get_dummy_value())

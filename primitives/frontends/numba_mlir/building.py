@@ -1,18 +1,20 @@
 """Lowers a kernel for a named architecture, with no GPU."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from numba_cuda_mlir import cuda, tools
+from numba_cuda_mlir import cuda, mlir_compiler, tools
+from numba_cuda_mlir.descriptor import mlir_target
 from numba_cuda_mlir.numba_cuda import types, utils
 from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 
 from coopbench.primitives.build import toolchain
+from coopbench.primitives.build.identity import identify
 from coopbench.primitives.frontends.compiling import LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
-from . import modules, signatures
+from . import freshness, modules, signatures
 from .linking import ModuleLink
-from .offline import lower_to_mlir
 
 
 def as_kernel(function: Any, **options: Any) -> Any:
@@ -45,3 +47,12 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, takes_wor
         "captured": tuple(result.library.referenced_objects.values()),
     }
     return LoweredKernel(link, has_callbacks, fields)
+
+
+def lower_to_mlir(
+    function: Any, argument_types: Sequence[Any], result_type: Any, options: Mapping[str, Any], arch: Arch
+) -> Any:
+    """The compiler's result, whose module no pass has run on yet. With None as `result_type`, that is inferred."""
+    with modules.pretend_device(arch), freshness.compiling_afresh(identify(function).jitted, arch):
+        mlir_target.ensure_initialized()
+        return mlir_compiler.compile_mlir(function, result_type, tuple(argument_types), {**options, "chip": str(arch)})

@@ -1,4 +1,4 @@
-"""numba-cuda-mlir behind the `FrontEnd` protocol."""
+"""numba-cuda-mlir as a front end."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,7 +15,7 @@ from coopbench.primitives.frontends.compiling import CompilerFrontEnd, LoweredKe
 from coopbench.primitives.frontends.protocol import Declaration
 from coopbench.primitives.machine.targets import Arch
 
-from . import IR_PACKAGE, building, freshness, patches, plain_kernels, signatures, typing
+from . import IR_PACKAGE, building, freshness, lowering, patches, plain_kernels, signatures
 from .functions import lower_function
 
 
@@ -23,7 +23,7 @@ class NumbaMlir(CompilerFrontEnd):
     name = "numba-cuda-mlir"
     cuda = cuda
     ir_package = IR_PACKAGE
-    wrapper_type = typing.WrapperType
+    wrapper_type = lowering.WrapperType
     lower_function = staticmethod(lower_function)
     _types = signatures.TYPES
     _compiler_lock = global_compiler_lock
@@ -37,7 +37,7 @@ class NumbaMlir(CompilerFrontEnd):
             tools.get_cuda_runtime_version = toolchain.nvvm_version
         # A forked process, such as one of the tuner's builders, would wait forever for MLIR's pool of threads.
         context.get_context().enable_multithreading(False)
-        typing.install()
+        lowering.install()
         plain_kernels.install()
         patches.install()
         install_repairs(TranslateByteCode, self.ir_package)

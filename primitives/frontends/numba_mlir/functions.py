@@ -15,21 +15,13 @@ from numba_cuda_mlir.numba_cuda.core.errors import NumbaError
 
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.externs import ArrayOf, ExternFunction
-from coopbench.primitives.frontends.python_functions import (
-    PLACEHOLDER,
-    PythonFunction,
-    accessible,
-    lowering_arch,
-    renumbered,
-    symbol_and_digest,
-    with_defaults_bound,
-)
+from coopbench.primitives.frontends.python_functions import PLACEHOLDER, PythonFunction, accessible, symbol_and_digest
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch
 
 from . import freshness, modules, origins, values
+from .building import lower_to_mlir
 from .lowering import call_sites
-from .offline import lower_to_mlir
 from .signatures import TYPES
 
 _INNER = "coopbench_inner_function"
@@ -42,7 +34,7 @@ def lower_function(function: PythonFunction) -> ExternFunction:
     options = jit(python).targetoptions
 
     def lower() -> bytes:
-        return _lower(function, with_defaults_bound(python, jit), options).encode()
+        return _lower(function, function.with_defaults_bound(jit), options).encode()
 
     with global_compiler_lock:
         disk_key = freshness.disk_key(function.identity(), python)
@@ -50,7 +42,7 @@ def lower_function(function: PythonFunction) -> ExternFunction:
             text = cache.cached(("function", disk_key, python.__qualname__), lower).decode()
         else:
             text = lower().decode()
-    symbol, digest = symbol_and_digest(renumbered(text, modules.SERIAL), fastmath)
+    symbol, digest = symbol_and_digest(text, modules.SERIAL, fastmath)
 
     def build(arch: Arch) -> Any:
         always_inline = rf"(define void @{symbol}\(.*\)) \{{", r"\1 alwaysinline {"
@@ -66,7 +58,7 @@ def _lower(function: PythonFunction, python: Any, options: dict[str, Any]) -> st
     name, arguments = function.name, function.arguments
     options = {**options, "abi_info": {"abi_name": _INNER}}
     try:
-        lowered = lower_to_mlir(python, [*map(_seen_as, arguments)], None, options, lowering_arch())
+        lowered = lower_to_mlir(python, [*map(_seen_as, arguments)], None, options, function.arch)
     except (NumbaError, TypeError, KeyError) as error:
         raise function.compile_error(error) from error
     returned = lowered.signature.return_type

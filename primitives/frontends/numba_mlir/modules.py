@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from numba_cuda_mlir import mlir_optimization as steps
+from numba_cuda_mlir import tools
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.passmanager import PassManager
 from numba_cuda_mlir.lowering_utilities import context
+from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 from numba_cuda_mlir.numba_cuda.cudadrv.nvvm import CompilationUnit, LibDevice
 
 from coopbench.primitives.machine.targets import Arch
-
-from .offline import pretend_device
 
 #: The symbols that differ between processes: numbered arrays, and device functions, whose names hold an address.
 SERIAL = re.compile(r"@(?:static_shared_memory_\d+|constant_array_\d+|_Z\w*_\d{12}\w*)")
@@ -26,6 +26,22 @@ _LINE_INFO_EDIT = "emissionKind: ,", "emissionKind: DebugDirectivesOnly,"
 def editing() -> Iterator[None]:
     with context.get_context(), ir.Location.unknown():
         yield
+
+
+@contextmanager
+def pretend_device(arch: Arch) -> Iterator[None]:
+    """The compiler asks the driver for the architecture, even where it has been given one."""
+
+    def capability(as_type: type = str) -> object:
+        return divmod(arch.number, 10) if as_type is tuple else str(arch)
+
+    with global_compiler_lock:
+        real = tools.get_gpu_compute_capability
+        tools.get_gpu_compute_capability = capability
+        try:
+            yield
+        finally:
+            tools.get_gpu_compute_capability = real
 
 
 def members(module: Any, name: str) -> list[Any]:

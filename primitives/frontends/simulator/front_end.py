@@ -1,4 +1,4 @@
-"""Numba's simulator behind the `FrontEnd` protocol."""
+"""Numba's simulator as a front end."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -68,4 +68,5 @@ class Simulator:
         return Declaration(cuda.jit(function, debug=bool(options.get("debug"))))
 
     def simulate(self, kernel: Any, grid: Dim, block: Dim, shared_bytes: int, arguments: Sequence[Any], /) -> None:
+        """Run a kernel on the CPU, on NumPy arrays and in place."""
         kernel[grid, block, 0, shared_bytes](*(_InPlace(_as_argument(value)) for value in arguments))

@@ -17,7 +17,7 @@ if not ON_MLIR:
     pytest.skip("needs COOPBENCH_TEST_FRONT_END=numba-cuda-mlir", allow_module_level=True)
 
 from coopbench.primitives.frontends.numba_mlir import building
-from coopbench.primitives.frontends.numba_mlir.offline import pretend_device
+from coopbench.primitives.frontends.numba_mlir.modules import pretend_device
 from coopbench.primitives.frontends.numba_mlir.plain_kernels import GuardedLaunch
 
 INTS = "void(int32[::1], int32[::1])"

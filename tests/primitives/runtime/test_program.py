@@ -9,7 +9,7 @@ import pytest
 from fake_driver import FakeDriver, OtherContext, becomes_true
 
 from coopbench.primitives.build.kernels import BuiltKernel, Cubin
-from coopbench.primitives.frontends.numba_cuda.signatures import ARRAY_FIELDS
+from coopbench.primitives.frontends.numba_cuda.building import ARRAY_FIELDS
 from coopbench.primitives.items.dtypes import INT32
 from coopbench.primitives.runtime import device
 from coopbench.primitives.runtime.device import Device

@@ -201,7 +201,7 @@ def test_the_simulator_reports_a_call_that_some_threads_skip():
 @pytest.mark.skipif(not ON_SIMULATOR, reason="only the simulator starts threads")
 def test_the_simulator_waits_for_warps_that_are_slow_to_start(monkeypatch):
     of_warp, of_block, start = cb.warp.sum("int32", 64), cb.block.sum("int32", 64), threading.Thread.start
-    monkeypatch.setattr(threading.Thread, "start", lambda thread: (time.sleep(0.05), start(thread)))
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: (time.sleep(0.02), start(thread)))
 
     @cuda.jit
     def kernel(out):
