@@ -198,6 +198,34 @@ def test_the_simulator_reports_a_call_that_some_threads_skip():
         launch(kernel, 1, 32, np.zeros(1, "i4"))
 
 
+@pytest.mark.skipif(not ON_SIMULATOR, reason="only the simulator can tell")
+@pytest.mark.parametrize(
+    ("way", "error", "message"),
+    [
+        (0, RuntimeError, "not every thread of the group calls block.reduce.*hangs"),
+        (1, RuntimeError, "some make another call"),
+        (2, IndexError, "out of bounds"),
+    ],
+    ids=["at a barrier", "in another call", "failed"],
+)
+def test_the_simulator_says_why_a_thread_does_not_come_to_a_call(way, error, message):
+    add, largest = cb.block.sum("int32", 4), cb.block.reduce("int32", 4, op="max")
+
+    @cuda.jit
+    def kernel(x):
+        if x[cuda.threadIdx.x] < 0:
+            add(1)
+        elif way == 0:
+            cuda.syncthreads()
+        elif way == 1:
+            largest(1)
+        else:
+            x[4] = 0
+
+    with pytest.raises(error, match=message):
+        launch(kernel, 1, 4, np.array([-1, -1, -1, 0]))
+
+
 @pytest.mark.skipif(not ON_SIMULATOR, reason="only the simulator starts threads")
 def test_the_simulator_waits_for_warps_that_are_slow_to_start(monkeypatch):
     of_warp, of_block, start = cb.warp.sum("int32", 64), cb.block.sum("int32", 64), threading.Thread.start
