@@ -121,12 +121,14 @@ def _of_operation(
     x = call["x"]
     stated = operation.as_stated(call).arguments
     options = {name: value for name, value in stated.items() if name not in operation.input_names}
-    waits = isinstance(stated.get("count"), Scalar)
+    if isinstance(stated.get("count"), Scalar):
+        # The call waits for its count, and has only the address of the case's array.
+        options["count"] = None
     real_call = ServedCalls(description_of(call), CallSize.of(x.shape), only_near=True)
     for (workload, dtype, size), policy in looked_up.items():
         entry = policy._entry
         time_ms = max(entry.cost * int(x.size), _LAUNCH_MS) if entry and entry.time_ms else _guessed_ms(call)
-        program = WholeCallPlanner(operation, [workload.name], lambda size: options, call.overlaps, waits)
+        program = WholeCallPlanner(operation, [workload.name], lambda size: options, call.overlaps)
         # The workload's own reference and tolerances are for its own inputs.
         whole_call = replace(workload, program=program, reference=None, rtol=None, atol=None)
         whole_call = whole_call.on_real_call(real_call, functools.partial(operation_arguments, operation, call))

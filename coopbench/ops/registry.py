@@ -46,9 +46,9 @@ def workloads() -> Mapping[str, RowWorkload]:
 def _with_program(workload: Workload, operation: Operation) -> RowWorkload:
     """A workload is declared before its operation is, so only here can it be told how to plan a whole call."""
     assert isinstance(workload, RowWorkload)
-    if not (whole := workload.tuned_whole):
+    if not (task := workload.tuned_whole):
         return workload
-    return replace(workload, program=WholeCallPlanner(operation, (workload.name, *whole.stands_for), whole.options))
+    return replace(workload, program=WholeCallPlanner(operation, (workload.name, *workload.stands_for), task.options))
 
 
 def operation_of(workload_name: str) -> Operation:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.workloads.rows import row_workload
+from coopbench.ops.workloads.rows import describe_rows, row_workload
 from coopbench.ops.workloads.samples import Array, DType
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import find_target
@@ -50,6 +50,8 @@ WORKLOAD = row_workload(
     size_of=lambda dtype, length: LONG,
     inputs=_inputs,
     reference=_reference,
+    describe=lambda x, counts: describe_rows(x, f"{len(counts):,} bins"),
+    cub_tuning="histogram",
     grid=_blocks,
     shared_bytes=lambda: shared_bytes(_BINS),
     knobs={},

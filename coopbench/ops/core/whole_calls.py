@@ -29,14 +29,12 @@ class WholeCallPlanner:
         replaced: The workloads that get the candidate's policy at the study's size. All else is from the tables.
         options: Gives the operation's other arguments, from the study's size.
         overlaps: How each output lies to the inputs. Empty if they all lie apart.
-        waits: Whether the call waits for its `count`. It then has only that array's address.
     """
 
     operation: Operation
     replaced: Collection[str]
     options: Callable[[int | None], Mapping[str, Any]]
     overlaps: tuple[Overlap, ...] = ()
-    waits: bool = False
 
     def __call__(
         self, policy: Policy, dtype: ItemType, size: int | None, case: CaseLayout, target: Target
@@ -52,8 +50,6 @@ class WholeCallPlanner:
         inputs = {name: case.arguments[name] for name in self.operation.input_names if name in case.arguments}
         outputs = [name for name in case.arrays if name not in inputs]
         arguments = {**inputs, **self.options(size)}
-        if self.waits:
-            arguments["count"] = None
         out = [cast(View, case.arguments[name]) for name in outputs]
         call = replace(self.operation, choose_policy=choose).describe(arguments, out, self.overlaps)
         plan = call.plan(target).build()

@@ -1,12 +1,10 @@
-"""What an operation says of its work, in the `work.py` of its folder. An operation that has none gets the defaults."""
+"""How other libraries do an operation's work, from the `work.py` in its folder. One that has none has no peers."""
 
 import importlib
 import importlib.util
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
-
-from coopbench.results.wording import describe_work
 
 
 class TritonStep(NamedTuple):
@@ -23,19 +21,13 @@ class TritonStep(NamedTuple):
     padding: Literal["zero", "lowest", "highest"] = "zero"
 
 
-def describe_rows(x: Any, remark: str | None = None) -> str:
-    return describe_work(x.size, x.shape[1] if x.ndim == 2 else None, remark)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """How records describe an operation's work, and how other libraries do the same in `coopbench bench`.
+    """What the peers run in `coopbench bench`.
 
-    The functions ask for what they need by their parameters' names. Those of a library give a list of its results.
+    The functions ask for what they need by their parameters' names. Each gives a list of its results.
 
     Attributes:
-        describe: Says what a time is for. It may take any of a workload's inputs.
-        cub_tuning: The algorithm of CUB whose tuning guides an estimate, where the kernels' wrappers would not tell.
         block_workloads: Those that do this work on each tile, and so have the same peers.
         cub: The names of CUB's device-wide algorithms for one row, and for several.
         torch: May take the tensor `x`, and `k`, the count of results in a row. A text says why PyTorch does not run.
@@ -43,19 +35,12 @@ class Work:
         cupy: May take the array `x`, `k`, the `axis` of the rows, and `wide`, the dtype to compute in.
     """
 
-    describe: Callable[..., str] = describe_rows
-    cub_tuning: str | None = None
     block_workloads: Sequence[str] = ()
     cub: tuple[Sequence[str], Sequence[str]] | None = None
     torch: Callable[..., Any] | str | None = None
     torch_keeps_ties: bool = True
     cupy: Callable[..., Any] | None = None
     triton: TritonStep | None = None
-
-
-def work_of_kernel(make: Callable[..., Any]) -> Work:
-    """The work of the operation in whose folder a kernel's factory is."""
-    return find_work(make.__module__.split(".")[2])
 
 
 def find_work(operation: str) -> Work:

@@ -3,14 +3,13 @@
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from coopbench.ops.algorithms.row_groups import group_knobs
-from coopbench.ops.core.row_sizes import size_for, threads_for, widest_short_row
+from coopbench.ops.core.row_sizes import threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
 from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import TunedWhole, first_guess, row_workload
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.workloads.rows import describe_rows, first_guess, row_workload, size_within
+from coopbench.ops.workloads.samples import Array, RowTask, widened_array
 from coopbench.primitives.items.dtypes import ItemType
 
 from .kernels import bisect_rows
@@ -20,18 +19,9 @@ def widest_held_row(key: ItemType) -> int:
     return 2 * widest_short_row(max(key.size, 4))
 
 
-def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """For the median."""
-    x = random_rows(rng, dtype, size, items, has_patterns=True)
-    return {"x": x, "keys": np.empty(len(x), dtype), "indices": np.empty(len(x), np.int64), "k": size // 2}
-
-
-def _reference(x: Array, k: int) -> dict[str, Array]:
-    def at_place(rows: Array) -> dict[str, Array]:
-        taken = taken_in_order(rows, np.argsort(widened_array(rows), kind="stable")[:, k : k + 1])
-        return {name: column[:, 0] for name, column in taken.items()}
-
-    return for_each_row(x, at_place)
+def _at_place(rows: Array, k: int) -> dict[str, Array]:
+    taken = taken_in_order(rows, np.argsort(widened_array(rows), kind="stable")[:, k : k + 1])
+    return {name: column[:, 0] for name, column in taken.items()}
 
 
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
@@ -44,16 +34,19 @@ def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
     return knobs | shape | sliced
 
 
+_MEDIANS = RowTask("kth", _at_place, lambda size: {"k": size // 2}, has_patterns=True)
+
 WORKLOAD = row_workload(
     "kth",
     bisect_rows,
+    _MEDIANS,
     guess=_guess,
     dtypes=["float32"],
     sizes=(32, 256, 2048, 16_384),
-    size_of=lambda dtype, width: size_for(width, width) if width <= widest_held_row(dtype) else None,
-    inputs=_inputs,
-    reference=_reference,
+    size_of=lambda dtype, width: size_within(width, widest_held_row(dtype)),
+    inputs=lambda rng, dtype, size, items: _MEDIANS.inputs(rng, dtype, size, items) | {"k": size // 2},
+    describe=lambda x, k: describe_rows(x, f"k = {k:,}"),
     restrictions=[coalescing],
-    tuned_whole=TunedWhole(options=lambda size: {"k": (size or 0) // 2}),
+    benchmarked=None,
     rtol=0,
 )

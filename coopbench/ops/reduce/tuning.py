@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.workloads.restrictions import coalescing, enough_lanes, suits_vectors
-from coopbench.ops.workloads.rows import ALONG_ROWS, WIDTHS, Benchmarked, any_size, first_guess, row_workload
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.workloads.rows import WIDTHS, any_size, first_guess, row_workload
+from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
 
@@ -19,13 +18,12 @@ from .kernels import reduce_tiles
 _LEAST_LONG_ITEMS = 2_000_003
 
 
-def reference(x: Array) -> dict[str, Array]:
-    return for_each_row(x, lambda rows: {"out": widened_array(rows).sum(1).astype(rows.dtype)})
+def _sums(rows: Array, axis: int) -> dict[str, Array]:
+    return {"out": widened_array(rows).sum(axis).astype(rows.dtype)}
 
 
 def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    x = random_rows(rng, dtype, size, max(items, _LEAST_LONG_ITEMS) if size == LONG else items, has_exact_sums=True)
-    return {"x": x, "out": np.empty(len(x), dtype)}
+    return _SUMS.inputs(rng, dtype, size, max(items, _LEAST_LONG_ITEMS) if size == LONG else items)
 
 
 def _striping(knobs: Knobs, rows: Sequence[View], commutes: bool) -> Knobs:
@@ -33,17 +31,15 @@ def _striping(knobs: Knobs, rows: Sequence[View], commutes: bool) -> Knobs:
     return {"is_striped": True, **enough_lanes(knobs)} if commutes and not suits_vectors(knobs, rows) else {}
 
 
+_SUMS = RowTask("reduce", _sums, lambda size: {"axis": -1}, has_exact_sums=True)
+
 WORKLOAD = row_workload(
     "reduce",
     reduce_tiles,
+    _SUMS,
     guess=lambda dtype, size: first_guess(size),
     sizes=(*WIDTHS, LONG),
     size_of=any_size,
     inputs=_inputs,
-    reference=reference,
     restrictions=[coalescing, _striping],
-    tuned_whole=ALONG_ROWS,
-    benchmarked=Benchmarked(
-        "reduce", lambda reduce, x, out: reduce(x, axis=-1, out=out), reference, has_exact_sums=True
-    ),
 )

@@ -54,4 +54,5 @@ WORKLOAD = compaction_workload(
     inputs=_inputs,
     reference=_reference,
     constraints=_fits_shared_memory,
+    cub_tuning="run_length_encode",
 )

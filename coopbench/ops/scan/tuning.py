@@ -7,16 +7,14 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import (
-    ALONG_ROWS,
-    LOOK_BACK_GUESS,
-    Benchmarked,
-    first_guess,
-    long_size,
+from coopbench.ops.workloads.rows import LOOK_BACK_GUESS, first_guess, long_size, row_workload
+from coopbench.ops.workloads.samples import (
+    Array,
+    DType,
+    RowTask,
     on_few_items,
-    row_workload,
+    widened_array,
 )
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 
 from .kernels import scan_tiles
 
@@ -25,22 +23,14 @@ _ITEMS_PER_STATE_WORD = 128
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
 
-def reference(x: Array) -> dict[str, Array]:
-    def running_sums(rows: Array) -> dict[str, Array]:
-        wide = widened_array(rows)
-        return {"out": wide.cumsum(1, wide.dtype).astype(rows.dtype)}
-
-    return for_each_row(x, running_sums)
-
-
-def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    x = random_rows(rng, dtype, size, items, has_exact_sums=True)
-    return {"x": x, "out": np.empty_like(x)}
+def _running_sums(rows: Array, axis: int) -> dict[str, Array]:
+    wide = widened_array(rows)
+    return {"out": wide.cumsum(axis, wide.dtype).astype(rows.dtype)}
 
 
 def _long_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     """Those of the kernel, and not of the whole call."""
-    arrays = _inputs(rng, dtype, size, items)
+    arrays = _RUNNING_SUMS.inputs(rng, dtype, size, items)
     rows, width = arrays["x"].shape
     return arrays | {"state": np.zeros((rows, width // _ITEMS_PER_STATE_WORD + 2), np.uint64), "stamp": 0, "initial": 0}
 
@@ -52,18 +42,9 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
     return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= 45_000 // dtype.itemsize
 
 
-_BENCHMARKED = Benchmarked("scan", lambda scan, x, out: scan(x, axis=-1, out=out), reference, has_exact_sums=True)
-_COMMON: dict[str, Any] = {"reference": reference, "benchmarked": _BENCHMARKED, "restrictions": [coalescing]}
-
-WORKLOAD = row_workload(
-    "scan",
-    scan_tiles,
-    guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"),
-    inputs=_inputs,
-    tuned_whole=ALONG_ROWS,
-    **_COMMON,
-)
-_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, **_COMMON}
+_RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)
+_COMMON: dict[str, Any] = {"make": scan_tiles, "task": _RUNNING_SUMS, "restrictions": [coalescing]}
+_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, "tuned_whole": None, **_COMMON}
 _LONG_PINS = {
     "load_algorithm": _TRANSPOSES,
     "store_algorithm": _TRANSPOSES,
@@ -75,9 +56,9 @@ _LONG_PINS = {
     "l2_write_latency_ns": (0, 450, 1000),
 }
 
+WORKLOAD = row_workload("scan", guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"), **_COMMON)
 LONG_WORKLOAD = row_workload(
     "long_scan",
-    scan_tiles,
     guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),
     inputs=_long_inputs,
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
@@ -87,7 +68,6 @@ LONG_WORKLOAD = row_workload(
 )
 SMALL_LONG_WORKLOAD = row_workload(
     "small_long_scan",
-    scan_tiles,
     guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **LOOK_BACK_GUESS),
     dtypes=["float32"],
     inputs=on_few_items(_long_inputs),

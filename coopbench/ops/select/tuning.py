@@ -42,4 +42,5 @@ WORKLOAD = compaction_workload(
     inputs=_inputs,
     reference=_reference,
     constraints=(),
+    cub_tuning="select",
 )

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.core.row_sizes import size_for, widened
+from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.workloads.restrictions import enough_lanes, suits_vectors
-from coopbench.ops.workloads.rows import LANES, Benchmarked, TunedWhole, first_guess, fits, row_workload
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.workloads.rows import LANES, first_guess, fits, row_workload, size_within
+from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
@@ -26,17 +26,9 @@ _LEAST_PREFETCHED = 8192
 _MOST_BYTES_PER_THREAD = 256
 
 
-def reference(x: Array) -> dict[str, Array]:
-    def normalised(rows: Array) -> dict[str, Array]:
-        powers = np.exp(widened_array(rows))
-        return {"out": (powers / powers.sum(axis=1, keepdims=True)).astype(rows.dtype)}
-
-    return for_each_row(x, normalised)
-
-
-def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    x = random_rows(rng, dtype, size, items, has_exact_sums=False)
-    return {"x": x, "out": np.empty_like(x)}
+def _normalised(rows: Array) -> dict[str, Array]:
+    powers = np.exp(widened_array(rows))
+    return {"out": (powers / powers.sum(axis=1, keepdims=True)).astype(rows.dtype)}
 
 
 def _has_whole_blocks(lanes: int, size: int, dtype: DType) -> bool:
@@ -54,18 +46,9 @@ def _striping(knobs: Knobs, rows: Sequence[View]) -> Knobs:
     return {"vectors": False, **lanes} if (knobs["vectors"] or lanes) and not suits_vectors(knobs, rows) else {}
 
 
-def _whole_row_size(dtype: ItemType, width: int) -> int | None:
-    return size_for(width, width) if width <= widest_whole_row(dtype) else None
-
-
-def _cluster_row_size(dtype: ItemType, width: int) -> int | None:
-    return size_for(width, width) if widest_whole_row(dtype) < width <= widest_cluster_row(dtype) else None
-
-
 def _cluster_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     """An odd width, so that rows begin at every alignment."""
-    x = random_rows(rng, dtype, size - 1, items)
-    return {"x": x, "out": np.empty_like(x), "misalignment": 0}
+    return _SOFTMAX.inputs(rng, dtype, size - 1, items) | {"misalignment": 0}
 
 
 def _fits_registers(tile_size: int, items_per_thread: int, dtype: DType) -> bool:
@@ -88,9 +71,9 @@ def _rescaled_cluster(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any
     return {**knobs, THREADS.name: threads, MIN_BLOCKS.name: 0}
 
 
+_SOFTMAX = RowTask("softmax", _normalised)
 _COMMON: dict[str, Any] = {
-    "reference": reference,
-    "benchmarked": Benchmarked("softmax", lambda softmax, x, out: softmax(x, out=out), reference),
+    "task": _SOFTMAX,
     "takes": lambda dtype: dtype.kind == "f",
     "dtypes": ["float16", "float32"],
     "atol": 1e-7,
@@ -101,9 +84,7 @@ WORKLOAD = row_workload(
     softmax_rows,
     guess=lambda dtype, size: first_guess(size, max(16, size // 1024)),
     sizes=(32, 128, 1024, 4096, 16384, 32768),
-    inputs=_inputs,
-    size_of=_whole_row_size,
-    tuned_whole=TunedWhole(),
+    size_of=lambda dtype, width: size_within(width, widest_whole_row(dtype)),
     knobs={"lanes": LANES, "vectors": [False, True], "ahead_kib": (0, 2048, 4096, 8192)},
     constraints=[fits, _has_whole_blocks, _prefetch_can_gain],
     restrictions=[_striping],
@@ -116,7 +97,8 @@ LONG_WORKLOAD = row_workload(
     rescale=_rescaled_cluster,
     needs_clusters=True,
     sizes=(57_344, 131_072),
-    size_of=_cluster_row_size,
+    size_of=lambda dtype, width: size_within(width, widest_cluster_row(dtype), widest_whole_row(dtype) + 1),
+    tuned_whole=None,
     inputs=_cluster_inputs,
     grid=lambda x, blocks_per_cluster: len(x) * blocks_per_cluster,
     knobs={"ahead_kib": (0, 2048, 4096, 8192)},

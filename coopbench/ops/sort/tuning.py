@@ -10,19 +10,17 @@ from numpy.random import Generator
 from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core.row_sizes import LONG, threads_for
 from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import (
+from coopbench.ops.workloads.rows import LANES, first_guess, fits, long_size, row_workload
+from coopbench.ops.workloads.samples import (
     FEW_ITEMS,
-    LANES,
-    Benchmarked,
-    TunedWhole,
-    first_guess,
-    fits,
+    Array,
+    DType,
+    RowTask,
     has_patterns_in_few_rows,
-    long_size,
     on_few_items,
-    row_workload,
+    random_rows,
+    widened_array,
 )
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
@@ -41,34 +39,19 @@ _WINDOWS = (2, 1, 4, 8)
 _THREADS_FOR_WARPS = 64
 
 
-def reference(x: Array) -> dict[str, Array]:
-    return for_each_row(x, lambda rows: {"keys": np.sort(widened_array(rows)).astype(rows.dtype, copy=False)})
-
-
-def indexed_reference(x: Array) -> dict[str, Array]:
-    return for_each_row(x, lambda rows: taken_in_order(rows, np.argsort(widened_array(rows), kind="stable")))
+def _sorted(rows: Array, return_indices: bool = False) -> dict[str, Array]:
+    if return_indices:
+        return taken_in_order(rows, np.argsort(widened_array(rows), kind="stable"))
+    return {"keys": np.sort(widened_array(rows)).astype(rows.dtype, copy=False)}
 
 
 def taken_in_order(x: Array, indices: Array) -> dict[str, Array]:
     return {"keys": np.take_along_axis(x, indices, 1), "indices": indices}
 
 
-def _arguments(x: Array, *, is_indexed: bool) -> dict[str, Any]:
-    indices = {"indices": np.empty(x.shape, np.int64)} if is_indexed else {}
-    return {"x": x, "keys": np.empty_like(x), **indices}
-
-
-def _key_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    return _arguments(random_rows(rng, dtype, size, items, has_patterns=True), is_indexed=False)
-
-
-def _indexed_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    return _arguments(random_rows(rng, dtype, size, items, has_patterns=True), is_indexed=True)
-
-
 def _small_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     x = random_rows(rng, dtype, size, min(items, FEW_ITEMS), has_patterns=has_patterns_in_few_rows(items))
-    return _arguments(x, is_indexed=True)
+    return _ARGSORT.with_outputs(x, size)
 
 
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
@@ -105,7 +88,7 @@ def _pass_kernel(policy: Policy, dtype: DType) -> Any:
 def _long_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     x = random_rows(rng, dtype, min(size, items), min(size, items))
     mix_in_patterns_by_stretch(x[0])
-    return {"x": x, "keys": np.empty_like(x)}
+    return _SORT.with_outputs(x, size)
 
 
 def _pass_guess(dtype: ItemType, size: int, *, is_small: bool = False) -> dict[str, Any]:
@@ -125,8 +108,8 @@ def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
     return tile_size >= DIGITS * _KEYS_PER_WORD and tile_size * dtype.itemsize <= 45_000
 
 
-_SORT_OF_KEYS = Benchmarked("sort", lambda sort, x, out: sort(x, out=out), reference)
-_ARGSORT = Benchmarked("argsort", lambda sort, x, out: sort(x, return_indices=True, out=out), indexed_reference)
+_SORT = RowTask("sort", _sorted, has_patterns=True)
+_ARGSORT = RowTask("argsort", _sorted, lambda size: {"return_indices": True}, has_patterns=True)
 _SHORT_ROWS: dict[str, Any] = {
     "knobs": {"lanes": LANES, "method": ["radix", "merge", "network"]},
     "pin": {
@@ -140,12 +123,12 @@ _SHORT_ROWS: dict[str, Any] = {
     "rtol": 0,
 }
 _LONG_ROWS: dict[str, Any] = {
+    "make": _pass_kernel,
+    "task": _SORT,
     "sizes": [LONG],
     "size_of": long_size,
-    "reference": reference,
-    "tuned_whole": TunedWhole(stands_for=("ops.long_sort", "ops.small_long_sort")),
+    "stands_for": ("ops.long_sort", "ops.small_long_sort"),
     "rtol": 0,
-    "benchmarked": _SORT_OF_KEYS,
     "constraints": _pass_tile_suits,
     "restrictions": [_room_for_indices],
     "pin": {
@@ -159,28 +142,10 @@ _LONG_ROWS: dict[str, Any] = {
         "parts": (1, 2),
     },
 }
-_WITH_INDICES = TunedWhole(stands_for=("ops.argsort", "ops.small_sort"), options=lambda size: {"return_indices": True})
+_WITH_INDICES: dict[str, Any] = {"task": _ARGSORT, "stands_for": ("ops.argsort", "ops.small_sort"), **_SHORT_ROWS}
 
-WORKLOAD = row_workload(
-    "sort",
-    sort_tiles,
-    guess=_guess,
-    inputs=_key_inputs,
-    reference=reference,
-    benchmarked=_SORT_OF_KEYS,
-    tuned_whole=TunedWhole(stands_for=("ops.small_sort",)),
-    **_SHORT_ROWS,
-)
-INDEXED_WORKLOAD = row_workload(
-    "argsort",
-    argsort_tiles,
-    guess=_guess,
-    inputs=_indexed_inputs,
-    reference=indexed_reference,
-    benchmarked=_ARGSORT,
-    tuned_whole=_WITH_INDICES,
-    **_SHORT_ROWS,
-)
+WORKLOAD = row_workload("sort", sort_tiles, _SORT, guess=_guess, stands_for=["ops.small_sort"], **_SHORT_ROWS)
+INDEXED_WORKLOAD = row_workload("argsort", argsort_tiles, guess=_guess, **_WITH_INDICES)
 SMALL_WORKLOAD = row_workload(
     "small_sort",
     argsort_tiles,
@@ -189,15 +154,11 @@ SMALL_WORKLOAD = row_workload(
     sizes=(128, 1024, 8192),
     inputs=_small_inputs,
     rescale=_small_rescaled,
-    reference=indexed_reference,
-    benchmarked=_ARGSORT,
-    tuned_whole=_WITH_INDICES,
-    **_SHORT_ROWS,
+    **_WITH_INDICES,
 )
 # `counted_items` is for the launch that counts the digits: the keys that a thread of it takes at a time.
 LONG_WORKLOAD = row_workload(
     "long_sort",
-    _pass_kernel,
     guess=_pass_guess,
     inputs=_long_inputs,
     knobs={"window": _WINDOWS, "counted_items": (16, 4, 8)},
@@ -205,7 +166,6 @@ LONG_WORKLOAD = row_workload(
 )
 SMALL_LONG_WORKLOAD = row_workload(
     "small_long_sort",
-    _pass_kernel,
     guess=functools.partial(_pass_guess, is_small=True),
     dtypes=["float32"],
     inputs=on_few_items(_long_inputs),

@@ -6,17 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.core.row_sizes import threads_for
+from coopbench.ops.core.row_sizes import threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
-from coopbench.ops.workloads.rows import Benchmarked, TunedWhole, has_patterns_in_few_rows, row_workload, short_size
-from coopbench.ops.workloads.samples import Array, DType, for_each_row, random_rows, widened_array
+from coopbench.ops.workloads.rows import describe_rows, row_workload, size_within
+from coopbench.ops.workloads.samples import (
+    Array,
+    DType,
+    RowTask,
+    has_patterns_in_few_rows,
+    random_rows,
+    widened_array,
+)
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.items.dtypes import INT32, ItemType
 from coopbench.primitives.machine.targets import OLDEST
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, maximum
-from coopbench.results.policy import Knobs, Policy
+from coopbench.results.policy import Policy
 
 from .kernels import select_best
 from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows, for_slabs
@@ -50,24 +57,20 @@ def long_k_size(k: Size) -> int:
     return 1 << int((maximum(k, _LEAST_LONG_K) - 1).bit_length())
 
 
-def reference(x: Array, k: int = TUNED_K) -> dict[str, Array]:
-    def best(rows: Array) -> dict[str, Array]:
-        wide = widened_array(rows)
-        # The inputs have no infinity, so it can stand for NaN.
-        reversed_keys = np.where(np.isnan(wide), -np.inf, -wide) if wide.dtype.kind == "f" else ~wide
-        if len(rows) > 1:
-            return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :k])
-        # Sorting all of a huge row would take seconds.
-        (keys,) = reversed_keys
-        (candidates,) = np.nonzero(keys <= np.partition(keys, k - 1)[k - 1])
-        return taken_in_order(rows, candidates[np.argsort(keys[candidates], kind="stable")][np.newaxis, :k])
-
-    return for_each_row(x, best)
+def _best(rows: Array, k: int) -> dict[str, Array]:
+    wide = widened_array(rows)
+    # The inputs have no infinity, so it can stand for NaN.
+    reversed_keys = np.where(np.isnan(wide), -np.inf, -wide) if wide.dtype.kind == "f" else ~wide
+    if len(rows) != 1:
+        return taken_in_order(rows, np.argsort(reversed_keys, kind="stable")[:, :k])
+    # Sorting all of a huge row would take seconds.
+    (keys,) = reversed_keys
+    (candidates,) = np.nonzero(keys <= np.partition(keys, k - 1)[k - 1])
+    return taken_in_order(rows, candidates[np.argsort(keys[candidates], kind="stable")][np.newaxis, :k])
 
 
 def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int, has_patterns: bool = True) -> dict[str, Any]:
-    x = random_rows(rng, dtype, width, items, has_patterns=has_patterns)
-    return {"x": x, "keys": np.empty((len(x), k), dtype), "indices": np.empty((len(x), k), np.int64)}
+    return _BEST_K.with_outputs(random_rows(rng, dtype, width, items, has_patterns=has_patterns), k)
 
 
 def _short_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
@@ -136,16 +139,11 @@ def _keeps_usual_spare(spare: int, size: int, dtype: DType) -> bool:
     return spare == _USUAL_SPARE or candidate_bytes > OLDEST.shared_bytes_per_block - _OTHER_SCRATCH_BYTES
 
 
-def _with_k(size: int | None) -> dict[str, Any]:
-    return {"k": size}
-
-
-def _as_it_is(knobs: Knobs, tuned_size: int, size: int) -> Knobs:
-    return knobs
-
-
+_BEST_FEW = RowTask("topk", _best, lambda size: {"k": TUNED_K})
+_BEST_K = RowTask("topk", _best, lambda size: {"k": size})
 _COMMON: dict[str, Any] = {
-    "benchmarked": Benchmarked("topk", lambda topk, x, out: topk(x, out[0].shape[1], out=out), reference),
+    "benchmarked": _BEST_FEW,
+    "describe": lambda x, keys: describe_rows(x, f"k = {keys.shape[1]:,}"),
     "grid": lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
     "rtol": 0,
 }
@@ -153,8 +151,8 @@ _SPARE = {"spare": (1024, 256, 2048, 4096, 8192)}
 _LONG_CONSTRAINTS = (_fits_registers, _sorts_few_results_each)
 _BY_K: dict[str, Any] = {
     **_COMMON,
-    "reference": lambda x, size: reference(x, size),
-    "rescale": _as_it_is,
+    "task": _BEST_K,
+    "rescale": lambda knobs, tuned_size, size: knobs,
     "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
     "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
 }
@@ -164,7 +162,6 @@ _IN_CLUSTERS: dict[str, Any] = {
     "dtypes": ["float16", "float32"],
     "sizes": (128, 2048),
     "restrictions": [for_few_rows, for_slabs],
-    "tuned_whole": TunedWhole(options=_with_k),
 }
 
 WORKLOAD = row_workload(
@@ -173,13 +170,13 @@ WORKLOAD = row_workload(
     guess=_short_guess,
     dtypes=["float16", "float32", "int32"],
     sizes=(512, 2048, 8192),
-    size_of=lambda dtype, width: short_size(dtype, width) if width >= NARROWEST else None,
+    size_of=lambda dtype, width: size_within(width, widest_short_row(dtype.size), NARROWEST),
     inputs=_short_inputs,
     knobs={"spare": (256, 128, 512, 1024)},
     pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
     constraints=[_fits_registers, _suits_short_row],
     restrictions=[for_slabs],
-    reference=reference,
+    reference=_BEST_FEW.reference,
     **_COMMON,
 )
 LONG_WORKLOAD = row_workload(
@@ -192,7 +189,7 @@ LONG_WORKLOAD = row_workload(
     knobs=_SPARE,
     constraints=_LONG_CONSTRAINTS,
     restrictions=[for_many_rows, for_slabs],
-    tuned_whole=TunedWhole(stands_for=["ops.few_rows_topk"], options=_with_k),
+    stands_for=["ops.few_rows_topk"],
     **_BY_K,
 )
 FEW_ROWS_WORKLOAD = row_workload(

@@ -1,8 +1,8 @@
-"""What a time of the selection is for, and how other libraries select."""
+"""How other libraries select the best items of rows."""
 
 from typing import Any
 
-from coopbench.ops.core.work import TritonStep, Work, describe_rows
+from coopbench.ops.core.work import TritonStep, Work
 from coopbench.ops.sort.work import keys_and_indices
 
 
@@ -13,7 +13,6 @@ def _in_cupy(x: Any, k: int, wide: Any) -> list[Any]:
 
 
 WORK = Work(
-    describe=lambda x, keys: describe_rows(x, f"k = {keys.shape[1]:,}"),
     torch=lambda x, k: x.topk(k),
     torch_keeps_ties=False,
     cupy=_in_cupy,

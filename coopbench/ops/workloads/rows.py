@@ -1,72 +1,37 @@
 """What the row kernels' workloads have in common: their spaces, first guesses, and knobs for other widths."""
 
+import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from coopbench.ops.algorithms.row_groups import group_knobs
 from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
-from coopbench.ops.core.work import work_of_kernel
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs
+from coopbench.results.wording import describe_work
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
-from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
+from coopbench.tuning.workload.workload import Workload
 
 from .restrictions import transposes
-from .samples import Array, DType
+from .samples import Array, DType, RowTask
 
 LANES = (0, 32, 16, 8, 4, 2, 1)
 DTYPES = ("float16", "float32", "int32", "int64")
 WIDTHS = (32, 128, 512, 2048, 8192)
-#: The workloads for small arrays are tuned on this many items.
-FEW_ITEMS = 1 << 17
 #: The knobs that won the long scan on an H100. They are the guess for any kernel whose blocks look back.
 LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
-# The fields of a `RowWorkload` that `cb.autotune` has no argument for.
-_FURTHER_FIELDS = ("guess", "rescale", "needs_clusters", "benchmarked", "tuned_whole", "takes", "size_of")
 # A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
 _ENOUGH_ITEMS = 16
 _MANY_ITEMS = 32
 
 
-class Benchmarked(NamedTuple):
-    """The call of an operation that `coopbench bench` times for a workload, whichever kernels it takes.
-
-    Attributes:
-        work: What the peers know it as.
-        run: Takes the operation's function, a matrix, and a list of outputs.
-        reference: Gives those outputs for a matrix, by name.
-    """
-
-    work: str
-    run: Callable[[Callable[..., Any], Any, list[Any]], object]
-    reference: Callable[[Array], Mapping[str, Array]]
-    has_exact_sums: bool = False
-
-
-class TunedWhole(NamedTuple):
-    """Says that a workload's inputs are those of the operation itself, all of whose launches are checked and timed.
-
-    Attributes:
-        stands_for: Other workloads that get the candidate's policy, since a small case's call looks those up instead.
-        options: Gives the operation's other arguments, from the study's size.
-    """
-
-    stands_for: Sequence[str] = ()
-    options: Callable[[int | None], Mapping[str, Any]] = lambda size: {}
-
-
-#: For an operation whose `axis` is by default the whole array.
-ALONG_ROWS = TunedWhole(options=lambda size: {"axis": -1})
-
-
-def short_size(dtype: ItemType, width: int) -> int | None:
-    size = any_size(dtype, width)
-    return None if size == LONG else size
+def size_within(width: int, widest: int, narrowest: int = 1) -> int | None:
+    return size_for(width, widest) if narrowest <= width <= widest else None
 
 
 def long_size(dtype: ItemType, width: int) -> int | None:
@@ -82,18 +47,23 @@ class RowWorkload(Workload):
     """One of an operation's kernels.
 
     Attributes:
-        benchmarked: Without one, `coopbench bench` times the kernel alone, and no peers.
-        tuned_whole: Without it, the tuner times one launch of the kernel. That is only for a kernel which calls
-            launch just as the workload makes it.
+        benchmarked: What `coopbench bench` times, whichever kernels that takes. Without it, that is the kernel
+            alone, and no peers.
+        tuned_whole: The call all of whose launches the tuner checks and times. Without it, that is one launch of
+            the kernel, which is only for a kernel that calls launch just as the workload makes it.
+        stands_for: Other workloads that get the candidate's policy, since a small case's call looks those up instead.
         takes: Whether the operation takes a dtype.
         size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
             It gives None if they use another kernel.
     """
 
-    benchmarked: Benchmarked | None = None
-    tuned_whole: TunedWhole | None = None
+    benchmarked: RowTask | None = None
+    tuned_whole: RowTask | None = None
+    stands_for: Sequence[str] = ()
     takes: Callable[[ItemType], bool] = lambda dtype: True
-    size_of: Callable[[ItemType, int], int | None] = short_size
+    size_of: Callable[[ItemType, int], int | None] = lambda dtype, width: size_within(
+        width, widest_short_row(dtype.size)
+    )
 
     # There is one of each, and plans look their policies up by it.
     __eq__ = object.__eq__
@@ -104,32 +74,24 @@ class RowWorkload(Workload):
         return [size for size in dict.fromkeys(sizes) if size]
 
 
-def row_workload(
-    name: str, make: Callable[..., Any], *, restrictions: Sequence[Callable[..., Knobs]] = (), **settings: Any
-) -> RowWorkload:
+def describe_rows(x: Array, remark: str | None = None) -> str:
+    return describe_work(x.size, x.shape[1] if x.ndim == 2 else None, remark)
+
+
+def row_workload(name: str, make: Callable[..., Any], task: RowTask | None = None, **settings: Any) -> RowWorkload:
     """`settings` are arguments of `cb.autotune`, and further fields of a `RowWorkload`. They must have a `guess`."""
-    further = {key: settings.pop(key) for key in _FURTHER_FIELDS if key in settings}
-    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "knobs": {"lanes": LANES}, "constraints": fits}
-    declared = declare_workload(make, sizes=settings.pop("sizes", WIDTHS), **usual | settings)
+    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "sizes": WIDTHS, "rescale": rescaled}
+    usual |= {"knobs": {"lanes": LANES}, "constraints": fits}
+    if task:
+        usual |= {"inputs": task.inputs, "reference": task.reference, "benchmarked": task, "tuned_whole": task}
+    settings = usual | settings
+    of_autotune = settings.keys() & inspect.signature(declare_workload).parameters
+    declared = declare_workload(make, **{key: settings.pop(key) for key in of_autotune})
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
-    fields: dict[str, Any] = vars(declared) | {"name": f"ops.{name}", "code": "ops", "rescale": rescaled} | further
-    fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in restrictions]
-    work = work_of_kernel(make)
-    fields |= {"describe": Callback("describe", work.describe), "cub_tuning": work.cub_tuning}
+    fields = vars(declared) | settings | {"name": f"ops.{name}", "code": "ops"}
+    fields["describe"] = Callback("describe", settings.get("describe", describe_rows))
+    fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in settings.get("restrictions", ())]
     return RowWorkload(**fields)
-
-
-def on_few_items(inputs: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    """The inputs of a workload for small arrays, whose time is that of one block and not of the whole GPU."""
-    return lambda rng, dtype, size, items: inputs(rng, dtype, size, min(items, FEW_ITEMS))
-
-
-def has_patterns_in_few_rows(items: int) -> bool:
-    """Whether rows that all run at once get patterns of keys. They do for the check, and not for the timing.
-
-    Such a call takes as long as its slowest row, so the worst pattern alone would choose the winner.
-    """
-    return items <= CHECKED_ITEMS
 
 
 def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
