@@ -1,5 +1,6 @@
 """The launches that come first in any call with offsets. segments.py has the terms."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from coopbench.ops.core.planner import Kernel, Planner
@@ -14,8 +15,9 @@ from . import segments
 
 
 class Tiles(NamedTuple):
-    """There is a block for each tile, and each of its threads has `items`."""
+    """There is a block for each tile of `x`, and each of its threads has `items`."""
 
+    x: View
     bounds: View
     firsts: View
     blocks: Size
@@ -23,6 +25,12 @@ class Tiles(NamedTuple):
 
     def state(self, planner: Planner, op: Any, work: ItemType) -> View:
         return planner.plan.state((self.blocks * state_words(tail_bytes(parse_operator(op, work))),))
+
+    def launch(self, planner: Planner, make: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        """The kernel's first parameters are `x`, `bounds` and `firsts`."""
+        options |= {"dtype": self.x.item, "count": self.items, "arch": planner.arch_name}
+        kernel = Kernel(make, segments.THREADS, options)
+        planner.launch(kernel, self.blocks, self.x, self.bounds, self.firsts, *arguments)
 
 
 def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
@@ -42,7 +50,8 @@ def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View
     return firsts
 
 
-def plan_tiles(planner: Planner, length: Size, offsets: View, items: int) -> Tiles:
-    bounds = plan_bounds(planner, length, offsets)
-    firsts = plan_firsts(planner, length, bounds, segments.THREADS * items)
-    return Tiles(bounds, firsts, firsts.size - 1, items)
+def plan_tiles(planner: Planner, x: View, offsets: View, work: ItemType) -> Tiles:
+    items = segments.items_per_thread(x.item, work)
+    bounds = plan_bounds(planner, x.size, offsets)
+    firsts = plan_firsts(planner, x.size, bounds, segments.THREADS * items)
+    return Tiles(x, bounds, firsts, firsts.size - 1, items)

@@ -10,7 +10,6 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.axes import Axes
 from coopbench.ops.core.offsets import check_offsets, offsets_input
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.planner import Planner
@@ -87,41 +86,34 @@ def _layout_of(array: Any) -> Any:
     return layout
 
 
-class Fold(NamedTuple):
-    """What to compute.
-
-    Attributes:
-        initial: The call's input of that name, if it has one.
-        work: The type to compute in.
-    """
-
-    x: View
-    initial: Any
-    offsets: View | None
-    axis: Axes
-    op: Any
-    work: ItemType
-    result: ItemType
+def operator_of(call: Call) -> Any:
+    """A canonical name, or the user's own function or `RawOp`."""
+    op = call["op"]
+    return op.function if isinstance(op, OwnOperator) else canonical_operator(op)
 
 
-def parse_fold(call: Call) -> Fold:
-    x, op, result = call["x"], call["op"], call["dtype"]
+def result_type(call: Call) -> ItemType:
+    """This refuses a fold that cannot work."""
     check_offsets(call)
-    function = op.function if isinstance(op, OwnOperator) else canonical_operator(op)
+    item, op = call["x"].item, operator_of(call)
+    result: ItemType | Promotion = call["dtype"]
     if isinstance(result, Promotion):
-        result = result.result(function, x.item, call.out[0].item if call.out else None)
-    if x.item != result and not ((x.item.is_real or x.item == BOOL) and result.is_real):
-        raise ValueError(f"{x.item} does not convert to dtype={result.name!r}. That is for integers and floats.")
-    work = result if isinstance(op, OwnOperator) else widened(result)
-    parse_operator(function, work)
-    return Fold(x, call["initial"], call["offsets"], call["axis"], function, work, result)
+        result = result.result(op, item, call.out[0].item if call.out else None)
+    if item != result and not ((item.is_real or item == BOOL) and result.is_real):
+        raise ValueError(f"{item} does not convert to dtype={result.name!r}. That is for integers and floats.")
+    parse_operator(op, _work_type(op, result))
+    return result
+
+
+def _work_type(op: Any, result: ItemType) -> ItemType:
+    return widened(result) if isinstance(op, str) else result
 
 
 def _stated_options(call: Call) -> Mapping[str, Any]:
     """A record has to state a dtype that the arrays' library decided."""
-    fold = parse_fold(call)
-    has_dtype = isinstance(call["dtype"], ItemType) or widens(fold.op, fold.x.item)
-    return {"op": fold.op, "dtype": fold.result if has_dtype else None}
+    op = operator_of(call)
+    has_dtype = isinstance(call["dtype"], ItemType) or widens(op, call["x"].item)
+    return {"op": op, "dtype": result_type(call) if has_dtype else None}
 
 
 fold_operation = functools.partial(Operation, input_names=("x", "initial", "offsets"), stated_options=_stated_options)
@@ -136,20 +128,31 @@ class InitialKind(Enum):
     ARRAY = "array"
 
 
-class Initial(NamedTuple):
-    kind: InitialKind
-    argument: Argument
+class Fold(NamedTuple):
+    """What a kernel computes. `work` is the type to compute in, and `initial` is its argument of that name."""
+
+    op: Any
+    work: ItemType
+    initial_kind: InitialKind = InitialKind.ABSENT
+    initial: Argument = 0
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"op": self.op, "work": self.work, "initial_kind": self.initial_kind}
+
+    def without_initial(self) -> "Fold":
+        """For the parts of a row, whose totals are folded again."""
+        return Fold(self.op, self.work)
 
 
-NO_INITIAL = Initial(InitialKind.ABSENT, 0)
-
-
-def plan_initial(planner: Planner, fold: Fold) -> Initial:
-    if fold.initial is None:
-        return NO_INITIAL
-    if isinstance(fold.initial, View):
-        return Initial(InitialKind.ARRAY, planner.input_rows(fold.initial, 0))
-    return Initial(InitialKind.VALUE, converted(planner.plan, fold.initial.slot, fold.work, "initial"))
+def plan_fold(planner: Planner, call: Call, result: ItemType) -> Fold:
+    op, initial = operator_of(call), call["initial"]
+    work = _work_type(op, result)
+    if initial is None:
+        return Fold(op, work)
+    if isinstance(initial, View):
+        return Fold(op, work, InitialKind.ARRAY, planner.input_rows(initial, 0))
+    return Fold(op, work, InitialKind.VALUE, converted(planner.plan, initial.slot, work, "initial"))
 
 
 def initial_reader(kind: InitialKind) -> Any:

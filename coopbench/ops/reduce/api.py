@@ -4,7 +4,7 @@ from typing import Any
 
 from coopbench.ops.core.axes import axis_numbers, parse_axes
 from coopbench.ops.core.operation import Output
-from coopbench.ops.folds.fold import fold_arguments, fold_operation, parse_fold
+from coopbench.ops.folds.fold import fold_arguments, fold_operation, operator_of, result_type
 from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.runtime.calls import Call
 
@@ -45,19 +45,17 @@ def reduce(
 
 
 def outputs(call: Call) -> list[Output]:
-    keepdims = call["keepdims"]
-    fold = parse_fold(call)
-    if fold.offsets:
+    x, offsets, keepdims = call["x"], call["offsets"], call["keepdims"]
+    result = result_type(call)
+    if offsets:
         if keepdims:
             raise ValueError("keepdims= does not go with offsets=, which folds no axis. Leave it out.")
-        return [Output(fold.result, (fold.offsets.shape[0] - 1,))]
-    folded = axis_numbers(fold.x, fold.axis)
-    if fold.initial is None and fold.op not in _HAVE_IDENTITIES and fold.x.permuted(folded).size == 0:
+        return [Output(result, (offsets.shape[0] - 1,))]
+    folded = axis_numbers(x, call["axis"])
+    if call["initial"] is None and operator_of(call) not in _HAVE_IDENTITIES and x.permuted(folded).size == 0:
         raise ValueError("there are no items to fold, and the operator has no identity. Pass initial=.")
-    shape = [
-        1 if axis in folded else length for axis, length in enumerate(fold.x.shape) if keepdims or axis not in folded
-    ]
-    return [Output(fold.result, tuple(shape))]
+    shape = [1 if axis in folded else length for axis, length in enumerate(x.shape) if keepdims or axis not in folded]
+    return [Output(result, tuple(shape))]
 
 
 OPERATION = fold_operation(reduce, outputs, plan_reduce, (WORKLOAD,))

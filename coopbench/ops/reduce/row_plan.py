@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from coopbench.ops.algorithms.column_grids import column_grid
+from coopbench.ops.algorithms.column_grids import ColumnGrid, column_grid
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.words import can_unpack
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
-from coopbench.ops.folds.fold import NO_INITIAL, Initial, folding_group
+from coopbench.ops.folds.fold import Fold, folding_group
 from coopbench.ops.workloads.restrictions import suits_vectors
 from coopbench.primitives.block.stamps import state_words
-from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS, cluster_size
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.plan import NEW_STAMP
@@ -37,54 +36,59 @@ LINE_BYTES = 128
 LEAST_BLOCK_BYTES = 1 << 15
 
 
-def plan_rows(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial = NO_INITIAL) -> None:
+def plan_rows(planner: Planner, x: View, out: View, fold: Fold) -> None:
     """Fold `x` along its last axis. `out` has its other axes."""
     x, out = planner.rows([x], [out.with_axis()])
     if is_columnar(x):
-        _plan_columns(planner, x, out, op, work, initial)
+        _plan_columns(planner, x, out, fold)
         return
     out = out.without_last_axis()
     count = row_count(x)
     width = x.shape[-1]
-    is_named = isinstance(op, str)
+    work = fold.work
+    is_named = isinstance(fold.op, str)
     # Integers that are folded in a wider type take no more room or time to load, so their own policy suits them.
     is_widened = is_named and x.item.kind in "biu" and work.is_integer
     tuned_as = x.item if is_widened else work
     group, size = folding_group(planner, x, tuned_as, WORKLOAD, WORKLOAD, rows=[x], commutes=is_named)
-    options = {"dtype": x.item, "op": op, "work": work, "is_striped": group.knobs.get("is_striped", False)}
+    options = {"dtype": x.item, "is_striped": group.knobs.get("is_striped", False)}
     parts = ceil_div(width, group.tile)
     if is_named and can_unpack(x.item, work) and (in_words := _word_group(planner, x, group)):
-        kernel = in_words.kernel(reduce_words, dtype=x.item, op=op, work=work, initial_kind=initial.kind)
+        kernel = in_words.kernel(reduce_words, dtype=x.item, **fold.options)
         blocks = in_words.blocks(count, cluster_size(in_words.knobs))
-        planner.launch(kernel, blocks, x, out, initial.argument, x.misalignment)
+        planner.launch(kernel, blocks, x, out, fold.initial, x.misalignment)
     elif parts <= 1:
-        kernel = group.kernel(reduce_tiles, **options, size=size, initial_kind=initial.kind, is_empty=not width)
-        planner.launch(kernel, group.blocks(count), x, out, initial.argument)
+        kernel = group.kernel(reduce_tiles, **options, **fold.options, size=size, is_empty=not width)
+        planner.launch(kernel, group.blocks(count), x, out, fold.initial)
     elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
         state = planner.plan.state((count, state_words(work.size), parts))
-        kernel = group.kernel(reduce_parts, **options, initial_kind=initial.kind)
-        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, initial.argument)
+        kernel = group.kernel(reduce_parts, **options, **fold.options)
+        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, fold.initial)
     else:
         totals = planner.temporary(work, (*out.shape, parts))
-        kernel = group.kernel(reduce_tiles, **options, size=size)
+        of_parts = fold.without_initial()
+        kernel = group.kernel(reduce_tiles, **options, **of_parts.options, size=size)
         flat_totals = planner.input_rows(totals, 0).flattened()
-        planner.launch(kernel, group.blocks(count, parts), x, flat_totals, NO_INITIAL.argument)
-        plan_rows(planner, totals, out, op, work, initial)
+        planner.launch(kernel, group.blocks(count, parts), x, flat_totals, of_parts.initial)
+        plan_rows(planner, totals, out, fold)
 
 
-def _plan_columns(planner: Planner, x: View, out: View, op: Any, work: ItemType, initial: Initial) -> None:
+def _plan_columns(planner: Planner, x: View, out: View, fold: Fold) -> None:
     """`out` has one item in each column."""
-    grid = column_grid(planner, [x], work, least_blocks=planner.multiprocessors * 3 // 2)
+    grid = column_grid(planner, [x], fold.work, least_blocks=planner.multiprocessors * 3 // 2)
     # In stretches, the levels of a narrow array would each read a small piece of another cache line.
-    is_striped = isinstance(op, str) and bool((x.strides[-1] < LINE_BYTES) & (x.strides[-1] > -LINE_BYTES))
-    options = {"dtype": x.item, "op": op, "work": work, "is_striped": is_striped}
+    is_striped = isinstance(fold.op, str) and bool((x.strides[-1] < LINE_BYTES) & (x.strides[-1] > -LINE_BYTES))
     if grid.parts == 1:
-        arguments = grid.words(x), grid.slots(out), initial.argument
-        grid.launch(planner, reduce_columns, arguments, **options, initial_kind=initial.kind)
+        launch_columns(planner, grid, x, out, fold, is_striped=is_striped)
         return
-    totals = grid.for_each_part(planner, x, work)
-    grid.launch(planner, reduce_columns, [grid.words(x), grid.slots(totals), NO_INITIAL.argument], **options)
-    plan_rows(planner, totals, out.without_last_axis(), op, work, initial)
+    totals = grid.for_each_part(planner, x, fold.work)
+    launch_columns(planner, grid, x, totals, fold.without_initial(), is_striped=is_striped)
+    plan_rows(planner, totals, out.without_last_axis(), fold)
+
+
+def launch_columns(planner: Planner, grid: ColumnGrid, x: View, totals: View, fold: Fold, **options: Any) -> None:
+    arguments = grid.words(x), grid.slots(totals), fold.initial
+    grid.launch(planner, reduce_columns, arguments, dtype=x.item, **fold.options, **options)
 
 
 def _word_group(planner: Planner, x: View, tiled: RowGroup) -> RowGroup | None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from coopbench.ops.core.axes import axis_numbers, parse_axis
 from coopbench.ops.core.operation import Output
-from coopbench.ops.folds.fold import fold_arguments, fold_operation, parse_fold
+from coopbench.ops.folds.fold import fold_arguments, fold_operation, result_type
 from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.runtime.calls import Call
 
@@ -38,11 +38,12 @@ def scan(
 
 
 def outputs(call: Call) -> list[Output]:
-    fold = parse_fold(call)
-    axis_numbers(fold.x, fold.axis)
-    if call["exclusive"] and fold.initial is None and not isinstance(fold.op, str):
+    x, axis = call["x"], call["axis"]
+    result = result_type(call)
+    axis_numbers(x, axis)
+    if call["exclusive"] and call["initial"] is None and not isinstance(call["op"], str):
         raise ValueError("an exclusive scan with your own operator needs a first value. Pass initial=.")
-    return [Output(fold.result, (fold.x.size,) if fold.axis is None else fold.x.shape)]
+    return [Output(result, (x.size,) if axis is None else x.shape)]
 
 
 OPERATION = fold_operation(scan, outputs, plan_scan, (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD))

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG, size_for, widened
 from coopbench.ops.core.rows import is_columnar, row_count
-from coopbench.ops.folds.fold import NO_INITIAL
+from coopbench.ops.folds.fold import Fold
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
 from coopbench.primitives.policy.cluster import cluster_size
@@ -57,7 +56,7 @@ def _plan_rows(planner: Planner, x: View, out: View) -> None:
     of_rows = planner.temporary(summary, (count,))
     summarise = group.kernel(softmax_rows, **options, stage=Stage.SUMMARISE)
     planner.launch(summarise, count * parts, x, out, of_parts.flattened())
-    plan_reduce_of_rows(planner, of_parts, of_rows, join_summaries, summary)
+    plan_reduce_of_rows(planner, of_parts, of_rows, Fold(join_summaries, summary))
     planner.launch(group.kernel(softmax_rows, **options, stage=Stage.APPLY), count * parts, x, out, of_rows)
 
 
@@ -82,19 +81,15 @@ def _plan_columns(planner: Planner, x: View, out: View) -> None:
     grid.launch(planner, softmax_columns, [*arrays, grid.slots(of_parts)], dtype=x.item, stage=stage)
     if is_cut:
         of_columns = planner.temporary(summary, x.shape[:-1])
-        plan_reduce_of_rows(planner, of_parts, of_columns, join_summaries, summary)
+        plan_reduce_of_rows(planner, of_parts, of_columns, Fold(join_summaries, summary))
         summaries = grid.slots(of_columns.with_axis())
         grid.launch(planner, softmax_columns, [*arrays, summaries], dtype=x.item, stage=Stage.APPLY)
 
 
 def _plan_segments(planner: Planner, x: View, offsets: View, out: View) -> None:
     summary = summary_type(x.item)
-    tiles = plan_tiles(planner, x.size, offsets, segments.items_per_thread(summary))
+    tiles = plan_tiles(planner, x, offsets, summary)
     summaries = planner.temporary(summary, (tiles.bounds.size + 1,))
-    plan_reduce_of_segments(
-        planner, x, tiles, summaries, join_summaries, summary, NO_INITIAL, first_wanted=0, make_load=load_as_summaries
-    )
-    kernel = Kernel(
-        apply_summaries, segments.THREADS, {"dtype": x.item, "count": tiles.items, "arch": planner.arch_name}
-    )
-    planner.launch(kernel, tiles.blocks, x, tiles.bounds, tiles.firsts, summaries, out)
+    fold = Fold(join_summaries, summary)
+    plan_reduce_of_segments(planner, tiles, summaries, fold, first_wanted=0, make_load=load_as_summaries)
+    tiles.launch(planner, apply_summaries, summaries, out)
