@@ -5,7 +5,7 @@ import pytest
 from support import ROOT, coopbench, python, run_cli
 
 import coopbench as cb
-from coopbench.calls.building.cards import models_with_tables
+from coopbench.calls.building.builder import models_with_tables
 from coopbench.cli import build, doctor
 from coopbench.primitives.machine import targets
 from coopbench.primitives.machine.targets import Arch, Target, current_gpu

@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from typing import Any
 
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two
@@ -15,24 +15,17 @@ from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize
 from coopbench.results.tables import all_tables
 
-from .cards import multiprocessor_counts
-
 # Both ends of each octave of a count of rows. Many more rows could need more blocks than a launch has.
 _OCTAVE_EDGES = sorted({count + step for count in powers_of_two(1, 1 << 29) for step in (0, 1)})
 
 
-def declared_calls(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> Iterator[tuple[Call, int]]:
-    """Each call, and the count of multiprocessors that it is for. Between them they launch every kernel."""
-    counts = multiprocessor_counts(card)
+def declared_calls(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> list[Call]:
+    """Between them they launch every kernel, on a card with this count of multiprocessors."""
     tuned_calls = _tuned_calls()
-    # Thresholds grow with the count, so a card between the least and the greatest has no kernel of its own.
-    for count in {counts[0], counts[-1]}:
-        scope = Scope(item, replace(card, multiprocessors=count), all_axes, tuned_calls)
-        variants = _distinct(_variants(operation, scope))
-        if tuned_calls:
-            variants = _distinct(each for variant in variants for each in _at_tuned_sizes(variant, tuned_calls))
-        for variant in variants:
-            yield operation.describe(variant), count
+    variants = _distinct(_variants(operation, Scope(item, card, all_axes, tuned_calls)))
+    if tuned_calls:
+        variants = _distinct(each for variant in variants for each in _at_tuned_sizes(variant, tuned_calls))
+    return [operation.describe(variant) for variant in variants]
 
 
 def takes(operation: Operation, item: ItemType) -> bool:
@@ -44,11 +37,8 @@ def takes(operation: Operation, item: ItemType) -> bool:
     return True
 
 
-def _variants(operation: Operation, scope: Scope) -> Iterator[VariantCall]:
-    variants: Iterator[VariantCall] = importlib.import_module(f"coopbench.ops.{operation.name}.variants").variants(
-        scope
-    )
-    return variants
+def _variants(operation: Operation, scope: Scope) -> Any:
+    return importlib.import_module(f"coopbench.ops.{operation.name}.variants").variants(scope)
 
 
 def _tuned_calls() -> set[CallSize]:

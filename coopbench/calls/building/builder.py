@@ -1,18 +1,20 @@
 """What runs in the processes that build for one card. They are forks of one that has called `set_up`."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build import cache, compiler, ptx
 from coopbench.primitives.machine import targets
-from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.machine.gpu_models import CARDS
+from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime import launcher
 from coopbench.primitives.runtime.clearing import clearing_kernel
 from coopbench.recording.user_code import users_line
+from coopbench.results.tables import all_tables
 
-from .cards import models_with_tables
 from .orders import Order, list_subjects
 from .subjects import KernelCall, Subject
 
@@ -62,6 +64,15 @@ def set_up(order: Order, card: Target) -> None:
         _overview = Overview([], [], [], message)
     finally:
         parsing.join()
+
+
+def models_with_tables(arch: Arch, own_tables: Iterable[Path]) -> list[str]:
+    """All other models of the architecture get the same policies as each other."""
+    tables = (entries for own in (None, *own_tables) for _, entries in all_tables(own))
+    entries = [entry for table in tables for entry in table if entry.arch == arch.name]
+    estimated = {entry.estimated_for for entry in entries}
+    measured = {entry.gpu for entry in entries if entry.gpu}
+    return sorted(measured | {card.driver_names[0] for card in CARDS if card.name in estimated})
 
 
 def overview() -> Overview:

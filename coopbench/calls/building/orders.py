@@ -14,6 +14,7 @@ from coopbench.workloads.kernels import WORKLOADS
 
 from . import subjects
 from .any_shape import takes
+from .operation_kernels import of_operation
 from .subjects import Subject
 
 #: With no dtype named, an operation is built for the first of these that it takes.
@@ -83,7 +84,7 @@ def list_subjects(order: Order, card: Target) -> tuple[list[Subject], list[str]]
     """The subjects, and notes on the recorded calls that were left out. This runs the user's files."""
     found: list[Subject] = []
     for name, item in order.operations:
-        found += subjects.of_operation(registry.operations()[name], item, card, all_axes=order.all_axes)
+        found += of_operation(registry.operations()[name], item, card, all_axes=order.all_axes)
     for name in order.kernels:
         if workload := WORKLOADS.get(name):
             problems = [(item, size) for item in order.dtypes or workload.dtypes for size in workload.sizes]

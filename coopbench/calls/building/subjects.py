@@ -1,10 +1,10 @@
-"""What can be built ahead: an operation at any shape, a recorded call, or a kernel on its own `inputs`."""
+"""What can be built ahead: calls of an operation, or one of a kernel, recorded or on its own `inputs`."""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,52 +16,16 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import block_dim
 from coopbench.primitives.runtime.arguments import map_leaves
 from coopbench.primitives.runtime.calls import Call
-from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
 from coopbench.primitives.runtime.views import View
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.policy_choice import choose_policy
 from coopbench.tuning.workload.workload import Workload
 
-from .any_shape import declared_calls
-from .operation_kernels import counts_with_own_plans, kernel_key, launches_of
+from .operation_kernels import OperationCalls
 
-# An operation's calls are split into subjects of this many, so that processes can share their planning.
-_CALLS_PER_SUBJECT = 1000
 # Enough for several rows of any width that one block takes. Only the arrays' types and layouts count.
 _EXAMPLE_ITEMS = 1 << 18
-
-
-class Subject(Protocol):
-    @property
-    def description(self) -> str: ...
-
-    def pieces(self, card: Target) -> Mapping[str, Any]:
-        """The work, in pieces that can be pickled. Two pieces with one key, of any subjects, build the same."""
-
-    def build(self, card: Target, piece: Any) -> None: ...
-
-
-@dataclass(frozen=True)
-class _OperationCalls:
-    """Each call is paired with the count of multiprocessors that it is for, or with None for any that the card has."""
-
-    description: str
-    calls: Sequence[tuple[Call, int | None]]
-
-    def pieces(self, card: Target) -> Mapping[str, tuple[int, int, int]]:
-        pieces = {}
-        for number, (call, given_count) in enumerate(self.calls):
-            for count in [given_count] if given_count else counts_with_own_plans(call, card):
-                for place, launch in enumerate(launches_of(call, card, count)):
-                    pieces[kernel_key(launch)] = number, count, place
-        return pieces
-
-    def build(self, card: Target, piece: tuple[int, int, int]) -> None:
-        number, count, place = piece
-        call, _ = self.calls[number]
-        launch = launches_of(call, card, count)[place]
-        launch.kernel.build_launch(launch, Plan(card, 0))
 
 
 @dataclass(frozen=True)
@@ -81,10 +45,8 @@ class KernelCall:
         self.call.plan(card).build()
 
 
-def of_operation(operation: Operation, item: ItemType, card: Target, *, all_axes: bool) -> Iterator[Subject]:
-    calls = list(declared_calls(operation, item, card, all_axes=all_axes))
-    for start in range(0, len(calls), _CALLS_PER_SUBJECT):
-        yield _OperationCalls(f"ops.{operation.name} of {item}", calls[start : start + _CALLS_PER_SUBJECT])
+#: Its `pieces` are its work, and can be pickled. Two pieces with one key, of any subjects, build the same.
+Subject = OperationCalls | KernelCall
 
 
 def of_recorded_call(call: Call) -> Subject:
@@ -92,7 +54,7 @@ def of_recorded_call(call: Call) -> Subject:
         return KernelCall(description_of(call), call)
     # A real call is planned as if `out` lay apart, and once more if it then turns out to overlap an input.
     calls = [replace(call, overlaps=()), call] if call.overlaps else [call]
-    return _OperationCalls(description_of(call), [(each, None) for each in calls])
+    return OperationCalls(description_of(call), calls)
 
 
 def of_autotuned(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> Iterator[Subject]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from coopbench.calls.building.any_shape import takes
-from coopbench.calls.building.operation_kernels import kernel_key, launches_of
-from coopbench.calls.building.subjects import of_operation, of_recorded_call
+from coopbench.calls.building.operation_kernels import kernel_key, launches_of, of_operation
+from coopbench.calls.building.subjects import of_recorded_call
 from coopbench.calls.loading import description_of
 from coopbench.ops import registry
 from coopbench.ops.core.planner import TooManyBlocksError

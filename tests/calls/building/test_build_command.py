@@ -5,7 +5,8 @@ import shutil
 import pytest
 from support import ROOT, python, run_cli
 
-from coopbench.calls.building.subjects import of_operation, of_recorded_call
+from coopbench.calls.building.operation_kernels import of_operation
+from coopbench.calls.building.subjects import of_recorded_call
 from coopbench.ops import registry
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
