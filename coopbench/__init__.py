@@ -74,7 +74,7 @@ def __dir__() -> list[str]:
 
 def _through_torch(name: str, arguments: dict[str, Any]) -> Any:
     """The first call that PyTorch has to see loads the bridge, so the user registers nothing."""
-    from coopbench.torch.entry import call_through_torch
+    from coopbench.torch import call_through_torch
 
     return call_through_torch(name, arguments)
 

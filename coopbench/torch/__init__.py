@@ -2,13 +2,28 @@
 
 A call goes down through these modules:
 
-    entry       chooses between the next two
-    dynamo      puts the call into torch.compile's graph as one node, which later goes on to `calls`
-    calls       applies autocast, and fills `out`, with `counts` for results whose lengths depend on the data
-    modes       tells it when a call on plain tensors must not just run
+    dynamo      under torch.compile, puts the call into the graph as one node, which later goes on to `calls`
+    calls       applies autocast, fills `out`, and trims the results whose lengths depend on the data
     transforms  gradients and vmap, with `gradients` and `batching`
     custom_ops  what stands for the call in a traced graph, with `shapes` for its results
+
+Below `calls`, an operation with `count=` never waits and writes to no argument. Its results are at full capacity, and
+the count is one more result, the last.
 """
 
+from typing import Any
+
+import torch
+
 # Importing the package registers the custom operators, which a saved graph needs.
-from . import custom_ops  # noqa: F401
+from . import calls, custom_ops  # noqa: F401
+
+
+def call_through_torch(name: str, arguments: dict[str, Any]) -> Any:
+    """Where the operations' public functions send the calls that PyTorch has to see."""
+    if torch.compiler.is_dynamo_compiling():
+        # Importing this loads PyTorch's compiler, which takes seconds and which an eager call can do without.
+        from . import dynamo
+
+        return dynamo.add_to_graph(name, arguments)
+    return calls.call(name, arguments)

@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments
-
-from .rules import rules_of
+from coopbench.ops.core.torch_rules import Arguments, rules_of
 
 
 @dataclass(frozen=True)
@@ -24,12 +22,6 @@ class PartialCall:
 
     def arguments(self, tensors: Sequence[Any]) -> dict[str, Any]:
         return {**self.others, **dict(zip(self.tensor_names, tensors, strict=True))}
-
-
-def split_off_tensors(operation: Operation, arguments: Arguments) -> tuple[PartialCall, list[Tensor]]:
-    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
-    others = {name: value for name, value in arguments.items() if name not in tensors}
-    return PartialCall(operation, list(tensors), others), list(tensors.values())
 
 
 def specialized(operation: Operation, arguments: Arguments) -> dict[str, Any]:

@@ -9,10 +9,9 @@ from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.torch_indexing import segment_bounds
-from coopbench.ops.core.torch_rules import Arguments, TensorInfo
+from coopbench.ops.core.torch_rules import Arguments, TensorInfo, rules_of
 
 from .arguments import PartialCall, specialized, tensor_on
-from .rules import rules_of
 from .shapes import describe_results
 
 #: Makes a call, under whatever transforms lie outside this vmap.

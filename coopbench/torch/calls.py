@@ -8,13 +8,12 @@ from torch import Tensor
 
 from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import HALF_DTYPES, Arguments
+from coopbench.ops.core.torch_rules import HALF_DTYPES, Arguments, rules_of
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
 from coopbench.primitives.runtime.arrays.torch_state import is_tracked
 
-from . import counts, modes, transforms
+from . import transforms
 from .arguments import specialized
-from .rules import rules_of
 from .shapes import describe_results
 
 
@@ -24,7 +23,11 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
     x = arguments["x"]
     if not isinstance(x, Tensor):
         return registry.callers()[name].method(**arguments)
-    modes.refuse_torchscript(name)
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            f"torch.jit.trace cannot record {name}, and would keep its result as a constant. "
+            "Use torch.export or torch.compile."
+        )
     out = arguments.pop("out")
     stream = arguments.pop("stream")
     # As in PyTorch, autocast leaves a call with `out` alone.
@@ -32,7 +35,7 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
         arguments = dict(rules_of(operation).autocast(arguments))
     outs = out if isinstance(out, tuple | list | None) else [out]
     tensors = [value for value in (*arguments.values(), *(outs or ())) if isinstance(value, Tensor)]
-    if not any(is_tracked(each) or modes.is_in_graph(each) or has_tangent(each) for each in tensors):
+    if not any(is_tracked(each) or transforms.is_in_graph(each) or has_tangent(each) for each in tensors):
         return registry.callers()[name].method(**arguments, out=out, stream=stream)
     if stream is not None:
         raise ValueError(
@@ -40,7 +43,7 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
             "Call it under `with torch.cuda.stream(...)`."
         )
     arguments = dict(rules_of(operation).with_result_dtype(arguments, outs))
-    if counts.is_counted(arguments):
+    if "count" in arguments:
         results = _apply_counted(operation, arguments, outs)
     else:
         results = _copied(transforms.apply(operation, arguments), outs)
@@ -48,16 +51,38 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
 
 
 def _apply_counted(operation: Operation, arguments: Arguments, outs: Sequence[Any] | None) -> Sequence[Tensor]:
+    """The count is copied to the user's `count`, or else read to trim the results."""
     given = arguments["count"]
     *at_capacity, count = transforms.apply(operation, {**arguments, "count": None})
     results = _copied(at_capacity, outs)
     if given is None:
-        return counts.trimmed(operation.name, results, count, arguments["x"].numel(), are_given=outs is not None)
+        return _trimmed(operation.name, results, count, arguments["x"].numel(), are_given=outs is not None)
     _check_is_beside("count", given, count)
     # This refuses a count of the wrong dtype or shape.
     describe_results(operation, specialized(operation, arguments))
     given.copy_(count)
     return results
+
+
+def _trimmed(name: str, results: Sequence[Tensor], count: Tensor, capacity: int, *, are_given: bool) -> list[Tensor]:
+    """In a graph, the lengths become symbols that are known only when it runs. `capacity` is the most to count.
+
+    Results that the user gave are sliced. Others are copied, since a slice would keep their whole memory alive.
+    """
+    if torch._C._functorch.is_batchedtensor(count):
+        raise ValueError(f"under vmap, the samples' results of {name} would differ in length. Pass count=.")
+    length = count.item()
+    torch._check(length >= 0)
+    if torch.__version__ < "2.10":
+        # Older releases must be told that it is a size, or they ask whether it is 1 wherever it might broadcast.
+        torch._check_is_size(length)
+    torch._check(length <= capacity)
+    # A result may have a fixed number of items beyond those that are counted, as offsets do.
+    lengths = [length + (result.shape[0] - capacity) for result in results]
+    if are_given:
+        return [result.narrow(0, 0, own) for result, own in zip(results, lengths, strict=True)]
+    # Inductor would drop a clone of a slice, and give the slice.
+    return [result[torch.arange(own, device=result.device)] for result, own in zip(results, lengths, strict=True)]
 
 
 def _check_is_beside(keyword: str, given: Any, result: Tensor) -> None:

@@ -14,14 +14,12 @@ from torch import Tensor
 
 from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments
+from coopbench.ops.core.torch_rules import Arguments, rules_of
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.wrappers.operators import canonical_operator
 
 from . import gradients, handles
 from .arguments import PartialCall, specialized, tensor_on
-from .counts import run_method
-from .rules import rules_of
 from .shapes import describe_results
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] integers, str constants) -> Tensor[]"
@@ -31,6 +29,14 @@ _KEPT_CONSTANTS = 1024
 def call(operation: Operation, arguments: Arguments) -> list[Tensor]:
     results: list[Tensor] = getattr(torch.ops.coopbench, operation.name)(*pack(operation, arguments))
     return results
+
+
+def run_kernels(operation: Operation, arguments: Arguments) -> list[Tensor]:
+    """On plain tensors. This gives all the results, with the count if there is one."""
+    count = {"count": arguments["x"].new_empty((), dtype=torch.int64)} if "count" in arguments else {}
+    returned = registry.callers()[operation.name].method(**{**arguments, **count})
+    results = returned if isinstance(returned, tuple) else (returned,)
+    return [*results, *count.values()]
 
 
 def pack(operation: Operation, arguments: Arguments) -> tuple[list[Tensor], list[int], str]:
@@ -88,8 +94,7 @@ def _register(operation: Operation) -> None:
         return PartialCall(operation, tensor_names, {**values, **dict(zip(integer_names, integers, strict=True))})
 
     def run(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
-        arguments = unpack(integers, constants).arguments(tensors)
-        return [*run_method(operation, arguments)]
+        return run_kernels(operation, unpack(integers, constants).arguments(tensors))
 
     def fake(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
         results = describe_results(operation, unpack(integers, constants).arguments(tensors))

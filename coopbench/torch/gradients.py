@@ -5,15 +5,12 @@ from typing import Any
 
 from torch import Tensor
 
-from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments, TensorInfo
+from coopbench.ops.core.torch_rules import TensorInfo, rules_of
 
 from .arguments import PartialCall, tensor_on
-from .rules import rules_of
 
 
-def missing_gradient(operation: Operation, arguments: Arguments) -> ValueError:
-    reason = rules_of(operation).explain_missing_gradient(operation.name, arguments)
+def missing_gradient(reason: str) -> ValueError:
     return ValueError(f"{reason}, and a tensor requires one. Pass .detach(), or use torch.no_grad().")
 
 
@@ -28,21 +25,23 @@ def save(ctx: Any, call: PartialCall, tensors: Sequence[Tensor], results: Sequen
     offsets = arguments.get("offsets")
     if offsets is not None:
         offsets = tensor_on(arguments["x"].device, offsets)
-    ctx.save_for_backward(offsets, *rules_of(call.operation).save(arguments, results))
+    ctx.save_for_backward(offsets, rules_of(call.operation).save(arguments, results))
 
 
 def backward(ctx: Any, are_needed: Sequence[bool], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
     """The gradient of each of the call's tensors."""
     call: PartialCall = ctx.call
     rules = rules_of(call.operation)
-    offsets, *saved = ctx.saved_tensors
+    offsets, saved = ctx.saved_tensors
     arguments = {**call.arguments(ctx.tensor_infos), "offsets": offsets}
-    if not rules.has_gradient(arguments):
-        raise missing_gradient(call.operation, arguments)
-    if all(grad is None for grad in grads):
-        return [None] * len(are_needed)
-    found = []
+    if reason := rules.why_no_gradient(call.operation.name, arguments):
+        raise missing_gradient(reason)
+    grads_by_name = dict(zip(("x", *rules.item_arrays), grads, strict=False))
+    found: list[Tensor | None] = []
     for name, is_needed in zip(call.tensor_names, are_needed, strict=True):
-        gradient = rules.gradient(name, arguments, saved, grads) if is_needed else None
-        found.append(None if gradient is None else gradient.to(arguments[name].device, arguments[name].dtype))
+        grad = grads_by_name.get(name, grads[0])
+        if is_needed and grad is not None:
+            found.append(rules.gradient(name, arguments, saved, grad).to(arguments[name].device, arguments[name].dtype))
+        else:
+            found.append(None)
     return found

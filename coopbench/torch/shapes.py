@@ -16,18 +16,18 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.runtime.symbols import Trace, formula
 from coopbench.primitives.runtime.views import View
 
-from .counts import count_info, is_counted
-
 # What a length that depends on the data is taken to be, so that it passes the checks on lengths.
 _UNKNOWN_LENGTH = 1 << 20
 
 
 def describe_results(operation: Operation, arguments: Arguments) -> list[TensorInfo]:
     """A tensor among the arguments may be a `TensorInfo`. This raises what the call itself would."""
-    if not is_counted(arguments):
+    if "count" not in arguments:
         return _describe_outputs(operation, arguments)
-    count = count_info(arguments) if arguments["count"] is None else arguments["count"]
-    return [*_describe_outputs(operation, {**arguments, "count": count}), count_info(arguments)]
+    count = TensorInfo((), torch.int64, arguments["x"].device)
+    if arguments["count"] is None:
+        arguments = {**arguments, "count": count}
+    return [*_describe_outputs(operation, arguments), count]
 
 
 def _describe_outputs(operation: Operation, arguments: Arguments) -> list[TensorInfo]:

@@ -7,17 +7,20 @@ import torch
 from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments
-from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
+from coopbench.ops.core.torch_rules import Arguments, rules_of
+from coopbench.primitives.runtime.arrays.torch_modes import has_tangent, is_making_graph
+from coopbench.primitives.runtime.arrays.torch_state import is_traced
 
 from . import batching, custom_ops, gradients
-from .arguments import PartialCall, specialized, split_off_tensors
-from .counts import run_method
-from .modes import is_in_graph
-from .rules import rules_of
+from .arguments import PartialCall, specialized
 from .shapes import describe_results
 
 _NO_FORWARD_MODE = "cb.ops has no forward-mode derivatives. Use reverse mode, such as jacrev or vjp."
+
+
+def is_in_graph(tensor: Tensor) -> bool:
+    """Whether PyTorch is tracing a graph, on stand-ins or on real tensors. Only an operator joins such a graph."""
+    return is_traced(tensor) or is_making_graph()
 
 
 def apply(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
@@ -31,11 +34,11 @@ def apply(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
         return _record(operation, _detached(arguments))
     if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in tensors):
         return _record(operation, arguments)
-    if not rules.has_gradient(arguments):
+    if reason := rules.why_no_gradient(operation.name, arguments):
         results = _record(operation, _detached(arguments))
         # Indices and counts need no gradient.
         if any(result.is_floating_point() or result.is_complex() for result in results):
-            raise gradients.missing_gradient(operation, arguments)
+            raise gradients.missing_gradient(reason)
         return results
     if extended := rules.with_extra_result(arguments):
         return _record(operation, extended)[:-1]
@@ -47,11 +50,12 @@ def _detached(arguments: Arguments) -> Arguments:
 
 
 def _record(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
-    call, tensors = split_off_tensors(operation, arguments)
+    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
     # A custom operator has a gradient of its own, but `torch.func` cannot use that, and it is slow to call eagerly.
-    if any(map(is_in_graph, tensors)) and not torch._C._are_functorch_transforms_active():
+    if any(map(is_in_graph, tensors.values())) and not torch._C._are_functorch_transforms_active():
         return custom_ops.call(operation, arguments)
-    results: Sequence[Tensor] = _Function.apply(call, *tensors)
+    others = {name: value for name, value in arguments.items() if name not in tensors}
+    results: Sequence[Tensor] = _Function.apply(PartialCall(operation, list(tensors), others), *tensors.values())
     return results
 
 
@@ -59,10 +63,8 @@ class _Function(torch.autograd.Function):
     @staticmethod
     def forward(call: PartialCall, *tensors: Tensor) -> tuple[Tensor, ...]:
         """PyTorch has taken the transforms' wrappers off the tensors."""
-        arguments = call.arguments(tensors)
-        if any(map(is_in_graph, tensors)):
-            return tuple(custom_ops.call(call.operation, arguments))
-        return run_method(call.operation, arguments)
+        run = custom_ops.call if any(map(is_in_graph, tensors)) else custom_ops.run_kernels
+        return tuple(run(call.operation, call.arguments(tensors)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:

@@ -1,14 +1,19 @@
 """How an operation behaves under PyTorch's autograd, autocast and vmap.
 
-An operation states that in a module `torch_rules` in its folder, as `RULES`. Those modules and this one import
-PyTorch, so only `coopbench.torch` loads them.
+An operation states that in a module `torch_rules` in its folder, as a class `Rules`. Those modules and this
+one import PyTorch, so only `coopbench.torch` loads them.
 """
 
+import functools
+import importlib
+import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
+
+from .operation import Operation
 
 #: A call's public arguments by name, defaults included, without `out` and `stream`.
 Arguments = Mapping[str, Any]
@@ -42,38 +47,39 @@ class TorchRules:
         """The arguments for a call that is made without the user's `outs`, and whose tensors may be stand-ins."""
         return arguments
 
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return False
-
-    def explain_missing_gradient(self, name: str, arguments: Arguments) -> str:
+    def why_no_gradient(self, name: str, arguments: Arguments) -> str | None:
+        """None if this call of the operation `name` has one."""
         return f"{name} has no gradient"
 
     def with_extra_result(self, arguments: Arguments) -> Arguments | None:
         """If the gradient needs a result that the caller did not ask for, the arguments that add it as the last."""
         return None
 
-    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
-        """The tensors that `gradient` needs."""
-        return ()
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Tensor | None:
+        """The tensor that `gradient` needs."""
+        return None
 
-    def gradient(
-        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
-    ) -> Tensor | None:
+    def gradient(self, name: str, arguments: Arguments, saved: Tensor, grad: Tensor) -> Tensor:
         """The gradient of the argument `name`, in any dtype. It is built from operations that have gradients too.
 
         Args:
             arguments: `offsets` is a tensor on the GPU, and each other tensor is a `TensorInfo`.
-            grads: The results' gradients. Some may be None, but not all.
+            grad: That of the result which the argument goes into: the first, or the next for each of `item_arrays`.
         """
         raise NotImplementedError
 
 
-class SelectionRules(TorchRules):
-    """For an operation whose results are some items of `x` and their indices, from which its gradient follows."""
+class LastResultRules(TorchRules):
+    """For an operation whose gradient follows from its last result, such as the indices of the items that it picks."""
 
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return True
+    def why_no_gradient(self, name: str, arguments: Arguments) -> None:
+        return None
 
-    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
-        _, indices = results
-        return (indices,)
+    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Tensor:
+        return results[-1]
+
+
+@functools.cache
+def rules_of(operation: Operation) -> TorchRules:
+    module = f"coopbench.ops.{operation.name}.torch_rules"
+    return importlib.import_module(module).Rules() if importlib.util.find_spec(module) else TorchRules()

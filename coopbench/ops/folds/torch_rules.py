@@ -28,18 +28,13 @@ class FoldRules(TorchRules):
         out = supported_dtype(getattr(outs[0], "dtype", None)) if outs else None
         return {**arguments, "dtype": TORCH.result(op, item, out).name}
 
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return bool(canonical_operator(arguments["op"]) == "+")
-
-    def explain_missing_gradient(self, name: str, arguments: Arguments) -> str:
+    def why_no_gradient(self, name: str, arguments: Arguments) -> str | None:
         op = arguments["op"]
+        if canonical_operator(op) == "+":
+            return None
         return f'{name} has a gradient for op="+" but none for op={getattr(op, "__name__", op)!r}'
 
-    def gradient(
-        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
-    ) -> Tensor:
-        (grad,) = grads
-        assert grad is not None
+    def gradient(self, name: str, arguments: Arguments, saved: Tensor, grad: Tensor) -> Tensor:
         wider = torch.promote_types(grad.dtype, arguments[name].dtype)
         if name == "initial":
             # The initial value is a term of every result.

@@ -9,7 +9,7 @@ from coopbench.ops.core.torch_rules import Arguments
 from coopbench.ops.folds.torch_rules import FoldRules
 
 
-class ReduceRules(FoldRules):
+class Rules(FoldRules):
     has_results_by_segment = True
 
     def gradient_of_items(self, arguments: Arguments, grad: Tensor) -> Tensor:
@@ -25,6 +25,3 @@ class ReduceRules(FoldRules):
         folded = np.lib.array_utils.normalize_axis_tuple(arguments["axis"], len(x.shape))
         kept_shape = [1 if axis in folded else length for axis, length in enumerate(x.shape)]
         return grad.reshape(kept_shape).expand(x.shape)
-
-
-RULES = ReduceRules()

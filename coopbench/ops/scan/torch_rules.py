@@ -9,7 +9,7 @@ from coopbench.ops.core.torch_rules import Arguments
 from coopbench.ops.folds.torch_rules import FoldRules
 
 
-class ScanRules(FoldRules):
+class Rules(FoldRules):
     def gradient_of_items(self, arguments: Arguments, grad: Tensor) -> Tensor:
         shape = arguments["x"].shape
         axis = 0 if arguments["axis"] is None else arguments["axis"]
@@ -20,6 +20,3 @@ class ScanRules(FoldRules):
         reversed_grad = torch.atleast_1d(grad).flip(axis)
         sums = ops.scan(reversed_grad, axis=axis, offsets=offsets, exclusive=arguments["exclusive"])
         return sums.flip(axis).reshape(shape)
-
-
-RULES = ScanRules()

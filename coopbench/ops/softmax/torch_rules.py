@@ -1,30 +1,19 @@
 """The gradient of a softmax y: y * (grad - sum(y * grad)), with the sum over the row or the segment."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from coopbench import ops
 from coopbench.ops.core.torch_indexing import segment_bounds, segment_of_each_item
-from coopbench.ops.core.torch_rules import Arguments, TorchRules
+from coopbench.ops.core.torch_rules import Arguments, LastResultRules
 
 
-class SoftmaxRules(TorchRules):
+class Rules(LastResultRules):
     def autocast(self, arguments: Arguments) -> Arguments:
         return {**arguments, "x": arguments["x"].float()}
 
-    def has_gradient(self, arguments: Arguments) -> bool:
-        return True
-
-    def save(self, arguments: Arguments, results: Sequence[Tensor]) -> Sequence[Tensor]:
-        return results
-
-    def gradient(
-        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
-    ) -> Tensor:
-        (y,) = saved
-        (grad,) = grads
+    def gradient(self, name: str, arguments: Arguments, saved: Tensor, grad: Tensor) -> Tensor:
+        y = saved
         if arguments["offsets"] is None:
             # This is the backward pass of PyTorch's own softmax, which is one kernel.
             return torch.ops.aten._softmax_backward_data(grad, y, arguments["axis"], y.dtype)
@@ -34,6 +23,3 @@ class SoftmaxRules(TorchRules):
         weighted = y * grad
         totals = ops.reduce(weighted, offsets=bounds)
         return weighted - y * totals[segment_of_each_item(bounds, length)]
-
-
-RULES = SoftmaxRules()

@@ -1,24 +1,18 @@
 """The gradient of a top-k: those of the best items go back to where the items came from, and the rest get zero."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from coopbench.ops.core.torch_indexing import scatter_back, scatter_back_padded
-from coopbench.ops.core.torch_rules import Arguments, SelectionRules
+from coopbench.ops.core.torch_rules import Arguments, LastResultRules
 
 
-class TopKRules(SelectionRules):
+class Rules(LastResultRules):
     row_arrays = ("lengths",)
     has_results_by_segment = True
 
-    def gradient(
-        self, name: str, arguments: Arguments, saved: Sequence[Tensor], grads: Sequence[Tensor | None]
-    ) -> Tensor:
-        (indices,) = saved
-        grad, _ = grads
-        assert grad is not None
+    def gradient(self, name: str, arguments: Arguments, saved: Tensor, grad: Tensor) -> Tensor:
+        indices = saved
         shape = arguments["x"].shape
         if arguments["offsets"] is not None:
             starts = arguments["offsets"][:-1, None].long()
@@ -30,6 +24,3 @@ class TopKRules(SelectionRules):
         if arguments["lengths"] is not None:
             return scatter_back_padded(grad, indices, arguments["axis"], shape)
         return scatter_back(grad, indices, arguments["axis"], shape)
-
-
-RULES = TopKRules()
