@@ -54,15 +54,15 @@ class Lengths(NamedTuple):
     """How many of each row's items count. `padding` is the key that stands for the others, which sort last."""
 
     counts: View
-    padding: float
+    padding: float | None
+
+    @property
+    def are_given(self) -> bool:
+        return self.padding is not None
 
 
-def lengths_option(lengths: Lengths | None) -> dict[str, float | None]:
-    return {"padding": lengths and lengths.padding}
-
-
-def lengths_argument(lengths: Lengths | None) -> View:
-    return lengths.counts if lengths else UNUSED_VECTOR
+#: All of each row's items count.
+WHOLE_ROWS = Lengths(UNUSED_VECTOR, None)
 
 
 def length_reader(has_lengths: bool) -> Any:

@@ -1,6 +1,6 @@
 """The launches that sort columns: short ones in slabs, and long ones as rows in the buffers of the radix passes."""
 
-from coopbench.ops.algorithms.keys import Lengths, SortedRows, lengths_argument, lengths_option
+from coopbench.ops.algorithms.keys import Lengths, SortedRows
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.slabs import WARP, Slab, column_group, column_pitch, has_long_columns, widest_slab
 from coopbench.ops.core.planner import Kernel, Planner
@@ -19,7 +19,7 @@ _FOLLOWING_THREADS = 256
 _FOLLOWED_ITEMS = 4096
 
 
-def plan_short_columns(planner: Planner, x: View, to: SortedRows, lengths: Lengths | None, size: int) -> bool:
+def plan_short_columns(planner: Planner, x: View, to: SortedRows, lengths: Lengths, size: int) -> bool:
     """False, with nothing planned, if the arrays need no slab or there is no room for one."""
     if not any(view and has_long_columns(planner, view) for view in (x, to.keys, to.indices, to.moved)):
         return False
@@ -49,8 +49,8 @@ def plan_short_columns(planner: Planner, x: View, to: SortedRows, lengths: Lengt
     group, slab = found
     bits = x.seen_as(key.unsigned)
     results = to._replace(keys=to.keys and to.keys.seen_as(key.unsigned)).arguments(bits)
-    options = {"key": key, "descending": to.descending, **to.options, **lengths_option(lengths)}
-    slab.launch(planner, group, sort_slabs, bits, lengths_argument(lengths), *results, **options)
+    options = {"key": key, "descending": to.descending, "padding": lengths.padding, **to.options}
+    slab.launch(planner, group, sort_slabs, bits, lengths.counts, *results, **options)
     return True
 
 

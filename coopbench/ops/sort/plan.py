@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.keys import Lengths, SortedRows, as_keys, input_keys, lengths_argument, lengths_option
+from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns
@@ -63,7 +63,7 @@ def plan_rows(planner: Planner, x: View, to: SortedRows) -> None:
         plan_long_rows(planner, x, to)
 
 
-def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths | None = None) -> None:
+def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths = WHOLE_ROWS) -> None:
     """The results may have fewer columns than `x`, and then get each row's first items."""
     size = size_for(x.shape[-1], widest_short_row(x.item.size))
     if plan_short_columns(planner, x, to, lengths, size):
@@ -72,8 +72,8 @@ def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths 
     is_small = planner.is_small(x, tiles_per_multiprocessor=1)
     workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
     group = RowGroup(planner.policy(workload, x.item, size, rows=[x]))
-    kernel = group.kernel(sort_tiles, dtype=x.item, descending=to.descending, **to.options, **lengths_option(lengths))
-    planner.launch(kernel, group.blocks(row_count(x)), x, lengths_argument(lengths), *to.arguments(x))
+    kernel = group.kernel(sort_tiles, dtype=x.item, descending=to.descending, padding=lengths.padding, **to.options)
+    planner.launch(kernel, group.blocks(row_count(x)), x, lengths.counts, *to.arguments(x))
 
 
 def _as_words(view: View) -> View:

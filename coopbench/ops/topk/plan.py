@@ -11,16 +11,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from coopbench.ops.algorithms.keys import (
-    UNUSED_MATRIX,
-    Lengths,
-    SortedRows,
-    as_keys,
-    input_keys,
-    last_key,
-    lengths_argument,
-    lengths_option,
-)
+from coopbench.ops.algorithms.keys import UNUSED_MATRIX, WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys, last_key
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns, widest_slab
@@ -67,7 +58,7 @@ class _Topk(NamedTuple):
     largest: bool
     is_sorted: bool
     padding: float
-    lengths: Lengths | None = None
+    lengths: Lengths = WHOLE_ROWS
     origins: View | None = None
     #: The keys' type, if the rows are narrowed down to chunks. All of the selections then share one workload.
     chunked: ItemType | None = None
@@ -91,7 +82,7 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
     k = keys.shape[-1]
     inputs = [x, lengths.with_axis()] if lengths else [x]
     x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
-    lengths = Lengths(counts[0].without_last_axis(), padding) if counts else None
+    lengths = Lengths(counts[0].without_last_axis(), padding) if counts else WHOLE_ROWS
     task = _Topk(x, keys, indices, largest, is_sorted, padding, lengths)
     if _is_sorted_sooner(x, k, is_sorted=is_sorted):
         sort_plan.plan_short_rows(planner, x, SortedRows(largest, keys, indices), lengths)
@@ -153,8 +144,8 @@ def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
     key = task.x.item
     *batch, width = task.x.shape
     count = row_count(task.x)
-    inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths)
-    options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths is not None, "padding": task.padding}
+    inputs = task.x.seen_as(key.unsigned), task.lengths.counts
+    options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths.are_given, "padding": task.padding}
 
     ratings = planner.temporary(key.unsigned, (*batch, ceil_div(width, chunk_items)))
     rating_options = {**options, "largest": task.largest, "arch": planner.arch_name}
@@ -178,8 +169,8 @@ def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
     gather = Kernel(chunks.gather_chunks, chunks.GATHERING_THREADS, options)
     planner.launch(gather, count * parts, *inputs, chosen, survivors, origins, parts)
     # Sorting puts the padding of short rows last.
-    is_sorted = task.is_sorted or task.lengths is not None
-    return task._replace(x=survivors.seen_as(key), origins=origins, lengths=None, is_sorted=is_sorted)
+    is_sorted = task.is_sorted or task.lengths.are_given
+    return task._replace(x=survivors.seen_as(key), origins=origins, lengths=WHOLE_ROWS, is_sorted=is_sorted)
 
 
 def _launch_selection(planner: Planner, task: _Topk) -> None:
@@ -208,11 +199,11 @@ def _launch_selection(planner: Planner, task: _Topk) -> None:
         largest=task.largest,
         is_sorted=task.is_sorted,
         is_clustered=blocks > 1,
-        has_lengths=task.lengths is not None,
+        has_lengths=task.lengths.are_given,
         has_origins=task.origins is not None,
-        padding=task.padding if task.lengths else None,
+        padding=task.lengths.padding,
     )
-    inputs = x, lengths_argument(task.lengths), task.origins or UNUSED_MATRIX
+    inputs = x, task.lengths.counts, task.origins or UNUSED_MATRIX
     planner.launch(kernel, count * blocks, *inputs, task.keys, task.indices)
 
 
@@ -233,8 +224,8 @@ def _plan_slabs(planner: Planner, task: _Topk, group: RowGroup, most_k: int) -> 
     if not found:
         return False
     group, slab = found
-    arrays = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), task.keys.seen_as(key.unsigned), task.indices
-    options = {"key": key, "most_k": most_k, **meaning, **lengths_option(task.lengths)}
+    arrays = task.x.seen_as(key.unsigned), task.lengths.counts, task.keys.seen_as(key.unsigned), task.indices
+    options = {"key": key, "most_k": most_k, "padding": task.lengths.padding, **meaning}
     slab.launch(planner, group, column_kernels.select_in_slabs, *arrays, **options)
     return True
 
@@ -247,10 +238,10 @@ def _plan_radix_select(planner: Planner, task: _Topk) -> None:
     if task.is_sorted:
         keys = planner.temporary(key, keys.shape)
         indices = planner.temporary(INT64, keys.shape)
-    meaning = {"largest": task.largest, "has_lengths": task.lengths is not None, "padding": task.padding}
+    meaning = {"largest": task.largest, "has_lengths": task.lengths.are_given, "padding": task.padding}
     options = {"key": key, "is_columnar": has_long_columns(planner, task.x), "arch": planner.arch_name, **meaning}
     kernel = Kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, options)
-    inputs = task.x.seen_as(key.unsigned), lengths_argument(task.lengths), ranges.progress, ranges.state
+    inputs = task.x.seen_as(key.unsigned), task.lengths.counts, ranges.progress, ranges.state
     planner.launch(kernel, row_count(keys) * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
     if task.is_sorted:
         to = SortedRows(task.largest, task.keys, values=indices.seen_as(UINT64), moved=task.indices.seen_as(UINT64))

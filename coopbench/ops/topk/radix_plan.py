@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from coopbench.ops.algorithms.keys import Lengths, last_key, lengths_argument
+from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, last_key
 from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.rows import row_count
@@ -32,7 +32,7 @@ def plan_ranges(
     x: View,
     k: Size,
     words_per_tile: int,
-    lengths: Lengths | None = None,
+    lengths: Lengths = WHOLE_ROWS,
     *,
     largest: bool = False,
     wants_last_alone: bool = False,
@@ -48,9 +48,9 @@ def plan_ranges(
         (UINT64, (count, tiles * words_per_tile)),
     )
 
-    padding = lengths.padding if lengths else last_key(key, descending=largest)
+    padding = lengths.padding if lengths.are_given else last_key(key, descending=largest)
     common = {"key": key, "arch": planner.arch_name}
-    counting = {**common, "largest": largest, "has_lengths": lengths is not None, "padding": padding}
+    counting = {**common, "largest": largest, "has_lengths": lengths.are_given, "padding": padding}
     if has_long_columns(planner, x):
         columns = 1 << int((minimum(count, MOST_COUNTED_COLUMNS) - 1).bit_length())
         threads = column_kernels.COUNTING_THREADS
@@ -68,7 +68,7 @@ def plan_ranges(
     narrow_range = Kernel(
         radix_select.narrow_range, radix_select.THREADS, {**common, "wants_last_alone": wants_last_alone}
     )
-    inputs = x.seen_as(key.unsigned), lengths_argument(lengths), progress
+    inputs = x.seen_as(key.unsigned), lengths.counts, progress
     for rounds_left in reversed(range(radix_select.rounds_for(key))):
         # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
         is_backwards = int(rounds_left % 2 == 0)
