@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.core.axes import axis_number
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import memory_order
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.symbols import ceil_div
@@ -115,7 +115,7 @@ def input_keys(planner: Planner, x: View) -> View:
     order = memory_order(x, axes)
     source = as_keys(x).permuted(order)
     numbers = planner.temporary(UINT8, source.shape)
-    kernel = Kernel(bools.copy_as_numbers, bools.THREADS, {"arch": planner.arch_name})
+    kernel = planner.kernel(bools.copy_as_numbers, bools.THREADS)
     planner.launch(kernel, ceil_div(x.size, bools.TILE), planner.input_vector(source), planner.input_vector(numbers))
     return numbers.permuted([order.index(axis) for axis in axes])
 

@@ -28,16 +28,14 @@ class Tiles(NamedTuple):
 
     def launch(self, planner: Planner, make: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """The kernel's first parameters are `x`, `bounds` and `firsts`."""
-        options |= {"dtype": self.x.item, "count": self.items, "arch": planner.arch_name}
-        kernel = Kernel(make, segments.THREADS, options)
+        kernel = planner.kernel(make, segments.THREADS, dtype=self.x.item, count=self.items, **options)
         planner.launch(kernel, self.blocks, self.x, self.bounds, self.firsts, *arguments)
 
 
 def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
     bounds = planner.temporary(INT32 if length < 2**31 else INT64, offsets.shape)
     blocks = ceil_div(bounds.size, segments.BOUNDS_PER_BLOCK)
-    options = {"dtype": offsets.item, "place": bounds.item, "arch": planner.arch_name}
-    kernel = Kernel(segments.bounds_of_offsets, segments.THREADS, options)
+    kernel = planner.kernel(segments.bounds_of_offsets, segments.THREADS, dtype=offsets.item, place=bounds.item)
     planner.launch(kernel, blocks, planner.input_vector(offsets), length, bounds)
     return bounds
 

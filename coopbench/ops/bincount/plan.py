@@ -58,7 +58,7 @@ def _count_in_histograms(planner: Planner, x: View, counts: View, reachable: Siz
 def _count_in_hash_tables(planner: Planner, x: View, counts: View, reachable: Size) -> None:
     planner.clear(counts)
     blocks = _blocks_for(planner, x, ceil_div(x.size, hash_table.TILE), hash_table.BLOCKS_PER_MULTIPROCESSOR)
-    kernel = Kernel(hash_table.count_in_hash_tables, hash_table.THREADS, {"dtype": x.item, "arch": planner.arch_name})
+    kernel = planner.kernel(hash_table.count_in_hash_tables, hash_table.THREADS, dtype=x.item)
     planner.launch(kernel, blocks, x, counts._replace(shape=(reachable,)))
 
 

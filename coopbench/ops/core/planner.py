@@ -123,6 +123,10 @@ class Planner:
             return policy
         return workload.restricted(policy, {"size": size, "multiprocessors": self.multiprocessors, **facts})
 
+    def kernel(self, make: Callable[..., Any], threads: int, **options: Any) -> Kernel:
+        """One that has wrappers and no policy. Its factory takes the `arch` that a policy would have told them."""
+        return Kernel(make, threads, {**options, "arch": self.arch_name})
+
     def zeros(self, *arrays: tuple[ItemType, Shape]) -> list[View]:
         """Temporaries of these types and shapes, which one launch clears."""
         start = self.plan.workspace_bytes

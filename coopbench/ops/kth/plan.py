@@ -6,7 +6,7 @@ from coopbench.ops.algorithms.keys import input_keys
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.slabs import column_group, has_long_columns, widest_slab
 from coopbench.ops.core.axes import with_axis_last
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
 from coopbench.ops.topk import radix_plan, radix_select
@@ -48,7 +48,7 @@ def _plan_held_rows(planner: Planner, key: ItemType, x: View, keys: View, indice
 
 def _plan_long_rows(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
     ranges = radix_plan.plan_ranges(planner, x.seen_as(key), k + 1, state_words(INT64.size), wants_last_alone=True)
-    kernel = Kernel(find_in_range, radix_select.KEEPING_THREADS, {"key": key, "arch": planner.arch_name})
+    kernel = planner.kernel(find_in_range, radix_select.KEEPING_THREADS, key=key)
     planner.launch(
         kernel, row_count(x) * ranges.tiles, x, ranges.progress, ranges.state, keys, indices, k, ranges.tiles
     )
@@ -69,7 +69,7 @@ def _plan_short_columns(planner: Planner, key: ItemType, x: View, keys: View, in
 def _plan_long_columns(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
     progress = radix_plan.plan_ranges(planner, x.seen_as(key), k + 1, 0, wants_last_alone=True).progress
     masks = planner.temporary(UINT64, (row_count(x), ceil_div(x.shape[-1], MASK_ITEMS)))
-    kernel = Kernel(mark_range, CHUNK_THREADS, {"key": key, "arch": planner.arch_name})
+    kernel = planner.kernel(mark_range, CHUNK_THREADS, key=key)
     planner.launch(kernel, ceil_div(masks.size, CHUNK_THREADS), x, progress, masks)
-    kernel = Kernel(pick_marked, PICKING_THREADS, {"arch": planner.arch_name})
+    kernel = planner.kernel(pick_marked, PICKING_THREADS)
     planner.launch(kernel, row_count(x), x, progress, masks, keys, indices, k)

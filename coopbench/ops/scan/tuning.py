@@ -1,5 +1,6 @@
 """The workloads that tune the scan of short rows and of long ones, and their reference."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,8 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
 
 
 _RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)
-_COMMON: dict[str, Any] = {"make": scan_tiles, "task": _RUNNING_SUMS, "restrictions": [coalescing]}
-_LONG_ROWS: dict[str, Any] = {"sizes": [LONG], "size_of": long_size, "tuned_whole": None, **_COMMON}
+_scan_workload = partial(row_workload, make=scan_tiles, task=_RUNNING_SUMS, restrictions=[coalescing])
+_long_rows_workload = partial(_scan_workload, sizes=[LONG], size_of=long_size, tuned_whole=None)
 _LONG_PINS = {
     "load_algorithm": _TRANSPOSES,
     "store_algorithm": _TRANSPOSES,
@@ -56,17 +57,16 @@ _LONG_PINS = {
     "l2_write_latency_ns": (0, 450, 1000),
 }
 
-WORKLOAD = row_workload("scan", guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"), **_COMMON)
-LONG_WORKLOAD = row_workload(
+WORKLOAD = _scan_workload("scan", guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"))
+LONG_WORKLOAD = _long_rows_workload(
     "long_scan",
     guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),
     inputs=_long_inputs,
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
     constraints=_fits_long,
     pin={"threads_per_block": (64, 128, 192, 256), "min_blocks_per_sm": (0, 4, 6), **_LONG_PINS},
-    **_LONG_ROWS,
 )
-SMALL_LONG_WORKLOAD = row_workload(
+SMALL_LONG_WORKLOAD = _long_rows_workload(
     "small_long_scan",
     guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **LOOK_BACK_GUESS),
     dtypes=["float32"],
@@ -74,5 +74,4 @@ SMALL_LONG_WORKLOAD = row_workload(
     knobs={},
     constraints=lambda tile_size, dtype: tile_size * dtype.itemsize <= 45_000,
     pin={"threads_per_block": (128, 256, 512), "items_per_thread": (7, 11, 15), "min_blocks_per_sm": 0, **_LONG_PINS},
-    **_LONG_ROWS,
 )

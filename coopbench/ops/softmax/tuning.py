@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,10 @@ def _striping(knobs: Knobs, rows: Sequence[View]) -> Knobs:
     return {"vectors": False, **lanes} if (knobs["vectors"] or lanes) and not suits_vectors(knobs, rows) else {}
 
 
+def _cluster_row_size(dtype: ItemType, width: int) -> int | None:
+    return size_within(width, widest_cluster_row(dtype), widest_whole_row(dtype) + 1)
+
+
 def _cluster_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     """An odd width, so that rows begin at every alignment."""
     return _SOFTMAX.inputs(rng, dtype, size - 1, items) | {"misalignment": 0}
@@ -72,14 +77,15 @@ def _rescaled_cluster(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any
 
 
 _SOFTMAX = RowTask("softmax", _normalised)
-_COMMON: dict[str, Any] = {
-    "task": _SOFTMAX,
-    "takes": lambda dtype: dtype.kind == "f",
-    "dtypes": ["float16", "float32"],
-    "atol": 1e-7,
-}
+_softmax_workload = partial(
+    row_workload,
+    task=_SOFTMAX,
+    takes=lambda dtype: dtype.kind == "f",
+    dtypes=["float16", "float32"],
+    atol=1e-7,
+)
 
-WORKLOAD = row_workload(
+WORKLOAD = _softmax_workload(
     "softmax",
     softmax_rows,
     guess=lambda dtype, size: first_guess(size, max(16, size // 1024)),
@@ -88,16 +94,15 @@ WORKLOAD = row_workload(
     knobs={"lanes": LANES, "vectors": [False, True], "ahead_kib": (0, 2048, 4096, 8192)},
     constraints=[fits, _has_whole_blocks, _prefetch_can_gain],
     restrictions=[_striping],
-    **_COMMON,
 )
-LONG_WORKLOAD = row_workload(
+LONG_WORKLOAD = _softmax_workload(
     "long_softmax",
     softmax_in_clusters,
     guess=_cluster_guess,
     rescale=_rescaled_cluster,
     needs_clusters=True,
     sizes=(57_344, 131_072),
-    size_of=lambda dtype, width: size_within(width, widest_cluster_row(dtype), widest_whole_row(dtype) + 1),
+    size_of=_cluster_row_size,
     tuned_whole=None,
     inputs=_cluster_inputs,
     grid=lambda x, blocks_per_cluster: len(x) * blocks_per_cluster,
@@ -110,5 +115,4 @@ LONG_WORKLOAD = row_workload(
         "store_modifier": ("default", "cs"),
     },
     constraints=[_fits_registers, _cluster_holds_row],
-    **_COMMON,
 )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from coopbench.ops.algorithms.keys import SortedRows
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
@@ -53,7 +53,7 @@ def plan_long_rows(planner: Planner, x: View, to: SortedRows, buffers: Buffers |
     tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
     counting_parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
     options = {"dtype": key, "descending": to.descending, "items_per_thread": items_per_thread}
-    kernel = Kernel(count_digits, COUNTING_THREADS, {**options, "arch": planner.arch_name})
+    kernel = planner.kernel(count_digits, COUNTING_THREADS, **options)
     planner.launch(kernel, count * counting_parts, x.seen_as(key.unsigned), counts, varying, counting_parts)
     plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], buffers)
 

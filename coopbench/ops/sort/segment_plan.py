@@ -32,7 +32,7 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows) -> No
     length = x.shape[1]
     meaning = {"dtype": x.item, "descending": to.descending, **to.options}
     firsts = plan_firsts(planner, length, bounds, tiny_segments.TILE)
-    kernel = Kernel(tiny_segments.sort_tiny, tiny_segments.THREADS, {**meaning, "arch": planner.arch_name})
+    kernel = planner.kernel(tiny_segments.sort_tiny, tiny_segments.THREADS, **meaning)
     planner.launch(kernel, firsts.size - 1, x, bounds, firsts, *to.arguments(x))
 
     segment_count = bounds.size + 1
@@ -76,8 +76,7 @@ def _plan_long(
     planner.launch(
         kernel, _enough_blocks(planner, THREADS, listed.size), bounds, length, listed, counts, len(SIZES), *state
     )
-    options = {"dtype": key, "descending": to.descending, "segment_tile": group.tile, "arch": planner.arch_name}
-    kernel = Kernel(count_segment_digits, DIGITS, options)
+    kernel = planner.kernel(count_segment_digits, DIGITS, dtype=key, descending=to.descending, segment_tile=group.tile)
     planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
     blocks = _enough_blocks(planner, group.threads, most_tiles)
     long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words, tickets])

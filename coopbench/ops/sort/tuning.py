@@ -1,7 +1,7 @@
 """The workloads that tune the sorts of short rows and the whole sort of a long row, and their references."""
 
-import functools
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,28 +110,30 @@ def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
 
 _SORT = RowTask("sort", _sorted, has_patterns=True)
 _ARGSORT = RowTask("argsort", _sorted, lambda size: {"return_indices": True}, has_patterns=True)
-_SHORT_ROWS: dict[str, Any] = {
-    "knobs": {"lanes": LANES, "method": ["radix", "merge", "network"]},
-    "pin": {
+_short_rows_workload = partial(
+    row_workload,
+    knobs={"lanes": LANES, "method": ["radix", "merge", "network"]},
+    pin={
         "items_per_thread": (*ITEMS.searched, *_ODD_COUNTS, 56),
         "load_modifier": ["default", "cs"],
         "store_modifier": ["default", "cs"],
     },
     # A warp's radix sort never beats its network.
-    "constraints": [fits, lambda method, lanes: method != "radix" or not lanes],
-    "restrictions": [coalescing],
-    "rtol": 0,
-}
-_LONG_ROWS: dict[str, Any] = {
-    "make": _pass_kernel,
-    "task": _SORT,
-    "sizes": [LONG],
-    "size_of": long_size,
-    "stands_for": ("ops.long_sort", "ops.small_long_sort"),
-    "rtol": 0,
-    "constraints": _pass_tile_suits,
-    "restrictions": [_room_for_indices],
-    "pin": {
+    constraints=[fits, lambda method, lanes: method != "radix" or not lanes],
+    restrictions=[coalescing],
+    rtol=0,
+)
+_long_rows_workload = partial(
+    row_workload,
+    make=_pass_kernel,
+    task=_SORT,
+    sizes=[LONG],
+    size_of=long_size,
+    stands_for=("ops.long_sort", "ops.small_long_sort"),
+    rtol=0,
+    constraints=_pass_tile_suits,
+    restrictions=[_room_for_indices],
+    pin={
         "threads_per_block": (128, 192, 256, 384, 512),
         "items_per_thread": (5, 9, 11, 17, 22, 27, 33),
         "min_blocks_per_sm": (0, 2, 3, 4),
@@ -141,12 +143,12 @@ _LONG_ROWS: dict[str, Any] = {
         "bank_size": "four_byte",
         "parts": (1, 2),
     },
-}
-_WITH_INDICES: dict[str, Any] = {"task": _ARGSORT, "stands_for": ("ops.argsort", "ops.small_sort"), **_SHORT_ROWS}
+)
+_indexed_workload = partial(_short_rows_workload, task=_ARGSORT, stands_for=("ops.argsort", "ops.small_sort"))
 
-WORKLOAD = row_workload("sort", sort_tiles, _SORT, guess=_guess, stands_for=["ops.small_sort"], **_SHORT_ROWS)
-INDEXED_WORKLOAD = row_workload("argsort", argsort_tiles, guess=_guess, **_WITH_INDICES)
-SMALL_WORKLOAD = row_workload(
+WORKLOAD = _short_rows_workload("sort", sort_tiles, _SORT, guess=_guess, stands_for=["ops.small_sort"])
+INDEXED_WORKLOAD = _indexed_workload("argsort", argsort_tiles, guess=_guess)
+SMALL_WORKLOAD = _indexed_workload(
     "small_sort",
     argsort_tiles,
     guess=_small_guess,
@@ -154,21 +156,18 @@ SMALL_WORKLOAD = row_workload(
     sizes=(128, 1024, 8192),
     inputs=_small_inputs,
     rescale=_small_rescaled,
-    **_WITH_INDICES,
 )
 # `counted_items` is for the launch that counts the digits: the keys that a thread of it takes at a time.
-LONG_WORKLOAD = row_workload(
+LONG_WORKLOAD = _long_rows_workload(
     "long_sort",
     guess=_pass_guess,
     inputs=_long_inputs,
     knobs={"window": _WINDOWS, "counted_items": (16, 4, 8)},
-    **_LONG_ROWS,
 )
-SMALL_LONG_WORKLOAD = row_workload(
+SMALL_LONG_WORKLOAD = _long_rows_workload(
     "small_long_sort",
-    guess=functools.partial(_pass_guess, is_small=True),
+    guess=partial(_pass_guess, is_small=True),
     dtypes=["float32"],
     inputs=on_few_items(_long_inputs),
     knobs={"window": _WINDOWS, "counted_items": (4, 8, 16)},
-    **_LONG_ROWS,
 )

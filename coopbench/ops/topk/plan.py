@@ -148,13 +148,13 @@ def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
     options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths.are_given, "padding": task.padding}
 
     ratings = planner.temporary(key.unsigned, (*batch, ceil_div(width, chunk_items)))
-    rating_options = {**options, "largest": task.largest, "arch": planner.arch_name}
+    rating_options = {**options, "largest": task.largest}
     if has_long_columns(planner, task.x):
-        rate = Kernel(column_kernels.rate_column_chunks, column_kernels.CHUNK_THREADS, rating_options)
+        rate = planner.kernel(column_kernels.rate_column_chunks, column_kernels.CHUNK_THREADS, **rating_options)
         planner.launch(rate, ceil_div(ratings.size, rate.threads), *inputs, ratings)
     else:
         parts = ceil_div(ratings.shape[-1], chunks.chunks_per_rating_block(chunk_items))
-        rate = Kernel(chunks.rate_chunks, chunks.RATING_THREADS, rating_options)
+        rate = planner.kernel(chunks.rate_chunks, chunks.RATING_THREADS, **rating_options)
         planner.launch(rate, count * parts, *inputs, ratings, parts)
 
     chosen = planner.temporary(INT64, task.keys.shape)
@@ -239,8 +239,8 @@ def _plan_radix_select(planner: Planner, task: _Topk) -> None:
         keys = planner.temporary(key, keys.shape)
         indices = planner.temporary(INT64, keys.shape)
     meaning = {"largest": task.largest, "has_lengths": task.lengths.are_given, "padding": task.padding}
-    options = {"key": key, "is_columnar": has_long_columns(planner, task.x), "arch": planner.arch_name, **meaning}
-    kernel = Kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, options)
+    options = {"key": key, "is_columnar": has_long_columns(planner, task.x), **meaning}
+    kernel = planner.kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, **options)
     inputs = task.x.seen_as(key.unsigned), task.lengths.counts, ranges.progress, ranges.state
     planner.launch(kernel, row_count(keys) * ranges.tiles, *inputs, keys.seen_as(key.unsigned), indices, ranges.tiles)
     if task.is_sorted:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, last_key
 from coopbench.ops.algorithms.slabs import has_long_columns
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.items.dtypes import INT32, INT64, UINT64
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
@@ -49,25 +49,22 @@ def plan_ranges(
     )
 
     padding = lengths.padding if lengths.are_given else last_key(key, descending=largest)
-    common = {"key": key, "arch": planner.arch_name}
-    counting = {**common, "largest": largest, "has_lengths": lengths.are_given, "padding": padding}
+    counting = {"key": key, "largest": largest, "has_lengths": lengths.are_given, "padding": padding}
     if has_long_columns(planner, x):
         columns = 1 << int((minimum(count, MOST_COUNTED_COLUMNS) - 1).bit_length())
         threads = column_kernels.COUNTING_THREADS
-        count_digits = Kernel(column_kernels.count_column_digits, threads, {**counting, "columns": columns})
+        count_digits = planner.kernel(column_kernels.count_column_digits, threads, **counting, columns=columns)
         shared_bytes = columns * radix_select.BINS * INT32.size
         blocks_across = ceil_div(count, columns)
         most_parts = maximum(planner.multiprocessors * COLUMN_BLOCKS_PER_MULTIPROCESSOR // blocks_across, 1)
         parts = minimum(ceil_div(width, threads // columns * column_kernels.RUN), most_parts)
     else:
-        count_digits = Kernel(radix_select.count_digits, radix_select.THREADS, counting)
+        count_digits = planner.kernel(radix_select.count_digits, radix_select.THREADS, **counting)
         shared_bytes = 0
         blocks_across = count
         most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
         parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
-    narrow_range = Kernel(
-        radix_select.narrow_range, radix_select.THREADS, {**common, "wants_last_alone": wants_last_alone}
-    )
+    narrow = planner.kernel(radix_select.narrow_range, radix_select.THREADS, key=key, wants_last_alone=wants_last_alone)
     inputs = x.seen_as(key.unsigned), lengths.counts, progress
     for rounds_left in reversed(range(radix_select.rounds_for(key))):
         # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
@@ -75,5 +72,5 @@ def plan_ranges(
         planner.launch(
             count_digits, blocks_across * parts, *inputs, counts, parts, is_backwards, shared_bytes=shared_bytes
         )
-        planner.launch(narrow_range, count, progress, counts, k)
+        planner.launch(narrow, count, progress, counts, k)
     return Ranges(progress, state, tiles)

@@ -1,6 +1,7 @@
 """The workloads that tune the selection in short rows, in many long ones, in few and in a huge one."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -141,30 +142,31 @@ def _keeps_usual_spare(spare: int, size: int, dtype: DType) -> bool:
 
 _BEST_FEW = RowTask("topk", _best, lambda size: {"k": TUNED_K})
 _BEST_K = RowTask("topk", _best, lambda size: {"k": size})
-_COMMON: dict[str, Any] = {
-    "benchmarked": _BEST_FEW,
-    "describe": lambda x, keys: describe_rows(x, f"k = {keys.shape[1]:,}"),
-    "grid": lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
-    "rtol": 0,
-}
+_topk_workload = partial(
+    row_workload,
+    benchmarked=_BEST_FEW,
+    describe=lambda x, keys: describe_rows(x, f"k = {keys.shape[1]:,}"),
+    grid=lambda x, blocks_per_cluster=1: len(x) * blocks_per_cluster,
+    rtol=0,
+)
 _SPARE = {"spare": (1024, 256, 2048, 4096, 8192)}
 _LONG_CONSTRAINTS = (_fits_registers, _sorts_few_results_each)
-_BY_K: dict[str, Any] = {
-    **_COMMON,
-    "task": _BEST_K,
-    "rescale": lambda knobs, tuned_size, size: knobs,
-    "size_of": lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
-    "pin": {THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
-}
-_IN_CLUSTERS: dict[str, Any] = {
-    **_BY_K,
-    "guess": _few_rows_guess,
-    "dtypes": ["float16", "float32"],
-    "sizes": (128, 2048),
-    "restrictions": [for_few_rows, for_slabs],
-}
+_workload_by_k = partial(
+    _topk_workload,
+    task=_BEST_K,
+    rescale=lambda knobs, tuned_size, size: knobs,
+    size_of=lambda dtype, k: long_k_size(k) if k <= MAX_K else None,
+    pin={THREADS.name: (128, 256, 512, 1024), ITEMS.name: (8, 16, 32)},
+)
+_clustered_workload = partial(
+    _workload_by_k,
+    guess=_few_rows_guess,
+    dtypes=["float16", "float32"],
+    sizes=(128, 2048),
+    restrictions=[for_few_rows, for_slabs],
+)
 
-WORKLOAD = row_workload(
+WORKLOAD = _topk_workload(
     "topk",
     select_in_short_rows,
     guess=_short_guess,
@@ -177,9 +179,8 @@ WORKLOAD = row_workload(
     constraints=[_fits_registers, _suits_short_row],
     restrictions=[for_slabs],
     reference=_BEST_FEW.reference,
-    **_COMMON,
 )
-LONG_WORKLOAD = row_workload(
+LONG_WORKLOAD = _workload_by_k(
     "long_topk",
     select_in_long_rows,
     guess=_long_guess,
@@ -190,22 +191,19 @@ LONG_WORKLOAD = row_workload(
     constraints=_LONG_CONSTRAINTS,
     restrictions=[for_many_rows, for_slabs],
     stands_for=["ops.few_rows_topk"],
-    **_BY_K,
 )
-FEW_ROWS_WORKLOAD = row_workload(
+FEW_ROWS_WORKLOAD = _clustered_workload(
     "few_rows_topk",
     select_in_few_rows,
     inputs=_few_rows_inputs,
     knobs={"spare": (_USUAL_SPARE, 2048, 1024, 256)},
     constraints=[*_LONG_CONSTRAINTS, _gives_each_block_two_tiles, _keeps_usual_spare],
-    **_IN_CLUSTERS,
 )
 # A huge row's four launches rate the row's chunks, select the best of those, gather them, and select among their items.
-CHUNKED_WORKLOAD = row_workload(
+CHUNKED_WORKLOAD = _clustered_workload(
     "chunked_topk",
     select_in_few_rows,
     inputs=lambda rng, dtype, size: _inputs(rng, dtype, _HUGE_WIDTH, _HUGE_WIDTH, size),
     knobs={**_SPARE, "chunk_doublings": (0, -1, 1)},
     constraints=_LONG_CONSTRAINTS,
-    **_IN_CLUSTERS,
 )

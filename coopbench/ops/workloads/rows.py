@@ -80,17 +80,16 @@ def describe_rows(x: Array, remark: str | None = None) -> str:
 
 def row_workload(name: str, make: Callable[..., Any], task: RowTask | None = None, **settings: Any) -> RowWorkload:
     """`settings` are arguments of `cb.autotune`, and further fields of a `RowWorkload`. They must have a `guess`."""
-    usual: dict[str, Any] = {"grid": _blocks_for, "dtypes": DTYPES, "sizes": WIDTHS, "rescale": rescaled}
-    usual |= {"knobs": {"lanes": LANES}, "constraints": fits}
+    settings = _USUAL_SETTINGS | settings
     if task:
-        usual |= {"inputs": task.inputs, "reference": task.reference, "benchmarked": task, "tuned_whole": task}
-    settings = usual | settings
+        of_task = {"inputs": task.inputs, "reference": task.reference, "benchmarked": task, "tuned_whole": task}
+        settings = of_task | settings
     of_autotune = settings.keys() & inspect.signature(declare_workload).parameters
     declared = declare_workload(make, **{key: settings.pop(key) for key in of_autotune})
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
-    fields = vars(declared) | settings | {"name": f"ops.{name}", "code": "ops"}
-    fields["describe"] = Callback("describe", settings.get("describe", describe_rows))
-    fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in settings.get("restrictions", ())]
+    fields: dict[str, Any] = vars(declared) | settings | {"name": f"ops.{name}", "code": "ops"}
+    fields["describe"] = Callback("describe", settings["describe"])
+    fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in settings["restrictions"]]
     return RowWorkload(**fields)
 
 
@@ -143,3 +142,15 @@ def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
 def _blocks_for(x: Array, threads_per_block: int, tile_size: int, size: int, lanes: int = 0) -> int:
     parts = math.ceil(x.shape[1] / tile_size) if size == LONG else 1
     return math.ceil(len(x) * parts * (lanes or threads_per_block) / threads_per_block)
+
+
+_USUAL_SETTINGS: dict[str, Any] = {
+    "dtypes": DTYPES,
+    "sizes": WIDTHS,
+    "knobs": {"lanes": LANES},
+    "constraints": fits,
+    "restrictions": (),
+    "grid": _blocks_for,
+    "rescale": rescaled,
+    "describe": describe_rows,
+}
