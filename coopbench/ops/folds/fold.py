@@ -178,4 +178,4 @@ def folding_group(
         return RowGroup(policy), size
     items_per_thread = min(max(128 // item.size, 1), 8)
     guess = Policy(first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0))
-    return RowGroup(short.restricted(guess, facts)), size
+    return RowGroup(short.restricted(guess, facts) if facts else guess), size

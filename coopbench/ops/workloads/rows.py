@@ -83,7 +83,7 @@ def row_workload(name: str, make: Callable[..., Any], task: RowTask | None = Non
     settings = _USUAL_SETTINGS | settings
     if task:
         of_task = {"inputs": task.inputs, "reference": task.reference, "benchmarked": task, "tuned_whole": task}
-        settings = of_task | settings
+        settings = {**of_task, **settings}
     of_autotune = settings.keys() & inspect.signature(declare_workload).parameters
     declared = declare_workload(make, **{key: settings.pop(key) for key in of_autotune})
     # With a fixed `code`, the shipped winners outlast changes to the kernel.

@@ -11,7 +11,7 @@ from op_functions import function_on
 from scripted import ScriptedBuilders, ScriptedGpu
 
 from coopbench.calls.groups import group_calls
-from coopbench.calls.loading import Recorded
+from coopbench.calls.loading import Recorded, description_of
 from coopbench.ops import registry
 from coopbench.ops.core import planner
 from coopbench.ops.core.planner import Kernel
@@ -95,7 +95,7 @@ CALLS = [
 
 
 @pytest.mark.usefixtures("home", "unbuilt")
-@pytest.mark.parametrize("call", CALLS, ids=lambda call: call.description)
+@pytest.mark.parametrize("call", CALLS, ids=description_of)
 def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_stored(call):
     groups, _ = group_calls([Recorded(call, 1)], TARGET)
     assert groups
