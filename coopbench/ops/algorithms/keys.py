@@ -7,7 +7,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.core.axes import axis_number
-from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import memory_order
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.symbols import ceil_div
@@ -54,15 +54,15 @@ class Lengths(NamedTuple):
     """How many of each row's items count. `padding` is the key that stands for the others, which sort last."""
 
     counts: View
-    padding: float
+    padding: float | None
+
+    @property
+    def are_given(self) -> bool:
+        return self.padding is not None
 
 
-def lengths_option(lengths: Lengths | None) -> dict[str, float | None]:
-    return {"padding": lengths and lengths.padding}
-
-
-def lengths_argument(lengths: Lengths | None) -> View:
-    return lengths.counts if lengths else UNUSED_VECTOR
+#: All of each row's items count.
+WHOLE_ROWS = Lengths(UNUSED_VECTOR, None)
 
 
 def length_reader(has_lengths: bool) -> Any:
@@ -115,7 +115,7 @@ def input_keys(planner: Planner, x: View) -> View:
     order = memory_order(x, axes)
     source = as_keys(x).permuted(order)
     numbers = planner.temporary(UINT8, source.shape)
-    kernel = Kernel(bools.copy_as_numbers, bools.THREADS, {"arch": planner.arch_name})
+    kernel = planner.kernel(bools.copy_as_numbers, bools.THREADS)
     planner.launch(kernel, ceil_div(x.size, bools.TILE), planner.input_vector(source), planner.input_vector(numbers))
     return numbers.permuted([order.index(axis) for axis in axes])
 
