@@ -16,7 +16,7 @@ SANITIZED ?= tests/kernels/test_jit.py $(shell grep -rlE 'mark.(kernel|gpu)' --i
 OLDER_ARCHS ?= sm_75 sm_80
 SITE ?= build/site
 
-.PHONY: install tune test lint compat sanitize older-gpus docs site tables figures
+.PHONY: install tune test test-slow lint compat sanitize older-gpus docs site tables figures
 
 install: $(INSTALLED)
 
@@ -31,11 +31,14 @@ tune: install
 # Kernel tests run on the GPU if there is one, and then on Numba's simulator. Last, the wrappers' tests run under
 # numba-cuda-mlir. Tests that share a Dask cluster or a pool of builders are in a group, which goes to one process.
 # Bytecode is written even where the environment says not to, or each of the tests' processes would compile the package.
-test: export PYTHONDONTWRITEBYTECODE =
+test test-slow: export PYTHONDONTWRITEBYTECODE =
 test: install
-	$(BIN)/pytest -q -n auto --maxprocesses 16 --dist loadgroup
+	$(BIN)/pytest -q -n auto --maxprocesses 16 --dist loadgroup -m "not slow"
 	NUMBA_ENABLE_CUDASIM=1 $(BIN)/pytest -q -n auto --maxprocesses 16 -m "kernel and not gpu"
 	COOPBENCH_TEST_FRONT_END=numba-cuda-mlir $(BIN)/pytest -q -n auto --maxprocesses 16
+
+test-slow: install
+	$(BIN)/pytest -q -n auto --maxprocesses 16 --dist loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

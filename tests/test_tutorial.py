@@ -32,7 +32,7 @@ ON_A_STAND_IN = f"""
 import runpy, sys
 sys.path.insert(0, {str(ROOT / "tests")!r})
 from fake_driver import FakeDriver
-from coopbench.primitives import targets
+from coopbench.primitives.machine import targets
 from coopbench.primitives.runtime import runtime
 
 driver = FakeDriver()
@@ -106,6 +106,7 @@ class LikesLargeBlocks(ScriptedGpu):
         return program.plan.launches[0].block[:2]
 
 
+@pytest.mark.slow
 def test_a_scripted_winner_reaches_pandas_and_a_cache_that_is_really_built(folder, monkeypatch):
     open_tuner = functools.partial(Tuner, builders=ScriptedBuilders(), gpu=LikesLargeBlocks())
     monkeypatch.setattr(fleet, "Fleet", functools.partial(fleet.Fleet, open_tuner=open_tuner))

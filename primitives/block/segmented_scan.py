@@ -21,6 +21,7 @@ from .scan import ALGORITHM, Scan, scan_bytes
 class SegmentedScan(Scan):
     name = "block.segmented_scan"
     workload = "segmented_scan"
+    knobs = (ALGORITHM,)
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return scan_bytes(knobs, tail_bytes(self.op))

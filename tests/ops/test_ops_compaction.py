@@ -298,6 +298,7 @@ def test_what_cannot_hold_or_show_the_count_is_refused():
 
 @pytest.mark.parametrize(("arch", "length"), [(75, 2**26), (90, 2**26), (90, 2**32)])
 @pytest.mark.parametrize("name", ["select", "runs"])
+@pytest.mark.slow
 def test_a_large_array_takes_one_kernel_that_does_not_spill_or_divide(compiled_kernels, name, arch, length):
     driver, call = on_fake_gpu(name, length, arch)
     workspace = []

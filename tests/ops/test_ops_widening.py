@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fake_driver import GPU_BYTES, DeviceArray, FakeDriver
+from fake_driver import GPU_BYTES, DeviceArray, FakeDriver, JaxArray
 from numba import cuda
 from op_functions import function_on
 from op_support import LONG, SORTED, fresh, numbers, to_host, with_knobs
@@ -17,7 +17,6 @@ from coopbench.ops.core import planner
 from coopbench.ops.folds import promotion
 from coopbench.ops.reduce import row_plan
 from coopbench.primitives.items.dtypes import parse_dtype
-from coopbench.primitives.runtime.arrays.protocols import JaxArrays
 
 pytestmark = pytest.mark.usefixtures("small_tiles")
 
@@ -87,7 +86,7 @@ def test_other_operators_keep_the_dtype():
 @pytest.mark.parametrize(("has_64_bits", "expected"), [(False, "int32 uint32 int32"), (True, "int64 uint64 int64")])
 def test_jax_widens_to_the_integers_that_it_has_enabled(monkeypatch, has_64_bits, expected):
     monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(config=SimpleNamespace(jax_enable_x64=has_64_bits)))
-    rule = promotion.promotion_of(JaxArrays(None, None, ""))
+    rule = promotion.promotion_of(JaxArray)
     assert " ".join(rule.result("+", parse_dtype(name)).name for name in ("bool", "uint8", "int32")) == expected
 
 

@@ -36,6 +36,7 @@ def test_make_tables_has_no_study_left_to_run(make_tables, gpu):
     assert [problem for problem in problems if trials[problem] < make_tables.TRIALS] == []
 
 
+@pytest.mark.slow
 def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypatch, make_tables):
     builders = {}
 

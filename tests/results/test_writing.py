@@ -102,6 +102,7 @@ def test_tuning_names_the_records_and_can_go_on_later(home, size, keeps_trials):
     assert read_records(outcome.records)[1][: len(kept)] == kept
 
 
+@pytest.mark.slow
 def test_the_command_ends_with_one_error_though_the_compiler_has_no_room_either(home):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))"
     command = ["tune", "copy", "--arch", "sm_80", "--dtype", "int32", "--trials", "1", "--jobs", "1"]

@@ -34,7 +34,8 @@ _FOLDERS = [Path(__file__).parents[1].with_name(name) for name in ("ops", "primi
 def lookup_for(workload: Workload, dtype: ItemType, target: Target | None, *, uses_winners: bool = True) -> Lookup:
     """For a kernel at any size."""
     problem = workload.problem(dtype, None) if uses_winners else None
-    return Lookup(_TunableKernel(workload, dtype, target), problem, target, workload.table, workload.module)
+    tunable = _operations_kernel if workload.code else _TunableKernel
+    return Lookup(tunable(workload, dtype, target), problem, target, workload.table, workload.module)
 
 
 def choose_policy(
@@ -128,6 +129,10 @@ class _TunableKernel:
             return SpaceBuilder(self._workload, self._dtype, size, self._arch)
         except ValueError:
             return None
+
+
+# An operation looks up each size by itself. Its spaces do not depend on the tables, so its lookups share them.
+_operations_kernel = functools.lru_cache(_KEPT_SPACES)(_TunableKernel)
 
 
 def _wrappers_knobs(space: SpaceBuilder, *threads_and_items: int) -> Knobs:

@@ -23,6 +23,8 @@ from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.tables import store_entries, table_for
 
+pytestmark = pytest.mark.slow
+
 CALLS = 3000
 
 

@@ -13,6 +13,8 @@ from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime.views import View
 from coopbench.results import calls
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import numba
 import numpy as np

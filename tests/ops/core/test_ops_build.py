@@ -22,6 +22,8 @@ from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_policy
 from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
+pytestmark = pytest.mark.slow
+
 HOPPER = Arch(90)
 WORKLOADS = registry.workloads()
 

@@ -135,6 +135,7 @@ def test_every_operation_has_a_plan_that_fits(monkeypatch, number):
 
 @pytest.mark.usefixtures("home")
 @pytest.mark.parametrize(("dtype", "k"), [("float32", 2049), ("int64", 1025), ("int64", 4096)])
+@pytest.mark.slow
 def test_a_large_k_of_few_rows_builds_for_the_oldest_card(dtype, k):
     call = registry.operations()["topk"].describe({"x": View.dense(parse_dtype(dtype), (8, 50_000)), "k": k})
     check_plan(call, card(75))

@@ -8,7 +8,10 @@ from support import ROOT, python
 
 from coopbench.primitives import frontends
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda_mlir"), reason="needs numba-cuda-mlir")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("numba_cuda_mlir"), reason="needs numba-cuda-mlir"),
+]
 
 IMPORTS = {"numba": "from numba import cuda", "numba_cuda_mlir": "from numba_cuda_mlir import cuda"}
 LOADED = "print(*sorted({name.partition('.')[0] for name in sys.modules} & {'numba', 'numba_cuda_mlir'}))"

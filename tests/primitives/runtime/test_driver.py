@@ -14,7 +14,7 @@ import inspect
 import pytest
 from cuda.bindings import driver as cuda
 
-from coopbench.primitives import toolkit
+from coopbench.primitives.machine import toolkit
 from coopbench.primitives.runtime.driver import Driver
 
 # This shows that the stand-in lacks what is newer.
