@@ -49,7 +49,9 @@ def test_a_mistake_ends_the_call_with_its_cause(name):
             make_mistake(name)
         return
     # The failure ends the CUDA context.
-    program = f"import sys; sys.path += ['.', 'ops']; import test_ops_checks; test_ops_checks.make_mistake({name!r})"
+    program = (
+        f"import sys; sys.path += ['.', 'ops/core']; import test_ops_checks; test_ops_checks.make_mistake({name!r})"
+    )
     ended = python("-c", program, cwd=ROOT / "tests")
     assert ended.returncode
     assert cause in ended.stdout + ended.stderr

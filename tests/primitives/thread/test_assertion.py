@@ -44,7 +44,7 @@ def test_a_check_that_fails_gives_its_message():
             copy_from(-1)
         return
     # The failure ends the CUDA context.
-    program = "import sys; sys.path += ['.', 'primitives']; import test_assertion; test_assertion.copy_from(-1)"
+    program = "import sys; sys.path += ['.', 'primitives/thread']; import test_assertion; test_assertion.copy_from(-1)"
     ended = python("-c", program, cwd=ROOT / "tests")
     assert ended.returncode
     assert MESSAGE in ended.stdout + ended.stderr
