@@ -260,7 +260,8 @@ def test_the_present_value_of_a_tensor_as_initial_counts(torch, dtype, device):
 def test_a_tensor_as_initial_is_read_at_each_replay_and_may_be_a_part_of_out(torch):
     x, graph = torch.ones(70_001, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
     out = torch.zeros_like(x)
-    with torch.cuda.graph(graph):
+    # The capture lasts as long as the kernels compile. JAX would spoil a global one from a thread of its own.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         cb.ops.scan(x, initial=out[-1], out=out)
     graph.replay(), graph.replay()
     assert out[[0, -1]].tolist() == [70_002, 140_002]

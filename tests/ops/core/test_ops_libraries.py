@@ -116,7 +116,8 @@ def test_each_replay_of_a_ragged_call_sees_the_present_offsets(torch, name):
         return cb.ops.topk(x, 3, offsets=bounds)[1] if name == "topk" else getattr(cb.ops, name)(x, offsets=bounds)
 
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # The capture lasts as long as the kernels compile. JAX would spoil a global one from a thread of its own.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         found = call(offsets)
     for bounds in ([0, 9000, 9000, 30_000], [0, 1, 29_700, 30_000]):
         offsets.copy_(torch.tensor(bounds))
