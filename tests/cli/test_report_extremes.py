@@ -28,6 +28,7 @@ def shown(*arguments):
     return text
 
 
+@pytest.mark.slow
 def test_the_page_is_written_after_an_estimate(home):
     tuning = run_cli("tune", "copy", "--arch", "sm_80", "--dtype", "float32", "--trials", 3, hide_gpu=True)
     assert tuning.returncode == 0, tuning.stderr

@@ -16,6 +16,7 @@ from coopbench.tuning.measure import estimate
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
+@pytest.mark.slow
 def test_an_estimate_is_built_recorded_stored_and_used(home):
     run = run_cli("tune", "scan", "--arch", "sm_86", "--dtype", "i4", "--trials", 4, "--jobs", 1, hide_gpu=True)
     assert run.returncode == 0, run.stderr
@@ -122,6 +123,7 @@ def test_doctor(home, monkeypatch):
     ],
     ids=["harmless", "older linker", "crash"],
 )
+@pytest.mark.slow
 def test_doctor_builds_with_pytorch_imported_first(home, tmp_path, monkeypatch, torch, finding):
     (tmp_path / "torch.py").write_text("__version__ = ''\n" + torch)
     monkeypatch.syspath_prepend(tmp_path)

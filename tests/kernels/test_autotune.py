@@ -303,6 +303,7 @@ def test_a_kernel_named_like_a_workload_is_kept_apart(home, tmp_path):
         ("mine.py:scan", "lambda: {}, ref", "lambda: {'x': np.ones(2)}, ref", "no measurements of scan"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_a_script_gets_one_line(home, tmp_path, name, old, new, message):
     (tmp_path / "mine.py").write_text(SCRIPT.replace(old, new))
     run = coopbench("tune", name, "--arch", "sm_80", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})

@@ -147,6 +147,7 @@ def test_a_mistake_is_refused(dtype, bins, message):
 
 
 @pytest.mark.parametrize("arch", [75, 90])
+@pytest.mark.slow
 def test_two_counting_kernels_serve_any_bins_with_no_workspace(compiled_kernels, arch):
     driver = FakeDriver([arch])
     driver.on_launch = lambda launch: driver.allocations and pytest.fail("it took workspace")

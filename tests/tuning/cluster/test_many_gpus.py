@@ -119,6 +119,7 @@ def tune_on(cluster, progress):
     return cluster.spread(lambda job, card: cluster.run_study(job, card, Settings(trials=12, fresh=True), progress))
 
 
+@pytest.mark.slow
 def test_each_model_gets_a_table_and_any_worker_builds(dask, home, script):
     # The second worker sees a card that the first does too, and the third has none.
     dask.workers([["Big", "big-0", 3], ["Small", "small-0", 1]], [["Big", "big-0", 3], ["Big", "big-1", 3]], [])

@@ -214,6 +214,7 @@ def shipped_records():
 
 
 @pytest.mark.parametrize("name", ALL_WORKLOADS)
+@pytest.mark.slow
 def test_each_workload_gets_candidates_that_each_architecture_allows(name, shipped_records):
     """With its widest items and largest size, and the workload's records of that width, which are of a roomier GPU."""
     workload = ALL_WORKLOADS[name]
@@ -235,6 +236,7 @@ def test_each_workload_gets_candidates_that_each_architecture_allows(name, shipp
                 assert objection([use.primitive], {**knobs, **use.given}, Arch(arch)) is None
 
 
+@pytest.mark.slow
 def test_an_operation_is_estimated_for_a_card_with_no_clusters(home):
     options = "--arch", "sm_75", "--dtype", "float32", "--size", 128, "--trials", 1, "--jobs", 1
     run = run_cli("tune", "ops.few_rows_topk", "ops.long_softmax", *options, hide_gpu=True)

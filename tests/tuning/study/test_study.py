@@ -286,6 +286,7 @@ def processes_of(home):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.slow
 def test_a_killed_run_keeps_its_trials_and_leaves_no_worker(home, tmp_path, how):
     with start(tmp_path / "tuned.json") as first:
         finished = {first.stdout.readline() for _ in range(4)}
