@@ -5,8 +5,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
 from coopbench.primitives.runtime.arrays.library import Loan, is_array, view_of
@@ -16,6 +14,7 @@ from coopbench.primitives.runtime.borrowing import Borrowing
 from coopbench.primitives.runtime.calls import Call, Callee
 from coopbench.primitives.runtime.dispatch import Binding
 from coopbench.primitives.runtime.runtime import Runtime
+from coopbench.primitives.runtime.scalars import INTEGER_TYPES
 from coopbench.recording.recorder import Recorder, Store
 
 #: Gives a call's binding and grid. It takes the launch's configuration, the arguments, their flat values, the GPU for
@@ -118,7 +117,7 @@ def recorded(prepare: Prepare, kernel: Callee, parameters: Sequence[str], record
             return Call(kernel, by_name, block=block, shared_bytes=shared_bytes)
 
         # An integer may be a count of items. Calls that differ only in floats, such as a learning rate, are the same.
-        integers = [int(value) for value in arguments if isinstance(value, int | np.integer)]
+        integers = [int(value) for value in arguments if isinstance(value, INTEGER_TYPES)]
         recorder.note(binding.run, (*layouts, *integers), describe, store)
         return binding, grid
 

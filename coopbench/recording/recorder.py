@@ -9,10 +9,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from coopbench.primitives.runtime.arguments import leaves
 from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.scalars import INTEGER_TYPES
 from coopbench.primitives.runtime.views import View
 from coopbench.results import calls, paths
 
@@ -98,7 +97,7 @@ def _sizes(call: Call) -> Iterator[int]:
     for value in leaves([*call.arguments.values(), *call.out]):
         if isinstance(value, View):
             yield from map(int, value.shape)
-        elif isinstance(value, int | np.integer):
+        elif isinstance(value, INTEGER_TYPES):
             yield int(value)
 
 

@@ -17,6 +17,8 @@ from .views import View
 
 _AS_DOUBLE, _AS_WORD = struct.Struct("d"), struct.Struct("q")
 _STRUCT_CODES = "bBhHiIlLqQfd"
+#: The classes of integers and bools. `np.integer` would not do, since NumPy's timedelta is one of those.
+INTEGER_TYPES: Any = int, np.bool, *dict.fromkeys(np.dtype(code).type for code in np.typecodes["AllInteger"])
 _PYTHON_TYPES = ("bool", "int64", "float64", "complex128")
 
 

@@ -21,13 +21,12 @@ from .arguments import argument_slots, as_argument
 from .calls import Call
 from .launch_checks import known_launch, with_clean_states
 from .plan import Argument, Constant, Launch, Members, Plan, Scalar, Word, parameters_of, signature_of, views_in
-from .scalars import converted, decode, words_of
+from .scalars import INTEGER_TYPES, converted, decode, words_of
 from .symbols import Size, Symbol
 from .views import View
 
 # A value converts to the kinds of dtype from its own on.
 _KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-_INTEGERS: Any = int, np.integer, np.bool
 
 
 class CheckedNumbers(NamedTuple):
@@ -41,7 +40,7 @@ class CheckedNumbers(NamedTuple):
         numbers: tuple[int, ...] = ()
         for slot in self.slots:
             value = values[slot]
-            numbers += (value if isinstance(value, _INTEGERS) else 0,)
+            numbers += (value if isinstance(value, INTEGER_TYPES) else 0,)
         return numbers + grid if self.has_grid else numbers
 
 

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver, new_address
+from numba import cuda
 from op_functions import function_on
 from support import python
 
@@ -227,6 +228,25 @@ def test_a_kernels_scalars_are_kept_and_a_changing_float_makes_no_new_call(calls
     assert isinstance(out, View) and out.shape == (4,)
     assert (count, scale, bounds.high, mode.name, nothing, shift) == (7, 0.5, np.inf, "FAST", None, 1j)
     assert (type(count), type(scale)) == (int, np.float32)
+
+
+SUM = cb.block.sum("float32", 32, 1)
+
+
+def sum_if_young(x, out, age, limit):
+    if age < limit:
+        out[0] = SUM(x[cuda.threadIdx.x])
+
+
+#: A test puts its kernel here, so that it has a name.
+SUM_IF_YOUNG = cb.jit(sum_if_young)
+
+
+def test_a_timedelta_that_guards_a_collective_is_launched_and_recorded(calls_file, driver, monkeypatch):
+    monkeypatch.setitem(globals(), "SUM_IF_YOUNG", JitKernel(declaration_of(sum_if_young), driver.runtime()))
+    SUM_IF_YOUNG[1](DeviceArray((32,)), DeviceArray((1,)), np.timedelta64(3, "ms"), np.timedelta64(6, "ms"))
+    assert driver.launches[0].words[-2:] == [3, 6]
+    assert only_call(calls_file)["age"] == np.timedelta64(3, "ms")
 
 
 PROGRAM = """
