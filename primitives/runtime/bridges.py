@@ -3,5 +3,5 @@
 from collections.abc import Callable
 from typing import Any
 
-#: Makes an operation's call in PyTorch's sight. It takes the operation's name and all its arguments.
+#: Runs an operation so that PyTorch's autograd, vmap and compiler see it. It takes its name and all its arguments.
 through_torch: Callable[[str, dict[str, Any]], Any]

@@ -47,5 +47,5 @@ class Call:
         return self.arguments[name]
 
     def plan(self, target: Target | None) -> Plan:
-        """The launches of this call, whose kernels are not built yet. It needs no GPU."""
+        """The launches of this call, with no need of a GPU. Only an autotuned kernel's are built already."""
         return self.callee._plan(self, target)

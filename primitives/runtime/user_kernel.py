@@ -89,7 +89,7 @@ class UserKernel:
         if block:
             plan.shortfalls += analysis.check(known_launch(given, call.grid, block), is_tunable=call.is_tunable)
         arguments = with_clean_states(plan, analysis.look_back_states, arguments)
-        # Only the build finds every wrapper, so it has the last word on the block.
+        # Only the build finds every wrapper, so it has the last word on the block. Zeros mean none is known yet.
         kernel = _TypedKernel(self, signature, call.block, own_block)
         plan.launches.append(Launch(kernel, call.grid, block or (0, 0, 0), arguments, call.shared_bytes))
 
@@ -98,7 +98,7 @@ class UserKernel:
         return CheckedNumbers(tuple(sorted(each for each in read if isinstance(each, int))), "grid" in read)
 
     def _built_launch(self, launch: Launch, plan: Plan, typed: "_TypedKernel") -> Launch:
-        """It also adds the arrays that the launch writes to the plan's own."""
+        """The launch with its kernel built. The arrays that it writes are added to `plan.written`."""
         if plan.target is None:
             of_wrappers = typed.own_block or agreed_block([each._block() for each in identify(self._kernel).wrappers])
             return launch._replace(kernel=self._kernel, block=typed.named_block or self._block_for(of_wrappers))
