@@ -31,6 +31,7 @@ MEMCPY = "memcpy"
 
 Status = Literal["ok", "build_failed", "run_failed", "wrong_output"]
 Disturbance = Literal["busy", "throttled"]
+CacheState = Literal["cold", "warm"]
 
 
 def new_run() -> str:
@@ -47,6 +48,9 @@ class Study:
         latency: Marks a small call, which was timed back to back in a CUDA graph, with its data in the cache.
         estimated_for: The card that an estimate was asked for, if any.
         work: Describes made-up inputs, as in "4,096 items: 2 rows of 2,048, k = 32", if the workload does so.
+        point: A benchmark's value on each of its axes, in their order. A benchmark has a file for each point.
+        first_entrant: The one that a benchmark's others were checked and judged against. If absent, it is `OURS`.
+        cache: Whether a benchmark's entrants found their data in the L2 cache.
     """
 
     problem: Problem
@@ -61,6 +65,9 @@ class Study:
     latency: bool | None = None
     estimated_for: Name | None = None
     work: str | None = None
+    point: schema.KnobValues | None = None
+    first_entrant: Name | None = None
+    cache: CacheState | None = None
     run: Name | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 
@@ -74,6 +81,8 @@ class Trial:
     study's age when the trial ended. Only a benchmark's trials have an `entrant`, which says whose kernel ran.
     Among the finalists, `winner` marks those that went into the table, and `baseline` CUB's defaults.
     A winner's `gain_over_previous` is its speed-up over the knobs that the lookup gave before the study.
+    An entrant's `host_us` is how long a call kept the host, and `first_call_s` is the wall time of its first call.
+    `uncaptured` says why it could not be timed in a CUDA graph. Its time may then include waits for the host.
     """
 
     knobs: Knobs
@@ -95,6 +104,9 @@ class Trial:
     winner: bool | None = None
     baseline: bool | None = None
     gain_over_previous: NonNegative | None = None
+    host_us: NonNegative | None = None
+    first_call_s: NonNegative | None = None
+    uncaptured: str | None = None
 
     @property
     def key(self) -> frozenset[tuple[str, Any]]:

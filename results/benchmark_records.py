@@ -1,0 +1,42 @@
+"""Writes the records of a benchmark: a file for each point, with a trial for each entrant. It needs no GPU."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import paths
+from .entries import Problem
+from .records import Study, Trial, file_stem, record_line
+from .writing import replace_file
+
+#: The `code` of a problem that `cb.bench` timed. Its entrants are any callables, which have no fingerprint.
+BENCH = "bench"
+
+
+def point_text(point: Mapping[str, Any]) -> str:
+    """As in "rows=64, width=1000"."""
+    return ", ".join(f"{axis}={value}" for axis, value in point.items())
+
+
+def problem_at(name: str, point: Mapping[str, Any], dtype: str, item_bytes: int) -> Problem:
+    """Each point is a problem of its own, so its `arguments` spell the point. The dtype is the first array's."""
+    return Problem(name, dtype, item_bytes, code=BENCH, arguments=point_text(point) or None)
+
+
+def save_point(study: Study, trials: Sequence[Trial], folder: Path | None = None) -> Path:
+    """Write one point's file, by default among this machine's records. The first entrant's trial comes first.
+
+    Example:
+        >>> point = {"rows": 64, "width": 1000}
+        >>> study = Study(
+        ...     problem=problem_at("softmax", point, "float32", 4), point=point, first_entrant="mine", cache="cold",
+        ...     source="measured", arch="sm_90", gpu="NVIDIA H200", versions={}, items=64_000, run=new_run(),
+        ... )
+        >>> save_point(study, [Trial(knobs={}, entrant="mine", time_ms=0.004, spread=0.01, samples=21)])
+    """
+    digest = hashlib.sha256(repr((study.problem, study.gpu)).encode()).hexdigest()[:10]
+    path = (folder or paths.trials_dir()) / f"bench+{file_stem(study.problem.workload)}{digest}-{study.run}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, record_line(study) + b"".join(map(record_line, trials)))
+    return path
