@@ -137,6 +137,9 @@ class FakeDriver(Driver):
     def device_of(self, address):
         return address // GPU_BYTES - 1
 
+    def address_on_gpu(self, host_address):
+        return None
+
     def retain_context(self, ordinal):
         return ordinal
 

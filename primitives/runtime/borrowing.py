@@ -38,7 +38,7 @@ class Borrowing:
             self._scope = StreamScope(context, self._stream, was_asked_for=self._was_asked_for)
             for loan in self._loans:
                 loan.open(self._scope)
-            arrange_copies(self._loans)
+            arrange_copies(self._loans, runtime.driver)
         except BaseException:
             self._entered.__exit__(None, None, None)
             raise

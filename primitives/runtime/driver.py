@@ -58,6 +58,13 @@ class Driver:
             raise ValueError(f"the address {address:#x} is not memory that a GPU can use. Has it been freed?")
         return None if is_managed or memory_type == cuda.CUmemorytype.CU_MEMORYTYPE_HOST else int(ordinal)
 
+    def address_on_gpu(self, host_address: int) -> int | None:
+        """Where this context's kernels find managed or pinned memory. None for any other memory of the host."""
+        names = cuda.CUpointer_attribute
+        asked = [names.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, names.CU_POINTER_ATTRIBUTE_DEVICE_POINTER]
+        memory_type, address = checked(cuda.cuPointerGetAttributes(len(asked), asked, host_address))
+        return int(address) if memory_type and int(address) else None
+
     def retain_context(self, ordinal: int) -> int:
         """The device's primary context, which every array library shares."""
         return int(checked(cuda.cuDevicePrimaryCtxRetain(ordinal)))

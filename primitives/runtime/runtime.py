@@ -13,7 +13,7 @@ from coopbench.primitives.machine.targets import NoGpuError
 from .arrays.cupy_arrays import CupyArrays
 from .arrays.host_arrays import NumpyArrays, SimulatedArrays, Upload, Uploads
 from .arrays.library import NEEDS_LOAN, Library, Loan, Reading
-from .arrays.numba_arrays import NumbaArrays
+from .arrays.numba_arrays import NumbaArrays, NumbaHostArrays
 from .arrays.protocols import JaxArrays, ProtocolArrays
 from .arrays.torch_tensors import TorchTensors
 from .device import Device
@@ -147,11 +147,11 @@ class Reader:
         if kind is Upload:
             return self._uploads
         is_numbas = hasattr(kind, "device_ctypes_pointer")
-        # Numba's mapped and managed arrays are NumPy's too. An operation gives NumPy's results for them.
-        if kind.__name__ == "FakeCUDAArray" or (
-            issubclass(kind, np.ndarray) and not (is_numbas and self._takes_scalars)
-        ):
+        if kind.__name__ == "FakeCUDAArray":
             return self._host
+        if issubclass(kind, np.ndarray):
+            # Numba's mapped and managed arrays are NumPy's too. An operation gives NumPy's results for them.
+            return NumbaHostArrays(self._numba, self._host) if is_numbas and self._takes_scalars else self._host
         if is_numbas:
             return self._numba
         if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):

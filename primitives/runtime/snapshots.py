@@ -76,7 +76,7 @@ def _copy_arguments(runtime: Runtime, borrowing: Borrowing) -> Snapshot:
         positions = [position for position, layout in enumerate(layouts) if is_array(layout)]
         views = [view_of(layouts[position]) for position in positions]
         addresses = [words[position] for position in positions]
-        extents = [(at + view.extent()[0], at + view.extent()[1]) for at, view in zip(addresses, views, strict=True)]
+        extents = [view.extent(address) for address, view in zip(addresses, views, strict=True)]
         for start, end, members in shared_regions(extents):
             memory = aligned_bytes(end - start, start)
             if memory.size:

@@ -118,11 +118,11 @@ class View(NamedTuple):
     def without_last_axis(self) -> "View":
         return self.permuted(range(len(self.shape) - 1))
 
-    def extent(self) -> tuple[int, int]:
-        """The offsets of its lowest byte, and of the one after its highest."""
+    def extent(self, address: int = 0) -> tuple[int, int]:
+        """With its first item at that address, those of its lowest byte and of the one after its highest."""
         if 0 in self.shape:
-            return 0, 0
-        low, high = 0, self.item.size
+            return address, address
+        low, high = address, address + self.item.size
         for length, stride in zip(self.shape, self.strides, strict=True):
             reach = int(stride * (length - 1))
             if reach < 0:

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from coopbench.primitives.runtime.driver import Driver
 from coopbench.primitives.runtime.library_pools import LibraryPool
 from coopbench.primitives.runtime.overlaps import overlaps_itself, share_memory
 from coopbench.primitives.runtime.streams import StreamScope
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View, dense_strides
 
-from .library import Layout, Library, Loan, pool_of
+from .library import Layout, Library, Loan, is_array, pool_of, view_of
 
 
 class _DenseCopy:
@@ -32,6 +33,8 @@ class _DenseCopy:
 
     def upload(self, scope: StreamScope, address: int, array: NDArray[Any]) -> None:
         if self._has_gaps:
+            # The host gathers the items, and a queued kernel may still be writing them, if the memory is managed.
+            _wait(scope)
             dense = np.ascontiguousarray(array)
             _transfer(scope, address, dense.ctypes.data, self.room)
         else:
@@ -70,6 +73,20 @@ class _SpanCopy:
         array.view(raw)[...] = np.ndarray(array.shape, raw, span, array.ctypes.data - start, array.strides)
 
 
+class _NoCopy:
+    """An array in managed or pinned memory, which the kernel reads and writes where it is."""
+
+    def __init__(self, address: int) -> None:
+        self._address = address
+
+    def place_of(self, array: NDArray[Any]) -> tuple[int, tuple[int, ...]]:
+        """The offset counts from address zero."""
+        return self._address, array.strides
+
+
+_Copy = _DenseCopy | _SpanCopy | _NoCopy
+
+
 class CopiedArray(Loan):
     """Its word is its address on the host, until it has one on the GPU.
 
@@ -91,7 +108,7 @@ class CopiedArray(Loan):
         on_host = self.array.ctypes.data
         super().__init__(value, on_host, self._place_in(_DenseCopy(self.array, on_host)), None)
 
-    def join(self, copy: _DenseCopy | _SpanCopy, first: "CopiedArray") -> None:
+    def join(self, copy: _Copy, first: "CopiedArray") -> None:
         """Lie in a copy that `first`, which is this loan or an earlier one of the call, makes."""
         self.layout = self._place_in(copy)
         self._first = None if first is self else first
@@ -102,7 +119,7 @@ class CopiedArray(Loan):
         assert scope.context
         if self._first:
             self._address = self._first._address
-        else:
+        elif not isinstance(self.copy, _NoCopy):
             size = max(self.copy.room, 1)
             self._address, self._give_back = scope.context.workspaces.lease(size, scope.stream.handle, self.pool)
             if is_read:
@@ -110,14 +127,17 @@ class CopiedArray(Loan):
         self.word = self._address + self._offset
 
     def after_launch(self, scope: StreamScope, *, may_be_written: bool) -> None:
-        if may_be_written and self.array.flags.writeable:
+        if isinstance(self.copy, _NoCopy):
+            # The caller may change or free any NumPy argument as soon as the call returns.
+            _wait(scope)
+        elif may_be_written and self.array.flags.writeable:
             self.copy.download(scope, self._address, self.array)
 
     def close(self, scope: StreamScope) -> None:
         if self._give_back:
             self._give_back()
 
-    def _place_in(self, copy: _DenseCopy | _SpanCopy) -> Layout:
+    def _place_in(self, copy: _Copy) -> Layout:
         array = self.array
         self.copy = copy
         self._offset, strides = copy.place_of(array)
@@ -125,7 +145,7 @@ class CopiedArray(Loan):
         return self._library, array.dtype, None, array.flags.writeable, array.shape, strides, misalignment
 
 
-def arrange_copies(loans: Sequence[Loan]) -> None:
+def arrange_copies(loans: Sequence[Loan], driver: Driver) -> None:
     """Settle where a call's NumPy arrays will lie on the GPU. Those that share memory get one copy between them."""
     if not (copied := [loan for loan in loans if type(loan) is CopiedArray]):
         return
@@ -133,6 +153,8 @@ def arrange_copies(loans: Sequence[Loan]) -> None:
     for loan in copied:
         loan.pool = pool
     sharing = [loan for loan in copied if loan.keeps_sharing]
+    if on_gpu := [loan for loan in loans if type(loan) is not CopiedArray and is_array(loan.layout)]:
+        sharing = _leave_in_place(sharing, on_gpu, driver)
     # Most often each array owns its memory, and is passed once.
     if len({id(loan.array) for loan in sharing if loan.array.flags.owndata}) == len(sharing):
         return
@@ -145,6 +167,29 @@ def arrange_copies(loans: Sequence[Loan]) -> None:
         else:
             for loan in group[1:]:
                 loan.join(first.copy, first)
+
+
+def _leave_in_place(copied: list[CopiedArray], on_gpu: Sequence[Loan], driver: Driver) -> list[CopiedArray]:
+    """A copy of memory that the kernel also has as a GPU array would undo its writes. Gives the loans left to copy."""
+    left = {loan: driver.address_on_gpu(loan.word) for loan in copied}
+    taken = [view_of(loan.layout).extent(loan.word) for loan in on_gpu] if left else []
+    # An array that stays in place is taken memory too, so this loop meets the bounds that it appends.
+    for taken_start, taken_end in taken:
+        for loan, address in list(left.items()):
+            start, end = View.of_numpy(loan.array).extent(address or loan.word)
+            if max(start, taken_start) >= min(end, taken_end):
+                continue
+            host_start, host_end = byte_bounds(loan.array)
+            is_reached = driver.address_on_gpu(host_start) == start and driver.address_on_gpu(host_end - 1) == end - 1
+            if not address or not is_reached:
+                raise ValueError(
+                    "a NumPy array shares memory with a GPU array of the same call, but the GPU cannot reach all of "
+                    "it, so writes to one would not show in the other. Map all of it, or pass a copy."
+                )
+            loan.join(_NoCopy(address), loan)
+            taken.append((start, end))
+            del left[loan]
+    return list(left)
 
 
 def _sharing_groups(loans: Sequence[CopiedArray]) -> list[list[CopiedArray]]:
@@ -174,4 +219,9 @@ def _has_writable_repeats(loans: Sequence[CopiedArray]) -> bool:
 def _transfer(scope: StreamScope, target: int, source: int, size: int) -> None:
     if size and scope.context:
         scope.context.driver.copy(target, source, size, scope.stream.handle)
+        _wait(scope)
+
+
+def _wait(scope: StreamScope) -> None:
+    if scope.context:
         scope.context.driver.synchronize(scope.stream.handle)

@@ -52,6 +52,26 @@ class NumbaArrays(Library):
         return allocate
 
 
+class NumbaHostArrays(Library):
+    """Numba's mapped and managed arrays. A slice or a copy of one has its class, but is only a NumPy array."""
+
+    def __init__(self, on_gpu: NumbaArrays, on_host: Library) -> None:
+        self._on_gpu = on_gpu
+        self._on_host = on_host
+
+    def read(self, array: Any) -> Reading:
+        return self._library_of(array).read(array)
+
+    def lend(self, array: Any) -> Loan:
+        return self._library_of(array).lend(array)
+
+    def allocator(self, item: ItemType, shape: tuple[int, ...], device: int) -> Allocator:
+        return self._on_host.allocator(item, shape, device)
+
+    def _library_of(self, array: Any) -> Library:
+        return self._on_gpu if hasattr(array, "gpu_data") else self._on_host
+
+
 class _NumbaLoan(Loan):
     def offered_stream(self) -> Stream | None:
         return Stream(self.own_stream, self.value.stream) if self.own_stream else None

@@ -36,6 +36,7 @@ with pytest.raises(RuntimeError, match="too old: it has no cuGreenCtxDestroy. In
     driver.entry_point("cuGreenCtxDestroy")
 
 assert driver.capture_of(2**40) == (77, 2**40 + 1)
+assert driver.address_on_gpu(4096) == 1
 is_destroyed = driver.watch_graph(2**40 + 1)
 assert not is_destroyed()
 cuda.cuGraphDestroy(2**40 + 1)
