@@ -12,6 +12,7 @@ from . import cache, codegen, compiler, needs, toolchain
 from .calls import Shim
 from .kernels import BuiltKernel, Cubin
 from .lengths import check_lengths
+from .names import entry_name
 from .needs import Block, CallSite
 from .writes import written_parameters
 
@@ -35,21 +36,22 @@ class LinkOptions(NamedTuple):
 
 
 class KernelLink(ABC):
-    """A subclass supplies the kernel's own code. It writes `bounds` and `blocks_per_cluster` into that code.
+    """A subclass supplies the kernel's own code. It writes `entry`, `bounds` and `blocks_per_cluster` into that code.
 
     Attributes:
-        entry: The kernel's symbol.
+        entry: The kernel's symbol. That is made from `name`, which is its function's. With no `name`, it keeps the
+            compiler's own `symbol`, which the compiler's launcher looks for.
         bounds: The most threads in a block and the fewest blocks on a multiprocessor, or 0. None if the kernel has
             its own or needs none.
     """
 
-    def __init__(self, entry: str, sites: Iterable[CallSite], options: LinkOptions) -> None:
-        self.entry = entry
+    def __init__(self, symbol: str, name: str | None, sites: Iterable[CallSite], options: LinkOptions) -> None:
         self._sites = sorted(sites, key=lambda site: (site.wrapper, site.shim.symbol))
         self._shims = [site.shim for site in self._sites]
         self._functions = sorted({function for shim in self._shims for function in shim.call.functions}, key=repr)
         self.block = needs.agreed_block([Block(site.shim.block_dim, site.wrapper) for site in self._sites])
         self.blocks_per_cluster = needs.agreed_cluster(self._sites)
+        self.entry = symbol if name is None else entry_name(name, self._shims, self.blocks_per_cluster)
         self.bounds: tuple[int, int] | None = None
         if self.block:
             bounds = needs.launch_bounds(self.block, self._sites, options.launch_bounds)

@@ -125,4 +125,4 @@ class CompilerFrontEnd(ABC):
             key = self._disk_key(identify(kernel, argument_types), kernel)
             if key is None:
                 return lower_and_link()
-            return cached_kernel(("kernel", key, function.__qualname__, str(arch), options), lower_and_link)
+            return cached_kernel(("kernel", key, function.__name__, str(arch), options), lower_and_link)

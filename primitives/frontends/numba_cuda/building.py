@@ -67,7 +67,7 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> LoweredKe
             library.add_linking_file(file)
         if any(name in module.globals for module in library.modules for name in dispatcher.reshape_funcs):
             library.add_linking_file(str(Path(dispatcher.__file__).with_name("reshape_funcs.cu")))
-        link = LibraryLink(library, options.get("launch_bounds"))
+        link = LibraryLink(library, options.get("launch_bounds"), function.__name__)
     callbacks = *library._setup_functions, *library._teardown_functions
     fields = {
         "carveout": options.get("shared_memory_carveout"),

@@ -46,8 +46,9 @@ def compile_files(files: Iterable[Any], arch: Arch, *, is_lto: bool) -> list[Any
 class LibraryLink(KernelLink):
     """Takes over a kernel's code library. It can then be linked for any number of architectures."""
 
-    def __init__(self, library: Any, user_bounds: Any) -> None:
+    def __init__(self, library: Any, user_bounds: Any, name: str | None = None) -> None:
         self._library = library
+        symbol = library._entry_name
         sites = call_sites(library)
         self._inline_callers()
         library._linking_files.difference_update(sites)
@@ -58,14 +59,15 @@ class LibraryLink(KernelLink):
             is_optimised=bool(library._nvvm_options["opt"]),
             has_named_globals=bool(library._linking_files) or "g" in library._nvvm_options,
         )
-        super().__init__(library._entry_name, sites, options)
+        super().__init__(symbol, name, sites, options)
         if self.bounds:
             threads, blocks = self.bounds
-            nvvm.set_launch_bounds(library.get_function(self.entry), (threads, blocks) if blocks else threads)
+            nvvm.set_launch_bounds(library.get_function(symbol), (threads, blocks) if blocks else threads)
         if self.blocks_per_cluster > 1:
             self._set_cluster()
         library._max_registers = self._options.max_registers
-        library._llvm_strs = llvm_texts(library)
+        # This also renames the globals in which a debug kernel leaves its error, whose names start with the symbol.
+        library._llvm_strs = [text.replace(symbol, self.entry) for text in llvm_texts(library)]
         library._ptx_cache.clear()
 
     def _own_key(self) -> object:

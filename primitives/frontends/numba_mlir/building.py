@@ -37,7 +37,7 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, takes_wor
         if takes_words:
             with modules.editing():
                 signatures.take_words(modules.members(result.metadata["mlir_module"], "gpu.func")[0], argument_types)
-        link = ModuleLink(result.metadata)
+        link = ModuleLink(result.metadata, kernel.py_func.__name__)
     has_callbacks = bool(result.metadata.get("setup_callbacks") or result.metadata.get("teardown_callbacks"))
     fields = {
         "carveout": options["shared_memory_carveout"],

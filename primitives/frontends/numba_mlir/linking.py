@@ -26,7 +26,7 @@ class ModuleLink(KernelLink):
         text: The module after the compiler's passes.
     """
 
-    def __init__(self, metadata: dict[str, Any]) -> None:
+    def __init__(self, metadata: dict[str, Any], name: str | None = None) -> None:
         self._jit_options = options = metadata["targetoptions"]
         self._linker = metadata["linker"]
         if options.get("ptxas_options"):
@@ -42,7 +42,7 @@ class ModuleLink(KernelLink):
                 is_optimised=options["opt_level"] > 0,
                 has_named_globals=bool(metadata["linked_external_link_items"]) or options["debug"],
             )
-            super().__init__(modules.symbol(kernel), sites, link_options)
+            super().__init__(modules.symbol(kernel), name, sites, link_options)
             self._shared_arrays = _shared_arrays(module)
             self._set_attributes(kernel)
             _inline_callers(module)
@@ -50,6 +50,7 @@ class ModuleLink(KernelLink):
             self.text = modules.as_text(module, options)
 
     def _set_attributes(self, kernel: Any) -> None:
+        kernel.attributes["sym_name"] = ir.StringAttr.get(self.entry)
         if self.bounds:
             threads, blocks = self.bounds
             kernel.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads, 1, 1])
