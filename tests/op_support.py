@@ -18,7 +18,7 @@ AFFINE = np.dtype([("a", np.int32), ("b", np.int32)])
 MID, LONG, SORTED = (100, 700, 150) if config.ENABLE_CUDASIM else (5000, 70_001, 70_001)
 
 
-def fresh(name, choose=choose_policy):
+def fresh(name, choose=None):
     """An operation's function that has planned nothing yet, and takes its policies from `choose`."""
     return function_on(None, name, choose)
 

@@ -11,7 +11,7 @@ from coopbench.primitives.frontends.analysis import Shortfall
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import block_dim
-from coopbench.primitives.policy.lookup import Query, pass_over_winner
+from coopbench.primitives.policy.lookup import Query, blame_winner
 from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.tracing import LaunchSequence
@@ -71,13 +71,9 @@ class Chooser:
             return self._covering(size, call, attempt)
         except BuildError as error:
             policy = self.lookup.policy(Query(size, call))
-            if policy._entry is None:
-                raise
             self._look_up_anew(uses_winners=False)
             try:
-                # If the call cannot be built untuned either, the winner is not to blame, and this raises.
-                self._covering(size, call, attempt)
-                pass_over_winner(policy, error)
+                blame_winner(policy, error, lambda: self._covering(size, call, attempt))
             finally:
                 self._look_up_anew()
         return self.choose(size, call, attempt)

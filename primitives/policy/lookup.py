@@ -1,10 +1,10 @@
 """The policy lookup of wrappers, autotuned kernels and operations: the best entry that fits, or else a guess."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.machine.targets import Target
@@ -25,12 +25,15 @@ class Query(NamedTuple):
         call: Picks among the winners of real calls.
         need: What the call's arrays ask of the block shape.
         pinned: The knobs that a wrapper's caller fixed, with threads as a count.
+        facts: What else is known of the call's arrays, such as their alignment, by the names that a kernel's
+            restrictions take. With none, no knob is restricted.
     """
 
     size: int | None
     call: CallSize | None = None
     need: TileNeed = NO_NEED
     pinned: Knobs = MappingProxyType({})
+    facts: Mapping[str, Any] = MappingProxyType({})
 
 
 class Tunable(Protocol):
@@ -113,6 +116,15 @@ class Lookup:
         if problem.code:
             return f"{problem.workload} has not been tuned for such calls on {problem.item_bytes}-byte items"
         return f"no table has {problem.workload} for {problem.item_bytes}-byte items that fits"
+
+
+def blame_winner(policy: Policy, error: Exception, build_untuned: Callable[[], object]) -> None:
+    """For a call that could not be built. This passes over its policy's entry if that is at fault, or else raises."""
+    if policy._entry is None:
+        raise error
+    # If the call cannot be built untuned either, the winner is not to blame, and this raises.
+    build_untuned()
+    pass_over_winner(policy, error)
 
 
 def pass_over_winner(policy: Policy, error: Exception) -> None:

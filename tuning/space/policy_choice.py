@@ -25,6 +25,7 @@ from .builder import SpaceBuilder
 
 #: The type of `choose_policy`, and of what stands in for the tables, such as the tuner's candidate.
 ChoosePolicy = Callable[[Workload, ItemType, int | None, Target | None, CallSize | None], Policy]
+LookupFor = Callable[[Workload, ItemType, Target | None], Lookup]
 
 _KEPT_SPACES = 64
 # All the code that decides an operation's valid configurations.
@@ -62,7 +63,7 @@ def previous_knobs(workload: Workload, dtype: ItemType, size: int | None, target
 
 
 class _TunableKernel:
-    """Moves knobs to the nearest valid configuration of one workload, dtype and target."""
+    """Moves knobs to the nearest valid configuration of one workload, dtype and target that suits a query."""
 
     def __init__(self, workload: Workload, dtype: ItemType, target: Target | None) -> None:
         self._workload = workload
@@ -76,9 +77,12 @@ class _TunableKernel:
         tuned_size, wanted = entry.problem.size, entry.knobs
         if self._workload.rescale and query.size and tuned_size and query.size != tuned_size:
             wanted = self._workload.rescale(wanted, tuned_size, query.size)
-        return self._remembered(query, tuned_size, wanted)
+        return self._workload.restricted(self._remembered(query, tuned_size, wanted), query)
 
     def guess(self, query: Query) -> Knobs:
+        return self._workload.restricted(self._first_guess(query), query)
+
+    def _first_guess(self, query: Query) -> Knobs:
         """The workload's own guess, or else what the tables say for the kernel's wrappers."""
         size = query.size
         declared = min(self._workload.sizes, key=lambda each: abs(math.log2(each / size)) if each and size else 0)

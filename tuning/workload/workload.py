@@ -10,6 +10,7 @@ from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.calls import Call
@@ -151,12 +152,12 @@ class Workload:
         """With a call's arguments in place of its own inputs."""
         return replace(self, inputs=Callback("inputs", make_arguments), call=call)
 
-    def restricted(self, policy: Policy, facts: Mapping[str, Any]) -> Policy:
-        """The last step of a lookup, for a table's policy and a study's candidate alike."""
-        for restriction in self.restrictions:
-            if changes := restriction(facts, policy.knobs):
-                policy = replace(policy, knobs={**policy.knobs, **changes})
-        return policy
+    def restricted(self, knobs: Knobs, query: Query) -> Knobs:
+        """The knobs that are most like these, and that suit the query's facts."""
+        if query.facts:
+            for restriction in self.restrictions:
+                knobs = {**knobs, **restriction({"size": query.size, **query.facts}, knobs)}
+        return knobs
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
         """The kernel for a policy, or the function of several launches."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from coopbench.primitives.policy.lookup import pass_over_winner
+from coopbench.primitives.policy.lookup import blame_winner
 from coopbench.primitives.runtime.arguments import described
 from coopbench.primitives.runtime.arrays.library import NEEDS_LOAN, is_array, library_of, view_of
 from coopbench.primitives.runtime.borrowing import Borrowing
@@ -19,13 +19,12 @@ from coopbench.primitives.runtime.views import View
 from coopbench.recording.recorder import current_recorder
 from coopbench.recording.storing import store_operation_call
 from coopbench.results import tables
-from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_policy
+from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_policy, lookup_for
 
 from .operation import CallKind, Operation, Parsed
 from .planner import WinnerBuildError
 from .public_function import public_function
 
-_KEPT_POLICIES = 4096
 _SEQUENCES = tuple, list
 _ONLY_X = ("x",)
 
@@ -128,13 +127,14 @@ class OperationCaller:
         return [each[()] if isinstance(each, np.ndarray) and not each.ndim else each for each in results]
 
     def _forget_policies(self) -> None:
-        choose_policy = functools.lru_cache(_KEPT_POLICIES)(self.operation.choose_policy)
-        self._dispatcher = self._dispatcher_with(choose_policy)
+        self._dispatcher = self._new_dispatcher(self.operation.choose_policy)
         self._bind.cache_clear()
         self._bind_x.cache_clear()
 
-    def _dispatcher_with(self, choose_policy: ChoosePolicy) -> Dispatcher[CallKind]:
-        describe = replace(self.operation, choose_policy=choose_policy).describe_parsed
+    def _new_dispatcher(self, choose_policy: ChoosePolicy | None) -> Dispatcher[CallKind]:
+        choose_policy = choose_policy and functools.cache(choose_policy)
+        operation = replace(self.operation, choose_policy=choose_policy, lookup_for=functools.cache(lookup_for))
+        describe = operation.describe_parsed
         return Dispatcher(self._runtime, lambda kind, counts, layouts: describe(kind, counts, described(layouts)))
 
     def _new_binding(
@@ -151,9 +151,8 @@ class OperationCaller:
         try:
             binding = self._dispatcher.bind(kind, counts, device, layouts)
         except WinnerBuildError as error:
-            # If the call cannot be built untuned either, the winner is not to blame, and this raises.
-            self._dispatcher_with(choose_untuned_policy).bind(kind, counts, device, layouts)
-            pass_over_winner(error.policy, error)
+            untuned = self._new_dispatcher(choose_untuned_policy)
+            blame_winner(error.policy, error, lambda: untuned.bind(kind, counts, device, layouts))
             return self._new_binding(names, overlaps, device, options, counts, *layouts)
         if self._recorder:
             binding.run = self._recorded(binding.run, kind, counts, layouts)

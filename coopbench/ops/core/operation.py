@@ -44,7 +44,8 @@ class Operation:
         count_names: The integers that change from call to call, and that a plan may depend on. All other
             parameters are options, which the kernels are compiled for.
         stated_options: Gives those options of a call that a user would state otherwise than `parse` has them.
-        choose_policy: Gives each kernel its knobs.
+        lookup_for: Gives each kernel's lookup. Whoever plans many calls keeps those.
+        choose_policy: Stands in for the tables, as a study's candidate does.
     """
 
     parse: Callable[..., Any]
@@ -54,7 +55,8 @@ class Operation:
     input_names: tuple[str, ...] = ("x",)
     count_names: tuple[str, ...] = ()
     stated_options: Callable[[Call], Mapping[str, Any]] = lambda call: {}
-    choose_policy: policy_choice.ChoosePolicy = policy_choice.choose_policy
+    lookup_for: policy_choice.LookupFor = policy_choice.lookup_for
+    choose_policy: policy_choice.ChoosePolicy | None = None
 
     @property
     def name(self) -> str:
@@ -102,7 +104,7 @@ class Operation:
         plan.written = [result.slot for result in call.out]
         results = call.out or [plan.new_result(*output) for output in outputs]
         overlaps = dict(zip(plan.written, call.overlaps, strict=False))
-        planner = Planner(plan, call["x"], overlaps, self.choose_policy)
+        planner = Planner(plan, call["x"], overlaps, self.lookup_for, self.choose_policy)
         self.plan(planner, call, results)
         planner.finish()
         return plan

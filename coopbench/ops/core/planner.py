@@ -1,6 +1,7 @@
 """What an operation plans with: policies, launches, and arrays seen as rows."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coopbench.primitives import frontends
@@ -10,6 +11,7 @@ from coopbench.primitives.build.kernels import BuiltKernel
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan, signature_of
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product
@@ -17,7 +19,7 @@ from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results.entries import CallSize
 from coopbench.results.lookup import has_call_winners
 from coopbench.results.policy import Policy
-from coopbench.tuning.space.policy_choice import ChoosePolicy
+from coopbench.tuning.space.policy_choice import ChoosePolicy, LookupFor
 from coopbench.tuning.workload.workload import Workload
 
 from . import copy
@@ -81,12 +83,20 @@ class TooManyBlocksError(ValueError):
 class Planner:
     """Fills in the plan of a call on `x`. `overlaps` says, by slot, how the user's own outputs lie to the inputs."""
 
-    def __init__(self, plan: Plan, x: View, overlaps: Mapping[int, Overlap], choose_policy: ChoosePolicy) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        x: View,
+        overlaps: Mapping[int, Overlap],
+        lookup_for: LookupFor,
+        choose_policy: ChoosePolicy | None = None,
+    ) -> None:
         self.plan = plan
         self.target = plan.target
         self.temporary = plan.temporary
         self._x = x
         self._overlaps = overlaps
+        self._lookup_for = lookup_for
         self._choose_policy = choose_policy
         self._copies_back: list[tuple[View, View]] = []
 
@@ -118,10 +128,14 @@ class Planner:
         """
         # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
         call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
-        policy = self._choose_policy(workload, dtype, size, self.target, call)
-        if not facts:
-            return policy
-        return workload.restricted(policy, {"size": size, "multiprocessors": self.multiprocessors, **facts})
+        if facts:
+            facts["multiprocessors"] = self.multiprocessors
+        query = Query(size, call, facts=facts)
+        if not self._choose_policy:
+            return self._lookup_for(workload, dtype, self.target).policy(query)
+        # A candidate is fitted to the call as a table's entry is, so what was timed is what its win will launch.
+        given = self._choose_policy(workload, dtype, size, self.target, call)
+        return replace(given, knobs=workload.restricted(given.knobs, query))
 
     def kernel(self, make: Callable[..., Any], threads: int, **options: Any) -> Kernel:
         """One that has wrappers and no policy. Its factory takes the `arch` that a policy would have told them."""

@@ -16,7 +16,7 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.entries import CallSize
-from coopbench.tuning.space.policy_choice import choose_policy
+from coopbench.tuning.space.policy_choice import lookup_for
 
 from .planner import SMALL_TILE, SMALL_TILES_PER_MULTIPROCESSOR, Planner
 from .row_sizes import LONG, size_for
@@ -55,7 +55,7 @@ class Scope:
     def planners(self) -> Iterator[Planner]:
         """Between them, these look up each policy that a call can get. They are for thresholds that depend on one."""
         for shape in (1, LONG), *((call.rows, call.width) for call in self.tuned_calls):
-            yield Planner(Plan(self.card, 1), View.dense(self.item, shape), {}, choose_policy)
+            yield Planner(Plan(self.card, 1), View.dense(self.item, shape), {}, lookup_for)
 
     def rows(self, widths: Iterable[int], counts: Iterable[int] = (1,), **options: Any) -> Iterator[VariantCall]:
         """Calls on matrices with each count of rows of each width."""

@@ -18,6 +18,7 @@ from coopbench.ops.workloads.rows import first_guess
 from coopbench.primitives.build.calls import Argument as KernelValue
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.items.dtypes import BOOL, ItemType, parse_dtype
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arrays.library import device_of, view_of
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import Argument
@@ -177,5 +178,5 @@ def folding_group(
         policy = planner.policy(long if size == LONG else short, item if item.is_real else item.unsigned, size, **facts)
         return RowGroup(policy), size
     items_per_thread = min(max(128 // item.size, 1), 8)
-    guess = Policy(first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0))
-    return RowGroup(short.restricted(guess, facts) if facts else guess), size
+    guess = first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0)
+    return RowGroup(Policy(short.restricted(guess, Query(size, facts=facts)))), size

@@ -9,8 +9,12 @@ from test_ops_cards import KINDS, card, random_call
 from coopbench.ops import registry
 from coopbench.ops.core.planner import Planner
 from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.views import View
+from coopbench.results import paths, tables
+from coopbench.results.entries import Entry
 from coopbench.results.policy import Policy
+from coopbench.tuning.space.policy_choice import lookup_for
 
 VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "warp_load_algorithm": "vectorize"}
 
@@ -25,7 +29,19 @@ VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "warp_l
 )
 def test_a_reduction_has_vectors_only_for_whole_aligned_tiles(width, commutes, changes):
     facts = {"rows": [View.dense(parse_dtype("float32"), (100, width))], "commutes": commutes}
-    assert registry.workloads()["ops.reduce"].restricted(Policy(VECTORS), facts).knobs == VECTORS | changes
+    assert registry.workloads()["ops.reduce"].restricted(VECTORS, Query(32, facts=facts)) == VECTORS | changes
+
+
+@pytest.mark.parametrize(("misalignment", "load"), [(0, "vectorize"), (4, "transpose")])
+def test_the_lookup_is_asked_about_alignment_and_says_what_it_changed(shipped, misalignment, load):
+    workload, item, target = registry.workloads()["ops.reduce"], parse_dtype("float32"), card(90)
+    measured = {"source": "measured", "arch": "sm_90", "gpu": target.gpu, "items": 1, "versions": {}, "time_ms": 1}
+    entry = Entry(problem=workload.problem(item, 32), knobs=VECTORS, winner=True, **measured)
+    tables.store_entries([entry], paths.tables_dir() / "card.json")
+    rows = View.dense(item, (100, 32))._replace(misalignment=misalignment)
+    policy = lookup_for(workload, item, target).policy(Query(32, facts={"rows": [rows], "commutes": False}))
+    assert policy.knobs["warp_load_algorithm"] == load
+    assert ("vectorize, not transpose" in policy.match) == bool(misalignment)
 
 
 def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
