@@ -1,8 +1,7 @@
 """A call's arguments with the tensors set apart, as autograd functions and custom operators take them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,18 +9,30 @@ from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.torch_rules import Arguments, rules_of
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.views import View
 
 
-@dataclass(frozen=True)
-class PartialCall:
-    """A call that lacks only its tensors."""
+def tensors_in(arguments: Arguments) -> dict[str, Tensor]:
+    return {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
 
-    operation: Operation
-    tensor_names: Sequence[str]
-    others: Arguments
 
-    def arguments(self, tensors: Sequence[Any]) -> dict[str, Any]:
-        return {**self.others, **dict(zip(self.tensor_names, tensors, strict=True))}
+def without_tensors(operation: Operation, arguments: Arguments) -> Call:
+    """The call with these public arguments. Each tensor is a `View`, whose slot is its place among the tensors."""
+    tensors = enumerate(tensors_in(arguments).items())
+    views = {name: View.dense(parse_dtype(tensor.dtype), tuple(tensor.shape), slot) for slot, (name, tensor) in tensors}
+    return Call(operation, {**arguments, **views})
+
+
+def tensor_names(call: Call) -> list[str]:
+    """In the order of their slots."""
+    return [name for name, value in call.arguments.items() if isinstance(value, View)]
+
+
+def with_tensors(call: Call, tensors: Sequence[Tensor]) -> tuple[Operation, dict[str, Any]]:
+    """The reverse of `without_tensors`."""
+    return cast(Operation, call.callee), {**call.arguments, **dict(zip(tensor_names(call), tensors, strict=True))}
 
 
 def specialized(operation: Operation, arguments: Arguments) -> dict[str, Any]:

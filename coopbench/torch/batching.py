@@ -9,9 +9,10 @@ from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.torch_indexing import segment_bounds
-from coopbench.ops.core.torch_rules import Arguments, TensorInfo, rules_of
+from coopbench.ops.core.torch_rules import Arguments, rules_of, torch_dtype
+from coopbench.primitives.runtime.calls import Call
 
-from .arguments import PartialCall, specialized, tensor_on
+from .arguments import specialized, tensor_names, tensor_on, with_tensors
 from .shapes import describe_results
 
 #: Makes a call, under whatever transforms lie outside this vmap.
@@ -19,20 +20,22 @@ Apply = Callable[[Operation, Arguments], Sequence[Tensor]]
 
 
 def map_over_batch(
-    apply: Apply, call: PartialCall, tensors: Sequence[Tensor], batch_axes: Sequence[int | None], size: int
+    apply: Apply, call: Call, tensors: Sequence[Tensor], batch_axes: Sequence[int | None], size: int
 ) -> list[Tensor]:
     """The results, with the batch as their first axis. `batch_axes` has None for a tensor that the samples share."""
-    operation = call.operation
-    arguments = specialized(operation, call.arguments(tensors))
+    operation, arguments = with_tensors(call, tensors)
+    arguments = specialized(operation, arguments)
+    device = arguments["x"].device
     batched = {
         name: arguments[name].movedim(axis, 0)
-        for name, axis in zip(call.tensor_names, batch_axes, strict=True)
+        for name, axis in zip(tensor_names(call), batch_axes, strict=True)
         if axis is not None
     }
-    one_sample = {name: TensorInfo(each.shape[1:], each.dtype, each.device) for name, each in batched.items()}
+    # The call was described within the vmap, so its views have the shapes of one sample.
+    one_sample = {name: call[name] for name in batched}
     expected = describe_results(operation, arguments | one_sample)
     if size == 0:
-        return [torch.empty(0, *shape, dtype=dtype, device=device) for shape, dtype, device in expected]
+        return [torch.empty(0, *shape, dtype=torch_dtype(item), device=device) for item, shape in expected]
 
     rules = rules_of(operation)
     stackable = "x", "offsets", *rules.item_arrays, *rules.row_arrays
@@ -41,14 +44,13 @@ def map_over_batch(
         results_by_sample = [apply(operation, arguments | sample) for sample in samples]
         return [torch.stack(results) for results in zip(*results_by_sample, strict=True)]
 
-    device = arguments["x"].device
     for name in stackable:
         if name not in batched and arguments.get(name) is not None:
             shared = tensor_on(device, arguments[name])
             batched[name] = shared.expand(size, *shared.shape)
     apply_once = _apply_to_joined_segments if "offsets" in batched else _apply_along_shifted_axis
     results = apply_once(apply, operation, arguments, batched)
-    return [result.reshape(size, *info.shape) for result, info in zip(results, expected, strict=True)]
+    return [result.reshape(size, *shape) for result, (_, shape) in zip(results, expected, strict=True)]
 
 
 def _apply_along_shifted_axis(

@@ -14,12 +14,12 @@ from torch import Tensor
 
 from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments, rules_of
+from coopbench.ops.core.torch_rules import Arguments, rules_of, torch_dtype
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.wrappers.operators import canonical_operator
 
 from . import gradients, handles
-from .arguments import PartialCall, specialized, tensor_on
+from .arguments import specialized, tensor_on, without_tensors
 from .shapes import describe_results
 
 _SCHEMA = "(Tensor[] tensors, SymInt[] integers, str constants) -> Tensor[]"
@@ -89,21 +89,22 @@ def _parse_constants(constants: str) -> tuple[list[str], list[str], Arguments]:
 
 
 def _register(operation: Operation) -> None:
-    def unpack(integers: Sequence[int], constants: str) -> PartialCall:
+    def unpack(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> Arguments:
         tensor_names, integer_names, values = _parse_constants(constants)
-        return PartialCall(operation, tensor_names, {**values, **dict(zip(integer_names, integers, strict=True))})
+        return {**values, **dict(zip([*tensor_names, *integer_names], [*tensors, *integers], strict=True))}
 
     def run(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
-        return run_kernels(operation, unpack(integers, constants).arguments(tensors))
+        return run_kernels(operation, unpack(tensors, integers, constants))
 
     def fake(tensors: Sequence[Tensor], integers: Sequence[int], constants: str) -> list[Tensor]:
-        results = describe_results(operation, unpack(integers, constants).arguments(tensors))
-        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype, device in results]
+        arguments = unpack(tensors, integers, constants)
+        results = describe_results(operation, arguments)
+        return [torch.empty(shape, dtype=torch_dtype(item), device=arguments["x"].device) for item, shape in results]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
-        tensors, integers, constants = inputs
+        tensors, integers, _ = inputs
         ctx.has_integers = bool(integers)
-        gradients.save(ctx, unpack(integers, constants), tensors, output)
+        gradients.save(ctx, without_tensors(operation, unpack(*inputs)), tensors, output)
 
     def backward(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
         # PyTorch takes an empty list for a list of tensors, whose gradient must be a list too.

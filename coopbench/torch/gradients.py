@@ -5,19 +5,20 @@ from typing import Any
 
 from torch import Tensor
 
-from coopbench.ops.core.torch_rules import TensorInfo, rules_of
+from coopbench.ops.core.torch_rules import rules_of, torch_dtype
+from coopbench.primitives.runtime.calls import Call
 
-from .arguments import PartialCall, tensor_on
+from .arguments import tensor_names, tensor_on, with_tensors
 
 
 def missing_gradient(reason: str) -> ValueError:
     return ValueError(f"{reason}, and a tensor requires one. Pass .detach(), or use torch.no_grad().")
 
 
-def save(ctx: Any, call: PartialCall, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-    arguments = call.arguments(tensors)
+def save(ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    operation, arguments = with_tensors(call, tensors)
     ctx.call = call
-    ctx.tensor_infos = [TensorInfo(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
+    ctx.devices = [tensor.device for tensor in tensors]
     # Autograd would otherwise fill an array with zeros for the gradient of each result that has none.
     ctx.set_materialize_grads(False)
     if not any(tensor.requires_grad for tensor in tensors):
@@ -25,23 +26,23 @@ def save(ctx: Any, call: PartialCall, tensors: Sequence[Tensor], results: Sequen
     offsets = arguments.get("offsets")
     if offsets is not None:
         offsets = tensor_on(arguments["x"].device, offsets)
-    ctx.save_for_backward(offsets, rules_of(call.operation).save(arguments, results))
+    ctx.save_for_backward(offsets, rules_of(operation).save(arguments, results))
 
 
 def backward(ctx: Any, are_needed: Sequence[bool], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
     """The gradient of each of the call's tensors."""
-    call: PartialCall = ctx.call
-    rules = rules_of(call.operation)
+    call = ctx.call
+    rules = rules_of(call.callee)
     offsets, saved = ctx.saved_tensors
-    arguments = {**call.arguments(ctx.tensor_infos), "offsets": offsets}
-    if reason := rules.why_no_gradient(call.operation.name, arguments):
+    arguments = {**call.arguments, "offsets": offsets}
+    if reason := rules.why_no_gradient(call.callee.name, arguments):
         raise missing_gradient(reason)
     grads_by_name = dict(zip(("x", *rules.item_arrays), grads, strict=False))
     found: list[Tensor | None] = []
-    for name, is_needed in zip(call.tensor_names, are_needed, strict=True):
+    for name, device, is_needed in zip(tensor_names(call), ctx.devices, are_needed, strict=True):
         grad = grads_by_name.get(name, grads[0])
         if is_needed and grad is not None:
-            found.append(rules.gradient(name, arguments, saved, grad).to(arguments[name].device, arguments[name].dtype))
+            found.append(rules.gradient(name, arguments, saved, grad).to(device, torch_dtype(call[name].item)))
         else:
             found.append(None)
     return found

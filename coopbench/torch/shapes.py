@@ -10,41 +10,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments, TensorInfo
-from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.ops.core.operation import Operation, Output
+from coopbench.ops.core.torch_rules import Arguments
+from coopbench.primitives.items.dtypes import INT64, parse_dtype
 from coopbench.primitives.runtime.symbols import Trace, formula
 from coopbench.primitives.runtime.views import View
 
 # What a length that depends on the data is taken to be, so that it passes the checks on lengths.
 _UNKNOWN_LENGTH = 1 << 20
+_COUNT = Output(INT64, ())
 
 
-def describe_results(operation: Operation, arguments: Arguments) -> list[TensorInfo]:
-    """A tensor among the arguments may be a `TensorInfo`. This raises what the call itself would."""
+def describe_results(operation: Operation, arguments: Arguments) -> list[Output]:
+    """A tensor among the arguments may be a `View`. This raises what the call itself would."""
     if "count" not in arguments:
         return _describe_outputs(operation, arguments)
-    count = TensorInfo((), torch.int64, arguments["x"].device)
     if arguments["count"] is None:
-        arguments = {**arguments, "count": count}
-    return [*_describe_outputs(operation, arguments), count]
+        arguments = {**arguments, "count": View.dense(*_COUNT)}
+    return [*_describe_outputs(operation, arguments), _COUNT]
 
 
-def _describe_outputs(operation: Operation, arguments: Arguments) -> list[TensorInfo]:
+def _describe_outputs(operation: Operation, arguments: Arguments) -> list[Output]:
     integers = {name: value for name, value in arguments.items() if isinstance(value, torch.SymInt)}
-    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor | TensorInfo)}
+    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor | View)}
     lengths = [length for tensor in tensors.values() for length in tensor.shape]
     examples = [_example(each, 0) for each in integers.values()] + [_example(each, _UNKNOWN_LENGTH) for each in lengths]
     trace = Trace(examples)
     symbols = iter(trace.inputs)
     described: dict[str, Any] = {name: next(symbols) for name in integers}
     for name, tensor in tensors.items():
-        described[name] = View.dense(parse_dtype(tensor.dtype), tuple(next(symbols) for _ in tensor.shape))
+        item = tensor.item if isinstance(tensor, View) else parse_dtype(tensor.dtype)
+        described[name] = View.dense(item, tuple(next(symbols) for _ in tensor.shape))
     outputs = operation.outputs(operation.describe({**arguments, **described}))
     sizes = [*integers.values(), *lengths]
     _add_guards(trace, sizes)
-    device = arguments["x"].device
-    return [TensorInfo(formula(shape)(sizes), getattr(torch, item.name), device) for item, shape in outputs]
+    return [Output(item, formula(shape)(sizes)) for item, shape in outputs]
 
 
 def _example(size: Any, unknown: int) -> int:

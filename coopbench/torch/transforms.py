@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.torch_rules import Arguments, rules_of
+from coopbench.ops.core.torch_rules import Arguments, rules_of, torch_dtype
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent, is_making_graph
 from coopbench.primitives.runtime.arrays.torch_state import is_traced
+from coopbench.primitives.runtime.calls import Call
 
 from . import batching, custom_ops, gradients
-from .arguments import PartialCall, specialized
+from .arguments import specialized, tensors_in, with_tensors, without_tensors
 from .shapes import describe_results
 
 _NO_FORWARD_MODE = "cb.ops has no forward-mode derivatives. Use reverse mode, such as jacrev or vjp."
@@ -25,11 +26,12 @@ def is_in_graph(tensor: Tensor) -> bool:
 
 def apply(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
     rules = rules_of(operation)
-    tensors = [value for value in arguments.values() if isinstance(value, Tensor)]
+    tensors = tensors_in(arguments).values()
     if any(map(has_tangent, tensors)):
         # Indices and counts need no tangent.
         expected = describe_results(operation, specialized(operation, arguments))
-        if any(result.dtype.is_floating_point or result.dtype.is_complex for result in expected):
+        dtypes = [torch_dtype(result.item) for result in expected]
+        if any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes):
             raise NotImplementedError(_NO_FORWARD_MODE)
         return _record(operation, _detached(arguments))
     if not torch.is_grad_enabled() or not any(tensor.requires_grad for tensor in tensors):
@@ -50,21 +52,20 @@ def _detached(arguments: Arguments) -> Arguments:
 
 
 def _record(operation: Operation, arguments: Arguments) -> Sequence[Tensor]:
-    tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
+    tensors = tensors_in(arguments).values()
     # A custom operator has a gradient of its own, but `torch.func` cannot use that, and it is slow to call eagerly.
-    if any(map(is_in_graph, tensors.values())) and not torch._C._are_functorch_transforms_active():
+    if any(map(is_in_graph, tensors)) and not torch._C._are_functorch_transforms_active():
         return custom_ops.call(operation, arguments)
-    others = {name: value for name, value in arguments.items() if name not in tensors}
-    results: Sequence[Tensor] = _Function.apply(PartialCall(operation, list(tensors), others), *tensors.values())
+    results: Sequence[Tensor] = _Function.apply(without_tensors(operation, arguments), *tensors)
     return results
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(call: PartialCall, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         """PyTorch has taken the transforms' wrappers off the tensors."""
         run = custom_ops.call if any(map(is_in_graph, tensors)) else custom_ops.run_kernels
-        return tuple(run(call.operation, call.arguments(tensors)))
+        return tuple(run(*with_tensors(call, tensors)))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Sequence[Tensor]) -> None:
@@ -80,5 +81,5 @@ class _Function(torch.autograd.Function):
         raise NotImplementedError(_NO_FORWARD_MODE)
 
     @staticmethod
-    def vmap(info: Any, in_dims: Sequence[int | None], call: PartialCall, *tensors: Tensor) -> tuple[Any, int]:
+    def vmap(info: Any, in_dims: Sequence[int | None], call: Call, *tensors: Tensor) -> tuple[Any, int]:
         return tuple(batching.map_over_batch(apply, call, tensors, in_dims[1:], info.batch_size)), 0

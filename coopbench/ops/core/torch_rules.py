@@ -8,10 +8,12 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+
+from coopbench.primitives.items.dtypes import ItemType
 
 from .operation import Operation
 
@@ -21,12 +23,9 @@ Arguments = Mapping[str, Any]
 HALF_DTYPES = torch.float16, torch.bfloat16
 
 
-class TensorInfo(NamedTuple):
-    """Stands for a tensor among the arguments in the backward pass, which so does not keep its memory alive."""
-
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
+def torch_dtype(item: ItemType) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, item.name)
+    return dtype
 
 
 class TorchRules:
@@ -63,7 +62,7 @@ class TorchRules:
         """The gradient of the argument `name`, in any dtype. It is built from operations that have gradients too.
 
         Args:
-            arguments: `offsets` is a tensor on the GPU, and each other tensor is a `TensorInfo`.
+            arguments: `offsets` is a tensor on the GPU, and each other tensor is a `View`, which keeps no memory alive.
             grad: That of the result which the argument goes into: the first, or the next for each of `item_arrays`.
         """
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from coopbench.ops.core.torch_rules import Arguments, TorchRules
+from coopbench.ops.core.torch_rules import Arguments, TorchRules, torch_dtype
 from coopbench.primitives.items.dtypes import parse_dtype, supported_dtype
 from coopbench.primitives.wrappers.operators import canonical_operator
 
@@ -35,7 +35,7 @@ class FoldRules(TorchRules):
         return f'{name} has a gradient for op="+" but none for op={getattr(op, "__name__", op)!r}'
 
     def gradient(self, name: str, arguments: Arguments, saved: Tensor, grad: Tensor) -> Tensor:
-        wider = torch.promote_types(grad.dtype, arguments[name].dtype)
+        wider = torch.promote_types(grad.dtype, torch_dtype(arguments[name].item))
         if name == "initial":
             # The initial value is a term of every result.
             return grad.sum(dtype=wider).reshape(arguments["initial"].shape)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from coopbench.ops.core.torch_indexing import segment_bounds, segment_of_each_item
-from coopbench.ops.core.torch_rules import Arguments
+from coopbench.ops.core.torch_rules import Arguments, torch_dtype
 from coopbench.ops.folds.torch_rules import FoldRules
 
 
@@ -14,7 +14,7 @@ class Rules(FoldRules):
 
     def gradient_of_items(self, arguments: Arguments, grad: Tensor) -> Tensor:
         x = arguments["x"]
-        grad = grad.to(x.dtype)
+        grad = grad.to(torch_dtype(x.item))
         if arguments["offsets"] is not None:
             (length,) = x.shape
             segments = segment_of_each_item(segment_bounds(arguments["offsets"], length), length)
