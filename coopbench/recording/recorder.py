@@ -13,7 +13,8 @@ from coopbench.primitives.runtime.arguments import leaves
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.scalars import INTEGER_TYPES
 from coopbench.primitives.runtime.views import View
-from coopbench.results import calls, paths
+from coopbench.recording import current_recorder as current_recorder
+from coopbench.results import calls
 
 #: So many calls of one plan are told apart by their exact sizes. Later ones are grouped by powers of two.
 EXACT_CALLS_PER_PLAN = 64
@@ -102,9 +103,3 @@ def _sizes(call: Call) -> Iterator[int]:
 
 
 recorder_for = functools.cache(Recorder)
-
-
-def current_recorder() -> Recorder | None:
-    """An operation or a kernel asks when it is made, so a program that is not recorded pays nothing for its calls."""
-    path = paths.calls_file()
-    return recorder_for(path) if path else None

@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import warnings
 from typing import NamedTuple
 
@@ -362,3 +364,9 @@ def test_calls_with_gradients_and_under_torch_compile_are_noted(calls_file):
     assert run.returncode == 0, run.stderr
     descriptions = {description_of(call) for call, _ in load_calls(calls_file).calls}
     assert {"ops.softmax(x=float32[4, 100])", "ops.topk(x=float32[4, 50] strided, k=3)"} <= descriptions
+
+
+def test_a_program_that_is_not_recorded_imports_no_recorder(monkeypatch):
+    monkeypatch.delenv("COOPBENCH_RECORD", raising=False)
+    program = "import sys, coopbench.ops; print(*(name for name in sys.modules if '.recording.' in name))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

@@ -16,8 +16,7 @@ from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispat
 from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.views import View
-from coopbench.recording.recorder import current_recorder
-from coopbench.recording.storing import store_operation_call
+from coopbench.recording import current_recorder
 from coopbench.results import tables
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_policy, lookup_for
 
@@ -164,6 +163,8 @@ class OperationCaller:
         self, run: Callable[..., None], kind: CallKind, counts: tuple[int, ...], layouts: tuple[Any, ...]
     ) -> Callable[..., None]:
         """A binding's `run`, which also notes each call."""
+        from coopbench.recording.storing import store_operation_call
+
         operation, recorder = self.operation, self._recorder
         assert recorder
         store = functools.partial(store_operation_call, operation.name)
