@@ -10,7 +10,7 @@ import numpy as np
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CallError, CppCall, Parameter
 from coopbench.primitives.frontends.traits import Traits
-from coopbench.primitives.items.dtypes import INT32, parse_dtype
+from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
 from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, parse_choice, parse_flag, thread_count
@@ -61,6 +61,19 @@ DOUBLE_BUFFER = Knob(
     doc="An array's next tile is loaded into registers while one is worked on. Otherwise it is prefetched into the L2 "
     "cache, which leaves room for twice the items or the blocks.",
 )
+
+
+def parse_key(dtype: Any) -> ItemType:
+    key = parse_dtype(dtype)
+    if key.kind not in "biuf":
+        raise ValueError(f"topk needs keys that are integers or floats; got {key}.")
+    return key
+
+
+def result_arrays(key: ItemType, keys: Argument, indices: Argument) -> tuple[Parameter, Parameter]:
+    if not (indices.dtype and indices.dtype.is_integer and indices.dtype.size >= _INDEX_BYTES):
+        raise CallError(f"indices must be an array of 32-bit or 64-bit integers; got {indices.description}.")
+    return calls.span("keys", keys, key, writes=True), calls.span("indices", indices, indices.dtype, writes=True)
 
 
 @dataclass(frozen=True)
@@ -114,21 +127,13 @@ class TopK(Primitive):
             Tiles::add_all<Cluster>(topk, src);
             result = topk.finish(keys, indices);
         """
-        return self._finishing(knobs, self._call(knobs, (source, *self._results(keys, indices)), body))
+        return self._finishing(knobs, self._call(knobs, (source, *result_arrays(self.dtype, keys, indices)), body))
 
     def simulate(self, knobs: Knobs, src: Array, keys: Array, indices: Array) -> int:
         return self._write_best(src, np.arange(src.size), keys, indices)
 
     def simulate_cluster(self, knobs: Knobs, blocks: Sequence[Mapping[str, Array]]) -> list[Any]:
         return [self.simulate(knobs, **blocks[0])] * len(blocks)
-
-    def _results(self, keys: Argument, indices: Argument) -> tuple[Parameter, Parameter]:
-        if not (indices.dtype and indices.dtype.is_integer and indices.dtype.size >= _INDEX_BYTES):
-            raise CallError(f"indices must be an array of 32-bit or 64-bit integers; got {indices.description}.")
-        return (
-            calls.span("keys", keys, self.dtype, writes=True),
-            calls.span("indices", indices, indices.dtype, writes=True),
-        )
 
     def _call(self, knobs: Knobs, parameters: tuple[Parameter, ...], body: str) -> CppCall:
         aliases = f"""
@@ -235,7 +240,9 @@ class Finish(_Step):
             result = topk.finish(keys, indices);
             topk.close();
         """
-        return self._finishing(knobs, self._call_with_state(knobs, state, self._results(keys, indices), body))
+        return self._finishing(
+            knobs, self._call_with_state(knobs, state, result_arrays(self.dtype, keys, indices), body)
+        )
 
     def simulate(self, knobs: Knobs, state: Array, keys: Array, indices: Array) -> int:
         return int(self.simulate_cluster(knobs, [{"state": state, "keys": keys, "indices": indices}])[0])
@@ -302,9 +309,7 @@ def topk(
     With ``blocks_per_cluster``, a count or ``"auto"``, the blocks of a cluster share the work. All pass the same
     ``src``, or each adds its own tiles. All get the count, and the first block writes the results.
     """
-    key = parse_dtype(dtype)
-    if key.kind not in "biuf":
-        raise ValueError(f"topk needs keys that are integers or floats; got {key}.")
+    key = parse_key(dtype)
     flags = parse_flag("largest", largest), parse_flag("sorted", sorted), parse_flag("striped", striped)
     primitive = TopK(key, parse_choice("k", k, range(1, MAX_K + 1)), *flags, blocks_per_cluster is not None)
     knobs = {"spare_candidates": spare_candidates, "radix_bits": radix_bits, "double_buffer": double_buffer}

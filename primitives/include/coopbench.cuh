@@ -22,6 +22,7 @@
 #include <cub/warp/warp_merge_sort.cuh>
 #include <cub/warp/warp_store.cuh>
 #include <cuda/functional>
+#include <cuda/std/bit>
 #include <cuda/std/functional>
 #include <cuda/std/limits>
 #include <cuda/std/type_traits>
@@ -30,6 +31,7 @@
 #define COOPBENCH_INLINE __device__ __forceinline__
 
 #include "items.cuh"
+#include "conversions.cuh"
 #include "operators.cuh"
 #include "tiles.cuh"
 #include "vector_stripes.cuh"
@@ -44,6 +46,7 @@
 #include "radix_select.cuh"
 #include "topk.cuh"
 #include "topk_array.cuh"
+#include "warp_topk.cuh"
 #include "segments.cuh"
 
 // It brings in much of CUB's device layer, which would slow every other build.

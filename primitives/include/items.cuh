@@ -1,4 +1,4 @@
-// The item types that C++ lacks, and conversions.
+// The item types that C++ lacks, and their bits.
 #pragma once
 
 namespace coopbench {
@@ -58,19 +58,6 @@ template <class T, unsigned char... Bytes>
 COOPBENCH_INLINE T from_bytes() {
   const unsigned char bytes[] = {Bytes...};
   return bit_cast<T>(bytes);
-}
-
-template <class To, class From>
-COOPBENCH_INLINE To convert(From from) {
-  if constexpr (is_half<From>) return To(float(from));
-  else if constexpr (is_half<To> && cuda::std::is_integral_v<From>) return To(double(from));
-  else return To(from);
-}
-
-template <class T>
-COOPBENCH_INLINE T whole(int value) {
-  if constexpr (is_complex<T>) return {float(value), 0};
-  else return convert<T>(float(value));
 }
 
 template <class T>

@@ -14,11 +14,12 @@ MAX_STRUCT_BYTES = 512
 MAX_NESTING = 16
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FP8_DTYPES = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 
 
 def kind_of(dtype: DType) -> str:
-    """NumPy's kind, which for bfloat16 would be that of a struct."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    """NumPy's kind, which for bfloat16 and float8_e4m3fn would be that of a struct."""
+    return "f" if dtype == BFLOAT16 or dtype in FP8_DTYPES else dtype.kind
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class ItemType:
     @property
     def is_real(self) -> bool:
         return self.kind in "iuf"
+
+    @property
+    def is_fp8(self) -> bool:
+        """FP8 is a type for memory. Loads and stores convert it, and nothing computes in it."""
+        return self.numpy in FP8_DTYPES
 
     @property
     def is_struct(self) -> bool:
@@ -82,6 +88,8 @@ _SCALARS = {
         "uint16": "unsigned short",
         "uint32": "unsigned int",
         "uint64": "unsigned long long",
+        "float8_e4m3fn": "coopbench::Float8E4M3",
+        "float8_e5m2": "coopbench::Float8E5M2",
         "float16": "__half",
         "bfloat16": "__nv_bfloat16",
         "float32": "float",
@@ -145,6 +153,8 @@ def _check(dtype: DType, depth: int) -> None:
         raise ValueError(f"dtype {dtype.str!r} is big-endian and GPUs are not. Convert the data to {dtype.name}.")
     elif dtype.name not in _SCALARS:
         raise ValueError(f"dtype {dtype} is not supported. {_SUPPORTED}")
+    elif depth and dtype in FP8_DTYPES:
+        raise ValueError(f"a struct cannot have a field of {dtype}. Keep those items in an array of their own.")
 
 
 def _struct_name(dtype: DType) -> str:

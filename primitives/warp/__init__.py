@@ -6,6 +6,7 @@ from .merge_sort import merge_sort
 from .reduce import reduce, sum
 from .scan import exclusive_scan, exclusive_sum, inclusive_scan, inclusive_sum
 from .sort import sort
+from .topk import topk
 from .transfer import load, store
 
 __all__ = [
@@ -21,4 +22,5 @@ __all__ = [
     "sort",
     "store",
     "sum",
+    "topk",
 ]

@@ -13,7 +13,7 @@ from coopbench.primitives.build.calls import Argument, CallError, Shim
 from coopbench.primitives.build.needs import Block, CallSite
 from coopbench.primitives.frontends.protocol import Collective
 from coopbench.primitives.frontends.traits import NO_REPAIR, Repair, Traits
-from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, SHAPE_KNOBS, THREADS, block_dim
 from coopbench.primitives.policy.lookup import pass_over_winner
@@ -211,6 +211,7 @@ def wrap_as(
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         known = ", ".join([*keywords, *Options.__annotations__])
         raise TypeError(f"{primitive.name} has no argument {unknown[0]!r}. Its knobs and options are {known}.")
+    _refuse_fp8(primitive)
     if (alias := options.get("threads_in_block")) is not None:
         if threads not in (None, alias):
             raise ValueError(f"threads_per_block={threads} and threads_in_block={alias} differ. Give only one.")
@@ -234,6 +235,15 @@ def wrap_as(
     if isinstance(parent, ProbePolicy):
         policy = parent.record(primitive, given, tile, policy)
     return kind(primitive, policy, bounds_given=MIN_BLOCKS.name in given)
+
+
+def _refuse_fp8(primitive: Primitive) -> None:
+    for item in vars(primitive).values():
+        if isinstance(item, ItemType) and item.is_fp8 and not primitive.takes_fp8:
+            raise ValueError(
+                f"{primitive.name} cannot work in {item}, which is only a type for memory. Build it for float32, and "
+                f'give the load and the store memory_dtype="{item}".'
+            )
 
 
 def summing(factory: Callable[P, Wrapper]) -> Callable[P, Wrapper]:

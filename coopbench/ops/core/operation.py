@@ -97,8 +97,11 @@ class Operation:
         for value in (*call.arguments.values(), *call.out):
             if isinstance(value, View):
                 parse_dtype(value.item.numpy)  # A kernel can hold more dtypes than the wrappers take.
+                self._refuse_fp8(value.item)
         plan = Plan(target, call.word_count)
         outputs = self.outputs(call)
+        for output in outputs:
+            self._refuse_fp8(output.item)
         if call.out:
             _check_given_results(call.out, outputs)
         plan.written = [result.slot for result in call.out]
@@ -108,6 +111,13 @@ class Operation:
         self.plan(planner, call, results)
         planner.finish()
         return plan
+
+    def _refuse_fp8(self, item: ItemType) -> None:
+        if item.is_fp8:
+            raise ValueError(
+                f"cb.ops.{self.name} cannot work in {item}, which is only a type for memory. Convert to float16, "
+                "bfloat16 or float32, which hold all its values."
+            )
 
 
 def _described(value: Any, slot: int) -> View | Scalar:

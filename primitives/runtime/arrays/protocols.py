@@ -41,14 +41,16 @@ class ProtocolArrays(Library):
     def _lend_interface(self, array: Any, interface: dict[str, Any]) -> Loan:
         if interface.get("mask") is not None:
             raise TypeError(f"the mask of this {type(array).__name__} would be ignored. Fill its masked items first.")
-        dtype = np.dtype(interface["typestr"])
+        # ml_dtypes gives float8_e5m2 the code "<f1", which NumPy cannot read.
+        coded = np.dtype("V1" if interface["typestr"][1:] == "f1" else interface["typestr"])
+        dtype = coded
         if dtype.kind == "V":
             fields = [tuple(field) for field in interface.get("descr") or ()]
             is_struct = any(name for name, *_ in fields)
-            # The interface has no code for bfloat16, so producers give it as two plain bytes.
+            # The interface has no code for bfloat16 or FP8, so producers give them as plain bytes.
             dtype = np.lib.format.descr_to_dtype(fields) if is_struct else getattr(array, "dtype", dtype)
         shape = tuple(interface["shape"])
-        strides = tuple(interface.get("strides") or dense_strides(shape, np.dtype(interface["typestr"]).itemsize))
+        strides = tuple(interface.get("strides") or dense_strides(shape, coded.itemsize))
         address, is_read_only = interface["data"]
         address = int(address or 0)
         self._driver.start()

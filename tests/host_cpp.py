@@ -1,0 +1,81 @@
+"""Runs coopbench's own headers on the host, as an old GPU would. g++ compiles them, and a thread stands for a lane."""
+
+import ctypes
+import shutil
+import subprocess
+import tempfile
+
+import numpy as np
+import pytest
+from support import ROOT
+
+CUDA_IN_CPP = """
+#include <algorithm>
+#include <barrier>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <thread>
+#include <vector>
+using std::max, std::min;
+#define COOPBENCH_INLINE inline
+namespace cuda { namespace std = ::std; }
+namespace cub {
+struct NullType {};
+template <class T> struct Traits {
+  using UnsignedBits = std::conditional_t<sizeof(T) == 1, unsigned char, std::conditional_t<sizeof(T) == 2,
+      unsigned short, std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>>;
+};
+}
+using __half = _Float16;
+struct __nv_bfloat16 { unsigned short bits; };
+bool __isShared(const void*), __isGlobal(const void*);
+size_t __cvta_generic_to_global(const void*);
+void __trap();
+int __clz(unsigned), __clzll(unsigned long long);
+inline float __double2float_rz(double value) {
+  const float nearest = value;
+  return std::abs(nearest) > std::abs(value) ? std::nextafter(nearest, 0.0f) : nearest;
+}
+
+thread_local int this_lane;
+std::barrier<>* warp_barrier;
+unsigned long long offered[32];
+template <int W> unsigned warp_mask() { return 0; }
+template <int N, int THREADS> int valid_slots(int, long long);
+template <class T> T __shfl_sync(unsigned, T value, int lane, int width) {
+  offered[this_lane] = value;
+  warp_barrier->arrive_and_wait();
+  value = offered[lane % width];
+  warp_barrier->arrive_and_wait();
+  return value;
+}
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance, int width) {
+  return __shfl_sync(mask, value, this_lane ^ distance, width);
+}
+template <class Work> void on_each_lane(int lanes, Work work) {
+  std::barrier<> barrier(lanes);
+  warp_barrier = &barrier;
+  std::vector<std::jthread> threads;
+  for (int lane = 0; lane < lanes; ++lane) threads.emplace_back([=] { work(this_lane = lane); });
+}
+"""
+
+
+def compile_for_host(headers, source):
+    """A function that calls one of the source's `extern "C"` functions by its name, on NumPy arrays and integers."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++ on PATH")
+    includes = "".join(f'#include "{header}"\n' for header in headers)
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["-std=c++20", "-shared", "-fPIC", f"-I{ROOT}/primitives/include", "-o", f"{folder}/host.so"]
+        text = f"{CUDA_IN_CPP}{includes}using namespace coopbench;\n{source}"
+        subprocess.run(["g++", *options, "-x", "c++", "-"], input=text, text=True, check=True)
+        library = ctypes.CDLL(f"{folder}/host.so")
+
+    def call(name, *arguments):
+        words = [each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments]
+        return getattr(library, name)(*map(ctypes.c_int64, words))
+
+    return call
