@@ -1,10 +1,12 @@
 """Any other library's arrays, through DLPack or the CUDA array interface. A call's results for them are Numba's."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
 
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.items.structs import DType
 from coopbench.primitives.runtime.driver import DEFAULT_STREAM, LEGACY_STREAM, Driver
 from coopbench.primitives.runtime.streams import Stream, StreamScope
 from coopbench.primitives.runtime.views import VECTOR_BYTES, dense_strides
@@ -14,6 +16,13 @@ from .library import Allocator, Layout, Library, Loan
 # DLPack's device types: a GPU's own memory, and pinned and managed memory, which any GPU can use.
 _CUDA, _CUDA_HOST, _CUDA_MANAGED = 2, 3, 13
 _NO_ORDERING = -1
+_FP8_BY_DLPACK_CODE = {10: np.dtype("float8_e4m3fn"), 12: np.dtype("float8_e5m2")}
+# Where the code of the dtype lies in a DLManagedTensor and in a DLManagedTensorVersioned, by their capsules' names.
+_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class ProtocolArrays(Library):
@@ -79,6 +88,23 @@ class _JaxExporter:
         return self._array.__dlpack__(stream=None if stream == _NO_ORDERING else stream, **options)
 
 
+class _Fp8Spotter:
+    """Passes an export on, and notes its dtype if that is FP8, for which cuda.core has none."""
+
+    dtype: DType | None = None
+
+    def __init__(self, exporter: Any) -> None:
+        self._exporter = exporter
+        self.__dlpack_device__ = exporter.__dlpack_device__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._exporter.__dlpack__(**options)
+        if (name := _capsule_name(capsule)) in _CODE_OFFSETS:
+            code = ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
+            self.dtype = _FP8_BY_DLPACK_CODE.get(code.value)
+        return capsule
+
+
 class _InterfaceLoan(Loan):
     def offered_stream(self) -> Stream | None:
         """The stream may be gone before a result is, so the call waits for it and does not run on it."""
@@ -104,9 +130,10 @@ class _DlpackLoan(Loan):
         from cuda.core.utils import StridedMemoryView
 
         stream = _NO_ORDERING if scope.is_capturing else scope.stream.handle or LEGACY_STREAM
-        export = StridedMemoryView.from_dlpack(self._library.exporter(self.value), stream)
+        spotter = _Fp8Spotter(self._library.exporter(self.value))
+        export = StridedMemoryView.from_dlpack(spotter, stream)
         scope.keep(export)
-        dtype, shape = export.dtype, tuple(export.shape)
+        dtype, shape = export.dtype if spotter.dtype is None else spotter.dtype, tuple(export.shape)
         strides = tuple(stride * dtype.itemsize for stride in export.strides or dense_strides(shape, 1))
         self.word = export.ptr
         is_writable = not (export.readonly or self._library.is_immutable or _says_read_only(self.value))
