@@ -8,6 +8,7 @@ from .primitives.runtime import bridges as _bridges
 if TYPE_CHECKING:
     from . import ops
     from .api import compile, find_policy
+    from .benchmarking.api import bench
     from .kernels.autotune import autotune
     from .kernels.jit import jit
     from .primitives import block, warp
@@ -23,6 +24,7 @@ __all__ = [
     "Policy",
     "RawOp",
     "autotune",
+    "bench",
     "best_per_key",
     "block",
     "compare_runs",
@@ -44,6 +46,7 @@ _HOMES = {
     "Policy": "results.policy",
     "RawOp": "primitives.wrappers.functions",
     "autotune": "kernels.autotune",
+    "bench": "benchmarking.api",
     "best_per_key": "results.reports.winners",
     "compare_runs": "results.reports.comparing",
     "compile": "api",

@@ -1,6 +1,6 @@
 """Writes the records of a benchmark: a file for each point, with a trial for each entrant. It needs no GPU."""
 
-import hashlib
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,8 +35,8 @@ def save_point(study: Study, trials: Sequence[Trial], folder: Path | None = None
         ... )
         >>> save_point(study, [Trial(knobs={}, entrant="mine", time_ms=0.004, spread=0.01, samples=21)])
     """
-    digest = hashlib.sha256(repr((study.problem, study.gpu)).encode()).hexdigest()[:10]
-    path = (folder or paths.trials_dir()) / f"bench+{file_stem(study.problem.workload)}{digest}-{study.run}.jsonl"
+    name = f"bench+{file_stem(study.problem.workload)}{study.run}-{uuid.uuid4().hex[:8]}.jsonl"
+    path = (folder or paths.trials_dir()) / name
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, record_line(study) + b"".join(map(record_line, trials)))
     return path

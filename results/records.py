@@ -82,7 +82,7 @@ class Trial:
     Among the finalists, `winner` marks those that went into the table, and `baseline` CUB's defaults.
     A winner's `gain_over_previous` is its speed-up over the knobs that the lookup gave before the study.
     An entrant's `host_us` is how long a call kept the host, and `first_call_s` is the wall time of its first call.
-    `uncaptured` says why it could not be timed in a CUDA graph. Its time may then include waits for the host.
+    `uncaptured` says why it was not timed in the usual way, which for a warm cache is in a CUDA graph.
     """
 
     knobs: Knobs

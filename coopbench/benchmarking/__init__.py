@@ -1,5 +1,1 @@
-"""`coopbench bench`: a workload's tuned kernel beside CUB's defaults, memcpy and other libraries."""
-
-from coopbench.primitives import frontends
-
-frontends.require(frontends.NUMBA_CUDA, "coopbench bench")
+"""`cb.bench` and `coopbench bench`: any callables side by side, or a workload beside other libraries."""

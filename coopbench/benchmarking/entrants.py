@@ -1,16 +1,17 @@
-"""What an entrant is asked to do, and what it hands in."""
+"""What an entrant is asked to do, what it hands in, and who judges that."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from coopbench.ops.core.work import Work
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
+from coopbench.tuning.measure.buffers import GuardedMemory
 from coopbench.tuning.workload.callbacks import Callback
 
 
@@ -71,6 +72,33 @@ class Entrant:
     deliver: Callable[[Any], object] = lambda results: None
     knobs: Knobs = field(default_factory=dict)
     keeps_ties: bool = True
+
+
+class Finding(NamedTuple):
+    """What is wrong with an entrant's outputs, if anything, and the memory that it both reads and changes."""
+
+    fault: str | None
+    consumed: Sequence[GuardedMemory] = ()
+
+
+class Judge(Protocol):
+    """Holds one point's data on the GPU, and knows its right outputs.
+
+    Attributes:
+        can_capture: Whether entrants on this data can be expected to follow a library's current stream.
+    """
+
+    can_capture: bool
+
+    @property
+    def bytes_moved(self) -> int:
+        """Inputs read once and outputs written once. It may be known only after the checks."""
+
+    def check(self, entrant: Entrant) -> Finding:
+        """Runs the entrant, at least once."""
+
+    def preload(self) -> None:
+        """Queue a read of all the data."""
 
 
 class UnsuitedError(Exception):

@@ -21,11 +21,8 @@ from .expected import Tolerance
 from .gpu_lock import turn
 from .host_arrays import PackedArrays
 from .instruments import Action, allocate, instruments, synchronize
-from .timing import STREAMING, StopRule, StreamAction, TimedWork, Timing, timer
+from .timing import SMALL, STREAMING, StopRule, StreamAction, TimedWork, Timing, timer
 from .untuned_outputs import Outputs, learn_outputs, spoil_right_outputs
-
-# A call is small if its arrays together are at most this many times the L2 cache.
-_SMALL = 2
 
 
 class Bench(Checker):
@@ -43,7 +40,7 @@ class Bench(Checker):
 
     def is_small(self) -> bool:
         """Whether calls on these arrays are timed for latency."""
-        return sum(each.stretch.size for each in self.memories) <= _SMALL * self._tools.cache_bytes
+        return sum(each.stretch.size for each in self.memories) <= SMALL * self._tools.cache_bytes
 
     def learn(self, untuned: CandidateProgram, tolerance: Tolerance, alters: bool) -> Outputs:
         """Expect of every candidate what this one gives."""
@@ -75,20 +72,12 @@ class Bench(Checker):
         self._unload()
         calls = [self._load(candidate) for candidate in candidates]
         actions = [functools.partial(call, DEFAULT_STREAM) for call in calls]
-        changed = self._changed_inputs(actions)
+        changed = self.changed_inputs(actions)
         if self.is_small():
             undo = functools.partial(restore_data, changed) if changed else None
-            return self._timer.time_replays(calls, undo, self._preload, stop_rule, cutoff_ms)
+            return self._timer.time_replays(calls, undo, self.preload, stop_rule, cutoff_ms)
         put_back = functools.partial(restore, changed) if changed else None
         return self._timer.time([TimedWork(action, put_back) for action in actions], stop_rule, cutoff_ms)
-
-    def time_actions(self, actions: Sequence[Action], stop_rule: StopRule, cutoff_ms: float = math.inf) -> list[Timing]:
-        """For a benchmark, in which data that does not dwarf the cache finds it cold."""
-        changed = self._changed_inputs(actions)
-        undo = functools.partial(restore, changed) if changed else None
-        largest = max((each.stretch.size for each in self.memories), default=0)
-        streams = largest >= STREAMING * self._tools.cache_bytes
-        return self._timer.time([TimedWork(action, undo, streams) for action in actions], stop_rule, cutoff_ms)
 
     def _load(self, candidate: CandidateProgram) -> StreamAction:
         plan = candidate.plan
@@ -102,12 +91,12 @@ class Bench(Checker):
             while self._loaded:
                 context.unload(self._loaded.pop())
 
-    def _preload(self) -> None:
+    def preload(self) -> None:
         """Read every array. A candidate's own loads may be marked as streaming, and then never keep it in the cache."""
         for each in self.memories:
             self._fields.read_into_cache(each.live, each.start, each.end)
 
-    def _changed_inputs(self, actions: Sequence[Action]) -> set[GuardedMemory]:
+    def changed_inputs(self, actions: Sequence[Action]) -> set[GuardedMemory]:
         changed: set[GuardedMemory] = set()
         for action in actions:
             self.run_afresh(action)

@@ -11,7 +11,7 @@ from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.views import View
 
 from .host_arrays import Stretch
-from .instruments import allocate, download, upload
+from .instruments import allocate, download, free, upload
 
 FILLER = 0xA5
 _GUARD_BYTES = 1 << 20
@@ -34,7 +34,11 @@ class GuardedMemory:
         self.end = self.start + stretch.size
         self.size = round_up(self.end, 8) + _GUARD_BYTES
         self.live = allocate(self.size, FILLER)
-        self.original = allocate(self.size, FILLER)
+        try:
+            self.original = allocate(self.size, FILLER)
+        except RuntimeError:
+            free(self.live)
+            raise
         if stretch.data is not None:
             upload(self.original + self.start, stretch.data)
 

@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import kind_of
 
-_RTOL = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
+#: The default relative tolerance of each float type. That of an FP8 is one unit in the last place.
+RTOL = {
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+    "float32": 1e-4,
+    "float64": 1e-10,
+    "float8_e4m3fn": 1 / 8,
+    "float8_e5m2": 1 / 4,
+}
 
 
 class Tolerance(NamedTuple):
@@ -33,7 +41,7 @@ class Tolerance(NamedTuple):
             if atol is not None and isinstance(self.atol, Mapping):
                 return ItemField(offset, dtype, atol=atol)
             return ItemField(offset, dtype, allows_rounding=rtol != 0)
-        rtol = _RTOL[dtype.name] if rtol is None else rtol
+        rtol = RTOL[dtype.name] if rtol is None else rtol
         if atol is not None or not rtol:
             return ItemField(offset, dtype, rtol, atol or 0)
         # Among the smallest floats, a unit in the last place is more than `rtol`.

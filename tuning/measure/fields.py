@@ -1,6 +1,7 @@
 """Compares, gathers and perturbs one field of an array's items on the GPU, with the kernels of instruments.cu."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -18,7 +19,7 @@ MOST_LISTED = 1 << 15
 _WIDENINGS = (1, 16, 256, 4096)
 # The members of instruments.cu's enum Kind.
 _UNSIGNED, _SIGNED = 0, 1
-_FLOAT_KINDS = {"float16": 2, "bfloat16": 3, "float32": 4, "float64": 5}
+FLOAT_KINDS = {"float16": 2, "bfloat16": 3, "float32": 4, "float64": 5, "float8_e4m3fn": 6, "float8_e5m2": 7}
 
 
 class Items(NamedTuple):
@@ -74,6 +75,23 @@ class FieldTools:
                 break
         return total, np.unique(np.concatenate(listed))
 
+    def count_apart(
+        self, found: Items, found_field: ItemField, right: Items, right_field: ItemField
+    ) -> tuple[int, int]:
+        """How many items differ in value by more than the right field's tolerance, and the index of the first."""
+        sides = [
+            (items.address + field.offset, items.item_bytes, field.dtype.itemsize, _kind(field.dtype))
+            for items, field in ((found, found_field), (right, right_field))
+        ]
+        tolerance = np.float64(right_field.rtol), np.float64(right_field.atol)
+        count, first, _ = self._compare("compare_numbers", *sides[0], *sides[1], right.length, *tolerance)
+        return count, first
+
+    def pack(self, target: Items, source: int, shape: Sequence[int], strides: Sequence[int]) -> None:
+        """Give the target the items of a strided array, in C order."""
+        upload(self._indices, np.array([*zip(shape, strides, strict=True)][::-1], np.int64))
+        self._tools.spread("pack", target.address, source, self._indices, len(shape), *target[1:])()
+
     def gather(self, items: Items, field: ItemField, indices: NDArray[np.int64]) -> NDArray[np.uint64]:
         """The bits of those items' field."""
         upload(self._indices, indices)
@@ -95,4 +113,4 @@ class FieldTools:
 
 
 def _kind(dtype: np.dtype[Any]) -> int:
-    return _FLOAT_KINDS.get(dtype.name, _SIGNED if dtype.kind == "i" else _UNSIGNED)
+    return FLOAT_KINDS.get(dtype.name, _SIGNED if dtype.kind == "i" else _UNSIGNED)

@@ -11,9 +11,10 @@ __device__ u64 nanoseconds() {
 }
 
 // Holds the stream until the host has queued a batch. It gives up in case the host is waiting for it.
-extern "C" __global__ void gate(const volatile u64* opened, u64 ticket) {
+extern "C" __global__ void gate(const volatile u64* opened, u64 ticket, u64* gave_up) {
   const u64 start = nanoseconds();
   while (*opened < ticket && nanoseconds() - start < 100'000'000) {}
+  *gave_up = *opened < ticket;
 }
 
 // Reports the cycles and the time that passed, and the longest pause: another process's turn on the GPU.
@@ -60,14 +61,21 @@ extern "C" __global__ void compare_bytes(const unsigned char* a, const unsigned 
 }
 
 // The kernels below work on one field of each item: a number of `width` bytes, every `stride` bytes.
-enum Kind { UNSIGNED, SIGNED, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
+enum Kind { UNSIGNED, SIGNED, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, FLOAT8_E4M3FN, FLOAT8_E5M2 };
 
 __device__ double as_double(u64 bits, u64 kind) {
+  // An FP8's bits fit into a float16's. With four bits of exponent, the bias is 8 less, and only all ones are NaN.
+  double scale = 1;
+  if (kind == FLOAT8_E5M2) bits <<= 8, kind = FLOAT16;
+  if (kind == FLOAT8_E4M3FN) {
+    bits = (bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7;
+    kind = FLOAT16, scale = 256;
+  }
   if (kind == FLOAT64) return __longlong_as_double(bits);
   if (kind != FLOAT16) return __uint_as_float(kind == BFLOAT16 ? bits << 16 : bits);
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)bits));
-  return value;
+  return scale * value;
 }
 
 // A field may be misaligned, so it is read and written by the byte.
@@ -120,6 +128,47 @@ extern "C" __global__ void compare_field(const unsigned char* found, const unsig
     }
   }
   tally(report, count, first);
+}
+
+__device__ long long as_integer(u64 bits, u64 width, u64 kind) {
+  const u64 unused = kind == SIGNED ? 64 - 8 * width : 0;
+  return (long long)(bits << unused) >> unused;
+}
+
+__device__ double as_number(u64 bits, u64 width, u64 kind) {
+  if (kind == UNSIGNED) return bits;
+  return kind == SIGNED ? as_integer(bits, width, kind) : as_double(bits, kind);
+}
+
+// Finds the items that differ in value, though their types may differ too. Two integers must be equal.
+extern "C" __global__ void compare_numbers(const unsigned char* found, u64 found_stride, u64 found_width, u64 found_kind,
+                                           const unsigned char* right, u64 right_stride, u64 right_width, u64 right_kind,
+                                           u64 items, double rtol, double atol, u64* report) {
+  u64 count = 0, first = ~0ull;
+  EACH(i, 0, items) {
+    const u64 a = read_field(found + i * found_stride, found_width);
+    const u64 b = read_field(right + i * right_stride, right_width);
+    if (found_kind <= SIGNED && right_kind <= SIGNED) {
+      if (as_integer(a, found_width, found_kind) == as_integer(b, right_width, right_kind)) continue;
+    } else {
+      const double x = as_number(a, found_width, found_kind), y = as_number(b, right_width, right_kind);
+      if (x == y || (x != x && y != y) || (isfinite(y) && fabs(x - y) <= atol + rtol * fabs(y))) continue;
+    }
+    ++count, first = min(first, i);
+  }
+  tally(report, count, first);
+}
+
+// Copies an array's items into C order. `axes` has a length and a stride in bytes for each axis, from the last.
+extern "C" __global__ void pack(unsigned char* dense, const unsigned char* array, const long long* axes, u64 axis_count,
+                                u64 items, u64 item_bytes) {
+  EACH(i, 0, items) {
+    const unsigned char* item = array;
+    for (u64 axis = 0, rest = i; axis < axis_count; rest /= axes[2 * axis++]) {
+      item += (long long)(rest % axes[2 * axis]) * axes[2 * axis + 1];
+    }
+    for (u64 byte = 0; byte < item_bytes; ++byte) dense[i * item_bytes + byte] = item[byte];
+  }
 }
 
 // Replaces each of `count` indices with the bits of that item's field.

@@ -108,3 +108,8 @@ def mapped_words(count: int) -> tuple[NDArray[np.uint64], int]:
 
 def synchronize() -> None:
     checked(driver.cuStreamSynchronize(DEFAULT_STREAM))
+
+
+def synchronize_all() -> None:
+    """Wait for every stream."""
+    checked(driver.cuCtxSynchronize())

@@ -1,4 +1,4 @@
-"""`coopbench bench`."""
+"""`coopbench bench WORKLOAD`."""
 
 import json
 import shutil
@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from support import ROOT, coopbench, run_cli
 
-from coopbench.benchmarking import peers, race
-from coopbench.benchmarking.benchmark import Benchmark, make_benchmark
+from coopbench.benchmarking import peers
+from coopbench.benchmarking.comparing import misplaced
 from coopbench.benchmarking.entrants import Entrant, UnsuitedError
 from coopbench.benchmarking.peers import with_cub
+from coopbench.benchmarking.race import Rules
+from coopbench.benchmarking.workloads import Benchmark, make_benchmark, race_workload
 from coopbench.cli.sources import list_studies
 from coopbench.ops.core.work import Work
 from coopbench.primitives.items.dtypes import INT32, parse_dtype
@@ -100,10 +102,10 @@ def test_an_operation_that_says_nothing_of_a_peer_leaves_it_out():
 
 def test_indices_may_choose_among_ties_but_must_lead_to_the_keys():
     x, keys = np.array([[5, 9, 9, 9]]), np.array([[9, 9]])
-    assert race.misplaced(x, keys, np.array([[3, 1]])) is None
-    assert "twice" in race.misplaced(x, keys, np.array([[1, 1]]))
+    assert misplaced(x, keys, np.array([[3, 1]])) is None
+    assert "twice" in misplaced(x, keys, np.array([[1, 1]]))
     for wrong in ([0, 1], [1, 4], [1, -1]):
-        assert "do not lead" in race.misplaced(x, keys, np.array([wrong]))
+        assert "do not lead" in misplaced(x, keys, np.array([wrong]))
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -118,6 +120,7 @@ def test_cubs_peer_builds():
         (["--peer", "jax"], "'jax' is not a peer"),
         (["ops.softmax", "--dtype", "int32"], "no call uses those kernels"),
         (["ops.sort", "--dtype", "complex64"], "measured on integers and floats"),
+        (["scan", "--cache", "hot"], "'hot' is not a state of the cache"),
         (["scan"], "bench needs a GPU"),
     ],
 )
@@ -152,7 +155,9 @@ def test_a_peer_that_is_wrong_or_fails_is_not_timed(monkeypatch):
         return {}, [wrong, Entrant("Failing", lambda: 1 / 0)]
 
     monkeypatch.setattr(peers, "enter", enter)
-    result = race.race(benchmark("ops.scan", INT32.name, 33, 1000, current_gpu()), ["torch"], 3, "test")
+    result = race_workload(
+        benchmark("ops.scan", INT32.name, 33, 1000, current_gpu()), ["torch"], Rules(rounds=3), "test"
+    )
     assert [(trial.status, trial.time_ms) for trial in result.trials[3:]] == [
         ("wrong_output", None),
         ("run_failed", None),

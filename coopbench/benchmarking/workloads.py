@@ -1,30 +1,43 @@
-"""A benchmark's data and right answers, and our own two entrants."""
+"""The benchmark of a workload: its data and right answers, our own two entrants, memcpy and the peers."""
 
+import contextlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from coopbench.ops import registry
 from coopbench.ops.core.work import TritonStep, Work, find_work
 from coopbench.ops.workloads.samples import random_rows
+from coopbench.primitives import frontends
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.primitives.runtime.views import View
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Knobs, Policy
-from coopbench.results.records import DEFAULTS, OURS
-from coopbench.tuning.measure.bench import Bench
+from coopbench.results.records import DEFAULTS, MEMCPY, OURS, Study
+from coopbench.tuning.measure.bench import Bench, memcpy
 from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.measure.gpu_runner import timed_items
+from coopbench.tuning.measure.instruments import download
+from coopbench.tuning.measure.runner import versions
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.workload import Workload
 
-from .entrants import Assignment, Entrant, Memory
+from . import peers
+from .arrays import GpuArray, as_numbas
+from .comparing import misplaced
+from .entrants import Assignment, Entrant, Finding, Memory, UnsuitedError
+from .race import RaceResult, Rules, failure, race
+
+frontends.require(frontends.NUMBA_CUDA, "coopbench bench")
 
 
 def _as_it_is(tile: "Any") -> "Any":
@@ -34,6 +47,90 @@ def _as_it_is(tile: "Any") -> "Any":
 _COPY = Work(
     block_workloads=["copy"], torch=lambda x: [x.clone()], cupy=lambda x: [x.copy()], triton=TritonStep(_as_it_is)
 )
+
+
+def run_workloads(
+    asked: Iterable[tuple[Workload, ItemType, int | None]],
+    target: Target,
+    peer_names: Sequence[str],
+    rules: Rules,
+    run: str,
+    items: int | None = None,
+    ahead: int = 2,
+) -> Iterator[RaceResult]:
+    """Run them one after another. The data of `ahead` is made at once, and each has a few copies of it on the host."""
+    waiting = deque(asked)
+    making: deque[Future[Benchmark]] = deque()
+    with ThreadPoolExecutor(ahead) as threads:
+        while waiting or making:
+            while waiting and len(making) <= ahead:
+                workload, dtype, size = waiting.popleft()
+                count = items or timed_items(dtype, target)
+                making.append(threads.submit(make_benchmark, workload, dtype, size, count, target))
+            yield race_workload(making.popleft().result(), peer_names, rules, run)
+
+
+def race_workload(benchmark: "Benchmark", peer_names: Iterable[str], rules: Rules, run: str) -> RaceResult:
+    case = benchmark.case
+    target = benchmark.target
+    found_versions = versions(target)
+    absent = {}
+    unbuilt = []
+    with contextlib.closing(Bench(case.for_gpu(case.expected(benchmark.knobs)), target.ordinal)) as bench:
+        judge = _Reference(benchmark, bench)
+        with memcpy(judge.bytes_moved // 2) as copy:
+            entrants = [*benchmark.entrants(bench), Entrant(MEMCPY, copy)]
+            assignment = benchmark.assignment(bench)
+            for name in peer_names if assignment else ():
+                try:
+                    assert assignment
+                    version, entered = peers.enter(name, assignment)
+                    found_versions |= version
+                    entrants += entered
+                except UnsuitedError as error:
+                    absent[peers.PEERS[name]] = str(error)
+                except Exception as error:  # One library's trouble must not cost the others' figures.
+                    unbuilt.append(replace(failure(peers.PEERS[name], error), status="build_failed"))
+            study = Study(
+                problem=benchmark.workload.problem(benchmark.dtype, benchmark.size),
+                source="measured",
+                arch=target.arch.name,
+                gpu=target.gpu,
+                versions=found_versions,
+                items=case.items,
+                work=benchmark.workload.describe_work(case.arguments),
+                run=run,
+            )
+            result = race(study, entrants, judge, target, replace(rules, cache=rules.cache or "cold"))
+    ceiling = round(judge.bytes_moved / (result.time_of(MEMCPY) or np.inf) / 1e6, 1)
+    return RaceResult(replace(result.study, memcpy_gb_per_s=ceiling or None), result.trials + unbuilt, absent)
+
+
+class _Reference:
+    """The judge of a workload's entrants, by the workload's own reference and the tuner's check."""
+
+    can_capture = False
+
+    def __init__(self, benchmark: "Benchmark", bench: Bench) -> None:
+        self._benchmark = benchmark
+        self._bench = bench
+        self.bytes_moved = benchmark.case.bytes_moved(benchmark.case, benchmark.knobs)
+        self.preload = bench.preload
+
+    def check(self, entrant: Entrant) -> Finding:
+        if entrant.name == MEMCPY:
+            entrant.run()
+            return Finding(None)
+        bench = self._bench
+        case = self._benchmark.case
+        expected = case.expected(entrant.knobs if entrant.name in (OURS, DEFAULTS) else self._benchmark.knobs)
+        bench.expect({name: each for name, each in expected.items() if entrant.keeps_ties or name != "indices"})
+        fault = bench.check_action(lambda: entrant.deliver(entrant.run()))
+        if not fault and not entrant.keeps_ties:
+            keys = expected["keys"].values
+            indices = download(bench.buffers["indices"].address, keys.size, np.int64)
+            fault = misplaced(case.arrays["x"], keys, indices.reshape(keys.shape))
+        return Finding(fault, list(bench.changed_inputs([entrant.run])))
 
 
 def make_benchmark(workload: Workload, dtype: ItemType, size: int | None, items: int, target: Target) -> "Benchmark":
@@ -154,5 +251,5 @@ def _defaults(
 
 
 def _as_numba(memory: Memory) -> Any:
-    owner = cuda.as_cuda_array(memory).gpu_data
-    return cuda.devicearray.DeviceNDArray(memory.shape, memory.view.strides, memory.item.numpy, gpu_data=owner)
+    array = GpuArray(memory.address, memory.item.numpy, memory.shape, tuple(map(int, memory.view.strides)))
+    return as_numbas(array, None, frontends.load(frontends.NUMBA_CUDA).cuda)
