@@ -35,6 +35,10 @@ class Race:
                 # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
                 self.peers.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
 
+    @property
+    def own_time_text(self) -> str:
+        return (figure(_time(self.ours), "#.4g") if _time(self.ours) else "failed") if self.ours else ""
+
     def speed_up(self, other: Row) -> float | None:
         own_time = _time(self.ours) if self.ours else None
         other_time = _time(other)
@@ -117,23 +121,27 @@ def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
         verdict = race.verdict(fastest)
         result = gain_cell(race.speed_up(fastest), is_loss=verdict == LOSS)._replace(bar=None)
         problem = target_text(fastest), *problem_texts(fastest)
-        rows.append([*problem, timed_on(fastest), peer, result, _verdict_cell(verdict), Cell("", marks=marks)])
+        times = figure(_time(fastest), "#.4g"), race.own_time_text
+        rows.append([*problem, timed_on(fastest), peer, *times, result, _verdict_cell(verdict), Cell("", marks=marks)])
     note = (
         "Each mark is coopbench's speed-up over one library, on a logarithmic scale. Left of the line, that library "
         f"was faster. {_ABOUT_RED}"
     )
-    columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Fastest peer"), *figures("Our speed-up")]
+    columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Fastest peer")]
+    columns += figures("Its time (ms)", "Our time (ms)", "Our speed-up")
     columns += [Column("Result"), Column("Speed-up over each peer", axis=scale)]
     return Section("Speed-up by shape", note, columns, rows, most, only_bad=_ONLY_LOSSES)
 
 
-def every_entrant(races: Sequence[Race], most: int | None) -> Section:
+def every_entrant(races: Sequence[Race], most: int | None, *, is_page: bool) -> Section:
+    """The page can hide coopbench's own row, so there each other row repeats its time."""
     rows: list[list[Cell | str]] = []
     for race in races:
         for row in race.entrants:
             verdict = race.verdict(row)
             speed_up = "" if row is race.ours else gain_cell(race.speed_up(row), is_loss=verdict == LOSS)
-            timing = figure(_time(row), "#.4g"), figure(row["spread"], ".1%"), speed_up
+            own_time = race.own_time_text if is_page and row is not race.ours else ""
+            timing = figure(_time(row), "#.4g"), figure(row["spread"], ".1%"), own_time, speed_up
             outcome = share_cell(row["ceiling_share"]), _verdict_cell(verdict), _note(race, row)
             rows.append([target_text(row), *problem_texts(row), timed_on(row), row["entrant"], *timing, *outcome])
     note = (
@@ -141,7 +149,8 @@ def every_entrant(races: Sequence[Race], most: int | None) -> Section:
         f"`defaults` is coopbench with CUB's default knobs, and memcpy is the ceiling. {_ABOUT_RED}"
     )
     columns = [*keys("GPU"), *PROBLEM_COLUMNS, Column("Timed on"), *keys("Entrant")]
-    columns += [*figures("Time (ms)", "Spread", "Our speed-up", "Of ceiling"), Column("Result"), Column("Note")]
+    columns += [*figures("Time (ms)", "Spread", "Our time (ms)", "Our speed-up", "Of ceiling")]
+    columns += [Column("Result"), Column("Note")]
     return Section("Benchmarks", note, columns, rows, most, only_bad=_ONLY_LOSSES)
 
 

@@ -12,7 +12,7 @@ from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
 from .labels import Row, changes_text, knobs_text
 from .loading import TrialSource, load_results
 from .timed_work import timed_on
-from .winners import study_winners, time_per_item
+from .winners import best_per_key, study_winners, time_per_item
 
 FASTER = "faster"
 SLOWER = "slower"
@@ -51,7 +51,7 @@ _COLUMNS: dict[str, Any] = {
 def compare_runs(a: pd.DataFrame | TrialSource, b: pd.DataFrame | TrialSource) -> pd.DataFrame:
     """A row for each problem, with the `verdict` on B, the worst first.
 
-    Each side is a frame from `load_results`, or a path for it. Its newest measured study of a problem counts, and
+    Each side is a frame from `load_results`, or a path for it. Its winner counts, as in `best_per_key`, and
     of a benchmark, coopbench's own entrant. Two sides of one GPU each are compared across; else each GPU with itself.
 
     `change` is B's time per item over A's, less 1. `a_on_b` is how much slower than B's winner A's winner is in B's
@@ -120,17 +120,17 @@ class _Side:
     def results(self, is_across: bool) -> dict[tuple[Any, ...], Row]:
         """What stands for each problem. That of a study in which nothing worked has no cost."""
         trials = self._trials
-        winners = study_winners(trials)
+        winners = best_per_key(trials)
         winners = winners[winners["source"] == "measured"]
-        is_lost = self._is_tuning & ~trials["study"].isin(winners["study"]) & ~trials["study"].duplicated()
-        lost = trials[is_lost].assign(status=FAILED)
+        has_winner = trials["study"].isin(study_winners(trials)["study"])
+        lost = trials[self._is_tuning & ~has_winner & ~trials["study"].duplicated()].assign(status=FAILED)
         ours = trials[(trials["entrant"] == OURS) & trials["latest"]]
         rows = []
         for kind, part in (("tuning", winners), ("tuning", lost), ("benchmark", ours)):
             cost = time_per_item(part).where(part["status"] == "ok")
             is_finished = part["winner"] | cost.isna() | (kind == "benchmark")
             rows += rows_of(part.assign(kind=kind, cost=cost, finished=is_finished, config=configurations(part)))
-        rows.sort(key=lambda row: (row["finished"], not row["disturbance"], row["started"]))
+        rows.sort(key=lambda row: (row["finished"], row["started"]))
         # A user's kernel is still that kernel after an edit, which is when a comparison is wanted.
         return {
             (is_across or row["gpu"], row["kind"], row["code"] is None, *(row[name] for name in PROBLEM)): row
@@ -147,9 +147,10 @@ class _Side:
             if self._has_failed[same[-1]]:
                 return None, FAILED
             return self._cost[same[-1]] / host["cost"] - 1, SAME_KNOBS
-        has_its_shape = (self._shape[rows] == (guest[THREADS], guest[ITEMS])).all(axis=1)
-        near = rows[has_its_shape & ~self._has_failed[rows]]
-        if not near.size:
+        shape = guest[THREADS], guest[ITEMS]
+        near = rows[(self._shape[rows] == shape).all(axis=1) & ~self._has_failed[rows]]
+        # Where the winners share a shape, its best trial is this side's own winner, which says nothing of the guest.
+        if not near.size or shape == (host[THREADS], host[ITEMS]):
             return None, NOT_TRIED
         return self._cost[near].min() / host["cost"] - 1, SAME_SHAPE
 

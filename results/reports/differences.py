@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
@@ -10,10 +11,11 @@ from coopbench.results.wording import counted
 from .columns import VERSION, named, rows_of
 from .comparing import DISTURBED, FAILED_B, FASTER, ONLY_A, ONLY_B, SAME_SHAPE, SLOWER
 from .document import PROBLEM_COLUMNS, Cell, Column, Document, Section, Tone, figures, keys
-from .labels import Row, figure, problem_texts
+from .labels import Row, figure, filter_example, problem_texts, short_gpu_name
 
 _TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good", DISTURBED: "warning"}
 _KEY_COLUMNS = [*keys("GPU", "Kind"), *PROBLEM_COLUMNS]
+_LONGEST_NAME = 24
 
 
 def _describe_side(name: str, trials: pd.DataFrame) -> str:
@@ -35,47 +37,71 @@ def differences(
     has_many_gpus = comparison["gpu_a"].nunique() > 1 or comparison["gpu_b"].nunique() > 1
     has_both_kinds = comparison["kind"].nunique() > 1
     for row in rows:
-        gpu = row["gpu_a"] or row["gpu_b"] or ""
-        row["key"] = [gpu if has_many_gpus else "", row["kind"] if has_both_kinds else "", *problem_texts(row)]
+        gpus = [gpu for gpu in (row["gpu_b"], row["gpu_a"]) if gpu] or [""]
+        workload, *others = problem_texts(row)
+        # The headings may name the GPUs in place of a column, and the filter must still find them.
+        findable = Cell(workload, terms=" ".join([workload, row["kind"], *gpus]))
+        row["key"] = [gpus[0] if has_many_gpus else "", row["kind"] if has_both_kinds else "", findable, *others]
+        row["example"] = filter_example(row, gpus[0])
+    names = _side_names(comparison, [name for name, _ in sides])
 
     paired = [row for row in rows if row["verdict"] not in (ONLY_A, ONLY_B)]
     unpaired = [row for row in rows if row["verdict"] in (ONLY_A, ONLY_B)]
-    sections = [section for section in (_verdicts(paired), _prices(paired), _one_sided(unpaired)) if section.rows]
+    sections = [_verdicts(paired, names), _prices(paired, names), _one_sided(unpaired, names)]
     counts = Counter(row["verdict"] for row in rows)
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
-    return Document("coopbench compare", [f"A: {a}", f"B: {b}"], sections, [f"{tally or 'No rows'}.", *closing])
+    return Document(
+        "coopbench compare",
+        [f"A: {a}", f"B: {b}"],
+        [section for section in sections if section.rows],
+        [f"{tally or 'No rows'}.", *closing],
+        example=rows[0]["example"] if rows else "",
+    )
 
 
-def _verdicts(paired: Sequence[Row]) -> Section:
+def _side_names(comparison: pd.DataFrame, given: Sequence[str]) -> list[str]:
+    """What tells A from B in a heading: their cards if they are two, and else the names that the user gave."""
+    cards = [comparison[name].dropna().unique() for name in ("gpu_a", "gpu_b")]
+    if all(len(each) == 1 for each in cards) and cards[0][0] != cards[1][0]:
+        return [short_gpu_name(each[0]) for each in cards]
+    names = [Path(name).name or name for name in given]
+    return [name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}" for name in names]
+
+
+def _verdicts(paired: Sequence[Row], names: Sequence[str]) -> Section:
+    a, b = names
     rows = []
     for row in paired:
         times = figure(row["time_ms_a"], "#.4g"), figure(row["time_ms_b"], "#.4g")
-        change = figure(row["change"], "+.1%"), figure(row["noise"], ".1%")
+        change = figure(row["change"], "+z.1%"), figure(row["noise"], ".1%")
         verdict = Cell(row["verdict"], tone=_TONES.get(row["verdict"]))
         rows.append([*row["key"], _timed_on(row), *times, *change, verdict, row["note"] or ""])
     note = (
         "The change is in time per item, so less is better. Red marks where B failed, or is slower by more than "
         "the noise."
     )
-    columns = [*_KEY_COLUMNS, Column("Timed on"), *figures("A (ms)", "B (ms)", "Change", "Noise")]
+    columns = [*_KEY_COLUMNS, Column("Timed on"), *figures(f"A: {a} (ms)", f"B: {b} (ms)", "Change", "Noise")]
     columns += [*keys("Verdict"), Column("Note")]
     return Section("B against A", note, columns, rows, only_bad="Show only where B is worse")
 
 
-def _prices(paired: Sequence[Row]) -> Section:
+def _prices(paired: Sequence[Row], names: Sequence[str]) -> Section:
+    a, b = names
     differing = [row for row in paired if row["differences"]]
     rows = [[*row["key"], _price(row, "a_on_b"), _price(row, "b_on_a"), row["differences"]] for row in differing]
     note = (
         "The extra time over that side's own winner, from its own trials. Where those knobs were not timed there, "
-        f"'{SAME_SHAPE}' gives its best trial with the same threads and items."
+        f"'{SAME_SHAPE}' gives its best trial with the same threads and items, unless its own winner has those too."
     )
-    columns = [*_KEY_COLUMNS, *figures("A's winner on B", "B's winner on A"), Column("A's winner → B's")]
+    columns = [*_KEY_COLUMNS, *figures(f"A's winner on B ({b})", f"B's winner on A ({a})")]
+    columns.append(Column(f"A's winner ({a}) → B's ({b})"))
     return Section("What one side's winner costs on the other", note, columns, rows)
 
 
-def _one_sided(unpaired: Sequence[Row]) -> Section:
+def _one_sided(unpaired: Sequence[Row], names: Sequence[str]) -> Section:
+    sides = {verdict: Cell(verdict, name) for verdict, name in zip((ONLY_A, ONLY_B), names, strict=True)}
     rows = [
-        [*row["key"], _timed_on(row), figure(row["time_ms_a"] or row["time_ms_b"], "#.4g"), row["verdict"]]
+        [*row["key"], _timed_on(row), figure(row["time_ms_a"] or row["time_ms_b"], "#.4g"), sides[row["verdict"]]]
         for row in unpaired
     ]
     columns = [*_KEY_COLUMNS, Column("Timed on"), *figures("Time (ms)"), Column("Side")]
@@ -86,7 +112,7 @@ def _timed_on(row: Row) -> Cell:
     first = row["timed_on_a"]
     second = row["timed_on_b"]
     if first and second and first != second:
-        return Cell(f"A: {first}; B: {second}")
+        return Cell(f"{first} in A; {second} in B")
     items, _, shape = (first or second or "").partition(": ")
     return Cell(items, subtext=shape)
 
@@ -95,4 +121,4 @@ def _price(row: Row, name: str) -> str:
     basis = row[f"{name}_basis"]
     if row[name] is None:
         return str(basis)
-    return f"{basis}: {row[name]:+.1%}" if basis == SAME_SHAPE else f"{row[name]:+.1%}"
+    return f"{basis}: {row[name]:+z.1%}" if basis == SAME_SHAPE else f"{row[name]:+z.1%}"

@@ -45,6 +45,7 @@ class Cell(NamedTuple):
         link: The charts that the text leads to.
         detail: Lines that open on request.
         marks: A dot plot, on the column's axis.
+        terms: Further keys by which the filter finds the row, such as the names that a list had no room for.
     """
 
     text: str
@@ -54,6 +55,7 @@ class Cell(NamedTuple):
     link: ChartKey | None = None
     detail: Sequence[str] = ()
     marks: Sequence[Mark] = ()
+    terms: str = ""
 
     @property
     def whole_text(self) -> str:
@@ -118,8 +120,11 @@ class Alert(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """`example` is a text for the page's filter, which finds something."""
+
     title: str
     lead: Sequence[str]
     sections: Sequence[Section]
     closing: Sequence[str] = ()
     alerts: Sequence[Alert] = ()
+    example: str = ""

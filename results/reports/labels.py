@@ -54,11 +54,21 @@ def problem_title(row: Row) -> str:
     return f"{target_text(row)}: {workload}, {dtype}, size {size}"
 
 
-def some_of(names: Iterable[str], most: int = 3) -> str:
+def some_of(names: Iterable[str], most: int = 3) -> Cell:
     """The commonest names, and a count of the rest."""
     common = [name for name, _ in Counter(names).most_common()]
     listed = ", ".join(common[:most])
-    return f"{listed} and {len(common) - most} more" if len(common) > most else listed
+    return Cell(f"{listed} and {len(common) - most} more" if len(common) > most else listed, terms=" ".join(common))
+
+
+def short_gpu_name(name: str) -> str:
+    return name.removeprefix("NVIDIA ")
+
+
+def filter_example(row: Row, gpu: str) -> str:
+    """Words that find a row, such as "H200 scan 2048"."""
+    model = next((word for word in gpu.replace(",", " ").split() if any(map(str.isdigit, word))), gpu)
+    return f"{model} {row['workload']} {row['size'] or ''}".strip()
 
 
 def changes_text(old: Row, new: Row) -> str:

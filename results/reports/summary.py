@@ -12,7 +12,18 @@ from . import benchmarks, failures
 from .columns import VERSION, named, rows_of
 from .comparing import noise_between
 from .document import PROBLEM_COLUMNS, Alert, Cell, Column, Document, Section, figures, keys
-from .labels import Row, figure, gain_cell, problem_title, share_cell, some_of, study_cells, target_text, workload_text
+from .labels import (
+    Row,
+    figure,
+    filter_example,
+    gain_cell,
+    problem_title,
+    share_cell,
+    some_of,
+    study_cells,
+    target_text,
+    workload_text,
+)
 from .timed_work import timed_on
 
 #: On the page, the charts of the studies follow these sections.
@@ -35,14 +46,18 @@ def summarize(
         _estimates([row for row in winners if row["source"] != "measured"], most),
         benchmarks.wins_and_losses(races),
         benchmarks.speed_up_by_shape(races if is_page else [], most),
-        benchmarks.every_entrant(races, most),
+        benchmarks.every_entrant(races, most, is_page=is_page),
         failures.no_winner(lost, most),
         causes,
         failures.failed_trials(trials, most),
         _runs(trials, _RUNS_IN_A_TERMINAL if most and not is_page else most),
     ]
     sections = [section for section in sections if section.rows]
-    return Document("coopbench report", [_lead(trials, origin)], sections, alerts=_alerts(trials, lost, causes))
+    (newest,) = rows_of(trials.tail(1))
+    shown = winners[0] if winners else newest
+    example = filter_example(shown, target_text(shown))
+    alerts = _alerts(trials, lost, causes)
+    return Document("coopbench report", [_lead(trials, origin)], sections, alerts=alerts, example=example)
 
 
 def _lead(trials: pd.DataFrame, origin: str) -> str:
@@ -106,8 +121,9 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
         for row in winners
     ]
     note = (
-        "The best configuration for each problem. The gain is over CUB's defaults. The ceiling is memcpy's bandwidth, "
-        "which a kernel that only reads can pass. Knobs are threads × items, then those that differ from the defaults."
+        "The configuration that calls use for each problem. The gain is over CUB's defaults. The ceiling is memcpy's "
+        "bandwidth, which a kernel that only reads can pass. Knobs are threads × items, then those that differ from "
+        "the defaults."
     )
     if any(row["gain_over_previous"] for row in winners):
         note += " The gain over previous is over the knobs that were in use before that study."
@@ -144,7 +160,7 @@ def _runs(trials: pd.DataFrame, most: int | None) -> Section:
     for study in rows_of(studies.sort_values("started", ascending=False, kind="stable")):
         studies_of_run[study["run"]].append(study)
 
-    rows = []
+    rows: list[list[Cell | str]] = []
     for run, group in studies_of_run.items():
         tools = [f"{name.removeprefix(VERSION)} {study[name]}" for name in versions for study in group if study[name]]
         rows.append(

@@ -39,7 +39,7 @@ def _opening(document: Document) -> list[str]:
 
 def _aligned(section: Section, width: int | None) -> Iterator[str]:
     rows = [
-        [column.heading for column in section.columns],
+        [printable(column.heading) for column in section.columns],
         *([printable(cell.whole_text) for cell in row] for row in section.rows),
     ]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -64,7 +64,7 @@ def markdown_text(document: Document) -> Iterator[str]:
     yield from (f"\n{_escaped(line)}\n" for line in _opening(document))
     for section in document.sections:
         yield f"\n## {section.title}\n\n{section.note}\n\n"
-        headings = [column.heading for column in section.columns]
+        headings = [_escaped(column.heading) for column in section.columns]
         rules = ["--:" if column.is_number else "---" for column in section.columns]
         for row in (headings, rules, *([_escaped(cell.whole_text) for cell in row] for row in section.rows)):
             yield f"| {' | '.join(row)} |\n"

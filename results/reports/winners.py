@@ -1,29 +1,37 @@
-"""The best entry for each key, and its gain over CUB's defaults."""
+"""The winner of each problem, and its gain over CUB's defaults."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from .columns import KEY, KNOB, named, numbers, rows_of
+from coopbench.results.tables import all_tables
+
+from .columns import KEY, KNOB, PROBLEM, named, numbers, rows_of, spelled
 from .labels import Row, knobs_text
 from .roles import COMMON_TILE, costs, has_common_tile, has_free_tile
+
+_KERNEL = [name for name in (*PROBLEM, "code") if name != "size"]
 
 
 def best_per_key(trials: pd.DataFrame) -> pd.DataFrame:
     """The winning trial for each GPU, workload, dtype and size, with the columns of `load_results`.
 
-    Where several studies have one key, the least time per item wins. Finished studies come before unfinished ones,
-    whose best trial has `winner` False, and undisturbed timings before disturbed ones. Estimates have no `gpu`, so
-    they never compete with measurements; the newest counts. Benchmarks are left out.
+    The winner is the one that calls use: the trial that your tables or the shipped ones hold. If they hold none of
+    these trials, it is the winner of the newest finished study, since each study replaces the table's last winner.
+    Where no study finished, it is the best trial so far, which has `winner` False. Estimates have no `gpu`, so they
+    never compete with measurements. Benchmarks are left out.
     """
     found = study_winners(trials)
     order = pd.DataFrame(
         {
+            "table": found.pop("table"),
             "unfinished": ~found["winner"],
+            "age": found["started"].rank(ascending=False),
             "disturbed": found["disturbance"].notna(),
             "cost": time_per_item(found),
-            "age": found["started"].rank(ascending=False),
         }
     )
     found = found.loc[order.sort_values(list(order.columns)).index]
@@ -75,7 +83,10 @@ def _default_knobs(trials: pd.DataFrame) -> dict[str, Row]:
 
 
 def study_winners(trials: pd.DataFrame) -> pd.DataFrame:
-    """Each study's winner, or its best trial so far. That for the common tile is a row of its own, with that size."""
+    """Each study's winner, or its best trial so far. That for the common tile is a row of its own, with that size.
+
+    `table` is the place in a lookup's order of the table that has this winner, and infinite if none has.
+    """
     study = pd.factorize(trials["study"])[0]
     cost = costs(trials)
     winner = trials["winner"].to_numpy()
@@ -85,18 +96,41 @@ def study_winners(trials: pd.DataFrame) -> pd.DataFrame:
     # If every finalist failed its check, the unchecked trials behind them are no winners either.
     is_usable &= ~np.isin(study, np.setdiff1d(study[is_final], study[is_final & is_usable]))
     # Of two winners, the one whose tile is not the common one must have won the free contest.
-    order = np.lexsort((cost, trials["disturbance"].notna(), winner & is_for_common_tile, ~winner, study))
+    preferences = cost, trials["disturbance"].notna(), winner & is_for_common_tile, ~winner
 
-    def firsts(is_in: "np.typing.NDArray[np.bool_]") -> pd.DataFrame:
+    def firsts(is_in: NDArray[np.bool_], table: NDArray[np.float64]) -> pd.DataFrame:
+        order = np.lexsort((*preferences, table, study))
         rows = order[is_in[order]]
-        return trials.iloc[rows[np.unique(study[rows], return_index=True)[1]]]
+        rows = rows[np.unique(study[rows], return_index=True)[1]]
+        return trials.iloc[rows].assign(table=table[rows], winner=winner[rows] | np.isfinite(table[rows]))
 
-    overall = firsts(is_usable)
-    common = firsts(is_usable & is_for_common_tile)
+    for_own_size, for_common_tile = _places_in_tables(trials)
+    overall = firsts(is_usable, for_own_size)
+    common = firsts(is_usable & is_for_common_tile, for_common_tile)
     # A trial that won both contests has room in its record only for the free contest's gain.
     common = common.assign(gain_over_previous=common["gain_over_previous"].mask(common.index.isin(overall.index)))
     common = common.assign(size=pd.array([COMMON_TILE] * len(common), "Int64"))
     return pd.concat([overall, common], ignore_index=True)
+
+
+def _places_in_tables(trials: pd.DataFrame) -> NDArray[np.float64]:
+    """For each trial, the first table whose winner it is: for its study's size, and then for the common tile."""
+    stored = defaultdict(list)
+    for place, (_, entries) in enumerate(all_tables()):
+        for entry in entries:
+            if entry.winner:
+                kernel = (getattr(entry.problem, name) for name in _KERNEL)
+                stored[entry.time_ms, entry.target, *kernel].append((place, entry))
+
+    places = np.full((2, len(trials)), np.inf)
+    has_a_stored_time = trials["time_ms"].isin([time for time, *_ in stored if time])
+    rows = np.flatnonzero(trials["winner"] | (trials["final"] & has_a_stored_time))
+    for at, row in zip(rows, rows_of(trials.iloc[rows]), strict=True):
+        target = row["gpu"] or row["estimated_for"] or row["arch"]
+        for place, entry in reversed(stored.get((row["time_ms"], target, *(row[name] for name in _KERNEL)), [])):
+            if all(spelled(row.get(KNOB + name)) == spelled(value) for name, value in entry.knobs.items()):
+                places[[entry.problem.size == row["size"], entry.problem.size == COMMON_TILE], at] = place
+    return places
 
 
 def time_per_item(trials: pd.DataFrame) -> "pd.Series[float]":

@@ -1,10 +1,10 @@
 """The page of `coopbench report`, used in a real browser."""
 
 import re
-import shutil
 
 import pytest
 from made_up import MARKUP, entrants, failure, run, trial, tuned, write, write_mixture
+from pages import follow, open_report, rows, search, shown_title
 from support import run_cli
 
 import coopbench as cb
@@ -42,69 +42,6 @@ def reverse(policy):
 
     return kernel
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def tab(browser):
-    """An offline browser tab, which must make no request and report no error."""
-    tab = browser.new_page(offline=True)
-    faults = []
-    tab.on("pageerror", lambda error: faults.append(error))
-    tab.on("console", lambda message: faults.append(message.text))
-    tab.on("request", lambda request: request.is_navigation_request() or faults.append(request.url))
-    yield tab
-    tab.close()
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
-def shipped_page(tmp_path_factory):
-    run("report", "shipped", "-o", path := tmp_path_factory.mktemp("shipped") / "report.html")
-    return path
-
-
-@pytest.fixture
-def shipped_tab(tab, shipped_page):
-    tab.goto(shipped_page.as_uri())
-    return tab
-
-
-def open_report(tab, records):
-    run("report", records, "-o", path := records / "report.html")
-    tab.goto(path.as_uri())
-
-
-def rows(tab, section):
-    """The rows of a section that can be seen, as their cells' texts by heading."""
-    return tab.locator(f"#{section} tbody tr:visible").evaluate_all(
-        "rows => rows.map(row => Object.fromEntries([...row.cells].map(c => [c.dataset.label, c.innerText.trim()])))"
-    )
-
-
-def search(tab, words):
-    tab.get_by_role("searchbox").fill(words)
-
-
-def follow(tab, link):
-    """Click a link to a study, and give that study once it is shown."""
-    link.click()
-    study = tab.locator(link.get_attribute("href"))
-    study.wait_for()
-    return study
-
-
-def shown_title(tab):
-    return tab.locator("article:visible h3").inner_text()
 
 
 def test_a_studys_charts_and_labels_that_stay_text(tab, tmp_path):
@@ -287,7 +224,9 @@ def test_losses_are_red_only_beyond_the_noise_and_can_be_seen_alone(tab, tmp_pat
 
     tab.get_by_label("Show only the losses").first.check()
     for section in ("speed-up-by-shape", "benchmarks"):
-        assert [(row["Size"], row["Result"]) for row in rows(tab, section)] == [("128", "loss")]
+        assert [(row["Size"], row["Our time (ms)"], row["Result"]) for row in rows(tab, section)] == [
+            ("128", "4.000", "loss")
+        ]
 
 
 def test_each_time_says_what_it_is_for_and_every_run_is_listed(shipped_tab):

@@ -15,36 +15,47 @@ function studyWithId(id) {
 
 /** Apply the filter everywhere. `wantedStudy` is shown whether or not it matches. */
 function refresh(wantedStudy) {
-  const matches = matcherFor(filterBox.value, everything);
+  const { matches, isLoose } = matcherFor(filterBox.value, everything);
   let total = 0;
   for (const each of sections) {
     const count = each.update(matches, wantedStudy);
     document.querySelector(`nav a[href="#${each.section.id}"] .count`).textContent = count.toLocaleString("en");
     total += count;
   }
-  const outcome = total === 0 ? "Nothing matches" : `${total.toLocaleString("en")} found`;
+  const found = `${total.toLocaleString("en")} found${isLoose ? " by parts of names" : ""}`;
+  const outcome = total === 0 ? "Nothing matches" : found;
   document.getElementById("matches").textContent = filterBox.value.trim() ? outcome : "";
-  remember();
 }
 
 function onTableChange(event) {
   // The switches are one choice, offered beside each table that it applies to.
   if (event) switches.forEach(each => (each.checked = event.target.checked));
   refresh(studies?.shown?.matches(".shown") ? studies.shown : undefined);
+  remember();
 }
 
 /** Replacing the history's entry, unlike setting the address, moves neither the focus nor the page. */
 function remember() {
   const study = studies?.shown?.id;
-  const state = { filter: filterBox.value, study, onlyBad: switches[0]?.checked };
+  const choices = Object.fromEntries(tables.map(each => [each.section.id, each.state]));
+  const state = { filter: filterBox.value, study, onlyBad: switches[0]?.checked, choices, place: scrollY };
   history.replaceState(state, "", studyWithId(location.hash.slice(1)) && study ? `#${study}` : undefined);
 }
 
-function followAddress() {
+/** Make the page as the reader left it. */
+function restore(state) {
+  filterBox.value = state?.filter ?? "";
+  switches.forEach(each => (each.checked = Boolean(state?.onlyBad)));
+  for (const each of tables) each.state = state?.choices?.[each.section.id];
+  refresh(studyWithId(location.hash.slice(1)) ?? studyWithId(state?.study));
+  if (state?.place !== undefined) scrollTo(0, state.place);
+}
+
+function followLink() {
   const study = studyWithId(location.hash.slice(1));
-  if (!study) return remember();
-  refresh(study);
-  study.scrollIntoView();
+  if (study) refresh(study);
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  remember();
 }
 
 function measureBar() {
@@ -52,14 +63,13 @@ function measureBar() {
 }
 
 document.documentElement.classList.add("scripted");
-const saved = history.state;
-filterBox.value = saved?.filter ?? "";
-switches.forEach(each => (each.checked = Boolean(saved?.onlyBad)));
-refresh(studyWithId(location.hash.slice(1)) ?? studyWithId(saved?.study));
+// A browser would go back to the address's study, and not to where the reader was.
+history.scrollRestoration = "manual";
+restore(history.state);
 measureBar();
 new ResizeObserver(measureBar).observe(bar);
 // On a first visit, the link's target has just moved, since the tables above it were folded.
-if (!saved) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+if (!history.state) followLink();
 
 filterBox.addEventListener("input", () => {
   // The sections above the one in view change their height, which would carry it away.
@@ -68,5 +78,8 @@ filterBox.addEventListener("input", () => {
   const isScrolled = inView !== undefined && document.querySelector("header").getBoundingClientRect().bottom < 0;
   refresh();
   if (isScrolled) inView.scrollIntoView();
+  remember();
 });
-addEventListener("hashchange", followAddress);
+for (const name of ["click", "scrollend", "beforeunload"]) addEventListener(name, remember);
+// Back and Forward come with a state, and a link that was just followed has none.
+addEventListener("popstate", event => (event.state ? restore(event.state) : followLink()));

@@ -1,5 +1,8 @@
 // Shows one study at a time, and keeps the picker in step with it.
 
+const HEAT_CELL = ".heat td[title]";
+const STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+
 class StudySection {
   /** `onPick` is called when the reader has chosen a study in the picker. */
   constructor(section, onPick) {
@@ -8,7 +11,7 @@ class StudySection {
     this.shown = null;
     this.items = [...section.querySelectorAll("article")].map(article => {
       const texts = [...article.querySelectorAll(".alert, .winner, .failed-trials :is(summary, .note)")];
-      const item = searchable(article, article.dataset.terms, texts.map(each => each.textContent).join(" "));
+      const item = searchable(article, article.dataset.terms, texts.map(each => each.textContent).join("; "));
       return { ...item, option: new Option(article.querySelector("h3").textContent, article.id) };
     });
 
@@ -16,9 +19,12 @@ class StudySection {
       this.show(document.getElementById(this.picker.value));
       onPick();
     });
-    section.addEventListener("click", event => {
-      const cell = event.target.closest(".heat td[title]");
-      if (cell) this.describe(cell);
+    // A touch screen has no hover, so a cell's details go below the heat map. A click or a tap gives it the focus.
+    section.addEventListener("focusin", event => event.target.matches(HEAT_CELL) && choose(event.target));
+    section.addEventListener("keydown", event => {
+      if (!event.target.matches(HEAT_CELL) || !(event.key in STEPS) || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      neighbour(event.target, STEPS[event.key])?.focus();
     });
   }
 
@@ -42,17 +48,31 @@ class StudySection {
     this.shown = article;
     article.classList.add("shown");
     this.picker.value = article.id;
+    const cells = [...article.querySelectorAll(HEAT_CELL)];
+    const start = article.querySelector("td.chosen") ?? article.querySelector("td.won") ?? cells[0];
+    if (!start) return;
+    for (const cell of cells) cell.tabIndex = cell === start ? 0 : -1;
     // A heat map may be wider than the screen.
-    const winner = article.querySelector(".heat td.won");
-    const box = winner?.closest(".scroll");
-    if (box) box.scrollLeft = winner.offsetLeft - box.clientWidth / 2;
+    const box = start.closest(".scroll");
+    box.scrollLeft = start.offsetLeft - box.clientWidth / 2;
   }
+}
 
-  /** A touch screen has no hover, so a cell's details also go below the heat map. */
-  describe(cell) {
-    const figure = cell.closest("figure");
-    figure.querySelector(".chosen")?.classList.remove("chosen");
-    cell.classList.add("chosen");
-    figure.querySelector(".readout").textContent = cell.title;
+/** Describe a cell, and make it the one stop that the Tab key has in its heat map. */
+function choose(cell) {
+  const figure = cell.closest("figure");
+  for (const each of figure.querySelectorAll(HEAT_CELL)) {
+    each.classList.toggle("chosen", each === cell);
+    each.tabIndex = each === cell ? 0 : -1;
   }
+  figure.querySelector(".readout").textContent = cell.title;
+}
+
+/** Left and right go through all the cells in reading order. Up and down go to the nearest one of the next row. */
+function neighbour(cell, [down, right]) {
+  const cells = [...cell.closest("table").querySelectorAll(HEAT_CELL)];
+  if (right) return cells[cells.indexOf(cell) + right];
+  const row = cell.closest("table").rows[cell.parentElement.rowIndex + down];
+  const distance = other => Math.abs(other.cellIndex - cell.cellIndex);
+  return cells.filter(other => other.parentElement === row).sort((a, b) => distance(a) - distance(b))[0];
 }

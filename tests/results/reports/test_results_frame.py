@@ -2,10 +2,11 @@
 
 import gzip
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-from made_up import entrants, failure, final, trial, tuned, write, write_estimate, write_mixture
+from made_up import entrants, entry, failure, final, trial, tuned, write, write_estimate, write_mixture
 from support import python
 
 import coopbench as cb
@@ -14,6 +15,7 @@ from coopbench.results import paths
 from coopbench.results.records import read_records
 from coopbench.results.reports import columns, jsonl
 from coopbench.results.reports.roles import COMMON_TILE
+from coopbench.results.tables import store_entries, table_for
 
 
 def winners(*sources):
@@ -89,7 +91,7 @@ def test_a_free_tile_has_a_second_winner(tmp_path):
     assert COMMON_TILE == DEFAULT_TILE
 
 
-def test_the_best_study_is_finished_undisturbed_and_fastest_per_item(tmp_path):
+def test_of_studies_that_began_together_the_best_is_finished_undisturbed_and_fastest_per_item(tmp_path):
     write(tmp_path / "slow.jsonl", tuned(0.3, shape=(32, 64)), items=1 << 25)
     write(tmp_path / "best.jsonl", tuned(0.5))
     write(tmp_path / "busy.jsonl", tuned(0.2, shape=(64, 32), disturbance="busy"))
@@ -97,6 +99,21 @@ def test_the_best_study_is_finished_undisturbed_and_fastest_per_item(tmp_path):
     write(tmp_path / "bench+scan.jsonl", entrants(0.01))
     assert winners(tmp_path) == [(2048, 128, 0.5)]
     assert winners(unfinished) == [(2048, 512, 0.1)]
+
+
+def test_the_newest_finished_study_wins_unless_a_table_has_another(home):
+    write(home / "trials/old.jsonl", tuned(0.3, shape=(32, 64)))
+    write(home / "trials/new.jsonl", tuned(0.5, disturbance="busy"), day=2)
+    write(home / "trials/unfinished.jsonl", [trial(512, 4, 0.1)], day=3)
+    assert winners(home) == [(2048, 128, 0.5)]
+    assert set(cb.compare_runs(home, home).verdict) == {"disturbed"}
+
+    # This is what resuming the older study leaves.
+    study, trials = read_records(home / "trials/old.jsonl")
+    stored = replace(entry(gpu=study.gpu, ms=0.3), problem=study.problem, knobs=trials[-1].knobs)
+    store_entries([stored], table_for(stored, paths.tables_dir()))
+    assert winners(home) == [(2048, 32, 0.3)]
+    assert list(cb.compare_runs(home, home).knobs_a) == ["32 × 64"]
 
 
 def test_an_estimate_has_no_time_and_no_gain(tmp_path):
