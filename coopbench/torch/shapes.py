@@ -42,7 +42,7 @@ def _describe_outputs(operation: Operation, arguments: Arguments) -> list[Output
         item = tensor.item if isinstance(tensor, View) else parse_dtype(tensor.dtype)
         described[name] = View.dense(item, tuple(next(symbols) for _ in tensor.shape))
     outputs = operation.outputs(operation.describe({**arguments, **described}))
-    sizes = [*integers.values(), *lengths]
+    sizes: list[Any] = [*integers.values(), *lengths]
     _add_guards(trace, sizes)
     return [Output(item, formula(shape)(sizes)) for item, shape in outputs]
 

@@ -32,7 +32,7 @@ _WriteNote = tuple[Callable[[Sequence[Any]], object], Callable[[Sequence[Any]], 
 class _Planned(NamedTuple):
     """A program, with what its calls need besides. `compute_shapes` gives all its results' axes in a row."""
 
-    program: Runnable
+    program: Program | Simulation
     device: int
     results: Sequence[tuple[ItemType, slice]]
     compute_shapes: Formula
@@ -45,10 +45,12 @@ class _Planned(NamedTuple):
 class Binding:
     """A program, and its sizes for calls that differ only in their addresses and numbers."""
 
-    __slots__ = ("allocators", "conversions", "run", "shortfalls", "sizes", "write_notes", "written")
+    __slots__ = ("allocators", "conversions", "program", "run", "shortfalls", "sizes", "write_notes", "written")
 
     def __init__(self, planned: _Planned, values: Sequence[int], allocators: Sequence[Allocator]) -> None:
-        self.run = planned.program.run
+        self.program: Runnable = planned.program
+        #: Equal for the bindings of one plan.
+        self.run = planned.program
         self.sizes = planned.program.compute_sizes(values)
         self.allocators = allocators
         self.conversions = planned.conversions
@@ -65,7 +67,8 @@ class Binding:
             words += encode(values[position])
         for note_writes, pick in self.write_notes:
             note_writes(pick(values))
-        self.run(words, self.sizes, stream)
+        if status := self.program.queue(words, self.sizes, stream):
+            self.program.finish(status, words, self.sizes, stream)
 
 
 class Dispatcher(Generic[Options]):

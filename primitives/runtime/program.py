@@ -14,25 +14,33 @@ from .driver import DEFAULT_STREAM
 from .launcher import ELSEWHERE, Frame, Launcher
 from .library_pools import LibraryPool
 from .plan import Launch, Plan
-from .symbols import Formula, Symbol, formula
+from .symbols import Symbol, formula
 
 #: The reserved state is cleared after this many calls, long before the stamps come round again.
 STAMPS_PER_CLEARING = 1 << 20
+# The status of a call that has queued a kernel with debug=True.
+_MAY_HAVE_RAISED = -2
+
+#: Queues a plan's launches, from a call's addresses and numbers, its sizes and its stream. It gives a status.
+Queue = Callable[[list[int], tuple[int, ...], int], int]
 
 
 class Runnable(Protocol):
-    """A `Program`, or its twin on the simulator."""
+    """A `Program`, or its twin on the simulator. A call that succeeds needs only `queue`, which may be machine code."""
 
     @property
-    def compute_sizes(self) -> Formula:
-        """Takes the values that the plan's symbols stand for, and gives the sizes for `run`."""
+    def queue(self) -> Queue: ...
 
-    def run(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
-        """Queue the launches. `words` are the call's addresses and numbers."""
+    def finish(self, status: int, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
+        """Must follow a `queue` whose status is not zero."""
 
 
 class Program:
-    """`pool` is that of the library whose arrays it runs on, and supplies its workspace."""
+    """`pool` is that of the library whose arrays it runs on, and supplies its workspace.
+
+    Attributes:
+        compute_sizes: Takes the values that the plan's symbols stand for, and gives the sizes for a run.
+    """
 
     def __init__(self, plan: Plan, device: Device, pool: LibraryPool | None = None) -> None:
         self._pool = pool
@@ -44,13 +52,20 @@ class Program:
         self.compute_sizes = formula(frame.sizes)
 
     def run(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
-        if status := self._launch(words, sizes, stream):
-            if status != ELSEWHERE:
-                raise self._error_for(status)
-            self._run_in_context(words, sizes, stream)
-        elif self._debug_kernels:
+        if status := self.queue(words, sizes, stream):
+            self.finish(status, words, sizes, stream)
+
+    def finish(self, status: int, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
+        if status == ELSEWHERE:
+            with self._device.current() as context:
+                if context is not self._context:
+                    self._load(context)
+                self.run(words, sizes, stream)
+        elif status == _MAY_HAVE_RAISED:
             for kernel in self._debug_kernels:
                 _raise_debug_error(kernel, self._context, stream)
+        else:
+            raise self._error_for(status)
 
     def _error_for(self, status: int) -> Exception:
         name = self._device.driver.error_name(status)
@@ -71,7 +86,8 @@ class Program:
             return Launcher(Frame(plan, functions, context.driver, clear), context.id, context.driver)
 
         needs_memory = plan.has_state or isinstance(plan.workspace_bytes, Symbol) or plan.workspace_bytes
-        self._launch = _with_memory(context, self._pool, launcher, clearing_launcher) if needs_memory else launcher.run
+        queue = _with_memory(context, self._pool, launcher, clearing_launcher) if needs_memory else launcher.run
+        self.queue: Queue = (lambda *call: queue(*call) or _MAY_HAVE_RAISED) if self._debug_kernels else queue
         self._context = context
         return frame
 
@@ -80,16 +96,10 @@ class Program:
             return launch.shared_bytes
         return int(self._device.target.arch.shared_bytes_per_block - launch.kernel.cubin.static_shared_bytes)
 
-    def _run_in_context(self, words: list[int], sizes: tuple[int, ...], stream: int) -> None:
-        with self._device.current() as context:
-            if context is not self._context:
-                self._load(context)
-            self.run(words, sizes, stream)
-
 
 def _with_memory(
     context: Context, pool: LibraryPool | None, launcher: Launcher, clearing_launcher: Callable[[], Launcher]
-) -> Callable[[list[int], tuple[int, ...], int], int]:
+) -> Queue:
     """The launcher's `run`, for a plan that needs workspace or look-back state."""
     run = launcher.run
     stamps = context.stamps

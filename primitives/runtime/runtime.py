@@ -114,19 +114,19 @@ class Reader:
         """The words, the layouts and the stream. None unless all the arrays are simply on that one stream."""
         words = []
         layouts = []
-        handle = stream if stream is None else stream_handle(stream)
-        has_array = False
+        handle = None
         readers = self.by_class
         for value in values:
             word, layout, own_stream = readers[type(value)](value)
-            if own_stream is not None:
-                if own_stream == NEEDS_LOAN or (own_stream != handle and handle is not None):
+            if own_stream is not handle and own_stream is not None:
+                if handle is not None and own_stream != handle:
                     return None
                 handle = own_stream
-                has_array = True
             words.append(word)
             layouts.append(layout)
-        return (words, layouts, handle) if has_array and handle is not None else None
+        if handle is None or handle == NEEDS_LOAN or (stream is not None and stream_handle(stream) != handle):
+            return None
+        return words, layouts, handle
 
     def lend(self, value: Any) -> Loan:
         library = self.libraries[type(value)]

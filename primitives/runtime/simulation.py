@@ -32,7 +32,7 @@ class Simulation:
         self._state = ctypes.create_string_buffer(8)
         self._stamps = itertools.count(1)
 
-    def run(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> None:
+    def queue(self, words: Sequence[int], sizes: Sequence[int], stream: int) -> int:
         values = {symbol.name: size for symbol, size in zip(self._symbols, sizes, strict=True)}
         given = _Values(dict(enumerate(words)), values)
         workspace = ctypes.create_string_buffer(_FILLER * (given.number(self._plan.workspace_bytes) + 8))
@@ -52,6 +52,10 @@ class Simulation:
                 with _naming_read_only_arguments(launch):
                     simulate = frontends.of(launch.kernel).simulate
                     simulate(launch.kernel, (x, y, z), launch.block, shared_bytes, arguments)
+        return 0
+
+    def finish(self, *call: object) -> None:
+        """There is nothing to finish, since a launch that fails here raises."""
 
 
 @contextlib.contextmanager

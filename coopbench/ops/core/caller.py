@@ -1,9 +1,10 @@
 """Takes an operation's call from the user's arrays to a program, and gives its results."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from coopbench.primitives.runtime.borrowing import Borrowing
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher
 from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
+from coopbench.primitives.runtime.program import Runnable
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.views import View
 from coopbench.recording import current_recorder
@@ -68,7 +70,8 @@ class OperationCaller:
                     array, address = allocate(first, None)
                     results.append(array)
                     words.append(address)
-                binding.run(words, binding.sizes, own_stream)
+                if status := binding.program.queue(words, binding.sizes, own_stream):
+                    binding.program.finish(status, words, binding.sizes, own_stream)
                 return results[0] if len(results) == 1 else tuple(results)
         elif stream is None and len(inputs) == 1 and type(out) is type(first):
             read = self._readers[type(first)]
@@ -154,15 +157,15 @@ class OperationCaller:
             blame_winner(error.policy, error, lambda: untuned.bind(kind, counts, device, layouts))
             return self._new_binding(names, overlaps, device, options, counts, *layouts)
         if self._recorder:
-            binding.run = self._recorded(binding.run, kind, counts, layouts)
+            binding.program = self._recorded(binding.program, kind, counts, layouts)
         if len(layouts) == len(names) or overlaps:
             return binding, None
         return binding, OverlapCheck([view_of(each) if is_array(each) else None for each in layouts], len(names))
 
     def _recorded(
-        self, run: Callable[..., None], kind: CallKind, counts: tuple[int, ...], layouts: tuple[Any, ...]
-    ) -> Callable[..., None]:
-        """A binding's `run`, which also notes each call."""
+        self, program: Runnable, kind: CallKind, counts: tuple[int, ...], layouts: tuple[Any, ...]
+    ) -> Runnable:
+        """A binding's program, which also notes each call."""
         from coopbench.recording.storing import store_operation_call
 
         operation, recorder = self.operation, self._recorder
@@ -172,8 +175,10 @@ class OperationCaller:
         def describe() -> Call:
             return operation.as_stated(operation.describe_parsed(kind, counts, described(layouts)))
 
-        def run_and_note(*arguments: Any) -> None:
-            run(*arguments)
-            recorder.note(run, (counts, layouts), describe, store)
+        def run_and_note(*arguments: Any) -> int:
+            if status := program.queue(*arguments):
+                program.finish(status, *arguments)
+            recorder.note(cast(Hashable, program), (counts, layouts), describe, store)
+            return 0
 
-        return run_and_note
+        return SimpleNamespace(queue=run_and_note)
