@@ -1,6 +1,5 @@
 """`coopbench compare`."""
 
-import math
 import sys
 from typing import Annotated
 
@@ -18,7 +17,7 @@ def compare(
         float | None,
         typer.Option(
             metavar="PERCENT",
-            help="Exit with 1 if a row is slower by more than this and than its noise, or no longer works.",
+            help="Exit with 1 if a row is slower by more than this and than its noise, no longer works, or is missing.",
         ),
     ] = None,
     records: Annotated[
@@ -41,21 +40,22 @@ def compare(
 
     In CI: coopbench compare baseline.csv "$COOPBENCH_HOME" --fail-on-regression 5
     """
-    if fail_on_regression is not None and not 0 <= fail_on_regression < math.inf:
-        raise ValueError(
-            f"--fail-on-regression cannot be {fail_on_regression:g}. Use a percentage from 0 up, such as 5."
-        )
     form = choose_format(form, output, [a, b, *(records or ())])
     from coopbench.results.reports import cells, comparing, differences, loading, page, selecting
 
+    comparing.check_percentage("--fail-on-regression", fail_on_regression)
     first, second = (selecting.select(side, only or ()) for side in loading.load_sides((a, b), records))
     comparison = comparing.compare_runs(first, second)
     failure = None
-    passed = []
+    closing = []
     if fail_on_regression is not None:
         failure = comparing.check_regressions(comparison, fail_on_regression)
-        passed = [] if failure else [f"No regression is over {fail_on_regression:g}%."]
-    document = differences.differences(comparison, [(a, first), (b, second)], passed)
+        if not failure:
+            closing = [f"No regression is over {fail_on_regression:g}%."]
+        elif output:
+            # A file is read without the error that follows it.
+            closing = failure.splitlines()[:1]
+    document = differences.differences(comparison, [(a, first), (b, second)], closing)
     if form is Format.CSV:
         write(cells.csv_text(comparison), output, form)
     elif form is Format.HTML:

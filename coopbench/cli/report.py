@@ -16,6 +16,7 @@ from coopbench.results.reports.document import Document
 from coopbench.results.writing import replace_file
 
 _TERMINAL_ROWS = 40
+_TERMINAL_ROWS_IN_ALL = 110
 
 
 class Format(StrEnum):
@@ -47,7 +48,7 @@ Only = Annotated[
     list[str] | None,
     typer.Option(
         metavar="SELECTOR",
-        help="Keep only a run, GPU, workload or dtype, or a term such as cub=3.0.1. May be repeated.",
+        help="Keep only a run, GPU, workload or dtype, or a term such as cub=3.0.1 or entrant=mine. May be repeated.",
     ),
 ]
 
@@ -67,12 +68,22 @@ def report(
 ) -> None:
     """Summarize trial records, or write them as CSV, Markdown or one HTML page that works offline.
 
-    The CSV has every trial, and can be read back. The page adds charts of each search. No GPU is needed.
+    The CSV has every trial, and can be read back. The page charts each search and benchmark. No GPU is needed.
 
     Example: coopbench report --only H200 --only scan -o scan.html
     """
     form = choose_format(form, output, sources or ())
-    from coopbench.results.reports import cells, knob_headings, loading, page, selecting, summary, winners
+    from coopbench.results.reports import (
+        cells,
+        knob_headings,
+        loading,
+        page,
+        races,
+        selecting,
+        summary,
+        sweeps,
+        winners,
+    )
 
     trials = selecting.select(loading.load_results(*sources or ()), only or ())
     if form is Format.CSV:
@@ -84,12 +95,19 @@ def report(
     best = winners.described_winners(winners.best_per_key(trials), trials)
     most = {Format.TEXT: _TERMINAL_ROWS, Format.HTML: page.MOST_ROWS}.get(form)
     origin += "".join(f", only {each}" for each in only or ())
-    document = summary.summarize(trials, best, origin, most, is_page=form is Format.HTML)
+    newest = races.newest_races(trials)
+    benchmarks = sweeps.gather_sweeps(newest)
+    document = summary.summarize(trials, best, newest, benchmarks, origin, most, is_page=form is Format.HTML)
     if form is Format.HTML:
-        write([page.report_page(document, trials, best)], output, form)
+        write([page.report_page(document, trials, best, benchmarks)], output, form)
     elif form is Format.MARKDOWN:
         write_text(document, output, form)
     else:
+        # Many long tables share the room.
+        for limit in range(_TERMINAL_ROWS, 0, -1):
+            if sum(len(section.rows) for section in document.sections) > _TERMINAL_ROWS_IN_ALL:
+                for section in document.sections:
+                    section.shorten(limit)
         hint = "Narrow this with --only, as in --only H200. For more rows and for charts, add -o report.html."
         write_text(replace(document, closing=[hint]), output, form)
 

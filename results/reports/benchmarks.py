@@ -1,18 +1,17 @@
-"""The tables about benchmarks: the score against each peer, the speed-up at each shape, and every entrant's time."""
+"""The tables of coopbench against other libraries: its score, and each workload's speed-ups and times."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-import pandas as pd
-
 from coopbench.results.reasons import cause_of
 from coopbench.results.records import DEFAULTS, MEMCPY, OURS
 
-from .columns import KEY, rows_of
-from .comparing import DISTURBED, NOISE_FLOOR, SAME, noise_between
 from .document import PROBLEM_COLUMNS, Cell, Column, DotPlotScale, Mark, Section, figures, keys
 from .labels import Row, figure, gain_cell, problem_texts, share_cell, target_text
+from .noise import DISTURBED, FASTER, NOISE_FLOOR, SAME, SLOWER, verdict_on
+from .races import Race, time_of
 from .timed_work import timed_on
 
 WIN = "win"
@@ -23,63 +22,48 @@ _ABOUT_RED = (
 )
 
 
-class Race:
-    """The entrants of one benchmark, the fastest first. `peers` has the fastest of each library that worked."""
-
-    def __init__(self, entrants: Sequence[Row]) -> None:
-        self.entrants = entrants
-        self.ours = next((row for row in entrants if row["entrant"] == OURS), None)
-        self.peers: dict[str, Row] = {}
-        for row in entrants:
-            if row["entrant"] not in (OURS, DEFAULTS, MEMCPY) and _time(row):
-                # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
-                self.peers.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
-
-    @property
-    def own_time_text(self) -> str:
-        return (figure(_time(self.ours), "#.4g") if _time(self.ours) else "failed") if self.ours else ""
-
-    def speed_up(self, other: Row) -> float | None:
-        own_time = _time(self.ours) if self.ours else None
-        other_time = _time(other)
-        return other_time / own_time if own_time and other_time else None
-
-    def verdict(self, other: Row) -> str | None:
-        """From coopbench's side. memcpy gets none, since it is the ceiling and trailing it is no loss."""
-        ours = self.ours
-        if ours is None or other["entrant"] in (OURS, MEMCPY) or not _time(other):
-            return None
-        if (speed_up := self.speed_up(other)) is None:
-            return LOSS
-        if ours["disturbance"] or other["disturbance"]:
-            return DISTURBED
-        margin = 1 + noise_between(ours, other)
-        if speed_up > margin:
-            return WIN
-        return LOSS if 1 / speed_up > margin else SAME
+def _fastest_first(race: Race) -> list[Row]:
+    return sorted(race.entrants, key=lambda row: time_of(row) or math.inf)
 
 
-def newest_races(trials: pd.DataFrame) -> list[Race]:
-    """The newest benchmark of each problem."""
-    entrants = trials[trials["entrant"].notna() & trials["latest"]]
-    newest = entrants.sort_values("started", kind="stable").drop_duplicates(KEY, keep="last")["study"]
-    rows_of_study = defaultdict(list)
-    for row in rows_of(entrants[entrants["study"].isin(newest)].sort_values([*KEY, "time_ms"])):
-        rows_of_study[row["study"]].append(row)
-    return list(map(Race, rows_of_study.values()))
+def _peers(race: Race) -> dict[str, Row]:
+    """The fastest entrant of each library that worked, the fastest first."""
+    peers: dict[str, Row] = {}
+    for row in _fastest_first(race):
+        if row["entrant"] not in (DEFAULTS, MEMCPY) and not row["entrant"].startswith(OURS) and time_of(row):
+            # CUB enters several of its algorithms, as "CUB DeviceScan" and the like.
+            peers.setdefault("CUB" if row["entrant"].startswith("CUB ") else row["entrant"], row)
+    return peers
+
+
+def _speed_up(race: Race, other: Row) -> float | None:
+    other_time = time_of(other)
+    return other_time / race.first_time if race.first_time and other_time else None
+
+
+def _verdict(race: Race, other: Row) -> str | None:
+    """From coopbench's side. memcpy gets none, since it is the ceiling and trailing it is no loss."""
+    if race.first is None or other["entrant"] in (race.first_name, MEMCPY) or not time_of(other):
+        return None
+    verdict = verdict_on(race.first, other) if race.first_time else SLOWER
+    return {FASTER: WIN, SLOWER: LOSS}.get(verdict, verdict)
+
+
+def _own_time(race: Race) -> str:
+    return "failed" if race.first and not race.first_time else figure(race.first_time, "#.4g")
 
 
 def wins_and_losses(races: Sequence[Race]) -> Section:
     meetings: dict[tuple[str, str], list[tuple[Race, Row]]] = defaultdict(list)
     for race in races:
-        for peer, row in race.peers.items():
-            if race.verdict(row):
+        for peer, row in _peers(race).items():
+            if _verdict(race, row):
                 meetings[target_text(row), peer].append((race, row))
 
     rows: list[list[Cell | str]] = []
     for (gpu, peer), met in sorted(meetings.items()):
-        tally = Counter(race.verdict(row) for race, row in met)
-        trusted = [race.speed_up(row) for race, row in met if race.verdict(row) != DISTURBED]
+        tally = Counter(_verdict(race, row) for race, row in met)
+        trusted = [_speed_up(race, row) for race, row in met if _verdict(race, row) != DISTURBED]
         speed_ups = [each for each in trusted if each]
         rows.append(
             [
@@ -105,23 +89,23 @@ def wins_and_losses(races: Sequence[Race]) -> Section:
 
 def speed_up_by_shape(races: Sequence[Race], most: int | None) -> Section:
     """A dot plot for each benchmark, with a dot for each peer. Only the page can draw it."""
-    races = [race for race in races if race.ours and race.peers]
-    speed_ups = [each for race in races for row in race.peers.values() if (each := race.speed_up(row))]
-    legend = sorted({peer for race in races for peer in race.peers})
+    races = [race for race in races if race.first and _peers(race)]
+    speed_ups = [each for race in races for row in _peers(race).values() if (each := _speed_up(race, row))]
+    legend = sorted({peer for race in races for peer in _peers(race)})
     scale = DotPlotScale(speed_ups, legend)
 
     rows: list[list[Cell | str]] = []
     for race in races:
         marks = [
             Mark(scale.position(speed_up), legend.index(peer), f"{row['entrant']}: {speed_up:.2f}×")
-            for peer, row in race.peers.items()
-            if (speed_up := race.speed_up(row))
+            for peer, row in _peers(race).items()
+            if (speed_up := _speed_up(race, row))
         ]
-        peer, fastest = next(iter(race.peers.items()))
-        verdict = race.verdict(fastest)
-        result = gain_cell(race.speed_up(fastest), is_loss=verdict == LOSS)._replace(bar=None)
+        peer, fastest = next(iter(_peers(race).items()))
+        verdict = _verdict(race, fastest)
+        result = gain_cell(_speed_up(race, fastest), is_loss=verdict == LOSS)._replace(bar=None)
         problem = target_text(fastest), *problem_texts(fastest)
-        times = figure(_time(fastest), "#.4g"), race.own_time_text
+        times = figure(time_of(fastest), "#.4g"), _own_time(race)
         rows.append([*problem, timed_on(fastest), peer, *times, result, _verdict_cell(verdict), Cell("", marks=marks)])
     note = (
         "Each mark is coopbench's speed-up over one library, on a logarithmic scale. Left of the line, that library "
@@ -137,11 +121,11 @@ def every_entrant(races: Sequence[Race], most: int | None, *, is_page: bool) -> 
     """The page can hide coopbench's own row, so there each other row repeats its time."""
     rows: list[list[Cell | str]] = []
     for race in races:
-        for row in race.entrants:
-            verdict = race.verdict(row)
-            speed_up = "" if row is race.ours else gain_cell(race.speed_up(row), is_loss=verdict == LOSS)
-            own_time = race.own_time_text if is_page and row is not race.ours else ""
-            timing = figure(_time(row), "#.4g"), figure(row["spread"], ".1%"), own_time, speed_up
+        for row in _fastest_first(race):
+            verdict = _verdict(race, row)
+            speed_up = "" if row is race.first else gain_cell(_speed_up(race, row), is_loss=verdict == LOSS)
+            own_time = _own_time(race) if is_page and row is not race.first else ""
+            timing = figure(time_of(row), "#.4g"), figure(row["spread"], ".1%"), own_time, speed_up
             outcome = share_cell(row["ceiling_share"]), _verdict_cell(verdict), _note(race, row)
             rows.append([target_text(row), *problem_texts(row), timed_on(row), row["entrant"], *timing, *outcome])
     note = (
@@ -154,10 +138,6 @@ def every_entrant(races: Sequence[Race], most: int | None, *, is_page: bool) -> 
     return Section("Benchmarks", note, columns, rows, most, only_bad=_ONLY_LOSSES)
 
 
-def _time(row: Row) -> float | None:
-    return row["time_ms"] if row["status"] == "ok" else None
-
-
 def _verdict_cell(verdict: str | None) -> Cell:
     if verdict == DISTURBED:
         return Cell(verdict, tone="warning")
@@ -167,5 +147,5 @@ def _verdict_cell(verdict: str | None) -> Cell:
 def _note(race: Race, row: Row) -> Cell:
     if row["status"] != "ok":
         return Cell(f"{row['status']}: {cause_of(row['reason'])}")
-    disturbance = row["disturbance"] or (race.ours and race.ours["disturbance"])
+    disturbance = row["disturbance"] or (race.first and race.first["disturbance"])
     return Cell(f"the GPU was {disturbance}", tone="warning") if disturbance else Cell("")

@@ -14,6 +14,7 @@ from coopbench.results.records import is_date
 from coopbench.results.schema import describe
 
 from .columns import CHOICES, DATE, FIELDS, FLAG, KNOB, REAL, TYPES, VERSION, WHOLE, encoded
+from .points import read_point, write_point
 
 _CHUNK_ROWS = 50_000
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -86,7 +87,7 @@ def read_cell(name: str, text: str, decimal_mark: str) -> Any:
         if not text.startswith(("v", "V")):
             raise ValueError("A spreadsheet may have made a number or a date of it. Write it as in v13.0.")
         return text[1:]
-    return text
+    return write_point(read_point(text)) if name == "point" else text
 
 
 def _real(text: str, decimal_mark: str) -> float:

@@ -16,6 +16,7 @@ MAX_KNOBS = 256
 # Prefixes, since a user's knob may have the name of any other column.
 KNOB = "knob_"
 VERSION = "version_"
+AXIS = "axis_"
 THREADS = f"{KNOB}threads_per_block"
 ITEMS = f"{KNOB}items_per_thread"
 
@@ -73,7 +74,7 @@ KEY = ["gpu", "arch", "estimated_for", *PROBLEM, "code"]
 
 def column(name: str, codes: NDArray[Any], values: Sequence[Any]) -> "pd.Series[Any]":
     """The typed column whose rows are `values[codes]`. None is missing, and so is a code of -1."""
-    kind = TYPES.get(name) or (_knob_type(values) if name.startswith(KNOB) else TEXT)
+    kind = TYPES.get(name) or (_knob_type(values) if name.startswith((KNOB, AXIS)) else TEXT)
     if kind == TEXT:
         values = [None if value is None else spelled(value) for value in values]
     distinct = pd.Series([*values, None], dtype=object)
@@ -111,10 +112,10 @@ def in_order(names: Iterable[str]) -> list[str]:
     """A flag comes last, and is never blank, so that a CSV row that was cut short shows."""
     fixed = list(TYPES)
     others = sorted(set(names) - {*TYPES, THREADS, ITEMS})
-    versions, knobs = ([name for name in others if name.startswith(prefix)] for prefix in (VERSION, KNOB))
+    versions, axes, knobs = ([name for name in others if name.startswith(prefix)] for prefix in (VERSION, AXIS, KNOB))
     first = fixed.index("workload")
     second = fixed.index("status")
-    return [*fixed[:first], *versions, *fixed[first:second], THREADS, ITEMS, *knobs, *fixed[second:]]
+    return [*fixed[:first], *versions, *fixed[first:second], *axes, THREADS, ITEMS, *knobs, *fixed[second:]]
 
 
 def configurations(frame: pd.DataFrame) -> NDArray[np.int64]:
@@ -138,4 +139,5 @@ def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def check_size(trials: int, knobs: int = 0) -> None:
     if trials > MAX_TRIALS or knobs > MAX_KNOBS:
-        raise ValueError(f"the limit is {MAX_TRIALS:,} trials and {MAX_KNOBS} knob names. Load fewer records at once")
+        limits = f"{MAX_TRIALS:,} trials, {MAX_KNOBS} knob names and as many axes"
+        raise ValueError(f"the limit is {limits}. Load fewer records at once")

@@ -9,12 +9,13 @@ import pandas as pd
 from coopbench.results.wording import counted
 
 from .columns import VERSION, named, rows_of
-from .comparing import DISTURBED, FAILED_B, FASTER, ONLY_A, ONLY_B, SAME_SHAPE, SLOWER
+from .comparing import FAILED_B, MISSING_B, ONLY_A, ONLY_B, SAME_SHAPE
 from .document import PROBLEM_COLUMNS, Cell, Column, Document, Section, Tone, figures, keys
 from .labels import Row, figure, filter_example, problem_texts, short_gpu_name
+from .noise import DISTURBED, FASTER, SLOWER
 
-_TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", FASTER: "good", DISTURBED: "warning"}
-_KEY_COLUMNS = [*keys("GPU", "Kind"), *PROBLEM_COLUMNS]
+_TONES: dict[str, Tone] = {SLOWER: "bad", FAILED_B: "bad", MISSING_B: "bad", FASTER: "good", DISTURBED: "warning"}
+_KEY_COLUMNS = [*keys("GPU", "Kind"), *PROBLEM_COLUMNS, *keys("Point", "Entrant")]
 _LONGEST_NAME = 24
 
 
@@ -38,16 +39,34 @@ def differences(
     has_both_kinds = comparison["kind"].nunique() > 1
     for row in rows:
         gpus = [gpu for gpu in (row["gpu_b"], row["gpu_a"]) if gpu] or [""]
-        workload, *others = problem_texts(row)
+        workload, dtype, size = problem_texts(row)
         # The headings may name the GPUs in place of a column, and the filter must still find them.
         findable = Cell(workload, terms=" ".join([workload, row["kind"], *gpus]))
-        row["key"] = [gpus[0] if has_many_gpus else "", row["kind"] if has_both_kinds else "", findable, *others]
+        gpu = gpus[0] if has_many_gpus else ""
+        if row["entrant"]:
+            point = row["arguments"] or ""
+            row["key"] = [
+                gpu,
+                "",
+                findable,
+                "" if f"={row['dtype']}" in point else row["dtype"],
+                "",
+                point,
+                row["entrant"],
+            ]
+        else:
+            row["key"] = [gpu, row["kind"] if has_both_kinds else "", findable, dtype, size, "", ""]
         row["example"] = filter_example(row, gpus[0])
     names = _side_names(comparison, [name for name, _ in sides])
 
     paired = [row for row in rows if row["verdict"] not in (ONLY_A, ONLY_B)]
     unpaired = [row for row in rows if row["verdict"] in (ONLY_A, ONLY_B)]
-    sections = [_verdicts(paired, names), _prices(paired, names), _one_sided(unpaired, names)]
+    sections = [
+        _verdicts("B against A", "time per item", [row for row in paired if not row["entrant"]], names),
+        _verdicts("B against A, by entrant", "time", [row for row in paired if row["entrant"]], names),
+        _prices(paired, names),
+        _one_sided(unpaired, names),
+    ]
     counts = Counter(row["verdict"] for row in rows)
     tally = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
     return Document(
@@ -68,21 +87,23 @@ def _side_names(comparison: pd.DataFrame, given: Sequence[str]) -> list[str]:
     return [name if len(name) <= _LONGEST_NAME else f"…{name[-_LONGEST_NAME:]}" for name in names]
 
 
-def _verdicts(paired: Sequence[Row], names: Sequence[str]) -> Section:
+def _verdicts(title: str, measure: str, paired: Sequence[Row], names: Sequence[str]) -> Section:
     a, b = names
     rows = []
     for row in paired:
         times = figure(row["time_ms_a"], "#.4g"), figure(row["time_ms_b"], "#.4g")
         change = figure(row["change"], "+z.1%"), figure(row["noise"], ".1%")
         verdict = Cell(row["verdict"], tone=_TONES.get(row["verdict"]))
-        rows.append([*row["key"], _timed_on(row), *times, *change, verdict, row["note"] or ""])
+        # A point says what was timed.
+        work = "" if row["entrant"] else _timed_on(row)
+        rows.append([*row["key"], work, *times, *change, verdict, row["note"] or ""])
     note = (
-        "The change is in time per item, so less is better. Red marks where B failed, or is slower by more than "
-        "the noise."
+        f"The change is in {measure}, so less is better. Red marks where B failed, is missing, or is slower by more "
+        "than the noise."
     )
     columns = [*_KEY_COLUMNS, Column("Timed on"), *figures(f"A: {a} (ms)", f"B: {b} (ms)", "Change", "Noise")]
     columns += [*keys("Verdict"), Column("Note")]
-    return Section("B against A", note, columns, rows, only_bad="Show only where B is worse")
+    return Section(title, note, columns, rows, only_bad="Show only where B is worse")
 
 
 def _prices(paired: Sequence[Row], names: Sequence[str]) -> Section:

@@ -110,6 +110,10 @@ class Section:
         self.left_out = (total or len(rows)) - len(cells)
         self.only_bad = only_bad
 
+    def shorten(self, most: int) -> None:
+        self.left_out += len(self.rows[most:])
+        del self.rows[most:]
+
 
 class Alert(NamedTuple):
     """A finding that the reader must not miss, and the title of the section that says more."""

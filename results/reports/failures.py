@@ -61,14 +61,14 @@ def failed_trials(trials: pd.DataFrame, most: int | None) -> Section:
     failed = rows_of(trials.iloc[newest_first[:most]])
     usual = usual_knobs(trials, {row["study"] for row in failed})
     rows = [
-        [*study_cells(row), row["status"], row["entrant"] or knobs_text(row, usual[row["study"]]), cause_cell(row)]
+        [*study_cells(row), row["entrant"] or "", row["status"], knobs_text(row, usual[row["study"]]), cause_cell(row)]
         for row in failed
     ]
     note = (
         "The newest first. Knobs are threads × items, then those that set the trial apart in its study. "
         "The CSV export has every knob, and each reason in full."
     )
-    columns = [*keys("GPU"), *PROBLEM_COLUMNS, *keys("Status"), Column("Knobs"), Column("Cause")]
+    columns = [*keys("GPU"), *PROBLEM_COLUMNS, *keys("Entrant", "Status"), Column("Knobs"), Column("Cause")]
     return Section("Failed trials", note, columns, rows, total=len(newest_first))
 
 

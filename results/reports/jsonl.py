@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from coopbench.results.records import Study, open_records
 
 from .columns import FLAG, ITEMS, KNOB, TEXT, THREADS, TRIAL_FIELDS, TYPES, VERSION, check_size, column
+from .points import write_point
 from .roles import assign_roles
 
 _LABELS = [name for name in TRIAL_FIELDS if TYPES[name] == TEXT]
@@ -110,4 +111,5 @@ def _study_columns(path: Path, study: Study) -> dict[str, Any]:
     fields = {key: value for key, value in (vars(study) | study.problem._asdict()).items() if key in TYPES}
     versions = {VERSION + tool: version for tool, version in study.versions.items()}
     started = datetime.fromisoformat(study.started)
-    return fields | versions | {"study": name, "run": study.run or name, "started": started}
+    point = write_point(study.point)
+    return fields | versions | {"study": name, "run": study.run or name, "started": started, "point": point}

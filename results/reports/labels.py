@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from coopbench.results.arguments import array_dtypes
+from coopbench.results.benchmark_records import BENCH
 
 from .columns import ITEMS, KNOB, THREADS, spelled
 from .document import Cell
@@ -26,13 +27,15 @@ def target_text(row: Row) -> str:
 def workload_text(row: Row) -> str:
     """Two versions of a user's kernel are told apart by their fingerprints."""
     details = [row["operator"]] if row["operator"] not in (None, "sum") else []
-    if row.get("code") not in (None, "ops"):
+    if row.get("code") not in (None, "ops", BENCH):
         details.append(row["code"][:6])
     return f"{row['workload']} ({', '.join(details)})" if details else str(row["workload"])
 
 
 def problem_texts(row: Row) -> list[str]:
     dtype = f"{row['dtype']}, {row['value_dtype']}" if row["value_dtype"] else row["dtype"]
+    if row.get("code") == BENCH:
+        return [workload_text(row), dtype, row["arguments"] or ""]
     # Calls of one dtype are tuned apart, by the dtypes of their other arrays.
     if others := [name for name in array_dtypes(row.get("arguments") or "") if name != row["dtype"]]:
         dtype += f" with {', '.join(others)}"

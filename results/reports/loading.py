@@ -15,6 +15,7 @@ from coopbench.results import paths
 from .columns import KNOB, check_size, column, encoded, in_order, named, numbers
 from .csv_in import read_export
 from .jsonl import RecordColumns
+from .points import axis_columns
 from .selecting import select
 
 SHIPPED = "shipped"
@@ -101,7 +102,8 @@ def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
     frame["gb_per_s"] = (numbers(frame["bytes_moved"]) / frame["time_ms"] / 1e6).round(6)
     # A small call's data is in the cache, so its speed says nothing of the memory's.
     frame["ceiling_share"] = (frame["gb_per_s"] / frame["memcpy_gb_per_s"]).round(6).mask(frame["latency"])
-    return pd.DataFrame({name: frame[name] for name in in_order(frame.columns)}, copy=False)
+    columns = dict(frame) | axis_columns(frame["point"])
+    return pd.DataFrame({name: columns[name] for name in in_order(columns)}, copy=False)
 
 
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:

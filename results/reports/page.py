@@ -14,26 +14,33 @@ from .importance import FEWEST_TRIALS
 from .labels import Row, printable
 from .study_views import StudyView, study_views
 from .summary import ABOUT_WINNERS
+from .sweeps import SCORES, Sweep
 
 MOST_ROWS = 2000
 MOST_STUDIES = 1000
 
 
-def page_text(document: Document, studies: Sequence[StudyView] = (), uncharted: int = 0) -> str:
+def page_text(
+    document: Document, studies: Sequence[StudyView] = (), uncharted: int = 0, sweeps: Sequence[Sweep] = ()
+) -> str:
+    anchors = {study.key: f"study-{number}" for number, study in enumerate(studies)}
+    anchors |= {sweep.key: f"benchmark-{number}" for number, sweep in enumerate(sweeps)}
     return _template().render(
         document=document,
         before_studies=[section for section in document.sections if section.title in ABOUT_WINNERS],
         after_studies=[section for section in document.sections if section.title not in ABOUT_WINNERS],
         studies=studies,
-        anchors={study.key: f"study-{number}" for number, study in enumerate(studies)},
+        sweeps=sweeps,
+        before_sweeps=SCORES,
+        anchors=anchors,
         uncharted=uncharted,
     )
 
 
-def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row]) -> str:
+def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row], sweeps: Sequence[Sweep]) -> str:
     """With charts for the newest of the studies that have a winner on the page, or a failure."""
     studies, uncharted = study_views(trials, winners[:MOST_ROWS], MOST_STUDIES)
-    return page_text(document, studies, uncharted + len(winners[MOST_ROWS:]))
+    return page_text(document, studies, uncharted + len(winners[MOST_ROWS:]), sweeps)
 
 
 def _compact(html: str) -> str:
@@ -55,6 +62,7 @@ def _template() -> jinja2.Template:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["anchor"] = lambda title: re.sub(r"\W+", "-", title.lower())
     environment.filters["compact"] = _compact
     environment.filters["percent"] = lambda share: f"{round(100 * share, 1):g}%"

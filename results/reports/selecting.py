@@ -2,14 +2,15 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from .columns import VERSION, encoded, named, spelled
+from .columns import AXIS, VERSION, encoded, named, spelled
 
-_FIELDS = ("run", "study", "source", "gpu", "arch", "workload", "dtype", "size")
+_FIELDS = ("run", "study", "source", "gpu", "arch", "workload", "dtype", "size", "entrant", "cache")
 _BARE = ("workload", "dtype", "arch", "source", "run", "study", "gpu")
 
 
@@ -18,19 +19,31 @@ def select(frame: pd.DataFrame, selectors: Iterable[str]) -> pd.DataFrame:
     terms = [term for selector in selectors for term in re.split(r",(?![^()\[\]]*[)\]])", selector)]
     for term in terms:
         field, is_named, wanted = (part.strip() for part in term.partition("="))
-        name, values = _named(frame, field.lower(), wanted) if is_named else _bare(frame, field)
-        codes, distinct = encoded(frame[name])
-        frame = frame[np.array([*(spelled(value) in values for value in distinct), False])[codes]]
+        found = _named(frame, field.lower(), wanted) if is_named else dict([_bare(frame, field)])
+        is_kept = np.zeros(len(frame), bool)
+        for name, values in found.items():
+            codes, distinct = encoded(frame[name])
+            is_kept |= np.array([*(spelled(value) in values for value in distinct), False])[codes]
+        frame = frame[is_kept]
     return frame
 
 
-def _named(frame: pd.DataFrame, field: str, wanted: str) -> tuple[str, set[str]]:
-    fields = {name.removeprefix(VERSION).lower(): name for name in (*named(frame, VERSION), *_FIELDS)}
-    if (name := fields.get(field.removeprefix(VERSION))) is None:
+def _named(frame: pd.DataFrame, field: str, wanted: str) -> dict[str, set[str]]:
+    """The values that match, by column. A benchmark's axis may have the name of a field, such as size."""
+    fields = defaultdict(list)
+    for name in (*named(frame, VERSION), *_FIELDS, *named(frame, AXIS)):
+        fields[_unprefixed(name.lower())].append(name)
+    if not (names := fields.get(field) or fields.get(_unprefixed(field))):
         raise ValueError(f"cannot select by {field!r}. Use one of {', '.join(fields)}.")
-    if not (values := _matches(frame, name, wanted)):
-        raise ValueError(f"no trial has the {field} {wanted!r}. Use one of {_some(_values(frame, name))}.")
-    return name, values
+    found = {name: _matches(frame, name, wanted) for name in names}
+    if not any(found.values()):
+        known = dict.fromkeys(value for name in names for value in _values(frame, name))
+        raise ValueError(f"no trial has the {field} {wanted!r}. Use one of {_some(known)}.")
+    return found
+
+
+def _unprefixed(name: str) -> str:
+    return re.sub(f"^({VERSION}|{AXIS})", "", name)
 
 
 def _bare(frame: pd.DataFrame, word: str) -> tuple[str, set[str]]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from coopbench.results.benchmark_records import BENCH
+from coopbench.results.records import OURS
 from coopbench.results.wording import counted
 
 from . import benchmarks, failures
 from .columns import VERSION, named, rows_of
-from .comparing import noise_between
 from .document import PROBLEM_COLUMNS, Alert, Cell, Column, Document, Section, figures, keys
 from .labels import (
     Row,
@@ -24,29 +25,42 @@ from .labels import (
     target_text,
     workload_text,
 )
+from .noise import noise_between
+from .races import Race
+from .sweeps import Sweep, every_point, scores
 from .timed_work import timed_on
 
 #: On the page, the charts of the studies follow these sections.
 ABOUT_WINNERS = ("Overview", "Winners", "Estimates")
 _LOST_STUDIES_NAMED = 3
 _RUNS_IN_A_TERMINAL = 10
+_POINT_ROWS_ON_A_PAGE = 10_000
 
 
 def summarize(
-    trials: pd.DataFrame, winners: Sequence[Row], origin: str, most: int | None, *, is_page: bool = False
+    trials: pd.DataFrame,
+    winners: Sequence[Row],
+    races: Sequence[Race],
+    sweeps: Sequence[Sweep],
+    origin: str,
+    most: int | None,
+    *,
+    is_page: bool = False,
 ) -> Document:
-    """No table has more than `most` rows. Only a page gets the table of dot plots."""
+    """A table has up to `most` rows, save the page's of points. Only a page gets the table of dot plots."""
     measured = [row for row in winners if row["source"] == "measured"]
-    races = benchmarks.newest_races(trials)
+    of_workloads = [race for race in races if race.study["code"] != BENCH]
     lost = failures.lost_studies(trials)
     causes = failures.causes(trials, most)
     sections = [
         _overview(measured, most),
         _winners(measured, most),
         _estimates([row for row in winners if row["source"] != "measured"], most),
-        benchmarks.wins_and_losses(races),
-        benchmarks.speed_up_by_shape(races if is_page else [], most),
-        benchmarks.every_entrant(races, most, is_page=is_page),
+        benchmarks.wins_and_losses([race for race in races if race.first_name == OURS]),
+        benchmarks.speed_up_by_shape(of_workloads if is_page else [], most),
+        benchmarks.every_entrant(of_workloads, most, is_page=is_page),
+        scores(sweeps, most),
+        every_point(sweeps, _POINT_ROWS_ON_A_PAGE if is_page else most, is_page=is_page),
         failures.no_winner(lost, most),
         causes,
         failures.failed_trials(trials, most),

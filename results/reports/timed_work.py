@@ -16,7 +16,8 @@ def timed_on(row: Row) -> Cell:
         return Cell("")
     items, _, details = _work(row).partition(": ")
     latency = "for latency, with its data in the cache" if row["latency"] else ""
-    return Cell(items, subtext=", ".join(filter(None, [details, latency])))
+    cache = latency or ("with a warm cache" if row.get("cache") == "warm" else "")
+    return Cell(items, subtext=", ".join(filter(None, [details, cache])))
 
 
 def _work(row: Row) -> str:

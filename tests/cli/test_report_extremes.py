@@ -60,7 +60,7 @@ def some(*values):
 @st.composite
 def studies(draw):
     """The trials and the header of a tuning, an estimate or a benchmark."""
-    kind = draw(some("tuning", "tuning", "estimate", "benchmark"))
+    kind = draw(some("tuning", "tuning", "estimate", "benchmark", "cb.bench"))
     figures = {"score": some(0, -0.1, 0.1, 1e15)}
     header = {"source": "estimated", **NO_MEASUREMENT}
     if kind != "estimate":
@@ -76,7 +76,14 @@ def studies(draw):
         }
         header = {"items": draw(some(None, 1)), "bytes_moved": draw(some(None, 0, 1, 1 << 40))}
         header["memcpy_gb_per_s"] = draw(some(None, 1e-15, 4000))
-    if kind == "benchmark":
+    if kind == "cb.bench":
+        header |= {
+            "code": "bench",
+            "first_entrant": draw(some("coopbench", "PyTorch")),
+            "cache": draw(some("cold", "warm")),
+        }
+        header["point"] = draw(st.dictionaries(some("n", "cache"), some(0, -1, 0.5, True, "a")))
+    if kind in ("benchmark", "cb.bench"):
         figures["entrant"] = some("coopbench", "defaults", "memcpy", "PyTorch")
     knobs = st.fixed_dictionaries({"threads_per_block": some(32, 256), "items_per_thread": st.integers(1, 8)})
     passed = st.builds(Trial, knobs=knobs, **figures)

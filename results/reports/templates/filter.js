@@ -21,7 +21,8 @@ function withParts(words) {
 
 /** A row or a study, as the filter sees it. */
 function searchable(element, keyText, otherText) {
-  const keys = wordsOf(keyText);
+  // The number in "width=1000" is a key by itself, as a size is.
+  const keys = wordsOf(keyText).flatMap(word => [word, ...(word.match(/(?<==)[-\d.]+$/) ?? [])]);
   return { element, keys: new Set(keys), parts: withParts(keys), others: withParts(wordsOf(otherText)) };
 }
 
@@ -29,7 +30,8 @@ function searchable(element, keyText, otherText) {
 function readingsOf(word) {
   // A block's shape is among the knobs, and a call's is in its size.
   if (/^\d+(×\d+)+$/.test(word)) return [item => item.keys.has(word) || item.others.has(word)];
-  const isNumber = /^[\d.]+$/.test(word);
+  // "width=100" is not the start of "width=1000".
+  const isNumber = /(^|=)[\d.]+$/.test(word);
   const isAmong = terms => terms.has(word) || (!isNumber && [...terms].some(term => term.startsWith(word)));
   const asKeys = [item => item.keys.has(word), item => item.parts.has(word), item => isAmong(item.parts)];
   return [...asKeys, item => item.others.has(word), item => isAmong(item.others)];

@@ -6,7 +6,10 @@ const switches = [...document.querySelectorAll(".switch input")];
 const tables = [...document.querySelectorAll(".tabular")].map(section => new TableSection(section, onTableChange));
 const studiesElement = document.getElementById("studies");
 const studies = studiesElement && new StudySection(studiesElement, remember);
-const sections = studies ? [...tables, studies] : tables;
+const sweepsElement = document.getElementById("benchmark-charts");
+const sweeps = sweepsElement && new SweepSection(sweepsElement, remember);
+const sections = [...tables, studies, sweeps].filter(Boolean);
+const withChoices = [...tables, sweeps].filter(Boolean);
 const everything = sections.flatMap(section => section.items);
 
 function studyWithId(id) {
@@ -37,7 +40,7 @@ function onTableChange(event) {
 /** Replacing the history's entry, unlike setting the address, moves neither the focus nor the page. */
 function remember() {
   const study = studies?.shown?.id;
-  const choices = Object.fromEntries(tables.map(each => [each.section.id, each.state]));
+  const choices = Object.fromEntries(withChoices.map(each => [each.section.id, each.state]));
   const state = { filter: filterBox.value, study, onlyBad: switches[0]?.checked, choices, place: scrollY };
   history.replaceState(state, "", studyWithId(location.hash.slice(1)) && study ? `#${study}` : undefined);
 }
@@ -46,7 +49,7 @@ function remember() {
 function restore(state) {
   filterBox.value = state?.filter ?? "";
   switches.forEach(each => (each.checked = Boolean(state?.onlyBad)));
-  for (const each of tables) each.state = state?.choices?.[each.section.id];
+  for (const each of withChoices) each.state = state?.choices?.[each.section.id];
   refresh(studyWithId(location.hash.slice(1)) ?? studyWithId(state?.study));
   if (state?.place !== undefined) scrollTo(0, state.place);
 }
@@ -54,7 +57,9 @@ function restore(state) {
 function followLink() {
   const study = studyWithId(location.hash.slice(1));
   if (study) refresh(study);
-  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  const target = document.getElementById(location.hash.slice(1));
+  if (target?.matches(".sweep")) sweeps.open(target);
+  target?.scrollIntoView();
   remember();
 }
 
