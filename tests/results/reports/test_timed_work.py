@@ -7,7 +7,7 @@ from made_up import run, tuned
 from scripted import TARGET, ScriptedBuilders, ScriptedGpu, doubling
 
 import coopbench as cb
-from coopbench.benchmarking.benchmark import make_benchmark
+from coopbench.benchmarking.workloads import make_benchmark
 from coopbench.ops import registry
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.entries import Problem
