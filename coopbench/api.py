@@ -3,7 +3,7 @@
 from typing import Any
 
 from .primitives import frontends
-from .primitives.build.kernels import CompiledKernel
+from .primitives.build.compiled import CompiledKernel
 from .primitives.machine.targets import parse_arch
 from .primitives.policy.knobs import SHAPE_KNOBS
 from .primitives.wrappers.policies import all_knobs, resolve_policy
@@ -47,6 +47,7 @@ def compile(kernel: Any, signature: Any, *, arch: str) -> CompiledKernel:
         arch: ``"sm_75"`` or later.
 
     Returns:
-        An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes`` and ``local_bytes``.
+        An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes``, ``local_bytes``, ``occupancy`` and
+        ``findings``. Print it to see what is likely to make the kernel slow.
     """
     return frontends.of(kernel, getattr(signature, "args", signature)).compile(kernel, signature, parse_arch(arch))

@@ -15,6 +15,7 @@ FOR_BOTH = (
     *(f"tests/primitives/{folder}/test_*.py" for folder in ("block", "items", "thread", "warp", "wrappers")),
     "tests/primitives/build/test_arguments.py",
     "tests/primitives/build/test_build.py",
+    "tests/primitives/build/test_findings.py",
     "tests/primitives/build/test_names.py",
     "tests/primitives/build/test_own_collectives.py",
     "tests/primitives/build/test_writes.py",

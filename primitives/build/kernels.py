@@ -1,11 +1,10 @@
 """A finished kernel: its cubin, and all that a launch must know of it."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -75,6 +74,7 @@ class BuiltKernel:
         debug_errors: With debug=True, the exceptions by the code that the kernel leaves in a global.
         look_back_states: The positions of the arguments that must be zeros when it starts.
         captured: Device arrays whose addresses are compiled in, and which must live as long as the kernel.
+        gather_evidence: Lowers and links it again, and gives the `Evidence` for its findings. A pickle leaves this out.
     """
 
     name: str
@@ -90,6 +90,10 @@ class BuiltKernel:
     debug_errors: Mapping[int, DebugError] | None = None
     look_back_states: tuple[int, ...] = ()
     captured: tuple[object, ...] = ()
+    gather_evidence: Any = field(default=None, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"gather_evidence": None}
 
     @property
     def shared_bytes(self) -> int:
@@ -112,30 +116,3 @@ def cached_kernel(inputs: tuple[object, ...], build: Callable[[], BuiltKernel]) 
     if kernel.cubin_key and kernel.debug_errors is None and not kernel.captured:
         cache.store(key, msgspec.json.encode(vars(kernel) | {"cubin": None}))
     return kernel
-
-
-@dataclass(frozen=True)
-class CompiledKernel:
-    """A kernel's code and the resources that it uses, as ``cb.compile`` returns them.
-
-    Attributes:
-        name: The entry point's symbol in the cubin.
-        cubin: The machine code.
-        registers: The registers of each thread.
-        shared_bytes: The shared memory of each block, including `dynamic_shared_bytes`, which a launch must ask for.
-        local_bytes: Each thread's stack, including `spill_bytes`.
-    """
-
-    name: str
-    cubin: bytes = field(repr=False)
-    registers: int
-    shared_bytes: int
-    dynamic_shared_bytes: int
-    local_bytes: int
-    spill_bytes: int
-    _make_ptx: Callable[[], str] = field(repr=False, compare=False)
-
-    @functools.cached_property
-    def ptx(self) -> str:
-        """The PTX after link-time optimisation. It takes a second link, so it is made on first use."""
-        return self._make_ptx()

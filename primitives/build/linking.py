@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 
 from . import cache, codegen, compiler, needs, toolchain
@@ -53,6 +54,7 @@ class KernelLink(ABC):
         self.blocks_per_cluster = needs.agreed_cluster(self._sites)
         self.entry = symbol if name is None else entry_name(name, self._shims, self.blocks_per_cluster)
         self.bounds: tuple[int, int] | None = None
+        self._given_max_registers = options.max_registers
         if self.block:
             bounds = needs.launch_bounds(self.block, self._sites, options.launch_bounds)
             if options.launch_bounds is None:
@@ -81,6 +83,26 @@ class KernelLink(ABC):
     @abstractmethod
     def _compile_files(self, arch: Arch) -> list[Any]:
         """The objects for the files that it and its operators link."""
+
+    @property
+    def is_optimised(self) -> bool:
+        return self._options.is_lto and self._options.is_optimised
+
+    @property
+    def tile_items(self) -> tuple[ItemType, ...]:
+        """The types of the local arrays that the kernel gives to wrappers."""
+        return tuple(each.dtype for shim in self._shims for each in shim.call.parameters if each.kind == "items")
+
+    @property
+    def register_limit(self) -> str | None:
+        """The option that caps the registers, as a user would write it."""
+        if self._given_max_registers:
+            return f"max_registers={self._given_max_registers}"
+        if self._options.launch_bounds is not None:
+            return f"launch_bounds={self._options.launch_bounds}"
+        if self.bounds and register_cap(*self.bounds) < register_cap(self.bounds[0], 1):
+            return f"min_blocks_per_sm={self.bounds[1]}"
+        return None
 
     def scratch_bytes(self, arch: Arch) -> int:
         """The dynamic shared memory that a launch must give the wrappers."""

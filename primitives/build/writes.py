@@ -26,32 +26,49 @@ _PASS_PARAMETER = re.compile(r"\bst\.param\.\w+\s+\[param(\d+)(?:\+0)?\],\s*(%\w
 
 def written_parameters(ptx: str, entry: str, shims: Iterable[Shim]) -> tuple[int, ...]:
     """The numbers of the entry point's parameters that the address of some write comes from."""
-    origins: dict[Holder, list[Holder]] = defaultdict(list)
     written = [_parameter(shim.symbol, number) for shim in shims for number in codegen.written_formals(shim)]
-    _, *functions = _FUNCTION.split(ptx)
-    for function, body in zip(functions[::2], functions[1::2], strict=True):
-        for register, parameter in _LOAD_PARAMETER.findall(body):
-            origins[function, register].append((function, parameter))
-        for opcode, register, operands in _COPY.findall(body):
-            origins[function, register] += [(function, each) for each in _pointer_operands(opcode, operands)]
-        for offset, registers in _SPILL.findall(body):
-            for slot, register in _slots(offset, registers):
-                origins[function, slot].append((function, register))
-        for registers, offset in _RELOAD.findall(body):
-            for slot, register in _slots(offset, registers):
-                origins[function, register].append((function, slot))
-        for preparation, callee in _CALL.findall(body):
-            for number, register in _PASS_PARAMETER.findall(preparation):
-                origins[_parameter(callee, number)].append((function, register))
-        written += [(function, register) for register in _WRITE.findall(body)]
+    written += [(function, register) for function, body in functions_of(ptx) for register in _WRITE.findall(body)]
+    return Origins(ptx, entry).parameters_behind(written)
 
-    reached = set(written)
-    while written:
-        new = set(origins[written.pop()]) - reached
-        reached |= new
-        written += new
-    prefix = f"{entry}_param_"
-    return tuple(sorted(int(name.removeprefix(prefix)) for _, name in reached if name.startswith(prefix)))
+
+def functions_of(ptx: str) -> list[tuple[str, str]]:
+    """The name and the text of each."""
+    _, *functions = _FUNCTION.split(ptx)
+    return list(zip(functions[::2], functions[1::2], strict=True))
+
+
+class Origins:
+    """Where each register may have got its value from, if that is a pointer."""
+
+    def __init__(self, ptx: str, entry: str) -> None:
+        self._prefix = f"{entry}_param_"
+        origins: dict[Holder, list[Holder]] = defaultdict(list)
+        for function, body in functions_of(ptx):
+            for register, parameter in _LOAD_PARAMETER.findall(body):
+                origins[function, register].append((function, parameter))
+            for opcode, register, operands in _COPY.findall(body):
+                origins[function, register] += [(function, each) for each in _pointer_operands(opcode, operands)]
+            for offset, registers in _SPILL.findall(body):
+                for slot, register in _slots(offset, registers):
+                    origins[function, slot].append((function, register))
+            for registers, offset in _RELOAD.findall(body):
+                for slot, register in _slots(offset, registers):
+                    origins[function, register].append((function, slot))
+            for preparation, callee in _CALL.findall(body):
+                for number, register in _PASS_PARAMETER.findall(preparation):
+                    origins[_parameter(callee, number)].append((function, register))
+        self._origins = origins
+
+    def parameters_behind(self, holders: Iterable[Holder]) -> tuple[int, ...]:
+        """The numbers of the entry point's parameters that any of these come from."""
+        reached = set(holders)
+        waiting = list(reached)
+        while waiting:
+            new = set(self._origins[waiting.pop()]) - reached
+            reached |= new
+            waiting += new
+        names = (name for _, name in reached if name.startswith(self._prefix))
+        return tuple(sorted(int(name.removeprefix(self._prefix)) for name in names))
 
 
 def _parameter(function: str, number: int | str) -> Holder:

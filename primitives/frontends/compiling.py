@@ -2,27 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import replace
+from typing import Any, NoReturn
 
+from coopbench.primitives.build.compiled import CompiledKernel
+from coopbench.primitives.build.diagnosis.evidence import Evidence
 from coopbench.primitives.build.externs import ExternFunction
 from coopbench.primitives.build.identity import Identity, identify
-from coopbench.primitives.build.kernels import BuiltKernel, CompiledKernel, cached_kernel
-from coopbench.primitives.build.linking import KernelLink
+from coopbench.primitives.build.kernels import BuiltKernel, cached_kernel
 from coopbench.primitives.build.signatures import Signature
 from coopbench.primitives.machine.targets import Arch
 
 from .analysis import analyse
+from .evidence import LoweredKernel as LoweredKernel
+from .evidence import gather_evidence
 from .numba_types import NumbaTypes
 from .protocol import Collective, Declaration
 from .python_functions import PythonFunction
-
-
-class LoweredKernel(NamedTuple):
-    """A kernel that is not linked yet. `fields` are the keywords of `link.built` that only its compiler knows."""
-
-    link: KernelLink
-    has_callbacks: bool
-    fields: dict[str, Any]
 
 
 class CompilerFrontEnd(ABC):
@@ -81,16 +77,8 @@ class CompilerFrontEnd(ABC):
         kernel = self._kernel_for(kernel)
         argument_types = self._types.parse_signature(tuple(signature) if isinstance(signature, list) else signature)
         built = self._build(kernel, argument_types, arch, for_launch=False)
-        return CompiledKernel(
-            name=built.name,
-            cubin=built.cubin.image,
-            registers=built.cubin.registers,
-            shared_bytes=built.shared_bytes,
-            dynamic_shared_bytes=built.scratch_bytes,
-            local_bytes=built.cubin.local_bytes,
-            spill_bytes=built.cubin.spill_bytes,
-            _make_ptx=lambda: self._lower(kernel, argument_types, arch).link.ptx(arch),
-        )
+        bounds = getattr(kernel, "targetoptions", {}).get("launch_bounds")
+        return CompiledKernel(built, arch, bounds[0] if isinstance(bounds, tuple | list) else bounds)
 
     def warm_up(self, arch: Arch) -> None:
         """Take the compiler through its first build, which is far slower than the rest."""
@@ -112,7 +100,7 @@ class CompilerFrontEnd(ABC):
         options = self._launch_options(kernel, argument_types) if for_launch else {}
 
         def lower_and_link() -> BuiltKernel:
-            link, has_callbacks, fields = self._lower(kernel, argument_types, arch, **options)
+            link, has_callbacks, fields, *_ = self._lower(kernel, argument_types, arch, **options)
             if for_launch and has_callbacks:
                 raise TypeError(
                     f"{function.__name__} links code with a setup or teardown callback, which only {self.name}'s own "
@@ -120,9 +108,22 @@ class CompilerFrontEnd(ABC):
                 )
             return link.built(arch, look_back_states=analyse(function, self.ir_package).look_back_states, **fields)
 
+        def gather() -> Evidence:
+            with self._compiler_lock:
+                if identify(kernel, argument_types).key != identity.key:
+                    raise RuntimeError(
+                        f"{function.__name__} uses a value that has changed since it was compiled, so its PTX and "
+                        "findings would be those of other code. Compile it again, or read them before the change."
+                    )
+                lowered = self._lower(kernel, argument_types, arch, **options)
+                analysis = analyse(function, self.ir_package)
+                return gather_evidence(lowered, function, argument_types, self._types, analysis, arch)
+
         # Under the lock, no other thread's build changes the compiler's state between the identity and the lowering.
         with self._compiler_lock:
-            key = self._disk_key(identify(kernel, argument_types), kernel)
-            if key is None:
-                return lower_and_link()
-            return cached_kernel(("kernel", key, function.__name__, str(arch), options), lower_and_link)
+            identity = identify(kernel, argument_types)
+            if (key := self._disk_key(identity, kernel)) is None:
+                built = lower_and_link()
+            else:
+                built = cached_kernel(("kernel", key, function.__name__, str(arch), options), lower_and_link)
+        return replace(built, gather_evidence=gather)

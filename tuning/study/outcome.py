@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
@@ -10,6 +10,8 @@ from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 from coopbench.results.reasons import cause_of, kind_of_cause
 from coopbench.results.records import Study, Trial
+
+from .findings import Reporter
 
 #: Is called with each trial as it ends, and with the share of the study that is done.
 Progress = Callable[[Trial, float], None]
@@ -31,6 +33,7 @@ class Outcome:
         records: The file of trial records.
         notes: What the user should know of the result, each as a clause.
         table: The policy table that the winners went into.
+        reporters: For each winner, by its size, a function that reads its kernels' code.
     """
 
     study: Study
@@ -41,6 +44,7 @@ class Outcome:
     records: Path
     notes: Sequence[str] = ()
     table: Path | None = None
+    reporters: Mapping[int | None, Reporter] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def ranked(self) -> list[Trial]:

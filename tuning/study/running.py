@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -14,7 +15,7 @@ from coopbench.tuning.search.effort import Settings
 
 from .fleet import Fleet, Job
 from .outcome import Outcome, describe_failures
-from .summary import WIDTH, knobs_text, study_name, summary
+from .summary import WIDTH, findings_lines, knobs_text, study_name, summary
 
 #: Gives a study's settings as it is about to start on some model of GPU, or None to leave it out.
 Schedule = Callable[[Job, Target], Settings | None]
@@ -31,6 +32,8 @@ def run_studies(
     # In a notebook without ipywidgets, a bar would warn each time it moves.
     bars = Progress(*columns, console=log, transient=True, disable=log.is_jupyter or not log.is_terminal)
     models = Counter(Target(card.arch, card.gpu, absent_card=card.absent_card) for card in fleet.cards)
+    # The lines on each outcome's code, by the file of its records.
+    findings: dict[Path, list[str]] = {}
 
     def run_job(job: Job, card: Target) -> Outcome | None:
         own_settings = schedule(job, card) if schedule else settings
@@ -51,6 +54,8 @@ def run_studies(
             return None
         finally:
             bars.remove_task(bar)
+        names_study = len(jobs) > 1 or len(outcome.winners) > 1
+        findings[outcome.records] = list(findings_lines(outcome, names_study=names_study))
         first, *notes = _notes(outcome)
         log.print(f"{title}: {first}; {time.monotonic() - started:.0f} s", *notes, sep="\n  ", soft_wrap=True)
         return outcome
@@ -70,7 +75,10 @@ def run_studies(
         raise RuntimeError("no study found a winner, so no table was written. The reasons are above.")
     out.width = min(out.width, WIDTH) if out.is_terminal else WIDTH
     for model in models:
-        out.print(summary([outcome for outcome in outcomes if outcome.study.gpu == model.gpu], model))
+        on_model = [outcome for outcome in outcomes if outcome.study.gpu == model.gpu]
+        out.print(summary(on_model, model))
+        if lines := [line for outcome in on_model for line in findings[outcome.records]]:
+            out.print("", *lines, "", sep="\n", soft_wrap=True)
     places = [f"Table: {table}" for table in dict.fromkeys(outcome.table for outcome in outcomes)]
     places += [f"Trial records: {paths.trials_dir()}, as {fleet.run}"]
     from .optuna_storage import without_password

@@ -39,6 +39,7 @@ from coopbench.tuning.space.policy_choice import previous_knobs
 from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.workload import Workload
 
+from .findings import reporter_for
 from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up
 from .real_calls import LEAST_GAIN, serves_only_as_checked, slowed_neighbour, smallest_tile
 from .trial_log import TrialLog
@@ -99,7 +100,13 @@ class StudyDriver:
         )
         if not outcome.winners:
             raise no_winner_error(outcome)
-        return replace(outcome, table=self._store_entries(outcome))
+        table = self._store_entries(outcome)
+        case = self._runner.large_case.result() if isinstance(self._runner, GpuRunner) else self._small_case
+        reporters = {
+            size: reporter_for(self._context, self._space_builder, case, winner.knobs)
+            for size, winner in outcome.winners.items()
+        }
+        return replace(outcome, table=table, reporters=reporters)
 
     def _describe_problem(self) -> Problem:
         """Inputs that a user makes up have the types of the calls that they stand for, but not the lengths."""

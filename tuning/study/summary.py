@@ -1,6 +1,7 @@
-"""The table of winners with which a tuning ends. It fits 100 columns."""
+"""The table of winners with which a tuning ends, and what their code shows. Both fit 100 columns."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from rich import box
 from rich.table import Table
@@ -10,11 +11,14 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
+from coopbench.results.reasons import cause_of
 from coopbench.results.records import Trial
 
 from .outcome import Outcome
 
 WIDTH = 100
+# A winner with this share of the memory's bandwidth would gain little from wider accesses or more threads.
+_SATURATED = 0.9
 
 _MEASURED = ("Time\n(µs)", "Noise", "Gain\nover\nbefore", "Gain over\nCUB's\ndefaults", "Share of\nbandwidth")
 _ESTIMATED = ("Regs", "Shared\nbytes", "Spill\nbytes", "Occupancy", "Source")
@@ -33,6 +37,30 @@ def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
             )
             table.add_row(lines, *_figures(outcome, trial))
     return table
+
+
+def findings_lines(outcome: Outcome, *, names_study: bool) -> Iterator[str]:
+    """What limits the occupancy of each winner's kernels, and their findings. The study's builders must be open."""
+    for size, reporter in outcome.reporters.items():
+        winner = outcome.winners[size]
+        study = _study(outcome, size, winner)
+        try:
+            reports = reporter()
+        except RuntimeError as error:
+            yield from _wrapped(f"The code of {study} could not be read for findings: {cause_of(str(error))}")
+            continue
+        is_saturated = (_share_of_bandwidth(outcome, winner) or 0) >= _SATURATED
+        needless = ("narrow_access", "occupancy") if is_saturated else ()
+        for name, occupancy, all_findings in reports:
+            findings = [each for each in all_findings if each.kind not in needless]
+            if findings or occupancy.limits:
+                yield from _wrapped(f"{name}{f' of {study}' if names_study else ''}: {occupancy}")
+            for finding in findings:
+                yield from _wrapped(finding.remedy if finding.kind == "occupancy" else str(finding), "  - ")
+
+
+def _wrapped(text: str, bullet: str = "") -> list[str]:
+    return textwrap.wrap(text, WIDTH, initial_indent=bullet, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def study_name(problem: Problem) -> str:
@@ -67,14 +95,18 @@ def _figures(outcome: Outcome, trial: Trial) -> list[str]:
         resources = trial.registers, trial.shared_bytes, trial.spill_bytes
         return [*map(str, resources), f"{trial.occupancy:.0%}", "estimated"]
     gains = trial.gain_over_previous, outcome.gain(trial)
-    study, share = outcome.study, "-"
-    # A small call's data is in the cache, so its speed says nothing of the memory's.
-    if study.bytes_moved and study.memcpy_gb_per_s and not study.latency:
-        gb_per_s = study.bytes_moved / trial.time_ms / 1e6
-        share = f"{gb_per_s / study.memcpy_gb_per_s:.0%}"
+    share = _share_of_bandwidth(outcome, trial)
     return [
         f"{1000 * trial.time_ms:,.2f}",
         f"{trial.spread:.1%}",
         *(f"{gain:.2f}×" if gain else "-" for gain in gains),
-        share,
+        "-" if share is None else f"{share:.0%}",
     ]
+
+
+def _share_of_bandwidth(outcome: Outcome, trial: Trial) -> float | None:
+    study = outcome.study
+    # A small call's data is in the cache, so its speed says nothing of the memory's.
+    if trial.time_ms and study.bytes_moved and study.memcpy_gb_per_s and not study.latency:
+        return study.bytes_moved / trial.time_ms / 1e6 / study.memcpy_gb_per_s
+    return None

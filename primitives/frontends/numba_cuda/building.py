@@ -13,7 +13,7 @@ from numba.cuda.cudadrv import nvvm
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.build.kernels import ArrayField, DebugError
-from coopbench.primitives.frontends.compiling import LoweredKernel
+from coopbench.primitives.frontends.evidence import LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
 from . import freshness
@@ -76,7 +76,8 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch) -> LoweredKe
         "debug_errors": _debug_errors(result.call_helper) if is_debug else None,
         "captured": tuple(library.referenced_objects.values()),
     }
-    return LoweredKernel(link, any(callback.__module__ != _FLOAT16_MODULE for callback in callbacks), fields)
+    has_callbacks = any(callback.__module__ != _FLOAT16_MODULE for callback in callbacks)
+    return LoweredKernel(link, has_callbacks, fields, result.fndesc.typemap)
 
 
 def _debug_errors(call_helper: Any) -> dict[int, DebugError]:

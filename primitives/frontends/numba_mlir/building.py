@@ -10,7 +10,7 @@ from numba_cuda_mlir.numba_cuda.core.compiler_lock import global_compiler_lock
 
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.build.identity import identify
-from coopbench.primitives.frontends.compiling import LoweredKernel
+from coopbench.primitives.frontends.evidence import LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
 from . import freshness, modules, signatures
@@ -46,7 +46,7 @@ def lower(kernel: Any, argument_types: tuple[Any, ...], arch: Arch, *, takes_wor
         "is_cooperative": result.metadata.get("use_cooperative", False),
         "captured": tuple(result.library.referenced_objects.values()),
     }
-    return LoweredKernel(link, has_callbacks, fields)
+    return LoweredKernel(link, has_callbacks, fields, result.fndesc.typemap, takes_words)
 
 
 def lower_to_mlir(
