@@ -52,7 +52,9 @@ class KernelLink(ABC):
         self._functions = sorted({function for shim in self._shims for function in shim.call.functions}, key=repr)
         self.block = needs.agreed_block([Block(site.shim.block_dim, site.wrapper) for site in self._sites])
         self.blocks_per_cluster = needs.agreed_cluster(self._sites)
-        self.entry = symbol if name is None else entry_name(name, self._shims, self.blocks_per_cluster)
+        self.entry = symbol
+        if name is not None:
+            self.entry = entry_name(name, self._shims, self.blocks_per_cluster, is_optimised=options.is_optimised)
         self.bounds: tuple[int, int] | None = None
         self._given_max_registers = options.max_registers
         if self.block:

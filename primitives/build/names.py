@@ -9,12 +9,12 @@ from .calls import Shim
 _MOST_LETTERS = 48
 
 
-def entry_name(function_name: str, shims: Sequence[Shim], blocks_per_cluster: int) -> str:
+def entry_name(function_name: str, shims: Sequence[Shim], blocks_per_cluster: int, *, is_optimised: bool = True) -> str:
     """Such as `rms_norm_256x8`, for 256 threads of 8 items each.
 
     It always has a suffix, so that a kernel may be called `exp` or `printf`, or after a C function that it calls.
     """
-    name = _identifier(function_name)
+    name = _identifier(function_name) + ("" if is_optimised else "_noopt")
     if not shims:
         # Without a wrapper, one cubin serves whichever block a launch names.
         return f"{name}_anyblock"

@@ -114,7 +114,7 @@ def _shares(accesses: Sequence[Access], item: ItemType) -> Iterator[_Share]:
 
 def _bytes_by_terms(accesses: Sequence[Access]) -> dict[frozenset[tuple[str, int]], set[int]]:
     """The offsets of the bytes that are touched, for each group of accesses that lie known distances apart."""
-    touched = defaultdict(set)
+    touched: dict[frozenset[tuple[str, int]], set[int]] = defaultdict(set)
     for access in accesses:
         touched[access.terms].update(range(access.offset, access.offset + access.width))
     return touched

@@ -11,11 +11,13 @@ from coopbench.primitives.build.kernels import Cubin
 from coopbench.primitives.machine.targets import MAX_REGISTERS, Arch, register_cap, round_up
 
 from .evidence import Evidence, Finding
+from .float64 import LARGE_ANGLE_FACTOR
 
 #: Many of the fastest kernels fill only a third of a multiprocessor, so only this much or less is a finding.
 LOW_OCCUPANCY = 0.25
-# A sine or cosine has this table, and an array of up to that many bytes, which it uses only for huge angles.
-_ANGLE_TABLE, _ANGLE_STACK_BYTES = "__cudart_i2opi", 40
+# A sine or cosine leaves one of these marks in the PTX. It has a small local array, which only huge angles reach.
+_ANGLE_MARKS = LARGE_ANGLE_FACTOR, "__cudart_i2opi"
+_ANGLE_STACK_BYTES = 64
 
 Limit = Literal["registers", "shared memory", "block size"]
 
@@ -93,7 +95,7 @@ def find_local_arrays(cubin: Cubin, evidence: Evidence) -> Iterator[Finding]:
     """The arguments of `print` are on the stack too, but the kernel itself never loads those."""
     ptx = evidence.ptx
     size = min(max(map(int, re.findall(r"__local_depot\d+\[(\d+)\]", ptx)), default=0), cubin.local_bytes)
-    if "ld.local" in ptx and size > (_ANGLE_STACK_BYTES if _ANGLE_TABLE in ptx else 0):
+    if "ld.local" in ptx and size > (_ANGLE_STACK_BYTES if any(mark in ptx for mark in _ANGLE_MARKS) else 0):
         problem = f"Each thread keeps {size:,} bytes of arrays in local memory, and not in registers."
         remedy = "Index a local array only with constants, or in a short loop whose length is a constant."
         yield Finding("local_array", problem, remedy)

@@ -87,6 +87,7 @@ def test_float32_functions_and_conversions_are_no_findings():
         i = cuda.grid(1)
         if i < count:
             x[i] = math.sin(x[i]) * math.exp(x[i]) * np.float32(factor)
+            print(i)
 
     assert not found(kernel, VECTOR, types.float64, types.uint64)
 

@@ -79,9 +79,9 @@ def test_a_debug_kernel_keeps_its_error_under_its_new_name():
             raise ValueError("not zero")
 
     built = frontends.active().build(fails, (ArrayType(INT32, 1, "C"),), Arch(90))
-    assert built.name == "fails_anyblock"
+    assert built.name == "fails_noopt_anyblock"
     for part in ("errcode", "tidx", "ctaidz"):
-        assert f"\0fails_anyblock__{part}__\0".encode() in built.cubin.image
+        assert f"\0fails_noopt_anyblock__{part}__\0".encode() in built.cubin.image
 
 
 @pytest.mark.gpu
