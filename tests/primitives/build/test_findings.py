@@ -1,5 +1,6 @@
 """What `cb.compile` finds in real kernels, and that each remedy makes its finding go."""
 
+import doctest
 import math
 import pickle
 
@@ -60,6 +61,15 @@ def test_a_python_float_brings_in_float64():
     assert "total" in findings["float64"]
     assert "np.float32" in findings["float64"]
     assert not found(*normaliser("vector_striped", 8, "bfloat16"))
+
+
+@pytest.mark.not_on_mlir("the manual's example imports numba-cuda")
+def test_the_manuals_example():
+    failed, attempted = doctest.testfile(
+        str(ROOT / "docs/tuning.md"), False, optionflags=doctest.ELLIPSIS, encoding="utf-8"
+    )
+    assert attempted
+    assert not failed
 
 
 def test_float64_is_found_in_an_operator():

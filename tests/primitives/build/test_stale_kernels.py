@@ -206,7 +206,7 @@ def test_a_plain_kernel_with_wrappers_links_for_each_architecture(monkeypatch):
     def kernel(x):
         x[0] = add(x[1])
 
-    def stop(lowered, bounds):
+    def stop(lowered, bounds, name):
         raise LookupError(lowered)
 
     # Numba's own kernel cannot be made without a GPU, so its code library is taken from an offline build.
