@@ -13,8 +13,7 @@ from coopbench.primitives.runtime.captures import refuse_capture
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.snapshots import take_snapshot
-from coopbench.recording import storing
-from coopbench.recording.recorder import current_recorder
+from coopbench.recording import current_recorder
 from coopbench.results import tables
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
@@ -251,7 +250,9 @@ class Autotuned:
             signature = find_signature(runtime, self._workload, example)
             caller = AutotunedCaller(runtime, self._workload, self._key, signature)
             if self._recorder:
-                store = functools.partial(storing.store_autotuned_call, self._workload.make.function)
+                from coopbench.recording.storing import store_autotuned_call
+
+                store = functools.partial(store_autotuned_call, self._workload.make.function)
                 caller.prepare = recorded(caller.prepare, self, caller.parameters, self._recorder, store)
             self._caller = caller
         return caller

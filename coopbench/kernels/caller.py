@@ -2,8 +2,8 @@
 
 import inspect
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
@@ -15,7 +15,9 @@ from coopbench.primitives.runtime.calls import Call, Callee
 from coopbench.primitives.runtime.dispatch import Binding
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.scalars import INTEGER_TYPES
-from coopbench.recording.recorder import Recorder, Store
+
+if TYPE_CHECKING:
+    from coopbench.recording.recorder import Recorder, Store
 
 #: Gives a call's binding and grid. It takes the launch's configuration, the arguments, their flat values, the GPU for
 #: arrays that do not tell theirs, and the values' layouts.
@@ -102,7 +104,9 @@ class KernelCaller:
         return loans
 
 
-def recorded(prepare: Prepare, kernel: Callee, parameters: Sequence[str], recorder: Recorder, store: Store) -> Prepare:
+def recorded(
+    prepare: Prepare, kernel: Callee, parameters: Sequence[str], recorder: "Recorder", store: "Store"
+) -> Prepare:
     """`prepare`, which also notes each call."""
 
     def noted(
@@ -118,7 +122,7 @@ def recorded(prepare: Prepare, kernel: Callee, parameters: Sequence[str], record
 
         # An integer may be a count of items. Calls that differ only in floats, such as a learning rate, are the same.
         integers = [int(value) for value in arguments if isinstance(value, INTEGER_TYPES)]
-        recorder.note(binding.run, (*layouts, *integers), describe, store)
+        recorder.note(cast(Hashable, binding.program), (*layouts, *integers), describe, store)
         return binding, grid
 
     return noted

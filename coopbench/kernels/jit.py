@@ -19,8 +19,7 @@ from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.tracing import current_tracing, trace_launch
 from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
-from coopbench.recording import storing
-from coopbench.recording.recorder import current_recorder
+from coopbench.recording import current_recorder
 
 from .caller import KernelCaller, Prepare, recorded
 from .variant import Variant
@@ -77,7 +76,9 @@ class JitKernel:
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
         self._prepare: Prepare = self._bind
         if recorder := current_recorder():
-            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder, storing.store_jit_call)
+            from coopbench.recording.storing import store_jit_call
+
+            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder, store_jit_call)
 
     def __repr__(self) -> str:
         return f"<cb.jit kernel {self.__name__}>"

@@ -13,7 +13,6 @@ from coopbench.primitives.runtime.arguments import leaves
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.scalars import INTEGER_TYPES
 from coopbench.primitives.runtime.views import View
-from coopbench.recording import current_recorder as current_recorder
 from coopbench.results import calls
 
 #: So many calls of one plan are told apart by their exact sizes. Later ones are grouped by powers of two.

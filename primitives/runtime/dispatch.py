@@ -45,12 +45,10 @@ class _Planned(NamedTuple):
 class Binding:
     """A program, and its sizes for calls that differ only in their addresses and numbers."""
 
-    __slots__ = ("allocators", "conversions", "program", "run", "shortfalls", "sizes", "write_notes", "written")
+    __slots__ = ("allocators", "conversions", "program", "shortfalls", "sizes", "write_notes", "written")
 
     def __init__(self, planned: _Planned, values: Sequence[int], allocators: Sequence[Allocator]) -> None:
         self.program: Runnable = planned.program
-        #: Equal for the bindings of one plan.
-        self.run = planned.program
         self.sizes = planned.program.compute_sizes(values)
         self.allocators = allocators
         self.conversions = planned.conversions

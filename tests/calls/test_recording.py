@@ -368,5 +368,5 @@ def test_calls_with_gradients_and_under_torch_compile_are_noted(calls_file):
 
 def test_a_program_that_is_not_recorded_imports_no_recorder(monkeypatch):
     monkeypatch.delenv("COOPBENCH_RECORD", raising=False)
-    program = "import sys, coopbench.ops; print(*(name for name in sys.modules if '.recording.' in name))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
+    program = "import sys, coopbench as cb; cb.ops, cb.jit, cb.autotune; print(*sys.modules)"
+    assert "coopbench.recording." not in subprocess.check_output([sys.executable, "-c", program], text=True)
