@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .primitives.runtime import bridges as _bridges
 
 if TYPE_CHECKING:
-    from . import ops
+    from . import ops, tile
     from .api import compile, find_policy
     from .benchmarking.api import bench
     from .kernels.autotune import autotune
@@ -37,11 +37,12 @@ __all__ = [
     "ops",
     "pointer",
     "temporary",
+    "tile",
     "warp",
 ]
 
 # Each name is imported when it is first used: `ops` loads Numba, and the reports load pandas.
-_MODULES = {"block": "primitives.block", "ops": "ops", "warp": "primitives.warp"}
+_MODULES = {"block": "primitives.block", "ops": "ops", "tile": "tile", "warp": "primitives.warp"}
 _HOMES = {
     "Policy": "results.policy",
     "RawOp": "primitives.wrappers.functions",

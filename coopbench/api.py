@@ -42,12 +42,18 @@ def compile(kernel: Any, signature: Any, *, arch: str) -> CompiledKernel:
     """Build and link a kernel for ``arch``. No GPU is needed.
 
     Args:
-        kernel: A ``@cb.jit`` or ``@cuda.jit`` kernel, or a plain function.
+        kernel: A ``@cb.jit`` or ``@cuda.jit`` kernel, a plain function, or a tile kernel with or without its grid.
         signature: Its argument types, such as ``"void(int32[::1], int32[::1])"`` or a tuple of its compiler's types.
+            A tile kernel depends on its arrays' shapes, so for one give the arguments of a call, with NumPy arrays.
+            Types alone stand for 1,024 items along each axis.
         arch: ``"sm_75"`` or later.
 
     Returns:
         An object with ``ptx``, ``cubin``, ``registers``, ``shared_bytes``, ``local_bytes``, ``occupancy`` and
-        ``findings``. Print it to see what is likely to make the kernel slow.
+        ``findings``. Print it to see what is likely to make the kernel slow. That of a tile kernel also has the
+        ``source`` of the Numba kernel that it is lowered to, and its ``policy``.
     """
+    if compile_example := getattr(kernel, "_compile", None):
+        compiled: CompiledKernel = compile_example(signature, arch)
+        return compiled
     return frontends.of(kernel, getattr(signature, "args", signature)).compile(kernel, signature, parse_arch(arch))

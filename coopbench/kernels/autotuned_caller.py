@@ -97,12 +97,18 @@ class AutotunedCaller(KernelCaller):
             grid = parse_grid(choice.grid(values, own_views(values), size), self.name)
             return Call(choice.variant.callee, arguments, grid=grid, is_tunable=is_tunable).plan(target).build()
 
-        chooser = Chooser(self._runtime, self._workload, self.parameters, dtype, target)
+        chooser = Chooser(self.runtime, self._workload, self.parameters, dtype, target)
         _, plan = chooser.choose(size, whole, attempt)
         return plan
 
     def _bind(
-        self, _: None, arguments: Sequence[Any], values: Sequence[Any], device: int | None, layouts: Sequence[Any]
+        self,
+        _: None,
+        arguments: Sequence[Any],
+        values: Sequence[Any],
+        device: int | None,
+        layouts: Sequence[Any],
+        words: Sequence[int],
     ) -> tuple[Binding, Dim]:
         known = self._layouts(device, *layouts)
         key = self._key(arguments, known.views, None) if self._key else None
@@ -123,13 +129,13 @@ class AutotunedCaller(KernelCaller):
         if has_changed():
             self._layouts.cache_clear()
             self._chooser.cache_clear()
-            return self._bind(None, arguments, values, device, layouts)
+            return self._bind(None, arguments, values, device, layouts, words)
         known.latest = key, has_changed, covering.launch if best is covering else _unless_numbers_differ(best, covering)
         return covering.prepared
 
     def _new_chooser(self, dtype: ItemType, device: int) -> Chooser:
-        target = lookup_target() if self._runtime.is_simulated else self._runtime.device(device).target
-        return Chooser(self._runtime, self._workload, self.parameters, dtype, target)
+        target = lookup_target() if self.runtime.is_simulated else self.runtime.device(device).target
+        return Chooser(self.runtime, self._workload, self.parameters, dtype, target)
 
     def _attempt(
         self,

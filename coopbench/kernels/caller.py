@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from coopbench.recording.recorder import Recorder, Store
 
 #: Gives a call's binding and grid. It takes the launch's configuration, the arguments, their flat values, the GPU for
-#: arrays that do not tell theirs, and the values' layouts.
-Prepare = Callable[[Any, Sequence[Any], Sequence[Any], int | None, Sequence[Any]], tuple[Binding, Dim]]
+#: arrays that do not tell theirs, and the values' layouts and words.
+Prepare = Callable[[Any, Sequence[Any], Sequence[Any], int | None, Sequence[Any], Sequence[int]], tuple[Binding, Dim]]
 
 
 class KernelCaller:
@@ -33,13 +33,16 @@ class KernelCaller:
     """
 
     def __init__(self, runtime: Runtime, name: str, signature: inspect.Signature) -> None:
-        self._runtime = runtime
+        self.runtime = runtime
         self._read = runtime.arguments.read
         self.name = name
         self._signature = signature
         self.parameters = tuple(self._signature.parameters)
         kinds = {parameter.kind for parameter in self._signature.parameters.values()}
         self._has_plain_parameters = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        self._defaults = {
+            name: each.default for name, each in signature.parameters.items() if each.default is not each.empty
+        }
         # A call with this many arguments and no keywords has them in order.
         self._plain_count = len(self.parameters) if self._has_plain_parameters else -1
 
@@ -60,21 +63,25 @@ class KernelCaller:
             reading = None  # The slower way below meets the same error, and names the argument.
         if reading:
             words, layouts, handle = reading
-            binding, grid = prepare(config, args, args, None, layouts)
+            binding, grid = prepare(config, args, args, None, layouts, words)
             if 0 not in grid:
                 words += grid
                 binding.launch(args, words, handle)
             return
-        with Borrowing(self._runtime, self.lend(args), stream) as borrowing:
-            binding, grid = prepare(config, args, borrowing.values, borrowing.device, borrowing.layouts)
+        with Borrowing(self.runtime, self.lend(args), stream) as borrowing:
+            binding, grid = prepare(
+                config, args, borrowing.values, borrowing.device, borrowing.layouts, borrowing.words
+            )
             if 0 not in grid:
                 borrowing.launch(binding, grid, unread=(), unwritten=())
 
-    def in_order(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """An argument for each parameter."""
         named = self.parameters[len(args) :]
-        if self._has_plain_parameters and len(kwargs) == len(named) > 0 and all(name in kwargs for name in named):
-            return *args, *[kwargs[name] for name in named]
+        if self._has_plain_parameters and named:
+            given = self._defaults | kwargs
+            if all(name in given for name in named) and all(name in named for name in kwargs):
+                return *args, *[given[name] for name in named]
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -97,7 +104,7 @@ class KernelCaller:
             try:
                 for value in flattened(argument):
                     is_opening = type(value) is Opening
-                    loans.append(Loan(value, 0, value, None) if is_opening else self._runtime.arguments.lend(value))
+                    loans.append(Loan(value, 0, value, None) if is_opening else self.runtime.arguments.lend(value))
             except (TypeError, ValueError) as error:
                 kind = TypeError if isinstance(error, TypeError) else ValueError
                 raise kind(f"argument {parameter!r} of {self.name}: {error}") from None
@@ -110,9 +117,14 @@ def recorded(
     """`prepare`, which also notes each call."""
 
     def noted(
-        config: Any, arguments: Sequence[Any], values: Sequence[Any], device: int | None, layouts: Sequence[Any]
+        config: Any,
+        arguments: Sequence[Any],
+        values: Sequence[Any],
+        device: int | None,
+        layouts: Sequence[Any],
+        words: Sequence[int],
     ) -> tuple[Binding, Dim]:
-        binding, grid = prepare(config, arguments, values, device, layouts)
+        binding, grid = prepare(config, arguments, values, device, layouts, words)
         _, block, shared_bytes = config or (None, None, 0)
 
         def describe() -> Call:

@@ -130,6 +130,7 @@ class JitKernel:
         values: Sequence[Any],
         device: int | None,
         layouts: Sequence[Any],
+        words: Sequence[int],
     ) -> tuple[Binding, Dim]:
         grid, block, shared_bytes = config
         variant = self._variant

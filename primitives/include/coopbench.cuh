@@ -48,6 +48,7 @@
 #include "topk_array.cuh"
 #include "warp_topk.cuh"
 #include "segments.cuh"
+#include "tile_steps.cuh"
 
 // It brings in much of CUB's device layer, which would slow every other build.
 #ifdef COOPBENCH_LOOK_BACK

@@ -64,6 +64,11 @@ class Borrowing:
     def layouts(self) -> list[Any]:
         return [loan.layout for loan in self._loans]
 
+    @property
+    def words(self) -> list[int]:
+        """Until the launch, an array that is copied has its address on the host."""
+        return [loan.word for loan in self._loans]
+
     def allocate_results(self, binding: Binding, reader: Reader) -> list[Any]:
         """New arrays of the first value's library. They join the call's values."""
         results = [allocate(self._loans[0].value, self._stream)[0] for allocate in binding.allocators]

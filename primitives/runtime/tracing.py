@@ -64,8 +64,10 @@ def trace_launch(
     assert tracing
     if len(tracing.plan.launches) == MAX_LAUNCHES:
         raise ValueError(f"a call may make {MAX_LAUNCHES:,} launches, and {name} is one more. Split the call.")
-    values = {keyword: map_leaves(lambda each: _untraced(each, name), value) for keyword, value in arguments.items()}
-    if counts := _traced_grid(grid, name):
+    values = {
+        keyword: map_leaves(lambda each: untraced_value(each, name), value) for keyword, value in arguments.items()
+    }
+    if counts := traced_grid(grid, name):
         is_tunable = tracing.call.is_tunable
         call = Call(kernel, values, grid=counts, block=block, shared_bytes=shared_bytes, is_tunable=is_tunable)
         kernel.add_launch(tracing.plan, call)
@@ -102,7 +104,7 @@ def _stand_in(argument: Argument) -> Any:
     return decode(*argument) if isinstance(argument, Constant) else argument
 
 
-def _untraced(value: Any, name: str) -> Any:
+def untraced_value(value: Any, name: str) -> Any:
     if isinstance(value, TracedArray):
         return value.view
     if isinstance(value, TracedNumber):
@@ -115,7 +117,7 @@ def _untraced(value: Any, name: str) -> Any:
     )
 
 
-def _traced_grid(given: Any, name: str) -> Grid | None:
+def traced_grid(given: Any, name: str) -> Grid | None:
     """None if it has no blocks. Its counts stay open, so that one plan serves grids of any size."""
     counts = list(given) if isinstance(given, tuple | list) else [given]
     if len(counts) <= len(MAX_GRID) and all(isinstance(count, int | Symbol) for count in counts):

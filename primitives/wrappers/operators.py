@@ -126,6 +126,8 @@ def canonical_operator(op: Any) -> Any:
 
 
 def parse_operator(op: Any, dtype: ItemType, commutative: bool = False) -> Operator:
+    if isinstance(op, Operator):
+        return op
     op = canonical_operator(op)
     kind = "commutative" if parse_flag("commutative", commutative) else "general"
     if isinstance(op, RawOp) or hasattr(getattr(op, "py_func", op), "__code__"):

@@ -50,14 +50,14 @@ def declare_workload(
         shared_bytes=None if shared_bytes is None else Callback("shared_bytes", shared_bytes),
         dtypes=() if dtypes is None else parse_dtypes(dtypes),
         sizes=(None,) if sizes is None else parse_sizes(sizes),
-        pin=_parse_values("pin", pin),
-        knobs=_parse_values("knobs", knobs),
+        pin=parse_values("pin", pin),
+        knobs=parse_values("knobs", knobs),
         constraints=[
             Callback("a constraint", each) for each in ([constraints] if callable(constraints) else constraints)
         ],
-        rtol=_parse_tolerance("rtol", rtol),
-        atol=_parse_tolerance("atol", atol),
-        table=None if table is None else _beside(function, Path(table).expanduser()),
+        rtol=parse_tolerance("rtol", rtol),
+        atol=parse_tolerance("atol", atol),
+        table=None if table is None else table_beside(function, table),
     )
 
 
@@ -79,7 +79,7 @@ def _one_or_more(keyword: str, values: Any) -> list[Any]:
     return listed
 
 
-def _parse_values(keyword: str, given: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
+def parse_values(keyword: str, given: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
     """Each name's values, from one value or several."""
     if not isinstance(given, Mapping | None):
         raise TypeError(f"{keyword} must be a dict from names to values; got {given!r}.")
@@ -106,7 +106,7 @@ def _is_finite(value: Any) -> bool:
     return isinstance(value, str) or (math.isfinite(value) and abs(value) < 2**63)
 
 
-def _parse_tolerance(keyword: str, given: Any) -> float | dict[str, float] | None:
+def parse_tolerance(keyword: str, given: Any) -> float | dict[str, float] | None:
     """The outputs' names are checked when a study has the kernel's arguments."""
     if isinstance(given, Mapping):
         return {name: _parse_margin(f"{keyword}[{name!r}]", value) for name, value in given.items()}
@@ -122,7 +122,8 @@ def _parse_margin(where: str, value: Any) -> float:
     return value if isinstance(value, int | float) else value.item()
 
 
-def _beside(function: Function, table: Path) -> Path:
+def table_beside(function: Function, given: str | os.PathLike[str]) -> Path:
+    table = Path(given).expanduser()
     if table.suffix != ".json":
         raise ValueError(f"table={str(table)!r} is not valid. Name a .json file.")
     # A notebook has no file, and its tables go in the working folder.

@@ -136,12 +136,7 @@ class Workload:
 
     @property
     def module(self) -> str | None:
-        """The name by which a user's file would be imported, even if it runs as a script."""
-        if self.collective or self.code:
-            return None
-        scope = self.make.function.__globals__
-        name = Path(scope["__file__"]).stem if scope.get("__file__") else scope.get("__name__")
-        return ".".join(filter(None, (scope.get("__package__"), name))) or None
+        return None if self.collective or self.code else module_name(self.make.function)
 
     @property
     def has_sizes(self) -> bool:
@@ -163,6 +158,13 @@ class Workload:
         """The kernel for a policy, or the function of several launches."""
         make = make_kernel if self.grid else make_sequence
         return make(self.make, dtype, size, policy)
+
+
+def module_name(function: Callable[..., Any]) -> str | None:
+    """The name by which a user's file would be imported, even if it runs as a script."""
+    scope = function.__globals__
+    name = Path(scope["__file__"]).stem if scope.get("__file__") else scope.get("__name__")
+    return ".".join(filter(None, (scope.get("__package__"), name))) or None
 
 
 def make_kernel(make: Callback, dtype: ItemType, size: int | None, policy: Policy) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 COMPILERS = frozenset({"numba", "numba_cuda_mlir"})
 _LIBRARIES = sys.stdlib_module_names | COMPILERS | {"numpy", "cuda", "ml_dtypes", "scipy", "torch", "cupy"}
-_OWN_LIBRARY_MODULES = ("coopbench", "coopbench.kernels.jit")
+_OWN_LIBRARY_MODULES = ("coopbench", "coopbench.kernels.jit", "coopbench.tile")
 
 
 def is_library(module: str) -> bool:

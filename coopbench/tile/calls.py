@@ -1,0 +1,105 @@
+"""The description of a tile kernel's call, which also says which of its arrays share memory."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.runtime.arguments import as_argument, described, leaves, map_leaves, unflattened
+from coopbench.primitives.runtime.calls import Call, Callee
+from coopbench.primitives.runtime.scalars import PYTHON_INTEGERS, ScalarLayout
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.tile.graph.program import Overlaps
+
+#: For each pair of a call's arrays: 0 if they lie apart, 2 if they start at one address, and otherwise 1.
+Meetings = tuple[int, ...]
+_START_TOGETHER = 2
+
+
+@dataclass(frozen=True)
+class TileCall(Call):
+    """Its `grid` counts programs. Among its arguments, a Python bool is itself, and a Python integer is a `Size`."""
+
+    shared_memory: Overlaps = field(default_factory=dict)
+
+    @property
+    def views(self) -> list[View]:
+        return views_among(self.arguments.values())
+
+
+def views_among(arguments: Iterable[Any]) -> list[View]:
+    return [each for each in leaves(arguments) if isinstance(each, View)]
+
+
+def overlaps_of(views: Sequence[View], meetings: Meetings) -> Overlaps:
+    found: dict[tuple[int, int], Literal["same", "tangled"]] = {}
+    for (first, second), meeting in zip(itertools.combinations(range(len(views)), 2), meetings, strict=True):
+        if meeting:
+            one, other = views[first], views[second]
+            is_alike = meeting == _START_TOGETHER and (one.item.size, one.strides) == (other.item.size, other.strides)
+            found[first, second] = "same" if is_alike else "tangled"
+    return found
+
+
+def meetings_finder(views: Sequence[View]) -> Callable[[Sequence[int]], Meetings]:
+    """A function of a call's words. It runs at every call, so it is made of one expression, with no loop."""
+    tests = []
+    for first, second in itertools.combinations(views, 2):
+        (low, high), (its_low, its_high) = first.extent(), second.extent()
+        distance = f"words[{second.slot}] - words[{first.slot}]"
+        meets = f"{low - its_high} < {distance} < {high - its_low} and (1 if {distance} else {_START_TOGETHER}), "
+        tests.append(meets if low < high and its_low < its_high else "0, ")
+    finder: Callable[[Sequence[int]], Meetings] = eval(f"lambda words: ({''.join(tests)})")
+    return finder
+
+
+def integer_slots(layouts: Sequence[Any]) -> list[int]:
+    """The values that a plan may read."""
+    kinds = [each.kind.item if isinstance(each, ScalarLayout) and not each.kind.enum else None for each in layouts]
+    return [slot for slot, item in enumerate(kinds) if item and item.kind in "biu"]
+
+
+def call_of_layouts(
+    kernel: Callee, parameters: Sequence[str], meetings: Meetings, counts: Sequence[Size], layouts: Sequence[Any]
+) -> TileCall:
+    """The `counts` are the grid's three, and then the values in the `integer_slots`."""
+    values = described(layouts)
+    x, y, z, *integers = counts
+    for slot, number in zip(integer_slots(layouts), integers, strict=True):
+        if layouts[slot] in PYTHON_INTEGERS:
+            values[slot] = bool(number) if values[slot].kind.item.kind == "b" else number
+        else:
+            values[slot] = values[slot]._replace(value=number)
+    arguments = dict(zip(parameters, unflattened(values), strict=True))
+    overlaps = overlaps_of(views_among(arguments.values()), meetings)
+    # A launch appends its grid to the words.
+    return TileCall(kernel, arguments, len(values) + 3, grid=(x, y, z), shared_memory=overlaps)
+
+
+def array_views(layouts: Sequence[Any]) -> list[View]:
+    """Those of the arrays among some layouts. The array that holds a record is not one."""
+    return views_among(unflattened(described(layouts)))
+
+
+def call_on_host(kernel: Callee, arguments: Mapping[str, Any], grid: Dim) -> TileCall:
+    """Of numbers, NumPy arrays, views and tuples of those. The arrays get the slots from 0 on."""
+    addresses: list[int] = []
+
+    def description(value: Any) -> Any:
+        if isinstance(value, View):
+            # Arrays without data lie apart, each in a terabyte of its own.
+            addresses.append(len(addresses) << 40)
+            return value._replace(slot=len(addresses) - 1)
+        if not isinstance(value, np.ndarray):
+            return value if type(value) in (bool, int) and value < 1 << 63 else as_argument(value)
+        addresses.append(value.ctypes.data)
+        return View.of_numpy(value)._replace(slot=len(addresses) - 1, misalignment=addresses[-1] % VECTOR_BYTES)
+
+    given = {name: map_leaves(description, value) for name, value in arguments.items()}
+    views = views_among(given.values())
+    overlaps = overlaps_of(views, meetings_finder(views)(addresses))
+    return TileCall(kernel, given, len(views), grid=grid, shared_memory=overlaps)

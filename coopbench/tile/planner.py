@@ -1,0 +1,119 @@
+"""Plans a call of a tile kernel: it reads the kernel, looks up a policy, lowers the kernel, and builds it."""
+
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import FunctionType
+from typing import Any, cast
+
+from coopbench.primitives import frontends
+from coopbench.primitives.build.compiler import BuildError
+from coopbench.primitives.build.identity import fingerprint, identify
+from coopbench.primitives.items.dtypes import INT64
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.lookup import Lookup, Query, blame_winner
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.plan import Plan
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.user_kernel import UserKernel
+from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.lowering.kernel import Lowered, lower
+from coopbench.primitives.tile.policies import TileTunable, alignment_note
+from coopbench.primitives.tile.reading.kernel import read_kernel
+from coopbench.primitives.tile.survey import Survey
+from coopbench.results.entries import CallSize, Problem
+from coopbench.results.policy import Policy
+from coopbench.tuning.workload.call_arguments import describe_arguments
+from coopbench.tuning.workload.workload import module_name
+
+from .calls import TileCall
+
+_KEPT_KERNELS = 1024
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A tile kernel as its author wrote it.
+
+    Attributes:
+        pins: The values that some knobs may have.
+        options: Those of `@cuda.jit`.
+    """
+
+    function: FunctionType
+    pins: Mapping[str, Sequence[Any]]
+    table: Path | None
+    options: Mapping[str, Any]
+    rtol: float | Mapping[str, float] | None = None
+    atol: float | Mapping[str, float] | None = None
+
+
+class Planner:
+    """For the values that the kernel's globals had when it was made."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self._front_end = frontends.of(definition.function)
+        # Plans for other shapes often have the same lowered kernel.
+        self._kernels: dict[Hashable, UserKernel] = {}
+
+    @functools.cached_property
+    def _code(self) -> str:
+        return fingerprint(self.definition.function)
+
+    def read(self, call: TileCall) -> Program:
+        grid = cast(tuple[Size, Size, Size], call.grid)
+        return read_kernel(self.definition.function, call.arguments, grid, call.shared_memory)
+
+    def problem(self, call: TileCall, program: Program) -> Problem:
+        """The key of the call's winner. Its rows are the programs, and its width is the length of their tiles."""
+        survey = Survey.of(program)
+        item = next((view.item for view in call.views), INT64)
+        arguments = describe_arguments(call.arguments.values(), with_lengths=False) + alignment_note(survey)
+        name = self.definition.function.__name__
+        of_call = CallSize(survey.programs, survey.size, arguments)._asdict()
+        return Problem(name, item.name, item.size, size=survey.size, code=self._code, **of_call)
+
+    def policy(self, call: TileCall, program: Program, target: Target | None, *, uses_winners: bool = True) -> Policy:
+        definition, problem = self.definition, self.problem(call, program)
+        tunable = TileTunable(Survey.of(program), definition.pins, target)
+        asked = problem._replace(size=None, rows=None, width=None, arguments=None) if uses_winners else None
+        lookup = Lookup(tunable, asked, target, definition.table, module_name(definition.function))
+        return lookup.policy(Query(problem.size, CallSize(problem.rows or 1, problem.width or 1, problem.arguments)))
+
+    def lower(self, program: Program, policy: Policy) -> tuple[Lowered, UserKernel]:
+        lowered = lower(program, policy, self._front_end.cuda)
+        key = identify(lowered.function).key
+        if key not in self._kernels:
+            if len(self._kernels) >= _KEPT_KERNELS:
+                self._kernels.clear()
+            declaration = self._front_end.declare(lowered.function, None, self.definition.options)
+            self._kernels[key] = UserKernel(declaration, program.name)
+        return lowered, self._kernels[key]
+
+    def plan_with(self, program: Program, policy: Policy, target: Target | None, word_count: int) -> Plan:
+        """The plan is built, unless it is for the simulator."""
+        plan = Plan(target, word_count)
+        lowered, kernel = self.lower(program, policy)
+        lowered.add_launch(plan, kernel)
+        return plan.build() if target else plan
+
+    def _plan(self, call: Call, target: Target | None) -> Plan:
+        """A winner that cannot be built is passed over."""
+        assert isinstance(call, TileCall)
+        program = self.read(call)
+        policy = self.policy(call, program, target)
+        try:
+            return self.plan_with(program, policy, target, call.word_count)
+        except (BuildError, ValueError) as error:
+            untuned = functools.partial(self.policy, call, program, target, uses_winners=False)
+            blame_winner(policy, error, lambda: self.plan_with(program, untuned(), target, call.word_count))
+        return self._plan(call, target)
+
+    def full_policy(self, call: TileCall, target: Target | None) -> tuple[Policy, Lowered, UserKernel]:
+        """With the knobs of its wrappers."""
+        program = self.read(call)
+        policy = self.policy(call, program, target)
+        lowered, kernel = self.lower(program, policy)
+        return replace(policy, knobs=lowered.knobs), lowered, kernel

@@ -1,0 +1,331 @@
+// What a thread does with its own items of a tile, in a kernel of the tile language. The arithmetic is NumPy's.
+#pragma once
+
+namespace coopbench::tile {
+
+template <class T>
+constexpr bool is_integer = cuda::std::is_integral_v<T>;
+template <int BYTES>
+using Word = cuda::std::conditional_t<
+    BYTES == 16, uint4,
+    cuda::std::conditional_t<
+        BYTES == 8, uint2,
+        cuda::std::conditional_t<BYTES == 4, unsigned, cuda::std::conditional_t<BYTES == 2, unsigned short, unsigned char>>>>;
+// The type in which integers wrap around. Signed ones must not overflow, and narrow ones compute as signed.
+template <class T>
+using Wrapping = cuda::std::conditional_t<sizeof(T) == 8, unsigned long long, unsigned>;
+
+// A thread's slots of a tile. Runs of RUN items are striped over the threads.
+//
+// The tile's length is a multiple of GRANULE, so so many slots are all valid or all spare. The first SURE are valid.
+template <int THREADS, int SLOTS, int RUN, int GRANULE, int SURE>
+struct Window {
+  static constexpr int COUNT = SLOTS, STEP = GRANULE;
+  int start, remaining;
+
+  COOPBENCH_INLINE Window(int rank, long long count) : start(rank * RUN), remaining(clamp(count, THREADS * SLOTS) - start) {}
+
+  static COOPBENCH_INLINE constexpr int offset(int slot) { return slot / RUN * THREADS * RUN + slot % RUN; }
+  COOPBENCH_INLINE unsigned position(int slot) const { return start + offset(slot); }
+  COOPBENCH_INLINE bool has(int slot) const { return slot < SURE || offset(slot / GRANULE * GRANULE) < remaining; }
+};
+
+template <int WORD, cub::CacheLoadModifier MODIFIER, class T>
+COOPBENCH_INLINE T read(const char* address) {
+  Word<WORD> words[sizeof(T) / WORD];
+#pragma unroll
+  for (int i = 0; i < int(sizeof(T)) / WORD; ++i) {
+    words[i] = cub::ThreadLoad<MODIFIER>(reinterpret_cast<const Word<WORD>*>(address) + i);
+  }
+  return bit_cast<T>(words);
+}
+
+template <int WORD, cub::CacheStoreModifier MODIFIER, class T>
+COOPBENCH_INLINE void write(char* address, const T& value) {
+  Word<WORD> words[sizeof(T) / WORD];
+  memcpy(words, &value, sizeof(T));
+#pragma unroll
+  for (int i = 0; i < int(sizeof(T)) / WORD; ++i) {
+    cub::ThreadStore<MODIFIER>(reinterpret_cast<Word<WORD>*>(address) + i, words[i]);
+  }
+}
+
+// Moves a thread's items between an array and its slots, VECTOR at a time, in words of WORD bytes.
+// Single items, which the end of a tile may need, are aligned to ITEM_WORD bytes.
+template <int VECTOR, int WORD, int ITEM_WORD>
+struct Transfer {
+  template <cub::CacheLoadModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void load(const Slots& slots, const char* first, long long stride, T (&items)[N]) {
+    using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
+    const char* own = first + slots.start * stride;
+    // All the loads start before any is unpacked.
+    Vector vectors[N / VECTOR];
+#pragma unroll
+    for (int i = 0; i < N; i += VECTOR) {
+      vectors[i / VECTOR] = Vector{};
+      if (slots.has(i + VECTOR - 1)) vectors[i / VECTOR] = read<WORD, MODIFIER, Vector>(own + slots.offset(i) * stride);
+    }
+    memcpy(items, vectors, sizeof(items));
+    for_each_left_over(slots, [&](int i) { items[i] = read<ITEM_WORD, MODIFIER, T>(own + slots.offset(i) * stride); });
+  }
+
+  template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void store(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
+    using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
+    char* own = first + slots.start * stride;
+    Vector vectors[N / VECTOR];
+    memcpy(vectors, items, sizeof(items));
+#pragma unroll
+    for (int i = 0; i < N; i += VECTOR) {
+      if (slots.has(i + VECTOR - 1)) write<WORD, MODIFIER>(own + slots.offset(i) * stride, vectors[i / VECTOR]);
+    }
+    for_each_left_over(slots, [&](int i) { write<ITEM_WORD, MODIFIER>(own + slots.offset(i) * stride, items[i]); });
+  }
+
+ private:
+  // The valid slots of a vector that the tile ends in.
+  template <class Slots, class Visit>
+  static COOPBENCH_INLINE void for_each_left_over(const Slots& slots, Visit visit) {
+    if constexpr (Slots::STEP < VECTOR) {
+      if (slots.remaining % VECTOR == 0) return;
+#pragma unroll
+      for (int i = 0; i < Slots::COUNT; ++i) {
+        if (slots.has(i) && !slots.has(i / VECTOR * VECTOR + VECTOR - 1)) visit(i);
+      }
+    }
+  }
+};
+
+// One of a thread's items. Narrow ones are cut from their words, so that they stay packed in registers until then.
+template <class T, int N>
+COOPBENCH_INLINE T item(const T (&items)[N], int slot) {
+  if constexpr (sizeof(T) <= 2 && sizeof(items) % 4 == 0) {
+    unsigned word;
+    memcpy(&word, reinterpret_cast<const char*>(items) + slot * sizeof(T) / 4 * 4, 4);
+    return bit_cast<T>(Word<sizeof(T)>(word >> slot * sizeof(T) % 4 * 8));
+  } else {
+    return items[slot];
+  }
+}
+
+// Conversions, as NumPy's `astype` makes them.
+template <class To, class From>
+COOPBENCH_INLINE To cast(From from) {
+  if constexpr (cuda::std::is_same_v<To, From>) {
+    return from;
+  } else if constexpr (cuda::std::is_same_v<From, __nv_bfloat16>) {
+    return cast<To>(__uint_as_float(unsigned(bit_cast<unsigned short>(from)) << 16));
+  } else if constexpr (is_half<From> || is_fp8<From>) {
+    return cast<To>(convert<float>(from));
+  } else if constexpr (is_complex<From>) {
+    if constexpr (is_complex<To>) return {decltype(To::re)(from.re), decltype(To::re)(from.im)};
+    else if constexpr (cuda::std::is_same_v<To, bool>) return from.re != 0 || from.im != 0;
+    else return cast<To>(from.re);
+  } else if constexpr (is_complex<To>) {
+    return {decltype(To::re)(from), 0};
+  } else if constexpr (is_fp8<To>) {
+    // What rounds to more than the largest number becomes infinite, or NaN in a type that has no infinity.
+    const float value = float(from);
+    const bool has_infinity = convert<float>(bit_cast<To>((unsigned char)0x7c)) > 1e6f;
+    const bool overflows = has_infinity ? fabsf(value) >= 61440 : fabsf(value) > 464;
+    const unsigned char overflow = (value < 0) << 7 | (has_infinity ? 0x7c : 0x7f);
+    return overflows ? bit_cast<To>(overflow) : convert<To>(value);
+  } else if constexpr (is_half<To> && cuda::std::is_same_v<From, float>) {
+    // The instruction for a pair runs at several times the rate of that for one.
+    const float pair[2] = {from, 0};
+    To converted[2];
+    convert_all(pair, converted);
+    return converted[0];
+  } else if constexpr (is_float<From> && is_integer<To> && sizeof(To) < 4 && !cuda::std::is_same_v<To, bool>) {
+    return To(int(from));
+  } else if constexpr (is_float<From> && cuda::std::is_same_v<To, unsigned>) {
+    return To((long long)from);
+  } else {
+    return convert<To>(from);
+  }
+}
+
+template <class T>
+COOPBENCH_INLINE T where(bool condition, T a, T b) {
+  // For a struct, ?: would choose between addresses, which sends both to local memory.
+  if (condition) b = a;
+  return b;
+}
+
+template <class Field, int OFFSET, class T>
+COOPBENCH_INLINE Field field(const T& item) {
+  if constexpr (cuda::std::is_same_v<Field, bool>) return coopbench::field<unsigned char, OFFSET>(item) != 0;
+  else return coopbench::field<Field, OFFSET>(item);
+}
+
+template <class T, int... OFFSETS, class... Fields>
+COOPBENCH_INLINE T pack(Fields... fields) {
+  T packed{};
+  (memcpy(reinterpret_cast<char*>(&packed) + OFFSETS, &fields, sizeof(fields)), ...);
+  return packed;
+}
+
+template <class T>
+COOPBENCH_INLINE bool differs(T a, T b) {
+  constexpr int WORD = sizeof(T) % 4 ? 1 : 4;
+  using Bits = Words<Word<WORD>, sizeof(T) / WORD>;
+  const Bits first = bit_cast<Bits>(a), second = bit_cast<Bits>(b);
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < int(sizeof(T)) / WORD; ++i) found |= first.words[i] != second.words[i];
+  return found;
+}
+
+// A product is rounded before it is added to anything, as in NumPy. If the two were fused, one value could differ
+// between its uses, and `t - t.max()` could be above zero.
+template <class T>
+COOPBENCH_INLINE T add(T a, T b) {
+  if constexpr (is_integer<T>) return T(Wrapping<T>(a) + Wrapping<T>(b));
+  else if constexpr (is_complex<T>) return {add(a.re, b.re), add(a.im, b.im)};
+  else if constexpr (sizeof(T) == 4) return __fadd_rn(a, b);
+  else return __dadd_rn(a, b);
+}
+
+template <class T>
+COOPBENCH_INLINE T subtract(T a, T b) {
+  if constexpr (is_integer<T>) return T(Wrapping<T>(a) - Wrapping<T>(b));
+  else if constexpr (is_complex<T>) return {subtract(a.re, b.re), subtract(a.im, b.im)};
+  else return add(a, -b);
+}
+
+template <class T>
+COOPBENCH_INLINE T multiply(T a, T b) {
+  if constexpr (is_integer<T>) {
+    return T(Wrapping<T>(a) * Wrapping<T>(b));
+  } else if constexpr (is_complex<T>) {
+    return {subtract(multiply(a.re, b.re), multiply(a.im, b.im)), add(multiply(a.re, b.im), multiply(a.im, b.re))};
+  } else if constexpr (sizeof(T) == 4) {
+    return __fmul_rn(a, b);
+  } else {
+    return __dmul_rn(a, b);
+  }
+}
+
+// Smith's method, which does not overflow where the quotient does not.
+template <class Real>
+COOPBENCH_INLINE Complex<Real> divide(Complex<Real> a, Complex<Real> b) {
+  if (b.re == 0 && b.im == 0) return {a.re / fabs(b.re), a.im / fabs(b.im)};
+  if (fabs(b.re) < fabs(b.im)) a = {a.im, -a.re}, b = {b.im, -b.re};
+  const Real ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
+  return {(a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale};
+}
+
+// Divides many floats by one. A product with the reciprocal is corrected by its residual, which rounds it as a division.
+struct Divisor {
+  float scale, magnitude, reciprocal;
+
+  COOPBENCH_INLINE explicit Divisor(float divisor) {
+    // Both operands are scaled, so that the reciprocal is a normal number. The scale also carries the sign.
+    const float size = fabsf(divisor);
+    scale = copysignf(size > 0x1p100f ? 0x1p-32f : size < 0x1p-100f ? 0x1p32f : 1.0f, divisor);
+    magnitude = divisor * scale;
+    reciprocal = 1 / magnitude;
+  }
+
+  COOPBENCH_INLINE float into(float dividend) const {
+    const float scaled = __fmul_rn(dividend, scale), quotient = __fmul_rn(scaled, reciprocal);
+    const float residual = fmaf(magnitude, quotient, -scaled);
+    return fabsf(residual) < highest<float>() ? fmaf(-residual, reciprocal, quotient) : quotient;
+  }
+};
+
+COOPBENCH_INLINE double exp(double a) { return ::exp(a); }
+
+// The hardware's 2^x gives no subnormal numbers, but the square of its result can be one.
+COOPBENCH_INLINE float exp(float a) {
+  float root;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(__fmul_rn(a, 0.72134752044448170f)));
+  return root * root;
+}
+
+template <class T>
+COOPBENCH_INLINE T logaddexp(T a, T b) {
+  return a == b ? a + T(0.6931471805599453) : fmax(a, b) + log1p(exp(-fabs(a - b)));
+}
+
+template <class T>
+COOPBENCH_INLINE T logaddexp2(T a, T b) {
+  return a == b ? a + 1 : fmax(a, b) + log1p(exp2(-fabs(a - b))) * T(1.4426950408889634);
+}
+
+template <class T>
+COOPBENCH_INLINE T heaviside(T a, T at_zero) { return a == 0 ? at_zero : a != a ? a : T(a > 0); }
+
+template <class T>
+COOPBENCH_INLINE T sign(T a) { return a != a ? a : T((a > 0) - (a < T(0))); }
+
+template <class T>
+COOPBENCH_INLINE Wrapping<T> magnitude(T a) { return a < T(0) ? 0 - Wrapping<T>(a) : Wrapping<T>(a); }
+
+// Of integers, the quotient and the remainder of a division by zero are zero.
+template <class T>
+COOPBENCH_INLINE T fmod(T a, T b) {
+  if constexpr (is_integer<T>) return b == 0 || (b < T(0) && b == T(-1)) ? T(0) : T(a % b);
+  else return ::fmod(a, b);
+}
+
+template <class T>
+COOPBENCH_INLINE T remainder(T a, T b) {
+  const T rest = fmod(a, b);
+  if (rest != 0) return (rest < T(0)) != (b < T(0)) ? T(rest + b) : rest;
+  if constexpr (is_integer<T>) return 0;
+  else return copysign(T(0), b);
+}
+
+template <class T>
+COOPBENCH_INLINE T floor_divide(T a, T b) {
+  const T rest = fmod(a, b);
+  const bool rounds_down = rest != 0 && (rest < T(0)) != (b < T(0));
+  if constexpr (is_integer<T>) {
+    return b == 0 ? T(0) : b < T(0) && b == T(-1) ? subtract(T(0), a) : T(a / b - rounds_down);
+  } else {
+    if (b == 0) return a / b;
+    const T quotient = rint((a - rest) / b) - rounds_down;
+    return quotient == 0 ? copysign(T(0), a / b) : quotient;
+  }
+}
+
+template <class T>
+COOPBENCH_INLINE T left_shift(T a, T bits) {
+  return Wrapping<T>(bits) < 8 * sizeof(T) ? T(Wrapping<T>(a) << bits) : T(0);
+}
+
+template <class T>
+COOPBENCH_INLINE T right_shift(T a, T bits) {
+  return Wrapping<T>(bits) < 8 * sizeof(T) ? T(a >> bits) : a < T(0) ? T(-1) : T(0);
+}
+
+template <class T>
+COOPBENCH_INLINE T power(T base, T exponent) {
+  T result = 1;
+  for (; exponent > 0; exponent /= 2, base = multiply(base, base)) {
+    if (exponent % 2) result = multiply(result, base);
+  }
+  return result;
+}
+
+template <class T>
+COOPBENCH_INLINE T gcd(T a, T b) {
+  Wrapping<T> divisor = magnitude(a);
+  for (Wrapping<T> rest = magnitude(b); rest;) rest = cuda::std::exchange(divisor, rest) % rest;
+  return T(divisor);
+}
+
+template <class T>
+COOPBENCH_INLINE T lcm(T a, T b) {
+  const Wrapping<T> divisor = magnitude(gcd(a, b));
+  return divisor ? T(magnitude(a) / divisor * magnitude(b)) : T(0);
+}
+
+template <class T>
+COOPBENCH_INLINE void atomic_add(char* address, T value) {
+  if constexpr (is_integer<T>) atomicAdd(reinterpret_cast<Wrapping<T>*>(address), Wrapping<T>(value));
+  else atomicAdd(reinterpret_cast<T*>(address), value);
+}
+
+}  // namespace coopbench::tile

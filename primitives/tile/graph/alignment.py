@@ -1,0 +1,54 @@
+"""How wide an access to some memory can be."""
+
+import math
+
+from coopbench.primitives.items import structs
+from coopbench.primitives.runtime.views import VECTOR_BYTES
+
+from .nodes import Constant, Line
+from .ranges import Ranges, divisor_of
+
+
+def is_axis_dense(line: Line) -> bool:
+    """Whether the axis that it runs along has no gaps."""
+    view = line.memory.view
+    return view is None or bool(view.strides[line.picks.index(None)] == view.item.size)
+
+
+def is_dense(line: Line) -> bool:
+    return isinstance(line.step, Constant) and line.step.value == 1 and is_axis_dense(line)
+
+
+def first_alignment(line: Line, ranges: Ranges) -> int:
+    """The bytes that its first item is aligned to, up to `VECTOR_BYTES`."""
+    view = line.memory.view
+    strides = view.strides if view else (line.memory.dtype.itemsize,)
+    found = divisor_of(view.misalignment) if view else VECTOR_BYTES
+    for pick, stride in zip(line.picks, strides, strict=True):
+        if (of_stride := divisor_of(stride)) < found:
+            found = min(found, of_stride * ranges.divisor(pick or line.start))
+    return max(found, _natural_alignment(line))
+
+
+def item_alignment(line: Line, ranges: Ranges) -> int:
+    """The bytes of the widest words that any of its items can be moved in."""
+    size, natural = line.memory.dtype.itemsize, _natural_alignment(line)
+    if natural == size:
+        return size
+    view = line.memory.view
+    stride = divisor_of(view.strides[line.picks.index(None)]) if view else size
+    return max(math.gcd(size, stride, first_alignment(line, ranges)), natural)
+
+
+def vector_items(line: Line, ranges: Ranges) -> int:
+    """How many of its items one access can move."""
+    size = line.memory.dtype.itemsize
+    if size.bit_count() != 1 or not is_dense(line):
+        return 1
+    return max(first_alignment(line, ranges) // size, 1)
+
+
+def _natural_alignment(line: Line) -> int:
+    """A launch checks that its arrays have this much."""
+    dtype = line.memory.dtype
+    return math.gcd(dtype.itemsize, max(leaf.alignment for _, leaf in structs.leaves(dtype)))

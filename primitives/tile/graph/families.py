@@ -1,0 +1,70 @@
+"""Tiles that meet item by item must have their items in the same threads. Such tiles make up a family."""
+
+import functools
+from dataclasses import dataclass, field
+
+from coopbench.primitives.runtime.symbols import Size, maximum
+
+from . import nodes
+from .nodes import Line, Node
+from .program import Program
+from .ranges import Ranges
+
+
+@dataclass(eq=False)
+class Family:
+    """
+    Attributes:
+        lengths: Those of its tiles.
+        steps: The statements that make or take its tiles.
+    """
+
+    lengths: list[Node] = field(default_factory=list)
+    steps: list[nodes.Statement] = field(default_factory=list)
+
+    def having(self, *kinds: type[Node]) -> nodes.Statement | None:
+        return next((step for step in self.steps if isinstance(step, kinds)), None)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether a step needs each thread's items to be consecutive."""
+        has_own_operator = any(isinstance(step, nodes.Reduce) and not isinstance(step.op, str) for step in self.steps)
+        return has_own_operator or bool(self.having(nodes.Scan, nodes.Sort, nodes.TopK, nodes.PerThread))
+
+    @property
+    def lines(self) -> list[Line]:
+        """What its tiles are loaded from and stored to."""
+        return [step.line for step in self.steps if isinstance(step, nodes.Load | nodes.Store)]
+
+    def longest(self, ranges: Ranges) -> Size:
+        return functools.reduce(maximum, (ranges.of(length).high for length in self.lengths))
+
+    @property
+    def depends_on_data(self) -> bool:
+        return any(map(depends_on_data, self.lengths))
+
+
+def depends_on_data(length: Node) -> bool:
+    return any(isinstance(each, nodes.Statement | nodes.Variable) for each in nodes.sources(length))
+
+
+def tiles_of(node: Node) -> list[Node]:
+    """Its inputs that are tiles, and itself if it is one."""
+    return [each for each in (node, *node.inputs) if each.length]
+
+
+def find_families(program: Program) -> dict[Node, Family]:
+    """The family of each length."""
+    families: dict[Node, Family] = {}
+    for node in nodes.sources(*program.statements()):
+        lengths = [tile.length for tile in tiles_of(node) if tile.length]
+        if not lengths:
+            continue
+        joined, *others = dict.fromkeys(families.setdefault(length, Family([length])) for length in lengths)
+        for other in others:
+            joined.lengths += other.lengths
+            joined.steps += other.steps
+            families |= dict.fromkeys(other.lengths, joined)
+        if isinstance(node, nodes.Statement):
+            joined.steps.append(node)
+    return families

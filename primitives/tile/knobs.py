@@ -1,0 +1,94 @@
+"""The knobs of a tile kernel, beside those of the wrappers that it is lowered onto."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from coopbench.primitives.block import transfer
+from coopbench.primitives.block.reduce import Reduce
+from coopbench.primitives.block.scan import Scan
+from coopbench.primitives.block.sort import Sort
+from coopbench.primitives.block.topk import DOUBLE_BUFFER, SELECT_BITS, SPARE
+from coopbench.primitives.policy import cluster, knobs
+from coopbench.primitives.policy.knobs import FLAG, MAX_THREADS, MIN_BLOCKS, Knob
+from coopbench.results.policy import Knobs
+
+LANES = 1, 2, 4, 8, 16, 32
+
+THREADS = replace(knobs.THREADS, searched=(32, 64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1024))
+PROGRAM_THREADS = Knob(
+    "threads_per_program",
+    "threads_per_program",
+    range(1, MAX_THREADS + 1),
+    default=256,
+    searched=(*LANES, *THREADS.searched[1:]),
+    doc="The threads of a block that run one program: a power of two up to 32, or the whole block.",
+)
+CLUSTER = replace(cluster.CLUSTER, doc="The blocks that run one program together. It is 1 before sm_90.")
+ITEMS = replace(
+    knobs.ITEMS,
+    searched=(1, 2, 4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64),
+    doc="The most items of a tile that a thread holds at once. A longer tile is worked on in passes.",
+)
+VECTOR = Knob(
+    "vector_items",
+    "vector_items",
+    dict.fromkeys((1, 2, 4, 8, 16), ""),
+    default=8,
+    searched=(1, 2, 4, 8, 16),
+    doc="The most consecutive items that a thread moves at once. Such runs are striped over a program's threads, "
+    "unless a step depends on the tile's order.",
+)
+EARLY_LOADS = Knob(
+    "early_loads",
+    "early_loads",
+    FLAG,
+    default=False,
+    searched=(False, True),
+    doc="Arrays that the kernel never writes are loaded as early as can be, which saves latency and costs registers.",
+)
+_ORDERED = "vectorize", "warp_transpose", "transpose"
+_ORDERED_DOC = "For a tile whose order matters. With `vectorize` each thread moves its own consecutive items."
+LOAD_ALGORITHM, STORE_ALGORITHM = (
+    replace(each, values=dict.fromkeys(_ORDERED, ""), default="vectorize", searched=_ORDERED, doc=_ORDERED_DOC)
+    for each in (transfer.LOAD_ALGORITHM, transfer.STORE_ALGORITHM)
+)
+_MODIFIER_DOC = "The PTX cache operator, for the parts of arrays that differ from program to program."
+LOAD_MODIFIER = replace(transfer.LOAD_MODIFIER, doc=_MODIFIER_DOC)
+STORE_MODIFIER = replace(transfer.STORE_MODIFIER, doc=_MODIFIER_DOC)
+
+SHAPE_KNOBS = PROGRAM_THREADS, THREADS, CLUSTER, ITEMS, VECTOR
+KNOBS = *SHAPE_KNOBS, MIN_BLOCKS, EARLY_LOADS, LOAD_ALGORITHM, STORE_ALGORITHM, LOAD_MODIFIER, STORE_MODIFIER
+#: Those of the wrappers, which a kernel has if it has such a step.
+WRAPPERS_KNOBS = *Reduce.knobs, *Scan.knobs, *Sort.knobs, SPARE, SELECT_BITS, DOUBLE_BUFFER
+
+
+class Team(NamedTuple):
+    """Those who run one program: a logical warp, or one or more whole blocks.
+
+    Attributes:
+        threads: In each of its blocks.
+    """
+
+    threads: int
+    block_threads: int
+    blocks: int
+    is_warp: bool
+
+    @classmethod
+    def of(cls, chosen: Knobs, *, needs_block: bool) -> "Team":
+        threads, block_threads, blocks = (chosen[each.name] for each in (PROGRAM_THREADS, THREADS, CLUSTER))
+        is_warp = threads in LANES and blocks == 1 and not needs_block
+        if block_threads % threads if is_warp else block_threads != threads:
+            raise ValueError(
+                f"threads_per_program={threads} does not go with threads_per_block={block_threads} in this kernel. "
+                "Use the whole block, or a power of two up to 32 that divides it."
+            )
+        return cls(threads, block_threads, blocks, is_warp)
+
+    @property
+    def size(self) -> int:
+        return self.threads * self.blocks
+
+    @property
+    def per_block(self) -> int:
+        return self.block_threads // self.threads

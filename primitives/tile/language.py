@@ -1,0 +1,157 @@
+"""The functions of a tile kernel. Each body is the function's meaning in NumPy, and is what `interpret` runs."""
+
+import contextvars
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from coopbench.primitives.items.dtypes import kind_of, parse_dtype
+from coopbench.primitives.wrappers.simulation import stable_order
+
+from .graph.formulas import is_narrow_float, saturated
+from .operators import accumulate, as_columns, named_ufunc
+
+Tile = NDArray[Any]
+
+
+class Running(NamedTuple):
+    """The program that the interpreter is in."""
+
+    program: tuple[int, int, int]
+    grid: tuple[int, int, int]
+
+
+running = contextvars.ContextVar[Running]("running")
+
+
+def _running(name: str, axis: int) -> Running:
+    if axis not in (0, 1, 2):
+        raise ValueError(f"axis={axis!r} is not an axis of the grid. Use 0, 1 or 2.")
+    if (now := running.get(None)) is None:
+        raise RuntimeError(f"tile.{name} is for a @tile.jit kernel. Launch that as kernel[programs](...).")
+    return now
+
+
+def _one_axis(name: str, array: Any) -> Tile:
+    if np.ndim(array) != 1:
+        raise ValueError(f"tile.{name} takes a 1-D array; got shape {np.shape(array)}. Pass a row, such as x[row].")
+    return np.asarray(array)
+
+
+def program_id(axis: int = 0) -> int:
+    """This program's place along an axis of the grid."""
+    return _running("program_id", axis).program[axis]
+
+
+def num_programs(axis: int = 0) -> int:
+    """The count of programs along an axis of the grid."""
+    return _running("num_programs", axis).grid[axis]
+
+
+def load(a: Any, dtype: Any = None) -> Tile:
+    """All of a 1-D array, of any length and stride. Half and FP8 types become float32, unless ``dtype`` is given."""
+    array = _one_axis("load", a)
+    if dtype is None:
+        return array.astype(np.float32 if is_narrow_float(array.dtype) else array.dtype)
+    return array.astype(parse_dtype(dtype).numpy)
+
+
+def store(a: Any, t: Any) -> None:
+    """Write a tile to a 1-D array of the same length. It converts as ``astype`` does, except that FP8 saturates."""
+    if np.shape(t) != _one_axis("store", a).shape:
+        raise ValueError(f"a tile of shape {np.shape(t)} cannot be stored in {len(a)} items. Make the lengths equal.")
+    a[:] = saturated(t, a.dtype)
+
+
+def arange(n: int) -> Tile:
+    """The int64 indices from 0 to ``n - 1``."""
+    return np.arange(operator.index(n))
+
+
+def chunks(n: int) -> Iterator[slice]:
+    """Slices that cover ``range(n)`` in order. Their length is a knob, so no result may depend on it."""
+    if n > 0:
+        yield slice(0, operator.index(n))
+
+
+def reduce(t: Any, op: Any = "+") -> Any:
+    """Fold a tile with an associative operator: a name such as ``"max"``, a function, or a `RawOp`.
+
+    ``t`` may be a tuple of tiles. A function then takes two tuples of their items, and returns one.
+    """
+    if ufunc := named_ufunc(op):
+        return tuple(map(ufunc.reduce, t)) if isinstance(t, tuple) else ufunc.reduce(t)
+    if not len(as_columns(t)[0]):
+        raise ValueError("an empty tile cannot be reduced with an operator that has no identity.")
+    totals = [column[-1] for column in accumulate(t, op, None)]
+    return tuple(totals) if isinstance(t, tuple) else totals[0]
+
+
+def scan(t: Any, op: Any = "+", *, exclusive: bool = False, reverse: bool = False, initial: Any = None) -> Any:
+    """The running results of an operator, as for `reduce`, from ``initial`` on if that is given.
+
+    An ``exclusive`` scan leaves out each result's own item. A ``reverse`` one starts at the last item, so the
+    operator's first argument has the later items.
+    """
+    step = -1 if reverse else 1
+    columns = [column[::step] for column in as_columns(t)]
+    results = accumulate(tuple(columns) if isinstance(t, tuple) else columns[0], op, initial, needs_start=exclusive)
+    count = len(columns[0])
+    results = [(result[:count] if exclusive else result[len(result) - count :])[::step] for result in results]
+    return tuple(results) if isinstance(t, tuple) else results[0]
+
+
+def sort(keys: Any, *values: Any, descending: bool = False) -> Any:
+    """The sorted keys, or a tuple of those and the values. Equal keys keep their order, and NaN is the largest."""
+    keys, *others = as_columns((keys, *values))
+    order = stable_order(keys, is_float=kind_of(keys.dtype) == "f", descending=descending)
+    return (keys[order], *(each[order] for each in others)) if others else keys[order]
+
+
+def topk(t: Any, k: int, *, largest: bool = True) -> tuple[Tile, Tile]:
+    """The ``k`` best items and their int64 indices, the best first. The earlier of equals wins."""
+    if not 0 <= k <= len(t):
+        raise ValueError(f"k={k} is not from 0 to the tile's length, {len(t)}.")
+    values, indices = sort(t, arange(len(t)), descending=largest)
+    return values[:k], indices[:k]
+
+
+def bincount(t: Any, bins: int) -> Tile:
+    """How many items equal each integer from 0 to ``bins - 1``, as int64. Other items are not counted."""
+    items = _one_axis("bincount", t).astype(np.int64, casting="same_kind")
+    return np.bincount(items[(items >= 0) & (items < bins)], minlength=bins)
+
+
+def atomic_add(a: Any, t: Any, at: Any = None) -> None:
+    """Add to a 1-D array that other programs add to: to all of it, or ``at`` an index or a tile of indices."""
+    np.add.at(_one_axis("atomic_add", a), arange(len(a)) if at is None else at, np.asarray(t).astype(a.dtype))
+
+
+@dataclass(frozen=True)
+class PerThreadFunction:
+    """What `per_thread` returns."""
+
+    make: Callable[..., Any]
+    meaning: Callable[..., Any]
+
+    def __call__(self, t: Any, *arguments: Any) -> Tile:
+        tile = _one_axis("per_thread", t)
+        return np.asarray(self.meaning(tile.copy(), *arguments)).astype(tile.dtype)
+
+
+def per_thread(meaning: Callable[..., Any]) -> Callable[[Callable[..., Any]], PerThreadFunction]:
+    """Make a function of a tile from code that works on a thread's own items, and may call any wrapper.
+
+    Decorate a function that takes a policy and a dtype, builds its wrappers from those, and returns a device function
+    ``step(items, valid, *others)``. That changes ``items``, its thread's part of a blocked tile of ``valid`` items. The
+    others are the call's further arguments: numbers, whole arrays, and the thread's items of equally long tiles.
+
+    Args:
+        meaning: The same function in NumPy, from the call's arguments to the new tile. `interpret` runs it.
+    """
+    return functools.partial(PerThreadFunction, meaning=meaning)

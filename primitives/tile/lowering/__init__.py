@@ -1,0 +1,1 @@
+"""Writes a Numba kernel over the wrappers, from the graph of a tile kernel and some knobs."""

@@ -1,0 +1,94 @@
+"""Lowers a whole program, and plans its launch."""
+
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.launch_config import MAX_GRID
+from coopbench.primitives.runtime.plan import Argument, Plan
+from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.user_kernel import UserKernel
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.knobs import Team
+from coopbench.primitives.tile.survey import needs_block
+from coopbench.primitives.wrappers.probe import WrapperUse
+from coopbench.results.policy import Knobs, Policy
+
+from .buffers import Temporary
+from .source import carrier, define
+from .statements import StatementWriter
+from .writer import Writer
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A kernel over the wrappers.
+
+    Attributes:
+        knobs: Those that it was given, and those of its wrappers that were looked up.
+        uses: Its wrappers that have knobs.
+    """
+
+    program: Program
+    team: Team
+    source: str
+    function: FunctionType
+    temporaries: list[Temporary]
+    knobs: Knobs
+    uses: list[WrapperUse]
+
+    def add_launch(self, plan: Plan, kernel: UserKernel) -> None:
+        """`kernel` is made from this function, or from an equal one."""
+        program, team = self.program, self.team
+        arguments: dict[str, Argument] = {
+            name: each._replace(item=carrier(each.item.numpy)) if isinstance(each, View) else each
+            for name, each in program.arguments.items()
+        }
+        arguments |= {f"programs_{axis}": count for axis, count in enumerate(program.grid)}
+        arguments |= {
+            each.name: plan.temporary(each.item, (program.program_count, each.width)) for each in self.temporaries
+        }
+        x, y, z = program.grid
+        blocks = ceil_div(x, team.per_block) * team.blocks
+        if blocks > MAX_GRID[0]:
+            raise ValueError(
+                f"{program.name} would need {blocks:,} blocks. Launch fewer programs along the first axis."
+            )
+        kernel.add_launch(plan, Call(kernel, arguments, grid=(blocks, y, z), block=(team.block_threads, 1, 1)))
+
+
+def lower(program: Program, policy: Policy, cuda: Any) -> Lowered:
+    """`cuda` is the module of the compiler that is to build it. The policy has all of a tile kernel's own knobs."""
+    team = Team.of(policy.knobs, needs_block=needs_block(program, policy.knobs))
+    writer = Writer(program, team, policy)
+    source = writer.source
+    source.head += _preamble(program, team)
+    StatementWriter(writer).write_block(program.body)
+    temporaries = writer.buffers.temporaries
+    parameters = [*program.arguments, *(f"programs_{axis}" for axis in range(3)), *(each.name for each in temporaries)]
+    text = source.text(source.names.new(program.name), parameters)
+    function = define(text, source.scope | {"cuda": cuda})
+    function.__name__ = function.__qualname__ = program.name
+    return Lowered(program, team, text, function, temporaries, writer.knobs, writer.probe.uses)
+
+
+def _preamble(program: Program, team: Team) -> list[str]:
+    """Finds a thread's program."""
+    block = "np.int64(cuda.blockIdx.x)"
+    if team.per_block > 1:
+        lines = [
+            f"team = np.int64(cuda.threadIdx.x) // {team.threads}",
+            f"program_0 = {block} * {team.per_block} + team",
+        ]
+        lines += ["if program_0 >= programs_0:", "    return"]
+    elif team.blocks > 1:
+        lines = [f"program_0 = {block} // {team.blocks}", f"block_rank = {block} % {team.blocks}"]
+    else:
+        lines = [f"program_0 = {block}"]
+    lines += ["program_1 = np.int64(cuda.blockIdx.y)", "program_2 = np.int64(cuda.blockIdx.z)"]
+    if any(isinstance(each, nodes.Atomic | nodes.Print) for each in program.statements()):
+        lines.append(f"is_leader = cuda.threadIdx.x % {team.threads} == 0{' and block_rank == 0' * (team.blocks > 1)}")
+    return lines

@@ -1,0 +1,93 @@
+"""Which thread has which item of each family's tiles."""
+
+import math
+from typing import NamedTuple
+
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.tile import knobs
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.alignment import vector_items
+from coopbench.primitives.tile.graph.families import Family, find_families
+from coopbench.primitives.tile.graph.nodes import Node
+from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.graph.ranges import Ranges
+from coopbench.primitives.tile.knobs import Team
+from coopbench.primitives.tile.survey import held_length
+from coopbench.results.policy import Knobs
+
+#: No tile that must be held whole gets more of a thread's registers than this.
+MOST_SLOTS = 64
+
+
+class Layout(NamedTuple):
+    """Each thread has `slots` items, in runs of `run` consecutive ones that are striped over a block's threads.
+
+    Attributes:
+        is_long: Whether a tile may have more items than the team has slots, and so is worked on in passes.
+        is_cut: Whether a tile could be longer than that, but must not be.
+        fewer_slots: The most that the next shorter tiles would get.
+    """
+
+    slots: int
+    run: int
+    is_long: bool = False
+    is_cut: bool = False
+    fewer_slots: int = 0
+
+
+#: That of a scalar which one thread writes.
+ONE_ITEM = Layout(1, 1)
+
+
+class Layouts:
+    """For one program and one choice of knobs. Its `ranges` know the length of a chunk."""
+
+    def __init__(self, program: Program, team: Team, chosen: Knobs) -> None:
+        self._team = team
+        self._vector: int = chosen[knobs.VECTOR.name]
+        self._slots = round_up(chosen[knobs.ITEMS.name], self._vector)
+        multiple = program.chunk_multiple
+        self.chunk = max(team.size * self._slots // multiple, 1) * multiple
+        self.ranges = Ranges({program.chunk: self.chunk})
+        self.families = find_families(program)
+        self._layouts = {family: self._lay_out(family) for family in dict.fromkeys(self.families.values())}
+
+    def of(self, length: Node) -> Layout:
+        return self._layouts[self.families[length]]
+
+    def is_long(self, node: Node) -> bool:
+        return node.length is not None and self.of(node.length).is_long
+
+    def _lay_out(self, family: Family) -> Layout:
+        threads, longest = self._team.size, family.longest(self.ranges)
+        whole = family.having(nodes.Sort, nodes.PerThread) or (self._team.is_warp and family.having(nodes.TopK))
+        held = held_length(family, self.ranges) if whole else longest
+        run = min(self._vector, max((vector_items(line, self.ranges) for line in family.lines), default=1))
+        while run > 1 and held <= threads * run // 2:
+            run //= 2
+        stripes = self._slots // run
+        while whole and held > threads * run * stripes:
+            if stripes * run >= MOST_SLOTS:
+                raise ValueError(
+                    f"{threads} threads cannot hold a tile of {held:,} items. Pin more of them.\n  {whole.place}"
+                )
+            stripes = min(2 * stripes, MOST_SLOTS // run)
+        is_long = bool(held > threads * run * stripes)
+        while stripes > 1 and held <= threads * run * math.ceil(stripes / 2):
+            stripes = math.ceil(stripes / 2)
+        slots = stripes * run
+        if family.is_ordered:
+            return Layout(slots, slots, is_long, bool(held < longest))
+        return Layout(slots, run, is_long, False, math.ceil(stripes / 2) * run if stripes > 1 else 0)
+
+    def sure_slots(self, length: Node) -> int:
+        """How many of each thread's first slots are valid in any tile of that length."""
+        layout, shortest = self.of(length), self.ranges.of(length).low
+        if layout.is_long:
+            is_whole = (exact := self.ranges.exact(length)) is not None and exact % (
+                self._team.size * layout.slots
+            ) == 0
+            return layout.slots if is_whole else 0
+        if shortest >= self._team.size * layout.slots:
+            return layout.slots
+        return layout.fewer_slots if self._team.blocks == 1 and shortest >= self._team.size * layout.fewer_slots else 0

@@ -1,0 +1,235 @@
+"""The state of a kernel that is being written: where each value is, and which of a tile's items are at hand."""
+
+import contextlib
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from coopbench.primitives import block, warp
+from coopbench.primitives.build.calls import CppCall
+from coopbench.primitives.items.dtypes import BOOL
+from coopbench.primitives.items.structs import DType
+from coopbench.primitives.policy.cluster import cluster_alias
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
+from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.knobs import CLUSTER, Team
+from coopbench.primitives.wrappers.probe import ProbePolicy
+from coopbench.results.policy import Policy
+
+from .barriers import Access, Barriers
+from .buffers import Buffers
+from .layouts import ONE_ITEM, Layout, Layouts
+from .source import Source, is_plain
+from .step_wrapper import StepPrimitive, StepWrapper
+
+# What Python computes from int64s and bools just as NumPy does.
+_IN_PYTHON = {
+    **{name: f"{{}} {sign} {{}}" for name, sign in (("add", "+"), ("subtract", "-"), ("multiply", "*"))},
+    **{name: f"{{}} {sign} {{}}" for name, sign in (("less", "<"), ("less_equal", "<="), ("equal", "=="))},
+    **{name: f"{{}} {sign} {{}}" for name, sign in (("greater", ">"), ("greater_equal", ">="), ("not_equal", "!="))},
+    "floor_divide": "{} // {}",
+    "remainder": "{} % {}",
+    "negative": "-{}",
+    "minimum": "min({}, {})",
+    "maximum": "max({}, {})",
+    "where": "{1} if {0} else {2}",
+}
+_OF_BOOLS = {"logical_and": "{} and {}", "logical_or": "{} or {}", "logical_not": "not {}"}
+_LONGEST_EXPRESSION = 48
+
+
+class Window(NamedTuple):
+    """The part of a tile that a block has at hand.
+
+    Attributes:
+        first: The place in the tile where it starts.
+        valid: How many items the tile has from there on. It may be negative.
+        granule: A count of slots that are all valid or all spare.
+        sure: How many of each thread's first slots are valid.
+    """
+
+    layout: Layout
+    first: str
+    valid: str
+    granule: int = 1
+    sure: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self.sure == self.layout.slots
+
+
+class Writer:
+    """
+    Attributes:
+        names: The variable or the local array of each node that is at hand.
+        homes: The buffers that hold long tiles which cannot be computed again.
+        pass_start: Within a pass over long tiles, the variable that says where its window starts.
+    """
+
+    #: Writes the code that computes a node, and gives its name. The kernel's lowering sets it.
+    compute: Callable[[Node], str]
+    #: Writes statements that a step of the lowering has made up.
+    write_statements: Callable[[Sequence[nodes.Statement]], None]
+
+    def __init__(self, program: Program, team: Team, policy: Policy) -> None:
+        self.program = program
+        self.team = team
+        self.knobs = dict(policy.knobs)
+        self.probe = ProbePolicy({}, arch=policy.arch)
+        self.layouts = Layouts(program, team, self.knobs)
+        self.ranges = self.layouts.ranges
+        self.source = Source(program.names.copy())
+        self.barriers = Barriers(program.overlaps, self.ranges)
+        self.buffers = Buffers(self.source, program, team, self.ranges)
+        self.names: ChainMap[object, str] = ChainMap()
+        self.homes: dict[Node, Line] = {}
+        self.pass_start: str | None = None
+        self._barrier: str | None = None
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.names = self.names.new_child()
+        with self.source.block(header):
+            yield
+        self.names = self.names.parents
+
+    @contextlib.contextmanager
+    def loop(self, header: str, keeps_threads: Callable[[Line], bool] = lambda line: True) -> Iterator[None]:
+        """`keeps_threads` is as for `Barriers.end_loop`."""
+        before, first_made = list(self.barriers.pending), len(self.barriers.made)
+        with self.block(header):
+            top = len(self.source.lines)
+            yield
+            self.barriers.pending = before
+            if self.barriers.end_loop(first_made, keeps_threads):
+                self.barrier(at=top)
+
+    def value(self, node: Node) -> str:
+        """A scalar as a Python expression, or the local array that has a thread's items of a tile."""
+        if node not in self.names:
+            if node.length is None and (text := self._in_python(node)):
+                if len(text) <= _LONGEST_EXPRESSION:
+                    return text
+                self.names[node] = self.source.assign("number" if node.dtype == INT64 else "holds", text)
+            else:
+                self.names[node] = self.compute(node)
+        return self.names[node]
+
+    def operand(self, node: Node) -> str:
+        """`value`, in parentheses if it needs any."""
+        text = self.value(node)
+        is_whole = " " not in text or (
+            text.startswith(("min(", "max(")) and isinstance(node, nodes.Apply) and node.function[3:] == "imum"
+        )
+        return text if is_whole and not text.startswith("-") else f"({text})"
+
+    def _in_python(self, node: Node) -> str | None:
+        match node:
+            case nodes.Given():
+                return node.text
+            case nodes.ProgramId():
+                return f"program_{node.axis}"
+            case nodes.ChunkLength():
+                return str(self.layouts.chunk)
+            case nodes.Constant() if node.dtype in (INT64, nodes.BOOL):
+                return str(node.value.item())
+            case nodes.Constant() if is_plain(node.dtype):
+                number = str(node.value.item()).replace("inf", "np.inf").replace("nan", "np.nan")
+                return f"np.{node.dtype.name}({number})"
+            case nodes.Apply(function="within"):
+                return self.operand(node.operands[0])
+            case nodes.Apply(function="cast") if node.dtype == INT64 and node.operands[0].dtype.kind in "iu":
+                return f"np.int64({self.value(node.operands[0])})"
+            case nodes.Apply():
+                kinds = {each.dtype for each in node.operands[node.function == "where" :]}
+                forms = _IN_PYTHON if kinds == {INT64} else _OF_BOOLS if kinds == {nodes.BOOL} else {}
+                # Only a divisor that is sure not to be zero is left to Python.
+                is_safe = (
+                    node.function not in ("floor_divide", "remainder")
+                    or not forms
+                    or self.ranges.of(node.operands[1]).low > 0
+                )
+                if node.function in forms and is_safe:
+                    return forms[node.function].format(*map(self.operand, node.operands))
+        return None
+
+    def new_tile(self, wanted_name: str, dtype: DType, length: Node) -> str:
+        return self.source.local_array(wanted_name, dtype, self.layouts.of(length).slots)
+
+    def window(self, length: Node | None) -> Window:
+        """With no length, it has one item, which is the leading thread's."""
+        if length is None:
+            return Window(ONE_ITEM, "0", "1 - block_rank" if self.team.blocks > 1 else "1")
+        layout = self.layouts.of(length)
+        starts = [self.pass_start] if layout.is_long and self.pass_start else []
+        starts += [f"block_rank * {self.team.threads * layout.slots}"] if self.team.blocks > 1 else []
+        count = " - ".join([self.operand(length), *starts]) if starts else self.value(length)
+        granule = math.gcd(layout.run, self.ranges.divisor(length))
+        return Window(layout, " + ".join(starts) or "0", count, granule, self.layouts.sure_slots(length))
+
+    def array(self, line: Line) -> str:
+        """All of the axis that a line runs along."""
+        if line.memory.view is None:
+            self.buffers.declare(line.memory)
+        picks = [self.value(pick) if pick else ":" for pick in line.picks]
+        while picks and picks[-1] == ":":
+            picks.pop()
+        return f"{line.memory.name}[{', '.join(picks)}]" if picks else line.memory.name
+
+    def sliced(self, line: Line, first: str = "0") -> str:
+        """A line whose step is 1, from some item on."""
+        start = self.value(line.start)
+        stop = self.value(line.length) if start == "0" else f"{self.operand(line.start)} + {self.operand(line.length)}"
+        skipped = " + ".join(each for each in (self.operand(line.start), first) if each != "0")
+        return f"{self.array(line)}[{skipped}:{stop}]"
+
+    def access(self, access: Access) -> None:
+        """Note an access that the next line makes, after a barrier if it needs one."""
+        if self.barriers.is_needed(self.barriers.pending, access):
+            self.barrier()
+        self.barriers.pending.append(access)
+        self.barriers.made.append(access)
+
+    def barrier(self, *, at: int | None = None) -> None:
+        """`at` is the number of a line to put it before."""
+        if self._barrier is None:
+            blocks = self.team.blocks
+            body = "Cluster::sync();" if blocks > 1 else "sync();"
+            call = CppCall((), cluster_alias(blocks), body, storage="cub::NullType", blocks_per_cluster=blocks)
+            self._barrier = self.step("barrier", call, lambda _: None)
+        self.source.add(f"{self._barrier}()", at=at)
+        if at is None:
+            self.barriers.pending = []
+
+    def step(self, wanted_name: str, call: CppCall, in_numpy: Callable[..., Any]) -> str:
+        primitive = StepPrimitive(BOOL, call, in_numpy, lanes=self.team.threads if self.team.is_warp else None)
+        shape = {THREADS.name: self.team.block_threads, ITEMS.name: 1, MIN_BLOCKS.name: self.knobs[MIN_BLOCKS.name]}
+        return self.source.refer_to(wanted_name, StepWrapper(primitive, Policy(shape), bounds_given=True))
+
+    def policy(self, slots: int) -> Policy:
+        """For wrappers whose threads have so many items each."""
+        return replace(self.probe, knobs=self.knobs | {ITEMS.name: slots}, _is_tile_given=True)
+
+    def wrapper(self, factory: str, dtype: DType, slots: int, *, lanes: int | None = None, **options: Any) -> str:
+        """Of the team's own scope, or for logical warps of so many `lanes`. A knob that is not chosen is looked up."""
+        lanes = lanes or (self.team.threads if self.team.is_warp else None)
+        if lanes:
+            options["threads_per_warp"] = lanes
+        elif self.team.blocks > 1 and factory == "reduce":
+            options[CLUSTER.keyword] = self.team.blocks
+        options[MIN_BLOCKS.keyword] = self.knobs[MIN_BLOCKS.name]
+        make = getattr(warp if lanes else block, factory)
+        made = make(dtype, self.team.block_threads, slots, policy=self.policy(slots), **options)
+        for knob in self.probe.uses[-1].free:
+            self.knobs.setdefault(knob.name, made.policy.knobs[knob.name])
+        return self.source.refer_to(f"{'warp' if lanes else 'block'}_{factory}", made)
+
+    def note_collective(self) -> None:
+        """A block's collective ends with a barrier."""
+        if not self.team.is_warp and self.team.blocks == 1:
+            self.barriers.pending = []

@@ -1,0 +1,232 @@
+"""Reductions and scans."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives.items.dtypes import kind_of, parse_dtype
+from coopbench.primitives.items.structs import DType
+from coopbench.primitives.tile import operators
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.formulas import is_narrow_float
+from coopbench.primitives.tile.graph.nodes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Node
+from coopbench.primitives.tile.graph.ranges import whole_range
+from coopbench.primitives.wrappers.functions import RawOp
+
+from . import moves
+from .builder import Builder
+from .elementwise import UNEQUAL, broadcast, call_ufunc, converted, field, shaped
+from .item_functions import read_operator
+from .scalars import as_count, as_flag, as_node
+from .slices import span_of
+from .values import Scalar, Tile, UnsupportedError
+
+_LARGEST_INT32 = whole_range(INT32).high
+
+
+def _is_along_rows(tile: Tile, axis: Any) -> bool:
+    """False if the whole tile is folded."""
+    axes = len(tile.shape)
+    if axis is not None and (type(axis) is not int or not -axes <= axis < axes):
+        raise ValueError(f"axis={axis!r} is not an axis of a {axes}-D tile. Use None or -1.")
+    if axes == 2 and axis in (0, -2):
+        raise UnsupportedError("a 2-D tile is reduced along axis=1, or as a whole. Loop over its rows for axis=0.")
+    return axes == 2 and axis is not None
+
+
+def _working_dtype(builder: Builder, op: str, node: Node, dtype: DType) -> DType:
+    """Half types are added up as float32, and integers whose sum is sure to fit as int32."""
+    if is_narrow_float(dtype):
+        return FLOAT32
+    if op == "+" and dtype.kind in "iu" and dtype.itemsize == 8 and node.dtype.kind in "biu" and node.length:
+        low, high = builder.ranges.of(node)
+        count = builder.ranges.of(node.length).high
+        if (high * count <= _LARGEST_INT32) & (-low * count <= _LARGEST_INT32):
+            return INT32
+    return dtype
+
+
+def _result_dtype(op: str, tile: Tile, dtype: Any) -> DType:
+    kinds = {"+": "biufc", "*": "biufc", "min": "biuf", "max": "biuf"}.get(op, "biu")
+    if kind_of(tile.dtype) not in kinds:
+        raise TypeError(f"{op!r} cannot fold {tile.dtype}. Pick a field, convert the tile, or pass a function.")
+    return operators.folded_dtype(op, tile.dtype) if dtype is None else parse_dtype(dtype).numpy
+
+
+def fold(builder: Builder, op: str, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+    """A reduction with a named operator, as NumPy's `sum` and `max` are."""
+    tile = moves.as_tile(builder, a, "a reduction", is_flat=False)
+    result = _result_dtype(op, tile, dtype)
+    working = _working_dtype(builder, op, tile.node, result)
+    items = builder.cast(tile.node if working == INT32 else builder.cast(tile.node, result), working)
+    one = builder.constant(1)
+    if _is_along_rows(tile, axis):
+        rows, columns = tile.shape
+        line = builder.new_buffer("row_totals", working, rows)
+        width = as_count(builder, Scalar(columns), "the length of a 2-D tile's rows")
+        if (totals := builder.recall(("rows", items, op, width))) is None:
+            builder.add(nodes.ReduceRows(line, items, op, width))
+            builder.remember(("rows", items, op, width), totals := moves.load(builder, line))
+        return Tile(builder.cast(totals, result), (rows, one) if as_flag(keepdims, "keepdims") else (rows,))
+    if op in ("min", "max"):
+        _require_items(builder, tile.length, f"an empty tile has no {op}. Test its length first.")
+    total = builder.cast(reduced(builder, items, op), result)
+    if op == "+" and tile.dtype == BOOL and result == INT64:
+        total = builder.apply("within", total, tile.length)
+    return Tile(builder.filled(total, one), (one,) * len(tile.shape)) if keepdims else Scalar(total)
+
+
+def _require_items(builder: Builder, length: Node, message: str) -> None:
+    builder.require(builder.apply("greater", length, 0), ValueError, message)
+
+
+def reduced(builder: Builder, items: Node, op: Any) -> Node:
+    """Equal reductions are made once, as for the mean that `var` needs too."""
+    total: Node | None = builder.recall(("total", items, op))
+    if total is None:
+        builder.remember(("total", items, op), total := builder.add(nodes.Reduce(items, op, dtype=items.dtype)))
+    return total
+
+
+def _count(tile: Tile, axis: Any) -> Scalar:
+    return Scalar(tile.shape[1] if _is_along_rows(tile, axis) else tile.length, is_python=True)
+
+
+def _float_types(tile: Tile, dtype: Any) -> tuple[DType, DType]:
+    """The type that a mean is computed in, and that of its result."""
+    result = parse_dtype(dtype).numpy if dtype else FLOAT64 if tile.dtype.kind in "biu" else tile.dtype
+    return FLOAT32 if is_narrow_float(result) else result, result
+
+
+def mean(builder: Builder, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
+    tile = moves.as_tile(builder, a, "mean", is_flat=False)
+    working, result = _float_types(tile, dtype)
+    total = fold(builder, "+", tile, axis, working, keepdims=keepdims)
+    return converted(builder, call_ufunc(builder, np.divide, total, _count(tile, axis)), result)
+
+
+def var(builder: Builder, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    tile = moves.as_tile(builder, a, "var", is_flat=False)
+    working, result = _float_types(tile, dtype)
+    centre = mean(builder, tile, axis, working, keepdims=_is_along_rows(tile, axis))
+    distances = call_ufunc(builder, np.subtract, converted(builder, tile, working), centre)
+    if working.kind == "c":
+        distances = call_ufunc(builder, np.absolute, distances)
+        result = distances.dtype
+    squares = fold(builder, "+", call_ufunc(builder, np.multiply, distances, distances), axis, keepdims=keepdims)
+    freedom = call_ufunc(builder, np.maximum, call_ufunc(builder, np.subtract, _count(tile, axis), ddof), 0)
+    return converted(builder, call_ufunc(builder, np.divide, squares, Scalar(freedom.node, is_python=True)), result)
+
+
+def std(builder: Builder, *args: Any, **kwargs: Any) -> Any:
+    return call_ufunc(builder, np.sqrt, var(builder, *args, **kwargs))
+
+
+def position_of(builder: Builder, op: str, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    """`argmin` or `argmax`: the first item that equals the extreme, which is a NaN if there is one."""
+    tile = moves.as_tile(builder, a, f"arg{op}", is_flat=False)
+    is_along_rows = _is_along_rows(tile, axis)
+    is_best = call_ufunc(builder, np.equal, tile, fold(builder, op, tile, axis, keepdims=is_along_rows))
+    if kind_of(tile.dtype) == "f":
+        is_best = call_ufunc(builder, np.logical_or, is_best, call_ufunc(builder, np.isnan, tile))
+    count = _count(tile, axis).node
+    position = builder.position(tile.length)
+    position = builder.apply("remainder", position, count) if is_along_rows else position
+    narrow = INT32 if builder.ranges.of(count).high <= _LARGEST_INT32 else INT64
+    candidates = builder.apply("where", is_best.node, builder.cast(position, narrow), int(whole_range(narrow).high))
+    first = fold(builder, "min", Tile(candidates, tile.shape), axis, keepdims=keepdims)
+    index = builder.apply("within", builder.cast(first.node, INT64), builder.apply("subtract", count, 1))
+    return shaped(index, getattr(first, "shape", ()))
+
+
+def of_truths(op: str) -> Callable[..., Any]:
+    """`any`, `all` or `count_nonzero`."""
+
+    def fold_truths(builder: Builder, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        return fold(builder, op, converted(builder, a, BOOL), axis, keepdims=keepdims)
+
+    return fold_truths
+
+
+def dot(builder: Builder, a: Any, b: Any) -> Any:
+    first, second = (moves.as_tile(builder, each, "a dot product") for each in (a, b))
+    builder.require_equal_lengths(first.length, second.length, UNEQUAL)
+    result = np.result_type(first.dtype, second.dtype)
+    products = call_ufunc(builder, np.multiply, first, second, dtype=FLOAT32 if is_narrow_float(result) else None)
+    return converted(builder, fold(builder, "+", products, None, products.dtype), result)
+
+
+def running(builder: Builder, op: str, a: Any, axis: Any = None, dtype: Any = None) -> Tile:
+    """`cumsum` or `cumprod`."""
+    tile = moves.as_tile(builder, a, "a scan along an axis", is_flat=axis is not None)
+    _is_along_rows(tile, axis)
+    return Tile.of(_named_scan(builder, op, tile, _result_dtype(op, tile, dtype), False, None))
+
+
+def _named_scan(builder: Builder, op: str, tile: Tile, result: DType, is_exclusive: bool, initial: Any) -> Node:
+    working = _working_dtype(builder, op if initial is None else "", tile.node, result)
+    items = builder.cast(tile.node if working == INT32 else builder.cast(tile.node, result), working)
+    if is_exclusive and initial is None:
+        initial = operators.identity(op, result)
+    start = None if initial is None else builder.cast(as_node(builder, initial, result), working)
+    scanned = builder.add(nodes.Scan(items, op, is_exclusive, start, dtype=working, length=tile.length))
+    return builder.cast(scanned, result)
+
+
+def _as_items(builder: Builder, t: Any, what: str) -> Tile:
+    """A tuple of tiles becomes a tile of structs."""
+    if not isinstance(t, tuple):
+        return moves.as_tile(builder, t, what)
+    tiles = [moves.as_tile(builder, each, what) for each in t]
+    for tile in tiles:
+        builder.require_equal_lengths(tiles[0].length, tile.length, UNEQUAL)
+    dtype = np.dtype([(f"f{number}", tile.dtype) for number, tile in enumerate(tiles)], align=True)
+    return Tile.of(builder.apply("pack", *(tile.node for tile in broadcast(builder, tiles)[0]), dtype=dtype))
+
+
+def _unpacked(builder: Builder, result: Scalar | Tile, like: Any) -> Any:
+    if not isinstance(like, tuple):
+        return result
+    members = [field(builder, result, name) for name in result.dtype.names or ()]
+    return tuple(shaped(each.node, getattr(each, "shape", ())) for each in members)
+
+
+def _own_operator(builder: Builder, op: Any, t: Any, dtype: DType) -> Any:
+    return op if isinstance(op, RawOp) else read_operator(builder, op, dtype, takes_tuples=isinstance(t, tuple))
+
+
+def reduce(builder: Builder, t: Any, op: Any = "+") -> Any:
+    if name := operators.operator_name(op):
+        return tuple(fold(builder, name, each) for each in t) if isinstance(t, tuple) else fold(builder, name, t)
+    tile = _as_items(builder, t, "tile.reduce")
+    _require_items(builder, tile.length, "an empty tile cannot be reduced by your own operator. Test its length first.")
+    return _unpacked(builder, Scalar(reduced(builder, tile.node, _own_operator(builder, op, t, tile.dtype))), t)
+
+
+def scan(
+    builder: Builder, t: Any, op: Any = "+", *, exclusive: Any = False, reverse: Any = False, initial: Any = None
+) -> Any:
+    is_exclusive = as_flag(exclusive, "exclusive")
+    if as_flag(reverse, "reverse"):
+        return _flipped(builder, scan(builder, _flipped(builder, t), op, exclusive=exclusive, initial=initial))
+    name = operators.operator_name(op)
+    if name and isinstance(t, tuple):
+        pairs = zip(t, initial or [None] * len(t), strict=True)
+        return tuple(scan(builder, each, name, exclusive=exclusive, initial=start) for each, start in pairs)
+    tile = _as_items(builder, t, "tile.scan")
+    if name:
+        return Tile.of(_named_scan(builder, name, tile, _result_dtype(name, tile, None), is_exclusive, initial))
+    if is_exclusive and initial is None:
+        raise ValueError(operators.NEEDS_INITIAL)
+    start = None if initial is None else as_node(builder, initial, tile.dtype)
+    own = _own_operator(builder, op, t, tile.dtype)
+    scanned = builder.add(nodes.Scan(tile.node, own, is_exclusive, start, dtype=tile.dtype, length=tile.length))
+    return _unpacked(builder, Tile.of(scanned), t)
+
+
+def _flipped(builder: Builder, t: Any) -> Any:
+    if isinstance(t, tuple):
+        return tuple(_flipped(builder, each) for each in t)
+    tile = moves.as_tile(builder, t, "tile.scan")
+    return Tile.of(moves.part(builder, tile.node, span_of(builder, slice(None, None, -1), tile.length)))

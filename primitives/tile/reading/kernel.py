@@ -1,0 +1,162 @@
+"""Reads a whole kernel for one call. The functions that it calls are read into it."""
+
+import ast
+import inspect
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from coopbench.primitives.items.dtypes import BOOL
+from coopbench.primitives.runtime import plan
+from coopbench.primitives.runtime.arguments import is_tuple, make_tuple, tuple_class
+from coopbench.primitives.runtime.scalars import decode
+from coopbench.primitives.runtime.symbols import Size, Symbol
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.nodes import INT64, Memory
+from coopbench.primitives.tile.graph.program import Overlaps, Program, remove_dead_statements
+from coopbench.primitives.tile.interpreter import users_function
+
+from . import library, syntax
+from .builder import Builder
+from .statements import StatementReader
+from .syntax import Function
+from .values import Array, Scalar, Span, UnsupportedError, Unusable
+
+_MOST_DEPTH = 16
+_MISTAKES = (
+    IndexError,
+    OverflowError,
+    ZeroDivisionError,
+    AssertionError,
+    NameError,
+    AttributeError,
+    TypeError,
+    ValueError,
+)
+
+
+def read_kernel(
+    kernel: FunctionType, arguments: Mapping[str, Any], grid: tuple[Size, Size, Size], overlaps: Overlaps
+) -> Program:
+    """A fault raises the error that NumPy would, and names the user's line.
+
+    Args:
+        arguments: An array is a `View`. A Python bool is itself, and a Python integer is a `Size`. Any other number is
+            a plan's `Scalar` or `Constant`.
+    """
+    function = syntax.parse(kernel)
+    builder = Builder(function.place(function.definition), grid, overlaps)
+    calls = _Calls(builder)
+    try:
+        given = _Arguments(builder)
+        calls.read(function, {name: given.value(name, each) for name, each in arguments.items()}, function.body)
+    except Exception as error:
+        kind = next((each for each in _MISTAKES if isinstance(error, each)), type(error))
+        places = [builder.place, *calls.places[:0:-1]]
+        raise kind("\n  ".join([str(error), *map(str, places)])) from None
+    for axis in (1, 2):
+        if axis not in builder.axes_read and grid[axis] > 1:
+            raise ValueError(
+                f"the grid of {kernel.__name__} has {grid[axis]} programs along axis {axis}, and nothing reads "
+                f"tile.program_id({axis}). A tile kernel takes no block: launch it as {kernel.__name__}[programs](...)."
+            )
+    body = builder.scopes[0].block
+    remove_dead_statements(body)
+    chunk, multiple = builder.chunk, builder.chunk_multiple
+    return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, chunk, multiple)
+
+
+class _Arguments:
+    """Gives the values of a kernel's parameters, and notes what the lowered kernel must be passed."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._array_count = 0
+
+    def value(self, wanted_name: str, argument: Any) -> Any:
+        builder = self._builder
+        if is_tuple(argument):
+            members = (self.value(f"{wanted_name}_{number}", each) for number, each in enumerate(argument))
+            return make_tuple(tuple_class(argument), members)
+        if isinstance(argument, bool):
+            return argument
+        if isinstance(argument, plan.Scalar | plan.Constant) and argument.kind.item is None:
+            return None
+        name = builder.names.new(wanted_name)
+        builder.arguments[name] = argument
+        if isinstance(argument, View):
+            return self._array(name, argument)
+        if isinstance(argument, int | Symbol):
+            return Scalar(nodes.Given(name, argument, dtype=INT64), is_python=True)
+        item = argument.kind.item
+        if argument.kind.enum or not item.cpp:
+            raise TypeError(f"argument {wanted_name!r} is of {argument.kind}, which a tile kernel cannot take.")
+        size = argument.value if isinstance(argument, plan.Scalar) else None
+        if isinstance(argument, plan.Constant) and (item.is_integer or item == BOOL):
+            size = int(decode(*argument))
+        # NumPy's float64 and complex128 are subclasses of Python's own numbers, and a call does not tell them apart.
+        return Scalar(nodes.Given(name, size, dtype=item.numpy), is_python=item.name in ("float64", "complex128"))
+
+    def _array(self, name: str, view: View) -> Array:
+        builder = self._builder
+        if not view.item.cpp:
+            raise TypeError(f"argument {name!r} has dtype {view.item}, which a tile cannot hold.")
+        lengths = [nodes.Given(f"{name}.shape[{axis}]", size, dtype=INT64) for axis, size in enumerate(view.shape)]
+        builder.arguments[name] = view = view if view.shape else view.with_axis()
+        memory = Memory(name, view.item.numpy, view, self._array_count)
+        self._array_count += 1
+        spans = tuple(Span(builder.constant(0), builder.constant(1), length) for length in lengths)
+        return Array(memory, spans, tuple(range(len(spans))))
+
+
+class _Calls:
+    """The calls that are being read. `places` has the line that made each."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._readers: list[StatementReader] = []
+        self.places: list[nodes.Place] = []
+        builder.call = self._call
+
+    def read(self, function: Function, variables: dict[str, Any], body: Sequence[ast.stmt]) -> None:
+        if len(self._readers) == _MOST_DEPTH:
+            del self.places[1:]
+            raise UnsupportedError(f"calls are nested over {_MOST_DEPTH} deep, as in a recursion. Use a loop.")
+        self.places.append(self._builder.place)
+        self._readers.append(StatementReader(self._builder, function, variables, tuple(self._readers)))
+        self._readers[-1].read_block(body)
+        self._readers.pop()
+        self._builder.place = self.places.pop()
+
+    def _call(self, callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if python := users_function(callee):
+            callee = syntax.parse(python)
+        if not isinstance(callee, Function):
+            return library.call(self._builder, callee, arguments, keywords)
+        variables = _bound(callee, arguments, keywords) | {syntax.HAS_RETURNED: False}
+        self.read(callee, variables, syntax.with_one_exit(callee.body))
+        if isinstance(result := variables.get(syntax.RESULT), Unusable):
+            raise UnsupportedError(result.reason)
+        return result
+
+
+def _bound(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    given, kinds = function.definition.args, inspect.Parameter
+    groups = [
+        (given.posonlyargs, kinds.POSITIONAL_ONLY),
+        (given.args, kinds.POSITIONAL_OR_KEYWORD),
+        ([given.vararg] if given.vararg else [], kinds.VAR_POSITIONAL),
+        (given.kwonlyargs, kinds.KEYWORD_ONLY),
+    ]
+    parameters = [
+        inspect.Parameter(each.arg, kind, default=function.defaults.get(each.arg, kinds.empty))
+        for members, kind in groups
+        for each in members
+    ]
+    try:
+        bound = inspect.Signature(parameters).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise TypeError(f"{function.name} takes ({ast.unparse(given)}): {error}.") from None
+    bound.apply_defaults()
+    return dict(bound.arguments)

@@ -1,0 +1,102 @@
+"""Moves items between memory and tiles, and between the places of a tile.
+
+A thread holds only its own items of a tile. To get at others, the tile is read again from its array if that is
+unchanged, and otherwise goes through a buffer.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.nodes import Apply, Line, Node
+
+from .builder import Builder
+from .slices import index_in, span_in
+from .values import Array, Span, Tile, UnsupportedError, describe
+
+# Functions that cost next to nothing, and so are applied again rather than their results kept.
+_CHEAP = ("cast", "field", "view", "identity", "within")
+
+
+def line_of(array: Array, axis: int | None = None) -> Line:
+    """Of an array with one open axis, or along one `axis` of the argument."""
+    if axis is None and len(array.order) != 1:
+        raise UnsupportedError(
+            f"a tile comes from, or goes to, a 1-D array; got {describe(array)}. Pick a row, as in x[row], or reshape "
+            "the array before the launch."
+        )
+    span = array.axes[array.order[0] if axis is None else axis]
+    assert isinstance(span, Span)
+    return Line(array.memory, tuple(None if isinstance(each, Span) else each for each in array.axes), *span)
+
+
+def load(builder: Builder, line: Line) -> Node:
+    tile = builder.add(nodes.Load(line, dtype=line.memory.dtype, length=line.length))
+    builder.remember(("line", tile), line)
+    return tile
+
+
+def gather(builder: Builder, line: Line, index: Node) -> Node:
+    return builder.add(nodes.Gather(line, index, dtype=line.memory.dtype, length=index.length))
+
+
+def as_operand(builder: Builder, value: Any) -> Any:
+    """An array that is computed with is loaded as it is, as NumPy would read it."""
+    return Tile.of(load(builder, line_of(value))) if isinstance(value, Array) else value
+
+
+def as_tile(builder: Builder, value: Any, what: str, *, is_flat: bool = True) -> Tile:
+    tile = as_operand(builder, value)
+    if not isinstance(tile, Tile):
+        raise TypeError(f"{what} takes a tile; got {describe(value)}.")
+    if is_flat and len(tile.shape) != 1:
+        raise UnsupportedError(f"{what} takes a 1-D tile; got {describe(value)}. Use .ravel() first.")
+    return tile
+
+
+def take(builder: Builder, tile: Node, index: Node) -> Node:
+    """The item at an index, or the items at a tile of them. They must lie in the tile."""
+    taken = _moved(builder, tile, index, lambda line: gather(builder, line, index))
+    return builder.filled(taken, index.length) if index.length else taken
+
+
+def part(builder: Builder, tile: Node, span: Span) -> Node:
+    def read(line: Line) -> Node:
+        return load(builder, Line(line.memory, line.picks, *span_in(builder, Span(*line[2:]), span)))
+
+    index = index_in(builder, span, builder.position(span.length))
+    return builder.filled(_moved(builder, tile, index, read), span.length)
+
+
+def _moved(builder: Builder, node: Node, index: Node, read: Callable[[Line], Node]) -> Node:
+    if node.length is None:
+        return node
+    if isinstance(node, nodes.Position):
+        return index
+    if isinstance(node, Apply) and (node.function in _CHEAP or _is_of_positions(node)):
+        operands = [_moved(builder, each, index, read) for each in node.operands]
+        # Items that all differ may be taken more than once.
+        detail = None if node.function == "within" else node.detail
+        return builder.apply(node.function, *operands, dtype=node.dtype, detail=detail)
+    return read(line_with(builder, node))
+
+
+def _is_of_positions(node: Node) -> bool:
+    """Whether it is computed from nothing but positions and scalars."""
+    tiles = [each for each in nodes.sources(node, through=lambda each: isinstance(each, Apply)) if each.length]
+    return all(isinstance(each, Apply | nodes.Position) for each in tiles)
+
+
+def line_with(builder: Builder, tile: Node) -> Line:
+    """Memory that holds the tile."""
+    assert tile.length
+    line: Line | None = builder.recall(("line", tile))
+    if line is None:
+        line = builder.new_buffer("buffer", tile.dtype, tile.length)
+        # A tile from before a loop is stored once, before that loop.
+        scopes = builder.scopes
+        loops = [depth for depth, scope in enumerate(scopes) if scope.is_loop and tile.number < scope.first_number]
+        scope = scopes[loops[0] - 1] if loops else scopes[-1]
+        builder.add(nodes.Store(line, tile), scope)
+        scope.known["line", tile] = line
+    return line

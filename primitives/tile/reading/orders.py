@@ -1,0 +1,130 @@
+"""Sorts, top-k, selection and counts."""
+
+from typing import Any
+
+from coopbench.primitives.block.topk import MAX_K
+from coopbench.primitives.items.dtypes import kind_of
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.formulas import is_fp8, is_narrow_float
+from coopbench.primitives.tile.graph.nodes import FLOAT32, INT32, INT64, Apply, Node
+from coopbench.primitives.tile.graph.ranges import whole_range
+
+from . import folds, moves
+from .builder import Builder
+from .elementwise import UNEQUAL
+from .scalars import as_flag, as_index
+from .values import Span, Tile, UnsupportedError
+
+#: The detail of a "within" whose items all differ.
+DISTINCT = "distinct"
+
+
+def _keys(builder: Builder, given: Any, what: str) -> Node:
+    """A half type that was only widened is ordered as it was, which is half the work."""
+    keys = moves.as_tile(builder, given, what).node
+    if kind_of(keys.dtype) not in "biuf":
+        raise TypeError(f"{what} needs integers or floats; got {keys.dtype}. Pass a field as the keys.")
+    if isinstance(keys, Apply) and keys.function == "cast" and keys.dtype == FLOAT32:
+        keys = keys.operands[0] if is_narrow_float(keys.operands[0].dtype) else keys
+    return builder.cast(keys, FLOAT32) if is_fp8(keys.dtype) else keys
+
+
+def _indices(builder: Builder, found: Node, length: Node) -> Node:
+    last = builder.apply("subtract", length, 1)
+    return builder.apply("within", builder.cast(found, INT64), last, detail=DISTINCT)
+
+
+def _sorted_with(builder: Builder, keys: Node, values: Node | None, is_descending: bool) -> tuple[Node, Node | None]:
+    """With no `values`, there is only the first result."""
+    sort = builder.add(nodes.Sort(keys, values, is_descending, dtype=keys.dtype, length=keys.length))
+    return sort, values and builder.add(nodes.SortedValues(sort, dtype=values.dtype, length=keys.length))
+
+
+def _sorted_with_order(builder: Builder, keys: Node, is_descending: bool) -> tuple[Node, Node]:
+    assert keys.length
+    sort, order = _sorted_with(builder, keys, builder.cast(builder.position(keys.length), INT32), is_descending)
+    assert order
+    return sort, _indices(builder, order, keys.length)
+
+
+def sort(builder: Builder, keys: Any, *values: Any, descending: Any = False) -> Any:
+    given, *others = (moves.as_tile(builder, each, "a sort") for each in (keys, *values))
+    for other in others:
+        builder.require_equal_lengths(given.length, other.length, UNEQUAL)
+    narrow, is_descending = _keys(builder, given, "a sort"), as_flag(descending, "descending")
+    # A wide value is cheaper to move once, by its index, than at each step of the sort.
+    if len(others) > 1 or any(other.dtype.itemsize > 8 or is_fp8(other.dtype) for other in others):
+        found, order = _sorted_with_order(builder, narrow, is_descending)
+        moved = [moves.take(builder, other.node, order) for other in others]
+    else:
+        found, carried = _sorted_with(builder, narrow, others[0].node if others else None, is_descending)
+        moved = [carried] if carried else []
+    results = tuple(map(Tile.of, (builder.cast(found, given.dtype), *moved)))
+    return results if others else results[0]
+
+
+def _check_numpys_options(axis: Any) -> None:
+    if axis not in (-1, 0, None):
+        raise ValueError(f"axis={axis!r} is not an axis of a 1-D tile. Leave it out.")
+
+
+def numpy_sort(builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    _check_numpys_options(axis)
+    return sort(builder, a)
+
+
+def argsort(builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tile:
+    _check_numpys_options(axis)
+    return Tile.of(_sorted_with_order(builder, _keys(builder, a, "a sort"), False)[1])
+
+
+def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile, Tile]:
+    tile, count = moves.as_tile(builder, t, "tile.topk"), as_index(builder, k, "k")
+    keys, is_largest = _keys(builder, tile, "tile.topk"), as_flag(largest, "largest")
+    is_valid = builder.apply(
+        "logical_and", builder.apply("greater_equal", count, 0), builder.apply("less_equal", count, tile.length)
+    )
+    message = "k is not from 0 to the tile's length. Use min(k, len(t))."
+    builder.require(is_valid, ValueError, message, k=count, length=tile.length)
+    count = builder.least(builder.most(count, 0), tile.length)
+    if builder.ranges.of(count).high <= MAX_K:
+        is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
+        lines = [builder.new_buffer("best", keys.dtype, count)]
+        lines.append(builder.new_buffer("best_indices", INT32 if is_short else INT64, count))
+        builder.add(nodes.TopK(keys, builder.recall(("line", keys)), lines[0], lines[1], is_largest))
+        best, found = (moves.load(builder, line) for line in lines)
+    elif builder.ranges.exact(count) is None:
+        raise UnsupportedError(f"k depends on data, and so needs a bound of at most {MAX_K:,}. Use min(k, 256).")
+    else:
+        first = Span(builder.constant(0), builder.constant(1), count)
+        best, found = (moves.part(builder, each, first) for each in _sorted_with_order(builder, keys, is_largest))
+    return Tile.of(builder.cast(best, tile.dtype)), Tile.of(_indices(builder, found, tile.length))
+
+
+def select(builder: Builder, tile: Node, mask: Tile) -> Node:
+    """The items whose mask is true, in order."""
+    assert tile.length
+    builder.require_equal_lengths(tile.length, mask.length, "a mask must be as long as what it selects from.")
+    if (found := builder.recall(("places", mask.node))) is None:
+        found = folds.fold(builder, "+", mask).node, folds.scan(builder, mask, exclusive=True).node
+        builder.remember(("places", mask.node), found)
+    count, places = found
+    line = builder.new_buffer("selected", tile.dtype, tile.length)
+    builder.add(nodes.Scatter(line, places, tile, mask=mask.node))
+    kept = moves.load(builder, line._replace(length=count))
+    return _indices(builder, kept, tile.length) if isinstance(tile, nodes.Position) else kept
+
+
+def bincount(builder: Builder, t: Any, bins: Any) -> Tile:
+    tile, count = moves.as_tile(builder, t, "tile.bincount"), as_index(builder, bins, "bins")
+    if tile.dtype.kind not in "biu":
+        raise TypeError(f"tile.bincount needs bools or integers; got {tile.dtype}. Turn the items into bin numbers.")
+    builder.require(builder.apply("greater_equal", count, 0), ValueError, "bins cannot be negative.")
+    counter = INT32 if builder.ranges.of(tile.length).high <= whole_range(INT32).high else INT64
+    line = builder.new_buffer("counts", counter, builder.most(count, 0))
+    builder.add(nodes.Store(line, builder.filled(builder.constant(0, counter), line.length)))
+    index = builder.cast(tile.node, INT64)
+    # As an unsigned number, a negative one is too large.
+    is_counted = builder.apply("less", builder.cast(index, nodes.UINT64), builder.cast(count, nodes.UINT64))
+    builder.add(nodes.Scatter(line, index, builder.constant(1, counter), "add", is_counted))
+    return Tile.of(builder.cast(moves.load(builder, line), INT64))

@@ -1,0 +1,141 @@
+"""The functions that make a tile, or give it another shape or type."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from coopbench.primitives.items.dtypes import parse_dtype, supported_dtype
+from coopbench.primitives.items.structs import DType
+from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.formulas import is_narrow_float
+from coopbench.primitives.tile.graph.nodes import FLOAT32, Node
+
+from . import moves
+from .builder import Builder
+from .elementwise import converted, mapped, size_of
+from .numbers import steps
+from .scalars import as_count, as_index, as_node, python_integer
+from .slices import count_of_steps, index_in, known_difference
+from .values import Array, Scalar, Span, Steps, Tile, UnsupportedError, describe, dtype_of
+
+
+def grid_axis(axis: Any) -> int:
+    if type(axis) is not int or axis not in (0, 1, 2):
+        raise ValueError(f"axis={describe(axis)} is not an axis of the grid. Use 0, 1 or 2.")
+    return axis
+
+
+def program_id(builder: Builder, axis: Any = 0) -> Scalar:
+    builder.axes_read.add(grid_axis(axis))
+    return Scalar(builder.program_ids[axis], is_python=True)
+
+
+def dtype_of_constructor(callee: Any) -> DType | None:
+    """The dtype that a type such as `np.float32` or `numba.int64` converts to."""
+    is_numpys = isinstance(callee, type) and issubclass(callee, np.generic)
+    is_numbas = type(callee).__module__.startswith("numba") and hasattr(callee, "bitwidth")
+    item = supported_dtype(callee) if is_numpys or is_numbas else None
+    return item.numpy if item else None
+
+
+def load(builder: Builder, a: Any, dtype: Any = None) -> Any:
+    if not isinstance(a, Array | Tile):
+        hint = "To read one item, use x[i] alone." if isinstance(a, Scalar) else "Pass a row, such as x[row]."
+        raise TypeError(f"tile.load takes a 1-D array; got {describe(a)}. {hint}")
+    tile = moves.as_tile(builder, a, "tile.load")
+    return astype(builder, tile, (FLOAT32 if is_narrow_float(a.dtype) else a.dtype) if dtype is None else dtype)
+
+
+def astype(builder: Builder, x: Any, dtype: Any, *, copy: Any = True) -> Any:
+    return converted(builder, x, parse_dtype(dtype).numpy)
+
+
+def copy(builder: Builder, a: Any) -> Any:
+    return converted(builder, a, dtype_of(a))
+
+
+def view(builder: Builder, value: Any, dtype: Any) -> Any:
+    """The same bits as another type."""
+    wanted = parse_dtype(dtype).numpy
+    if wanted.itemsize != value.dtype.itemsize or nodes.BOOL in (wanted, value.dtype):
+        raise UnsupportedError(f"{value.dtype} cannot be viewed as {wanted} here. Use a type of the same size.")
+    return mapped(builder, moves.as_operand(builder, value), "view", wanted)
+
+
+def length(builder: Builder, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return len(value)
+    if not isinstance(value, Tile | Array) or not value.shape:
+        raise TypeError(f"{describe(value)} has no len().")
+    return python_integer(value.shape[0])
+
+
+def arange(builder: Builder, *bounds: Any, dtype: Any = None) -> Any:
+    given = steps(builder, *bounds)
+    is_forwards = builder.ranges.of(given.step).low > 0
+    low, high = (given.start, given.stop) if is_forwards else (given.stop, given.start)
+    distance = builder.most(known_difference(builder, high, low) or builder.apply("subtract", high, low), 0)
+    count = count_of_steps(builder, distance, given.step if is_forwards else builder.apply("absolute", given.step))
+    tile = Tile.of(index_in(builder, Span(given.start, given.step, count), builder.position(count)))
+    return tile if dtype is None else astype(builder, tile, dtype)
+
+
+def chunks(builder: Builder, n: Any) -> Steps:
+    return Steps(builder.constant(0), as_index(builder, n, "the length for tile.chunks"), builder.chunk, True)
+
+
+def _shape(builder: Builder, given: Any) -> tuple[Node, ...]:
+    shape = tuple(as_index(builder, each, "a length") for each in (given if isinstance(given, tuple) else (given,)))
+    if len(shape) not in (1, 2):
+        raise UnsupportedError(f"a tile has one or two axes; got {len(shape)}.")
+    for each in shape:
+        builder.require(builder.apply("greater_equal", each, 0), ValueError, "a length cannot be negative.")
+    return tuple(builder.most(each, 0) for each in shape)
+
+
+def full(builder: Builder, shape: Any, fill_value: Any, dtype: Any = None) -> Tile:
+    if isinstance(fill_value, Tile | Array):
+        raise UnsupportedError("a tile is filled with a scalar. To repeat a tile, broadcast it against t[:, None].")
+    lengths = _shape(builder, shape)
+    item = as_node(builder, fill_value, None if dtype is None else parse_dtype(dtype).numpy)
+    return Tile(builder.filled(item, size_of(builder, lengths)), lengths)
+
+
+def full_like(builder: Builder, a: Any, fill_value: Any, dtype: Any = None) -> Tile:
+    if not isinstance(a, Tile | Array):
+        raise TypeError(f"a tile is needed here; got {describe(a)}.")
+    return full(builder, tuple(map(Scalar, a.shape)), fill_value, a.dtype if dtype is None else dtype)
+
+
+def ravel(builder: Builder, a: Any) -> Any:
+    if isinstance(a, Array) and len(a.shape) == 1:
+        return a
+    tile = moves.as_tile(builder, a, "ravel", is_flat=False)
+    return replace(tile, shape=(tile.length,))
+
+
+def reshape(builder: Builder, a: Any, *shape: Any) -> Any:
+    """One length may be -1. That of the rows is compiled into the kernel."""
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    tile = moves.as_tile(builder, a, "reshape", is_flat=False)
+    if len(lengths) not in (1, 2):
+        raise UnsupportedError("a tile has one or two axes. Use t.reshape(-1, g), or t.ravel().")
+    rows, *rest = lengths
+    is_open = [isinstance(each, int) and each == -1 for each in lengths]
+    width = 1
+    if rest and is_open[1]:
+        width = as_count(builder, Scalar(tile.length), "the length of the rows") // as_count(builder, rows, "a length")
+    elif rest:
+        width = as_count(builder, rest[0], "the length of the rows")
+    if width < 1:
+        raise ValueError(f"a tile cannot have rows of {width} items.")
+    message = f"the tile's length does not fit rows of {width}. Pad the array, or slice the tile."
+    count = builder.apply("floor_divide", tile.length, width)
+    whole_rows = builder.apply("multiply", count if is_open[0] else as_index(builder, rows, "a length"), width)
+    if whole_rows is not tile.length:
+        builder.require(builder.apply("equal", whole_rows, tile.length), ValueError, message, length=tile.length)
+    if builder.chunk in nodes.sources(tile.length):
+        builder.chunk_multiple = math.lcm(builder.chunk_multiple, width)
+    return replace(tile, shape=(count, builder.constant(width)) if rest else (tile.length,))

@@ -1,0 +1,138 @@
+"""What a program asks of its knobs: how long its tiles are, and who can run it."""
+
+import functools
+from dataclasses import dataclass
+
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.results.arguments import power_of_two
+from coopbench.results.policy import Knobs
+
+from . import knobs
+from .graph import nodes
+from .graph.alignment import vector_items
+from .graph.families import Family, find_families
+from .graph.program import Program
+from .graph.ranges import Ranges
+
+#: The most items that a sort, or a thread's own code, can be given.
+LONGEST_HELD = 16384
+#: The same, for a tile whose length only the data shows. The kernel checks that.
+LONGEST_UNKNOWN = 4096
+#: A logical warp finds its best items one after another, so it gets no top-k of more, nor of a longer tile.
+_MOST_WARP_K, _LONGEST_WARP_TOPK = 64, 2048
+_SIGNIFICANT_BITS = 4
+_LONGEST = 1 << 40
+
+
+def rounded_size(count: Size) -> int:
+    """Rounded up by at most an eighth, so that sizes near each other share a plan and a winner."""
+    count = maximum(count, 1)
+    unit = 1 << max(int((count - 1).bit_length()) - _SIGNIFICANT_BITS, 0)
+    return int(ceil_div(count, unit)) * unit
+
+
+def largest_array(program: Program) -> Size:
+    sizes = [each.size for each in program.arguments.values() if isinstance(each, View)]
+    return functools.reduce(maximum, [1, *sizes])
+
+
+def held_length(family: Family, ranges: Ranges) -> Size:
+    """The items to make room for, in a family that has a step which takes a tile whole."""
+    longest = family.longest(ranges)
+    if longest <= LONGEST_HELD:
+        return longest
+    if family.depends_on_data:
+        return LONGEST_UNKNOWN
+    step = family.having(nodes.Sort, nodes.PerThread, nodes.TopK)
+    remedy = "Use cb.ops.sort, or tile.topk for the first few" if isinstance(step, nodes.Sort) else "Use tile.chunks"
+    raise ValueError(
+        f"a tile of {longest:,} items is too long for this step, which holds it on the chip, and takes at most "
+        f"{LONGEST_HELD:,}. {remedy}.\n  {step and step.place}"
+    )
+
+
+def needs_block(program: Program, chosen: Knobs) -> bool:
+    """Whether a program that has a whole block of 32 threads or fewer uses a block's wrappers, and not a warp's."""
+    is_whole_block = chosen[knobs.PROGRAM_THREADS.name] == chosen[knobs.THREADS.name]
+    return is_whole_block and not Survey.of(program).allows_warps
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A program in round numbers.
+
+    Attributes:
+        size: The items of its longest tile, or of all the chunks of a loop. It is the mean where data decides.
+        programs: Their count, rounded up to a power of two.
+        held: The items of the longest tile that must be held whole, or 0.
+        vector_items: The most items of the longest tile that an access can move.
+        loaded_bytes: What the loads of that tile read for each of its places.
+        is_reread: Whether that tile is needed again after a reduction of it, so that passes would read it twice.
+        is_chunked: Whether that tile is a chunk of `tile.chunks`.
+        is_ordered: Whether a step needs each thread's items of that tile to be consecutive.
+        is_any_ordered: Whether that is so for any tile.
+    """
+
+    size: int
+    programs: int
+    held: int
+    vector_items: int
+    item_bytes: int
+    loaded_bytes: int
+    is_reread: bool
+    is_chunked: bool
+    is_ordered: bool
+    is_any_ordered: bool
+    has_topk: bool
+    allows_warps: bool
+    allows_clusters: bool
+
+    @classmethod
+    @functools.lru_cache(maxsize=16)
+    def of(cls, program: Program) -> "Survey":
+        """A tile that is too long for one of its steps is refused here."""
+        # The shortest chunk shows what must be held, and the longest what there is to do.
+        ranges, in_chunks = Ranges({program.chunk: _LONGEST}), Ranges({program.chunk: VECTOR_BYTES})
+        families = list(dict.fromkeys(find_families(program).values()))
+
+        def size_of(family: Family) -> int:
+            longest = minimum(family.longest(ranges), _LONGEST)
+            share = ceil_div(largest_array(program), program.program_count)
+            return rounded_size(minimum(longest, share) if family.depends_on_data else longest)
+
+        main = max(families, key=lambda family: (size_of(family), len(family.steps)), default=Family())
+        whole = [family for family in families if family.having(nodes.Sort, nodes.PerThread)]
+        statements = list(program.statements())
+        loads = [step for step in main.steps if isinstance(step, nodes.Load)]
+        has_ordered_scatter = any(isinstance(each, nodes.Scatter) and each.mode == "last" for each in statements)
+        is_any_ordered = any(family.is_ordered for family in families)
+        return cls(
+            size=size_of(main) if families else 1,
+            programs=power_of_two(program.program_count),
+            held=max((rounded_size(held_length(family, in_chunks)) for family in whole), default=0),
+            vector_items=max((vector_items(line, ranges) for line in main.lines), default=1),
+            item_bytes=min((load.dtype.itemsize for load in loads), default=4),
+            loaded_bytes=sum(load.dtype.itemsize for load in loads),
+            is_reread=_is_reread(main),
+            is_chunked=program.chunk in nodes.sources(*main.lengths),
+            is_ordered=main.is_ordered,
+            is_any_ordered=is_any_ordered,
+            has_topk=bool(main.having(nodes.TopK)),
+            allows_warps=all(_suits_warp(family, ranges) for family in families),
+            allows_clusters=not is_any_ordered and not has_ordered_scatter,
+        )
+
+
+def _is_reread(family: Family) -> bool:
+    reductions = [step for step in family.steps if isinstance(step, nodes.Reduce | nodes.ReduceRows)]
+    takers = [step for step in family.steps if not isinstance(step, nodes.Load)]
+    has_rows = any(isinstance(each, nodes.ReduceRows) for each in reductions) and len(takers) > 1
+    return has_rows or any(each is not step and each in nodes.sources(step) for step in takers for each in reductions)
+
+
+def _suits_warp(family: Family, ranges: Ranges) -> bool:
+    if family.having(nodes.PerThread):
+        return False
+    ks = [ranges.of(step.keys.length).high for step in family.steps if isinstance(step, nodes.TopK)]
+    return not ks or (bool(family.longest(ranges) <= _LONGEST_WARP_TOPK) and all(k <= _MOST_WARP_K for k in ks))

@@ -1,0 +1,61 @@
+"""Runs a tile kernel beside its own interpretation."""
+
+import numpy as np
+from support import cuda  # noqa: F401 (it chooses the compiler)
+
+from coopbench import tile
+
+TOLERANCES = {1: 0.13, 2: 1e-2, 4: 3e-5, 8: 1e-11, 16: 1e-11}
+#: Teams of each kind, with few enough items that a tile of a hundred takes passes.
+TEAMS = {
+    "default": {},
+    "lane": {"threads_per_program": 1, "threads_per_block": 2, "items_per_thread": 8, "vector_items": 4},
+    "lanes": {"threads_per_program": 4, "threads_per_block": 8, "items_per_thread": 4, "vector_items": 2},
+    "block": {"threads_per_program": 6, "threads_per_block": 6, "items_per_thread": 24, "vector_items": 4},
+    "cluster": {"threads_per_block": 3, "blocks_per_cluster": 2, "items_per_thread": 8, "vector_items": 4},
+}
+
+
+def pinned(kernel, **knobs):
+    return tile.jit(pin=knobs)(kernel.py_func)
+
+
+def assert_close(found, expected, name=""):
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    if found.dtype.names:
+        for field in found.dtype.names:
+            assert_close(found[field], expected[field], f"{name}[{field}]")
+    elif found.dtype.kind in "biu":
+        np.testing.assert_array_equal(found, expected, name)
+    else:
+        wide = np.complex128 if found.dtype.kind == "c" else np.float64
+        rtol = TOLERANCES[found.real.dtype.itemsize]
+        with np.errstate(invalid="ignore"):
+            found, expected = found.astype(wide), expected.astype(wide)
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(found, expected, rtol, rtol * min(scale, 1), err_msg=name)
+
+
+def check(kernel, grid, *arguments, views=None):
+    """Launch and interpret on copies, compare all the arrays, and give those of the launch.
+
+    `views` makes the kernel's arguments from the copies, for arrays that share memory.
+    """
+    launched, interpreted = (
+        [each.copy() if isinstance(each, np.ndarray) else each for each in arguments] for _ in "ab"
+    )
+    views = views or (lambda *given: given)
+    kernel[grid].interpret(*views(*interpreted))
+    kernel[grid](*views(*launched))
+    for number, (found, expected) in enumerate(zip(launched, interpreted, strict=True)):
+        if isinstance(found, np.ndarray):
+            assert_close(found, expected, f"argument {number}")
+    return launched
+
+
+def normal(shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def integers(low, high, shape, dtype="int32", seed=0):
+    return np.random.default_rng(seed).integers(low, high, shape).astype(dtype)
