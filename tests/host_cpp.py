@@ -30,6 +30,9 @@ template <class T> struct Traits {
 }
 using __half = _Float16;
 struct __nv_bfloat16 { unsigned short bits; };
+struct __half2 { __half low, high; };
+__half2 __floats2half2_rn(float, float), __floats2bfloat162_rn(float, float);
+float __low2float(__half2), __high2float(__half2);
 bool __isShared(const void*), __isGlobal(const void*);
 size_t __cvta_generic_to_global(const void*);
 void __trap();

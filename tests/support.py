@@ -156,9 +156,9 @@ def launch(kernel, blocks, threads, *arguments):
 
 
 def _copied_as(dtype):
-    """Both compilers copy bfloat16 only as integers, as numba-cuda-mlir does a struct with fields out of order."""
-    if dtype == "bfloat16":
-        return "u2"
+    """Both compilers copy bfloat16 and FP8 only as integers, as numba-cuda-mlir does a struct with fields out of order."""
+    if dtype.name.startswith(("bfloat", "float8")):
+        return f"u{dtype.itemsize}"
     offsets = [dtype.fields[name][1] for name in dtype.names or ()]
     return None if offsets == sorted(offsets) else "u1"
 

@@ -1,5 +1,6 @@
 """cub::BlockLoad and cub::BlockStore."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self, Unpack
 
@@ -9,6 +10,7 @@ from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CppCall, Parameter
 from coopbench.primitives.build.codegen import assert_statement
 from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Arrangement, Traits
+from coopbench.primitives.items import fp8, structs
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, thread_count
@@ -23,7 +25,7 @@ _VECTOR_STRIPED = "vector_striped"
 _ARRANGEMENTS: dict[str, Arrangement] = {"striped": "striped", "vector_striped": "vector_striped"}
 _VECTOR_BYTES = 16
 _ALGORITHM_DOC = (
-    "`direct` suits few items. `vectorize` uses wide accesses where the tile is full and aligned. The "
+    "`direct` suits few items. `vectorize` uses accesses of up to 16 bytes where the tile is full and aligned. The "
     "transposes coalesce through shared memory; the `warp_` ones need a multiple of 32 threads. `striped` "
     "changes the arrangement: slot `i` of thread `t` is item `i * threads + t`. `vector_striped` "
     "leaves the arrangement to coopbench, which stripes runs of up to 16 bytes, each one access where the array is "
@@ -79,6 +81,7 @@ class _Transfer(Primitive):
     local: ItemType | None = None
 
     workload = "copy"
+    takes_fp8 = True
     _role: ClassVar[Literal["load", "store"]]
     _cub_class: ClassVar[str]
     _cub_iterator: ClassVar[str]
@@ -96,8 +99,8 @@ class _Transfer(Primitive):
 
     @property
     def _moved(self) -> ItemType:
-        # CUB vectorizes half types only as integers.
-        return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size == 2 else self.dtype
+        # CUB vectorizes half and FP8 types only as integers.
+        return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size <= 2 else self.dtype
 
     def _items(self, knobs: Knobs, items: Argument, *, writes: bool) -> Parameter:
         local = self.dtype_in_registers
@@ -153,7 +156,13 @@ class _Transfer(Primitive):
         return thread_count(knobs) == 32 and algorithm in ("transpose", "warp_transpose_timesliced")
 
     def _vectorizes(self, knobs: Knobs) -> bool:
-        return bool(knobs[ITEMS.name] % 2 == 0)
+        return bool(knobs[ITEMS.name] % 2 == 0 or self._own_vector_bytes(knobs))
+
+    def _own_vector_bytes(self, knobs: Knobs) -> int | None:
+        """The widest access that a thread's items fill, if CUB's own would be narrower."""
+        widest = math.gcd(knobs[ITEMS.name] * self.dtype.size, _VECTOR_BYTES)
+        of_cub = 4 * self.dtype.size if self.dtype.kind in "biuf" else max(structs.word_bytes(self.dtype.numpy), 4)
+        return widest if widest > of_cub else None
 
     def carries_over(self, measured: Knobs, knobs: Knobs) -> bool:
         # Without a transpose, coalescing gets worse with every item that a thread takes.
@@ -177,6 +186,19 @@ class _Transfer(Primitive):
         if array.kind == "span" or self._algorithm(knobs) != "vectorize" or not self._vectorizes(knobs):
             return ""
         return f"if ({array.name}.stride == sizeof(T) && {whole}) Collective(temp).{transfer}; else"
+
+    def _own_vectors(self, knobs: Knobs) -> str | None:
+        """The class that `vectorize` tries before CUB's."""
+        size = self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs) and self._own_vector_bytes(knobs)
+        return f"coopbench::Vectors<T, N, B, {size}, false>" if size else None
+
+    def _as_stored(self, array: str) -> str:
+        return f"reinterpret_cast<{self.dtype.cpp} (&)[N]>({array})"
+
+    def _converting(self, knobs: Knobs, source: str, target: str) -> str:
+        if self._algorithm(knobs) == _VECTOR_STRIPED or self._own_vectors(knobs):
+            return f"coopbench::convert_all({source}, {target});"
+        return f"coopbench::convert_each({source}, {target});"
 
     @staticmethod
     def _iterator(array: Parameter) -> str:
@@ -204,22 +226,21 @@ class Load(_Transfer):
         """
         if CHECKS_DATA in knobs:
             body += assert_statement("src.size <= B * N", self._overflow_message(knobs))
-        if self._algorithm(knobs) == _VECTOR_STRIPED:
-            body += f"Collective::load<{LOAD_MODIFIER.cpp(knobs)}>(src, tid, {target}, {padding});"
-        else:
-            body += f"""
+        by_cub = f"""
             const auto from = {self._iterator(source)};
             {self._if_dense(knobs, source, "src.size >= B * N", f"Load(Iterator(src.data), {target})")}
             if (src.size >= B * N) Collective(temp).Load(from, {target});
             else Collective(temp).Load(from, {target}, result, {padding});
-            """
+        """
+        own_load = f"load<{LOAD_MODIFIER.cpp(knobs)}>(src, tid, {target}, {padding}"
+        if self._algorithm(knobs) == _VECTOR_STRIPED:
+            body += f"Collective::{own_load});"
+        elif vectors := self._own_vectors(knobs):
+            body += f"{vectors}::{own_load}, [&](T (&{target})[N]) {{ {by_cub} }});"
+        else:
+            body += by_cub
         if self.local:
-            body += f"""
-            #pragma unroll
-            for (int i = 0; i < N; ++i) {{
-              items[i] = coopbench::convert<{self.local.cpp}>(coopbench::bit_cast<{self.dtype.cpp}>(raw[i]));
-            }}
-            """
+            body += self._converting(knobs, self._as_stored("raw"), "items")
         if self.local and fill:
             # The fill keeps the precision of the registers.
             positions = {"striped": "i * B + tid", _VECTOR_STRIPED: "Collective::position(tid, i)"}
@@ -244,7 +265,7 @@ class Load(_Transfer):
             raise ValueError(self._overflow_message(knobs))
         positions = self._positions(knobs, items)
         items[:] = np.zeros_like(items) if fill is None else fill
-        items[positions < src.size] = src[positions[positions < src.size]]
+        items[positions < src.size] = fp8.astype(src[positions[positions < src.size]], items.dtype)
         return min(src.size, items.size)
 
 
@@ -258,7 +279,8 @@ class Store(_Transfer):
 
     def _vectorizes(self, knobs: Knobs) -> bool:
         count = knobs[ITEMS.name]
-        return bool((count == 2 or count % 4 == 0) and knobs[STORE_MODIFIER.name] == "default")
+        has_vectors = count == 2 or count % 4 == 0 or self._own_vector_bytes(knobs)
+        return bool(has_vectors and knobs[STORE_MODIFIER.name] == "default")
 
     def call(self, knobs: Knobs, dst: Argument, items: Argument) -> CppCall:
         target = calls.span("dst", dst, self.dtype, writes=True, seen_as=self._moved, may_convert=self.dtype.is_real)
@@ -266,26 +288,31 @@ class Store(_Transfer):
         if self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs):
             # CUB 3.0 vectorizes stores without checking alignment, so a slice like x[1:] would fault.
             whole += " && reinterpret_cast<size_t>(dst.data) % (sizeof(T) * (N == 2 ? 2 : 4)) == 0"
-        item = f"coopbench::bit_cast<T>(coopbench::convert<{self.dtype.cpp}>(items[i]))" if self.local else "items[i]"
-        body = f"""
-            T outgoing[N];  // The transposing stores permute what they are given.
-            #pragma unroll
-            for (int i = 0; i < N; ++i) outgoing[i] = {item};
-        """
-        if self._algorithm(knobs) == _VECTOR_STRIPED:
-            body += f"Collective::store<{STORE_MODIFIER.cpp(knobs)}>(dst, tid, outgoing);"
-        else:
-            body += f"""
+        # The transposing stores permute what they are given.
+        body = "T outgoing[N];"
+        body += (
+            self._converting(knobs, "items", self._as_stored("outgoing"))
+            if self.local
+            else "coopbench::copy(items, outgoing);"
+        )
+        by_cub = f"""
             const auto to = {self._iterator(target)};
             {self._if_dense(knobs, target, whole, "Store(Iterator(dst.data), outgoing)")}
             if ({whole}) Collective(temp).Store(to, outgoing);
             else Collective(temp).Store(to, outgoing, coopbench::clamp(dst.size, B * N));
-            """
+        """
+        own_store = f"store<{STORE_MODIFIER.cpp(knobs)}>(dst, tid, outgoing"
+        if self._algorithm(knobs) == _VECTOR_STRIPED:
+            body += f"Collective::{own_store});"
+        elif vectors := self._own_vectors(knobs):
+            body += f"{vectors}::{own_store}, [&](T (&outgoing)[N]) {{ {by_cub} }});"
+        else:
+            body += by_cub
         return CppCall((target, self._items(knobs, items, writes=False)), self._aliases(knobs), body)
 
     def simulate(self, knobs: Knobs, dst: Array, items: Array) -> None:
         positions = self._positions(knobs, items)
-        dst[positions[positions < dst.size]] = items[positions < dst.size]
+        dst[positions[positions < dst.size]] = fp8.astype(items[positions < dst.size], dst.dtype)
 
 
 class BetweenTransfers(Primitive):

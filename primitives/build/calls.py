@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from coopbench.primitives.build.externs import ExternFunction
-from coopbench.primitives.items import structs
+from coopbench.primitives.items import fp8, structs
 from coopbench.primitives.items.dtypes import INT64, UINT8, ItemType, kind_of
 
 # A value converts to the kinds from its own on. Numba widens arithmetic to 64 bits, so size does not count.
@@ -46,7 +46,7 @@ class Argument:
         if self.members is not None:
             parts = [part for part, _ in parts_of(dtype)]
             return len(parts) == len(self.members) > 0 and all(map(Argument.converts_to, self.members, parts))
-        if self.is_array or self.dtype is None or dtype.subdtype:
+        if self.is_array or self.dtype is None or self.dtype.is_fp8 or dtype.subdtype:
             return False
         if self.dtype.is_struct or dtype.names:
             return structs.contents(self.dtype.numpy) == structs.contents(dtype)
@@ -122,6 +122,8 @@ def span(
 
 
 def scalar(name: str, argument: Argument, dtype: ItemType, *, seen_as: ItemType | None = None) -> Parameter:
+    if narrow := next((each for each in (argument.dtype, dtype) if each and each.is_fp8), None):
+        raise CallError(f"{name} cannot be converted to {dtype}. {fp8.misuse(narrow.name)}")
     if not argument.converts_to(dtype.numpy):
         what = "a record, or a tuple of fields," if dtype.is_struct else "a scalar"
         raise CallError(f"{name} must be {what} that converts to {dtype}; got {argument.description}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from coopbench.primitives.build.calls import Argument, CallError, Shim
 from coopbench.primitives.build.signatures import ArgumentType, ArrayType, ScalarType, TupleType
+from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import parse_dtype, supported_dtype
 
 from .protocol import Collective
@@ -55,6 +56,16 @@ class NumbaTypes:
             members = tuple(map(self.describe, kind))
             return Argument(f"a tuple ({', '.join(member.description for member in members)})", members=members)
         return Argument(str(supported_dtype(kind) or kind), supported_dtype(kind))
+
+    def word_bytes(self, record: Any) -> int:
+        """What an array of these structs is aligned to. It is 1 for a struct that no wrapper takes."""
+        item = supported_dtype(record)
+        return structs.word_bytes(item.numpy) if item else 1
+
+    def aligned_word_bytes(self, array: Any) -> int:
+        """`word_bytes` for an array whose structs the compiler knows to be aligned, and 1 for any other."""
+        is_aligned = isinstance(array.dtype, self._types.Record) and array.dtype.aligned and array.aligned
+        return self.word_bytes(array.dtype) if is_aligned else 1
 
     def type_call(self, wrapper: Collective, args: Sequence[Any], kws: Mapping[str, Any]) -> tuple[Any, list[Any]]:
         """The type of a call's result, and one for each of the wrapper's parameters."""

@@ -17,12 +17,6 @@ using Float8E5M2 = Float8<2>;
 template <class T>
 constexpr bool is_fp8 = cuda::std::is_same_v<T, Float8E4M3> || cuda::std::is_same_v<T, Float8E5M2>;
 
-// Two items, as one instruction converts them.
-template <class T>
-struct Pair {
-  T first, second;
-};
-
 namespace fp8 {
 
 constexpr unsigned SIGN = 0x80, NOT_A_NUMBER = 0x7f;
@@ -52,32 +46,40 @@ COOPBENCH_INLINE float decode_plainly(T item) {
 }
 
 template <class T>
-COOPBENCH_INLINE Pair<T> encode(Pair<float> values) {
+COOPBENCH_INLINE unsigned short encode(float low, float high) {
 #if __CUDA_ARCH__ >= 890
   unsigned short both;
   if constexpr (cuda::std::is_same_v<T, Float8E4M3>) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(values.second), "f"(values.first));
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
   } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(both) : "f"(values.second), "f"(values.first));
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(both) : "f"(high), "f"(low));
   }
-  return bit_cast<Pair<T>>(both);
+  return both;
 #else
-  return {encode_plainly<T>(values.first), encode_plainly<T>(values.second)};
+  return encode_plainly<T>(low).bits | encode_plainly<T>(high).bits << 8;
 #endif
 }
 
 template <class T>
-COOPBENCH_INLINE Pair<float> decode(Pair<T> items) {
+COOPBENCH_INLINE void decode(unsigned short both, float& low, float& high) {
 #if __CUDA_ARCH__ >= 890
-  const auto both = bit_cast<unsigned short>(items);
   unsigned word;
   if constexpr (cuda::std::is_same_v<T, Float8E4M3>) asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(both));
   else asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(word) : "h"(both));
   const auto halves = bit_cast<__half2>(word);
-  return {__low2float(halves), __high2float(halves)};
+  low = __low2float(halves);
+  high = __high2float(halves);
 #else
-  return {decode_plainly(items.first), decode_plainly(items.second)};
+  low = decode_plainly(T{static_cast<unsigned char>(both)});
+  high = decode_plainly(T{static_cast<unsigned char>(both >> 8)});
 #endif
+}
+
+template <class T>
+COOPBENCH_INLINE float as_float(T item) {
+  float low, high;
+  decode<T>(item.bits, low, high);
+  return low;
 }
 
 // A float that rounds to the FP8 that `value` would. An inexact one gets an odd last bit, so that it is never a tie.
@@ -92,43 +94,62 @@ COOPBENCH_INLINE float rounded_to_odd(double value) {
 template <class To, class From>
 COOPBENCH_INLINE To convert(From from) {
   if constexpr (is_fp8<From> && cuda::std::is_same_v<To, From>) return from;
-  else if constexpr (is_fp8<From>) return convert<To>(fp8::decode<From>({from, from}).first);
+  else if constexpr (is_fp8<From>) return convert<To>(fp8::as_float(from));
   else if constexpr (is_fp8<To> && cuda::std::is_same_v<From, double>) return convert<To>(fp8::rounded_to_odd(from));
-  else if constexpr (is_fp8<To>) return fp8::encode<To>({float(from), 0}).first;
+  else if constexpr (is_fp8<To>) return {static_cast<unsigned char>(fp8::encode<To>(float(from), 0))};
   else if constexpr (is_half<From>) return To(float(from));
   else if constexpr (is_half<To> && cuda::std::is_integral_v<From>) return To(double(from));
   else return To(from);
 }
 
-template <class To, class From>
-COOPBENCH_INLINE Pair<To> convert_pair(Pair<From> from) {
-  using cuda::std::is_same_v;
-  if constexpr (is_same_v<From, float> && is_fp8<To>) {
-    return fp8::encode<To>(from);
-  } else if constexpr (is_same_v<From, float> && is_same_v<To, __half>) {
-    return bit_cast<Pair<To>>(__floats2half2_rn(from.first, from.second));
-  } else if constexpr (is_same_v<From, float> && is_same_v<To, __nv_bfloat16>) {
-    return bit_cast<Pair<To>>(__floats2bfloat162_rn(from.first, from.second));
-  } else if constexpr (is_fp8<From> && is_same_v<To, float>) {
-    return fp8::decode(from);
-  } else if constexpr (is_same_v<From, __nv_bfloat16> && is_same_v<To, float>) {
-    const auto word = bit_cast<unsigned>(from);
-    return {bit_cast<float>(word << 16), bit_cast<float>(word & 0xffff0000)};
+template <class From, class To, int N>
+COOPBENCH_INLINE void convert_each(const From (&from)[N], To (&to)[N], int first = 0) {
+#pragma unroll
+  for (int i = first; i < N; ++i) to[i] = convert<To>(from[i]);
+}
+
+// The word that holds two floats as a half type, or four as FP8.
+template <class T>
+COOPBENCH_INLINE unsigned narrowed_word(const float* values) {
+  if constexpr (is_fp8<T>) return fp8::encode<T>(values[0], values[1]) | unsigned(fp8::encode<T>(values[2], values[3])) << 16;
+  else if constexpr (cuda::std::is_same_v<T, __half>) return bit_cast<unsigned>(__floats2half2_rn(values[0], values[1]));
+  else return bit_cast<unsigned>(__floats2bfloat162_rn(values[0], values[1]));
+}
+
+template <class T>
+COOPBENCH_INLINE void widen_word(unsigned word, float* values) {
+  if constexpr (is_fp8<T>) {
+    fp8::decode<T>(word, values[0], values[1]);
+    fp8::decode<T>(word >> 16, values[2], values[3]);
+  } else if constexpr (cuda::std::is_same_v<T, __half>) {
+    values[0] = __low2float(bit_cast<__half2>(word));
+    values[1] = __high2float(bit_cast<__half2>(word));
   } else {
-    return {convert<To>(from.first), convert<To>(from.second)};
+    values[0] = bit_cast<float>(word << 16);
+    values[1] = bit_cast<float>(word & 0xffff0000);
   }
 }
 
-// `convert` for each item, two at a time where there is an instruction for that.
+// `convert` for each item. Between float32 and the half and FP8 types it takes a word at a time, which is fastest for
+// items that a vector has brought or will take.
 template <class From, class To, int N>
 COOPBENCH_INLINE void convert_all(const From (&from)[N], To (&to)[N]) {
+  constexpr bool narrows = cuda::std::is_same_v<From, float> && (is_half<To> || is_fp8<To>);
+  constexpr bool widens = cuda::std::is_same_v<To, float> && (is_half<From> || is_fp8<From>);
+  constexpr int PER_WORD = narrows ? 4 / sizeof(To) : widens ? 4 / sizeof(From) : 1;
+  constexpr int IN_WORDS = narrows || widens ? N - N % PER_WORD : 0;
 #pragma unroll
-  for (int i = 0; i + 1 < N; i += 2) {
-    const Pair<To> pair = convert_pair<To, From>({from[i], from[i + 1]});
-    to[i] = pair.first;
-    to[i + 1] = pair.second;
+  for (int i = 0; i < IN_WORDS; i += PER_WORD) {
+    unsigned word;
+    if constexpr (narrows) {
+      word = narrowed_word<To>(from + i);
+      memcpy(to + i, &word, sizeof(word));
+    } else if constexpr (widens) {
+      memcpy(&word, from + i, sizeof(word));
+      widen_word<From>(word, to + i);
+    }
   }
-  if constexpr (N % 2) to[N - 1] = convert<To>(from[N - 1]);
+  convert_each(from, to, IN_WORDS);
 }
 
 template <class T>

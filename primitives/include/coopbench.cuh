@@ -34,7 +34,7 @@
 #include "conversions.cuh"
 #include "operators.cuh"
 #include "tiles.cuh"
-#include "vector_stripes.cuh"
+#include "vectors.cuh"
 #include "warps.cuh"
 
 #include "cluster.cuh"

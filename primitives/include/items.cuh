@@ -35,6 +35,20 @@ COOPBENCH_INLINE To bit_cast(const From& from) {
   return to;
 }
 
+// Copies an array's bytes to one of another type. After a plain memcpy, the compiler may hold them byte by byte.
+template <class From, int FROM_COUNT, class To, int TO_COUNT>
+COOPBENCH_INLINE void copy_words(const From (&from)[FROM_COUNT], To (&to)[TO_COUNT]) {
+  static_assert(sizeof(from) == sizeof(to));
+  using cuda::std::conditional_t;
+  using Word = conditional_t<sizeof(to) % 4 == 0, unsigned, conditional_t<sizeof(to) % 2 == 0, unsigned short, char>>;
+#pragma unroll
+  for (int start = 0; start < int(sizeof(to)); start += sizeof(Word)) {
+    Word word;
+    memcpy(&word, reinterpret_cast<const char*>(from) + start, sizeof(Word));
+    memcpy(reinterpret_cast<char*>(to) + start, &word, sizeof(Word));
+  }
+}
+
 // The same value, which the compiler cannot trace. What is computed from it is then computed afresh, and not kept in
 // registers from an earlier use or hoisted out of a loop.
 template <class T>

@@ -1,6 +1,5 @@
 """The item types that the wrappers take, and their C++ spelling."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -117,8 +116,7 @@ def parse_dtype(spelling: Any) -> ItemType:
     _check(dtype, 0)
     if not dtype.names:
         return ItemType(dtype.name, dtype, _SCALARS[dtype.name].cpp)
-    # The widest word that an array of these structs is aligned to.
-    word = math.gcd(dtype.itemsize, max(leaf.alignment for _, leaf in structs.leaves(dtype)))
+    word = structs.word_bytes(dtype)
     cpp = f"coopbench::Words<{_SCALARS[f'uint{8 * word}'].cpp}, {dtype.itemsize // word}>"
     return ItemType(_struct_name(dtype), dtype, cpp)
 

@@ -1,5 +1,6 @@
 """Where the fields of a structured dtype lie, in NumPy and in C++."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,11 @@ def leaves(dtype: DType, offset: int = 0) -> Iterator[tuple[int, DType]]:
             yield from leaves(kind, offset + start)
     else:
         yield offset, dtype
+
+
+def word_bytes(dtype: DType) -> int:
+    """The widest word that an array of these items is aligned to."""
+    return math.gcd(dtype.itemsize, max(leaf.alignment for _, leaf in leaves(dtype)))
 
 
 def contents(dtype: DType) -> object:

@@ -1,7 +1,6 @@
 """The one description of an array: its items, shape and strides, at an address that each call supplies."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -159,7 +158,7 @@ def dense_strides(shape: Sequence[Any], item_bytes: int) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _alignment(item: ItemType) -> int:
-    return math.gcd(item.size, max(leaf.alignment for _, leaf in structs.leaves(item.numpy)))
+    return structs.word_bytes(item.numpy)
 
 
 class _Merged(NamedTuple):

@@ -12,7 +12,7 @@ from coopbench.primitives.frontends.analysis import install_repairs
 from coopbench.primitives.frontends.compiling import CompilerFrontEnd, LoweredKernel
 from coopbench.primitives.machine.targets import Arch
 
-from . import IR_PACKAGE, building, freshness, lowering, plain_kernels
+from . import IR_PACKAGE, building, freshness, lowering, patches, plain_kernels
 from .functions import lower_function
 from .values import TYPES
 
@@ -37,6 +37,7 @@ class NumbaCuda(CompilerFrontEnd):
         if same_toolkit.is_needed():
             same_toolkit.impose_on(IR_PACKAGE)
         lowering.install()
+        patches.install()
         plain_kernels.install()
         install_repairs(CUDATranslateBytecode, self.ir_package)
 

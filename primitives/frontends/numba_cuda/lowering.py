@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cgutils, cudadecl, cudaimpl, types
+from numba.cuda import cgutils, cudadecl, types
 from numba.cuda.cudaimpl import registry
 from numba.cuda.extending import core_models, register_model
 from numba.cuda.typing.templates import AttributeTemplate, Signature
@@ -48,13 +48,6 @@ def install() -> None:
     registry.lower(call_wrapper, WrapperType, types.VarArg(types.Any))(_lower_call)
     registry.lower_getattr_generic(WrapperType)(_lower_constant_attribute)
     registry.lower_constant(WrapperType)(lambda context, builder, kind, value: context.get_dummy_value())
-    allocate = cudaimpl._generic_array
-
-    # numba-cuda 0.30 has no local or shared arrays of bfloat16, which to LLVM are arrays of uint16.
-    def allocate_bfloat16_too(context: Any, builder: Any, shape: Any, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-        return allocate(context, builder, shape, types.uint16 if dtype == types.bfloat16 else dtype, *args, **kwargs)
-
-    cudaimpl._generic_array = allocate_bfloat16_too
 
 
 def _lower_constant_attribute(context: Any, builder: Any, kind: WrapperType, value: Any, name: str) -> Any:

@@ -37,9 +37,9 @@ class NumbaMlir(CompilerFrontEnd):
             tools.get_cuda_runtime_version = toolchain.nvvm_version
         # A forked process, such as one of the tuner's builders, would wait forever for MLIR's pool of threads.
         context.get_context().enable_multithreading(False)
+        patches.install()
         lowering.install()
         plain_kernels.install()
-        patches.install()
         install_repairs(TranslateByteCode, self.ir_package)
 
     def declare(self, function: Callable[..., Any], given: Any, options: Mapping[str, Any], /) -> Declaration:

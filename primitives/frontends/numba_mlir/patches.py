@@ -1,14 +1,23 @@
-"""Mends two gaps of numba-cuda-mlir 0.6 that kernels on structs would fall into. Without this, neither compiles."""
+"""Fills the gaps that numba-cuda-mlir 0.6 has in its arrays of structs and FP8."""
 
+import operator
 import sys
 from typing import Any
 
+from numba_cuda_mlir import extending
+from numba_cuda_mlir import lowering_utilities as utilities
 from numba_cuda_mlir._mlir.dialects import memref
 from numba_cuda_mlir.lowering_utilities import index_of
+from numba_cuda_mlir.lowering_utilities.type_conversions import to_mlir_type
 from numba_cuda_mlir.numba_cuda import types
+from numba_cuda_mlir.numba_cuda.datamodel.models import PrimitiveModel
 from numba_cuda_mlir.type_defs.vector_types import VectorType
 
+from coopbench.primitives.frontends import fp8_type
 from coopbench.primitives.frontends.import_hooks import when_imported
+
+from . import IR_PACKAGE, values
+from .signatures import TYPES
 
 # These take a second to import, which a program whose kernels are all in the cache is spared.
 _CUDA_LOWERING = "numba_cuda_mlir.lowering.cuda"
@@ -18,6 +27,8 @@ _ARRAY_LOWERING = "numba_cuda_mlir.lowering.numpy"
 def install() -> None:
     when_imported(_CUDA_LOWERING, lambda: _allow_local_structs(sys.modules[_CUDA_LOWERING]))
     when_imported(_ARRAY_LOWERING, lambda: _allow_rows_of_structs(sys.modules[_ARRAY_LOWERING]))
+    when_imported(_ARRAY_LOWERING, lambda: _store_structs_as_words(sys.modules[_ARRAY_LOWERING]))
+    _allow_fp8_copies(fp8_type.install(IR_PACKAGE))
 
 
 def _allow_local_structs(lowering: Any) -> None:
@@ -55,3 +66,39 @@ def _row(lowering: Any, builder: Any, array_variable: Any, index: Any) -> Any:
     sizes = [index_of(1), *(memref.dim(array, index_of(axis)) for axis in inner_axes)]
     is_dropped = [axis == 0 for axis in range(array.type.rank)]
     return lowering._rank_reducing_subview(array, offsets, sizes, [index_of(1)] * array.type.rank, is_dropped)
+
+
+def _store_structs_as_words(lowering: Any) -> None:
+    """The compiler copies a struct a byte at a time, even one that is aligned."""
+    store_bytes = lowering._lower_record_array_setitem
+
+    def store_words(builder: Any, target: Any, args: Any, kwargs: Any) -> None:
+        kind = builder.get_numba_type(args[0].name)
+        size = TYPES.aligned_word_bytes(kind)
+        if size == 1 or kind.ndim > 1:
+            return store_bytes(builder, target, args, kwargs)
+        array, index, record = map(builder.load_var, args)
+        index = lowering._normalize_negative_index(array, index, 0, builder.get_numba_type(args[1]))
+        address = utilities.memref_to_llvm_ptr(array, [index_of(index)])
+        starts = range(0, kind.dtype.size, size)
+        word_type = values.integer_type(8 * size)
+        words = [utilities.llvm_ptr_load(word_type, values.offset(record, start), alignment=size) for start in starts]
+        for start, word in zip(starts, words, strict=True):
+            utilities.llvm_ptr_store(word, values.offset(address, start), alignment=size)
+        return None
+
+    lowering._lower_record_array_setitem = store_words
+
+
+def _allow_fp8_copies(fp8_class: Any) -> None:
+    def set_item(*args: Any) -> Any:
+        return sys.modules[_ARRAY_LOWERING].lower_array_setitem(*args)
+
+    extending.register_model(fp8_class)(_Fp8Model)
+    to_mlir_type.register(fp8_class)(lambda kind: values.integer_type(8))
+    extending.lowering_registry.lower(operator.setitem, types.Array, types.Integer, fp8_class)(set_item)
+
+
+class _Fp8Model(PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, values.integer_type(8))

@@ -36,13 +36,6 @@ def _refuse_to_compile(*_: Any, **__: Any) -> NoReturn:
     raise RuntimeError("nothing can be compiled under Numba's simulator. Unset NUMBA_ENABLE_CUDASIM.")
 
 
-class _InPlace(cuda.In):
-    """An array that the simulator is to use as it is. It would otherwise work on a copy."""
-
-    def to_device(self, *_: Any, **__: Any) -> Any:
-        return self.value
-
-
 def _as_argument(value: Any) -> Any:
     if isinstance(value, tuple):
         members = map(_as_argument, value)
@@ -69,4 +62,4 @@ class Simulator:
 
     def simulate(self, kernel: Any, grid: Dim, block: Dim, shared_bytes: int, arguments: Sequence[Any], /) -> None:
         """Run a kernel on the CPU, on NumPy arrays and in place."""
-        kernel[grid, block, 0, shared_bytes](*(_InPlace(_as_argument(value)) for value in arguments))
+        kernel[grid, block, 0, shared_bytes](*(patches.InPlace(_as_argument(value)) for value in arguments))

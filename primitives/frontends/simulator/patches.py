@@ -15,7 +15,7 @@ from coopbench.primitives.frontends.analysis.plain_launches import PlainLaunchCh
 
 from .blocks import SimulatedBlock
 from .repairs import RepairedCalls
-from .values import item_type, with_attributes
+from .values import guarding_fp8, item_type, with_attributes
 
 IR_PACKAGE = "numba.cuda"
 
@@ -42,7 +42,20 @@ def _call(kernel: Any, *args: Any) -> Any:
         check = PlainLaunchCheck(kernel.fn, IR_PACKAGE)
         check(kernel.grid_dim, kernel.block_dim, args)
         SimulatedBlock.repaired_calls = RepairedCalls(kernel.fn, check.analysis.findings)
+        args = tuple(map(_in_place_if_fp8, args))
     return _plain_call(kernel, *args)
+
+
+class InPlace(cuda.In):
+    """An array that the simulator is to use as it is. It would otherwise work on a copy."""
+
+    def to_device(self, *_: Any, **__: Any) -> Any:
+        return self.value
+
+
+def _in_place_if_fp8(argument: Any) -> Any:
+    guarded = guarding_fp8(argument)
+    return argument if guarded is argument else InPlace(guarded)
 
 
 def _refuse_by_name(module: Any, name: str) -> Any:

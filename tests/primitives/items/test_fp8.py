@@ -41,7 +41,7 @@ def doubles_beside_ties(dtype):
 def convert_on_host():
     pairs = [(wide, narrow) for wide in ("float32", "float64", "float16", "int64") for narrow in FP8]
     source = "".join(
-        f"""extern "C" void {a}_to_{b}({parse_dtype(a).cpp} (*from)[3], {parse_dtype(b).cpp} (*to)[3], long count) {{
+        f"""extern "C" void {a}_to_{b}({parse_dtype(a).cpp} (*from)[5], {parse_dtype(b).cpp} (*to)[5], long count) {{
               for (long i = 0; i < count; ++i) convert_all(from[i], to[i]);
             }}"""
         for pair in pairs
@@ -50,9 +50,9 @@ def convert_on_host():
     call = compile_for_host(["items.cuh", "conversions.cuh"], source)
 
     def convert(items, dtype):
-        triples = np.resize(items, (-(-len(items) // 3), 3))
-        converted = np.empty(triples.shape, dtype)
-        call(f"{items.dtype}_to_{dtype}", triples, converted, len(triples))
+        groups = np.resize(items, (-(-len(items) // 5), 5))
+        converted = np.empty(groups.shape, dtype)
+        call(f"{items.dtype}_to_{dtype}", groups, converted, len(groups))
         return converted.ravel()[: len(items)]
 
     return convert
