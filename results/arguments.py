@@ -8,7 +8,8 @@ from typing import Any
 # A length has at most 19 digits, so a damaged table cannot make a huge number of one.
 _LENGTH = re.compile(r"\b[0-9]{1,19}\b")
 _ARRAY_DTYPE = re.compile(r"(\w+)\[")
-_ITEM_BITS = re.compile(r"([0-9]+)\[")
+# A dtype's name ends with its width, or with that and an FP8 format.
+_ITEM_BITS = re.compile(r"([0-9]+)(?:_e[45]m\w+)?\[")
 
 
 def power_of_two(count: Any) -> int:

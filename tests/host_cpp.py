@@ -23,11 +23,17 @@ using std::max, std::min;
 namespace cuda { namespace std = ::std; }
 namespace cub {
 struct NullType {};
+using CacheLoadModifier = int;
+using CacheStoreModifier = int;
+template <int, class T> T ThreadLoad(const T* address) { return *address; }
+template <int, class T> void ThreadStore(T* address, T value) { *address = value; }
 template <class T> struct Traits {
   using UnsignedBits = std::conditional_t<sizeof(T) == 1, unsigned char, std::conditional_t<sizeof(T) == 2,
       unsigned short, std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>>>;
 };
 }
+struct uint2 { unsigned words[2]; };
+struct uint4 { unsigned words[4]; };
 using __half = _Float16;
 struct __nv_bfloat16 { unsigned short bits; };
 struct __half2 { __half low, high; };

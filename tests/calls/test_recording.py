@@ -130,6 +130,7 @@ def test_alignment_strides_and_overlaps_are_kept(calls_file, driver):
     "dtype",
     [
         np.dtype("bfloat16"),
+        np.dtype("float8_e5m2"),
         np.dtype([("a", "i1"), ("b", [("c", "f8", (2, 3))])], align=True),
         np.dtype({"names": ["z", "a"], "formats": ["f2", cb.pointer(PAIR)], "offsets": [8, 0], "itemsize": 24}),
         np.dtype("M8[ms]"),

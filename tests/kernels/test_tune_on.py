@@ -289,6 +289,47 @@ def test_a_tuning_on_short_rows_writes_no_array_and_leaves_long_rows_right(home,
         assert (rows == 2).all()
 
 
+def quantizing_rows(**options):
+    @cb.autotune(**{"grid": lambda x: len(x)} | options)
+    def quantize(policy, dtype):
+        load = cb.block.load("float32", memory_dtype=dtype, policy=policy)
+        add = cb.block.sum("float32", policy=policy)
+        store = cb.block.store("float32", memory_dtype="float8_e4m3fn", policy=policy)
+
+        @cb.jit
+        def kernel(x, out):
+            items = cuda.local.array(load.items_per_thread, np.float32)
+            load(x[cuda.blockIdx.x], items)
+            total = add(items)
+            for i in range(load.items_per_thread):
+                items[i] *= np.float32(50_000) / total
+            store(out[cuda.blockIdx.x], items)
+
+        return kernel
+
+    return quantize
+
+
+def test_a_call_on_fp8_gets_its_winner(on_stand_in, home):
+    tune_on, shape_used, _ = on_stand_in(quantizing_rows(**ITEMS_AS_GRID))
+    arrays = DeviceArray((1, 60), "float8_e5m2"), DeviceArray((1, 60), "float8_e4m3fn")
+    assert tune_on(*arrays, best=(64, 1)).source == "measured"
+    assert shape_used(*arrays) == (64, 1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2"])
+def test_the_check_passes_every_right_candidate_that_writes_fp8(home, dtype):
+    kernel = quantizing_rows(pin={"threads_per_block": [32, 128], "items_per_thread": [8, 16, 32]})
+    x = np.random.default_rng(0).random((2000, 1000)).astype(dtype)
+    out = np.zeros(x.shape, "float8_e4m3fn")
+    assert kernel.tune_on(x, out, trials=6, jobs=4).source == "measured"
+    assert all(trial.status == "ok" for trial in trials_by_tile(home).values())
+    kernel(x, out)
+    wide = x.astype("f8")
+    np.testing.assert_allclose(out.astype("f8"), 50_000 * wide / wide.sum(1, keepdims=True), rtol=0.07, atol=1e-3)
+
+
 @pytest.mark.gpu
 def test_a_kernel_with_a_look_back_state_is_tuned_after_it_has_run_and_then_replayed(home):
     torch = pytest.importorskip("torch")

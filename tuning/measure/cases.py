@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build.needs import Dim
-from coopbench.primitives.items.dtypes import ItemType, kind_of, supported_dtype
+from coopbench.primitives.items import fp8
+from coopbench.primitives.items.dtypes import FP8_DTYPES, ItemType, supported_dtype
 from coopbench.primitives.runtime.arguments import make_tuple, tuple_class
 from coopbench.primitives.runtime.launch_checks import with_clean_states
 from coopbench.primitives.runtime.launch_config import parse_grid, parse_shared_bytes
@@ -22,7 +23,7 @@ from coopbench.results.policy import Knobs
 from coopbench.tuning.workload.candidate import Candidate, CandidateProgram, CaseLayout, ProgramCandidate
 from coopbench.tuning.workload.workload import Workload, names_for
 
-from .expected import Expected, Tolerance, real_leaves
+from .expected import Expected, Tolerance, is_float, real_leaves
 from .host_arrays import PackedArrays, bytes_from, pack
 
 
@@ -119,7 +120,7 @@ class Case:
             return False
         outputs = self.expected(knobs)
         inputs = (self.arrays[name] for name in self.arrays.keys() - self._blank(outputs))
-        has_float_inputs = any(kind_of(dtype) == "f" for array in inputs for _, dtype in real_leaves(array.dtype))
+        has_float_inputs = any(is_float(dtype) for array in inputs for _, dtype in real_leaves(array.dtype))
         allows_rounding = any(field.allows_rounding for output in outputs.values() for field in output.fields)
         return (has_float_inputs and allows_rounding) or self._blank(outputs) != outputs.keys()
 
@@ -184,6 +185,8 @@ class Case:
         array = np.atleast_1d(array)
         if values.shape[1:] != array.shape[1:] or len(values) > len(array):
             raise ValueError(f"reference gave {name} the shape {values.shape}, but that array has {array.shape}.")
+        if array.dtype in FP8_DTYPES:
+            values = fp8.astype(values, array.dtype)
         if array.flags.c_contiguous:
             return Expected.of(name, np.ascontiguousarray(values, array.dtype), self.tolerance)
         if not self.workload.call:

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.items.dtypes import kind_of
-
 from .buffers import Buffer, GuardedMemory, restore
-from .expected import Expected, ItemField, real_leaves
+from .expected import Expected, ItemField, is_float, real_leaves
 from .fields import MOST_LISTED, FieldTools, Items
 from .host_arrays import PackedArrays
 from .instruments import Action, Instruments, allocate, free, synchronize, upload
@@ -140,7 +138,7 @@ class Checker:
                 for each in sharing
                 for size in (each.offset, *each.strides)
             )
-            has_floats = any(kind_of(dtype) == "f" for _, dtype in real_leaves(view.item.numpy))
+            has_floats = any(is_float(dtype) for _, dtype in real_leaves(view.item.numpy))
             if buffer.span and not buffer.is_blank and is_run_of_items and has_floats:
                 found.append(name)
         return found
@@ -236,7 +234,7 @@ class Checker:
         values = self.outputs[name].values
         count = np.count_nonzero(is_wrong) if len(indices) == total else total
         at = int(np.argmax(is_wrong))
-        found, right = (suspects.field.dtype.type(each[at]) for each in (suspects.found, suspects.right))
+        found, right = (suspects.field.item(each[at]) for each in (suspects.found, suspects.right))
         detail = "was not written" if is_as_before[at] else f"is {found!s}, not {right!s}"
         place = f"{name}[{', '.join(map(str, np.unravel_index(indices[at], values.shape)))}]"
         if suspects.field.dtype != values.dtype:

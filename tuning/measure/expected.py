@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from coopbench.primitives.items import structs
-from coopbench.primitives.items.dtypes import kind_of
+from coopbench.primitives.items.dtypes import FP8_DTYPES, kind_of
 
 #: The default relative tolerance of each float type. That of an FP8 is one unit in the last place.
 RTOL = {
@@ -20,6 +20,13 @@ RTOL = {
     "float8_e4m3fn": 1 / 8,
     "float8_e5m2": 1 / 4,
 }
+# An FP8 item has a sign bit, and below that a magnitude that counts the steps from zero.
+_FP8_SIGN = 0x80
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """FP8 is not, to the check. An `rtol` of one of its steps would hide real faults, so it counts as integer codes."""
+    return kind_of(dtype) == "f" and dtype not in FP8_DTYPES
 
 
 class Tolerance(NamedTuple):
@@ -37,7 +44,7 @@ class Tolerance(NamedTuple):
     def field(self, name: str, offset: int, dtype: np.dtype[Any]) -> "ItemField":
         """For one scalar of that output's items."""
         rtol, atol = (given.get(name) if isinstance(given, Mapping) else given for given in self)
-        if kind_of(dtype) != "f":
+        if not is_float(dtype):
             if atol is not None and isinstance(self.atol, Mapping):
                 return ItemField(offset, dtype, atol=atol)
             return ItemField(offset, dtype, allows_rounding=rtol != 0)
@@ -65,13 +72,33 @@ class ItemField:
 
     @property
     def is_float(self) -> bool:
-        return kind_of(self.dtype) == "f"
+        return is_float(self.dtype)
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.dtype in FP8_DTYPES
 
     def numbers(self, bits: NDArray[Any]) -> NDArray[Any]:
-        """What the bits stand for, in a float type that holds every value of this field."""
+        """What the bits stand for, in a float type that holds every value of this field. For FP8 it is a code."""
+        if self.is_fp8:
+            return _fp8_codes(self.dtype)[bits.astype(np.uint8)]
         is_long = not self.is_float and self.dtype.itemsize == 8
         with np.errstate(invalid="ignore"):
             return bits.astype(f"u{self.dtype.itemsize}").view(self.dtype).astype(np.longdouble if is_long else float)
+
+    def item(self, number: Any) -> Any:
+        """The value for one of `numbers`."""
+        if self.is_fp8:
+            return np.uint8(np.argmax(_fp8_codes(self.dtype) == number)).view(self.dtype)
+        return self.dtype.type(number)
+
+
+def _fp8_codes(dtype: np.dtype[Any]) -> NDArray[Any]:
+    """For each byte, its value's signed count of steps from zero. NaN and the infinities lie far from the others."""
+    bits = np.arange(2 * _FP8_SIGN, dtype=np.uint8)
+    values = bits.view(dtype).astype(np.float32)
+    steps = np.where(np.isinf(values), 1000.0, bits % _FP8_SIGN)
+    return np.where(np.isnan(values), 2000, np.copysign(steps, values))
 
 
 @dataclass(frozen=True)

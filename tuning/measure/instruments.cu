@@ -91,6 +91,13 @@ __device__ void write_field(unsigned char* field, u64 width, u64 bits) {
 
 __device__ u64 apart(u64 a, u64 b) { return a < b ? b - a : a - b; }
 
+// The codes from 0x7c on may be infinite or NaN, which only the host knows, so they are near to nothing.
+__device__ u64 fp8_steps_apart(u64 a, u64 b) {
+  const u64 of_a = a & 0x7f, of_b = b & 0x7f;
+  if (max(of_a, of_b) >= 0x7c) return ~0ull;
+  return (a ^ b) & 0x80 ? of_a + of_b : apart(of_a, of_b);
+}
+
 // Thirty-two bits that look random, and depend on all of x.
 __device__ u64 scrambled(u64 x) {
   x *= 0x9E3779B97F4A7C15;
@@ -114,6 +121,8 @@ extern "C" __global__ void compare_field(const unsigned char* found, const unsig
     if (kind == UNSIGNED || kind == SIGNED) {
       const u64 sign = u64(kind == SIGNED) << (8 * width - 1);
       if (apart(a ^ sign, b ^ sign) <= atol) continue;
+    } else if (kind == FLOAT8_E4M3FN || kind == FLOAT8_E5M2) {
+      if (fp8_steps_apart(a, b) <= atol) continue;
     } else {
       const bool is_poison = (a ^ b) == ~0ull >> (64 - 8 * width);
       const bool is_as_before = before && a == read_field(before + i * stride, width) && apart(a, b) > ROUNDING_UNITS;

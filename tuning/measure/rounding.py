@@ -74,8 +74,11 @@ def are_right(suspects: Suspects, *, trusts_flips: bool) -> Mask:
     if field.is_float:
         return _are_right_floats(suspects, trusts_flips=trusts_flips)
     is_near = are_near(field, found, right)
-    if untuned is None or candidate is None or not field.allows_rounding:
+    if not field.allows_rounding:
         return is_near
+    if untuned is None or candidate is None:
+        # FP8 was rounded from floats, and with no probes nothing shows which of them lay at the edge between two codes.
+        return is_near | (field.is_fp8 & (_distance(found, right) <= 1))
     is_untuned_right = (untuned.plain == right) | (trusts_flips & _reaches_code(untuned, right))
     is_like_untuned = (found == untuned.plain) | _is_flipped_code(found, untuned, candidate)
     return np.asarray(is_near | (is_untuned_right & is_like_untuned))

@@ -12,11 +12,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from coopbench.primitives.items.dtypes import kind_of
-
 from .buffers import Buffer
 from .checker import Checker
-from .expected import Expected, Tolerance, real_leaves
+from .expected import Expected, Tolerance, is_float, real_leaves
 from .instruments import Action, download, upload
 
 Bytes = NDArray[np.uint8]
@@ -82,7 +80,7 @@ def _try_to_spoil(checker: Checker, untuned: Action, name: str, result: Bytes) -
     start = first.copy()
     for dtype, (own, given) in _fields(buffer, start, first):
         # An integer that the kernel reads may be an index, so it changes as little as it can.
-        np.bitwise_xor(given, _spoiling(dtype) if kind_of(dtype) == "f" else 1, out=own)
+        np.bitwise_xor(given, _spoiling(dtype) if is_float(dtype) else 1, out=own)
     upload(buffer.original, start)
     checker.run_afresh(untuned)
 
@@ -90,7 +88,7 @@ def _try_to_spoil(checker: Checker, untuned: Action, name: str, result: Bytes) -
     for dtype, (own, given, right, found) in _fields(buffer, start, first, result, buffer.read()):
         is_left_alone = (found == own) & (right == given)
         # Floats may vary a little from run to run, so for them only the check below can tell.
-        is_read |= kind_of(dtype) != "f" and not (is_left_alone | (found == right)).all()
+        is_read |= not is_float(dtype) and not (is_left_alone | (found == right)).all()
         np.bitwise_xor(right, _spoiling(dtype), out=own)
         np.copyto(own, given, where=is_left_alone)
     if not is_read:
@@ -112,7 +110,7 @@ def _fields(buffer: Buffer, *copies: Bytes) -> Iterator[tuple[np.dtype[Any], lis
 
 def _spoiling(dtype: np.dtype[Any]) -> int:
     """The bits to flip. A float is doubled or halved, which also makes a finite number of a NaN."""
-    if kind_of(dtype) == "f":
+    if is_float(dtype):
         return 1 << int(ml_dtypes.finfo(dtype).nmant) | _SPOILED_BITS
     return 1 if dtype.kind == "b" else _SPOILED_BITS
 

@@ -35,7 +35,7 @@ def _described(argument: Argument, with_lengths: bool) -> str:
 
 
 def _name_of(item: ItemType | None) -> str:
-    """It ends with the item's width in bits."""
+    """It has the item's width in bits."""
     if item is None:
         return "None"
     if item.kind in "bV" or item.is_struct:

@@ -2,8 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 from host_cpp import compile_for_host
+from support import ON_SIMULATOR, TypingError, copy_kernel, cuda, launch
 
 import coopbench as cb
+from coopbench.primitives.items import fp8
 from coopbench.primitives.items.dtypes import parse_dtype
 
 FP8 = ["float8_e4m3fn", "float8_e5m2"]
@@ -68,6 +70,12 @@ def test_the_plain_conversions_round_once_and_saturate(dtype, convert_on_host):
 
 
 @pytest.mark.parametrize("dtype", FP8)
+def test_the_simulator_converts_likewise(dtype):
+    for numbers, expected in [(hard_floats(), saturated_bits(hard_floats(), dtype)), doubles_beside_ties(dtype)]:
+        np.testing.assert_array_equal(fp8.astype(numbers, np.dtype(dtype)).view("u1"), expected)
+
+
+@pytest.mark.parametrize("dtype", FP8)
 @pytest.mark.parametrize("wide", ["float16", "float32", "float64"])
 def test_the_plain_conversions_widen_exactly(dtype, wide, convert_on_host):
     found, expected = convert_on_host(all_values(dtype), wide), all_values(dtype).astype("f4").astype(wide)
@@ -101,3 +109,116 @@ def test_collectives_refuse_it_with_the_remedy(make):
 def test_a_struct_cannot_hold_it():
     with pytest.raises(ValueError, match="an array of their own"):
         parse_dtype([("value", "float8_e4m3fn"), ("scale", "f4")])
+
+
+def converter(dtype, source, target, algorithm, items):
+    shape = dtype, 32, items, algorithm
+    load = cb.block.load(*shape, memory_dtype=source, cache_modifier="default")
+    return copy_kernel(load, cb.block.store(*shape, memory_dtype=target, cache_modifier="default"), dtype)
+
+
+def converted_by_kernel(items, dtype, target, algorithm, count):
+    found = np.zeros(len(items), target)
+    launch(converter(dtype, items.dtype, target, algorithm, count), -(-len(items) // (32 * count)), 32, items, found)
+    return found
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("dtype", FP8)
+@pytest.mark.parametrize(("algorithm", "items"), [("vectorize", 16), ("vector_striped", 6), ("transpose", 3)])
+def test_a_store_rounds_and_saturates_and_a_load_is_exact(dtype, algorithm, items):
+    floats = hard_floats()[:: 191 if ON_SIMULATOR else 1].copy()
+    found = converted_by_kernel(floats, "float32", dtype, algorithm, items)
+    np.testing.assert_array_equal(found.view("u1"), saturated_bits(floats, dtype))
+    for wide in ("float32", "bfloat16"):
+        found = converted_by_kernel(all_values(dtype), "float32", wide, algorithm, items)
+        np.testing.assert_array_equal(found.astype("f4"), all_values(dtype).astype("f4"))
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("dtype", FP8)
+def test_a_store_rounds_a_double_once(dtype):
+    doubles, expected = doubles_beside_ties(dtype)
+    np.testing.assert_array_equal(converted_by_kernel(doubles, "float64", dtype, "direct", 4).view("u1"), expected)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("dtype", FP8)
+def test_a_tile_can_be_copied_as_it_is(dtype):
+    found = converted_by_kernel(all_values(dtype), dtype, dtype, "vectorize", 8)
+    assert found.tobytes() == all_values(dtype).tobytes()
+
+
+@pytest.mark.kernel
+def test_rows_of_a_launched_kernel():
+    load = cb.warp.load("float32", 16, 8, threads_per_warp=8, memory_dtype="float8_e5m2")
+    store = cb.warp.store("float32", threads_per_warp=8, memory_dtype="float8_e4m3fn", policy=load.policy)
+
+    @cb.jit
+    def scale(x, out, firsts):
+        row = cuda.threadIdx.x // 8
+        items = cuda.local.array(8, np.float32)
+        load(x[row], items)
+        for i in range(8):
+            items[i] *= 10
+        store(out[row, :50], items)
+        firsts[row] = x[row, 0]
+
+    x = np.linspace(-60, 60, 100).reshape(2, 50).astype("float8_e5m2")
+    out, firsts = np.zeros((2, 51), "float8_e4m3fn"), np.zeros(2, x.dtype)
+    scale[1, 16](x, out, firsts)
+    np.testing.assert_array_equal(out.view("u1")[:, :50], saturated_bits(x.astype("f4") * 10, out.dtype))
+    assert not out.view("u1")[:, 50].any()
+    assert firsts.tobytes() == x[:, 0].tobytes()
+
+
+def multiply(x, y):
+    y[0] = x[0] * 2
+
+
+def assign_to(x, y):
+    x[0] = y[0]
+
+
+def assign_from(x, y):
+    y[0] = x[0]
+
+
+def cast(x, y):
+    y[0] = float(x[0])
+
+
+def compare(x, y):
+    y[0] = x[0] == x[1]
+
+
+MISUSES = [multiply, assign_to, assign_from, cast, compare]
+
+
+@pytest.mark.parametrize("kernel", MISUSES)
+def test_a_compiler_refuses_to_compute_in_it(kernel):
+    with pytest.raises(TypingError, match='wrappers that have memory_dtype="float8_e4m3fn"') as refusal:
+        cb.compile(kernel, "void(float8_e4m3fn[::1], float32[::1])", arch="sm_90")
+    assert "test_fp8.py" in str(refusal.value)
+    assert "candidate" not in str(refusal.value)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("kernel", MISUSES)
+def test_a_launch_refuses_to_compute_in_it(kernel):
+    with pytest.raises((TypeError, TypingError), match='wrappers that have memory_dtype="float8_e4m3fn"'):
+        cb.jit(kernel)[1, 1](np.ones(2, "float8_e4m3fn"), np.ones(2, "f4"))
+
+
+@pytest.mark.kernel
+def test_an_operation_refuses_it():
+    with pytest.raises(ValueError, match=r"cb\.ops\.sort cannot work in float8_e5m2"):
+        cb.ops.sort(np.ones(8, "float8_e5m2"))
+
+
+@pytest.mark.parametrize(("arch", "count"), [("sm_80", 0), ("sm_89", 8)])
+def test_one_instruction_converts_two_items(arch, count):
+    kernel = converter("float32", "bfloat16", "float8_e4m3fn", "vectorize", 16)
+    built = cb.compile(kernel, "void(bfloat16[::1], float8_e4m3fn[::1])", arch=arch)
+    assert built.ptx.count("cvt.rn.satfinite.e4m3x2.f32") == count
+    assert built.local_bytes == 0

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from host_gpu import study, use_host_memory
 
-from coopbench.primitives.items.dtypes import BFLOAT16
+from coopbench.primitives.items import fp8
+from coopbench.primitives.items.dtypes import BFLOAT16, FP8_DTYPES
 from coopbench.tuning.measure import checker
 
 F = np.float32
@@ -179,6 +180,29 @@ def test_codes_may_flip_but_not_be_off_by_one(has_reference, dtype, most, code_d
     place = np.unravel_index(np.argmin(np.abs(np.abs(first) - 2000)), first.shape)
     faults = {"one": changed(place, lambda v: v + 1), "low": lambda values, x: values - (values % 7 == 0)}
     judge({"x": x, "out": np.empty(x.shape, code_dtype)}, compute, faults, has_reference)
+
+
+@pytest.mark.parametrize(("dtype", "out_dtype"), [(F, FP8_DTYPES[0]), (BFLOAT16, FP8_DTYPES[1]), (*FP8_DTYPES,)])
+def test_fp8_may_flip_but_not_be_scaled(has_reference, dtype, out_dtype):
+    # This term makes each order of addition give another sum.
+    large = 30_000 if dtype in FP8_DTYPES else 100
+
+    def normalized(x, add):
+        wide = x.astype(np.result_type(x.dtype if x.itemsize > 2 else F))
+        sums = add(wide * wide + large) - large * x.shape[1]
+        return fp8.astype(wide / np.sqrt(sums / x.shape[1])[:, None] * 150, out_dtype)
+
+    def scaled(rows, factor):
+        return changed(rows, lambda values: fp8.astype(values.astype(F) * factor, out_dtype))
+
+    x = normal(256, 256).astype(dtype)
+    first, second = (normalized(x, functools.partial(row_sums, threads=threads)) for threads in (64, 4))
+    assert (first != second).any()
+    faults = {"row": scaled(5, 1.5), "nan": changed((3, 3), lambda _: np.nan), "lazy": lambda values, x: None}
+    if dtype not in FP8_DTYPES:
+        faults["one step"] = scaled(7, 1.15)
+    reasons = judge({"x": x, "out": np.empty(x.shape, out_dtype)}, normalized, faults, has_reference)
+    assert f"out[3, 3] is nan, not {first[3, 3]!s}" in reasons["nan"]
 
 
 def test_places_from_a_running_sum_may_flip(has_reference):
