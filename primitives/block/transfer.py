@@ -13,7 +13,7 @@ from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Arrangement,
 from coopbench.primitives.items import fp8, structs
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
-from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, thread_count
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, enum, thread_count
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
@@ -102,6 +102,11 @@ class _Transfer(Primitive):
         # CUB vectorizes half and FP8 types only as integers.
         return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size <= 2 else self.dtype
 
+    @property
+    def _converts_words(self) -> bool:
+        """Whether `convert_all` takes several of its items at once."""
+        return self._moved != self.dtype and self.dtype_in_registers.name == "float32"
+
     def _items(self, knobs: Knobs, items: Argument, *, writes: bool) -> Parameter:
         local = self.dtype_in_registers
         return calls.items("items", items, local, knobs[ITEMS.name], writes=writes, seen_as=self.local or self._moved)
@@ -172,7 +177,7 @@ class _Transfer(Primitive):
         algorithm, modifier = self.knobs
         iterator = "T*" if knobs[modifier.name] == "default" else f"{self._cub_iterator}<{modifier.cpp(knobs)}, T>"
         is_cubs = self._algorithm(knobs) != _VECTOR_STRIPED
-        stripes = f"coopbench::VectorStripes<T, N, B, {self._run(knobs)}>"
+        stripes = f"coopbench::VectorStripes<T, N, B, {self._run(knobs)}, {FLAG[self._converts_words]}>"
         collective = self._cub_class.format(algorithm.cpp(knobs)) if is_cubs else stripes
         return f"""
             using T = {self._moved.cpp};
@@ -190,7 +195,8 @@ class _Transfer(Primitive):
     def _own_vectors(self, knobs: Knobs) -> str | None:
         """The class that `vectorize` tries before CUB's."""
         size = self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs) and self._own_vector_bytes(knobs)
-        return f"coopbench::Vectors<T, N, B, {size}, false>" if size else None
+        is_packed = self._converts_words or self.dtype.kind in "cV"
+        return f"coopbench::Vectors<T, N, B, {size}, false, {FLAG[is_packed]}>" if size else None
 
     def _as_stored(self, array: str) -> str:
         return f"reinterpret_cast<{self.dtype.cpp} (&)[N]>({array})"

@@ -6,8 +6,9 @@ namespace coopbench {
 // A tile as vectors of BYTES, which are blocked or striped over the threads.
 // An array that has gaps, is misaligned or ends within a vector is left to a function that moves it item by item.
 //
-// Narrow items stay packed where the two ways part and meet. Otherwise the compiler gives each a register of its own.
-template <class T, int N, int THREADS, int BYTES, bool STRIPED>
+// With PACKED, the two ways part and meet at 32-bit words, and not at items with a register each. That suits structs,
+// and items that are converted a word at a time. Others would take more registers for it.
+template <class T, int N, int THREADS, int BYTES, bool STRIPED, bool PACKED>
 struct Vectors {
   template <cub::CacheLoadModifier MODIFIER, class LoadItems>
   static COOPBENCH_INLINE void load(const Span<T>& src, int rank, T (&items)[N], T fill, LoadItems load_items) {
@@ -22,27 +23,33 @@ struct Vectors {
       for (int i = 0; i < COUNT; ++i) {
         if (exists(rank, i, count)) vectors[i] = cub::ThreadLoad<MODIFIER>(vector_of(src, rank, i));
       }
-    } else {
+      if constexpr (!PACKED) memcpy(items, vectors, sizeof(items));
+    } else if constexpr (PACKED) {
       load_items(loose);
       copy_words(loose, vectors);
+    } else {
+      load_items(items);
     }
-    copy_words(vectors, items);
+    if constexpr (PACKED) copy_words(vectors, items);
   }
 
   template <cub::CacheStoreModifier MODIFIER, class StoreItems>
-  static COOPBENCH_INLINE void store(const Span<T>& dst, int rank, const T (&items)[N], StoreItems store_items) {
+  static COOPBENCH_INLINE void store(const Span<T>& dst, int rank, T (&items)[N], StoreItems store_items) {
     const int count = clamp(dst.size, N * THREADS);
     Vector vectors[COUNT];
-    copy_words(items, vectors);
+    if constexpr (PACKED) copy_words(items, vectors);
     if (suit(dst, count)) {
+      if constexpr (!PACKED) memcpy(vectors, items, sizeof(items));
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) {
         if (exists(rank, i, count)) cub::ThreadStore<MODIFIER>(vector_of(dst, rank, i), vectors[i]);
       }
-    } else {
+    } else if constexpr (PACKED) {
       T loose[N];
       copy_words(vectors, loose);
       store_items(loose);
+    } else {
+      store_items(items);
     }
   }
 
@@ -71,10 +78,10 @@ struct Vectors {
 };
 
 // A tile in which each thread has runs of RUN items, and the runs are striped over the threads.
-template <class T, int N, int THREADS, int RUN>
+template <class T, int N, int THREADS, int RUN, bool PACKED = false>
 struct VectorStripes {
   using TempStorage = cub::NullType;
-  using Runs = Vectors<T, N, THREADS, RUN * sizeof(T), true>;
+  using Runs = Vectors<T, N, THREADS, RUN * sizeof(T), true, PACKED>;
 
   // The place in the tile of a thread's slot.
   static COOPBENCH_INLINE int position(int rank, int slot) { return (slot / RUN * THREADS + rank) * RUN + slot % RUN; }
@@ -101,7 +108,7 @@ struct VectorStripes {
   }
 
   template <cub::CacheStoreModifier MODIFIER>
-  static COOPBENCH_INLINE void store(const Span<T>& dst, int rank, const T (&items)[N]) {
+  static COOPBENCH_INLINE void store(const Span<T>& dst, int rank, T (&items)[N]) {
     Runs::template store<MODIFIER>(dst, rank, items, [&](T (&loose)[N]) {
       const int count = clamp(dst.size, N * THREADS);
 #pragma unroll

@@ -22,7 +22,7 @@ THREADS = 3
 def on_host():
     source = "".join(
         f"""extern "C" int case_{number}({cpp}* src, {cpp}* dst, long count, {cpp} (*held)[{items}], {cpp}* fill) {{
-              using Tile = Vectors<{cpp}, {items}, {THREADS}, {size}, false>;
+              using Tile = Vectors<{cpp}, {items}, {THREADS}, {size}, false, {number % 2}>;
               bool has_vectors = true;
               const auto give_up = [&](auto&) {{ has_vectors = false; }};
               for (int rank = 0; rank < {THREADS}; ++rank) {{
