@@ -102,11 +102,6 @@ class _Transfer(Primitive):
         # CUB vectorizes half and FP8 types only as integers.
         return self.dtype.unsigned if self.dtype.kind == "f" and self.dtype.size <= 2 else self.dtype
 
-    @property
-    def _converts_words(self) -> bool:
-        """Whether `convert_all` takes several of its items at once."""
-        return self._moved != self.dtype and self.dtype_in_registers.name == "float32"
-
     def _items(self, knobs: Knobs, items: Argument, *, writes: bool) -> Parameter:
         local = self.dtype_in_registers
         return calls.items("items", items, local, knobs[ITEMS.name], writes=writes, seen_as=self.local or self._moved)
@@ -177,7 +172,7 @@ class _Transfer(Primitive):
         algorithm, modifier = self.knobs
         iterator = "T*" if knobs[modifier.name] == "default" else f"{self._cub_iterator}<{modifier.cpp(knobs)}, T>"
         is_cubs = self._algorithm(knobs) != _VECTOR_STRIPED
-        stripes = f"coopbench::VectorStripes<T, N, B, {self._run(knobs)}, {FLAG[self._converts_words]}>"
+        stripes = f"coopbench::VectorStripes<T, N, B, {self._run(knobs)}, {FLAG[self._is_packed(knobs)]}>"
         collective = self._cub_class.format(algorithm.cpp(knobs)) if is_cubs else stripes
         return f"""
             using T = {self._moved.cpp};
@@ -194,17 +189,27 @@ class _Transfer(Primitive):
 
     def _own_vectors(self, knobs: Knobs) -> str | None:
         """The class that `vectorize` tries before CUB's."""
-        size = self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs) and self._own_vector_bytes(knobs)
-        is_packed = self._converts_words or self.dtype.kind in "cV"
-        return f"coopbench::Vectors<T, N, B, {size}, false, {FLAG[is_packed]}>" if size else None
+        size = self._tries_own_vectors(knobs) and self._own_vector_bytes(knobs)
+        return f"coopbench::Vectors<T, N, B, {size}, false, {FLAG[self._is_packed(knobs)]}>" if size else None
+
+    def _tries_own_vectors(self, knobs: Knobs) -> bool:
+        is_vectorized = self._algorithm(knobs) == "vectorize" and self._vectorizes(knobs)
+        return is_vectorized and bool(self._own_vector_bytes(knobs))
+
+    def _is_packed(self, knobs: Knobs) -> bool:
+        """Whether its items stay in words, which saves instructions. Other transfers would need more registers."""
+        is_striped = self._algorithm(knobs) == _VECTOR_STRIPED
+        if not (is_striped or self._tries_own_vectors(knobs)):
+            return False
+        if self._moved != self.dtype and self.dtype_in_registers.name == "float32":
+            return self.dtype.is_fp8 or (is_striped and self._role == "load")
+        return self.dtype.kind in "cV"
 
     def _as_stored(self, array: str) -> str:
         return f"reinterpret_cast<{self.dtype.cpp} (&)[N]>({array})"
 
     def _converting(self, knobs: Knobs, source: str, target: str) -> str:
-        if self._algorithm(knobs) == _VECTOR_STRIPED or self._own_vectors(knobs):
-            return f"coopbench::convert_all({source}, {target});"
-        return f"coopbench::convert_each({source}, {target});"
+        return f"coopbench::{'convert_all' if self._is_packed(knobs) else 'convert_each'}({source}, {target});"
 
     @staticmethod
     def _iterator(array: Parameter) -> str:
@@ -226,6 +231,11 @@ class Load(_Transfer):
         fills = calls.scalars(self.dtype_in_registers, self.local or self._moved, fill=fill)
         parameters = source, self._items(knobs, items, writes=True), *fills
         target, padding = ("raw", "T{}") if self.local else ("items", "fill[0]" if fill else "T{}")
+        needs_fill = "result < B * N"
+        if fill and self.local and self._is_packed(knobs):
+            # A zero, or a half type's infinity, can go through the type in memory.
+            padding = f"coopbench::bit_cast<T>(coopbench::convert<{self.dtype.cpp}>(fill[0]))"
+            needs_fill += " && fill[0] != 0 && !(sizeof(T) == 2 && isinf(fill[0]))"
         body = f"""
             {"T raw[N];" if self.local else ""}
             result = coopbench::clamp(src.size, B * N);
@@ -251,7 +261,7 @@ class Load(_Transfer):
             # The fill keeps the precision of the registers.
             positions = {"striped": "i * B + tid", _VECTOR_STRIPED: "Collective::position(tid, i)"}
             body += f"""
-            if (result < B * N) {{
+            if ({needs_fill}) {{
               #pragma unroll
               for (int i = 0; i < N; ++i) {{
                 if ({positions.get(self._algorithm(knobs), "tid * N + i")} >= result) items[i] = fill[0];

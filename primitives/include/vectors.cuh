@@ -4,7 +4,7 @@
 namespace coopbench {
 
 // A tile as vectors of BYTES, which are blocked or striped over the threads.
-// An array that has gaps, is misaligned or ends within a vector is left to a function that moves it item by item.
+// An array that they do not suit, such as a misaligned one, is left to a function that moves it item by item.
 //
 // With PACKED, the two ways part and meet at 32-bit words, and not at items with a register each. That suits structs,
 // and items that are converted a word at a time. Others would take more registers for it.
@@ -55,6 +55,8 @@ struct Vectors {
 
  private:
   static constexpr int COUNT = N * sizeof(T) / BYTES;
+  // Taking partial tiles too would cost these a few registers.
+  static constexpr bool ONLY_FULL = !STRIPED && !PACKED;
   // So many vectors hold exactly so many items.
   static constexpr int COMMON_BYTES = (sizeof(T) | BYTES) & -(sizeof(T) | BYTES);
   static constexpr int WHOLE_VECTORS = sizeof(T) / COMMON_BYTES, WHOLE_ITEMS = BYTES / COMMON_BYTES;
@@ -64,11 +66,12 @@ struct Vectors {
   using Vector = IfOfSize<16, uint4, IfOfSize<8, uint2, IfOfSize<4, unsigned, IfOfSize<2, unsigned short, T>>>>;
 
   static COOPBENCH_INLINE bool suit(const Span<T>& array, int count) {
-    return array.stride == sizeof(T) && reinterpret_cast<size_t>(array.data) % BYTES == 0 && count % WHOLE_ITEMS == 0;
+    const bool has_whole_vectors = ONLY_FULL ? array.size >= N * THREADS : count % WHOLE_ITEMS == 0;
+    return array.stride == sizeof(T) && reinterpret_cast<size_t>(array.data) % BYTES == 0 && has_whole_vectors;
   }
 
   static COOPBENCH_INLINE bool exists(int rank, int number, int count) {
-    return (STRIPED ? number * THREADS + rank : rank * COUNT + number) * WHOLE_ITEMS < count * WHOLE_VECTORS;
+    return ONLY_FULL || (STRIPED ? number * THREADS + rank : rank * COUNT + number) * WHOLE_ITEMS < count * WHOLE_VECTORS;
   }
 
   static COOPBENCH_INLINE Vector* vector_of(const Span<T>& array, int rank, int number) {

@@ -137,6 +137,41 @@ def test_an_operation_is_built_for_the_sums_of_every_library():
         assert built >= of_recorded_call(call).pieces(card).keys()
 
 
+FP8_PROGRAM = """
+import numpy as np
+from numba import cuda
+import coopbench as cb
+
+@cb.autotune(grid=lambda x: len(x))
+def narrow(policy):
+    load = cb.block.load("float32", memory_dtype="float8_e5m2", policy=policy)
+    store = cb.block.store("float32", memory_dtype="float8_e4m3fn", policy=policy)
+
+    @cb.jit
+    def kernel(x, out):
+        items = cuda.local.array(load.items_per_thread, np.float32)
+        load(x[cuda.blockIdx.x], items)
+        store(out[cuda.blockIdx.x], items)
+
+    return kernel
+
+if __name__ == "__main__":
+    narrow(np.ones((9, 500), "float8_e5m2"), np.ones((9, 500), "float8_e4m3fn"))
+"""
+
+
+def test_a_recorded_call_on_fp8_is_built_ahead(tmp_path, monkeypatch):
+    (tmp_path / "program.py").write_text(FP8_PROGRAM)
+    on_gpu = "-c", ON_A_CARD, "program.py", "NVIDIA H200", 132
+    run = python(*on_gpu, "cold", cwd=tmp_path, env={"COOPBENCH_RECORD": "calls.jsonl"})
+    assert run.returncode == 0, run.stderr
+    monkeypatch.setenv("COOPBENCH_CACHE", str(tmp_path / "cache"))
+    run = run_cli("build", "--calls", "calls.jsonl", "--arch", "sm_90", "--jobs", 1, cwd=tmp_path)
+    assert run.returncode == 0 and "warning" not in run.stderr, run.stderr
+    run = python(*on_gpu, "built", cwd=tmp_path)
+    assert (run.stdout, run.stderr) == ("1\n", "")
+
+
 def test_a_kernel_that_no_cache_can_serve_is_named(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM.replace("@cuda.jit", "@cuda.jit(lineinfo=True)"))
     run = run_cli("build", "program.py:first", "--arch", "sm_80", "--jobs", 1, cwd=tmp_path)

@@ -47,7 +47,8 @@ def test_vectors_move_exactly_the_items_that_are_there(tile, on_host):
         held, fill = np.zeros(size * dtype.itemsize, "u1"), np.full(dtype.itemsize, 255, "u1")
         moved = min(count, size) * dtype.itemsize
         has_vectors = on_host(f"case_{TILES.index(tile)}", src, dst, count, held, fill)
-        assert has_vectors == (not offset and moved % vector_bytes == 0)
+        is_packed = TILES.index(tile) % 2
+        assert has_vectors == (not offset and (moved % vector_bytes == 0 if is_packed else count >= size))
         if has_vectors:
             assert held.tobytes() == src[:moved].tobytes().ljust(len(held), b"\xff")
             assert dst.tobytes() == src[:moved].tobytes().ljust(len(dst), b"\0")

@@ -1,12 +1,16 @@
+import itertools
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import pytest
 from host_cpp import compile_for_host
-from support import ON_SIMULATOR, TypingError, copy_kernel, cuda, launch
+from support import ON_SIMULATOR, TypingError, copy_kernel, cuda, launch, write_blocked
 
 import coopbench as cb
 from coopbench.primitives.items import fp8
 from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.runtime.arrays import protocols
 
 FP8 = ["float8_e4m3fn", "float8_e5m2"]
 NAN_BITS = 0x7F
@@ -150,6 +154,27 @@ def test_a_tile_can_be_copied_as_it_is(dtype):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float16", "bfloat16"])
+@pytest.mark.parametrize("algorithm", ["vectorize", "vector_striped"])
+def test_a_fill_is_not_rounded_to_the_type_in_memory(dtype, algorithm):
+    load = cb.block.load("float32", 4, 16, algorithm, memory_dtype=dtype)
+
+    @cuda.jit
+    def kernel(src, count, fill, held):
+        items = cuda.local.array(16, np.float32)
+        load(src[:count], items, fill)
+        write_blocked(held, items)
+
+    src, held = np.full(64, 1.5, dtype), np.zeros(64, "f4")
+    for count, fill in itertools.product((16, 19), np.array([-np.inf, -0.0, 1.001, 1e30], "f4")):
+        launch(kernel, 1, 4, src, count, fill, held)
+        assert [np.count_nonzero(held.view("u4") == each.view("u4")) for each in (np.float32(1.5), fill)] == [
+            count,
+            64 - count,
+        ]
+
+
+@pytest.mark.kernel
 def test_rows_of_a_launched_kernel():
     load = cb.warp.load("float32", 16, 8, threads_per_warp=8, memory_dtype="float8_e5m2")
     store = cb.warp.store("float32", threads_per_warp=8, memory_dtype="float8_e4m3fn", policy=load.policy)
@@ -170,6 +195,28 @@ def test_rows_of_a_launched_kernel():
     np.testing.assert_array_equal(out.view("u1")[:, :50], saturated_bits(x.astype("f4") * 10, out.dtype))
     assert not out.view("u1")[:, 50].any()
     assert firsts.tobytes() == x[:, 0].tobytes()
+
+
+def test_other_libraries_arrays_keep_their_type():
+    torch = pytest.importorskip("torch")
+    from cuda.core.utils import StridedMemoryView
+
+    for name in FP8:
+        spotter = protocols._Fp8Spotter(torch.zeros(4, dtype=getattr(torch, name)))
+        StridedMemoryView.from_dlpack(spotter, -1)
+        assert parse_dtype(spotter.dtype) == parse_dtype(getattr(torch, name)) == parse_dtype(name)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("through_dlpack", [False, True])
+def test_a_kernel_on_tensors(through_dlpack):
+    torch = pytest.importorskip("torch")
+    x = torch.linspace(-400, 400, 512, device="cuda").to(torch.float8_e5m2)
+    out = torch.zeros(512, dtype=torch.float8_e4m3fn, device="cuda")
+    exports = [SimpleNamespace(__dlpack__=t.__dlpack__, __dlpack_device__=t.__dlpack_device__) for t in (x, out)]
+    kernel = cb.jit(converter("float32", *FP8[::-1], "vectorize", 16))
+    kernel[1](*(exports if through_dlpack else (x, out)))
+    assert torch.equal(out.float(), x.float().to(out.dtype).float())
 
 
 def multiply(x, y):
