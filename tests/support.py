@@ -156,7 +156,7 @@ def launch(kernel, blocks, threads, *arguments):
 
 
 def _copied_as(dtype):
-    """Both compilers copy bfloat16 and FP8 only as integers, as numba-cuda-mlir does a struct with fields out of order."""
+    """The compilers copy bfloat16 and FP8 only as integers, as numba-cuda-mlir does structs out of order."""
     if dtype.name.startswith(("bfloat", "float8")):
         return f"u{dtype.itemsize}"
     offsets = [dtype.fields[name][1] for name in dtype.names or ()]

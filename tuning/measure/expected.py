@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import FP8_DTYPES, kind_of
 
-#: The default relative tolerance of each float type. That of an FP8 is one unit in the last place.
+#: The default relative tolerance of each float type. That of an FP8, which only benchmarks use, is one step.
 RTOL = {
     "float16": 4e-3,
     "bfloat16": 3e-2,

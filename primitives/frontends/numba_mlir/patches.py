@@ -9,6 +9,7 @@ from numba_cuda_mlir import lowering_utilities as utilities
 from numba_cuda_mlir._mlir.dialects import memref
 from numba_cuda_mlir.lowering_utilities import index_of
 from numba_cuda_mlir.lowering_utilities.type_conversions import to_mlir_type
+from numba_cuda_mlir.mlir_lowering import MLIRLower
 from numba_cuda_mlir.numba_cuda import types
 from numba_cuda_mlir.numba_cuda.datamodel.models import PrimitiveModel
 from numba_cuda_mlir.type_defs.vector_types import VectorType
@@ -97,6 +98,29 @@ def _allow_fp8_copies(fp8_class: Any) -> None:
     extending.register_model(fp8_class)(_Fp8Model)
     to_mlir_type.register(fp8_class)(lambda kind: values.integer_type(8))
     extending.lowering_registry.lower(operator.setitem, types.Array, types.Integer, fp8_class)(set_item)
+    lower_expression = MLIRLower.lower_expr_assign
+
+    # The compiler reads an item at several indices only if it is a number.
+    def lower_fp8_too(builder: Any, target: Any, expression: Any) -> None:
+        is_fp8_item = expression.op in ("getitem", "static_getitem") and isinstance(
+            builder.get_numba_type(target), fp8_class
+        )
+        if is_fp8_item and getattr(builder.get_numba_type(expression.value), "ndim", 1) > 1:
+            index = expression.index if expression.op == "getitem" else expression.index_var
+            builder.store_var(target, _item(sys.modules[_ARRAY_LOWERING], builder, expression.value, index))
+        else:
+            lower_expression(builder, target, expression)
+
+    MLIRLower.lower_expr_assign = lower_fp8_too
+
+
+def _item(lowering: Any, builder: Any, array_variable: Any, index: Any) -> Any:
+    array = builder.load_var(array_variable)
+    parts = enumerate(zip(builder.load_var(index), builder.get_numba_type(index), strict=True))
+    places = [lowering._normalize_negative_index(array, place, axis, kind) for axis, (place, kind) in parts]
+    is_dynamic = builder._is_dynamic_shared_memory(array)
+    kind = builder.get_numba_type(array_variable)
+    return utilities.array_element_value_load(kind, array, places, dynamic_shared_memory=is_dynamic)
 
 
 class _Fp8Model(PrimitiveModel):
