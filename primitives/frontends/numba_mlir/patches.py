@@ -73,7 +73,7 @@ def _store_structs_as_words(lowering: Any) -> None:
     """The compiler copies a struct a byte at a time, even one that is aligned."""
     store_bytes = lowering._lower_record_array_setitem
 
-    def store_words(builder: Any, target: Any, args: Any, kwargs: Any) -> None:
+    def store_words(builder: Any, target: Any, args: Any, kwargs: Any) -> Any:
         kind = builder.get_numba_type(args[0].name)
         size = TYPES.aligned_word_bytes(kind)
         if size == 1 or kind.ndim > 1:
