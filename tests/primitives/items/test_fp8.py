@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from host_cpp import compile_for_host
-from support import ON_SIMULATOR, TypingError, copy_kernel, cuda, launch, write_blocked
+from support import ON_MLIR, ON_SIMULATOR, TypingError, copy_kernel, cuda, launch, write_blocked
 
 import coopbench as cb
 from coopbench.primitives.items import fp8
@@ -115,6 +115,14 @@ def test_a_struct_cannot_hold_it():
         parse_dtype([("value", "float8_e4m3fn"), ("scale", "f4")])
 
 
+def run(kernel, blocks, threads, *arguments):
+    """As a plain kernel, except that numba-cuda-mlir's own launcher cannot read an array of float8_e5m2."""
+    if ON_MLIR and any(getattr(each, "dtype", None) == "float8_e5m2" for each in arguments):
+        cb.jit(kernel)[blocks, threads](*arguments)
+    else:
+        launch(kernel, blocks, threads, *arguments)
+
+
 def converter(dtype, source, target, algorithm, items):
     shape = dtype, 32, items, algorithm
     load = cb.block.load(*shape, memory_dtype=source, cache_modifier="default")
@@ -123,7 +131,7 @@ def converter(dtype, source, target, algorithm, items):
 
 def converted_by_kernel(items, dtype, target, algorithm, count):
     found = np.zeros(len(items), target)
-    launch(converter(dtype, items.dtype, target, algorithm, count), -(-len(items) // (32 * count)), 32, items, found)
+    run(converter(dtype, items.dtype, target, algorithm, count), -(-len(items) // (32 * count)), 32, items, found)
     return found
 
 
@@ -167,7 +175,7 @@ def test_a_fill_is_not_rounded_to_the_type_in_memory(dtype, algorithm):
 
     src, held = np.full(64, 1.5, dtype), np.zeros(64, "f4")
     for count, fill in itertools.product((16, 19), np.array([-np.inf, -0.0, 1.001, 1e30], "f4")):
-        launch(kernel, 1, 4, src, count, fill, held)
+        run(kernel, 1, 4, src, count, fill, held)
         assert [np.count_nonzero(held.view("u4") == each.view("u4")) for each in (np.float32(1.5), fill)] == [
             count,
             64 - count,
@@ -258,6 +266,7 @@ def test_a_launch_refuses_to_compute_in_it(kernel):
 
 
 @pytest.mark.kernel
+@pytest.mark.not_on_mlir("the operations are numba-cuda's kernels")
 def test_an_operation_refuses_it():
     with pytest.raises(ValueError, match=r"cb\.ops\.sort cannot work in float8_e5m2"):
         cb.ops.sort(np.ones(8, "float8_e5m2"))
