@@ -31,16 +31,11 @@ def claims(call: Call) -> list[float]:
 
 
 def compare(folder: Path, seconds: float) -> Iterator[tuple[str, bool]]:
-    times, _ = times_around_tuning(CALLS, folder, seconds)
-    yield f"{'Call':34}{'Before':>12}{'After':>12}{'Measured':>10}{'Claimed':>10}", True
+    times = times_around_tuning("claimed_gains", CALLS, folder, seconds)
     for call, (old_us, new_us) in zip(CALLS, times, strict=True):
-        measured = old_us / new_us
-        line = f"{call!s:34}{old_us:9.2f} µs{new_us:9.2f} µs{measured:9.2f}×"
-        if gains := claims(call):
-            claimed = math.prod(gains)
-            yield f"{line}{claimed:9.2f}×", abs(claimed / measured - 1) <= MOST_DIFFERENCE
-        else:
-            yield f"{line}  not tuned", False
+        claimed = math.prod(claims(call) or [math.nan])
+        print(f"{call}: claimed {claimed:.2f}×")
+        yield f"{call}: a gain as claimed", abs(claimed * new_us / old_us - 1) <= MOST_DIFFERENCE
 
 
 if __name__ == "__main__":

@@ -6,18 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import current_gpu
-from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results.policy import Knobs
 from coopbench.tuning.measure.bench import Bench
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.gpu_runner import timed_items
-from coopbench.tuning.measure.instruments import Action
-from coopbench.tuning.measure.timing import StopRule, TimedWork, Timing, timer
+from coopbench.tuning.measure.timing import StopRule
 from coopbench.tuning.workers.builders import Recipe, build
 from coopbench.tuning.workload.workload import Workload
 
@@ -29,6 +27,12 @@ paths.SHIPPED_TABLES = paths.SHIPPED_TRIALS = pathlib.Path(os.environ["COOPBENCH
 from coopbench.cli import main
 main()
 """
+
+
+def report(targets: Iterable[tuple[str, bool]]) -> None:
+    """Exits with 1 unless all are met."""
+    missed = [target for target, is_met in targets if not is_met]
+    sys.exit("\n  ".join(["Missed:", *missed]) if missed else 0)
 
 
 def in_home(home: str) -> dict[str, str]:
@@ -49,23 +53,10 @@ def tune_cold(*arguments: object) -> Iterator[tuple[Path, float]]:
         yield Path(home), seconds
 
 
-@contextlib.contextmanager
-def open_bench(workload: Workload, dtype: ItemType, size: int | None = None) -> Iterator[tuple[Case, Bench]]:
-    """The tuner's own large input, on the GPU."""
-    case = Case(workload, dtype, size, timed_items(dtype, current_gpu()))
-    outputs = Case(workload, dtype, size, 1000).expected({THREADS.name: 32, ITEMS.name: 1})
-    with contextlib.closing(Bench(case.for_gpu(outputs))) as bench:
-        yield case, bench
-
-
-def time_interleaved(actions: Sequence[Action], rounds: int) -> list[Timing]:
-    """Time actions whose data dwarfs the cache, for a fixed number of rounds."""
-    return timer().time([TimedWork(action) for action in actions], StopRule(rounds, rounds, 0, 0))
-
-
 def side_by_side(workload: Workload, dtype: ItemType, size: int | None, entrants: Sequence[Knobs]) -> list[float]:
-    """Each configuration's time in ms, after its output is checked."""
-    with open_bench(workload, dtype, size) as (case, bench):
+    """Each configuration's time in ms on the tuner's own large input, after its output is checked."""
+    case = Case(workload, dtype, size, timed_items(dtype, current_gpu()))
+    with contextlib.closing(Bench(case.for_gpu(case.expected(entrants[0])))) as bench:
         recipe = Recipe.of(workload, dtype, size, [case.layout], current_gpu())
         launches = [case.program(build(recipe, knobs)[1], knobs) for knobs in entrants]
         for knobs, launch in zip(entrants, launches, strict=True):

@@ -1,13 +1,15 @@
-"""Holds `cb.ops` to its targets beside memcpy, CUB, PyTorch, CuPy and Triton. Needs a GPU, nvcc and those three.
-
-Exits with 1 if a target is missed.
-"""
+"""Holds `cb.ops` to its targets beside memcpy, CUB, PyTorch, CuPy and Triton. Needs a GPU, nvcc and those three."""
 
 import math
-import sys
+import statistics
+from collections.abc import Iterator
 
+from common import report
+
+from coopbench.benchmarking.api import Command
 from coopbench.benchmarking.peers import PEERS
-from coopbench.benchmarking.race import RaceResult, run_benchmarks
+from coopbench.benchmarking.race import RaceResult, Rules
+from coopbench.benchmarking.workloads import run_workloads
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.registry import workloads
 from coopbench.primitives.items.dtypes import parse_dtype
@@ -45,23 +47,20 @@ def speed_up(result: RaceResult, entrant: str) -> float:
     return (result.time_of(entrant) or math.nan) / (result.trials[0].time_ms or math.nan)
 
 
-def main() -> None:
+def targets() -> Iterator[tuple[str, bool]]:
     asked = [(workloads()[f"ops.{operation}"], parse_dtype(dtype), width) for operation, dtype, width in CASES]
-    missed, sorts = [], []
-    print(f"{current_gpu().gpu}, median of {ROUNDS}, times in ms")
+    command = Command(rules=Rules(rounds=ROUNDS))
     # Most of the time goes to NumPy's reference sorts, each of which uses one core.
-    results = run_benchmarks(asked, current_gpu(), PEERS, ROUNDS, ahead=min(default_jobs(), MOST_AHEAD))
+    ahead = min(default_jobs(), MOST_AHEAD)
+    results = run_workloads(asked, current_gpu(), list(PEERS), command.rules, command.run, ahead=ahead)
     for (case, target), result in zip(CASES.items(), results, strict=True):
-        times = ", ".join(f"{t.entrant} {f'{t.time_ms:.4f}' if t.time_ms else t.reason}" for t in result.trials)
-        print(*case, f"{speed_up(result, target[0]):.3f} × {target[0]}:" if target else ":", times, flush=True)
-        if result.trials[0].status != "ok" or (target and not speed_up(result, target[0]) >= target[1]):
-            missed.append(f"{case}: {target}")
-        if case[0] == "argsort" and case[2] in TUNED_SORTS:
-            sorts.append(speed_up(result, "PyTorch"))
-    print(f"Sorts with indices, geometric mean: {(mean := math.prod(sorts) ** (1 / len(sorts))):.2f} × PyTorch")
-    missed += ["the sorts' geometric mean of 2.8"] * (not mean >= 2.8)
-    sys.exit("Missed: " + "; ".join(missed) if missed else 0)
+        command.keep(result)
+        command.show(str(case), [result])
+        peer, least = target or ("memcpy", 0)
+        yield f"{case}: {least} times {peer}'s speed", speed_up(result, peer) >= least
+    sorts = (speed_up(result, "PyTorch") for result in command.results[: len(TUNED_SORTS)])
+    yield "the sorts' geometric mean of 2.8", statistics.geometric_mean(sorts) >= 2.8
 
 
 if __name__ == "__main__":
-    main()
+    report(targets())

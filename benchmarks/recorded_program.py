@@ -5,26 +5,26 @@ Targets: no call is slower, and their total GPU time is less. Usage: recorded_pr
 
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import row_kernels
 import torch
-from graph_timing import Run, back_to_back, compile_ahead, report
+from common import report
+from contests import OURS, Contest, compile_ahead
 
 import coopbench as cb
-from coopbench.results import tables
+from coopbench.results import paths, tables
 
 BUDGET_S = 120
+# The tuning has a home of its own.
+RECORDS = paths.trials_dir()
 # One graph, captured twice, can differ by this much, since its results are then in other memory.
 NOISE = 1.02
-_ROUNDS = 5
 _CALLS_PER_GRAPH = 10
 
 
@@ -41,8 +41,8 @@ class Call(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} {self.dtype} {self.rows} × {self.width}" + (f", k = {self.k}" if self.k else "")
 
-    def compile(self) -> None:
-        prepared(self)()
+    def contest(self) -> Contest:
+        return Contest({OURS: prepared(self)}, ())
 
 
 # No shipped study has any of these shapes.
@@ -74,7 +74,7 @@ CALLS = [
 ]
 
 
-def prepared(call: Call) -> Run:
+def prepared(call: Call) -> Callable[[], Any]:
     torch.manual_seed(0)
     x = (100 * torch.randn(call.rows, call.width, device="cuda")).to(getattr(torch, call.dtype))
     if call.name in ("rms_norm", "row_softmax"):
@@ -93,56 +93,49 @@ def run_program(calls: Sequence[Call]) -> None:
     torch.cuda.synchronize()
 
 
-def captured(run: Run) -> tuple[Any, list[Any]]:
-    """A graph of the call as the tables now have it, and a copy of its results."""
-    results = run()
-    results = [each.clone() for each in (results if isinstance(results, tuple) else [results])]
+def captured(run: Callable[[], Any]) -> Callable[[], Any]:
+    """Makes the call several times, as the tables now have it, whatever they say later."""
+    run()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         for _ in range(_CALLS_PER_GRAPH):
-            run()
-    return graph, results
+            results = run()
+    return lambda: graph.replay() or results
 
 
-def tune(folder: Path, seconds: float) -> float:
-    """Record this script's program in one process, and tune it in another. Gives the time that the tuning took."""
+def tune(folder: Path, seconds: float) -> None:
+    """Record this script's program in one process, and tune it in another."""
     recording = os.environ | {"COOPBENCH_RECORD": str(folder / "calls.jsonl")}
     subprocess.run([sys.executable, sys.argv[0], "program"], env=recording, check=True)
-    started = time.perf_counter()
     arguments = "tune", "--calls", str(folder / "calls.jsonl"), "--time-budget", str(seconds)
     subprocess.run([sys.executable, "-m", "coopbench", *arguments], check=True)
-    return time.perf_counter() - started
 
 
-def times_around_tuning(calls: Sequence[Call], folder: Path, seconds: float) -> tuple[list[tuple[float, float]], float]:
-    """Each call's time in µs before and after the tuning, and the seconds that the tuning took."""
+def times_around_tuning(name: str, calls: Sequence[Call], folder: Path, seconds: float) -> list[tuple[float, float]]:
+    """Each call's time in µs before and after the tuning. The records hold the times of whole graphs."""
     compile_ahead(calls)
     runs = [prepared(call) for call in calls]
-    before = [captured(run) for run in runs]
-    took_s = tune(folder, seconds)
+    before = list(map(captured, runs))
+    tune(folder, seconds)
     tables.notify_subscribers()
     times = []
-    for run, (old, old_results) in zip(runs, before, strict=True):
-        new, new_results = captured(run)
-        for found, right in zip(new_results, old_results, strict=True):
-            scale = float(right.float().abs().mean())
-            tolerance = {"rtol": 2e-2, "atol": scale * 1e-3} if right.is_floating_point() else {}
-            torch.testing.assert_close(found, right, **tolerance)
-        rounds = [[back_to_back(graph.replay) / _CALLS_PER_GRAPH for graph in (old, new)] for _ in range(_ROUNDS)]
-        old_us, new_us = map(statistics.median, zip(*rounds, strict=True))
+    for call, run, untuned in zip(calls, runs, before, strict=True):
+        entrants = {OURS: captured(run), "untuned": untuned}
+        point = call._asdict() | {"calls_per_graph": _CALLS_PER_GRAPH, "tuning_s": seconds}
+        frame = cb.bench(entrants, lambda **_: (), [point], name=name, cache="warm", records=RECORDS, quiet=True)
+        new_us, old_us = 1000 * frame.time_ms / _CALLS_PER_GRAPH
+        print(f"{call!s:44}{old_us:9.2f} µs {new_us:9.2f} µs {old_us / new_us:6.2f}×")
         times.append((old_us, new_us))
-    return times, took_s
+    return times
 
 
 def compare(folder: Path, seconds: float) -> Iterator[tuple[str, bool]]:
-    times, took_s = times_around_tuning(CALLS, folder, seconds)
-    totals = [0.0, 0.0]
+    times = times_around_tuning("recorded_program", CALLS, folder, seconds)
+    saved_us = 0.0
     for call, (old_us, new_us) in zip(CALLS, times, strict=True):
-        totals = [total + call.times * time_us for total, time_us in zip(totals, (old_us, new_us), strict=True)]
-        yield f"{call!s:44}{old_us:9.2f} µs {new_us:9.2f} µs {old_us / new_us:6.2f}×", new_us <= old_us * NOISE
-    old_us, new_us = totals
-    line = f"The program took {old_us:,.0f} µs, and takes {new_us:,.0f} ({old_us / new_us:.2f}×) after {took_s:.0f} s."
-    yield line, new_us < old_us
+        saved_us += call.times * (old_us - new_us)
+        yield f"{call}: no slower", new_us <= old_us * NOISE
+    yield "less time in all", saved_us > 0
 
 
 def main(calls: Sequence[Call], judge: Callable[[Path, float], Iterator[tuple[str, bool]]], budget_s: float) -> None:

@@ -6,7 +6,7 @@ Usage: repeatability.py WORKLOAD [RUNS [SAMPLER]]. Exits with 1 if a target is m
 import os
 import sys
 
-from common import side_by_side, tune_cold
+from common import report, side_by_side, tune_cold
 
 from coopbench.primitives.items.dtypes import INT32
 from coopbench.primitives.machine.targets import current_gpu
@@ -31,8 +31,7 @@ def main(name: str, runs: str = "5", sampler: str = DEFAULT_SAMPLER) -> None:
     for seed, (seconds, count, ms, knobs) in enumerate(zip(times, counts, raced, winners, strict=True)):
         print(f"| {seed} | {seconds:.1f} | {count} | {ms:.4f} | {' '.join(map(str, knobs.values()))} |")
     print(f"The slowest winner is {(apart := max(raced) / min(raced) - 1):.2%} behind the fastest.")
-    missed = ["winners within 2%"] * (apart > 0.02) + ["15 s"] * (max(times) > 15)
-    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+    report([("winners within 2%", apart <= 0.02), ("15 s", max(times) <= 15)])
 
 
 if __name__ == "__main__":

@@ -1,18 +1,16 @@
-"""Times each tuned tile workload beside its CUDA C++ twin, CUB's defaults and memcpy. Needs a GPU.
+"""Times each tuned tile workload, and a scan of structs with a Python operator, beside its C++ twin. Needs a GPU.
 
-With `--compiler numba-cuda-mlir`, the kernels are that compiler's. Exits with 1 if a target is missed.
+With `--compiler numba-cuda-mlir`, the workloads' kernels are that compiler's.
 """
 
 import argparse
-import functools
 import re
-import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-from common import ROUNDS, open_bench, time_interleaved
-from cuda.bindings import driver
+import numpy as np
+from common import report
 from cuda.core import LEGACY_DEFAULT_STREAM, LaunchConfig, Program, ProgramOptions, launch
 
 import coopbench as cb
@@ -22,86 +20,104 @@ from coopbench.primitives.items.dtypes import INT32
 from coopbench.primitives.machine.targets import current_gpu
 from coopbench.primitives.policy.knobs import tile_size
 from coopbench.primitives.wrappers.policies import all_knobs, default_policy
-from coopbench.tuning.measure.bench import Bench
-from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.measure.instruments import Action
-from coopbench.tuning.workload.workload import Workload
+from coopbench.results.records import DEFAULTS, OURS
 from coopbench.workloads.kernels import CUB_WORKLOADS
 
+ITEMS = 1 << 26
+ROUNDS = 101
 MOST_RATIOS = {frontends.NUMBA_CUDA: 1.02, frontends.MLIR: 1.03}
+AFFINE = np.dtype([("a", np.float32), ("b", np.float32)])
 
 
-def compile_twin(workload: Workload, policy: cb.Policy, arch: str) -> Any:
-    knobs = [f"K_{knob.name.upper()}={knob.cpp(policy.knobs)}" for knob in all_knobs(workload.collective(INT32))]
-    macros = [f"K_{workload.name.upper()}", *knobs]
-    options = ProgramOptions(arch=arch, std="c++17", include_path=toolchain.include_dirs()[1:], define_macro=macros)
-    return Program(Path(__file__).with_name("twins.cu").read_text(), "c++", options).compile("cubin")
+def grid_of(policy: cb.Policy) -> tuple[int, int]:
+    return -(-ITEMS // tile_size(policy.knobs)), policy.knobs["threads_per_block"]
 
 
-def numba_launcher(bench: Bench, kernel: Any, policy: cb.Policy) -> Action:
-    """An ordinary launch of the `@cuda.jit` kernel, on the bench's memory."""
-    views = [
-        {"shape": b.view.shape, "typestr": "<i4", "data": (b.address, False), "version": 3}
-        for b in bench.buffers.values()
-    ]
-    arrays = [frontends.active().cuda.as_cuda_array(SimpleNamespace(__cuda_array_interface__=view)) for view in views]
-    blocks = -(-arrays[0].size // tile_size(policy.knobs))
-    return functools.partial(kernel[blocks, policy.knobs["threads_per_block"]], *arrays)
+def twin(file: str, macros: Iterable[str], policy: cb.Policy) -> tuple[Any, Callable[[Any, Any], None]]:
+    """The C++ kernel, and its launch."""
+    arch = current_gpu().arch.name
+    options = ProgramOptions(arch=arch, std="c++17", include_path=toolchain.include_dirs()[1:], define_macro=[*macros])
+    kernel = Program(Path(__file__).with_name(file).read_text(), "c++", options).compile("cubin").get_kernel("twin")
+    blocks, threads = grid_of(policy)
+    config = LaunchConfig(grid=blocks, block=threads)
+
+    def run(*arrays: Any) -> None:
+        launch(LEGACY_DEFAULT_STREAM, config, kernel, *(each.device_ctypes_pointer.value for each in arrays), ITEMS)
+
+    return kernel, run
 
 
-def compare(workload: Workload, size: int | None, case: Case, bench: Bench, most_ratio: float) -> list[str]:
-    """Print one row, and return the targets that it misses."""
-    arch, items = current_gpu().arch, case.arrays["src"].size
-    src, dst = (buffer.address for buffer in bench.buffers.values())
-    policy = cb.find_policy(workload.name, INT32, size=size)
-    defaults = default_policy(workload.collective(INT32), size, arch)
-    threads, tile = policy.knobs["threads_per_block"], tile_size(policy.knobs)
-    kernel = workload.kernel(INT32, size, policy)
-    twin = compile_twin(workload, policy, arch.name).get_kernel("twin")
-    config = LaunchConfig(grid=-(-items // tile), block=threads)
-    runs = [
-        numba_launcher(bench, kernel, policy),
-        functools.partial(launch, LEGACY_DEFAULT_STREAM, config, twin, src, dst, items),
-        numba_launcher(bench, workload.kernel(INT32, size, defaults), defaults),
-    ]
-    for run, its_policy in zip(runs, (policy, policy, defaults), strict=True):
-        bench.expect(case.expected(its_policy.knobs))
-        if fault := bench.check_action(run):
-            sys.exit(f"{workload.name}: {fault}")
-    runs.append(lambda: driver.cuMemcpyDtoDAsync(dst, src, 4 * items, 0))
-    ours, cpp, stock, memcpy = (timing.time_ms for timing in time_interleaved(runs, ROUNDS))
-    calls = len(re.findall(r"\bcall\b", *kernel.inspect_lto_ptx().values()))
-    (local,), twin_local = kernel.get_local_mem_per_thread().values(), twin.attributes.local_size_bytes
-    share = (items + case.expected(policy.knobs)["dst"].values.size) / (2 * items) * memcpy / ours
-    print(
-        f"| {workload.name} | {size or 'free'} | {threads} × {policy.knobs['items_per_thread']} | {ours:.4f} "
-        f"| {cpp:.4f} | {ours / cpp:.3f} | {stock:.4f} | {stock / ours:.2f} | {memcpy:.4f} | {share:.1%} "
-        f"| {calls} | {local} / {twin_local} |"
-    )
-    targets = {
-        f"at most {most_ratio} times its twin": ours <= most_ratio * cpp,
-        "no call": calls == 0,
-        "no local memory unless the twin has it": not local or twin_local > 0,
-        "97% of memcpy": workload.name not in ("copy", "scan") or share >= 0.97,
-        "1.7 times CUB's defaults": workload.name != "radix_sort" or stock / ours >= 1.7,
-    }
-    return [f"{workload.name}, tile {size or 'free'}: {target}" for target, met in targets.items() if not met]
+def race(name: str, entrants: dict[str, Any], inputs: tuple[Any, Any], policy: cb.Policy, **point: Any) -> Any:
+    point["shape"] = f"{policy.knobs['threads_per_block']} × {policy.knobs['items_per_thread']}"
+    return cb.bench(entrants, lambda **_: inputs, [point], name=name, rounds=ROUNDS, rtol=0).set_index("entrant")
+
+
+def workloads(compiler: str) -> Iterator[tuple[str, bool]]:
+    # The workloads take the one compiler that is loaded.
+    cuda = frontends.load(compiler).cuda
+    src = cuda.to_device(np.random.default_rng(0).integers(-(2**31), 2**31, ITEMS, np.int32))
+    for name, workload in CUB_WORKLOADS.items():
+        collective = workload.collective(INT32)
+        for size in [2048] if collective.fixed_tile else [None, 2048]:
+            policy = cb.find_policy(name, INT32, size=size)
+            ours = workload.kernel(INT32, size, policy)
+            knobs = [f"K_{knob.name.upper()}={knob.cpp(policy.knobs)}" for knob in all_knobs(collective)]
+            theirs, in_cpp = twin("twins.cu", [f"K_{name.upper()}", *knobs], policy)
+            entrants = {OURS: ours[grid_of(policy)], "C++": in_cpp}
+            # With another tile, the defaults would give another answer.
+            if size:
+                defaults = default_policy(collective, size, current_gpu().arch)
+                entrants[DEFAULTS] = workload.kernel(INT32, size, defaults)[grid_of(defaults)]
+            dst = cuda.device_array(grid_of(policy)[0] if name == "reduce" else ITEMS, np.int32)
+            rows = race("twins", entrants, (src, dst), policy, compiler=compiler, kernel=name, tile=str(size or "free"))
+            (local_bytes,) = ours.get_local_mem_per_thread().values()
+            targets = {
+                "right outputs": (rows.status == "ok").all(),
+                f"{MOST_RATIOS[compiler]} times its twin's time": rows.speed_up["C++"] <= MOST_RATIOS[compiler],
+                "no call": not re.search(r"\bcall\b", *ours.inspect_lto_ptx().values()),
+                "no local memory unless the twin has it": not local_bytes or theirs.attributes.local_size_bytes > 0,
+                "97% of memcpy": name not in ("copy", "scan") or rows.ceiling_share[OURS] >= 0.97,
+                "1.7 times the defaults' speed": name != "radix_sort" or rows.speed_up[DEFAULTS] <= 1 / 1.7,
+            }
+            yield from ((f"{name}, tile {size or 'free'}: {target}", is_met) for target, is_met in targets.items())
+
+
+def then(first: Any, second: Any) -> tuple[float, float]:
+    return second.a * first.a, second.a * first.b + second.b
+
+
+def struct_scan(threads: int, per_thread: int) -> tuple[str, bool]:
+    from numba import cuda
+
+    policy = cb.Policy({"threads_per_block": threads, "items_per_thread": per_thread})
+    load = cb.block.load(AFFINE, algorithm="warp_transpose", cache_modifier="default", policy=policy)
+    scan = cb.block.inclusive_scan(AFFINE, algorithm="warp_scans", op=then, policy=policy)
+    store = cb.block.store(AFFINE, algorithm="warp_transpose", cache_modifier="default", policy=policy)
+
+    @cuda.jit
+    def scan_tiles(src: Any, dst: Any) -> None:
+        start = cuda.blockIdx.x * scan.tile_size
+        items = cuda.local.array(scan.items_per_thread, AFFINE)
+        load(src[start:], items)
+        scan(items, items)
+        store(dst[start:], items)
+
+    _, in_cpp = twin("struct_scan.cu", [f"K_THREADS={threads}", f"K_ITEMS={per_thread}"], policy)
+    # Products of ±1 and sums of small whole numbers are exact, so the two outputs must be equal.
+    data = (np.random.default_rng(0).integers(0, 2, 2 * ITEMS, np.int8) * 2 - 1).astype(np.float32).view(AFFINE)
+    inputs = cuda.to_device(data), cuda.device_array_like(data)
+    rows = race("struct_scan", {OURS: scan_tiles[grid_of(policy)], "C++": in_cpp}, inputs, policy)
+    return f"the scan of structs at {threads} × {per_thread}: 1.05 times its twin's time", rows.speed_up["C++"] <= 1.05
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compiler", choices=MOST_RATIOS, default=frontends.NUMBA_CUDA)
     compiler = parser.parse_args().compiler
-    # The workloads take the one compiler that is loaded.
-    frontends.load(compiler)
-    print(f"{current_gpu().gpu}, {compiler}, {toolchain.found_versions()}, int32, median of {ROUNDS}, times in ms")
-    print("| Workload | Tile | Shape | Ours | C++ | Ratio | Defaults | Gain | memcpy | Share | Calls | Local bytes |")
-    missed = []
-    for workload in CUB_WORKLOADS.values():
-        with open_bench(workload, INT32) as (case, bench):
-            for size in [2048] if workload.collective(INT32).fixed_tile else [None, 2048]:
-                missed += compare(workload, size, case, bench, MOST_RATIOS[compiler])
-    sys.exit("Missed: " + "; ".join(missed) if missed else 0)
+    targets = list(workloads(compiler))
+    if compiler == frontends.NUMBA_CUDA:
+        targets += [struct_scan(128, 8), struct_scan(64, 23)]
+    report(targets)
 
 
 if __name__ == "__main__":

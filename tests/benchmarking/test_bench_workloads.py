@@ -111,7 +111,7 @@ def test_indices_may_choose_among_ties_but_must_lead_to_the_keys():
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.slow
 def test_cubs_peer_builds():
-    assert with_cub.library("DeviceScanByKey", parse_dtype("float16"), Arch(80), pairs=False).run
+    assert with_cub.library(with_cub.Algorithm("DeviceScanByKey", parse_dtype("float16")), Arch(80)).run
 
 
 @pytest.mark.parametrize(

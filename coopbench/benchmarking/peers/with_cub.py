@@ -5,20 +5,19 @@ import functools
 import re
 import subprocess
 import tempfile
-import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from cuda.bindings import driver
 
+from coopbench.benchmarking.arrays import Allocation, GpuArray
 from coopbench.benchmarking.entrants import Assignment, Entrant, UnsuitedError
 from coopbench.primitives.build.cache import cached
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import Arch, checked
-from coopbench.tuning.measure.instruments import allocate, upload
+from coopbench.primitives.machine.targets import Arch
 
 _SOURCE = Path(__file__).with_name("device_wide.cu")
+_POINTERS = ("x", "out", "positions", "indices", "offsets", "flags", "count")
 
 
 @functools.cache
@@ -27,13 +26,29 @@ def version() -> dict[str, str]:
     return {"nvcc": "".join(re.findall(r"V(\d[\d.]*)", banner))}
 
 
+class Algorithm(NamedTuple):
+    """One of those in device_wide.cu, such as "DeviceScan".
+
+    Attributes:
+        macros: That file's options, such as "PAIRS" or "K=50".
+        headers: The folder of another CUB than that of nvcc.
+    """
+
+    name: str
+    item: ItemType
+    macros: tuple[str, ...] = ()
+    headers: Path | None = None
+
+
 @functools.cache
-def library(algorithm: str, item: ItemType, arch: Arch, *, pairs: bool) -> Any:
-    macros = [f"-D{algorithm.upper()}", f"-DCOOPBENCH_ITEM={item.cpp}", f"-DCOOPBENCH_PAIRS={int(pairs)}"]
+def library(algorithm: Algorithm, arch: Arch) -> Any:
+    name, item, macros, headers = algorithm
     # All of cub.cuh would take twice as long to build.
-    header = re.sub(r"\B(?=[A-Z])", "_", algorithm.removesuffix("ByKey")).lower()
-    macros.append(f'-DCOOPBENCH_HEADER="cub/device/{header}.cuh"')
-    command = ["nvcc", "-O3", "-std=c++17", f"-arch={arch.name}", "-shared", "-Xcompiler=-fPIC", *macros]
+    header = re.sub(r"\B(?=[A-Z])", "_", name.removesuffix("ByKey").replace("TopK", "Topk")).lower()
+    options = [f"-DCOOPBENCH_{each}" for each in (f"ITEM={item.cpp}", f'HEADER="cub/device/{header}.cuh"', *macros)]
+    options += [f"-D{name.upper()}", *([f"-I{headers}"] if headers else [])]
+    command = ["nvcc", "-O3", "-std=c++17", f"-arch={arch.name}", "-shared", "-Xcompiler=-fPIC", *options]
+    cub_version = headers and (headers / "cub/version.cuh").read_text()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "peer.so")
 
@@ -42,51 +57,50 @@ def library(algorithm: str, item: ItemType, arch: Arch, *, pairs: bool) -> Any:
                 raise RuntimeError(f"nvcc failed: {run.stderr}")
             return path.read_bytes()
 
-        path.write_bytes(cached(("peer", _SOURCE.read_text(), command, version()), build))
+        path.write_bytes(cached(("peer", _SOURCE.read_text(), command, version(), cub_version), build))
         return ctypes.CDLL(str(path))
 
 
-class _DeviceWideAlgorithm:
-    """The rows' offsets, the indices to sort and the scratch are made beforehand, and are not timed."""
+class Runner:
+    """Runs an algorithm on data of one size. Its first call allocates the scratch, which is then kept."""
 
-    def __init__(self, algorithm: str, assignment: Assignment) -> None:
-        x = assignment.x
-        outputs = assignment.outputs
-        count, width = x.shape
-        pairs = len(outputs) > 1
-        self._run = library(algorithm, x.item, assignment.target.arch, pairs=pairs).run
-        offsets = self._upload(np.arange(count + 1, dtype=np.int32) * width)
-        indices = self._upload(np.arange(width if pairs else 0), count)
-        pointers = x.address, outputs[0].address, indices, outputs[-1].address, offsets
-        self._arguments = *map(ctypes.c_void_p, pointers), count, width
-        self._scratch = 0
+    def __init__(self, algorithm: Algorithm, arch: Arch) -> None:
+        self._run = library(algorithm, arch).run
+        self._scratch: Allocation | None = None
         self._bytes = ctypes.c_size_t()
-        self()
-        self._scratch = self._allocate(self._bytes.value)
 
-    def __call__(self) -> None:
-        if status := self._run(ctypes.c_void_p(self._scratch), ctypes.byref(self._bytes), *self._arguments):
-            raise RuntimeError(f"CUDA runtime error {status}")
-
-    def _allocate(self, size: int) -> int:
-        address = allocate(size, 0)
-        weakref.finalize(self, driver.cuMemFree, address)
-        return address
-
-    def _upload(self, array: Any, copies: int = 1) -> int:
-        done = array.nbytes
-        size = array.nbytes * copies
-        address = self._allocate(size)
-        upload(address, array)
-        while done < size:
-            checked(driver.cuMemcpyDtoD(address + done, address, min(done, size - done)))
-            done *= 2
-        return address
+    def __call__(self, items: int, rows: int = 1, k: int = 0, stream: int = 0, **addresses: int) -> None:
+        """The addresses have the names of the pointers in device_wide.cu."""
+        pointers = (ctypes.c_void_p(addresses.get(name)) for name in _POINTERS)
+        arguments = ctypes.byref(self._bytes), *pointers, items, rows, k, ctypes.c_void_p(stream)
+        if self._scratch is None:
+            _check(self._run(None, *arguments))
+            self._scratch = Allocation(self._bytes.value)
+        _check(self._run(ctypes.c_void_p(self._scratch.address), *arguments))
 
 
 def entrants(assignment: Assignment) -> list[Entrant]:
+    """The rows' offsets and the indices to sort are made beforehand, and are not timed."""
     if assignment.work.cub is None:
         raise UnsuitedError(f"it has no device-wide {assignment.name} of rows")
+    x, outputs = assignment.x, assignment.outputs
+    rows, width = x.shape
+    has_pairs = len(outputs) > 1
+    offsets = GpuArray.of_host(np.arange(rows + 1, dtype=np.int32) * width)
+    positions = GpuArray.of_host(np.broadcast_to(np.arange(width if has_pairs else 0), (rows, width * has_pairs)))
+
+    def entrant(name: str) -> Entrant:
+        runner = Runner(Algorithm(name, x.item, ("PAIRS",) if has_pairs else ()), assignment.target.arch)
+        given = {"x": x.address, "out": outputs[0].address, "indices": outputs[-1].address}
+        return Entrant(
+            f"CUB {name}",
+            lambda: runner(rows * width, rows, offsets=offsets.address, positions=positions.address, **given),
+        )
+
     for_one_row, for_several = assignment.work.cub
-    names = for_several if assignment.x.shape[0] > 1 else for_one_row
-    return [Entrant(f"CUB {name}", _DeviceWideAlgorithm(name, assignment)) for name in names]
+    return list(map(entrant, for_several if rows > 1 else for_one_row))
+
+
+def _check(status: int) -> None:
+    if status:
+        raise RuntimeError(f"CUDA runtime error {status}")
