@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
+import math
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.tuning.measure.buffers import GuardedMemory, restore_data
@@ -31,10 +32,12 @@ ELSEWHERE = "its work is not on the current stream, so its time includes the hos
 _ON_A_STREAM = "it is timed on a stream, since the arrays or another entrant rule a CUDA graph out"
 _REFUSES = "it cannot be captured, so no entrant is timed in a CUDA graph"
 
-_HOST_CALLS = 25
+# The host's time is from at most this many calls, which take about this long in all.
+_HOST_CALLS = 40
 _HOST_SECONDS = 0.02
-# Work is on another stream if waiting for the whole GPU takes this much longer than it does when that is idle.
+# Work is on another stream if it goes on after the default one's for this long, and for this share of its time.
 _ELSEWHERE_SECONDS = 30e-6
+_ELSEWHERE_SHARE = 0.25
 # With a warm cache, a sample has several calls in a row: for each length of a call in seconds, the most.
 _CALLS_IN_A_ROW = {250e-6: CALLS_PER_GRAPH, 2e-3: 4, float("inf"): 1}
 # This many samples are queued at once if each has many launches, since a stream holds only so many.
@@ -55,6 +58,7 @@ class Pace:
     Attributes:
         consumed: The memory that it reads and changes, which is put back before each call.
         host_s, whole_s: How long a call takes to return, and to finish on the GPU.
+        after_return_s: How long the GPU goes on after a call has returned.
         remark: Why it is not timed in the usual way.
     """
 
@@ -62,6 +66,7 @@ class Pace:
     consumed: Sequence[GuardedMemory]
     host_s: float = 0
     whole_s: float = 0
+    after_return_s: float = 0
     remark: str | None = None
 
     @property
@@ -70,7 +75,7 @@ class Pace:
 
     @property
     def calls_in_a_row(self) -> int:
-        seconds = self.whole_s if self.waits else self.whole_s - self.host_s
+        seconds = self.whole_s if self.waits else self.after_return_s
         return next(calls for most, calls in _CALLS_IN_A_ROW.items() if seconds < most)
 
     def undo(self, stream: int = DEFAULT_STREAM) -> None:
@@ -93,41 +98,57 @@ class Pace:
             raise TimingError(self) from error
 
 
-def finish(result: Any) -> None:
-    """Wait for all of a call's work. JAX may not even have queued it yet."""
-    for array in filter(is_jaxs, values_in(result)):
-        array.block_until_ready()
+def finish(result: Any) -> bool:
+    """Wait for all of a call's work, and say whether it was JAX's, which may not even have been queued yet."""
+    awaited = [array.block_until_ready() for array in values_in(result) if is_jaxs(array)]
     synchronize_all()
+    return bool(awaited)
 
 
 def measure_pace(run: Callable[[], Any], consumed: Sequence[GuardedMemory], timer: Timer) -> Pace:
     pace = Pace(run, consumed)
-    rows: list[tuple[float, ...]] = []
-    while len(rows) < 2 or (len(rows) < _HOST_CALLS and sum(row[1] for row in rows) < _HOST_SECONDS):
-        pace.undo()
-        synchronize_all()
-        start = time.perf_counter()
-        result = run()
-        returned = time.perf_counter()
-        synchronize()
-        stream_done = time.perf_counter()
-        synchronize_all()
-        all_done = time.perf_counter()
-        synchronize_all()
-        idle_s = time.perf_counter() - all_done
-        if is_in_jax := any(map(is_jaxs, values_in(result))):
-            finish(result)
-            all_done = time.perf_counter()
-        del result
-        rows.append((returned - start, all_done - start, all_done - stream_done - idle_s))
-    host, whole, elsewhere = zip(*rows, strict=True)
-    pace.host_s, pace.whole_s = statistics.median_low(host), statistics.median_low(whole)
-    if is_in_jax or min(elsewhere) > _ELSEWHERE_SECONDS:
+    calls = [_lone_call(pace), _lone_call(pace)]
+    if calls[-1].whole_s < _HOST_SECONDS:
+        calls += [_lone_call(pace), _lone_call(pace)]
+    pace.whole_s, pace.after_return_s, elsewhere_s = map(min, zip(*calls, strict=True))
+    if elsewhere_s > max(_ELSEWHERE_SECONDS, _ELSEWHERE_SHARE * pace.after_return_s):
         pace.remark = ELSEWHERE
+    # The host is slower just after it has waited, so its own time is from calls in a row.
+    seconds = []
+    for _ in range(int(min(max(_HOST_SECONDS / pace.whole_s, 2), _HOST_CALLS))):
+        pace.undo()
+        start = time.perf_counter()
+        run()
+        seconds.append(time.perf_counter() - start)
+    pace.host_s = statistics.median_low(seconds)
+    synchronize_all()
     # An allocator that waits now and then gets a second try.
-    elif not any(timer.can_queue(functools.partial(pace.series, 1, undoes=True)) for _ in range(2)):
+    if not pace.remark and not any(timer.can_queue(functools.partial(pace.series, 1, True)) for _ in range(2)):
         pace.remark = WAITS
     return pace
+
+
+class _LoneCall(NamedTuple):
+    """How long a call took to finish: in all, after it returned, and after the default stream had finished."""
+
+    whole_s: float
+    after_return_s: float
+    elsewhere_s: float
+
+
+def _lone_call(pace: Pace) -> _LoneCall:
+    pace.undo()
+    synchronize_all()
+    start = time.perf_counter()
+    result = pace.run()
+    returned = time.perf_counter()
+    synchronize()
+    stream_done = time.perf_counter()
+    is_in_jax = finish(result)
+    done = time.perf_counter()
+    finish(result)
+    idle_s = time.perf_counter() - done
+    return _LoneCall(done - start, done - returned, math.inf if is_in_jax else done - stream_done - idle_s)
 
 
 def time_cold(paces: Sequence[Pace], timer: Timer, stop_rule: StopRule, *, is_large: bool) -> list[Timing]:

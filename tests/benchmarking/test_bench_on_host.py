@@ -128,7 +128,7 @@ def test_failures_are_reported_and_the_rest_go_on(gpu):
 
     def tires(x):
         calls.append(1)
-        return x if len(calls) < 5 else 1 / 0
+        return x if len(calls) < 4 else 1 / 0
 
     def hungry(x):
         raise MemoryError("no room")

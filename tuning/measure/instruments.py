@@ -84,7 +84,8 @@ def allocate(size: int, fill: int) -> int:
 
 
 def free(address: int) -> None:
-    checked(driver.cuMemFree(address))
+    """After a fault this fails like every call, and its error would hide the fault's own."""
+    driver.cuMemFree(address)
 
 
 def upload(address: int, data: NDArray[Any]) -> None:
