@@ -29,7 +29,8 @@ def assert_all_ok(frame):
 
 @cuda.jit
 def double(x, out):
-    if (i := cuda.grid(1)) < x.size:
+    i = cuda.grid(1)
+    if i < x.size:
         out[i] = 2 * x[i]
 
 
