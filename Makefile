@@ -66,6 +66,7 @@ older-gpus: install
 
 docs: install
 	$(BIN)/python scripts/knob_reference.py > docs/knobs.md
+	$(BIN)/python scripts/figures.py
 	$(MAKE) site
 
 # Builds the manual as it stands. A link to a missing page, file or heading is a warning, and so fails the build.
@@ -76,8 +77,11 @@ site: install
 tables: install
 	$(BIN)/python scripts/tables.py $(STUDIES)
 
-# Benchmarks the operations on this machine's GPU, adds the records to the package, and draws the README's chart.
+BENCHMARKS ?= operations real_shapes sweep axes ragged compaction collectives tiles
+
+# Runs those on this machine's GPU, adds the records to the package, and writes the chart and the figures from them.
 figures: install
-	export COOPBENCH_HOME=$$(mktemp -d); $(BIN)/python benchmarks/operations.py; status=$$?; \
+	export COOPBENCH_HOME=$$(mktemp -d); status=0; \
+	  for script in $(BENCHMARKS); do $(BIN)/python benchmarks/$$script.py || status=1; done; \
 	  $(BIN)/python scripts/ship.py $$COOPBENCH_HOME && $(BIN)/python scripts/chart.py docs/speed.svg && \
-	  rm -r $$COOPBENCH_HOME && exit $$status
+	  $(BIN)/python scripts/figures.py && rm -r $$COOPBENCH_HOME && exit $$status

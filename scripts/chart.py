@@ -25,7 +25,7 @@ CARDS = {"NVIDIA H100 80GB HBM3": ("H100", "#8fb8de"), "NVIDIA H200": ("H200", "
 
 
 def main(path: str) -> None:
-    trials = cb.load_results("shipped").query("dtype == 'float32'")
+    trials = cb.load_results("shipped").query("dtype == 'float32' and code == 'ops'")
     times = trials.pivot_table("time_ms", ["gpu", "workload", "size"], "entrant", observed=True)
     speed_ups = times["PyTorch"] / times["coopbench"]
     plt.rcParams |= {"svg.hashsalt": "coopbench", "svg.fonttype": "none", "font.size": 9}

@@ -1,4 +1,5 @@
 import re
+import runpy
 import sys
 from types import ModuleType
 
@@ -53,6 +54,14 @@ def test_every_example_is_listed():
 
 def test_the_knob_reference_is_current():
     assert python(ROOT / "scripts/knob_reference.py").stdout == (ROOT / "docs/knobs.md").read_text(), "run make docs"
+
+
+def test_the_figures_are_those_of_the_shipped_records():
+    script = runpy.run_path(str(ROOT / "scripts/figures.py"))
+    for page in script["PAGES"]:
+        text = page.read_text()
+        assert script["with_figures"](text) == text, "run make docs"
+        assert script["with_figures"](text.replace("|---|", "|")) != text.replace("|---|", "|")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -43,7 +43,7 @@ class Command:
     """What a command says to every benchmark that runs under it, and the results that those give it.
 
     Attributes:
-        name: For benchmarks that have none of their own.
+        name: For a benchmark that the command calls directly, as it does a `functools.partial`.
         rules: These take the place of the benchmarks' own.
     """
 
@@ -125,7 +125,7 @@ def bench(
     points = list_points(over)
     _check_arguments(entrants, inputs, points, {"rtol": rtol, "atol": atol})
     command = _command.get() or Command()
-    name = name or command.name or _callers_name()
+    name = name or _callers_name(command)
     own = Rules(cache, rounds)
     rules = Rules(command.rules.cache or own.cache, command.rules.rounds or own.rounds)
     target = require_gpu("cb.bench")
@@ -253,8 +253,11 @@ def _library_versions() -> dict[str, str]:
     return {name: str(module.__version__) for name in _LIBRARIES if (module := sys.modules.get(name))}
 
 
-def _callers_name() -> str:
-    code = sys._getframe(2).f_code
+def _callers_name(command: Command) -> str:
+    frame = sys._getframe(2)
+    code = frame.f_code
+    if command.name and frame.f_globals.get("__name__", "").startswith("coopbench."):
+        return command.name
     if not code.co_name.startswith("<"):
         return code.co_name
     # A notebook gives each cell a file name that is new in every session.

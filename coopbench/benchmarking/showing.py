@@ -13,7 +13,7 @@ from rich.table import Table
 from coopbench.results.benchmark_records import point_text
 from coopbench.results.reasons import cause_of
 from coopbench.results.records import Trial
-from coopbench.results.reports.comparing import DISTURBED, FASTER, SAME, SLOWER, noise_between
+from coopbench.results.reports.noise import FASTER, SLOWER, verdict_on
 
 from .race import RaceResult
 
@@ -41,12 +41,7 @@ def verdict(trial: Trial, first: Trial) -> str | None:
     """How an entrant did against the first. None unless both have a time."""
     if trial is first or not (trial.time_ms and first.time_ms):
         return None
-    if trial.disturbance or first.disturbance:
-        return DISTURBED
-    margin = 1 + noise_between(vars(trial), vars(first))
-    if first.time_ms > trial.time_ms * margin:
-        return FASTER
-    return SLOWER if trial.time_ms > first.time_ms * margin else SAME
+    return verdict_on(vars(trial), vars(first))
 
 
 def as_frame(points: Sequence[Mapping[str, Any]], results: Sequence[RaceResult]) -> pd.DataFrame:

@@ -150,9 +150,10 @@ __device__ double as_number(u64 bits, u64 width, u64 kind) {
 }
 
 // Finds the items that differ in value, though their types may differ too. Two integers must be equal.
-extern "C" __global__ void compare_numbers(const unsigned char* found, u64 found_stride, u64 found_width, u64 found_kind,
-                                           const unsigned char* right, u64 right_stride, u64 right_width, u64 right_kind,
-                                           u64 items, double rtol, double atol, u64* report) {
+extern "C" __global__ void compare_numbers(
+    const unsigned char* found, u64 found_stride, u64 found_width, u64 found_kind,
+    const unsigned char* right, u64 right_stride, u64 right_width, u64 right_kind,
+    u64 items, double rtol, double atol, u64* report) {
   u64 count = 0, first = ~0ull;
   EACH(i, 0, items) {
     const u64 a = read_field(found + i * found_stride, found_width);

@@ -40,13 +40,15 @@ using Add = std::conditional_t<std::is_arithmetic_v<T>, cuda::std::plus<>, AddWi
 
 // Each algorithm uses only some of these. `positions` are the indices to sort, and `indices` are an output.
 extern "C" int run(void* scratch, size_t& bytes, const T* x, T* out, const long long* positions, long long* indices,
-                   const int* offsets, const void* flags, void* count, int items, int rows, int k, cudaStream_t stream) {
+                   const int* offsets, const void* flags, void* count, int items, int rows, int k,
+                   cudaStream_t stream) {
   [[maybe_unused]] const int width = items / rows;
   [[maybe_unused]] const int* ends = offsets + 1;
 #if defined(DEVICEREDUCE)
   return cub::DeviceReduce::Reduce(scratch, bytes, addends(x), out, items, Add{}, Sum(0), stream);
 #elif defined(DEVICESEGMENTEDREDUCE)
-  return cub::DeviceSegmentedReduce::Reduce(scratch, bytes, addends(x), out, rows, offsets, ends, Add{}, Sum(0), stream);
+  return cub::DeviceSegmentedReduce::Reduce(scratch, bytes, addends(x), out, rows, offsets, ends, Add{}, Sum(0),
+                                            stream);
 #elif defined(DEVICESCAN) && defined(COOPBENCH_REPEATABLE)
   // Only the form that allocates its own scratch takes requirements.
   if (!scratch) return 0;
@@ -56,7 +58,8 @@ extern "C" int run(void* scratch, size_t& bytes, const T* x, T* out, const long 
   return cub::DeviceScan::InclusiveSum(scratch, bytes, addends(x), out, items, stream);
 #elif defined(DEVICESCANBYKEY)
   const auto keys = thrust::make_transform_iterator(thrust::counting_iterator<unsigned>(0), RowOf{unsigned(width)});
-  return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, addends(x), out, items, cuda::std::equal_to<>{}, stream);
+  return cub::DeviceScan::InclusiveSumByKey(scratch, bytes, keys, addends(x), out, items, cuda::std::equal_to<>{},
+                                            stream);
 #elif defined(DEVICESEGMENTEDSCAN)
   return cub::DeviceSegmentedScan::InclusiveSegmentedSum(scratch, bytes, x, out, offsets, ends, rows, stream);
 #elif defined(DEVICERADIXSORT) && defined(COOPBENCH_PAIRS)
@@ -64,17 +67,18 @@ extern "C" int run(void* scratch, size_t& bytes, const T* x, T* out, const long 
 #elif defined(DEVICERADIXSORT)
   return cub::DeviceRadixSort::SortKeys(scratch, bytes, x, out, items, 0, BITS, stream);
 #elif defined(DEVICESEGMENTEDSORT) && defined(COOPBENCH_PAIRS)
-  return cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, x, out, positions, indices, items, rows, offsets, ends,
-                                                   stream);
+  return cub::DeviceSegmentedSort::StableSortPairs(scratch, bytes, x, out, positions, indices, items, rows, offsets,
+                                                   ends, stream);
 #elif defined(DEVICESEGMENTEDSORT)
   return cub::DeviceSegmentedSort::StableSortKeys(scratch, bytes, x, out, items, rows, offsets, ends, stream);
 #elif defined(DEVICESEGMENTEDRADIXSORT) && defined(COOPBENCH_PAIRS)
-  return cub::DeviceSegmentedRadixSort::SortPairs(scratch, bytes, x, out, positions, indices, items, rows, offsets, ends,
-                                                  0, BITS, stream);
+  return cub::DeviceSegmentedRadixSort::SortPairs(scratch, bytes, x, out, positions, indices, items, rows, offsets,
+                                                  ends, 0, BITS, stream);
 #elif defined(DEVICESEGMENTEDRADIXSORT)
   return cub::DeviceSegmentedRadixSort::SortKeys(scratch, bytes, x, out, items, rows, offsets, ends, 0, BITS, stream);
 #elif defined(DEVICETOPK)
-  const auto any_order = execution::require(execution::determinism::not_guaranteed, execution::output_ordering::unsorted);
+  const auto any_order =
+      execution::require(execution::determinism::not_guaranteed, execution::output_ordering::unsorted);
   const cuda::std::execution::env env{cuda::stream_ref{stream}, any_order};
   return cub::DeviceTopK::MaxPairs(scratch, bytes, x, out, cuda::counting_iterator<int>(0), indices, items, k, env);
 #elif defined(DEVICEBATCHEDTOPK)
@@ -85,7 +89,8 @@ extern "C" int run(void* scratch, size_t& bytes, const T* x, T* out, const long 
     return cuda::make_strided_iterator(cuda::make_counting_iterator(first), pitch);
   };
   const auto columns = cuda::make_constant_iterator(cuda::counting_iterator<int>(0));
-  return cub::DeviceBatchedTopK::MaxPairs(scratch, bytes, rows_of(x, width), rows_of(out, k), columns, rows_of(indices, k),
+  return cub::DeviceBatchedTopK::MaxPairs(scratch, bytes, rows_of(x, width), rows_of(out, k), columns,
+                                          rows_of(indices, k),
                                           cuda::args::constant<COOPBENCH_WIDTH>{}, cuda::args::constant<COOPBENCH_K>{},
                                           rows, cuda::std::execution::env{cuda::stream_ref{stream}, loosest});
 #elif defined(DEVICESELECT)
@@ -97,7 +102,7 @@ extern "C" int run(void* scratch, size_t& bytes, const T* x, T* out, const long 
 #elif defined(DEVICEHISTOGRAM)
   // It gets 32-bit counters, which are its fastest. There are `k` bins.
   using Level = std::common_type_t<T, int>;
-  return cub::DeviceHistogram::HistogramEven(scratch, bytes, x, static_cast<int*>(count), k + 1, Level(0), Level(k), items,
-                                             stream);
+  return cub::DeviceHistogram::HistogramEven(scratch, bytes, x, static_cast<int*>(count), k + 1, Level(0), Level(k),
+                                             items, stream);
 #endif
 }
