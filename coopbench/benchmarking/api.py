@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -244,9 +245,7 @@ def _recordable(value: Any) -> Any:
     """A record holds numbers and text. The text must be the same in every run, so it has no address."""
     if type(value) in (bool, str) or (type(value) in (int, float) and math.isfinite(value) and abs(value) < 2**63):
         return value
-    if type(value).__repr__ is object.__repr__ and type(value).__str__ is object.__str__:
-        return type(value).__name__
-    return getattr(value, "__name__", None) or str(value).removeprefix("torch.")
+    return getattr(value, "__name__", None) or re.sub(r"\Atorch\.| at 0x[\da-f]+", "", str(value))
 
 
 def _library_versions() -> dict[str, str]:
@@ -269,12 +268,14 @@ def _with_progress(name: str, points: Sequence[dict[str, Any]]) -> Iterator[dict
     """A bar on a terminal, and otherwise a line for each point. A thread to redraw it would slow the entrants."""
     console = showing.new_console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    options = {"auto_refresh": False, "transient": True, "redirect_stdout": False, "disable": not console.is_terminal}
-    with Progress(*columns, console=console, **options) as progress:
+    is_hidden = not console.is_terminal
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False, disable=is_hidden
+    ) as progress:
         task = progress.add_task(name, total=len(points))
         for done, point in enumerate(points):
             description = f"{name} {point_text(_recorded(point))}".strip()
             progress.update(task, completed=done, description=description, refresh=True)
-            if not console.is_terminal:
+            if is_hidden:
                 console.print(f"[{done + 1}/{len(points)}] {description}", soft_wrap=True)
             yield point

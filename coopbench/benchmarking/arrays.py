@@ -131,7 +131,7 @@ def locate(value: Any) -> GpuArray | None:
         address, strides = interface["data"][0], interface.get("strides")
     else:
         return None
-    shape = tuple(value.shape if hasattr(value, "shape") else interface["shape"])
+    shape = tuple(value.shape if hasattr(value, "shape") else value.__cuda_array_interface__["shape"])
     return GpuArray(int(address or 0), dtype, shape, tuple(strides or dense_strides(shape, dtype.itemsize)), value)
 
 

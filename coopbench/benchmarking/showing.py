@@ -18,7 +18,7 @@ from coopbench.results.reports.noise import FASTER, SLOWER, verdict_on
 from .race import RaceResult
 
 #: The frame's columns after the axes.
-COLUMNS = {
+COLUMNS: dict[str, Any] = {
     "entrant": object,
     "status": object,
     "time_ms": float,
