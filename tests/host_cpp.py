@@ -17,6 +17,7 @@ CUDA_IN_CPP = """
 #include <cstring>
 #include <limits>
 #include <thread>
+#include <utility>
 #include <vector>
 using std::max, std::min;
 #define COOPBENCH_INLINE inline
@@ -35,7 +36,14 @@ template <class T> struct Traits {
 struct uint2 { unsigned words[2]; };
 struct uint4 { unsigned words[4]; };
 using __half = _Float16;
-struct __nv_bfloat16 { unsigned short bits; };
+struct __nv_bfloat16 {
+  unsigned short bits;
+  __nv_bfloat16() = default;
+  explicit __nv_bfloat16(float value) {
+    const unsigned word = std::bit_cast<unsigned>(value);
+    bits = value != value ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+  }
+};
 struct __half2 { __half low, high; };
 __half2 __floats2half2_rn(float, float), __floats2bfloat162_rn(float, float);
 float __low2float(__half2), __high2float(__half2);

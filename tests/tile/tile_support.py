@@ -1,7 +1,7 @@
 """Runs a tile kernel beside its own interpretation."""
 
 import numpy as np
-from support import cuda  # noqa: F401 (it chooses the compiler)
+from support import ON_SIMULATOR, cuda
 
 from coopbench import tile
 
@@ -51,6 +51,32 @@ def check(kernel, grid, *arguments, views=None):
         if isinstance(found, np.ndarray):
             assert_close(found, expected, f"argument {number}")
     return launched
+
+
+class ViewOnGpu:
+    """A view of a host array, as the same view of that array's copy on the GPU."""
+
+    def __init__(self, view, array, copy):
+        self.dtype = view.dtype
+        address = copy.__cuda_array_interface__["data"][0] + view.ctypes.data - array.ctypes.data
+        self.__cuda_array_interface__ = view.__array_interface__ | {"data": (address, False), "version": 2}
+
+
+def launch_on_views(launch, arrays, arguments):
+    """Each array among the arguments is one of the `arrays`, or a view of one. It keeps its strides and alignment."""
+    if ON_SIMULATOR:
+        launch(*arguments)
+        return
+    copies = {id(array): cuda.to_device(array.reshape(-1).view(np.uint8)) for array in arrays}
+
+    def on_gpu(view):
+        array = view if id(view) in copies else view.base
+        return ViewOnGpu(view, array, copies[id(array)])
+
+    launch(*(on_gpu(each) if isinstance(each, np.ndarray) else each for each in arguments))
+    cuda.synchronize()
+    for array in arrays:
+        copies[id(array)].copy_to_host(array.reshape(-1).view(np.uint8))
 
 
 def normal(shape, dtype="float32", seed=0):

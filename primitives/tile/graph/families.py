@@ -67,4 +67,7 @@ def find_families(program: Program) -> dict[Node, Family]:
             families |= dict.fromkeys(other.lengths, joined)
         if isinstance(node, nodes.Statement):
             joined.steps.append(node)
+        if isinstance(node, nodes.ReduceRows):
+            # The lowering may join the pieces of its rows as a tile.
+            families.setdefault(node.line.length, Family([node.line.length]))
     return families
