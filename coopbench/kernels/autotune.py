@@ -2,14 +2,13 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NoReturn
 
-from coopbench.primitives.machine.targets import NoGpuError, Target, current_gpu, lookup_target
+from coopbench.primitives.machine.targets import Target, lookup_target
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arrays.torch_state import is_compiling, untraced
 from coopbench.primitives.runtime.calls import Call
-from coopbench.primitives.runtime.captures import refuse_capture
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.snapshots import take_snapshot
@@ -30,9 +29,7 @@ from coopbench.tuning.workload.workload import ServedCalls, Workload
 from .autotuned_caller import AutotunedCaller
 from .caller import recorded
 from .keys import find_signature
-
-if TYPE_CHECKING:
-    from coopbench.tuning.study.fleet import Job
+from .studies import refuse_simulator, tune_here
 
 Function = Callable[..., Any]
 
@@ -179,17 +176,14 @@ class Autotuned:
             effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh
         )
         runtime = self._runtime or default_runtime()
-        if runtime.is_simulated:
-            raise RuntimeError(
-                f"tuning {self.__name__} needs a GPU, and this is the simulator. Unset NUMBA_ENABLE_CUDASIM."
-            )
+        refuse_simulator(runtime, self.__name__)
         caller = self._caller_for([*args, *kwargs.values()])
         snapshot = take_snapshot(runtime, caller.lend(caller.in_order(args, kwargs)), stream)
         arguments = dict(zip(caller.parameters, snapshot.arguments, strict=True))
         dtype, size, call_size = caller.problem_of(arguments)
         call = ServedCalls(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
         workload = self._workload.on_real_call(call, lambda: arguments)
-        self._run_studies([(workload, dtype, size)], settings, jobs, snapshot.device)
+        tune_here(runtime, [(workload, dtype, size)], settings, jobs, snapshot.device)
         return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, call.size)
 
     def tune(
@@ -218,7 +212,8 @@ class Autotuned:
             for dtype in (self._workload.dtypes if dtypes is None else parse_dtypes(dtypes))
             for size in (self._workload.sizes if sizes is None else parse_sizes(sizes))
         ]
-        self._run_studies([(self._workload, *problem) for problem in problems], settings, jobs, None)
+        studies = [(self._workload, *problem) for problem in problems]
+        tune_here(self._runtime or default_runtime(), studies, settings, jobs, None)
         return [self.policy(*problem) for problem in problems]
 
     def __getitem__(self, configuration: Any) -> NoReturn:
@@ -227,21 +222,6 @@ class Autotuned:
             f"{name} is autotuned, so its grid comes from the grid= that you gave cb.autotune, and its block from "
             f"its policy. Call it as {name}(...), with stream= for a stream."
         )
-
-    def _run_studies(self, jobs: Sequence["Job"], settings: Settings, builders: int | None, gpu: int | None) -> None:
-        """`gpu` is the card's number. By default it is the current one."""
-        from coopbench.tuning.study.fleet import Fleet
-        from coopbench.tuning.study.running import run_studies
-
-        try:
-            card = current_gpu() if gpu is None else (self._runtime or default_runtime()).device(gpu).target
-        except NoGpuError as error:
-            raise RuntimeError(f"tuning {self.__name__} needs a GPU, but {error}.") from None
-        runtime = self._runtime or default_runtime()
-        refuse_capture(runtime.driver)
-        # The candidates run in another process, which cannot use what this one's libraries have cached.
-        runtime.release_cached_memory(card.ordinal)
-        run_studies(jobs, Fleet([card], builders), settings)
 
     def _caller_for(self, example: Iterable[Any]) -> AutotunedCaller:
         """`example` has the arguments of some call, in any order."""

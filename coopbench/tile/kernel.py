@@ -21,6 +21,8 @@ from coopbench.primitives.runtime.tracing import current_tracing
 from coopbench.primitives.tile.knobs import KNOBS, WRAPPERS_KNOBS
 from coopbench.results import tables
 from coopbench.results.policy import Policy
+from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.workload.declaration import parse_tolerance, parse_values, table_beside
 
 from . import inspection
@@ -190,6 +192,33 @@ class Launch:
         call, device = inspection.describe_call(kernel._caller, kernel, self._grid, args, kwargs)
         target = None if runtime.is_simulated else lookup_target() if device is None else runtime.device(device).target
         return kernel._planner_now().full_policy(call, target)[0]
+
+    def tune_on(
+        self,
+        /,
+        *args: Any,
+        effort: str = "default",
+        trials: int | None = None,
+        time_budget: float | None = None,
+        sampler: str = DEFAULT_SAMPLER,
+        seed: int = 0,
+        fresh: bool = False,
+        jobs: int | None = None,
+        **kwargs: Any,
+    ) -> Policy:
+        """Search on copies of a real call's arguments, store the winner, print a summary, and return its policy.
+
+        Your arrays are only read. The options mean what they do in ``coopbench tune``. Pass a kernel's argument
+        by position if it has one of their names.
+        """
+        from .tuning import tune_launch
+
+        settings = Settings(
+            effort=effort, trials=trials, time_budget=time_budget, sampler=sampler, seed=seed, fresh=fresh
+        )
+        kernel, stream = self._kernel, self._take_stream(kwargs)
+        arguments = kernel._caller.in_order(args, kwargs)
+        return tune_launch(kernel._planner_now(), kernel._caller, self._grid, arguments, stream, settings, jobs)
 
     def _compile(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
         kernel = self._kernel

@@ -49,14 +49,40 @@ class Definition:
     atol: float | Mapping[str, float] | None = None
 
 
-class Planner:
+class KernelMaker:
+    """Lowers programs for one compiler. The `options` are those of its `@cuda.jit`."""
+
+    def __init__(self, front_end: "frontends.FrontEnd", options: Mapping[str, Any]) -> None:
+        self.cuda = front_end.cuda
+        self._front_end = front_end
+        self._options = options
+        # Plans for other shapes often have the same lowered kernel.
+        self._kernels: dict[Hashable, UserKernel] = {}
+
+    def lower(self, program: Program, policy: Policy) -> tuple[Lowered, UserKernel]:
+        lowered = lower(program, policy, self.cuda)
+        key = identify(lowered.function).key
+        if key not in self._kernels:
+            if len(self._kernels) >= _KEPT_KERNELS:
+                self._kernels.clear()
+            declaration = self._front_end.declare(lowered.function, None, self._options)
+            self._kernels[key] = UserKernel(declaration, program.name)
+        return lowered, self._kernels[key]
+
+    def plan_with(self, program: Program, policy: Policy, target: Target | None, word_count: int) -> Plan:
+        """The plan is built, unless it is for the simulator."""
+        plan = Plan(target, word_count)
+        lowered, kernel = self.lower(program, policy)
+        lowered.add_launch(plan, kernel)
+        return plan.build() if target else plan
+
+
+class Planner(KernelMaker):
     """For the values that the kernel's globals had when it was made."""
 
     def __init__(self, definition: Definition) -> None:
+        super().__init__(frontends.of(definition.function), definition.options)
         self.definition = definition
-        self._front_end = frontends.of(definition.function)
-        # Plans for other shapes often have the same lowered kernel.
-        self._kernels: dict[Hashable, UserKernel] = {}
 
     @functools.cached_property
     def _code(self) -> str:
@@ -81,23 +107,6 @@ class Planner:
         asked = problem._replace(size=None, rows=None, width=None, arguments=None) if uses_winners else None
         lookup = Lookup(tunable, asked, target, definition.table, module_name(definition.function))
         return lookup.policy(Query(problem.size, CallSize(problem.rows or 1, problem.width or 1, problem.arguments)))
-
-    def lower(self, program: Program, policy: Policy) -> tuple[Lowered, UserKernel]:
-        lowered = lower(program, policy, self._front_end.cuda)
-        key = identify(lowered.function).key
-        if key not in self._kernels:
-            if len(self._kernels) >= _KEPT_KERNELS:
-                self._kernels.clear()
-            declaration = self._front_end.declare(lowered.function, None, self.definition.options)
-            self._kernels[key] = UserKernel(declaration, program.name)
-        return lowered, self._kernels[key]
-
-    def plan_with(self, program: Program, policy: Policy, target: Target | None, word_count: int) -> Plan:
-        """The plan is built, unless it is for the simulator."""
-        plan = Plan(target, word_count)
-        lowered, kernel = self.lower(program, policy)
-        lowered.add_launch(plan, kernel)
-        return plan.build() if target else plan
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
         """A winner that cannot be built is passed over."""

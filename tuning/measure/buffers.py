@@ -61,7 +61,7 @@ class Buffer:
         self.span = self.end - self.start
         self.live = memory.live + self.start
         self.original = memory.original + self.start
-        self.is_blank = memory.stretch.data is None
+        self.is_blank = memory.stretch.data is None and not memory.stretch.is_settled
 
     def read(self) -> NDArray[np.uint8]:
         return download(self.live, self.span, np.uint8)

@@ -144,7 +144,8 @@ class Case:
         return round(moved)
 
     def for_gpu(self, outputs: Iterable[str]) -> PackedArrays:
-        return pack(self.arrays, self._blank(outputs), keeps_placement=self.workload.call is not None)
+        is_real, unread = self.workload.call is not None, self.workload.unread_slots
+        return pack(self.arrays, self._blank(outputs), keeps_placement=is_real, unread=unread)
 
     def _blank(self, outputs: Iterable[str]) -> set[str]:
         """An output that the reference does not take is one that the kernel only writes."""

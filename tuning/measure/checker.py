@@ -77,6 +77,10 @@ class Checker:
                 self._expected[name] = output, allocate(output.values.nbytes, 0)
                 upload(self._expected[name][1], output.values)
 
+    def right_items(self, indices: Mapping[str, NDArray[np.intp]]) -> dict[str, NDArray[Any]]:
+        """What is expected of some items of each output, which are counted in the order of their addresses."""
+        return {name: each.values.reshape(-1)[indices[name]] for name, each in self.outputs.items() if name in indices}
+
     def run_afresh(self, action: Action, probe: Probe | None = None) -> None:
         """Put every array back, poison the outputs that have no first values, perturb the inputs if asked, and run."""
         restore(self.memories)

@@ -2,9 +2,13 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
@@ -12,15 +16,13 @@ from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Status, Study, Trial
-from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.tuning.space.policy_choice import choose_untuned_policy
 from coopbench.tuning.workers.fork_server import WorkerError
 from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgram
 
 from . import bench
 from .cases import Case
 from .finals import hold_finals
-from .runner import Contest, Runner, StudyContext, Verdict
+from .runner import Contest, Runner, StudyContext, StudySpace, Verdict
 from .timing import STREAMING, StopRule
 from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UploadedCases
 
@@ -56,7 +58,7 @@ class GpuRunner(Runner):
         reference_knobs: With no reference, the configuration whose outputs are the right ones.
     """
 
-    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
+    def __init__(self, context: StudyContext, space_builder: StudySpace, case: Case) -> None:
         super().__init__(context, space_builder, case)
         workload, dtype, size = space_builder.workload, space_builder.dtype, space_builder.size
         self.large_case = context.threads.submit(case.with_items, timed_items(dtype, context.target))
@@ -68,7 +70,7 @@ class GpuRunner(Runner):
         self._untuned: Future[Built] | None = None
         self._untuned_knobs: Knobs | None = None
         if case.needs_untuned_call(self._default_knobs):
-            self._untuned_knobs = choose_untuned_policy(workload, dtype, size, context.target).knobs
+            self._untuned_knobs = context.looked_up(space_builder, size, uses_winners=False)
             # Every check needs this candidate, so it is built once, and whether or not the search has ended.
             self._untuned = context.threads.submit(self.build, self._untuned_knobs, threading.Event())
         self.reference_knobs = None if workload.reference else self._untuned_knobs
@@ -126,6 +128,11 @@ class GpuRunner(Runner):
         self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
         is_block_workload = self._workload.collective is not None
         return hold_finals(contests, baseline, self._time_finalists, self._verify, penalize_spills=is_block_workload)
+
+    def untuned_items(self, indices: Mapping[str, NDArray[np.intp]]) -> Mapping[str, NDArray[Any]]:
+        """With no reference, the untuned call's values of some items of its outputs."""
+        items: Mapping[str, NDArray[Any]] = self._cases.on_large_case("right_items", indices)
+        return items
 
     def compare(self, configurations: Sequence[Knobs]) -> list[Trial]:
         """Check a few configurations, and time them side by side."""

@@ -15,12 +15,18 @@ from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.covering import covering_space
+from coopbench.tuning.space.policy_choice import choose_untuned_policy, previous_knobs
+from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workers.builders import Pool, Recipe
 from coopbench.tuning.workload.candidate import Built
+from coopbench.tuning.workload.tile_workload import TileWorkload
 from coopbench.tuning.workload.workload import CHECKED_ITEMS, Workload
 
 from .cases import Case
 from .gpu_worker import GpuWorker
+
+#: What knows a study's configurations.
+StudySpace = SpaceBuilder | TileSpace
 
 
 @dataclass(frozen=True)
@@ -34,11 +40,20 @@ class StudyContext:
     run_name: str
     past_studies: PastStudies | None
 
-    def space_and_case(self, workload: Workload, dtype: ItemType, size: int | None) -> tuple[SpaceBuilder, Case]:
+    def space_and_case(self, workload: Workload, dtype: ItemType, size: int | None) -> tuple[StudySpace, Case]:
         """The inputs that every candidate is checked on, and the part of the space that covers them."""
+        if isinstance(workload, TileWorkload):
+            return TileSpace(workload, dtype, size, self.target), Case(workload, dtype, size, CHECKED_ITEMS)
         whole_space = SpaceBuilder(workload, dtype, size, self.target.arch)
         case = Case(workload, dtype, size, CHECKED_ITEMS)
         return covering_space(whole_space, case.layout.arguments, case.grid), case
+
+    def looked_up(self, space: StudySpace, size: int | None, *, uses_winners: bool = True) -> Knobs:
+        """The configuration that a study's call gets before that study has ended, or with no winners at all."""
+        if isinstance(space, TileSpace):
+            return space.looked_up(uses_winners=uses_winners)
+        asked = space.workload, space.dtype, size, self.target
+        return previous_knobs(*asked) if uses_winners else choose_untuned_policy(*asked).knobs
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class Verdict:
 class Runner(ABC):
     """Builds and judges a study's candidates. The arguments of `case` give the types that they are built for."""
 
-    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
+    def __init__(self, context: StudyContext, space_builder: StudySpace, case: Case) -> None:
         workload = space_builder.workload
         missing = [name for name in space_builder.parameters if name not in case.arguments]
         # An operation's call has other arguments than the kernel whose knobs are searched.

@@ -57,7 +57,7 @@ def learn_outputs(
     if alters:
         checker.rehearse(untuned)
         for name in written:
-            if _try_to_spoil(checker, untuned, name, right[name]):
+            if not buffers[name].memory.stretch.is_settled and _try_to_spoil(checker, untuned, name, right[name]):
                 buffers[name].memory.is_read = False
     fault = checker.check_action(untuned, untuned if alters else None)
     return Outputs(written, [name for name in written if buffers[name].memory.is_read], fault)

@@ -170,13 +170,12 @@ class UploadedCases:
             if written:
                 case.tolerance.check_names(written, "arrays that the kernel writes")
             if fault:
-                raise RuntimeError(f"{call} cannot be the reference: {_explained(fault)}")
+                raise RuntimeError(
+                    f"{call} cannot be the reference: {_explained(fault, case.workload.advice_on_varying)}"
+                )
 
 
-def _explained(fault: str) -> str:
+def _explained(fault: str, advice: str) -> str:
     if " is wrong: " not in fault:
         return f"{fault}."
-    return (
-        f"its outputs differ from run to run. In a second run, {fault}. "
-        "Give autotune a wider rtol= or atol= for that output by name, or a reference= for those that do not vary."
-    )
+    return f"its outputs differ from run to run. In a second run, {fault}. {advice}"

@@ -10,6 +10,7 @@ from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, THREADS
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
 from coopbench.tuning.space.policy_choice import from_wrappers_tables
+from coopbench.tuning.space.tile_space import TileSpace
 
 from .estimator.ranking import Estimator
 from .prior import Prior
@@ -19,6 +20,8 @@ from .samplers.base import Advice
 _COMMON_SHAPES = list(itertools.product((256, 128, 512, 64), (8, 4, 16, 32)))
 # The base-2 logarithms of a block shape that is often good: 128 threads with about 11 items each.
 _TYPICAL_LOG2_SHAPE = 7, 3.5
+# A tile kernel's search starts with this many shapes, unless they are over half of its trials.
+_TILE_SHAPES = 22
 
 
 def advise(
@@ -55,6 +58,16 @@ def advise(
     defaults = space_builder.defaults
     minor_defaults = {name: defaults[name] for name in space_builder.minor if defaults[name] in space.parameters[name]}
     return Advice(guesses, features, regions, core=space.where(minor_defaults))
+
+
+def advise_on_tiles(tile_space: TileSpace, space: Space, max_trials: int) -> Advice:
+    """No table or earlier study has a say, since a tile kernel's best knobs depend on its own steps and width."""
+
+    def guesses() -> Iterable[int]:
+        for knobs in tile_space.first_guesses(min(_TILE_SHAPES, max_trials // 2 + 1)):
+            yield from space.where(knobs).tolist()
+
+    return Advice(guesses, refined=tile_space.refined)
 
 
 def _tile_sizes(space: Space, rows: Rows | slice) -> NDArray[np.int64]:

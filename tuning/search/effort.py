@@ -64,8 +64,11 @@ class Settings:
         if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
             raise ValueError(f"the time budget {seconds!r} is not valid. Use a positive number of seconds.")
 
-    def budget(self, jobs: int, *, measured: bool) -> Budget:
-        """The budget of a study that has `jobs` builders. A study that is not `measured` is an estimate."""
+    def budget(self, jobs: int, *, measured: bool, patience: float = 1) -> Budget:
+        """The budget of a study that has `jobs` builders. A study that is not `measured` is an estimate.
+
+        `patience` is the share of an effort's seconds that it gets.
+        """
         if self.time_budget:
             reserve_s = min(_FINALS_RESERVE_S, self.time_budget / 4) if measured else 0.0
             return Budget(1, self.trials or _UNLIMITED, self.time_budget - reserve_s)
@@ -77,4 +80,5 @@ class Settings:
         if not measured:
             trials = effort.max_trials // _ESTIMATE_DIVISOR
             return Budget(trials, trials)
-        return Budget(effort.min_trials, effort.max_trials, effort.seconds * max(_REFERENCE_JOBS / jobs, 1))
+        seconds = effort.seconds * patience * max(_REFERENCE_JOBS / jobs, 1)
+        return Budget(effort.min_trials, effort.max_trials, seconds)

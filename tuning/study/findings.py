@@ -14,8 +14,7 @@ from coopbench.primitives.runtime.launch_config import parse_shared_bytes
 from coopbench.primitives.runtime.plan import Launch, Plan
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.measure.cases import Case
-from coopbench.tuning.measure.runner import StudyContext
-from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.measure.runner import StudyContext, StudySpace
 from coopbench.tuning.workers import builders
 from coopbench.tuning.workload.candidate import KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload.workload import names_for
@@ -40,7 +39,7 @@ class _ReportedProgram(NamedTuple):
 Reporter = Callable[[], Sequence[KernelReport]]
 
 
-def reporter_for(context: StudyContext, space: SpaceBuilder, case: Case, knobs: Knobs) -> Reporter:
+def reporter_for(context: StudyContext, space: StudySpace, case: Case, knobs: Knobs) -> Reporter:
     """For the kernels that these knobs launch on the case. Nothing is built yet, and the case's arrays are not kept.
 
     Only the process that builds a kernel can read its code. So a builder is asked for a program, whose planner builds

@@ -32,6 +32,7 @@ class Outcome:
         resumed: How many of the trials an earlier run made.
         records: The file of trial records.
         notes: What the user should know of the result, each as a clause.
+        starts_untuned: Whether `defaults` is in fact a tile kernel's untuned configuration.
         table: The policy table that the winners went into.
         reporters: For each winner, by its size, a function that reads its kernels' code.
     """
@@ -43,6 +44,7 @@ class Outcome:
     resumed: int
     records: Path
     notes: Sequence[str] = ()
+    starts_untuned: bool = False
     table: Path | None = None
     reporters: Mapping[int | None, Reporter] = field(default_factory=dict, repr=False, compare=False)
 
@@ -124,7 +126,7 @@ def no_winner_error(outcome: Outcome) -> RuntimeError:
     problem = outcome.study.problem
     message = f"no configuration of {problem.workload} for {problem.dtype} worked, so no table was written. "
     message += "; ".join(map(describe_failures, outcome.failures[:_REASONS_SHOWN]))
-    if any(trial.status == "wrong_output" for trial in outcome.trials):
+    if not outcome.starts_untuned and any(trial.status == "wrong_output" for trial in outcome.trials):
         message += ". If the kernel reads an output, as when it accumulates, the reference must take that array too."
     return RuntimeError(message)
 

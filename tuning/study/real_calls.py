@@ -8,9 +8,8 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.finals import clearly_beats
 from coopbench.tuning.measure.gpu_runner import GpuRunner
-from coopbench.tuning.measure.runner import StudyContext
-from coopbench.tuning.space.builder import SpaceBuilder
-from coopbench.tuning.space.policy_choice import previous_knobs
+from coopbench.tuning.measure.runner import StudyContext, StudySpace
+from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workload.workload import Workload
 
 #: A recorded call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data in
@@ -20,8 +19,10 @@ LEAST_GAIN = 1.02
 _LEAST_LOSS = 1.005
 
 
-def smallest_tile(space_builder: SpaceBuilder) -> Knobs | None:
+def smallest_tile(space_builder: StudySpace) -> Knobs | None:
     """A configuration to try, since it is the likeliest to show a need that the kernel's code does not."""
+    if isinstance(space_builder, TileSpace):
+        return space_builder.other_chunks()
     workload = space_builder.workload
     if workload.call is None or workload.code or workload.constraints:
         return None
@@ -43,7 +44,7 @@ def slowed_neighbour(
     for workload, size in neighbours:
         assert workload.call
         space_builder, case = context.space_and_case(workload, dtype, size)
-        previous = previous_knobs(space_builder.workload, dtype, size, context.target)
+        previous = context.looked_up(space_builder, size)
         proposed = space_builder.nearest(winner)
         if previous == proposed:
             continue

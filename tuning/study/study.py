@@ -26,8 +26,9 @@ from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.estimate import EstimateRunner
 from coopbench.tuning.measure.gpu_runner import GpuRunner
 from coopbench.tuning.measure.gpu_worker import CardLostError
+from coopbench.tuning.measure.interpreted import check_against_numpy
 from coopbench.tuning.measure.runner import Contest, StudyContext, Verdict, versions
-from coopbench.tuning.search.advice import advise
+from coopbench.tuning.search.advice import advise, advise_on_tiles
 from coopbench.tuning.search.effort import Budget, Settings
 from coopbench.tuning.search.estimator.ranking import Estimator
 from coopbench.tuning.search.loop import search
@@ -35,7 +36,7 @@ from coopbench.tuning.search.prior import Prior, earlier_studies
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import SpaceSampler, warm_start_trials
 from coopbench.tuning.space.configurations import Space
-from coopbench.tuning.space.policy_choice import previous_knobs
+from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.workload import Workload
 
@@ -46,6 +47,8 @@ from .trial_log import TrialLog
 
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
 _REFERENCE_SAMPLES = 97
+# A tile kernel's search starts near to its best, and gets this share of an effort's seconds.
+_TILES_PATIENCE = 0.7
 
 
 class StudyDriver:
@@ -77,6 +80,10 @@ class StudyDriver:
             required = self._defaults, *self._incumbents, guess, runner.reference_knobs, smallest
             self._required_knobs = [knobs for knobs in required if knobs]
         self._notes: list[str] = []
+        self._numpy_check: Future[str | None] | None = None
+        if isinstance(self._space_builder, TileSpace) and isinstance(runner, GpuRunner):
+            checked = self._space_builder.workload, self._small_case, runner.untuned_items
+            self._numpy_check = context.threads.submit(check_against_numpy, *checked)
         self._listed_space = self._space_builder.space()
         if isinstance(runner, GpuRunner) and workload.reference:
             self._precompute_reference(runner.large_case)
@@ -88,6 +95,8 @@ class StudyDriver:
             # The time of the run that is resumed counts too.
             started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
             trials = self._search(space, log, lambda: time.monotonic() - started, progress)
+            if self._numpy_check and (note := self._numpy_check.result()):
+                self._notes.append(note)
             verdict = self._pick_winners(trials, log)
         outcome = Outcome(
             study=self._header.result(),
@@ -97,6 +106,7 @@ class StudyDriver:
             resumed=len(log.resumed),
             records=log.path,
             notes=self._notes,
+            starts_untuned=isinstance(self._space_builder, TileSpace),
         )
         if not outcome.winners:
             raise no_winner_error(outcome)
@@ -141,7 +151,7 @@ class StudyDriver:
         """The configuration that a lookup gives before this study. An estimate has no timings to compare it by."""
         if not self._is_measured:
             return None
-        return previous_knobs(self._workload, self._space_builder.dtype, size, self._context.target)
+        return self._context.looked_up(self._space_builder, size)
 
     def _identity(self) -> str:
         """A hash that is equal for two studies if one may resume the other."""
@@ -151,7 +161,7 @@ class StudyDriver:
         callbacks = workload.make, workload.reference, workload.grid, workload.shared_bytes, *workload.constraints
         functions = [callback.function for callback in callbacks if callback]
         inputs = workload.inputs.function if workload.inputs and not workload.call else repr(self._small_case.layout)
-        task = tuple(self._problem), functions, inputs, workload.rtol, workload.atol
+        task = tuple(self._problem), functions, inputs, workload.rtol, workload.atol, *workload.call_details
         machine = target.name, target.arch.name, versions(target)
         method = space.parameters, len(space), self._settings.sampler, self._settings.seed
         return fingerprint(task, machine, method)
@@ -160,10 +170,11 @@ class StudyDriver:
         """Search until the budget is spent. The result includes the resumed trials."""
         runner = self._runner
         trials = list(log.resumed)
-        budget = self._settings.budget(self._context.builders.jobs, measured=self._is_measured)
+        patience = _TILES_PATIENCE if isinstance(self._space_builder, TileSpace) else 1
+        budget = self._settings.budget(self._context.builders.jobs, measured=self._is_measured, patience=patience)
         untried = [knobs for knobs in self._required_knobs if not find_trial(trials, knobs)]
         required_rows = list(dict.fromkeys(int(space.where(knobs)[0]) for knobs in untried))
-        sampler = self._make_sampler(space, self._make_prior(space, log), budget, required_rows)
+        sampler = self._make_sampler(space, log, budget, required_rows)
         futures: list[Future[Trial]] = []
 
         def submit(knobs: Knobs) -> Future[Trial]:
@@ -193,25 +204,30 @@ class StudyDriver:
             runner.abandon()
             if isinstance(error, Exception) and not isinstance(error, CardLostError):
                 # The tuner may go on to another study, which must have the GPU's worker to itself.
-                wait([*futures, self._header])  # type: ignore[arg-type]
+                wait([*futures, self._header, self._numpy_check or self._header])  # type: ignore[arg-type]
             raise
         runner.abandon()
         wait(futures)
         return trials
 
-    def _make_sampler(
-        self, space: Space, prior: Prior | Estimator, budget: Budget, required_rows: Sequence[int]
-    ) -> SpaceSampler:
+    def _make_sampler(self, space: Space, log: TrialLog, budget: Budget, required_rows: Sequence[int]) -> SpaceSampler:
         """A measured study starts with the required rows. An estimate spends all its trials on the prior's guesses."""
         guess_count = warm_start_trials(budget.max_trials) if self._is_measured else budget.max_trials
         extra_tiles = [size for size in self._sizes[1:] if size]
-        advice = advise(self._space_builder, space, prior, extra_tiles, guess_count)
+        if isinstance(self._space_builder, TileSpace):
+            advice = advise_on_tiles(self._space_builder, space, budget.max_trials)
+        else:
+            advice = advise(self._space_builder, space, self._make_prior(space, log), extra_tiles, guess_count)
         first_rows = required_rows if self._is_measured else list(advice.guesses())
         return find_sampler(self._settings.sampler)(space, first=first_rows, seed=self._settings.seed, advice=advice)
 
     def _pick_winners(self, trials: Sequence[Trial], log: TrialLog) -> Verdict:
         """Hold a contest for each size, and log the finals."""
         ranked = best_first(trials)
+        if isinstance(self._space_builder, TileSpace):
+            safe, note = self._space_builder.safe_trials(trials)
+            ranked = best_first(safe)
+            self._notes += [note] if note else []
         contests = [
             Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
             for size, incumbent in zip(self._sizes, self._incumbents, strict=True)

@@ -29,6 +29,8 @@ def summary(outcomes: Sequence[Outcome], target: Target) -> Table:
     table = Table(title=title, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     table.add_column("Study and winner", overflow="fold")
     for heading in _MEASURED if target.gpu else _ESTIMATED:
+        if any(outcome.starts_untuned for outcome in outcomes):
+            heading = heading.replace("Gain over\nCUB's\ndefaults", "Gain\nover\nuntuned")
         table.add_column(heading, justify="right", no_wrap=True)
     for outcome in outcomes:
         for size, trial in outcome.winners.items():
@@ -87,6 +89,8 @@ def knobs_text(knobs: Knobs, defaults: Knobs) -> str:
     """The block's shape, and the other knobs that differ from these defaults."""
     others = dict(knobs)
     shape = f"{others.pop(THREADS.name)} × {others.pop(ITEMS.name)}"
+    # A tile kernel's program has a whole block, unless this says otherwise.
+    defaults = {**defaults, "threads_per_program": knobs[THREADS.name], "blocks_per_cluster": 1}
     return " ".join([shape, *(f"{name}={value}" for name, value in others.items() if value != defaults.get(name))])
 
 

@@ -1,7 +1,7 @@
 """What the tuner needs to know about a kernel. `cb.autotune` documents each part."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -137,6 +137,23 @@ class Workload:
     @property
     def module(self) -> str | None:
         return None if self.collective or self.code else module_name(self.make.function)
+
+    @property
+    def call_details(self) -> tuple[Any, ...]:
+        """What tells its real call from another, beside the layouts of the arguments."""
+        return ()
+
+    @property
+    def unread_slots(self) -> Collection[int] | None:
+        """Those of the arrays that its kernels write and never read. None if only running them can tell."""
+        return None
+
+    @property
+    def advice_on_varying(self) -> str:
+        """For when the untuned call's outputs differ from run to run."""
+        return (
+            "Give autotune a wider rtol= or atol= for that output by name, or a reference= for those that do not vary."
+        )
 
     @property
     def has_sizes(self) -> bool:

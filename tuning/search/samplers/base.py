@@ -45,12 +45,14 @@ class Advice:
         features: Gives, for some rows, extra columns that may explain their times. Each has a range of about one.
         regions: Sets of rows that need good points of their own, in the order in which they get a turn.
         core: The rows to keep to at first. Fewer knobs vary among them, so the effects of those show sooner.
+        refined: Knobs whose other values are tried on the best row one at a time, after all the guesses.
     """
 
     guesses: Callable[[], Iterable[int]] = lambda: ()
     features: Callable[[Rows], Sequence[NDArray[np.float64]]] = lambda rows: ()
     regions: Sequence[Rows] = ()
     core: Rows | None = None
+    refined: Sequence[str] = ()
 
 
 def warm_start_trials(max_trials: int) -> int:

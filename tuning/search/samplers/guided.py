@@ -71,6 +71,8 @@ class GuidedSampler(SpaceSampler):
         self._results_at_last_fit = 0
         self._shortlist: _Shortlist | None = None
         self._pick_count = 0
+        #: The codes of each refined knob that have been tried on a leader.
+        self._refinements: dict[str, list[int]] = {name: [] for name in self.advice.refined}
         self._thread_pools = ThreadpoolController()
 
     def pick(self) -> int:
@@ -78,8 +80,11 @@ class GuidedSampler(SpaceSampler):
         # The guesses take seconds to make, so they wait until the first rows are already being built.
         if self._guesses is None:
             self._guesses = deque(self.advice.guesses())
-        if self._pick_count % _OWN_PICK_PERIOD != 0 and (guess := self.pop_untaken(self._guesses)) is not None:
+        is_advised = self._pick_count % _OWN_PICK_PERIOD != 0
+        if (is_advised or self.advice.refined) and (guess := self.pop_untaken(self._guesses)) is not None:
             return guess
+        if self.advice.refined and (refinement := self._refine_leader()) is not None:
+            return refinement
         successes = [cost for cost in self.costs.values() if cost < math.inf]
         if len(self.costs) < _STARTUP_TRIALS or len(successes) < 2:
             return self._pick_least_tried()
@@ -91,6 +96,20 @@ class GuidedSampler(SpaceSampler):
                 if rows.size:
                     return int(rows[self._most_promising_first(model, self._features(rows))[0]])
             return self._pick_near_leaders(model)
+
+    def _refine_leader(self) -> int | None:
+        """The best row with one knob changed to a value that no leader has had. The knobs take turns."""
+        leader = self.space[min(self.costs or self.pending, key=lambda row: self.costs.get(row, math.inf))]
+        neighbours = np.flatnonzero(self.space.distances(leader) == 1)
+        neighbours = neighbours[~self.taken[neighbours]]
+        for name, tried in sorted(self._refinements.items(), key=lambda pair: len(pair[1])):
+            values = self.space.parameters[name]
+            codes = self.space.codes[neighbours, list(self.space.parameters).index(name)]
+            own_code = values.index(leader[name])
+            if new := set(codes.tolist()) - {own_code, *tried}:
+                tried.append(min(new, key=lambda code: abs(code - own_code)))
+                return int(neighbours[codes == tried[-1]][0])
+        return None
 
     def _active_core(self) -> Rows | None:
         """The advice's core while the search keeps to it, and None after that."""
