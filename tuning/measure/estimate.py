@@ -21,13 +21,13 @@ from coopbench.tuning.workload.candidate import Candidate
 from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
 from .cases import Case
-from .runner import Contest, Runner, StudyContext, Verdict
+from .runner import Contest, Runner, StudyContext, StudySpace, Verdict
 
 
 class EstimateRunner(Runner):
     """Builds each candidate and lets an `Estimator` score it. Nothing runs, so nothing is checked or timed."""
 
-    def __init__(self, context: StudyContext, space_builder: SpaceBuilder, case: Case) -> None:
+    def __init__(self, context: StudyContext, space_builder: StudySpace, case: Case) -> None:
         workload = space_builder.workload
         problem = workload.problem(space_builder.dtype, space_builder.size)
         self._card = context.target.card or find_card(context.target.arch.number)
@@ -44,6 +44,8 @@ class EstimateRunner(Runner):
 
     def start_estimator(self, space: Space) -> Estimator:
         """Call this before `evaluate`."""
+        # A tile kernel is tuned only on a real call, which has a GPU.
+        assert isinstance(self._space_builder, SpaceBuilder)
         self._estimator = Estimator(self._space_builder, space, self._card, self._samples)
         return self._estimator
 

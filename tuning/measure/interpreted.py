@@ -255,7 +255,6 @@ def _are_wrong(
         sizes = np.nan_to_num(np.abs(right), nan=0, posinf=0)
         # Sums that cancel are off by a share of their terms, not of their result.
         margin = field.atol + max(field.rtol, least_rtol) * (sizes + np.median(sizes)) + _NOISE_FACTOR * noise
-        is_wrong: NDArray[np.bool_] = error > margin
-        return is_wrong
+        return np.asarray(error > margin)
     flips = 1 if np.mean(error == 1) <= _FLIPPED_SHARE else 0
-    return (error > max(field.atol, flips)) & (noise == 0)
+    return np.asarray((error > max(field.atol, flips)) & (noise == 0))

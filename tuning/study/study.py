@@ -204,7 +204,8 @@ class StudyDriver:
             runner.abandon()
             if isinstance(error, Exception) and not isinstance(error, CardLostError):
                 # The tuner may go on to another study, which must have the GPU's worker to itself.
-                wait([*futures, self._header, self._numpy_check or self._header])  # type: ignore[arg-type]
+                under_way: list[Future[Any]] = [*futures, self._header]
+                wait([*under_way, self._numpy_check] if self._numpy_check else under_way)
             raise
         runner.abandon()
         wait(futures)
