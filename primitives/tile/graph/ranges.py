@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coopbench.primitives.items.structs import DType
-from coopbench.primitives.runtime.symbols import Size, Symbol, maximum, minimum, value_of, where
+from coopbench.primitives.runtime.symbols import Size, Symbol, maximum, minimum, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 
 from . import nodes
@@ -142,6 +142,10 @@ class Ranges:
         first = assuming(whole_range(variable.dtype), variable.assigned[:1])
         assumed = assuming(first, variable.assigned)
         found = assuming(assumed, variable.assigned)
+        if found.low < assumed.low:
+            # What shrinks in each turn, as the length of a tile may, often stops at zero.
+            assumed = Range(0, assumed.high)
+            found = assuming(assumed, variable.assigned)
         return assumed if (found.low >= assumed.low) & (found.high <= assumed.high) else None
 
     def _of_apply(self, node: Apply) -> Range | None:
@@ -149,6 +153,8 @@ class Ranges:
         if function == "within":
             return Range(0, self.of(node.operands[1]).high)
         if any(each.dtype.kind not in "biu" for each in node.operands):
+            return None
+        if function.startswith("logical_") and node.operands[0].dtype != nodes.BOOL:
             return None
         ranges = [self.of(each) for each in node.operands]
         if function in _EXACT and all(each.is_point for each in ranges):
@@ -195,7 +201,7 @@ def _of_pair(function: str, a: Range, b: Range) -> Range | None:
             return _spanning([one // other for one in a for other in b])
         case "remainder" if b.low > 0:
             return Range(a.low % b.low, a.low % b.low) if a.is_point and b.is_point else Range(0, b.high - 1)
-        case "right_shift" if b.is_point and b.low >= 0:
+        case "right_shift" if b.is_point and (b.low >= 0) & (b.low < 64):
             return Range(a.low >> b.low, a.high >> b.low)
         case "left_shift" if b.is_point and (b.low >= 0) & (b.low < 64):
             return Range(a.low << b.low, a.high << b.low)
@@ -205,6 +211,8 @@ def _of_pair(function: str, a: Range, b: Range) -> Range | None:
             return Range(maximum(a.low, b.low), maximum(a.high, b.high))
         case "bitwise_and" if b.low >= 0:
             return Range(0, b.high)
+        case "bitwise_or" | "bitwise_xor" if (a.low >= 0) & (b.low >= 0):
+            return Range(0, (1 << maximum(a.high, b.high).bit_length()) - 1)
         case "less" | "greater":
             small, large = (a, b) if function == "less" else (b, a)
             return Range(small.high < large.low, small.low < large.high)
@@ -219,10 +227,9 @@ def _spanning(values: list[Size]) -> Range:
 
 
 def _fits(found: Range, dtype: DType) -> bool:
-    """Whether no value wraps around. Lengths are far from the ends of 64 bits, so for those no question is recorded."""
+    """Whether no value wraps around."""
     whole = whole_range(dtype)
-    low, high = map(value_of, found) if dtype == nodes.INT64 else found
-    return bool((low >= whole.low) & (high <= whole.high))
+    return bool((found.low >= whole.low) & (found.high <= whole.high))
 
 
 def divisor_of(value: Size) -> int:

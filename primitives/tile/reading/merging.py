@@ -80,8 +80,6 @@ class Merged:
 
     def _is_from_before(self, value: Any) -> bool:
         """Whether it has one value on all the paths, and can be computed outside them."""
-        if is_constant(value) and not isinstance(value, tuple):
-            return True
         used = nodes.sources(*_nodes_of(value))
         changing = (each for each in used if isinstance(each, nodes.Statement | Variable | nodes.LoopIndex))
         return all(each.number < self._first_number for each in changing)
