@@ -98,12 +98,12 @@ class Convergence:
         low = best[-1]
         high = max(np.quantile(each[timed], 0.95), best[timed[0]], default_ms or 0, low * 1.05)
 
-        def x(trial: Any) -> float:
-            return round(float(100 * trial / (len(each) - 1)), 1)
+        def x(trial: Any) -> str:
+            return f"{100 * trial / (len(each) - 1):.3g}"
 
-        def y(time: Any) -> float:
+        def y(time: Any) -> str:
             height = math.log(time / low) / math.log(high / low)
-            return round(100 * (1 - min(1, max(0, height))), 1)
+            return f"{round(100 * (1 - min(1, max(0, height))), 1):g}"
 
         _, first_at_each_best = np.unique(-best[timed], return_index=True)
         first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)

@@ -31,8 +31,11 @@ class TableSection {
     this.sorts = [];
     const labels = this.headings.map(heading => heading.querySelector("button")?.textContent ?? "");
     this.unsorted = [...this.table.tBodies[0].rows].map(row => {
-      // A card shows these beside its figures. In the file, they would be a tenth of its size.
-      labels.forEach((label, column) => (row.cells[column].dataset.label = label));
+      // Each cell gets its column's label and classes here. In the file, they would be a fifth of its size.
+      [...row.cells].forEach((cell, column) => {
+        cell.dataset.label = labels[column];
+        cell.classList.add(...this.headings[column].classList);
+      });
       const texts = selector => [...row.querySelectorAll(selector)].map(each => each.dataset.terms ?? each.textContent);
       return searchable(row, texts(".key").join("; "), texts("td:not(.key, .chart, :has(details)), summary").join("; "));
     });
