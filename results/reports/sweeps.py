@@ -1,5 +1,6 @@
 """What a report shows of `cb.bench`: each entrant's score, its time at each point, and the data of the charts."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -77,7 +78,17 @@ class Sweep:
             results = {row["entrant"]: _result(race, row) for row in race.entrants}
             points.append([[indices[axis][place.get(axis)] for axis in indices], list(map(results.get, self.entrants))])
         first = " or ".join(dict.fromkeys(printable(race.first_name) for race in self.races))
-        return {"axes": axes, "entrants": list(map(printable, self.entrants)), "first": first, "points": points}
+        entrants = list(map(printable, self.entrants))
+        return {"axes": axes, "entrants": entrants, "first": first, "points": points, "start": self._best_connected()}
+
+    def _best_connected(self) -> int:
+        """The last point among those with the most others in line with them, which gives the fullest charts."""
+        lines = [
+            [(along, *(place.get(axis) for axis in self.axes if axis != along)) for along in self.axes]
+            for place in self.places
+        ]
+        lengths = Counter(line for through in lines for line in through)
+        return max(range(len(lines)), key=lambda at: (math.prod(lengths[line] for line in lines[at]), at))
 
 
 def gather_sweeps(races: Sequence[Race]) -> list[Sweep]:
@@ -110,7 +121,7 @@ def scores(sweeps: Sequence[Sweep], most: int | None) -> Section:
                 for verdict in (FASTER, SAME, SLOWER, _FAILED, DISTURBED)
             ]
             extremes = min(speed_ups, default=None), max(speed_ups, default=None)
-            names = sweep.gpu, Cell(sweep.name, link=sweep.key), entrant, first
+            names = sweep.gpu, Cell(sweep.name, link=sweep.key), entrant, first if entrant != first else ""
             rows.append([*names, f"{len(met):,}", *counts, *map(_ratio_text, (mean, *extremes))])
     note = (
         "At how many points of a `cb.bench` benchmark each entrant was faster or slower than the first, in the newest "
@@ -136,10 +147,10 @@ def every_point(sweeps: Sequence[Sweep], most: int | None, *, is_page: bool) -> 
                 firsts = figure(race.first_time, "#.4g") if is_page and is_judged else ""
                 speed_up = _ratio_text(_speed_up(race, row)) if is_judged else ""
                 timing = figure(time_of(row), "#.4g"), figure(row["spread"], ".1%"), firsts, speed_up
-                host = figure(row["host_us"], ",.1f"), figure(row["first_call_s"], ".3f")
+                host = figure(row["host_us"], ",.1f"), figure(row["first_call_s"], ".4f")
                 outcome = Cell(verdict, tone=_tone(verdict, row["entrant"], race.first_name))
-                memory = share_cell(row["ceiling_share"]), row["cache"] or ""
-                rows.append([*where, row["entrant"], *timing, outcome, *host, *memory, _note(row)])
+                share = share_cell(row["ceiling_share"])
+                rows.append([*where, row["entrant"], *timing, outcome, *host, share, _note(row)])
     note = (
         f"Each entrant's time on the GPU, the first entrant first. {_ABOUT_SPEED_UP} The host's time is for one call, "
         "and the ceiling is memcpy's bandwidth. Red marks a failure, and a loss of the entrant `coopbench`. "
@@ -147,7 +158,7 @@ def every_point(sweeps: Sequence[Sweep], most: int | None, *, is_page: bool) -> 
     )
     columns = [*keys("GPU", "Benchmark", "Point", "Entrant")]
     columns += [*figures("Time (ms)", "Spread", "First's (ms)", "Speed-up"), Column("Verdict")]
-    columns += [*figures("Host (µs)", "First call (s)", "Of ceiling"), Column("Cache"), Column("Note")]
+    columns += [*figures("Host (µs)", "First call (s)", "Of ceiling"), Column("Note")]
     return Section("Benchmark points", note, columns, rows, most, only_bad="Show only the losses and failures")
 
 
@@ -184,7 +195,9 @@ def _ratio_text(ratio: float | None) -> str:
 def _note(row: Row) -> str:
     if row["status"] != "ok":
         return str(row["status"])
-    return "; ".join(filter(None, [row["disturbance"] and f"the GPU was {row['disturbance']}", row["uncaptured"]]))
+    cache = row["cache"] and f"{row['cache']} cache"
+    disturbance = row["disturbance"] and f"the GPU was {row['disturbance']}"
+    return "; ".join(filter(None, [cache, disturbance, row["uncaptured"]]))
 
 
 def _label(value: Any) -> str:

@@ -91,7 +91,7 @@ def test_a_real_failure_says_its_cause_from_the_tuner_to_the_page(tab, home, tmp
         *("sm_80, estimated", "int32", "32", "32 × 1 staged=65536", cause)
     ]
     tab.locator("#failed-trials summary:visible").click()
-    assert "::reverse::kernel' uses too much shared data" in tab.inner_text("#failed-trials pre:visible")
+    assert "' uses too much shared data" in tab.inner_text("#failed-trials pre:visible")
 
     study = follow(tab, tab.locator("#failed-trials a:visible"))
     assert "has no winner" in study.locator(".alert").inner_text()

@@ -7,6 +7,7 @@ from made_up import run
 from pages import follow, open_report, overflow, rows, search, shown_title, sort_by, unfold
 from support import run_cli
 
+import coopbench as cb
 from coopbench.results import paths
 from coopbench.results.tables import read_table
 
@@ -202,3 +203,24 @@ def test_a_loss_shows_both_times(shipped_tab):
         losses = rows(tab, section)
         assert losses
         assert all(float(row["Our time (ms)"]) > float(row[theirs]) for row in losses)
+
+
+def test_every_shipped_benchmark_is_charted_and_no_loss_is_hidden(shipped_tab):
+    tab = shipped_tab
+    trials = cb.load_results("shipped")
+    timed = trials[trials.code == "bench"]
+    sweeps = tab.locator(".sweep")
+    assert sweeps.count() == len(timed.groupby(["gpu", "workload"], observed=True)) > 0
+    assert tab.locator(".area").count() == 0
+    for sweep in sweeps.all():
+        sweep.evaluate("sweep => sweep.open = true")
+        sweep.locator(".area").first.wait_for()
+        assert min(sweep.locator(".area").evaluate_all("all => all.map(a => a.querySelectorAll('.mark').length)")) > 0
+
+    tab.get_by_label("Show only the losses and failures").check()
+    unfold(tab, "benchmark-points")
+    losses = [row for row in rows(tab, "benchmark-points") if row["Verdict"] == "faster"]
+    assert all(float(row["First's (ms)"]) > float(row["Time (ms)"]) for row in losses)
+    unfold(tab, "benchmark-scores")
+    scores = [row for row in rows(tab, "benchmark-scores") if not row["Entrant"].startswith("coopbench")]
+    assert len(losses) == sum(int(row["Faster"]) for row in scores)

@@ -25,6 +25,8 @@ function refresh(wantedStudy) {
     document.querySelector(`nav a[href="#${each.section.id}"] .count`).textContent = count.toLocaleString("en");
     total += count;
   }
+  // Measuring lays the page out, so it waits until every table is folded.
+  for (const each of tables) each.fit();
   const found = `${total.toLocaleString("en")} found${isLoose ? " by parts of names" : ""}`;
   const outcome = total === 0 ? "Nothing matches" : found;
   document.getElementById("matches").textContent = filterBox.value.trim() ? outcome : "";

@@ -58,7 +58,7 @@ function lineThrough(points, colour) {
  * `stops` are the points along the axis, each with a `left`, a `label`, `isChosen`, `choose()` and the entrants'
  * `results`. `measure` is "time" or "speedUp".
  */
-function plot({ title, axisName, stops, measure, unit, hasLines }) {
+function plot({ title, axisName, stops, measure, unit, isNumeric, hasLines }) {
   const values = stops.flatMap(stop => stop.results.map(result => result?.[measure])).filter(Boolean);
   const scale = valueScale(values.length ? values : [1]);
   const lines = document.createElementNS("http://www.w3.org/2000/svg", "svg");
@@ -74,9 +74,9 @@ function plot({ title, axisName, stops, measure, unit, hasLines }) {
     if (stop.isChosen) area.append(placed(make("div", { className: "cursor" }), stop.left, 0));
     area.append(placed(make("span", { className: "tick" }, stop.label), stop.left, 100));
   }
-  // With no lines to follow, the entrants stand side by side, so that none hides another.
+  // Above a name, the entrants stand side by side, so that none hides another.
   const count = stops[0].results.length;
-  const gap = hasLines ? 0 : Math.min(2.5, 50 / count / new Set(stops.map(stop => stop.left)).size);
+  const gap = isNumeric ? 0 : Math.min(2.5, 50 / count / new Set(stops.map(stop => stop.left)).size);
   stops[0].results.forEach((_, entrant) => {
     const points = stops.map(stop => {
       const result = stop.results[entrant];

@@ -8,13 +8,13 @@ const MOST_BUTTONS = 12;
 class Sweep {
   /** `onChoose` is called when the reader has chosen another point. */
   constructor(element, onChoose) {
-    const { axes, entrants, first, points } = JSON.parse(element.dataset.sweep);
-    Object.assign(this, { element, axes, entrants, first, onChoose });
+    const { axes, entrants, first, points, start } = JSON.parse(element.dataset.sweep);
+    Object.assign(this, { element, axes, entrants, first, start, onChoose });
     this.points = points.map(([place, results]) => {
       const name = axes.map((axis, at) => `${axis.name}=${axis.values[place[at]]}`).join(", ");
       return { place, name, results: results.map((result, at) => result && resultOf(entrants[at], name, result)) };
     });
-    this.chosen = this.points.at(-1);
+    this.chosen = this.points[start];
     element.addEventListener("toggle", () => this.draw());
     addEventListener("resize", () => element.querySelectorAll(".area").forEach(thinTicks));
   }
@@ -96,7 +96,7 @@ class Sweep {
       const isChosen = point === this.chosen;
       return { left: lefts[at], label: labels[at], results: point.results, isChosen, choose: () => this.choose(point) };
     });
-    const common = { axisName: [name, ...where].join(", "), stops, hasLines: isNumeric && isWhole };
+    const common = { axisName: [name, ...where].join(", "), stops, isNumeric, hasLines: isNumeric && isWhole };
     const along = name && ` along ${name}`;
     const plots = [plot({ ...common, title: `Time in ms${along}`, measure: "time", unit: "" })];
     if (this.entrants.length > 1) {
@@ -129,7 +129,7 @@ class SweepSection {
     this.sweeps.forEach((sweep, at) => {
       const [isOpen, chosen] = saved?.[at] ?? [this.sweeps.length <= MOST_OPEN_AT_FIRST, -1];
       sweep.element.open = isOpen;
-      sweep.chosen = sweep.points[chosen] ?? sweep.points.at(-1);
+      sweep.chosen = sweep.points[chosen] ?? sweep.points[sweep.start];
       sweep.draw();
     });
   }

@@ -104,7 +104,6 @@ class TableSection {
     message.textContent = this.items.some(matches) ? "There are none." : "No row here matches the filter.";
     this.moreButton.hidden = count <= ROWS_WHEN_FOLDED;
     this.moreButton.textContent = this.isFolded ? `Show all ${count.toLocaleString("en")} rows` : "Show fewer rows";
-    this.fit();
     return count;
   }
 }
