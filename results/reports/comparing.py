@@ -12,12 +12,7 @@ from .columns import ITEMS, PROBLEM, THREADS, configurations, numbers, rows_of
 from .failures import short_cause
 from .labels import Row, changes_text, knobs_text, printable, problem_texts
 from .loading import TrialSource, load_results
-from .noise import DISTURBED as DISTURBED
-from .noise import FASTER as FASTER
-from .noise import SAME as SAME
-from .noise import SLOWER as SLOWER
-from .noise import noise_between as noise_between
-from .noise import verdict_on
+from .noise import DISTURBED, FASTER, SAME, SLOWER, noise_between, verdict_on
 from .points import point_key
 from .races import newest_races, race_key, time_of
 from .timed_work import timed_on
