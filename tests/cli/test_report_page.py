@@ -107,6 +107,7 @@ def test_a_failure_links_to_its_study_though_another_study_won(tab, tmp_path):
     assert study.locator(".winner").inner_text() == "Winner: 32 × 64"
 
 
+@pytest.mark.slow
 def test_every_winner_links_to_charts_of_that_winner(shipped_tab):
     pairs = shipped_tab.locator("#winners tbody tr").evaluate_all(
         """rows => rows.map(row => {
@@ -121,6 +122,7 @@ def test_every_winner_links_to_charts_of_that_winner(shipped_tab):
         assert in_row.split()[:3] == marked_cell.partition(":")[0].split()
 
 
+@pytest.mark.slow
 def test_the_picker_keeps_its_focus_follows_the_filter_and_is_remembered(shipped_tab):
     tab = shipped_tab
     picker = tab.get_by_role("combobox")
@@ -143,6 +145,7 @@ def test_the_picker_keeps_its_focus_follows_the_filter_and_is_remembered(shipped
     assert shown_title(tab) == narrowed[0]
 
 
+@pytest.mark.slow
 def test_the_filter_matches_whole_keys_and_says_when_nothing_does(shipped_tab):
     tab = shipped_tab
     search(tab, "reduce 32")
@@ -163,6 +166,7 @@ def test_the_filter_matches_whole_keys_and_says_when_nothing_does(shipped_tab):
     assert tab.locator("article:visible").count() == 0
 
 
+@pytest.mark.slow
 def test_the_filter_still_filters_after_back(shipped_tab):
     tab = shipped_tab
     search(tab, "h200 copy")
@@ -175,6 +179,7 @@ def test_the_filter_still_filters_after_back(shipped_tab):
         assert rows(tab, "winners") == before
 
 
+@pytest.mark.slow
 def test_a_table_sorts_by_number_and_by_text(shipped_tab):
     tab = shipped_tab
     tab.locator("#winners").get_by_role("button", name="Show all").click()
@@ -198,6 +203,7 @@ def test_a_disturbed_study_warns_and_claims_no_bandwidth(tab, tmp_path):
     assert "too few trials" in study.locator(".knobs").inner_text()
 
 
+@pytest.mark.slow
 def test_no_studys_knobs_explain_more_than_everything(shipped_tab):
     totals = shipped_tab.locator(".knobs table").evaluate_all(
         "tables => tables.map(t => [...t.querySelectorAll('.bar')].reduce((n, c) => n + parseInt(c.textContent), 0))"
@@ -229,6 +235,7 @@ def test_losses_are_red_only_beyond_the_noise_and_can_be_seen_alone(tab, tmp_pat
         ]
 
 
+@pytest.mark.slow
 def test_each_time_says_what_it_is_for_and_every_run_is_listed(shipped_tab):
     tab = shipped_tab
     tab.locator("#runs").get_by_role("button", name="Show all").click()
@@ -238,6 +245,7 @@ def test_each_time_says_what_it_is_for_and_every_run_is_listed(shipped_tab):
         assert {row["Timed on"] for row in rows(tab, section)} == {"67,108,864 items\n32,768 rows of 2,048, k = 32"}
 
 
+@pytest.mark.slow
 def test_the_page_on_a_phone(tab, shipped_page):
     assert shipped_page.stat().st_size < 5e6
     tab.set_viewport_size(PHONE)
