@@ -83,4 +83,11 @@ def _through_torch(name: str, arguments: dict[str, Any]) -> Any:
     return call_through_torch(name, arguments)
 
 
+def _launch_through_torch(*launch: Any) -> bool:
+    from coopbench.torch import launch_through_torch
+
+    return launch_through_torch(*launch)
+
+
 _bridges.through_torch = _through_torch
+_bridges.launch_through_torch = _launch_through_torch

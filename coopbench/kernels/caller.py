@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.runtime import bridges
 from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
 from coopbench.primitives.runtime.arrays.library import Loan, is_array, view_of
 from coopbench.primitives.runtime.arrays.torch_modes import may_be_watching, refuse_unseen_launch
@@ -30,7 +31,11 @@ class KernelCaller:
     Attributes:
         name: What messages call the kernel.
         parameters: The names of the kernel's parameters.
+        find_tile_kernel: Gives the kernel, if it is one whose launches can join PyTorch's graphs. It is a function,
+            since torch.compile takes those as constants.
     """
+
+    find_tile_kernel: Callable[[], Any] | None = None
 
     def __init__(self, runtime: Runtime, name: str, signature: inspect.Signature) -> None:
         self.runtime = runtime
@@ -49,11 +54,16 @@ class KernelCaller:
     def call(self, prepare: Prepare, config: Any, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         """As in a Numba launch, a `stream` of 0 names none."""
         if is_compiling():
-            untraced(self.call, self.name)(prepare, config, stream, *args, **kwargs)
+            if self.find_tile_kernel is None:
+                untraced(self.call, self.name)(prepare, config, stream, *args, **kwargs)
+            else:
+                bridges.launch_through_torch(self.find_tile_kernel, config, stream, args, kwargs)
             return
         if kwargs or len(args) != self._plain_count:
             args = self.in_order(args, kwargs)
         if may_be_watching():
+            if self.find_tile_kernel and bridges.launch_through_torch(self.find_tile_kernel, config, stream, args, {}):
+                return
             refuse_unseen_launch(self.name, (value for argument in args for value in flattened(argument)))
         if stream is not None and type(stream) is int and not stream:
             stream = None

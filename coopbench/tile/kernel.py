@@ -5,16 +5,16 @@ import inspect
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 from typing import Any, NamedTuple, NoReturn, overload
 
 from coopbench.kernels.caller import KernelCaller, Prepare
 from coopbench.primitives.build.identity import identify, watch
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.machine.targets import Target, lookup_target
+from coopbench.primitives.runtime.arrays.torch_grids import is_count, parse_traced_grid
+from coopbench.primitives.runtime.arrays.torch_state import is_compiling
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.dispatch import KEPT_BINDINGS, Binding, Dispatcher
-from coopbench.primitives.runtime.launch_config import parse_grid
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.tracing import current_tracing
@@ -92,6 +92,7 @@ class TileKernel:
         self._definition = definition
         self._runtime = runtime or default_runtime()
         self._caller = KernelCaller(self._runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
+        self._caller.find_tile_kernel = lambda: self
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
         self._prepare: Prepare = self._bind
         self._forget()
@@ -108,18 +109,20 @@ class TileKernel:
 
     def __getitem__(self, grid: Any) -> "Launch":
         """Takes a count of programs, or up to three. As in Numba, ``[grid, None, stream]`` names a stream."""
+        if is_compiling():
+            return self._new_launch(grid)
         if current_tracing():
             return traced_launch(self._planner_now(), self._caller, grid)  # type: ignore[return-value]
         return self._launch_for(grid) if type(grid) is int else self._new_launch(grid)
 
     def _new_launch(self, given: Any) -> "Launch":
         name = self.__name__
-        if not isinstance(given, tuple) or all(isinstance(each, Real) for each in given):
-            return Launch(self, parse_grid(given, name), None)
+        if not isinstance(given, tuple) or all(is_count(each) for each in given):
+            return Launch(self, parse_traced_grid(given, name), None)
         grid, *rest = given
         if len(rest) > 2 or (rest and rest[0] is not None):
             raise ValueError(f"a tile kernel takes no block. Launch it as {name}[grid], or {name}[grid, None, stream].")
-        return Launch(self, parse_grid(grid, name), rest[1] if len(rest) == 2 else None)
+        return Launch(self, parse_traced_grid(grid, name), rest[1] if len(rest) == 2 else None)
 
     def _forget(self) -> None:
         """The next call starts afresh, with the tables and the globals as they then are."""

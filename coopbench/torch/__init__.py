@@ -1,6 +1,6 @@
-"""The bridge from `cb.ops` to PyTorch's compiler, autograd, autocast and vmap. It is loaded when a call needs it.
+"""The bridge to PyTorch's compiler, autograd, autocast and vmap. It is loaded when a call needs it.
 
-A call goes down through these modules:
+Tile kernels have `launches`. An operation's call goes down through these modules:
 
     dynamo      under torch.compile, puts the call into the graph as one node, which later goes on to `calls`
     calls       applies autocast, fills `out`, and trims the results whose lengths depend on the data
@@ -27,3 +27,15 @@ def call_through_torch(name: str, arguments: dict[str, Any]) -> Any:
 
         return dynamo.add_to_graph(name, arguments)
     return calls.call(name, arguments)
+
+
+def launch_through_torch(find_kernel: Any, grid: Any, stream: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Where tile kernels send the launches that PyTorch may be tracing. False if it is not."""
+    if torch.compiler.is_dynamo_compiling():
+        from .launches import dynamo
+
+        dynamo.add_to_graph(find_kernel, grid, stream, args, kwargs)
+        return True
+    from .launches import tracing
+
+    return tracing.add_to_trace(find_kernel, grid, stream, args)

@@ -26,7 +26,7 @@ def add_to_graph(name: str, arguments: dict[str, Any]) -> Any:
         return _call_on_another_array(name, arguments)
     if arguments["stream"] is not None:
         return _call_on_named_stream(name, arguments)
-    given = {keyword: _for_graph(value) for keyword, value in arguments.items()}
+    given = {keyword: for_graph(value) for keyword, value in arguments.items()}
     # PyTorch 2.6 would take a keyword named `out` for that of its own functions, whose result has that tensor's shape.
     results = _node(name, given.pop("out"), **given)
     out = arguments["out"]
@@ -60,7 +60,7 @@ def _call_on_named_stream(name: str, arguments: dict[str, Any]) -> Any:
     return calls.call(name, arguments)
 
 
-def _for_graph(value: Any) -> Any:
+def for_graph(value: Any) -> Any:
     if isinstance(value, _GRAPH_TYPES):
         return value
     if isinstance(value, np.ndarray):
@@ -68,13 +68,13 @@ def _for_graph(value: Any) -> Any:
         tensor = torch.as_tensor(value)
         return tensor.item() if tensor.ndim == 0 and tensor.dtype in (torch.int32, torch.int64) else tensor
     if isinstance(value, (tuple, list, range)):
-        return tuple([_for_graph(member) for member in value])
+        return tuple([for_graph(member) for member in value])
     # Dynamo takes functions and types as constants, but other objects only part by part.
     if isinstance(value, RawOp):
         return _handle_of_raw_operator(value._code, value.name)
     if isinstance(value, _JITTED_TYPES):
         fastmath = getattr(value, "targetoptions", {}).get("fastmath", False)
-        return _handle_of_device_function(_for_graph(value.py_func), fastmath)
+        return _handle_of_device_function(for_graph(value.py_func), fastmath)
     handle = _handle_of_constant(value)
     if _has_state(value):
         # Dynamo would reuse this graph for any function with the same code, unless it also reads an attribute.

@@ -34,7 +34,7 @@ def resolve(value: Any) -> Any:
         return value
     if value not in _objects:
         raise RuntimeError(
-            "this graph calls a Python operator or RawOp of the process that traced it. Trace it again in this "
-            'process, or use a named operator such as "+".'
+            "this graph calls a tile kernel, Python operator or RawOp of the process that traced it. Trace it again in "
+            'this process. A named operator, such as "+", works in any.'
         )
     return _objects[value]

@@ -34,7 +34,8 @@ def _describe_outputs(operation: Operation, arguments: Arguments) -> list[Output
     integers = {name: value for name, value in arguments.items() if isinstance(value, torch.SymInt)}
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor | View)}
     lengths = [length for tensor in tensors.values() for length in tensor.shape]
-    examples = [_example(each, 0) for each in integers.values()] + [_example(each, _UNKNOWN_LENGTH) for each in lengths]
+    examples = [example_of(each, 0) for each in integers.values()]
+    examples += [example_of(each, _UNKNOWN_LENGTH) for each in lengths]
     trace = Trace(examples)
     symbols = iter(trace.inputs)
     described: dict[str, Any] = {name: next(symbols) for name in integers}
@@ -47,7 +48,7 @@ def _describe_outputs(operation: Operation, arguments: Arguments) -> list[Output
     return [Output(item, formula(shape)(sizes)) for item, shape in outputs]
 
 
-def _example(size: Any, unknown: int) -> int:
+def example_of(size: Any, unknown: Any) -> Any:
     """The size in the call that is being traced, or `unknown` if it depends on the data. This adds no guard."""
     if not isinstance(size, torch.SymInt):
         return int(size)

@@ -43,6 +43,8 @@ def assert_copies(kernel, threads=128):
 def test_example(path, tmp_path, capsys):
     if ON_MLIR and "cb.ops" in path.read_text():
         pytest.skip("the operations are numba-cuda's kernels")
+    if "import torch" in path.read_text():
+        pytest.skip("tests/pytorch runs it")
     shutil.copytree(path.parent, tmp_path, dirs_exist_ok=True)
     (tmp_path / path.name).write_text(for_this_compiler(path.read_text()))
     runpy.run_path(str(tmp_path / path.name), run_name="__main__")
