@@ -54,10 +54,9 @@ class KernelCaller:
     def call(self, prepare: Prepare, config: Any, stream: Any, /, *args: Any, **kwargs: Any) -> None:
         """As in a Numba launch, a `stream` of 0 names none."""
         if is_compiling():
-            if self.find_tile_kernel is None:
+            find = self.find_tile_kernel
+            if find is None or not bridges.launch_through_torch(find, config, stream, args, kwargs):
                 untraced(self.call, self.name)(prepare, config, stream, *args, **kwargs)
-            else:
-                bridges.launch_through_torch(self.find_tile_kernel, config, stream, args, kwargs)
             return
         if kwargs or len(args) != self._plain_count:
             args = self.in_order(args, kwargs)

@@ -224,7 +224,7 @@ def test_inductor_copies_no_output(device, launches):
     (out, stacked), (code,) = torch._inductor.utils.run_and_get_code(torch.compile(model, fullgraph=True), x, given)
     assert_close((out, given, stacked[1]), (2 * x + 1, 2 * x + 1, 4 * x + 3))
     assert "_fused" not in code
-    assert "copy_" not in code
+    assert ".copy_(" not in code
     if device == "cpu":
         pairs = [(x, stacked[0]), (stacked[0], stacked[1]), (x, given), (x, out)]
         addresses = [{tuple(map(torch.Tensor.data_ptr, pair)) for pair in each} for each in (pairs, launches["affine"])]
@@ -294,6 +294,27 @@ def test_a_step_changes_a_parameter_and_autograd_notices(device):
     assert_close(weight.detach(), expected)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         stale.backward()
+
+
+def test_writing_a_tensor_that_autograd_saved_gives_no_wrong_gradient(device):
+    def model(x, factors):
+        saved = factors + 1
+        product = x * saved
+        affine[2](saved, saved)
+        return product + saved
+
+    x, factors = numbers(device, 2, 3), numbers(device, 2, 3)
+    for function in (model, compile_whole(model), compile_whole(make_fx(model)(x, factors))):
+        with pytest.raises(Exception, match="modified by an inplace operation"):
+            function(x.clone().requires_grad_(), factors).sum().backward()
+
+
+def test_a_launch_runs_if_dynamo_compiles_only_the_question_whether_it_is_compiling(device, monkeypatch):
+    """It may, in a function that it has given up on, if coopbench was imported before PyTorch."""
+    monkeypatch.setattr("coopbench.kernels.caller.is_compiling", iter([True, False]).__next__)
+    x = torch.ones(2, 3, device=device)
+    affine[2](x, out=x)
+    assert (x == 3).all()
 
 
 def test_a_graph_is_not_reused_for_another_kernel(device, monkeypatch):

@@ -52,7 +52,6 @@ def view_at(base: Tensor, dtype: torch.dtype, place: Sequence[int]) -> Tensor:
     ndim = len(layout) // 2
     offset = (base.storage_offset() * base.itemsize + distance) // dtype.itemsize
     if dtype != base.dtype:
-        torch.autograd.graph.increment_version(base)
         base = base.new_empty(0, dtype=dtype).set_(base.untyped_storage())
     return base.as_strided(layout[:ndim], layout[ndim:], offset)
 
@@ -60,7 +59,7 @@ def view_at(base: Tensor, dtype: torch.dtype, place: Sequence[int]) -> Tensor:
 def apart_from(written: Sequence[Tensor], tensor: Tensor) -> Tensor:
     """A tensor that lay apart from the written ones when it was traced, or a copy if it no longer does.
 
-    For `out = x.clone()` before a launch that reads `x` and writes `out`, Inductor may drop the clone and pass `x` twice.
+    If a launch reads `x` and writes `x.clone()`, Inductor may drop the clone and pass `x` twice.
     """
     for other in written:
         if torch._C._is_alias_of(tensor, other):

@@ -80,7 +80,7 @@ def call(handle: str, name: str, grid: Sequence[Any], arguments: Sequence[Any], 
         carrier = carriers.carrier_of(tensors[number])
         tensors[number] = carrier.clone() if number < len(bases) else carrier
     constants = json.dumps([name, handle, list(dtypes.items()), sources])
-    torch.ops.coopbench.launch(tensors[: len(bases)], tensors[len(bases) :], integers, constants)
+    _launch(tensors[: len(bases)], tensors[len(bases) :], integers, constants)
     for number in dtypes.keys() & range(len(bases)):
         carriers.carrier_of(bases[number]).copy_(tensors[number])
 
@@ -171,8 +171,16 @@ def _run(written: list[Tensor], read: list[Tensor], integers: list[int], constan
     _traced_launch(constants).run(written, read, integers)
 
 
-# `torch.library.custom_op` would put two more layers of Python around each launch.
+def _note_writes(keys: Any, written: list[Tensor], *others: Any) -> None:
+    """Autograd then refuses to use a tensor that it saved before the launch, in a trace as in a run."""
+    torch._C._increment_version(written)
+    _launch.redispatch(keys & torch._C._after_ADInplaceOrView_keyset, written, *others)
+
+
+# `torch.library.custom_op` would do all this, but takes over twice as long to pass a call on.
 _library = torch.library.Library("coopbench", "FRAGMENT")
 _library.define(_SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("launch", _note_writes, "ADInplaceOrView", with_keyset=True)
 _library.impl("launch", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("coopbench::launch", lambda *arguments: None, lib=_library)
+_launch = torch.ops.coopbench.launch.default

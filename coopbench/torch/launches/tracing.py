@@ -36,9 +36,8 @@ def add_to_trace(find_kernel: Callable[[], TileKernel], grid: Any, stream: Any, 
     written = [tensors[number] for number in written_tensors(kernel, grid, arguments)]
     if is_making_graph() or any(map(aliases.is_functional, tensors)):
         custom_op.call(handles.handle_of(find_kernel), name, grid, arguments, written)
-    else:
-        # On fake tensors alone, all that shows of a launch is that it changes some.
-        torch.autograd.graph.increment_version(written)
+    # On fake tensors, this is all that shows of a launch.
+    torch.autograd.graph.increment_version(written)
     return True
 
 
