@@ -179,7 +179,10 @@ class Launch:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         """Look up a policy and launch. ``stream=`` names a stream, unless the kernel has such a parameter."""
-        self._call(self._take_stream(kwargs) if kwargs else self._stream, *args, **kwargs)
+        if kwargs:
+            self._call(self._take_stream(kwargs), *args, **kwargs)
+        else:
+            self._call(self._stream, *args)
 
     def _take_stream(self, kwargs: dict[str, Any]) -> Any:
         return self._stream if "stream" in self._kernel._caller.parameters else kwargs.pop("stream", self._stream)

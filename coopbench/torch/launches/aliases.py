@@ -38,7 +38,7 @@ def are_alike(first: Tensor, second: Tensor) -> bool:
     if (first.dtype, first.ndim) != (second.dtype, second.ndim):
         return False
     layouts = ([*each.shape, *each.stride(), each.storage_offset()] for each in (first, second))
-    return statically_known_true(sym_eq(*layouts))
+    return bool(statically_known_true(sym_eq(*layouts)))
 
 
 def place_in(base: Tensor, view: Tensor) -> list[Any]:

@@ -12,7 +12,7 @@ _FIRST_CAPABILITY_WITH_FP8 = 8, 9
 def needs_carrier(tensor: Tensor) -> bool:
     if tensor.is_floating_point() and tensor.itemsize == 1 and tensor.is_cuda and torch.cuda.is_available():
         return bool(torch.cuda.get_device_capability(tensor.device) < _FIRST_CAPABILITY_WITH_FP8)
-    return tensor.is_complex()
+    return bool(tensor.is_complex())
 
 
 def carrier_of(tensor: Tensor) -> Tensor:
