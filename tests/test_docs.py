@@ -30,7 +30,7 @@ def needs_gpu(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.gpu] if needs_gpu(name) else []) for name in EXAMPLES]
 )
-def test_examples_run(name, monkeypatch, home):
+def test_examples_run(name, monkeypatch, home, tmp_path):
     """Each has assertions of its own."""
     module = ModuleType("example")
     if needs_torch(name):
@@ -39,7 +39,10 @@ def test_examples_run(name, monkeypatch, home):
         module = ModuleType(name.replace("-", "_"))
         monkeypatch.setitem(sys.modules, module.__name__, module)
     assert "assert " in EXAMPLES[name]
-    exec(EXAMPLES[name], vars(module))
+    # A tile kernel is compiled from its source, which must be in a file.
+    path = tmp_path / f"{name}.py"
+    path.write_text(EXAMPLES[name])
+    exec(compile(EXAMPLES[name], path, "exec"), vars(module))
 
 
 def test_the_api_reference_has_every_public_name():

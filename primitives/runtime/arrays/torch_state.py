@@ -10,7 +10,9 @@ _compiler: Any = None
 def _find_compiler() -> bool:
     """Whether PyTorch's is loaded. Another thread may be halfway through importing it."""
     global _compiler
-    _compiler = modules.get("torch.compiler")
+    if "torch.compiler" not in modules:
+        return False
+    _compiler = modules["torch.compiler"]
     return hasattr(_compiler, "is_dynamo_compiling")
 
 
