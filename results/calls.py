@@ -25,6 +25,7 @@ MAX_EXTENT = 1 << 48
 _LINE_START = b'{"format":'
 
 Length = Annotated[int, Meta(ge=0, le=MAX_EXTENT)]
+Programs = Annotated[int, Meta(ge=1, lt=1 << 31)]
 Stride = Annotated[int, Meta(ge=-MAX_EXTENT, le=MAX_EXTENT)]
 Shape = Annotated[tuple[Length, ...], Meta(max_length=MAX_AXES)]
 
@@ -84,11 +85,16 @@ class StoredArray(_Stored, frozen=True, tag="array"):
 
 
 class StoredNumber(_Stored, frozen=True, tag="number"):
-    """A kernel's scalar. A value that JSON lacks, such as NaN, is text. Of a struct, only the dtype is kept."""
+    """A kernel's scalar. A value that JSON lacks, such as NaN, is text. Of a struct, only the dtype is kept.
+
+    Attributes:
+        numpy: Whether a tile kernel got it as NumPy's own int64 or bool, which it types otherwise than Python's.
+    """
 
     dtype: Dtype
     value: bool | int | float | str = 0
     enum: CodePlace | None = None
+    numpy: bool = False
 
 
 class StoredTuple(_Stored, frozen=True, tag="tuple"):
@@ -132,7 +138,27 @@ class StoredJitCall(_Stored, frozen=True, tag="jit"):
     shared_bytes: Length = 0
 
 
-StoredCall = StoredOperationCall | StoredAutotunedCall | StoredJitCall
+class SharedMemory(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The first item of one array lies `distance` bytes after that of an earlier one, and they share memory.
+
+    A call's arrays count from 0, in the order of the kernel's parameters and of their tuples' members.
+    """
+
+    array: Length
+    earlier: Length
+    distance: Stride
+
+
+class StoredTileCall(_Stored, frozen=True, tag="tile"):
+    """`grid` counts programs."""
+
+    kernel: CodePlace
+    arguments: dict[str, StoredArgument]
+    grid: tuple[Programs, Programs, Programs]
+    shared: tuple[SharedMemory, ...] = ()
+
+
+StoredCall = StoredOperationCall | StoredAutotunedCall | StoredJitCall | StoredTileCall
 _StoredLine = struct_of(format=int, times=PositiveCount, call=StoredCall)
 
 

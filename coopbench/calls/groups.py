@@ -16,9 +16,13 @@ from coopbench.primitives.runtime.plan import Scalar
 from coopbench.results.arguments import rounded
 from coopbench.results.entries import CallSize
 from coopbench.results.policy import Policy
+from coopbench.tile.calls import TileCall
+from coopbench.tile.kernel import TileKernel
+from coopbench.tile.tuning import job_for
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_policy
 from coopbench.tuning.study.fleet import Job
 from coopbench.tuning.workload.call_arguments import describe_briefly
+from coopbench.tuning.workload.tile_workload import TileWorkload
 from coopbench.tuning.workload.workload import ServedCalls, Workload
 
 from .loading import Recorded, description_of
@@ -50,20 +54,26 @@ class _Member(NamedTuple):
 
 def group_calls(calls: Sequence[Recorded], target: Target) -> tuple[list[Group], list[str]]:
     """The groups, and a sentence for each reason why calls were left out."""
-    tunable = [each for each in calls if isinstance(each.call.callee, Operation | Autotuned)]
+    tunable = [each for each in calls if isinstance(each.call.callee, Operation | Autotuned | TileKernel)]
     tunable.sort(key=lambda each: each.times * _guessed_ms(each.call), reverse=True)
-    left_out = Counter({"they are not of an operation or an autotuned kernel": len(calls) - len(tunable)})
+    left_out = Counter(
+        {"they are not of an operation, a tile kernel or an autotuned kernel": len(calls) - len(tunable)}
+    )
     left_out[f"only the costliest {MAX_CALLS:,} are looked at"] = len(tunable[MAX_CALLS:])
     members_of: dict[object, list[_Member]] = defaultdict(list)
     choose = functools.cache(choose_policy)
     for call, times in tunable[:MAX_CALLS]:
         callee = call.callee
-        if isinstance(callee, Autotuned):
+        if isinstance(callee, Autotuned | TileKernel):
             try:
-                members = list(_of_kernel(callee, call, times))
+                of_kernel: Any = _of_kernel if isinstance(callee, Autotuned) else _of_tile_kernel
+                members = list(of_kernel(callee, call, times))
             # The user's function may raise anything.
             except Exception as error:
                 left_out[f"{callee.__name__} makes no kernel ({error})"] += 1
+                continue
+            if any(isinstance(each.workload, TileWorkload) and each.workload.loads_ragged_rows for each in members):
+                left_out["the lengths of their tiles are in their data, which is not recorded. Use tune_on"] += 1
                 continue
         elif call.arguments.get("offsets"):
             left_out["their speed depends on their offsets, which are not recorded"] += 1
@@ -105,6 +115,12 @@ def _of_kernel(kernel: Autotuned, call: Call, times: int) -> Iterator[_Member]:
         real_call = ServedCalls(describe_briefly(kernel.__name__, call.arguments), call_size, only_near=True)
         workload = kernel._workload.on_real_call(real_call, functools.partial(kernel_arguments, call))
         yield _Member(workload, dtype, size, items, times * _guessed_ms(call))
+
+
+def _of_tile_kernel(kernel: TileKernel, call: TileCall, times: int) -> Iterator[_Member]:
+    if items := max((int(view.size) for view in call.views), default=0):
+        job = job_for(kernel._planner_now(), call, functools.partial(kernel_arguments, call), only_near=True)
+        yield _Member(*job, items, times * _guessed_ms(call))
 
 
 def _of_operation(

@@ -18,13 +18,17 @@ from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation
 from coopbench.primitives.runtime.arguments import MAX_NESTING
 from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.launch_config import parse_grid
 from coopbench.primitives.runtime.overlaps import Overlap
-from coopbench.primitives.runtime.plan import Scalar
+from coopbench.primitives.runtime.plan import Constant, Scalar
+from coopbench.primitives.runtime.scalars import decode
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.functions import RawOp
 from coopbench.recording import user_code
 from coopbench.recording.dtypes import rebuild_item
 from coopbench.results import calls
+from coopbench.tile.calls import call_on_host
+from coopbench.tile.kernel import TileKernel
 
 #: Stands for an `initial` that was a number or a struct, whose value is not recorded. Every dtype can hold it.
 PLACEHOLDER_INITIAL = 1
@@ -94,8 +98,20 @@ class _Rebuilder:
                 arguments[name] = self._argument(argument, 0)
         if isinstance(call, calls.StoredAutotunedCall):
             return Call(self._find(call.kernel, Autotuned, "an autotuned kernel"), arguments)
+        if isinstance(call, calls.StoredTileCall):
+            return self._tile_call(call, arguments)
         kernel = self._find(call.kernel, JitKernel, "a cb.jit kernel")
         return Call(kernel, arguments, block=call.block, shared_bytes=call.shared_bytes)
+
+    def _tile_call(self, call: calls.StoredTileCall, arguments: dict[str, Any]) -> Call:
+        kernel = self._find(call.kernel, TileKernel, "a tile kernel")
+        # The arrays are numbered by the parameters that the kernel had.
+        if arguments.keys() != set(kernel._caller.parameters):
+            raise user_code.NotFoundError(f"{call.kernel.name} in {call.kernel.file} has other parameters now.")
+        with _in_field("grid"):
+            grid = parse_grid(call.grid, kernel.__name__)
+        with _in_field("shared"):
+            return call_on_host(kernel, kernel._caller.by_name(arguments), grid, call.shared)
 
     def _operation_call(self, call: calls.StoredOperationCall) -> Call:
         operations = registry.operations()
@@ -175,7 +191,7 @@ def _number(number: calls.StoredNumber) -> Any:
     if isinstance(value, str):
         value = complex(value) if item.kind == "c" else float(value)
     scalar = np.array(value, item.numpy)[()]
-    return scalar.item() if item.name in _PYTHON_DTYPES else scalar
+    return scalar.item() if item.name in _PYTHON_DTYPES and not number.numpy else scalar
 
 
 def description_of(call: Call) -> str:
@@ -198,6 +214,8 @@ def _spelling(value: Any) -> str:
         return f"{item}{list(value.shape)}" + ("" if value.is_contiguous else " strided")
     if isinstance(value, Scalar):
         return "given"
+    if isinstance(value, Constant):
+        return str(decode(*value))
     if isinstance(value, tuple):
         return f"({', '.join(map(_spelling, value))}{',' if len(value) == 1 else ''})"
     return str(getattr(value, "__name__", value))

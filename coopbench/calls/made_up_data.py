@@ -11,8 +11,11 @@ from coopbench.primitives.items.dtypes import INT64, kind_of
 from coopbench.primitives.runtime.arguments import leaves, map_leaves
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.overlaps import Overlap
-from coopbench.primitives.runtime.snapshots import aligned_bytes, array_in
+from coopbench.primitives.runtime.plan import Constant
+from coopbench.primitives.runtime.scalars import decode
+from coopbench.primitives.runtime.snapshots import aligned_bytes, array_in, shared_regions
 from coopbench.primitives.runtime.views import View
+from coopbench.tile.calls import TileCall
 from coopbench.tuning.measure.expected import real_leaves
 
 from .loading import PLACEHOLDER_INITIAL
@@ -31,10 +34,24 @@ def kernel_arguments(call: Call) -> dict[str, Any]:
     lengths = [int(length) for view in views_of(call) for length in view.shape if length > 1]
     integers = range(min(lengths, default=1))
 
+    memories = _shared_memories(call) if isinstance(call, TileCall) else {}
+
     def filled(value: Any) -> Any:
-        return _random_array(value, rng, integers) if isinstance(value, View) else value
+        if isinstance(value, View):
+            return _random_array(value, rng, integers, memories.get(value.slot))
+        return decode(*value) if isinstance(value, Constant) else value
 
     return {name: map_leaves(filled, value) for name, value in call.arguments.items()}
+
+
+def _shared_memories(call: TileCall) -> dict[int, NDArray[np.uint8]]:
+    """The bytes that each array spans, by its slot. Those of arrays that overlapped in the real call do so again."""
+    extents = [view.extent(address) for view, address in zip(call.views, call.addresses, strict=True)]
+    memories = {}
+    for start, end, members in shared_regions(extents):
+        memory = aligned_bytes(end - start, start)
+        memories |= {slot: memory[extents[slot][0] - start : extents[slot][1] - start] for slot in members}
+    return memories
 
 
 def operation_arguments(operation: Operation, call: Call) -> dict[str, Any]:
@@ -60,16 +77,19 @@ def _operation_input(call: Call, role: str, rng: Generator) -> Any:
     return _random_array(view, rng, range(call["bins"]) if "bins" in call.arguments else None)
 
 
-def _zeros(view: View) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-    """An array of that layout and alignment, and the memory that it spans."""
+def _zeros(view: View, memory: NDArray[np.uint8] | None = None) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """An array of that layout and alignment, and the memory that it spans, which is new unless it is given."""
     low, high = view.extent()
-    memory = aligned_bytes(high - low, int(view.misalignment) + low)
+    if memory is None:
+        memory = aligned_bytes(high - low, int(view.misalignment) + low)
     return array_in(memory, view, -low), memory
 
 
-def _random_array(view: View, rng: Generator, integers: range | None) -> NDArray[Any]:
+def _random_array(
+    view: View, rng: Generator, integers: range | None, memory: NDArray[np.uint8] | None = None
+) -> NDArray[Any]:
     """`integers` are the values that an integer may have. By default it may have any."""
-    array, memory = _zeros(view)
+    array, memory = _zeros(view, memory)
     count = memory.size // view.item.size
     for offset, dtype in real_leaves(view.item.numpy) if count else ():
         values = _random_numbers(dtype, min(count, _DISTINCT_ITEMS), rng, integers)

@@ -70,7 +70,7 @@ def tune_calls(path: Path, fleet: Fleet, settings: Settings) -> list[Outcome]:
     for note in (*recording.notes, *notes):
         print(note, file=sys.stderr)
     if not groups:
-        raise ValueError(f"{path} has no call to tune. Record a run that calls cb.ops or an autotuned kernel.")
+        raise ValueError(f"{path} has no call to tune. Record a run of cb.ops, tile kernels or autotuned kernels.")
     if settings.time_budget:
         left_s = settings.time_budget - (time.monotonic() - started)
         settings = replace(settings, time_budget=max(left_s, LEAST_STUDY_S))

@@ -96,6 +96,7 @@ def _find_declared(name: str) -> Callable[[], object] | None:
     import pandas as pd
 
     from coopbench.kernels.autotune import Autotuned
+    from coopbench.tile.kernel import TileKernel
 
     if ".py" not in name:
         return None
@@ -104,7 +105,7 @@ def _find_declared(name: str) -> Callable[[], object] | None:
     scope, error = run_script(path)
     found = scope.get(attribute)
     # The search for a kernel words the file's errors.
-    if error or isinstance(found, Autotuned):
+    if error or isinstance(found, Autotuned | TileKernel):
         return None
     if isinstance(found, pd.DataFrame):
         # The file called cb.bench at its top level, so that has run already.

@@ -120,6 +120,12 @@ class KernelCaller:
         return loans
 
 
+def without_data(parameters: Sequence[str], values: Sequence[Any], layouts: Sequence[Any]) -> dict[str, Any]:
+    """A call's arguments by name, from its flat values, with a `View` for each array."""
+    with_views = [view_of(its) if is_array(its) else value for value, its in zip(values, layouts, strict=True)]
+    return dict(zip(parameters, unflattened(with_views), strict=True))
+
+
 def recorded(
     prepare: Prepare, kernel: Callee, parameters: Sequence[str], recorder: "Recorder", store: "Store"
 ) -> Prepare:
@@ -137,9 +143,7 @@ def recorded(
         _, block, shared_bytes = config or (None, None, 0)
 
         def describe() -> Call:
-            with_views = [view_of(its) if is_array(its) else value for value, its in zip(values, layouts, strict=True)]
-            by_name = dict(zip(parameters, unflattened(with_views), strict=True))
-            return Call(kernel, by_name, block=block, shared_bytes=shared_bytes)
+            return Call(kernel, without_data(parameters, values, layouts), block=block, shared_bytes=shared_bytes)
 
         # An integer may be a count of items. Calls that differ only in floats, such as a learning rate, are the same.
         integers = [int(value) for value in arguments if isinstance(value, INTEGER_TYPES)]

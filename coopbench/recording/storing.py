@@ -4,10 +4,11 @@ import enum
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.arguments import as_argument, tuple_class
 from coopbench.primitives.runtime.calls import Call
@@ -43,6 +44,11 @@ def store_jit_call(call: Call) -> calls.StoredJitCall:
     return calls.StoredJitCall(_refer_to_kernel(call.callee), _arguments(call), call.block, int(call.shared_bytes))
 
 
+def store_tile_call(call: Call, shared: tuple[calls.SharedMemory, ...]) -> calls.StoredTileCall:
+    arguments = {name: _argument(value, tells_numpy=True) for name, value in call.arguments.items()}
+    return calls.StoredTileCall(_refer_to_kernel(call.callee), arguments, cast(Dim, call.grid), shared)
+
+
 def _array(view: View) -> calls.StoredArray:
     shape = tuple(map(int, view.shape))
     strides = tuple(map(int, view.strides))
@@ -60,16 +66,19 @@ def _arguments(call: Call) -> dict[str, calls.StoredArgument]:
     return {name: _argument(value) for name, value in call.arguments.items()}
 
 
-def _argument(value: Any) -> calls.StoredArgument:
+def _argument(value: Any, *, tells_numpy: bool = False) -> calls.StoredArgument:
     argument = as_argument(value)
     if isinstance(argument, View):
         return _array(argument)
     if not isinstance(argument, Constant | Scalar):
         kind = tuple_class(value)
-        return calls.StoredTuple(tuple(map(_argument, value)), None if kind is tuple else refer_to(kind))
+        members = tuple(_argument(member, tells_numpy=tells_numpy) for member in value)
+        return calls.StoredTuple(members, None if kind is tuple else refer_to(kind))
     if argument.kind.item is None:
         return None
     dtype = argument.kind.item.numpy
+    if tells_numpy and isinstance(value, np.generic) and dtype.name in ("int64", "bool"):
+        return calls.StoredNumber(dtype.name, value.item(), numpy=True)
     return calls.StoredNumber(describe_dtype(dtype)) if dtype.names else _number(value, dtype)
 
 

@@ -14,6 +14,7 @@ from coopbench.primitives.runtime.scalars import PYTHON_INTEGERS, ScalarLayout
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.graph.program import Overlaps
+from coopbench.results.calls import MAX_EXTENT, SharedMemory
 
 #: For each pair of a call's arrays: 0 if they lie apart, 2 if they start at one address, and otherwise 1.
 Meetings = tuple[int, ...]
@@ -22,9 +23,14 @@ _START_TOGETHER = 2
 
 @dataclass(frozen=True)
 class TileCall(Call):
-    """Its `grid` counts programs. Among its arguments, a Python bool is itself, and a Python integer is a `Size`."""
+    """Its `grid` counts programs. Among its arguments, a Python bool is itself, and a Python integer is a `Size`.
+
+    Attributes:
+        addresses: Those of its arrays, if it is a call on the host. For arrays without data they are made up.
+    """
 
     shared_memory: Overlaps = field(default_factory=dict)
+    addresses: Sequence[int] = ()
 
     @property
     def views(self) -> list[View]:
@@ -85,14 +91,18 @@ def array_views(layouts: Sequence[Any]) -> list[View]:
     return views_among(unflattened(described(layouts)))
 
 
-def call_on_host(kernel: Callee, arguments: Mapping[str, Any], grid: Dim) -> TileCall:
-    """Of numbers, NumPy arrays, views and tuples of those. The arrays get the slots from 0 on."""
+def call_on_host(
+    kernel: Callee, arguments: Mapping[str, Any], grid: Dim, shared: Sequence[SharedMemory] = ()
+) -> TileCall:
+    """Of numbers, NumPy arrays, views and tuples of those. The arrays get the slots from 0 on.
+
+    Views lie apart, except as `shared` says.
+    """
     addresses: list[int] = []
 
     def description(value: Any) -> Any:
         if isinstance(value, View):
-            # Arrays without data lie apart, each in a terabyte of its own.
-            addresses.append(len(addresses) << 40)
+            addresses.append((len(addresses) + 1) * 4 * MAX_EXTENT + int(value.misalignment))
             return value._replace(slot=len(addresses) - 1)
         if not isinstance(value, np.ndarray):
             return value if type(value) in (bool, int) and value < 1 << 63 else as_argument(value)
@@ -101,5 +111,11 @@ def call_on_host(kernel: Callee, arguments: Mapping[str, Any], grid: Dim) -> Til
 
     given = {name: map_leaves(description, value) for name, value in arguments.items()}
     views = views_among(given.values())
+    for each in shared:
+        if not each.earlier < each.array < len(views):
+            raise ValueError(f"array {each.array} cannot share with array {each.earlier}, in a call of {len(views)}")
+        addresses[each.array] = addresses[each.earlier] + each.distance
+        if addresses[each.array] % VECTOR_BYTES != views[each.array].misalignment:
+            raise ValueError(f"the distance of array {each.array} does not go with its misalignment")
     overlaps = overlaps_of(views, meetings_finder(views)(addresses))
-    return TileCall(kernel, given, len(views), grid=grid, shared_memory=overlaps)
+    return TileCall(kernel, given, len(views), grid=grid, shared_memory=overlaps, addresses=addresses)

@@ -19,6 +19,7 @@ from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.tracing import current_tracing
 from coopbench.primitives.tile.knobs import KNOBS, WRAPPERS_KNOBS
+from coopbench.recording import current_recorder
 from coopbench.results import tables
 from coopbench.results.policy import Policy
 from coopbench.tuning.search.effort import Settings
@@ -95,6 +96,10 @@ class TileKernel:
         self._caller.find_tile_kernel = lambda: self
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
         self._prepare: Prepare = self._bind
+        if recorder := current_recorder():
+            from .recording import recorded
+
+            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder)
         self._forget()
         tables.subscribe(self, TileKernel._forget)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.families import depends_on_data
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Policy
@@ -57,6 +58,12 @@ class TileWorkload(Workload):
     @property
     def has_chunks(self) -> bool:
         return self.tile_program.chunk in nodes.sources(*self.tile_program.statements())
+
+    @property
+    def loads_ragged_rows(self) -> bool:
+        """Whether data decides how much of an array a program reads, so that made-up data would give other work."""
+        lines = [line for each in self.tile_program.statements() for line in nodes.lines_read(each)]
+        return any(line.memory.view and depends_on_data(line.length) for line in lines)
 
     @property
     def sees_order_of_atomics(self) -> bool:

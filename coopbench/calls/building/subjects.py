@@ -1,10 +1,10 @@
 """What can be built ahead: calls of an operation, or one of a kernel, recorded or on its own `inputs`."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from coopbench.primitives.runtime.arguments import map_leaves
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.user_kernel import UserKernel, declaration_of
 from coopbench.primitives.runtime.views import View
+from coopbench.tile.calls import TileCall
+from coopbench.tile.kernel import TileKernel
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.policy_choice import choose_policy
 from coopbench.tuning.workload.workload import Workload
@@ -26,6 +28,7 @@ from .operation_kernels import OperationCalls
 
 # Enough for several rows of any width that one block takes. Only the arrays' types and layouts count.
 _EXAMPLE_ITEMS = 1 << 18
+_MOST_MULTIPROCESSORS = 256
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,27 @@ class KernelCall:
     @property
     def table(self) -> Path | None:
         """The kernel's own."""
-        return self.call.callee._workload.table if isinstance(self.call.callee, Autotuned) else None
+        callee = self.call.callee
+        if isinstance(callee, TileKernel):
+            return callee._definition.table
+        return callee._workload.table if isinstance(callee, Autotuned) else None
 
     def pieces(self, card: Target) -> Mapping[str, None]:
         return {f"call {id(self)}": None}
 
     def build(self, card: Target, piece: None) -> None:
-        self.call.plan(card).build()
+        for each in _cards_told_apart(self.call, card):
+            self.call.plan(each).build()
+
+
+def _cards_told_apart(call: Call, card: Target) -> Iterable[Target]:
+    """A tile kernel spreads few programs over the multiprocessors, so an unknown card stands for any count of those."""
+    if not isinstance(call, TileCall) or card.multiprocessors or card.card:
+        return [card]
+    planner = cast(TileKernel, call.callee)._planner_now()
+    program = planner.read(call)
+    cards = (replace(card, multiprocessors=count) for count in range(1, _MOST_MULTIPROCESSORS + 1))
+    return {planner.policy(call, program, each): each for each in cards}.values()
 
 
 #: Its `pieces` are its work, and can be pickled. Two pieces with one key, of any subjects, build the same.
