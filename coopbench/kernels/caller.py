@@ -48,6 +48,9 @@ class KernelCaller:
         self._defaults = {
             name: each.default for name, each in signature.parameters.items() if each.default is not each.empty
         }
+        # By the count of arguments that a call gives in order, the defaults of the other parameters.
+        last = tuple(self._defaults.values()) if self._has_plain_parameters else ()
+        self._last_defaults = {len(self.parameters) - count: last[-count:] for count in range(1, len(last) + 1)}
         # A call with this many arguments and no keywords has them in order.
         self._plain_count = len(self.parameters) if self._has_plain_parameters else -1
 
@@ -86,6 +89,8 @@ class KernelCaller:
 
     def in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """An argument for each parameter."""
+        if not kwargs and (defaults := self._last_defaults.get(len(args))):
+            return args + defaults
         named = self.parameters[len(args) :]
         if self._has_plain_parameters and named:
             given = self._defaults | kwargs

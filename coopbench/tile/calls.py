@@ -1,5 +1,6 @@
 """The description of a tile kernel's call, which also says which of its arrays share memory."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from coopbench.results.calls import MAX_EXTENT, SharedMemory
 #: For each pair of a call's arrays: 0 if they lie apart, 2 if they start at one address, and otherwise 1.
 Meetings = tuple[int, ...]
 _START_TOGETHER = 2
+_KEPT_FINDERS = 256
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,26 @@ def overlaps_of(views: Sequence[View], meetings: Meetings) -> Overlaps:
 
 
 def meetings_finder(views: Sequence[View]) -> Callable[[Sequence[int]], Meetings]:
-    """A function of a call's words. It runs at every call, so it is made of one expression, with no loop."""
-    tests = []
-    for first, second in itertools.combinations(views, 2):
-        (low, high), (its_low, its_high) = first.extent(), second.extent()
-        distance = f"words[{second.slot}] - words[{first.slot}]"
-        meets = f"{low - its_high} < {distance} < {high - its_low} and (1 if {distance} else {_START_TOGETHER}), "
-        tests.append(meets if low < high and its_low < its_high else "0, ")
-    finder: Callable[[Sequence[int]], Meetings] = eval(f"lambda words: ({''.join(tests)})")
-    return finder
+    """A function of a call's words."""
+    bounds = []
+    for (low, high), (its_low, its_high) in itertools.combinations([view.extent() for view in views], 2):
+        bounds += (low - its_high, high - its_low) if low < high and its_low < its_high else (0, 0)
+    return _finder_maker(*(view.slot for view in views))(*bounds)
+
+
+@functools.lru_cache(_KEPT_FINDERS)
+def _finder_maker(*slots: int) -> Callable[..., Callable[[Sequence[int]], Meetings]]:
+    """It takes the two distances between which each pair of arrays meets, and gives their finder.
+
+    That runs at every call, so it is made of one expression, with no loop.
+    """
+    bounds, tests = "", ""
+    for pair, (first, second) in enumerate(itertools.combinations(slots, 2)):
+        distance = f"words[{second}] - words[{first}]"
+        bounds += f"low_{pair}, high_{pair}, "
+        tests += f"low_{pair} < {distance} < high_{pair} and (1 if {distance} else {_START_TOGETHER}), "
+    maker: Callable[..., Callable[[Sequence[int]], Meetings]] = eval(f"lambda {bounds}: lambda words: ({tests})")
+    return maker
 
 
 def integer_slots(layouts: Sequence[Any]) -> list[int]:

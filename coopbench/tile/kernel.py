@@ -33,6 +33,8 @@ from .traced import traced_launch
 
 # A kernel that is compiled for each value of an integer needs a plan for each. After this many, all are dropped.
 _KEPT_PLANS = 1024
+# A launch whose grid and stream are of these types is kept, since it holds on to no stream's object.
+_PLAIN_TYPES = frozenset({int, type(None)})
 
 
 @overload
@@ -118,7 +120,8 @@ class TileKernel:
             return self._new_launch(grid)
         if current_tracing():
             return traced_launch(self._planner_now(), self._caller, grid)  # type: ignore[return-value]
-        return self._launch_for(grid) if type(grid) is int else self._new_launch(grid)
+        is_plain = type(grid) is int or (type(grid) is tuple and _PLAIN_TYPES.issuperset(map(type, grid)))
+        return self._launch_for(grid) if is_plain else self._new_launch(grid)
 
     def _new_launch(self, given: Any) -> "Launch":
         name = self.__name__

@@ -1,11 +1,11 @@
 """Plans a call of a tile kernel: it reads the kernel, looks up a policy, lowers the kernel, and builds it."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build.compiler import BuildError
@@ -13,15 +13,19 @@ from coopbench.primitives.build.identity import fingerprint, identify
 from coopbench.primitives.items.dtypes import INT64
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.lookup import Lookup, Query, blame_winner
+from coopbench.primitives.runtime.arguments import leaves
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.user_kernel import UserKernel
+from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.graph.ranges import Ranges
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
 from coopbench.primitives.tile.policies import TileTunable, alignment_note
 from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.primitives.tile.survey import Survey
+from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize, Problem
 from coopbench.results.policy import Policy
 from coopbench.tuning.workload.call_arguments import describe_arguments
@@ -29,7 +33,10 @@ from coopbench.tuning.workload.workload import module_name
 
 from .calls import TileCall
 
+T = TypeVar("T")
+
 _KEPT_KERNELS = 1024
+_LONGEST_CHUNK = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,8 @@ class Planner(KernelMaker):
         """The key of the call's winner. Its rows are the programs, and its width is the length of their tiles."""
         survey = Survey.of(program)
         item = next((view.item for view in call.views), INT64)
-        arguments = describe_arguments(call.arguments.values(), with_lengths=False) + alignment_note(survey)
+        arguments = describe_arguments(call.arguments.values(), with_lengths=False)
+        arguments += _variant_note(call, program) + alignment_note(survey)
         name = self.definition.function.__name__
         of_call = CallSize(survey.programs, survey.size, arguments)._asdict()
         return Problem(name, item.name, item.size, size=survey.size, code=self._code, **of_call)
@@ -109,20 +117,33 @@ class Planner(KernelMaker):
         return lookup.policy(Query(problem.size, CallSize(problem.rows or 1, problem.width or 1, problem.arguments)))
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
-        """A winner that cannot be built is passed over."""
         assert isinstance(call, TileCall)
-        program = self.read(call)
-        policy = self.policy(call, program, target)
-        try:
-            return self.plan_with(program, policy, target, call.word_count)
-        except (BuildError, ValueError) as error:
-            untuned = functools.partial(self.policy, call, program, target, uses_winners=False)
-            blame_winner(policy, error, lambda: self.plan_with(program, untuned(), target, call.word_count))
-        return self._plan(call, target)
+        return self._attempt(call, target, functools.partial(self.plan_with, target=target, word_count=call.word_count))
 
     def full_policy(self, call: TileCall, target: Target | None) -> tuple[Policy, Lowered, UserKernel]:
         """With the knobs of its wrappers."""
+
+        def lowered_with(program: Program, policy: Policy) -> tuple[Policy, Lowered, UserKernel]:
+            lowered, kernel = self.lower(program, policy)
+            return replace(policy, knobs=lowered.knobs), lowered, kernel
+
+        return self._attempt(call, target, lowered_with)
+
+    def _attempt(self, call: TileCall, target: Target | None, make: Callable[[Program, Policy], T]) -> T:
+        """A winner with which `make` fails is passed over."""
         program = self.read(call)
         policy = self.policy(call, program, target)
-        lowered, kernel = self.lower(program, policy)
-        return replace(policy, knobs=lowered.knobs), lowered, kernel
+        try:
+            return make(program, policy)
+        except (BuildError, ValueError) as error:
+            blame_winner(policy, error, lambda: make(program, self.policy(call, program, target, uses_winners=False)))
+        return self._attempt(call, target, make)
+
+
+def _variant_note(call: TileCall, program: Program) -> str:
+    """What gives a call other code than another has with the same types and width, and so a winner of its own."""
+    notes = [str(each) for each in leaves(call.arguments.values()) if isinstance(each, bool)]
+    notes += ["in place"] * ("same" in call.shared_memory.values())
+    ranges = Ranges({program.chunk: _LONGEST_CHUNK})
+    counts = [ranges.of(each.keys.length).high for each in program.statements() if isinstance(each, nodes.TopK)]
+    return "".join(f"; {note}" for note in (*notes, *(f"top {power_of_two(count)}" for count in counts)))

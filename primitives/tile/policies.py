@@ -80,7 +80,13 @@ class TileTunable:
         survey, tuned = self._survey, entry.problem
         if not (tuned.arguments or "").endswith(alignment_note(survey)):
             return None
-        chosen = {knob.name: knob.default for knob in KNOBS} | dict(entry.knobs)
+        try:
+            chosen = {
+                **entry.knobs,
+                **{knob.name: knob.parse(entry.knobs.get(knob.name, knob.default)) for knob in KNOBS},
+            }
+        except ValueError:
+            return None  # A later release may store knob values that this one lacks.
         team = chosen[PROGRAM_THREADS.name] * chosen[CLUSTER.name]
         programs = tuned.rows or survey.programs
         both_fill_gpu = min(programs, survey.programs) * team >= 2 * self._busy_threads

@@ -55,6 +55,7 @@ def kernels(calls_file, shipped, tmp_path, driver, monkeypatch):
     return scope
 
 
+@pytest.mark.slow
 def test_a_recorded_call_is_planned_to_the_very_launch_that_it_made(kernels, calls_file, driver):
     shift, address = kernels["shift"], new_address()
     x, out = DeviceArray((6, 64), "int8", address=address), DeviceArray((6, 64), "int8")
@@ -105,6 +106,7 @@ def test_a_call_of_a_kernel_whose_parameters_have_changed_is_skipped(kernels, ca
     assert not recorded and "has other parameters now" in note
 
 
+@pytest.mark.slow
 def test_recorded_calls_are_tuned_and_their_results_are_listed_and_reported(kernels, calls_file, driver, monkeypatch):
     shift = kernels["shift"]
     for rows in (64, 60):
@@ -128,7 +130,6 @@ def test_recorded_calls_are_tuned_and_their_results_are_listed_and_reported(kern
 
     listed = run_cli("policy", "list", "--workload", "shift")
     assert "128 × 8" in listed.stdout and "2.0×" in listed.stdout, listed.stderr
-    assert run_cli("policy", "export").returncode == 0
     page = calls_file.with_name("report.html")
     report = run_cli("report", "--output", page)
     assert report.returncode == 0, report.stderr

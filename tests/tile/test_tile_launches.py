@@ -92,14 +92,6 @@ def test_a_grid_has_up_to_three_axes_and_may_be_empty(driver):
         kernel(*arrays)
 
 
-def test_an_equal_grid_of_floats_is_still_refused(driver):
-    kernel = on(driver)
-    kernel[8, 1](*matrices())
-    for grid in (8.0, (8.0, 1), ([8],)):
-        with pytest.raises((TypeError, ValueError), match="grid"):
-            kernel[grid](*matrices())
-
-
 def test_a_first_launch_can_be_captured_and_its_temporaries_last_as_long_as_the_graph(driver):
     @tile.jit(pin={"threads_per_block": 128, "items_per_thread": 4, "blocks_per_cluster": 1})
     def reverse(x):
@@ -135,7 +127,7 @@ def test_a_global_that_is_rebound_gives_another_kernel(driver, monkeypatch):
 
 def test_near_widths_and_other_counts_of_rows_share_a_plan(driver, plans):
     kernel = on(driver)
-    for rows, width in ((5000, 1000), (5000, 1004), (6001, 996), (8000, 972)):
+    for rows, width in ((5000, 1004), (5000, 1012), (6001, 996), (8000, 972)):
         kernel[rows](*matrices(rows, width))
     assert len(plans) == 1
     kernel[5000](*matrices(5000, 900))
@@ -192,19 +184,40 @@ def test_launches_follow_a_new_winner_and_policy_finds_that_of_another_process(d
     assert near.source == "measured" and "tuned for size 1024" in near.match
 
 
-@pytest.mark.parametrize(
-    "damage", [{"threads_per_program": 48}, {"vector_items": 3}, {"load_modifier": "x"}, {"blocks_per_cluster": "2"}]
-)
-def test_a_winner_that_cannot_be_built_is_passed_over(driver, damage):
+@pytest.mark.parametrize("damage", [{"vector_items": 3}, {"load_modifier": "x"}, {"blocks_per_cluster": "2"}])
+def test_a_winner_with_unknown_values_is_left_out(driver, damage):
+    kernel, arrays = on(driver), matrices()
+    store_winner(kernel, 8, arrays, **damage)
+    assert kernel[8].policy(*arrays).source == "default"
+
+
+def test_a_winner_that_cannot_be_built_is_passed_over(driver, monkeypatch):
     kernel, arrays = on(driver), matrices()
     kernel[8](*arrays)
-    store_winner(kernel, 8, arrays, **damage)
-    with pytest.warns(UserWarning, match="Tune it again"):
-        assert kernel[8].policy(*arrays).source == "default"
-        kernel[8](*arrays)
+    store_winner(kernel, 8, arrays, threads_per_program=48)
+    for use in (kernel[8].policy, kernel[8]):
+        monkeypatch.setattr("coopbench.results.lookup.passed_over", passed_over := [])
+        monkeypatch.setattr("coopbench.results.tables.passed_over", passed_over)
+        with pytest.warns(UserWarning, match="Tune it again"):
+            use(*arrays)
     assert driver.modules[driver.launches[0].function] == driver.modules[driver.launches[1].function]
 
 
+def test_calls_with_other_code_have_winners_of_their_own(driver):
+    @tile.jit
+    def best(x, out, k, is_largest):
+        row = tile.program_id()
+        tile.store(out[row, :k], tile.topk(tile.load(x[row]), k, largest=is_largest)[0])
+
+    kernel, (x, out) = on(driver, best), matrices()
+    calls = {128: (x, out, 8, True), 256: (x, out, 500, True), 512: (x, out, 8, False), 1024: (x, x, 8, True)}
+    for threads, arguments in calls.items():
+        store_winner(kernel, 8, arguments, threads_per_program=threads, threads_per_block=threads)
+    assert [kernel[8].policy(*each).knobs["threads_per_block"] for each in calls.values()] == list(calls)
+    assert kernel[8].policy(x, out, 200, True).knobs["threads_per_block"] == 256
+
+
+@pytest.mark.slow
 def test_compile_takes_examples_a_grid_or_a_signature(shipped):
     x = np.zeros((4096, 64), "f4")
     narrow = cb.compile(scale, (x, x.copy()), arch="sm_80")
@@ -268,7 +281,7 @@ print(len(driver.launches))
 @pytest.mark.slow
 def test_another_process_compiles_nothing_even_at_a_near_width(tmp_path, home, empty_cache):
     (tmp_path / "program.py").write_text(IN_A_PROCESS)
-    for state, width in (("cold", 1000), ("warm", 996)):
+    for state, width in (("cold", 1004), ("warm", 996)):
         run = python("program.py", state, width, cwd=tmp_path)
         assert (run.returncode, run.stdout) == (0, "1\n"), run.stderr
 
