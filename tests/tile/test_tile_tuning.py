@@ -3,7 +3,9 @@
 import functools
 import linecache
 import math
+import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
@@ -12,7 +14,7 @@ from scripted import TARGET
 from support import cuda
 from tile_kernels import BFLOAT16, CASES, FP8, ROWS
 from tile_support import integers, normal, pinned
-from tile_tuning import tune
+from tile_tuning import DriverWithData, tune
 
 from coopbench import tile
 from coopbench.primitives.build.identity import identify
@@ -21,11 +23,13 @@ from coopbench.primitives.tile.lowering.kernel import lower
 from coopbench.results.policy import Policy
 from coopbench.tile.calls import call_on_host
 from coopbench.tile.kernel import TileKernel
+from coopbench.tile.planner import KernelMaker
 from coopbench.tile.tuning import job_for
 from coopbench.tuning.measure import interpreted
 from coopbench.tuning.space.tile_shapes import Shape
 from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workers.builders import Builders
+from coopbench.tuning.workload.candidate import CaseLayout
 
 RMS_NORM = CASES["rms_norm"][0]
 
@@ -40,10 +44,10 @@ def norm_arguments(rows=4, width=1000):
     return normal((rows, width)), normal(width, seed=1), np.zeros((rows, width), "f4")
 
 
-def space_of(kernel, programs, *arguments):
+def space_of(kernel, programs, *arguments, target=TARGET):
     planner, caller = kernel._planner_now(), kernel._caller
     named = dict(zip(caller.parameters, caller.in_order(arguments, {}), strict=True))
-    return TileSpace(*job_for(planner, call_on_host(planner, named, (programs, 1, 1)), lambda: named), TARGET)
+    return TileSpace(*job_for(planner, call_on_host(planner, named, (programs, 1, 1)), lambda: named), target)
 
 
 def norm_space(rows, width, kernel=RMS_NORM):
@@ -154,6 +158,39 @@ def test_no_kernel_raises_a_false_alarm(tuned, name):
     arrays = [name for name, each in workload.arguments.items() if isinstance(each, View)]
     found = tuned(kernel, ROWS, *arguments, written=[arrays[slot] for slot in workload.written_slots], trials=1)
     assert not found.outcome.failures and not found.outcome.notes
+
+
+class _PlannedError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_builders_copy_of_a_program_has_the_code_of_the_real_call(shipped, monkeypatch, name):
+    def stop_before_the_build(self, program, policy, target, word_count):
+        raise _PlannedError(identify(self.lower(program, policy)[0].function).key)
+
+    monkeypatch.setattr(KernelMaker, "plan_with", stop_before_the_build)
+    (kernel, make_arguments), driver = CASES[name], DriverWithData()
+    arguments = make_arguments(1000)
+    with pytest.raises(_PlannedError) as launched:
+        TileKernel(kernel._definition, driver.runtime())[ROWS](*map(driver.on_gpu, arguments))
+    space = space_of(kernel, ROWS, *arguments, target=driver.targets[0])
+    plan_call = pickle.loads(cloudpickle.dumps(space.workload.program))
+    with pytest.raises(_PlannedError) as tuned:
+        plan_call(Policy(space._untuned, arch="sm_90"), None, None, CaseLayout({}, ()), TARGET)
+    assert tuned.value.args == launched.value.args
+
+
+def test_a_large_array_that_is_changed_in_place_is_checked_as_it_is(tuned, monkeypatch):
+    def run(knobs, *arguments):
+        RMS_NORM[3 if knobs["threads_per_block"] == 64 else 4].interpret(*arguments)
+
+    monkeypatch.setattr("coopbench.tuning.measure.host_arrays._LARGEST_SPOILED", 100)
+    monkeypatch.setattr("coopbench.tuning.measure.untuned_outputs._try_to_spoil", None)
+    x, weight, _ = norm_arguments()
+    found = tuned(pinned(RMS_NORM, threads_per_block=[256, 64]), 4, x, weight, x, run=run, trials=12)
+    assert {trial.knobs["threads_per_block"] for trial in found.outcome.failures[0]} == {64}
+    assert {trial.knobs["threads_per_block"] for trial in found.outcome.ranked} == {256}
 
 
 @tile.jit

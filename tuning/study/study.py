@@ -48,7 +48,7 @@ from .trial_log import TrialLog
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
 _REFERENCE_SAMPLES = 97
 # A tile kernel's search starts near to its best, and gets this share of an effort's seconds.
-_TILES_PATIENCE = 0.7
+_TILES_PATIENCE = 0.8
 
 
 class StudyDriver:
