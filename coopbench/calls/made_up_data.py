@@ -47,7 +47,7 @@ def kernel_arguments(call: Call) -> dict[str, Any]:
 def _shared_memories(call: TileCall) -> dict[int, NDArray[np.uint8]]:
     """The bytes that each array spans, by its slot. Those of arrays that overlapped in the real call do so again."""
     extents = [view.extent(address) for view, address in zip(call.views, call.addresses, strict=True)]
-    memories = {}
+    memories: dict[int, NDArray[np.uint8]] = {}
     for start, end, members in shared_regions(extents):
         memory = aligned_bytes(end - start, start)
         memories |= {slot: memory[extents[slot][0] - start : extents[slot][1] - start] for slot in members}

@@ -55,7 +55,7 @@ def overlaps_of(views: Sequence[View], meetings: Meetings) -> Overlaps:
 
 def meetings_finder(views: Sequence[View]) -> Callable[[Sequence[int]], Meetings]:
     """A function of a call's words."""
-    bounds = []
+    bounds: list[int] = []
     for (low, high), (its_low, its_high) in itertools.combinations([view.extent() for view in views], 2):
         bounds += (low - its_high, high - its_low) if low < high and its_low < its_high else (0, 0)
     return _finder_maker(*(view.slot for view in views))(*bounds)
