@@ -4,14 +4,16 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from coopbench.primitives.build.identity.walk import closure_of, is_library, nested_codes
 from coopbench.primitives.build.needs import Dim
+from coopbench.primitives.items.dtypes import parse_dtype
 
 from . import language
+from .operators import as_seen
 
 #: For each function of `cuda.atomic`, the new item from the old one and the operands.
 ATOMICS: dict[str, Callable[..., Any]] = {
@@ -71,14 +73,17 @@ def in_numpy(function: FunctionType) -> Callable[..., Any]:
 
 def _stand_in(value: Any) -> Any:
     if is_cuda_module(value):
-        atomics = {name: functools.partial(_atomic, update) for name, update in ATOMICS.items()}
-        return SimpleNamespace(atomic=SimpleNamespace(**atomics))
+        return _Cuda()
     if value is np or (isinstance(value, ModuleType) and not is_library(value.__name__)):
         return _Module(value)
     if value is np.sort or value is np.argsort:
         return lambda a, axis=-1, kind=None, stable=None: _stable(value, a, axis)
+    if value is np.vectorize:
+        return _vectorize
     if isinstance(value, np.vectorize):
-        return np.vectorize(_stand_in(value.pyfunc), otypes=value.otypes)
+        return _vectorize(_stand_in(value.pyfunc), value.otypes)
+    if isinstance(value, tuple | list) and any(map(users_function, value)):
+        return tuple(map(_stand_in, value))
     function = users_function(value)
     return value if function is None else _Deferred(function)
 
@@ -101,6 +106,21 @@ def _stable(sort: Callable[..., Any], a: Any, axis: Any) -> Any:
     return keys if sort is np.sort else order
 
 
+def _vectorize(pyfunc: Callable[..., Any], otypes: Any = None) -> Callable[..., Any]:
+    """NumPy would pass Python's own numbers. In a kernel each item keeps its dtype, as in a device function."""
+
+    def apply(*arguments: Any) -> Any:
+        dtypes = [each.dtype if isinstance(each, np.ndarray | np.generic) else None for each in arguments]
+
+        def typed(*items: Any) -> Any:
+            pairs = zip(items, dtypes, strict=True)
+            return pyfunc(*(item if dtype is None else as_seen(np.array(item, dtype)[()]) for item, dtype in pairs))
+
+        return np.vectorize(typed, otypes)(*arguments)
+
+    return apply
+
+
 class _Module:
     def __init__(self, module: ModuleType) -> None:
         self._module = module
@@ -113,3 +133,13 @@ def _atomic(update: Callable[..., Any], array: Any, index: Any, *operands: Any) 
     old = array[index]
     array[index] = update(old, *(np.asarray(each).astype(array.dtype)[()] for each in operands))
     return old
+
+
+class _Cuda:
+    """What a kernel and its operators can use of `cuda` in NumPy."""
+
+    atomic = SimpleNamespace(**{name: functools.partial(_atomic, update) for name, update in ATOMICS.items()})
+    local = SimpleNamespace(array=lambda shape, dtype: np.zeros(shape, parse_dtype(dtype).numpy))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise NotImplementedError(f"NumPy cannot run cuda.{name}. Use its own functions to interpret this kernel.")

@@ -68,9 +68,10 @@ def store(a: Any, t: Any) -> None:
     a[:] = saturated(t, a.dtype)
 
 
-def arange(n: int) -> Tile:
-    """The int64 indices from 0 to ``n - 1``."""
-    return np.arange(operator.index(n))
+def arange(*bounds: int, dtype: Any = None) -> Tile:
+    """The indices from 0 to ``n - 1``, as int64 unless ``dtype`` is given. It also takes the bounds of a ``range``."""
+    indices = range(*bounds)
+    return np.arange(indices.start, indices.stop, indices.step).astype(parse_dtype(dtype or np.int64).numpy)
 
 
 def chunks(n: int) -> Iterator[slice]:
@@ -85,7 +86,7 @@ def reduce(t: Any, op: Any = "+") -> Any:
     ``t`` may be a tuple of tiles. A function then takes two tuples of their items, and returns one.
     """
     if ufunc := named_ufunc(op):
-        return tuple(map(ufunc.reduce, t)) if isinstance(t, tuple) else ufunc.reduce(t)
+        return tuple(reduce(each, op) for each in t) if isinstance(t, tuple) else ufunc.reduce(_one_axis("reduce", t))
     if not len(as_columns(t)[0]):
         raise ValueError("an empty tile cannot be reduced with an operator that has no identity.")
     totals = [column[-1] for column in accumulate(t, op, None)]
@@ -102,7 +103,9 @@ def scan(t: Any, op: Any = "+", *, exclusive: bool = False, reverse: bool = Fals
     columns = [column[::step] for column in as_columns(t)]
     results = accumulate(tuple(columns) if isinstance(t, tuple) else columns[0], op, initial, needs_start=exclusive)
     count = len(columns[0])
-    results = [(result[:count] if exclusive else result[len(result) - count :])[::step] for result in results]
+    # With a start, there is one result more than there are items.
+    kept = slice(count) if exclusive else slice(len(results[0]) - count, None)
+    results = [result[kept][::step] for result in results]
     return tuple(results) if isinstance(t, tuple) else results[0]
 
 

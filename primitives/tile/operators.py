@@ -62,7 +62,7 @@ def as_seen(item: Any) -> Any:
 def as_item(value: Any, dtype: DType) -> Any:
     """What a user's function has returned, as an item of that dtype."""
     if not dtype.names:
-        return np.asarray(value).astype(dtype)[()]
+        return np.asarray(value).astype(dtype.base)[()]
     members = vars(value).values() if isinstance(value, Record) else value
     return np.array(tuple(map(as_item, members, (dtype[name] for name in dtype.names))), dtype)[()]
 

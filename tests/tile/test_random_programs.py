@@ -3,7 +3,6 @@
 COOPBENCH_TEST_PROGRAMS gives the count of kernels, as in 400, or their seeds, as in 400:800.
 """
 
-import importlib.util
 import os
 import re
 from random import Random
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 from random_programs import BINS, RandomProgram
 from support import ON_SIMULATOR
-from tile_support import launch_on_views
+from tile_support import define, launch_on_views
 
 from coopbench import tile
 from coopbench.primitives.tile import knobs
@@ -104,14 +103,6 @@ class Arguments:
     def __str__(self):
         arrays = (f"{name}: {array.dtype}{list(array.shape)}" for name, array in self.arrays.items())
         return f"kernel[{self.rows}]({self.text})\n{', '.join(arrays)}"
-
-
-def define(source, path):
-    path.write_text(source)
-    specification = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(module)
-    return module.kernel
 
 
 def compare(kernels, arguments):

@@ -1,5 +1,7 @@
 """Runs a tile kernel beside its own interpretation."""
 
+import importlib.util
+
 import numpy as np
 from support import ON_SIMULATOR, cuda
 
@@ -14,6 +16,15 @@ TEAMS = {
     "block": {"threads_per_program": 6, "threads_per_block": 6, "items_per_thread": 24, "vector_items": 4},
     "cluster": {"threads_per_block": 3, "blocks_per_cluster": 2, "items_per_thread": 8, "vector_items": 4},
 }
+
+
+def define(source, path):
+    """The function `kernel` of some source, from a file."""
+    path.write_text(source)
+    specification = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module.kernel
 
 
 def pinned(kernel, **knobs):

@@ -45,6 +45,9 @@ class Program:
     def written(self) -> list[Memory]:
         return [memory for statement in self.statements() for memory in nodes.memories_written(statement)]
 
+    def may_write(self, memory: Memory) -> bool:
+        return any(may_overlap(memory, each, self.overlaps) for each in self.written())
+
 
 def may_overlap(first: Memory, second: Memory, overlaps: Overlaps) -> bool:
     if first.view is None or second.view is None:

@@ -64,7 +64,7 @@ class Ranges:
     def of(self, node: Node) -> Range:
         if node not in self._known:
             found = self._find(node) if node.dtype.kind in "biu" else None
-            self._known[node] = found if found and _fits(found, node.dtype) else whole_range(node.dtype)
+            self._known[node] = found if found and fits(found, node.dtype) else whole_range(node.dtype)
         return self._known[node]
 
     def exact(self, node: Node) -> Size | None:
@@ -164,19 +164,24 @@ class Ranges:
             condition, a, b = ranges
             if condition.is_point:
                 return Range(where(condition.low, a.low, b.low), where(condition.low, a.high, b.high))
-            return a if condition.low else b if not condition.high else a.union(b)
+            if condition.low:
+                return a
+            return a.union(b) if condition.high else b
         if function in ("equal", "not_equal"):
             a, b = ranges
             equal = Range(self.are_equal(*node.operands), (a.low <= b.high) & (b.low <= a.high))
             return equal if function == "equal" else _of_one("logical_not", equal)
         if len(ranges) == 1:
             return _of_one(function, *ranges)
-        return _of_pair(function, *ranges) if len(ranges) == 2 else None
+        return of_pair(function, *ranges) if len(ranges) == 2 else None
 
 
 def _of_one(function: str, a: Range) -> Range | None:
     match function:
-        case "cast" | "identity" | "positive":
+        case "cast":
+            # To a symbol, Python's own True is a truth value, and not the integer 1.
+            return Range(*(int(each) if isinstance(each, bool) else each for each in a))
+        case "identity" | "positive":
             return a
         case "negative":
             return Range(-a.high, -a.low)
@@ -187,7 +192,7 @@ def _of_one(function: str, a: Range) -> Range | None:
     return None
 
 
-def _of_pair(function: str, a: Range, b: Range) -> Range | None:
+def of_pair(function: str, a: Range, b: Range) -> Range | None:
     match function:
         case "add":
             return Range(a.low + b.low, a.high + b.high)
@@ -226,7 +231,7 @@ def _spanning(values: list[Size]) -> Range:
     return Range(functools.reduce(minimum, values), functools.reduce(maximum, values))
 
 
-def _fits(found: Range, dtype: DType) -> bool:
+def fits(found: Range, dtype: DType) -> bool:
     """Whether no value wraps around."""
     whole = whole_range(dtype)
     return bool((found.low >= whole.low) & (found.high <= whole.high))

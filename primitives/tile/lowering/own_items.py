@@ -9,6 +9,7 @@ from coopbench.primitives.tile.graph import formulas, nodes
 from coopbench.primitives.tile.graph.nodes import Node
 
 from .cpp import literal
+from .source import as_carrier
 from .steps import Simulated, Step
 from .writer import Writer
 
@@ -16,7 +17,7 @@ from .writer import Writer
 def compute_scalar(writer: Writer, node: Node) -> str:
     """The text of a call that gives it."""
     step = Step(writer, None)
-    body = f"result = {step.expressions.name(node)};"
+    body = f"result = {as_carrier(step.expressions.name(node), node.dtype)};"
     return step.call("compute", body, lambda call: call.value(node), node.dtype)
 
 

@@ -23,6 +23,11 @@ def carrier(dtype: DType) -> ItemType:
     return UINT8 if is_fp8(dtype) else parse_dtype(dtype)
 
 
+def as_carrier(name: str, dtype: DType) -> str:
+    """A C++ variable as that type."""
+    return f"{name}.bits" if is_fp8(dtype) else name
+
+
 def is_plain(dtype: DType) -> bool:
     """Whether both compilers have literals and conversions for it."""
     return dtype.kind in "biu" or dtype.name in ("float32", "float64")

@@ -15,7 +15,7 @@ from coopbench.primitives.tile.graph.nodes import FLOAT32, Line, Node
 
 from . import own_items
 from .barriers import Access
-from .source import carrier
+from .source import as_carrier, carrier
 from .steps import Address, Simulated, Step
 from .writer import Window, Writer
 
@@ -31,7 +31,9 @@ def _modifier(writer: Writer, knob: Knob, line: Line) -> str:
     """What all the programs read, such as a weight, is left to the cache."""
     used = nodes.sources(*(each for each in (*line.picks, line.start) if each))
     is_own = line.memory.view and any(isinstance(each, nodes.ProgramId) for each in used)
-    return str(writer.knobs[knob.name] if is_own else knob.default)
+    # The read-only cache would give stale items of an array that the kernel writes.
+    is_stale = writer.knobs[knob.name] == "ldg" and writer.program.may_write(line.memory)
+    return str(writer.knobs[knob.name] if is_own and not is_stale else knob.default)
 
 
 def _cpp_modifier(writer: Writer, knob: Knob, line: Line) -> str:
@@ -156,7 +158,8 @@ def gather(writer: Writer, node: nodes.Gather) -> str:
         )
 
     if node.length is None:
-        text = step.call(f"read_{line.memory.name}", f"{found}result = found;", values, dtype)
+        body = f"{found}result = {as_carrier('found', dtype)};"
+        text = step.call(f"read_{line.memory.name}", body, values, dtype)
         writer.access(Access(line.memory, "read"))
         return writer.source.assign(f"{line.memory.name}_item", text)
     out = writer.new_tile(f"{line.memory.name}_items", dtype, node.length)

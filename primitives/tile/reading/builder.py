@@ -96,14 +96,26 @@ class Builder:
         constants = [each.value for each in operands if isinstance(each, nodes.Constant)]
         if len(constants) == len(operands) and length is None and function != "call":
             return self.constant(formulas.in_numpy(node, constants), dtype)
-        if own == INT64 and function in _NEUTRAL:
-            first, second = operands
-            if second is (neutral := self.constant(_NEUTRAL[function])):
-                return first
-            if first is neutral and function in ("add", "multiply"):
-                return second
+        if own == INT64 and function in _NEUTRAL and (other := self._beside_neutral(function, *operands)):
+            return other
         found: Node = self.once((function, operands, dtype, detail, length), node)
         return found
+
+    def _beside_neutral(self, function: str, first: Node, second: Node) -> Node | None:
+        neutral = self.constant(_NEUTRAL[function])
+        if second is neutral:
+            return first
+        return second if first is neutral and function in ("add", "multiply") else None
+
+    def is_between(self, node: Node, low: Node | int, high: Node | int, *, includes_high: bool = True) -> Node:
+        is_below = self.apply("less_equal" if includes_high else "less", node, high)
+        return self.apply("logical_and", self.apply("greater_equal", node, low), is_below)
+
+    def size_of(self, shape: Sequence[Node]) -> Node:
+        size = self.constant(1)
+        for length in shape:
+            size = self.apply("multiply", size, length)
+        return size
 
     def cast(self, node: Node, dtype: DType) -> Node:
         if node.dtype == dtype:
@@ -180,8 +192,7 @@ class Builder:
         if found := find_violation(condition, path, self.chunk):
             values = {name: found.exact(node) for name, node in shown.items()}
             facts = [f"the {name.replace('_', ' ')} is {value}" for name, value in values.items() if value is not None]
-            cause, _, remedy = message.partition(". ")
-            raise error(f"{cause}: {', and '.join(facts)}. {remedy}".rstrip() if facts else message)
+            raise error(_with_facts(message, facts))
         file, line, function, _ = self.place
         self.add(nodes.Check(condition, f"{function} ({Path(file).name}, line {line}): {message}"))
         self.remember(("holds", condition), True)
@@ -190,3 +201,9 @@ class Builder:
         if not self.ranges.are_equal(first, second):
             equal = self.apply("equal", first, second)
             self.require(equal, ValueError, message, first_length=first, second_length=second)
+
+
+def _with_facts(message: str, facts: Sequence[str]) -> str:
+    """They end its first sentence, which gives the cause."""
+    cause, _, remedy = f"{message} ".partition(". ")
+    return f"{cause}: {', and '.join(facts)}. {remedy}".rstrip() if facts else message

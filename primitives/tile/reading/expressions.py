@@ -4,18 +4,19 @@ import ast
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from . import library
+from . import library, mistakes, moves
 from .builder import Builder
-from .elementwise import call_operator
 from .folds import dot
 from .indexing import get_item
-from .scalars import truth
-from .syntax import Definition, Function
-from .values import Scalar, Steps, Tile, UnsupportedError, Unusable, describe, is_constant
+from .numbers import call_operator
+from .scalars import as_node, truth
+from .syntax import Definition, Function, is_set
+from .values import Array, Scalar, Steps, Tile, UnsupportedError, Unusable, describe, is_constant
 
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], Any]] = {
     ast.Add: (operator.add, np.add),
@@ -58,7 +59,19 @@ class ExpressionReader(ABC):
     @abstractmethod
     def bind(self, target: ast.expr, value: Any) -> None: ...
 
+    def go_to(self, node: ast.stmt | ast.expr) -> None:
+        """Make its line the one that errors name."""
+        if not self.function.is_ours:
+            self.builder.place = self.function.place(node)
+
     def read(self, node: ast.expr) -> Any:
+        outer = self.builder.place
+        self.go_to(node)
+        value = self._read(node)
+        self.builder.place = outer
+        return value
+
+    def _read(self, node: ast.expr) -> Any:
         builder = self.builder
         match node:
             case ast.Constant():
@@ -91,7 +104,10 @@ class ExpressionReader(ABC):
                 return self.define(node)
             case ast.ListComp(generators=[loop]) | ast.GeneratorExp(generators=[loop]) if not loop.ifs:
                 return self._comprehension(node.elt, loop)
-        raise UnsupportedError(f"`{ast.unparse(node)}` is not supported in a tile kernel. Compute it on the host.")
+            case ast.NamedExpr():
+                self.bind(node.target, value := self.read(node.value))
+                return value
+        raise mistakes.of_syntax(node)
 
     def read_each(self, given: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
@@ -104,29 +120,32 @@ class ExpressionReader(ABC):
         if isinstance(value, Steps):
             return library.constant_range(self.builder, value)
         if not isinstance(value, tuple) and not is_constant(value):
-            hint = "Compute with the whole tile, or index it in a loop over a range." if isinstance(value, Tile) else ""
-            raise TypeError(f"{describe(value)} cannot be looped over or unpacked. {hint}".rstrip())
+            hint = "Use range(n)."
+            if isinstance(value, Tile | Array):
+                hint = "Compute with all of it at once, or index it in a loop over range(len(t))."
+            raise TypeError(f"{describe(value)} cannot be looped over or unpacked. {hint}")
         return tuple(value)
 
     def _look_up(self, name: str) -> Any:
-        for scope in (self.variables, *self.function.scope):
-            if name in scope:
-                if isinstance(value := scope[name], Unusable):
-                    raise UnsupportedError(value.reason)
-                return value
-        raise NameError(f"name {name!r} is not defined.")
+        scope = next((each for each in (self.variables, *self.function.scope) if name in each), None)
+        if scope is None:
+            raise NameError(f"name {name!r} has no value here. Import it, or assign it before any branch or loop.")
+        if isinstance(value := scope[name], Unusable):
+            raise UnsupportedError(value.reason)
+        if is_set(name) in scope:
+            message = f"{name} has no value on this path. Assign it before the branch or the loop."
+            self.builder.require(as_node(self.builder, scope[is_set(name)]), NameError, message)
+        return moves.up_to_date(self.builder, value)
 
     def define(self, definition: Definition) -> Function:
         """A function within this one, which sees this one's variables as they are when it is called."""
-        parameters = definition.args
-        positional = [*parameters.posonlyargs, *parameters.args]
-        pairs = [*zip(positional[::-1], parameters.defaults[::-1], strict=False)]
-        pairs += [
-            (each, value) for each, value in zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True) if value
-        ]
+        given = definition.args
+        positional = [*given.posonlyargs, *given.args]
+        pairs = [*zip(positional[::-1], given.defaults[::-1], strict=False)]
+        pairs += [(each, value) for each, value in zip(given.kwonlyargs, given.kw_defaults, strict=True) if value]
         defaults = {parameter.arg: self.read(value) for parameter, value in pairs}
-        outer = self.function
-        return Function(definition, outer.file, outer.lines, defaults, (self.variables, *outer.scope))
+        scope = self.variables, *self.function.scope
+        return replace(self.function, definition=definition, defaults=defaults, scope=scope)
 
     def negated(self, value: Any) -> Any:
         holds = truth(self.builder, value)
@@ -151,9 +170,8 @@ class ExpressionReader(ABC):
     def _is_among(self, value: Any, members: Sequence[Any]) -> Any:
         if not members:
             return False
-        return self.choose(
-            self.operate(ast.Eq(), value, members[0]), lambda: True, lambda: self._is_among(value, members[1:])
-        )
+        is_first = self.operate(ast.Eq(), value, members[0])
+        return self.choose(is_first, lambda: True, lambda: self._is_among(value, members[1:]))
 
     def _are_equal(self, first: tuple[Any, ...], second: tuple[Any, ...]) -> Any:
         """As for two shapes."""
@@ -173,8 +191,9 @@ class ExpressionReader(ABC):
         first = self.read(operands[0])
         if len(operands) == 1:
             return first
-        choices = lambda: self._short_circuit(is_and, operands[1:]), lambda: first
-        return self.choose(first, *(choices if is_and else choices[::-1]))
+        if is_and:
+            return self.choose(first, lambda: self._short_circuit(is_and, operands[1:]), lambda: first)
+        return self.choose(first, lambda: first, lambda: self._short_circuit(is_and, operands[1:]))
 
     def _call(self, node: ast.Call) -> Any:
         callee, arguments = self.read(node.func), self.read_each(node.args)

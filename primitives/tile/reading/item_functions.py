@@ -1,20 +1,25 @@
 """Functions of single items: the operator of a fold, and what `np.vectorize` applies to each item of a tile."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import Node
 from coopbench.primitives.tile.graph.program import remove_dead_statements
+from coopbench.primitives.tile.interpreter import users_function
+from coopbench.primitives.wrappers.functions import RawOp
+from coopbench.primitives.wrappers.operators import parse_operator
 
+from .broadcasting import broadcast
 from .builder import Builder, Scope
-from .elementwise import broadcast, field, shaped
-from .moves import as_operand
+from .elementwise import field
 from .scalars import as_node
-from .values import Scalar, Tile, UnsupportedError, describe, dtype_of, is_python
+from .values import Scalar, Tile, UnsupportedError, describe, dtype_of, is_python, shaped
 
 _ALLOWED = nodes.Assign, nodes.If, nodes.Loop, nodes.Jump, nodes.Check
 
@@ -41,7 +46,20 @@ def _read(builder: Builder, dtypes: Sequence[DType], result_of: Callable[..., No
     return nodes.ItemFunction([*parameters, *(each for each in used if not is_within(each))], scope.block, result)
 
 
-def read_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool) -> nodes.ItemFunction:
+def own_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool) -> nodes.Operator:
+    """A function that goes beyond the tile language is left to Numba, as a wrapper's operator is."""
+    if isinstance(op, RawOp):
+        return op
+    try:
+        return _read_operator(builder, op, dtype, takes_tuples=takes_tuples)
+    except UnsupportedError:
+        if users_function(op) and not takes_tuples:
+            with contextlib.suppress(ValueError):
+                return parse_operator(op, parse_dtype(dtype))
+        raise
+
+
+def _read_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool) -> nodes.ItemFunction:
     """With `takes_tuples`, the operator sees each struct as the tuple of its fields."""
 
     def seen(item: Scalar) -> Any:
@@ -50,8 +68,11 @@ def read_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool
     def combined(first: Scalar, second: Scalar) -> Node:
         result = builder.call(op, [seen(first), seen(second)], {})
         is_struct = isinstance(result, Scalar) and result.dtype == dtype
-        if dtype.names and not is_struct and not (isinstance(result, tuple) and len(result) == len(dtype.names)):
+        has_all_fields = isinstance(result, tuple) and len(result) == len(dtype.names or ())
+        if dtype.names and not is_struct and not has_all_fields:
             raise TypeError(f"the operator returns {describe(result)}. Return a tuple of {len(dtype.names)} values.")
+        if not dtype.names and (result is None or isinstance(result, tuple)):
+            raise TypeError(f"the operator returns {describe(result)}. Return one number.")
         return as_node(builder, result, dtype)
 
     function = _read(builder, [dtype, dtype], combined)
@@ -63,8 +84,8 @@ def read_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool
 
 
 def vectorized(builder: Builder, function: Any, otypes: Any, *given: Any) -> Any:
-    """A call of ``np.vectorize(function, otypes=otypes)``."""
-    values, shape = broadcast(builder, [as_operand(builder, each) for each in given])
+    """A call of ``np.vectorize(function, otypes=otypes)``. The function gets each item in the tile's own dtype."""
+    values, shape = broadcast(builder, given)
     tiles = [each for each in values if isinstance(each, Tile)]
     gives_tuple = False
 

@@ -4,7 +4,7 @@ import ast
 import inspect
 from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.runtime import plan
@@ -17,23 +17,16 @@ from coopbench.primitives.tile.graph.nodes import INT64, Memory
 from coopbench.primitives.tile.graph.program import Overlaps, Program, remove_dead_statements
 from coopbench.primitives.tile.interpreter import users_function
 
-from . import library, syntax
+from . import composites, library, syntax
 from .builder import Builder
+from .scalars import as_node
 from .statements import StatementReader
 from .syntax import Function
 from .values import Array, Scalar, Span, UnsupportedError, Unusable
 
 _MOST_DEPTH = 16
-_MISTAKES = (
-    IndexError,
-    OverflowError,
-    ZeroDivisionError,
-    AssertionError,
-    NameError,
-    AttributeError,
-    TypeError,
-    ValueError,
-)
+_MOST_PLACES = 4
+_OTHER_LANGUAGES = "coopbench.ops.", "triton.", "jax."
 
 
 def read_kernel(
@@ -50,11 +43,13 @@ def read_kernel(
     calls = _Calls(builder)
     try:
         given = _Arguments(builder)
-        calls.read(function, {name: given.value(name, each) for name, each in arguments.items()}, function.body)
+        variables = {name: given.value(name, each) for name, each in arguments.items()}
+        arrays = [name for name, value in variables.items() if isinstance(value, Array)]
+        calls.read(function, variables, function.body)
     except Exception as error:
-        kind = next((each for each in _MISTAKES if isinstance(error, each)), type(error))
-        places = [builder.place, *calls.places[:0:-1]]
-        raise kind("\n  ".join([str(error), *map(str, places)])) from None
+        kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
+        places = list(dict.fromkeys(getattr(error, "__notes__", [str(builder.place)])))
+        raise kind("\n  ".join([str(error), *places[:_MOST_PLACES]])) from None
     for axis in (1, 2):
         if axis not in builder.axes_read and grid[axis] > 1:
             raise ValueError(
@@ -63,8 +58,20 @@ def read_kernel(
             )
     body = builder.scopes[0].block
     remove_dead_statements(body)
+    if not body:
+        _refuse_lost_result(function, arrays)
     chunk, multiple = builder.chunk, builder.chunk_multiple
     return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, chunk, multiple)
+
+
+def _refuse_lost_result(function: Function, arrays: Sequence[str]) -> None:
+    """For a kernel that does nothing, since it ends by giving an array's name to its result."""
+    match function.body[-1]:
+        case ast.Assign(targets=[ast.Name(id=name)]) as last if name in arrays:
+            raise ValueError(
+                f"{name} = ... writes nothing to the array. Use tile.store({name}[row], t), or {name}[row] = s.\n"
+                f"  {function.place(last)}"
+            )
 
 
 class _Arguments:
@@ -111,26 +118,29 @@ class _Arguments:
 
 
 class _Calls:
-    """The calls that are being read. `places` has the line that made each."""
+    """The calls that are being read. An error gets a note with the line of each, the innermost first."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._readers: list[StatementReader] = []
-        self.places: list[nodes.Place] = []
         builder.call = self._call
 
     def read(self, function: Function, variables: dict[str, Any], body: Sequence[ast.stmt]) -> None:
         if len(self._readers) == _MOST_DEPTH:
-            del self.places[1:]
             raise UnsupportedError(f"calls are nested over {_MOST_DEPTH} deep, as in a recursion. Use a loop.")
-        self.places.append(self._builder.place)
-        self._readers.append(StatementReader(self._builder, function, variables, tuple(self._readers)))
-        self._readers[-1].read_block(body)
-        self._readers.pop()
-        self._builder.place = self.places.pop()
+        builder, place = self._builder, self._builder.place
+        self._readers.append(StatementReader(builder, function, variables, tuple(self._readers)))
+        try:
+            self._readers[-1].read_block(body)
+        except Exception as error:
+            error.add_note(str(builder.place))
+            raise
+        finally:
+            self._readers.pop()
+            builder.place = place
 
     def _call(self, callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if python := users_function(callee):
+        if python := _readable(callee):
             callee = syntax.parse(python)
         if not isinstance(callee, Function):
             return library.call(self._builder, callee, arguments, keywords)
@@ -138,7 +148,18 @@ class _Calls:
         self.read(callee, variables, syntax.with_one_exit(callee.body))
         if isinstance(result := variables.get(syntax.RESULT), Unusable):
             raise UnsupportedError(result.reason)
+        if result is not None:
+            message = f"{callee.name} returns nothing on this path. End it with a return."
+            self._builder.require(as_node(self._builder, variables[syntax.HAS_RETURNED]), TypeError, message)
         return result
+
+
+def _readable(callee: Any) -> FunctionType | None:
+    """The Python of a function that may be in the tile language."""
+    module = getattr(callee, "__module__", None) or ""
+    if module == composites.__name__:
+        return cast(FunctionType, callee)
+    return None if f"{module}.".startswith(_OTHER_LANGUAGES) else users_function(callee)
 
 
 def _bound(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:

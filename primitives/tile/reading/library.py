@@ -1,8 +1,9 @@
 """The functions and attributes that a kernel may use, and what reads each."""
 
-import functools
+import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,174 +13,183 @@ from coopbench.primitives.tile import language
 from coopbench.primitives.tile.graph.nodes import FLOAT64, INT64
 from coopbench.primitives.tile.interpreter import is_cuda_module
 
-from . import elementwise, folds, indexing, numbers, orders, threads, tiles
+from . import arrays, composites, elementwise, folds, indexing, mistakes, numbers, orders, threads, tiles
 from .builder import Builder
-from .elementwise import call_ufunc, size_of
+from .elementwise import call_ufunc
 from .item_functions import vectorized
-from .moves import as_operand
+from .numbers import call_operator
 from .scalars import as_count, python_integer
-from .values import Array, Method, Scalar, Steps, Tile, UnsupportedError, describe, is_constant
-
-Reader = Callable[..., Any]
-
-
-def _with(reader: Reader, *first: Any) -> Reader:
-    """The reader, with some arguments after the builder."""
-    return lambda builder, *args, **kwargs: reader(builder, *first, *args, **kwargs)
-
+from .syntax import composed
+from .values import Array, Method, Reader, Scalar, Steps, Tile, describe, is_constant, shape_of
 
 #: Each is a method of tiles, and a function of NumPy's.
-_METHODS: dict[str, Reader] = {
-    "sum": _with(folds.fold, "+"),
-    "prod": _with(folds.fold, "*"),
-    "min": _with(folds.fold, "min"),
-    "max": _with(folds.fold, "max"),
-    "mean": folds.mean,
-    "var": folds.var,
-    "std": folds.std,
-    "argmin": _with(folds.position_of, "min"),
-    "argmax": _with(folds.position_of, "max"),
-    "any": folds.of_truths("|"),
-    "all": folds.of_truths("&"),
-    "cumsum": _with(folds.running, "+"),
-    "cumprod": _with(folds.running, "*"),
-    "dot": folds.dot,
-    "clip": elementwise.clip,
-    "round": numbers.numpy_round,
-    "astype": tiles.astype,
-    "copy": tiles.copy,
-    "reshape": tiles.reshape,
-    "ravel": tiles.ravel,
+_METHODS = {
+    "sum": Reader(folds.fold, "+"),
+    "prod": Reader(folds.fold, "*"),
+    "min": Reader(folds.fold, "min"),
+    "max": Reader(folds.fold, "max"),
+    "mean": Reader(folds.mean),
+    "var": Reader(folds.var),
+    "std": Reader(folds.std),
+    "argmin": Reader(folds.position_of, "min"),
+    "argmax": Reader(folds.position_of, "max"),
+    "any": Reader(folds.fold_truths, "|"),
+    "all": Reader(folds.fold_truths, "&"),
+    "cumsum": Reader(folds.running, "+"),
+    "cumprod": Reader(folds.running, "*"),
+    "dot": Reader(folds.dot),
+    "clip": Reader(elementwise.clip),
+    "astype": Reader(tiles.astype),
+    "copy": Reader(tiles.copy),
+    "reshape": Reader(tiles.reshape),
+    "ravel": Reader(tiles.ravel),
+    **{
+        name: Reader(composed, composites.FUNCTIONS[getattr(np, name)])
+        for name in ("round", "repeat", "take", "nonzero", "searchsorted")
+    },
 }
-_ONLY_METHODS: dict[str, Reader] = {
-    "flatten": lambda builder, tile: tiles.copy(builder, tiles.ravel(builder, tile)),
-    "view": tiles.view,
-    "conj": _with(call_ufunc, np.conjugate),
-    "item": numbers.item,
+_ONLY_METHODS = {
+    "flatten": Reader(lambda builder, tile: tiles.copy(builder, tiles.ravel(builder, tile))),
+    "view": Reader(tiles.view),
+    "conj": Reader(call_ufunc, np.conjugate),
+    "item": Reader(numbers.item),
 }
 #: These make a tile or depend on the program, and so are read even if all their arguments are constants.
 _NEVER_CONSTANT: dict[Any, Reader] = {
-    language.program_id: tiles.program_id,
-    language.num_programs: lambda builder, axis=0: Scalar(builder.counts[tiles.grid_axis(axis)], True),
-    language.load: tiles.load,
-    language.store: indexing.store,
-    language.arange: tiles.arange,
-    language.chunks: tiles.chunks,
-    language.reduce: folds.reduce,
-    language.scan: folds.scan,
-    language.sort: orders.sort,
-    language.topk: orders.topk,
-    language.bincount: orders.bincount,
-    language.atomic_add: indexing.atomic_add,
-    np.arange: tiles.arange,
-    np.full: tiles.full,
-    np.zeros: lambda builder, shape, dtype=FLOAT64: tiles.full(builder, shape, 0, dtype),
-    np.ones: lambda builder, shape, dtype=FLOAT64: tiles.full(builder, shape, 1, dtype),
-    np.vectorize: lambda builder, pyfunc, otypes=None: Method(_with(vectorized, pyfunc, otypes)),
-    range: numbers.steps,
-    reversed: numbers.backwards,
-    print: threads.print_once,
+    language.program_id: Reader(tiles.program_id),
+    language.num_programs: Reader(tiles.num_programs),
+    language.load: Reader(tiles.load),
+    language.store: Reader(arrays.store),
+    language.arange: Reader(tiles.arange),
+    language.chunks: Reader(tiles.chunks),
+    language.reduce: Reader(folds.reduce),
+    language.scan: Reader(folds.scan),
+    language.sort: Reader(orders.sort),
+    language.topk: Reader(orders.topk),
+    language.bincount: Reader(orders.bincount),
+    language.atomic_add: Reader(arrays.atomic_add),
+    np.arange: Reader(tiles.arange),
+    np.full: Reader(tiles.full),
+    np.zeros: Reader(lambda builder, shape, dtype=FLOAT64: tiles.full(builder, shape, 0, dtype)),
+    np.empty: Reader(lambda builder, shape, dtype=FLOAT64: tiles.full(builder, shape, 0, dtype)),
+    np.ones: Reader(lambda builder, shape, dtype=FLOAT64: tiles.full(builder, shape, 1, dtype)),
+    np.vectorize: Reader(
+        lambda builder, pyfunc, otypes=None: Method("np.vectorize", Reader(vectorized, pyfunc, otypes))
+    ),
+    range: Reader(numbers.steps),
+    reversed: Reader(numbers.backwards),
+    print: Reader(threads.print_once),
 }
 _FUNCTIONS: dict[Any, Reader] = {
+    **{function: Reader(composed, written) for function, written in composites.FUNCTIONS.items()},
     **{getattr(np, name): reader for name, reader in _METHODS.items()},
-    **{getattr(math, name): _with(numbers.of_math, name) for name in numbers.MATH},
+    **{getattr(math, name): Reader(numbers.of_math, name) for name in numbers.MATH},
     np.amin: _METHODS["min"],
     np.amax: _METHODS["max"],
-    np.count_nonzero: folds.of_truths("+"),
-    np.sort: orders.numpy_sort,
-    np.argsort: orders.argsort,
-    np.where: elementwise.where,
-    np.flip: lambda builder, m: indexing.get_item(builder, m, slice(None, None, -1)),
-    np.real: lambda builder, val: attribute(builder, val, "real"),
-    np.imag: lambda builder, val: attribute(builder, val, "imag"),
-    np.full_like: tiles.full_like,
-    np.zeros_like: lambda builder, a, dtype=None: tiles.full_like(builder, a, 0, dtype),
-    np.ones_like: lambda builder, a, dtype=None: tiles.full_like(builder, a, 1, dtype),
-    len: tiles.length,
-    abs: _with(elementwise.call_operator, np.absolute),
-    pow: _with(elementwise.call_operator, np.power),
-    divmod: lambda builder, a, b: tuple(
-        elementwise.call_operator(builder, f, a, b) for f in (np.floor_divide, np.remainder)
-    ),
-    min: _with(numbers.extreme, "min"),
-    max: _with(numbers.extreme, "max"),
-    round: lambda builder, number: numbers.as_python(builder, INT64, call_ufunc(builder, np.rint, number)),
-    int: _with(numbers.as_python, INT64),
-    float: _with(numbers.as_python, FLOAT64),
-    bool: numbers.as_bool,
-    slice: lambda builder, *bounds: slice(*bounds),
+    np.matmul: _METHODS["dot"],
+    np.count_nonzero: Reader(folds.fold_truths, "+"),
+    np.sort: Reader(orders.numpy_sort, False),
+    np.argsort: Reader(orders.numpy_sort, True),
+    np.where: Reader(elementwise.where),
+    np.flip: Reader(indexing.flipped),
+    np.real: Reader(tiles.complex_part, "real"),
+    np.imag: Reader(tiles.complex_part, "imag"),
+    np.ndim: Reader(lambda builder, a: len(shape_of(a))),
+    np.full_like: Reader(tiles.full_like),
+    np.zeros_like: Reader(lambda builder, a, dtype=None: tiles.full_like(builder, a, 0, dtype)),
+    np.empty_like: Reader(lambda builder, a, dtype=None: tiles.full_like(builder, a, 0, dtype)),
+    np.ones_like: Reader(lambda builder, a, dtype=None: tiles.full_like(builder, a, 1, dtype)),
+    len: Reader(tiles.length),
+    abs: Reader(call_operator, np.absolute),
+    pow: Reader(call_operator, np.power),
+    operator.add: Reader(call_operator, np.add),
+    operator.mul: Reader(call_operator, np.multiply),
+    divmod: Reader(numbers.quotient_and_remainder),
+    sum: Reader(numbers.total),
+    min: Reader(numbers.extreme, "min"),
+    max: Reader(numbers.extreme, "max"),
+    round: Reader(numbers.python_round),
+    int: Reader(numbers.as_python, INT64),
+    float: Reader(numbers.as_python, FLOAT64),
+    bool: Reader(numbers.as_bool),
+    slice: Reader(lambda builder, *bounds: slice(*bounds)),
 }
 # These only move the members of tuples about, whatever those are.
 _OF_TUPLES = tuple, list, zip, enumerate
-_REMEDIES = {
-    sum: "Use t.sum().",
-    any: "Use t.any().",
-    all: "Use t.all().",
-    sorted: "Use np.sort(t).",
-    np.concatenate: "Store each part in a slice of its own.",
-    np.bincount: "Use tile.bincount(t, bins).",
-    np.nonzero: "Use tile.arange(len(mask))[mask].",
-    np.flatnonzero: "Use tile.arange(len(mask))[mask].",
-    np.median: "Use np.sort(t)[len(t) // 2].",
-    np.diff: "Use t[1:] - t[:-1].",
-    np.empty: "Use np.zeros.",
-    np.array: "Pass the array as an argument.",
-}
+# Their functions are called while the kernel is read, if all the arguments are constants.
+_PURE_PACKAGES = "numpy", "math", "builtins", "ml_dtypes", "_operator"
 
 
 def call(builder: Builder, callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """A call of anything but a function of the user's."""
-    reader = _reader_for(callee, are_constants=is_constant((*arguments, *keywords.values())))
-    if reader:
-        return reader(builder, *arguments, **keywords)
+    if not isinstance(callee, Method) and not callable(callee):
+        hint = " Index it with square brackets." if isinstance(callee, Tile | Array | tuple) else " Leave the () out."
+        raise TypeError(f"{describe(callee)} is not a function.{hint}")
+    are_constants = is_constant((*arguments, *keywords.values()))
+    name = callee.name if isinstance(callee, Method) else getattr(callee, "__name__", type(callee).__name__)
+    if reader := _reader_for(callee, are_constants=are_constants):
+        _check_arguments(name, reader, arguments, keywords)
+        return reader.read(builder, *reader.first, *arguments, **keywords)
     if callee in _OF_TUPLES and all(isinstance(each, tuple | int) for each in arguments):
         return tuple(callee(*arguments, **keywords))
-    name = getattr(callee, "__name__", None) or describe(callee)
     package = (getattr(callee, "__module__", None) or type(callee).__module__).partition(".")[0]
-    if hasattr(callee, "threads_per_block") or package == "coopbench":
-        raise UnsupportedError(f"{name} is not a function of tiles. To call a wrapper, use tile.per_thread.")
-    is_pure = (
-        package in ("numpy", "math", "builtins", "ml_dtypes", "_operator") and "random" not in repr(callee).lower()
-    )
-    if is_pure and is_constant((*arguments, *keywords.values())) and callee not in _REMEDIES:
+    # A method of a list or a dict may change it, which would happen once and not in each program.
+    has_state = isinstance(getattr(callee, "__self__", None), list | dict | set) or mistakes.is_random(callee)
+    if are_constants and package in _PURE_PACKAGES and not has_state:
         with np.errstate(all="ignore"):
-            return callee(*arguments, **keywords)
-    remedy = _REMEDIES.get(callee, "Build it from the operators, NumPy's ufuncs and the functions of tile.")
-    raise UnsupportedError(f"{name} is not supported in a tile kernel. {remedy}")
+            result = callee(*arguments, **keywords)
+        if not isinstance(result, np.ndarray) or not result.ndim:
+            return result[()] if isinstance(result, np.ndarray) else result
+    raise mistakes.of_function(callee, name, package)
+
+
+def _check_arguments(name: str, reader: Reader, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+    is_composite = reader.read is composed
+    signature = inspect.signature(reader.first[0] if is_composite else reader.read)
+    # A reader takes the builder first, and `composed` takes the function itself.
+    parameters = list(signature.parameters.values())[len(reader.first) + (-1 if is_composite else 1) :]
+    if unknown := keywords.keys() - {each.name for each in parameters}:
+        raise mistakes.of_keyword(name, min(unknown))
+    try:
+        inspect.Signature(parameters).bind(*arguments, **keywords)
+    except TypeError as error:
+        names = ", ".join(each.name for each in parameters)
+        raise TypeError(f"{name} takes ({names}) in a tile kernel: {error}.") from None
 
 
 def _reader_for(callee: Any, *, are_constants: bool) -> Reader | None:
     if isinstance(callee, Method):
-        return callee.call
+        return callee.reader
     if isinstance(callee, np.vectorize):
-        return _with(vectorized, callee.pyfunc, callee.otypes)
+        return Reader(vectorized, callee.pyfunc, callee.otypes)
     if isinstance(callee, language.PerThreadFunction):
-        return _with(threads.per_thread, callee)
-    if not callable(callee):
-        raise TypeError(f"{describe(callee)} is not a function.")
+        return Reader(threads.per_thread, callee)
     if callee in _NEVER_CONSTANT:
         return _NEVER_CONSTANT[callee]
     if dtype := tiles.dtype_of_constructor(callee):
-        return lambda builder, value: (
-            dtype.type(value) if are_constants else elementwise.converted(builder, value, dtype)
-        )
+        return Reader(tiles.construct, dtype)
     if are_constants:
         return None
-    if isinstance(owner := getattr(callee, "__self__", None), np.ufunc) and callee.__name__ in ("reduce", "accumulate"):
-        return functools.partial(folds.reduce if callee.__name__ == "reduce" else folds.scan, op=owner)
-    if callee in (np.matmul, np.vecdot):
-        return folds.dot
-    return _with(call_ufunc, callee) if isinstance(callee, np.ufunc) else _FUNCTIONS.get(callee)
+    if isinstance(owner := getattr(callee, "__self__", None), np.ufunc):
+        if callee.__name__ in ("reduce", "accumulate"):
+            return Reader(folds.of_ufunc, callee.__name__, owner)
+        if callee == np.add.at:
+            return Reader(lambda builder, a, indices, b: arrays.atomic_add(builder, a, b, indices))
+    if callee in _FUNCTIONS:
+        return _FUNCTIONS[callee]
+    return Reader(call_ufunc, callee) if isinstance(callee, np.ufunc) else None
 
 
 def attribute(builder: Builder, value: Any, name: str) -> Any:
     if is_cuda_module(value):
         return threads.of_cuda(name)
     if not isinstance(value, Scalar | Tile | Array):
+        if not hasattr(value, name):
+            raise mistakes.of_attribute(value, name)
         return getattr(value, name)
     if isinstance(value, Scalar) and name in (value.dtype.names or ()):
         return elementwise.field(builder, value, name)
-    shape = getattr(value, "shape", ())
+    shape = shape_of(value)
     match name:
         case "dtype":
             return value.dtype
@@ -188,24 +198,14 @@ def attribute(builder: Builder, value: Any, name: str) -> Any:
         case "ndim":
             return len(shape)
         case "size":
-            return python_integer(value.length if isinstance(value, Tile) else size_of(builder, shape))
+            return python_integer(value.length if isinstance(value, Tile) else builder.size_of(shape))
         case "T" if isinstance(value, Array):
             return replace(value, order=value.order[::-1])
-        case "real" | "imag" if value.dtype.kind == "c":
-            real = np.finfo(value.dtype).dtype
-            return elementwise.mapped(builder, as_operand(builder, value), name, real)
+        case "real" | "imag":
+            return tiles.complex_part(builder, name, value)
     if reader := _METHODS.get(name) or _ONLY_METHODS.get(name):
-        return Method(_with(reader, value))
-    hints = {
-        "sort": "Use np.sort(t).",
-        "argsort": "Use np.argsort(t), which is stable.",
-        "to": "Use .astype(dtype).",
-        "float": "Use .astype(np.float32).",
-    }
-    hint = hints.get(name) or (f'Use t["{name}"].' if name in (value.dtype.names or ()) else "")
-    if not hint and isinstance(getattr(np, name, None), np.ufunc):
-        hint = f"Use np.{name}(t)."
-    raise AttributeError(f"{describe(value)} has no .{name} in a tile kernel. {hint}".rstrip())
+        return Method(f".{name}", Reader(reader.read, *reader.first, value))
+    raise mistakes.of_attribute(value, name)
 
 
 def constant_range(builder: Builder, steps: Steps) -> range:

@@ -11,7 +11,7 @@ import numpy as np
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.formulas import is_narrow_float
-from coopbench.primitives.tile.graph.nodes import INT64, Node, Variable
+from coopbench.primitives.tile.graph.nodes import INT64, UINT64, Node, Variable
 from coopbench.primitives.tile.graph.ranges import Ranges
 
 from .builder import Builder
@@ -22,10 +22,12 @@ _NUMERIC = (Scalar, Tile, *NUMBERS)
 
 
 def common_dtype(builder: Builder, values: Sequence[Any]) -> DType | None:
-    """As in arithmetic, a Python number takes the type of NumPy's. It is None for a struct and another type."""
+    """As in arithmetic, a Python number takes the type of NumPy's. It is None if no type holds them all."""
     typed = [dtype_of(each) for each in values if not is_python(each)]
     if any(each.names for each in typed):
         return typed[0] if typed.count(typed[0]) == len(values) else None
+    if UINT64 in typed and any(each.kind == "i" for each in typed):
+        return None
     dtype = np.result_type(*(typed or map(dtype_of, values)))
     # A half type keeps its type beside a Python float, though ml_dtypes would widen it.
     if not is_narrow_float(dtype):
@@ -51,7 +53,8 @@ class Merged:
         if all(isinstance(each, _NUMERIC) for each in values):
             return self._declare_numeric(name, values)
         if all(type(each) is tuple and len(each) == len(first) for each in values):
-            return tuple(self._declare(name, members) for members in zip(*values, strict=True))
+            members = tuple(self._declare(name, each) for each in zip(*values, strict=True))
+            return next((each for each in members if isinstance(each, Unusable)), members)
         if all(_is_same(first, each) for each in values) and self._is_from_before(first):
             return first
         return _unusable(name, values)
@@ -167,7 +170,9 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _unusable(name: str, values: Sequence[Any]) -> Unusable:
     kinds = " or ".join(dict.fromkeys(map(describe, values)))
-    return Unusable(
-        f"{name} is {kinds}, by a branch or a loop. Only numbers and tiles can depend on those, and a tile needs one "
-        "shape if it is 2-D or starts as a number. Give it such a value before, or use it within."
-    )
+    remedy = "Only numbers and tiles can depend on a branch or a loop. Use it within, or choose an index there."
+    if all(isinstance(each, _NUMERIC) for each in values):
+        remedy = "Give it one dtype on all paths, and one shape if it is 2-D or starts as a number."
+    elif any(each is None for each in values):
+        remedy = "Start it as a number or a tile, such as np.zeros(n, np.float32)."
+    return Unusable(f"{name} is {kinds}, depending on the path. {remedy}")

@@ -5,6 +5,7 @@ unchanged, and otherwise goes through a buffer.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from coopbench.primitives.tile.graph import nodes
@@ -12,22 +13,26 @@ from coopbench.primitives.tile.graph.nodes import Apply, Line, Node
 
 from .builder import Builder
 from .slices import index_in, span_in
-from .values import Array, Span, Tile, UnsupportedError, describe
+from .values import Array, Scalar, Span, Tile, UnsupportedError, describe
 
 # Functions that cost next to nothing, and so are applied again rather than their results kept.
 _CHEAP = ("cast", "field", "view", "identity", "within")
 
 
-def line_of(array: Array, axis: int | None = None) -> Line:
-    """Of an array with one open axis, or along one `axis` of the argument."""
-    if axis is None and len(array.order) != 1:
+def line_of(array: Array) -> Line:
+    if len(array.order) != 1:
         raise UnsupportedError(
             f"a tile comes from, or goes to, a 1-D array; got {describe(array)}. Pick a row, as in x[row], or reshape "
             "the array before the launch."
         )
-    span = array.axes[array.order[0] if axis is None else axis]
-    assert isinstance(span, Span)
-    return Line(array.memory, tuple(None if isinstance(each, Span) else each for each in array.axes), *span)
+    picks = tuple(None if isinstance(each, Span) else each for each in array.axes)
+    return Line(array.memory, picks, *array.spans[0])
+
+
+def only_line(builder: Builder, array: Array) -> Line:
+    """The lowered kernel has an array with no axes as one of one item."""
+    zero, one = builder.constant(0), builder.constant(1)
+    return Line(array.memory, (None,), zero, one, one)
 
 
 def load(builder: Builder, line: Line) -> Node:
@@ -42,7 +47,24 @@ def gather(builder: Builder, line: Line, index: Node) -> Node:
 
 def as_operand(builder: Builder, value: Any) -> Any:
     """An array that is computed with is loaded as it is, as NumPy would read it."""
-    return Tile.of(load(builder, line_of(value))) if isinstance(value, Array) else value
+    if not isinstance(value, Array):
+        return value
+    if not value.order:
+        return Scalar(gather(builder, only_line(builder, value), builder.constant(0)))
+    return Tile.of(load(builder, line_of(value)))
+
+
+def as_view(builder: Builder, value: Any, what: str) -> Tile:
+    """A tile that is about to get another shape. Of an array, NumPy makes a view, which shows later writes."""
+    tile = as_tile(builder, value, what, is_flat=False)
+    return replace(tile, memories=frozenset([value.memory]), array=value) if isinstance(value, Array) else tile
+
+
+def up_to_date(builder: Builder, value: Any) -> Any:
+    """A view of an array is loaded again if that may have been written."""
+    if isinstance(value, Tile) and value.array and builder.recall(("line", value.node)) is None:
+        return replace(value, node=load(builder, line_of(value.array)))
+    return value
 
 
 def as_tile(builder: Builder, value: Any, what: str, *, is_flat: bool = True) -> Tile:
@@ -62,7 +84,8 @@ def take(builder: Builder, tile: Node, index: Node) -> Node:
 
 def part(builder: Builder, tile: Node, span: Span) -> Node:
     def read(line: Line) -> Node:
-        return load(builder, Line(line.memory, line.picks, *span_in(builder, Span(*line[2:]), span)))
+        whole = Span(line.start, line.step, line.length)
+        return load(builder, Line(line.memory, line.picks, *span_in(builder, whole, span)))
 
     index = index_in(builder, span, builder.position(span.length))
     return builder.filled(_moved(builder, tile, index, read), span.length)

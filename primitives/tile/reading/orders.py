@@ -9,10 +9,11 @@ from coopbench.primitives.tile.graph.formulas import is_fp8, is_narrow_float
 from coopbench.primitives.tile.graph.nodes import FLOAT32, INT32, INT64, Apply, Node
 from coopbench.primitives.tile.graph.ranges import whole_range
 
-from . import folds, moves
+from . import composites, folds, moves
+from .broadcasting import UNEQUAL
 from .builder import Builder
-from .elementwise import UNEQUAL
 from .scalars import as_flag, as_index
+from .syntax import composed
 from .values import Span, Tile, UnsupportedError
 
 #: The detail of a "within" whose items all differ.
@@ -63,36 +64,32 @@ def sort(builder: Builder, keys: Any, *values: Any, descending: Any = False) -> 
     return results if others else results[0]
 
 
-def _check_numpys_options(axis: Any) -> None:
-    if axis not in (-1, 0, None):
-        raise ValueError(f"axis={axis!r} is not an axis of a 1-D tile. Leave it out.")
-
-
-def numpy_sort(builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    _check_numpys_options(axis)
-    return sort(builder, a)
-
-
-def argsort(builder: Builder, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Tile:
-    _check_numpys_options(axis)
+def argsort(builder: Builder, a: Any) -> Tile:
     return Tile.of(_sorted_with_order(builder, _keys(builder, a, "a sort"), False)[1])
+
+
+def numpy_sort(
+    builder: Builder, gives_order: bool, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None
+) -> Any:
+    """`np.sort` or `np.argsort`, which are always stable here."""
+    tile = moves.as_tile(builder, a, "a sort", is_flat=False)
+    if folds.is_along_rows(tile, axis):
+        return composed(builder, composites.argsort_rows if gives_order else composites.sort_rows, tile)
+    return (argsort if gives_order else sort)(builder, Tile.of(tile.node))
 
 
 def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile, Tile]:
     tile, count = moves.as_tile(builder, t, "tile.topk"), as_index(builder, k, "k")
     keys, is_largest = _keys(builder, tile, "tile.topk"), as_flag(largest, "largest")
-    is_valid = builder.apply(
-        "logical_and", builder.apply("greater_equal", count, 0), builder.apply("less_equal", count, tile.length)
-    )
     message = "k is not from 0 to the tile's length. Use min(k, len(t))."
-    builder.require(is_valid, ValueError, message, k=count, length=tile.length)
+    builder.require(builder.is_between(count, 0, tile.length), ValueError, message, k=count, length=tile.length)
     count = builder.least(builder.most(count, 0), tile.length)
     if builder.ranges.of(count).high <= MAX_K:
         is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
-        lines = [builder.new_buffer("best", keys.dtype, count)]
-        lines.append(builder.new_buffer("best_indices", INT32 if is_short else INT64, count))
-        builder.add(nodes.TopK(keys, builder.recall(("line", keys)), lines[0], lines[1], is_largest))
-        best, found = (moves.load(builder, line) for line in lines)
+        for_keys = builder.new_buffer("best", keys.dtype, count)
+        for_indices = builder.new_buffer("best_indices", INT32 if is_short else INT64, count)
+        builder.add(nodes.TopK(keys, builder.recall(("line", keys)), for_keys, for_indices, is_largest))
+        best, found = moves.load(builder, for_keys), moves.load(builder, for_indices)
     elif builder.ranges.exact(count) is None:
         raise UnsupportedError(f"k depends on data, and so needs a bound of at most {MAX_K:,}. Use min(k, 256).")
     else:
@@ -101,16 +98,17 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile
     return Tile.of(builder.cast(best, tile.dtype)), Tile.of(_indices(builder, found, tile.length))
 
 
-def select(builder: Builder, tile: Node, mask: Tile) -> Node:
+def select(builder: Builder, tile: Node, mask: Node) -> Node:
     """The items whose mask is true, in order."""
-    assert tile.length
+    assert tile.length and mask.length
     builder.require_equal_lengths(tile.length, mask.length, "a mask must be as long as what it selects from.")
-    if (found := builder.recall(("places", mask.node))) is None:
-        found = folds.fold(builder, "+", mask).node, folds.scan(builder, mask, exclusive=True).node
-        builder.remember(("places", mask.node), found)
+    if (found := builder.recall(("places", mask))) is None:
+        flags = Tile.of(mask)
+        found = folds.fold(builder, "+", flags).node, folds.scan(builder, flags, exclusive=True).node
+        builder.remember(("places", mask), found)
     count, places = found
     line = builder.new_buffer("selected", tile.dtype, tile.length)
-    builder.add(nodes.Scatter(line, places, tile, mask=mask.node))
+    builder.add(nodes.Scatter(line, places, tile, mask=mask))
     kept = moves.load(builder, line._replace(length=count))
     return _indices(builder, kept, tile.length) if isinstance(tile, nodes.Position) else kept
 

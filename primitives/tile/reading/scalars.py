@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from coopbench.primitives.items.dtypes import kind_of
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile.graph import nodes
-from coopbench.primitives.tile.graph.nodes import BOOL, INT64, Node
+from coopbench.primitives.tile.graph.nodes import BOOL, FLOAT32, FLOAT64, INT64, Node
 from coopbench.primitives.tile.graph.ranges import whole_range
 
 from .builder import Builder
-from .values import Array, Scalar, Tile, describe, dtype_of, is_constant, is_python
+from .values import Array, Method, Scalar, Tile, describe, dtype_of, is_constant, is_python
 
 
 def as_node(builder: Builder, value: Any, dtype: DType | None = None) -> Node:
@@ -24,16 +25,21 @@ def as_node(builder: Builder, value: Any, dtype: DType | None = None) -> Node:
     if not isinstance(value, Scalar | Tile):
         return builder.constant(value, dtype) if is_python(value) else builder.cast(builder.constant(value, own), dtype)
     if is_python(value) and own == INT64 and dtype.kind in "iu":
-        message = f"a Python integer is out of bounds for {dtype}. Convert the other operand to a wider type."
-        builder.require(fits(builder, value.node, dtype), OverflowError, message, integer=value.node)
+        require_fit(builder, value.node, dtype, "Convert the other operand to a wider type.")
     return builder.cast(value.node, dtype)
 
 
-def fits(builder: Builder, integer: Node, dtype: DType) -> Node:
-    """Whether an int64 is a value of that type."""
+def require_fit(builder: Builder, number: Node, dtype: DType, remedy: str) -> None:
+    """The check that NumPy makes of a Python number, or of a scalar that it turns into one, for an integer type."""
     low, high = whole_range(dtype)
-    above = builder.apply("greater_equal", integer, int(low))
-    return builder.apply("logical_and", above, builder.apply("less_equal", integer, min(int(high), (1 << 63) - 1)))
+    if number.dtype.kind in "iu":
+        own = whole_range(number.dtype)
+        fits = builder.is_between(number, int(max(low, own.low)), int(min(high, own.high)))
+        builder.require(fits, OverflowError, f"an integer is out of bounds for {dtype}. {remedy}", integer=number)
+    elif kind_of(number.dtype) == "f":
+        whole = builder.apply("trunc", builder.cast(number, FLOAT64 if number.dtype == FLOAT64 else FLOAT32))
+        fits = builder.is_between(whole, int(low), int(high) + 1, includes_high=False)
+        builder.require(fits, ValueError, f"a float is NaN, or out of bounds for {dtype}. {remedy}")
 
 
 def surely_fits(builder: Builder, value: Any, dtype: DType) -> bool:
@@ -49,6 +55,8 @@ def as_index(builder: Builder, value: Any, what: str = "an index") -> Node:
     if isinstance(value, int | np.integer):
         return builder.constant(operator.index(value))
     hint = " Use // to divide, or int()." if isinstance(value, Scalar | float) else ""
+    if isinstance(value, Tile | Array):
+        hint = " Pick one item of it, as in lengths[row]."
     raise TypeError(f"{what} must be an integer; got {describe(value)}.{hint}")
 
 
@@ -72,6 +80,8 @@ def truth(builder: Builder, value: Any) -> Node | bool:
             "a tile is neither true nor false. Use np.where to choose for each item, & and | to combine masks, or "
             ".any() or .all()."
         )
+    if isinstance(value, Method):
+        raise TypeError(f"a condition is {describe(value)}.")
     if not isinstance(value, Scalar):
         return bool(value) if is_constant(value) or isinstance(value, tuple | list) else True
     node = value.node

@@ -1,6 +1,5 @@
 """Python's rules for indices and slices, as arithmetic that is no longer than the call's arguments need."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -19,19 +18,13 @@ _MOST_TERMS = 16
 def checked_index(builder: Builder, index: Node, length: Node, what: str) -> Node:
     """An index, or a tile of them, counted from the start. `what` names the thing that is indexed."""
     from_start = _from_start(builder, index, length)
-    is_inside = builder.apply(
-        "logical_and", builder.apply("greater_equal", from_start, 0), builder.apply("less", from_start, length)
-    )
-    is_by_program = any(isinstance(each, nodes.ProgramId) for each in nodes.sources(index, through=_is_pure))
-    remedy = " Launch no more programs than there is work for, or test the index first." if is_by_program else ""
-    builder.require(
-        is_inside, IndexError, f"an index is out of bounds for {what}.{remedy} ", index=index, length=length
-    )
+    message = f"an index is out of bounds for {what}."
+    used = nodes.sources(index, through=lambda node: isinstance(node, Apply))
+    if any(isinstance(each, nodes.ProgramId) for each in used):
+        message += " Launch no more programs than there is work for, or test the index first."
+    is_inside = builder.is_between(from_start, 0, length, includes_high=False)
+    builder.require(is_inside, IndexError, message, index=index, length=length)
     return from_start
-
-
-def _is_pure(node: Node) -> bool:
-    return isinstance(node, Apply)
 
 
 def _from_start(builder: Builder, index: Node, length: Node) -> Node:
@@ -42,13 +35,19 @@ def _from_start(builder: Builder, index: Node, length: Node) -> Node:
     return from_end if builder.ranges.is_sure(is_negative) else builder.apply("where", is_negative, from_end, index)
 
 
+def is_rising(builder: Builder, step: Node) -> bool:
+    """For a step that is not zero."""
+    steps = builder.ranges.of(step)
+    if steps.low < 0 < steps.high:
+        raise UnsupportedError("the sign of a step depends on data. Use abs(step), or multiply tile.arange(n) by it.")
+    return bool(steps.low >= 0)
+
+
 def span_of(builder: Builder, cut: slice, length: Node) -> Span:
     """What `range(length)[cut]` has."""
     step = builder.constant(1) if cut.step is None else as_index(builder, cut.step, "a slice's step")
     builder.require(builder.apply("not_equal", step, 0), ValueError, "a slice's step cannot be zero.")
-    is_forwards = builder.ranges.of(step).low >= 0
-    if not is_forwards and not builder.ranges.of(step).high <= 0:
-        raise UnsupportedError("the sign of a slice's step depends on data. Use abs(step), or gather with a[indices].")
+    is_forwards = is_rising(builder, step)
     lowest, highest = (0, length) if is_forwards else (-1, builder.apply("subtract", length, 1))
 
     def bound(given: Any, default: Node) -> Node:
@@ -57,15 +56,20 @@ def span_of(builder: Builder, cut: slice, length: Node) -> Span:
         index = _from_start(builder, as_index(builder, given, "a slice's bound"), length)
         return builder.least(builder.most(index, lowest), highest)
 
-    first, last = (builder.constant(lowest), highest)[:: 1 if is_forwards else -1]
-    start, stop = bound(cut.start, first), bound(cut.stop, last)
     if not is_forwards:
+        start, stop = bound(cut.start, highest), bound(cut.stop, builder.constant(lowest))
         distance = builder.most(builder.apply("subtract", start, stop), 0)
         return Span(start, step, count_of_steps(builder, distance, builder.apply("negative", step)))
-    distance = builder.most(known_difference(builder, stop, start) or builder.apply("subtract", stop, start), 0)
+    start, stop = bound(cut.start, builder.constant(lowest)), bound(cut.stop, highest)
+    distance = distance_between(builder, start, stop)
     if cut.start is not None and cut.stop is not None:
         distance = _bounded(builder, distance, as_index(builder, cut.start), as_index(builder, cut.stop))
     return Span(start, step, count_of_steps(builder, distance, step))
+
+
+def distance_between(builder: Builder, start: Node, stop: Node) -> Node:
+    """It is zero if the stop comes first."""
+    return builder.most(known_difference(builder, stop, start) or builder.apply("subtract", stop, start), 0)
 
 
 def count_of_steps(builder: Builder, distance: Node, step: Node) -> Node:
@@ -116,10 +120,13 @@ def _expanded(node: Node) -> _Polynomial:
     if node.function not in ("add", "subtract", "multiply"):
         return Counter({(node,): 1})
     first, second = map(_expanded, node.operands)
-    if node.function != "multiply":
-        (first.update if node.function == "add" else first.subtract)(second)
+    if node.function == "add":
+        first.update(second)
         return first
-    if math.prod(map(len, (first, second))) > _MOST_TERMS:
+    if node.function == "subtract":
+        first.subtract(second)
+        return first
+    if len(first) * len(second) > _MOST_TERMS:
         return Counter({(node,): 1})
     product: _Polynomial = Counter()
     for factors, coefficient in first.items():

@@ -1,28 +1,35 @@
-"""Reads statements: assignments, branches and loops."""
+"""Reads statements, and with them branches and loops."""
 
 import ast
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any, Literal, NamedTuple
 
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Node
 
-from . import indexing, syntax
-from .builder import Builder, Scope
-from .elementwise import broadcast, converted
-from .expressions import ExpressionReader
+from . import mistakes, syntax
+from .assignments import AssignmentReader
+from .builder import Scope
 from .merging import Merged
 from .scalars import as_node, python_integer, truth
-from .syntax import Function
-from .values import Array, Scalar, Steps, Tile, UnsupportedError, Unusable, describe, dtype_of
+from .syntax import is_set
+from .values import Scalar, Steps, UnsupportedError, Unusable
 
+Variables = dict[str, Any]
 # Each reading of a loop's body widens some variable's type or frees its length, which cannot go on for long.
 _MOST_READINGS = 8
 _CHOICE = "the chosen value"
-_REMEDIES = {ast.Try: "Test for the case instead.", ast.Match: "Use if and elif.", ast.Global: "Pass an array."}
+
+
+class _Path(NamedTuple):
+    """One side of a branch. It `goes_on` if a program can reach its end, with these `variables`."""
+
+    condition: Node
+    scope: Scope
+    goes_on: bool
+    variables: Variables
 
 
 class _Loop:
@@ -41,21 +48,14 @@ class _Loop:
             self.merged.assign(variables)
 
 
-class StatementReader(ExpressionReader):
-    """`callers` are the readers of the functions that this one is read into, the kernel first."""
-
-    def __init__(
-        self, builder: Builder, function: Function, variables: dict[str, Any], callers: Sequence["StatementReader"]
-    ) -> None:
-        super().__init__(builder, function, variables)
-        self.callers = callers
-        # None stands for a loop over a tuple, whose body is read once for each member.
-        self._loops: list[_Loop | None] = []
+class StatementReader(AssignmentReader):
+    #: The innermost loop that is being read. It is None for one over a tuple, whose body is read for each member.
+    _loop: _Loop | None = None
 
     def read_block(self, statements: Sequence[ast.stmt]) -> bool:
         """Whether a program can reach the block's end."""
         for statement in statements:
-            self.builder.place = self.function.place(statement)
+            self.go_to(statement)
             if self._read_statement(statement) is False:
                 return False
         return True
@@ -69,11 +69,11 @@ class StatementReader(ExpressionReader):
             case ast.AnnAssign(value=ast.expr() as given):
                 self.bind(statement.target, self.read(given))
             case ast.AugAssign():
-                self._update(statement)
+                self.update(statement)
             case ast.Expr():
                 self.read(statement.value)
             case ast.FunctionDef(decorator_list=[]):
-                self.variables[statement.name] = self.define(statement)
+                self.set_variable(statement.name, self.define(statement))
             case ast.If():
                 bodies = lambda: self.read_block(statement.body), lambda: self.read_block(statement.orelse)
                 return self._branch(self.read(statement.test), *bodies)
@@ -95,76 +95,16 @@ class StatementReader(ExpressionReader):
             case ast.Pass():
                 pass
             case _:
-                remedy = _REMEDIES.get(type(statement), "Move it out of the kernel, or write it another way.")
-                raise UnsupportedError(f"this statement is not supported in a tile kernel. {remedy}")
+                raise mistakes.of_syntax(statement)
         return None
 
     def _require(self, value: Any, error: type[Exception], text: ast.expr) -> None:
-        holds = truth(self.builder, value)
         message = str(text.value) if isinstance(text, ast.Constant) else f"{ast.unparse(text)} failed."
+        if error is UnsupportedError:
+            raise error(message)
+        holds = truth(self.builder, value)
         condition = self.builder.constant(holds, nodes.BOOL) if isinstance(holds, bool) else holds
         self.builder.require(condition, error, message)
-
-    def bind(self, target: ast.expr, value: Any) -> None:
-        match target:
-            case ast.Name():
-                self.variables[target.id] = value
-            case ast.Tuple() | ast.List() if not any(isinstance(each, ast.Starred) for each in target.elts):
-                if len(members := self.members(value)) != len(target.elts):
-                    raise ValueError(f"{len(members)} values cannot be unpacked into {len(target.elts)} names.")
-                for each, member in zip(target.elts, members, strict=True):
-                    self.bind(each, member)
-            case ast.Subscript():
-                self._set_item(target, self.read(target.value), self.read(target.slice), value)
-            case _:
-                raise UnsupportedError(f'{ast.unparse(target)} cannot be assigned to. For a field, use a["name"][i].')
-
-    def _set_item(self, target: ast.Subscript, whole: Any, index: Any, value: Any) -> None:
-        if isinstance(whole, Array):
-            indexing.set_item(self.builder, whole, index, value)
-        elif isinstance(whole, Tile) and isinstance(target.value, ast.Name):
-            self._change_tile(target.value.id, indexing.with_item(self.builder, whole, index, value))
-        else:
-            hint = 'Write a field as a["name"][i] = v.' if isinstance(index, str) else "Make a new one."
-            raise TypeError(f"the items of {describe(whole)} cannot be assigned to. {hint}")
-
-    def _update(self, statement: ast.AugAssign) -> None:
-        target = statement.target
-        whole, index = (
-            (self.read(target.value), self.read(target.slice)) if isinstance(target, ast.Subscript) else (None, None)
-        )
-        old = self.read(target) if whole is None else indexing.get_item(self.builder, whole, index)
-        new = self.operate(statement.op, old, self.read(statement.value))
-        if isinstance(old, Tile | Array):
-            if not np.can_cast(dtype_of(new), old.dtype, "same_kind"):
-                raise TypeError(
-                    f"a result of {new.dtype} does not fit in {old.dtype}. Write it as t = t + u, or convert."
-                )
-            (new,), _ = broadcast(self.builder, [converted(self.builder, new, old.dtype)], old.shape)
-        if isinstance(target, ast.Subscript):
-            self._set_item(target, whole, index, new)
-        elif isinstance(old, Array):
-            indexing.set_item(self.builder, old, ..., new)
-        elif isinstance(old, Tile) and isinstance(target, ast.Name):
-            self._change_tile(target.id, replace(old, node=new.node))
-        else:
-            self.bind(target, new)
-
-    def _change_tile(self, name: str, changed: Tile) -> None:
-        """NumPy changes an array in place, which shows through all its names and views."""
-
-        def shares_memory(value: Any) -> bool:
-            if isinstance(value, tuple):
-                return any(map(shares_memory, value))
-            return isinstance(value, Tile) and not value.memories.isdisjoint(changed.memories)
-
-        for reader in (*self.callers, self):
-            for other, value in reader.variables.items():
-                if shares_memory(value) and (reader, other) != (self, name):
-                    raise UnsupportedError(
-                        f"changing {name} in place would change {other} too. Make a new one, as in {name} = {name} + 1."
-                    )
-        self.variables[name] = changed
 
     def choose(self, condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
         def take(make: Callable[[], Any]) -> bool:
@@ -182,119 +122,145 @@ class StatementReader(ExpressionReader):
         if isinstance(holds := truth(builder, value), bool):
             return if_true() if holds else if_false()
         first_number, before = nodes.next_number(), dict(self.variables)
-        scopes: list[Scope] = []
-        ends: dict[int, dict[str, Any]] = {}
-        for number, (condition, read) in enumerate(((holds, if_true), (builder.apply("logical_not", holds), if_false))):
+        paths = []
+        for condition, read in ((holds, if_true), (builder.apply("logical_not", holds), if_false)):
             self.replace_variables(before)
             with builder.branch(condition) as scope:
-                scopes.append(scope)
-                if read():
-                    ends[number] = dict(self.variables)
+                paths.append(_Path(condition, scope, read(), dict(self.variables)))
         builder.place, outer = place, builder.scopes[-1]
-        if len(ends) == 1:
+        first, second = paths
+        if first.goes_on != second.goes_on:
             # The path that goes on is all that follows, so it needs no variables.
-            ((number, variables),) = ends.items()
-            builder.add(nodes.If(scopes[1 - number].conditions[0] or holds, scopes[1 - number].block, []))
-            outer.block += scopes[number].block
-            outer.conditions += scopes[number].conditions
-            self.replace_variables(variables)
+            going, leaving = (first, second) if first.goes_on else (second, first)
+            builder.add(nodes.If(leaving.condition, leaving.scope.block, []))
+            outer.block += going.scope.block
+            outer.conditions += going.scope.conditions
+            self.replace_variables(going.variables)
             return True
-        if ends:
-            self._merge(holds, scopes, list(ends.values()), first_number)
-        if any(scope.block for scope in scopes):
-            builder.add(nodes.If(holds, *(scope.block for scope in scopes)))
-        if any(len(scope.conditions) > 1 for scope in scopes):
+        if first.goes_on:
+            self._merge(first, second, first_number)
+        if first.scope.block or second.scope.block:
+            builder.add(nodes.If(holds, first.scope.block, second.scope.block))
+        if any(len(path.scope.conditions) > 1 for path in paths):
             outer.conditions.append(None)
-        return bool(ends)
+        return first.goes_on
 
-    def _merge(self, holds: Node, scopes: list[Scope], ends: list[dict[str, Any]], first_number: int) -> None:
-        builder, (first, second) = self.builder, ends
-        differing = [name for name in first | second if first.get(name, first) is not second.get(name, second)]
-        samples = {name: [end[name] for end in ends if name in end] for name in differing}
+    def _merge(self, first: _Path, second: _Path, first_number: int) -> None:
+        builder, ends = self.builder, (first.variables, second.variables)
+        flags = self._flags(first, second)
+        names = [name for name in ends[0] | ends[1] if name not in flags]
+        samples = {name: [end[name] for end in ends if name in end] for name in names}
+        samples = {name: values for name, values in samples.items() if len(values) == 1 or values[0] is not values[1]}
         merged = Merged(builder, samples, first_number)
-        self.replace_variables(first | merged.values)
-        if not any(scope.block for scope in scopes):
+        self.replace_variables(first.variables | merged.values | flags)
+        if not first.scope.block and not second.scope.block:
             # A choice between two scalars needs no branch, and keeps their ranges known.
             for name, value in list(merged.values.items()):
                 if isinstance(value, Scalar) and len(samples[name]) == 2:
                     choices = (as_node(builder, each, value.dtype) for each in samples[name])
-                    self.variables[name] = replace(value, node=builder.apply("where", holds, *choices))
+                    self.variables[name] = replace(value, node=builder.apply("where", first.condition, *choices))
                     del merged.values[name]
-        for scope, end in zip(scopes, ends, strict=True):
-            with builder.within(scope):
-                merged.assign(end)
+        for path in (first, second):
+            with builder.within(path.scope):
+                merged.assign(path.variables)
         merged.complete()
+
+    def _flags(self, first: _Path, second: _Path) -> Variables:
+        """A name that only one path has is set if that path was taken. The other path's own flag is given here."""
+        flags = {}
+        for path, other in ((first, second), (second, first)):
+            for name in [each for each in path.variables if each.isidentifier()]:
+                flag = is_set(name)
+                if name in other.variables:
+                    if flag in path.variables:
+                        other.variables.setdefault(flag, True)
+                elif path.variables.get(flag, True) is True:
+                    flags[flag] = Scalar(path.condition, is_python=True)
+                else:
+                    other.variables[flag] = False
+        return flags
 
     def _for(self, statement: ast.For) -> bool:
         steps = self.read(statement.iter)
         if isinstance(steps, Steps):
-            self._repeat(statement, steps)
+            if not self._is_empty(steps):
+                self._repeat(statement, steps)
             return True
-        self._loops.append(None)
-        for member in self.members(steps):
-            self.bind(statement.target, member)
-            if not self.read_block(statement.body):
-                return False
-        self._loops.pop()
+        with self._within(None):
+            for member in self.members(steps):
+                self.bind(statement.target, member)
+                if not self.read_block(statement.body):
+                    return False
         return True
+
+    def _is_empty(self, steps: Steps) -> bool:
+        """Whether the arguments show that a loop has no turn."""
+        has_turn = self._is_before_stop(steps.start, steps)
+        return has_turn is not None and self.builder.ranges.is_impossible(has_turn)
+
+    def _is_before_stop(self, index: Node, steps: Steps) -> Node | None:
+        """None if the loop's direction depends on data."""
+        step = self.builder.ranges.of(steps.step)
+        if step.low < 0 < step.high:
+            return None
+        return self.builder.apply("less" if step.low >= 0 else "greater", index, steps.stop)
+
+    @contextlib.contextmanager
+    def _within(self, loop: _Loop | None) -> Iterator[None]:
+        outer, self._loop = self._loop, loop
+        yield
+        self._loop = outer
 
     def _repeat(self, statement: ast.For | ast.While, steps: Steps | None) -> None:
         """The body is read again until the loop's variables hold all that it assigns to them."""
         builder, place = self.builder, self.builder.place
-        first_number, before = nodes.next_number(), dict(self.variables)
-        names = syntax.assigned_names([statement])
+        first_number, names = nodes.next_number(), syntax.assigned_names([statement])
+        before = self.variables | {is_set(name): False for name in names if name not in self.variables}
+        names += [is_set(name) for name in names if is_set(name) in before]
         samples = {name: [before[name]] if name in before else [] for name in names}
         for _ in range(_MOST_READINGS):
             loop = _Loop(Merged(builder, samples, first_number), samples)
             with builder.within(Scope(first_number, False, [])) as entry:
                 loop.merged.assign(before)
             self.replace_variables(before | loop.merged.values)
-            self._loops.append(loop)
-            with builder.within(Scope(first_number, True, [])) as scope:
-                index = self._start_turn(statement, steps)
-                if index is not False and self.read_block(statement.body):
+            with self._within(loop), builder.within(Scope(first_number, True, [])) as scope:
+                index = self._start_turn(statement, steps) if isinstance(statement, ast.For) and steps else None
+                is_entered = isinstance(statement, ast.For) or self._test(statement)
+                if is_entered and self.read_block(statement.body):
                     loop.end_path(self.variables)
-            self._loops.pop()
             builder.place = place
             if loop.fits:
                 break
         else:
             raise UnsupportedError("the types of this loop's variables keep changing. Give each its type before it.")
         builder.scopes[-1].block += entry.block
-        builder.add(nodes.Loop(index or None, scope.block))
+        builder.add(nodes.Loop(index, scope.block))
         if steps is None or syntax.has_any(statement.body, ast.Return):
             builder.scopes[-1].conditions.append(None)
         loop.merged.complete()
         self.replace_variables(before | loop.merged.values)
 
-    def _start_turn(
-        self, statement: ast.For | ast.While, steps: Steps | None
-    ) -> nodes.LoopIndex | Literal[False] | None:
-        """Gives a `for` loop's index, and False if the body is never reached."""
-        builder, conditions = self.builder, self.builder.scopes[-1].conditions
-        if isinstance(statement, ast.While):
-            conditions.append(None)
-            return (
-                None
-                if self._branch(self.read(statement.test), lambda: True, lambda: self._leave_loop("break"))
-                else False
-            )
-        assert steps
-        name = statement.target.id if isinstance(statement.target, ast.Name) and not steps.are_chunks else "start"
+    def _test(self, statement: ast.While) -> bool:
+        """Whether a program can reach the loop's body."""
+        self.builder.scopes[-1].conditions.append(None)
+        return self._branch(self.read(statement.test), lambda: True, lambda: self._leave_loop("break"))
+
+    def _start_turn(self, statement: ast.For, steps: Steps) -> nodes.LoopIndex:
+        builder, target = self.builder, statement.target
+        name = target.id if isinstance(target, ast.Name) and not steps.are_chunks else "start"
         runs_to_end = not syntax.has_any(statement.body, ast.Break, ast.Return)
         index = nodes.LoopIndex(name, steps.start, steps.stop, steps.step, runs_to_end, dtype=INT64)
-        is_forwards = builder.ranges.of(steps.step).low >= 0
-        conditions.append(builder.apply("less" if is_forwards else "greater", index, steps.stop))
+        builder.scopes[-1].conditions.append(self._is_before_stop(index, steps))
         value = python_integer(index)
         if steps.are_chunks:
             stop = builder.apply("minimum", builder.apply("add", index, steps.step), steps.stop)
             value = slice(value, python_integer(stop))
-        self.bind(statement.target, value)
+        self.bind(target, value)
         return index
 
     def _leave_loop(self, keyword: Literal["break", "continue"]) -> bool:
-        if (loop := self._loops[-1]) is None:
+        if self._loop is None:
             raise UnsupportedError("a loop over a tuple cannot be left early. Loop over a range, or use an `if`.")
-        loop.end_path(self.variables)
+        self._loop.end_path(self.variables)
         self.builder.add(nodes.Jump(keyword))
         return False

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
 
-from coopbench.primitives.build.identity.walk import closure_of
+from coopbench.primitives.build.identity.walk import closure_of, is_library
 from coopbench.primitives.tile.graph.nodes import Place
 
+from .builder import Builder
 from .values import UnsupportedError
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -27,6 +28,7 @@ class Function:
     Attributes:
         defaults: By the names of its parameters.
         scope: What its other names stand for, the innermost first.
+        is_ours: Whether it is one of the `composites`, whose lines no message names.
     """
 
     definition: Definition
@@ -34,6 +36,7 @@ class Function:
     lines: list[str]
     defaults: Mapping[str, Any]
     scope: tuple[Mapping[str, Any], ...]
+    is_ours: bool
 
     @property
     def name(self) -> str:
@@ -59,7 +62,18 @@ def parse(function: FunctionType) -> Function:
     positional = code.co_varnames[: code.co_argcount]
     defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
     scope = closure_of(function), function.__globals__, vars(builtins)
-    return Function(definition, code.co_filename, lines, defaults | (function.__kwdefaults__ or {}), scope)
+    defaults |= function.__kwdefaults__ or {}
+    return Function(definition, code.co_filename, lines, defaults, scope, is_library(function.__module__ or ""))
+
+
+def composed(builder: Builder, function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Reads a call of one of the `composites`."""
+    return builder.call(parse(function), arguments, keywords)
+
+
+def is_set(name: str) -> str:
+    """The variable that tells whether `name` has a value. A name that has one on every path needs none."""
+    return f"{name} is set"
 
 
 @functools.lru_cache(maxsize=256)
@@ -112,14 +126,14 @@ def has_any(statements: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
 
 def with_one_exit(statements: list[ast.stmt], *, is_in_loop: bool = False) -> list[ast.stmt]:
     """The body of a function that is read into its caller: each `return` sets `RESULT` and skips the rest."""
-    rewritten: list[ast.stmt] = []
+    leave: list[ast.stmt] = [_assign(HAS_RETURNED, ast.Constant(True))]
+    if is_in_loop:
+        leave.append(ast.Break())
     for place, statement in enumerate(statements):
-        rest = statements[place + 1 :]
+        before, rest = statements[:place], statements[place + 1 :]
         if isinstance(statement, ast.Return):
-            ending = [_assign(RESULT, statement.value or ast.Constant(None)), _assign(HAS_RETURNED, ast.Constant(True))]
-            return rewritten + _at(statement, *ending, *[ast.Break()] * is_in_loop)
+            return before + _at(statement, _assign(RESULT, statement.value or ast.Constant(None)), *leave)
         if not isinstance(statement, ast.If | ast.For | ast.While) or not has_any([statement], ast.Return):
-            rewritten.append(statement)
             continue
         statement = copy.copy(statement)
         is_loop = not isinstance(statement, ast.If)
@@ -127,10 +141,9 @@ def with_one_exit(statements: list[ast.stmt], *, is_in_loop: bool = False) -> li
             statement.orelse, rest = statement.orelse + rest, []
         statement.body = with_one_exit(statement.body, is_in_loop=is_in_loop or is_loop)
         statement.orelse = with_one_exit(statement.orelse, is_in_loop=is_in_loop)
-        skip: list[ast.stmt] = [ast.Break()] if is_in_loop else []
-        after = ast.If(ast.Name(HAS_RETURNED, ast.Load()), skip, with_one_exit(rest, is_in_loop=is_in_loop))
-        return [*rewritten, statement, *_at(statement, after)]
-    return rewritten
+        after = ast.If(ast.Name(HAS_RETURNED, ast.Load()), leave, with_one_exit(rest, is_in_loop=is_in_loop))
+        return [*before, statement, *_at(statement, after)]
+    return statements
 
 
 def _assign(name: str, value: ast.expr) -> ast.stmt:

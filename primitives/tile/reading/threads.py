@@ -9,11 +9,11 @@ from coopbench.primitives.tile.graph.nodes import FLOAT64, Memory, Node
 from coopbench.primitives.tile.interpreter import ATOMICS
 from coopbench.primitives.tile.language import PerThreadFunction
 
-from . import indexing, moves
+from . import arrays, moves
+from .broadcasting import UNEQUAL
 from .builder import Builder
-from .elementwise import UNEQUAL
 from .scalars import as_node
-from .values import Array, Method, Scalar, Span, Tile, UnsupportedError, describe, dtype_of
+from .values import Array, Method, Reader, Scalar, Tile, UnsupportedError, describe, dtype_of
 
 _WORDS = "int32", "uint32", "int64", "uint64"
 _ATOMIC_DTYPES: dict[str, tuple[str, ...]] = dict.fromkeys(
@@ -24,28 +24,27 @@ _ATOMIC_DTYPES |= dict.fromkeys(("inc", "dec"), ("uint32", "uint64"))
 
 def of_cuda(name: str) -> Any:
     if name == "atomic":
-        return SimpleNamespace(**{each: _atomic(each) for each in ATOMICS})
-    remedy = (
-        "tile.program_id()" if name in ("blockIdx", "grid") else "tiles, or tile.per_thread for a thread's own code"
-    )
-    raise UnsupportedError(f"cuda.{name} has no meaning in a tile kernel, whose threads are a knob. Use {remedy}.")
+        return SimpleNamespace(**{each: Method(f"cuda.atomic.{each}", Reader(_atomic, each)) for each in ATOMICS})
+    remedy = "Use NumPy's functions on tiles, or tile.per_thread for a thread's own code."
+    if name in ("blockIdx", "grid"):
+        remedy = "Use tile.program_id()."
+    elif name.startswith(("sync", "threadfence")):
+        remedy = "Leave it out, since barriers are added where they are needed."
+    raise UnsupportedError(f"cuda.{name} is not supported in a tile kernel, whose threads are a knob. {remedy}")
 
 
-def _atomic(name: str) -> Method:
-    def read(builder: Builder, array: Any, index: Any, *operands: Any) -> Scalar:
-        if not isinstance(array, Array):
-            raise TypeError(f"cuda.atomic.{name} takes an array first; got {describe(array)}.")
-        if array.dtype.name not in (dtypes := _ATOMIC_DTYPES.get(name, _WORDS)):
-            raise TypeError(f"cuda.atomic.{name} takes {', '.join(dtypes)}; got {array.dtype}.")
-        line, at = indexing.locate(builder, array, index)
-        if not isinstance(at, Scalar) or any(isinstance(each, Tile | Array) for each in operands):
-            raise TypeError(f"cuda.atomic.{name} changes one item by a scalar. For tiles, use tile.atomic_add.")
-        if len(operands) != (wanted := 2 if name == "cas" else 1):
-            raise TypeError(f"cuda.atomic.{name} takes an array, an index and {wanted} more.")
-        values = tuple(as_node(builder, each, array.dtype) for each in operands)
-        return Scalar(builder.add(nodes.Atomic(name, line, at.node, values, dtype=array.dtype)))
-
-    return Method(read)
+def _atomic(builder: Builder, name: str, array: Any, index: Any, *operands: Any) -> Scalar:
+    if not isinstance(array, Array):
+        raise TypeError(f"cuda.atomic.{name} takes an array, an index and a value; got {describe(array)} first.")
+    if array.dtype.name not in (dtypes := _ATOMIC_DTYPES.get(name, _WORDS)):
+        raise TypeError(f"cuda.atomic.{name} takes {', '.join(dtypes)}; got {array.dtype}.")
+    line, at = arrays.locate(builder, array, index)
+    if not isinstance(at, Scalar) or any(isinstance(each, Tile | Array) for each in operands):
+        raise TypeError(f"cuda.atomic.{name} changes one item by a scalar. For tiles, use tile.atomic_add.")
+    if len(operands) != (wanted := 2 if name == "cas" else 1):
+        raise TypeError(f"cuda.atomic.{name} takes an array, an index and {wanted} more.")
+    values = tuple(as_node(builder, each, array.dtype) for each in operands)
+    return Scalar(builder.add(nodes.Atomic(name, line, at.node, values, dtype=array.dtype)))
 
 
 def print_once(builder: Builder, *values: Any) -> None:
@@ -69,9 +68,19 @@ def per_thread(builder: Builder, function: PerThreadFunction, t: Any, *others: A
             builder.require_equal_lengths(tile.length, value.length, UNEQUAL)
         if not isinstance(value, Array):
             return as_node(builder, value)
-        if not all(isinstance(axis, Span) and isinstance(axis.length, nodes.Given) for axis in value.axes):
+        if not _is_whole(builder, value):
             raise UnsupportedError("a per_thread function takes whole arrays. Pass the array and the index apart.")
         return value.memory
 
     arguments = tuple(map(passed, (tile, *others)))
     return Tile.of(builder.add(nodes.PerThread(function.make, arguments, dtype=tile.dtype, length=tile.length)))
+
+
+def _is_whole(builder: Builder, array: Array) -> bool:
+    view = array.memory.view
+    assert view
+    if array.order != tuple(range(len(view.shape))):
+        return False
+    zero, one = builder.constant(0), builder.constant(1)
+    pairs = zip(array.spans, view.shape, strict=True)
+    return all(span[:2] == (zero, one) and builder.ranges.exact(span.length) == length for span, length in pairs)

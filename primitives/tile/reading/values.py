@@ -1,5 +1,6 @@
 """What an expression of a kernel stands for while the kernel is read. A constant stands for itself."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -28,11 +29,13 @@ class Tile:
 
     Attributes:
         memories: Stands for the arrays that NumPy would have it share memory with.
+        array: The array that NumPy would have it be a view of, in another shape. Its node is a load of that.
     """
 
     node: Node
     shape: tuple[Node, ...]
     memories: frozenset[object] = field(default_factory=lambda: frozenset([object()]))
+    array: "Array | None" = None
 
     @classmethod
     def of(cls, node: Node) -> "Tile":
@@ -93,11 +96,20 @@ class Steps:
     are_chunks: bool = False
 
 
+class Reader:
+    """Reads the calls of one function. `read` takes the builder, the `first` arguments, and then those of the call."""
+
+    def __init__(self, read: Callable[..., Any], *first: Any) -> None:
+        self.read = read
+        self.first = first
+
+
 @dataclass(eq=False)
 class Method:
-    """A function that takes the builder and then the arguments of a call."""
+    """A function that only a kernel has, such as the `sum` of one tile."""
 
-    call: Callable[..., Any]
+    name: str
+    reader: Reader
 
 
 @dataclass(eq=False)
@@ -138,6 +150,18 @@ def dtype_of(value: Any) -> DType:
     raise TypeError(f"a number or a tile is needed here; got {describe(value)}.")
 
 
+def shape_of(value: Any) -> tuple[Node, ...]:
+    return value.shape if isinstance(value, Tile | Array) else ()
+
+
+def shaped(node: Node, shape: tuple[Node, ...]) -> Scalar | Tile:
+    return Tile(node, shape) if shape else Scalar(node)
+
+
+def is_mask(value: Any) -> bool:
+    return isinstance(value, Tile) and value.dtype.kind == "b"
+
+
 def sample_of(value: Any) -> Any:
     """A value of the same type, from which NumPy works out the type of a result."""
     if isinstance(value, NUMBERS):
@@ -153,4 +177,7 @@ def describe(value: Any) -> str:
         return f"a {len(value.shape)}-D {'tile' if isinstance(value, Tile) else 'array'} of {value.dtype}"
     if isinstance(value, Steps):
         return "tile.chunks" if value.are_chunks else "a range"
+    if isinstance(value, Method) or inspect.isroutine(value):
+        name = value.name if isinstance(value, Method) else value.__name__
+        return f"the function {name}, which is not called. Write {name}()"
     return repr(value) if is_constant(value) else f"a {type(value).__name__}"
