@@ -19,6 +19,7 @@ from coopbench.primitives.runtime.plan import Plan
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.tracing import current_tracing
 from coopbench.primitives.tile.knobs import KNOBS, WRAPPERS_KNOBS
+from coopbench.primitives.tile.reading.syntax import source_lines
 from coopbench.recording import current_recorder
 from coopbench.results import tables
 from coopbench.results.policy import Policy
@@ -92,6 +93,8 @@ class TileKernel:
     def __init__(self, definition: Definition, runtime: Runtime | None = None) -> None:
         self.py_func = definition.function
         functools.update_wrapper(self, self.py_func, updated=())
+        # The file may be edited before the first launch.
+        source_lines(self.py_func)
         self._definition = definition
         self._runtime = runtime or default_runtime()
         self._caller = KernelCaller(self._runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))

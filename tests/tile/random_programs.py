@@ -229,6 +229,8 @@ class RandomProgram:
         mask = self._mask(value.length)
         changed = self._let(f"{value}.copy()", value.length)
         self._write(f"{changed}[{mask}] = 1")
+        cut = self._random.choice([self._slice(), *[mask] * self._is_ordered])
+        self._write(f"{changed}[{cut}] = {converted(self._tile(value.length), value.dtype)}[{cut}]")
         self._write(f"{changed} *= {converted(self._beside(value), value.dtype)}")
 
     def _exact(self, value):
@@ -310,7 +312,13 @@ class RandomProgram:
     def _gather(self):
         value = self._tile()
         other = self._tile(value.length)
-        self._let(f"{value}[{self._indices(other, f'len({value})')}]", value.length)
+        gathered = f"{value}[{self._indices(other, f'len({value})')}]"
+        joined = f"np.concatenate([{value}[k:], {converted(other, value.dtype)}[:k]])"
+        self._let(
+            self._random.choice([gathered, gathered, joined, f"np.roll({value}, turns[row])"]),
+            value.length,
+            value.dtype,
+        )
         if value.length == "n":
             self._let(f"work[row][{self._indices(value, 'n')}]", "n", self.dtypes["work"])
 

@@ -1,10 +1,11 @@
-"""Each mistake is refused before the launch, at its own line, with what to do instead."""
+"""Each mistake is refused at its own line, with what to do instead, and before the launch unless only data shows it."""
 
 import re
 import textwrap
 
 import numpy as np
 import pytest
+from support import ON_SIMULATOR, for_this_compiler, python
 from tile_support import define, integers, normal
 
 from coopbench import tile
@@ -88,6 +89,7 @@ MISTAKES = {
     "x(row)": "TypeError ... square brackets",
     "x[row][t]": "IndexError ... .astype(np.int64)",
     "x[c]": "TypeError ... Loop over the indices",
+    "x[[0, 1]]": "TypeError ... a list cannot be an index",
     "t[:sums]": "TypeError ... lengths[row]",
     "t[c[1:] > 0]": "ValueError ... mask",
     "t[:: c[0]]": "TypeError ... sign of a step",
@@ -198,3 +200,41 @@ def test_a_plan_for_small_integers_is_not_used_for_those_that_wrap():
     hashed[1](out, 1)
     with pytest.raises(OverflowError, match="64 bits"):
         hashed[1](out, 1 << 44)
+
+
+ONLY_DATA_SHOWS = {
+    "out[0] = x[x[1]]": "an index is out of bounds for axis 0 of x",
+    "tile.store(out, out[tile.load(x)])": "an index is out of bounds for axis 0 of out",
+    "tile.store(out, x[x > 0])": "stored in an array of another length",
+    "out[0] = x[x > 100].max()": "an empty tile has no max",
+    "out[0] = tile.load(x).sum() * 9": "an integer is out of bounds for int8",
+}
+
+
+@pytest.mark.parametrize("line", ONLY_DATA_SHOWS)
+def test_a_fault_that_only_data_shows_stops_the_kernel(line, tmp_path):
+    source = (
+        f"import numpy as np\nfrom numba import cuda\nfrom coopbench import tile\ndef kernel(x, out):\n    {line}\n"
+    )
+    call = "tile.jit(kernel)[1](np.array([0, 99, 1]), np.zeros(3, np.int8))"
+    path, source = tmp_path / "faulty.py", for_this_compiler(source)
+    if ON_SIMULATOR:
+        with pytest.raises(ValueError, match="faulty") as caught:
+            eval(call, {"tile": tile, "np": np, "kernel": define(source, path)})
+        message = str(caught.value)
+    else:
+        # A failed check ends the process's context.
+        path.write_text(source + call)
+        done = python(path)
+        assert done.returncode
+        message = done.stdout + done.stderr
+    assert re.search(rf"kernel \(faulty.py, line 5\): .*{ONLY_DATA_SHOWS[line]}", message)
+
+
+def test_a_kernel_is_what_its_file_was_when_it_was_defined(tmp_path):
+    path, out = tmp_path / "edited.py", np.zeros(1)
+    first, second = (tile.jit(define(f"def kernel(out):\n    out[0] += {each}\n", path)) for each in (1, 20))
+    path.write_text("def kernel(out):\n    out[0] += 300\n")
+    first[1](out)
+    second[1](out)
+    assert out[0] == 21

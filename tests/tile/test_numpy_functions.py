@@ -18,6 +18,7 @@ def moves(t, c):
     return (
         *(np.roll(t, c[0]), np.roll(rows, 1, axis=1), np.roll(rows, -5), np.flip(t), np.flip(rows), np.flip(rows, 1)),
         *(np.diff(t), np.diff(c > 0), np.diff(rows), np.take(t, c), np.outer(t[:3], c[:5])),
+        *(np.asarray(t, np.float64) * np.array(c) + np.size(rows) - np.shape(rows)[1], np.asarray(t)),
         *(np.repeat(t[:5], 3), rows.repeat(2, axis=1), np.tile(t[:5], 3)),
     )
 
@@ -27,6 +28,7 @@ def joins(t, c):
     return (
         *(np.concatenate([t[c > 0], c[:3]]), np.concatenate((rows[:, 1:], -rows[:, :1]), axis=-1)),
         *(np.concatenate([rows, rows[:2]]), np.stack([t, 2 * t], axis=-1), np.stack((t[:5], t[-5:]))),
+        *(t.reshape(-1, 2 ** (len(t) // 8))[1], (np.ones(math.ceil(len(t) / 5)) + t[:5])[::-1]),
     )
 
 

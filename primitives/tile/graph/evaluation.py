@@ -54,13 +54,14 @@ def _run(block: Sequence[nodes.Statement], variables: dict[Node, Any]) -> str | 
                 raise ValueError(statement.message)
             case nodes.Jump():
                 return statement.keyword
-            case nodes.If() if jump := _run(
-                statement.body if value(statement.condition) else statement.orelse, variables
-            ):
-                return jump
+            case nodes.If():
+                if jump := _run(statement.body if value(statement.condition) else statement.orelse, variables):
+                    return jump
             case nodes.Loop(index=index):
-                for turn in range(*map(value, (index.start, index.stop, index.step))) if index else itertools.count():
-                    variables[index or statement] = np.asarray(turn)
+                turns = range(*map(value, (index.start, index.stop, index.step))) if index else itertools.count()
+                for turn in turns:
+                    if index:
+                        variables[index] = np.asarray(turn)
                     if _run(statement.body, variables) == "break":
                         break
     return None

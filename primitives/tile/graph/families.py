@@ -45,7 +45,9 @@ class Family:
 
 
 def depends_on_data(length: Node) -> bool:
-    return any(isinstance(each, nodes.Statement | nodes.Variable) for each in nodes.sources(length))
+    """Or on a float, whose value a plan does not know either."""
+    used = nodes.sources(length)
+    return any(isinstance(each, nodes.Statement | nodes.Variable) or each.dtype.kind not in "biu" for each in used)
 
 
 def tiles_of(node: Node) -> list[Node]:

@@ -86,7 +86,7 @@ def is_fp8(dtype: DType) -> bool:
 def saturated(values: Any, dtype: DType) -> Any:
     """As `astype`, except that what is too large for an FP8 type becomes its largest number."""
     values = np.asarray(values)
-    if is_fp8(dtype):
+    if is_fp8(dtype) and values.dtype != dtype:
         largest = float(ml_dtypes.finfo(dtype).max)
         values = np.clip(values if values.dtype == np.float32 else values.astype(np.float64), -largest, largest)
     return values.astype(dtype)

@@ -76,17 +76,15 @@ def remove_dead_statements(body: list[Statement], results: Sequence[Node] = ()) 
     while needed:
         live.update(nodes.sources(*needed))
         read = {line.memory for node in live for line in nodes.lines_read(node)}
-        needed = [
-            statement
-            for statement in statements
-            if statement not in live
-            and (
-                (isinstance(statement, nodes.Assign) and statement.variable in live)
-                or not read.isdisjoint(nodes.memories_written(statement))
-            )
-        ]
+        needed = [each for each in statements if each not in live and _changes(each, live, read)]
     for block in [body, *(inner for statement in statements for inner in nodes.blocks_of(statement))]:
         block[:] = [statement for statement in block if statement in live]
+
+
+def _changes(statement: Statement, variables: set[Node], memories: set[Memory]) -> bool:
+    if isinstance(statement, nodes.Assign):
+        return statement.variable in variables
+    return not memories.isdisjoint(nodes.memories_written(statement))
 
 
 def _has_effect(statement: Statement) -> bool:

@@ -210,6 +210,12 @@ def of_pair(function: str, a: Range, b: Range) -> Range | None:
             return Range(a.low >> b.low, a.high >> b.low)
         case "left_shift" if b.is_point and (b.low >= 0) & (b.low < 64):
             return Range(a.low << b.low, a.high << b.low)
+        case "right_shift" if (a.low >= 0) & (b.low >= 0):
+            return Range(0, a.high)
+        case "left_shift" if (a.low >= 0) & (b.low >= 0) & (b.high < 64):
+            return Range(a.low << b.low, a.high << b.high)
+        case "power" if a.is_point and (a.low > 0) & (b.low >= 0) & (b.high < 64):
+            return Range(a.low**b.low, a.low**b.high)
         case "minimum" | "logical_and":
             return Range(minimum(a.low, b.low), minimum(a.high, b.high))
         case "maximum" | "logical_or":

@@ -38,10 +38,11 @@ class Barriers:
         return any(self._may_race(each, later) for each in earlier)
 
     def _may_race(self, first: Access, second: Access) -> bool:
-        if first.kind == second.kind != "write" or not may_overlap(first.memory, second.memory, self._overlaps):
+        can_swap = first.kind == second.kind and first.kind in ("read", "add")
+        if can_swap or not may_overlap(first.memory, second.memory, self._overlaps):
             return False
         if not (isinstance(first.by, tuple) and isinstance(second.by, tuple)):
-            return not first.by == second.by == "leader"
+            return (first.by, second.by) != ("leader", "leader")
         (line, layout), (other, other_layout) = first.by, second.by
         return layout[:2] != other_layout[:2] or not start_alike(line, other, self._overlaps, self._ranges)
 

@@ -32,9 +32,8 @@ def applied(function: str, first: Node, second: Node, dtype: Any = INT64) -> Nod
 
 
 def new_buffer(writer: Writer, wanted_name: str, dtype: Any, length: Node) -> Line:
-    return Line(
-        Memory(writer.source.names.new(wanted_name), dtype, length=length), (None,), integer(0), integer(1), length
-    )
+    memory = Memory(writer.source.names.new(wanted_name), dtype, length=length)
+    return Line(memory, (None,), integer(0), integer(1), length)
 
 
 def _operator(op: Any) -> Any:
@@ -91,23 +90,28 @@ def _scan(writer: Writer, node: nodes.Scan, valid: str) -> tuple[str, str]:
     wrapper = writer.wrapper(factory, node.dtype, layout.slots, op=_operator(node.op))
     out = writer.new_tile("scanned", node.dtype, node.length)
     call, carry = f"{wrapper}({writer.value(node.value)}, {out}{valid}", ""
-    initial = node.initial
-    if not layout.is_long:
-        source.add(f"{call}, initial={writer.value(initial)})" if initial else f"{call})")
-    elif initial or isinstance(node.op, str):
+    if layout.is_long:
         carry = source.local_array("carry", node.dtype, 1)
-        start = writer.value(initial or own_items.identity_of(node.op, node.dtype))
-        with source.block(f"if {writer.pass_start} == 0"):
-            source.add(f"{carry}[0] = {start}")
-        source.add(f"{call}, carry={carry})")
+        _scan_window(writer, node, call, carry)
     else:
-        carry = source.local_array("carry", node.dtype, 1)
-        with source.block(f"if {writer.pass_start} == 0"):
-            source.add(f"{call}, aggregate={carry})")
-        with source.block("else"):
-            source.add(f"{call}, carry={carry})")
+        source.add(f"{call}, initial={writer.value(node.initial)})" if node.initial else f"{call})")
     writer.note_collective()
     return out, carry
+
+
+def _scan_window(writer: Writer, node: nodes.Scan, call: str, carry: str) -> None:
+    """`call` lacks its last keyword and its closing parenthesis."""
+    source, is_first = writer.source, f"if {writer.pass_start} == 0"
+    if node.initial or isinstance(node.op, str):
+        start = writer.value(node.initial or own_items.identity_of(node.op, node.dtype))
+        with source.block(is_first):
+            source.add(f"{carry}[0] = {start}")
+        source.add(f"{call}, carry={carry})")
+        return
+    with source.block(is_first):
+        source.add(f"{call}, aggregate={carry})")
+    with source.block("else"):
+        source.add(f"{call}, carry={carry})")
 
 
 def reduce_rows(writer: Writer, node: nodes.ReduceRows) -> Phases:
@@ -130,19 +134,28 @@ def reduce_rows(writer: Writer, node: nodes.ReduceRows) -> Phases:
         wrapper = writer.wrapper("reduce", dtype, 1, lanes=lanes, op=node.op, broadcast=False)
         for stripe in range(layout.slots // own):
             writer.source.add(f"{totals}[{stripe}] = {wrapper}({totals}[{stripe}])")
-    position, total = nodes.Position(dtype=INT64, length=tile.length), Node(dtype=dtype, length=tile.length)
-    is_first = applied("equal", applied("remainder", position, integer(piece)), integer(0), nodes.BOOL)
-    step = Step(writer, writer.window(tile.length))
-    step.give(total, totals, own)
-    transfers.scatter(
-        writer, nodes.Scatter(pieces, applied("floor_divide", position, integer(piece)), total, mask=is_first), step
-    )
+    _write_piece_totals(writer, tile, totals, pieces, own, piece)
     yield
     if piece < node.width:
-        count, rows = node.width // piece, node.line.length
-        first_pieces = applied("multiply", nodes.Position(dtype=INT64, length=rows), integer(count))
-        joined = nodes.Gather(pieces, first_pieces, node.op, count, dtype=dtype, length=rows)
-        writer.write_statements([joined, nodes.Store(node.line, joined)])
+        _join_pieces(writer, node, pieces, node.width // piece)
+
+
+def _write_piece_totals(writer: Writer, tile: Node, totals: str, pieces: Line, own: int, piece: int) -> None:
+    """By the thread that has a piece's first item. Each of its `totals` stands for `own` slots."""
+    position, total = nodes.Position(dtype=INT64, length=tile.length), Node(dtype=tile.dtype, length=tile.length)
+    is_first = applied("equal", applied("remainder", position, integer(piece)), integer(0), nodes.BOOL)
+    index = applied("floor_divide", position, integer(piece))
+    step = Step(writer, writer.window(tile.length))
+    step.give(total, totals, own)
+    transfers.scatter(writer, nodes.Scatter(pieces, index, total, mask=is_first), step)
+
+
+def _join_pieces(writer: Writer, node: nodes.ReduceRows, pieces: Line, count: int) -> None:
+    """One thread folds the `count` pieces of each row."""
+    rows = node.line.length
+    first_pieces = applied("multiply", nodes.Position(dtype=INT64, length=rows), integer(count))
+    joined = nodes.Gather(pieces, first_pieces, node.op, count, dtype=node.value.dtype, length=rows)
+    writer.write_statements([joined, nodes.Store(node.line, joined)])
 
 
 def scatter_in_order(writer: Writer, node: nodes.Scatter) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,50 +91,60 @@ def define_function(function: ItemFunction, definitions: dict[str, str]) -> str:
     """Add its definition, after those of the functions that it calls, and give its name."""
     names = {parameter: f"item{number}" for number, parameter in enumerate(function.parameters)}
     parameters = ", ".join(f"{cpp_type(each.dtype)} {name}" for each, name in names.items())
-    lines = []
+    declarations = []
     for statement in nodes.all_statements(function.body):
         variable = statement.variable if isinstance(statement, nodes.Assign) else getattr(statement, "index", None)
         if variable and variable not in names:
             names[variable] = f"variable{len(names)}"
-            lines.append(f"{cpp_type(variable.dtype)} {names[variable]}{{}};")
-
-    def using(values: Sequence[Node], write: Callable[..., str]) -> str:
-        """Each statement computes its own values afresh, since the variables may have changed."""
-        expressions = Expressions(names.get, Ranges())
-        expressions.definitions = definitions
-        results = [expressions.name(each) for each in values]
-        return "{\n" + "\n".join([*expressions.once, write(*results)]) + "\n}"
-
-    def written(statement: nodes.Statement) -> str:
-        match statement:
-            case nodes.Assign():
-                return using([statement.value], f"{names[statement.variable]} = {{}};".format)
-            case nodes.Check():
-                return using([statement.condition], functools.partial(assert_statement, message=statement.message))
-            case nodes.If():
-                branches = block(statement.body), block(statement.orelse)
-                return using([statement.condition], lambda holds: f"if ({holds}) {branches[0]} else {branches[1]}")
-            case nodes.Loop(index=nodes.LoopIndex() as index):
-                turn, body = names[index], block(statement.body)
-                return using(
-                    [index.start, index.stop, index.step],
-                    lambda start, stop, step: (
-                        f"for ({turn} = {start}; {step} > 0 ? {turn} < {stop} : {turn} > {stop}; {turn} += {step})"
-                        f" {body}"
-                    ),
-                )
-            case nodes.Loop():
-                return f"while (true) {block(statement.body)}"
-        assert isinstance(statement, nodes.Jump)
-        return f"{statement.keyword};"
-
-    def block(statements: Sequence[nodes.Statement]) -> str:
-        return "{\n" + "\n".join(map(written, statements)) + "\n}"
-
-    body = "\n".join([*lines, block(function.body), using([function.result], "return {};".format)])
+            declarations.append(f"{cpp_type(variable.dtype)} {names[variable]}{{}};")
+    code = _FunctionBody(names, definitions)
+    body = "\n".join([*declarations, code.block(function.body), code.using([function.result], "return {};".format)])
     name = f"function_{hashlib.sha256(f'{parameters}{body}'.encode()).hexdigest()[:12]}"
     definitions[name] = f"COOPBENCH_INLINE {cpp_type(function.result.dtype)} {name}({parameters}) {{\n{body}\n}}"
     return name
+
+
+class _FunctionBody:
+    """Writes an item function's statements. `names` has those of its parameters and variables."""
+
+    def __init__(self, names: dict[Node, str], definitions: dict[str, str]) -> None:
+        self._names = names
+        self._definitions = definitions
+
+    def block(self, statements: Sequence[nodes.Statement]) -> str:
+        return _in_braces(map(self._statement, statements))
+
+    def using(self, values: Sequence[Node], write: Callable[..., str]) -> str:
+        """Each statement computes its own values afresh, since the variables may have changed."""
+        expressions = Expressions(self._names.get, Ranges())
+        expressions.definitions = self._definitions
+        results = [expressions.name(each) for each in values]
+        return _in_braces([*expressions.once, write(*results)])
+
+    def _statement(self, statement: nodes.Statement) -> str:
+        match statement:
+            case nodes.Assign():
+                return self.using([statement.value], f"{self._names[statement.variable]} = {{}};".format)
+            case nodes.Check():
+                return self.using([statement.condition], functools.partial(assert_statement, message=statement.message))
+            case nodes.If():
+                body, orelse = self.block(statement.body), self.block(statement.orelse)
+                return self.using([statement.condition], lambda holds: f"if ({holds}) {body} else {orelse}")
+            case nodes.Loop(index=nodes.LoopIndex() as index):
+                write = functools.partial(_for_loop, self._names[index], self.block(statement.body))
+                return self.using([index.start, index.stop, index.step], write)
+            case nodes.Loop():
+                return f"while (true) {self.block(statement.body)}"
+        assert isinstance(statement, nodes.Jump)
+        return f"{statement.keyword};"
+
+
+def _in_braces(lines: Iterable[str]) -> str:
+    return "{\n" + "\n".join(lines) + "\n}"
+
+
+def _for_loop(turn: str, body: str, start: str, stop: str, step: str) -> str:
+    return f"for ({turn} = {start}; {step} > 0 ? {turn} < {stop} : {turn} > {stop}; {turn} += {step}) {body}"
 
 
 @dataclass(frozen=True)

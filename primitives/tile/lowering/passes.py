@@ -32,12 +32,8 @@ class Passes:
     def is_put_off(self, node: Node) -> bool:
         """Whether it is computed within each pass that needs it."""
         is_repeatable = isinstance(node, nodes.Load | nodes.Gather | nodes.Scan | nodes.Apply)
-        return (
-            is_repeatable
-            and node.length in self._layouts.families
-            and self._layouts.is_long(node)
-            and node not in self.copied
-        )
+        is_long = node.length in self._layouts.families and self._layouts.is_long(node)
+        return is_repeatable and is_long and node not in self.copied
 
     def length_of_pass(self, statement: Statement) -> Node | None:
         """The length of the long tile that a statement takes, if any."""
@@ -58,21 +54,19 @@ class Passes:
             is_user = self.length_of_pass(user) and (not self.is_put_off(user) or isinstance(user, nodes.Gather))
             if not is_user or read not in self._reads_of(user):
                 continue
+            between = order[order.index(read) + 1 : order.index(user)]
             repeated = self._loop_around(user, without=read)
-            for writer in [*order[order.index(read) + 1 : order.index(user) + 1], *repeated]:
-                if not self._writes(writer, line):
-                    continue
-                is_in_place = (
-                    isinstance(writer, nodes.Store)
-                    and isinstance(read, nodes.Load)
-                    and self._start_alike(line, writer.line)
-                )
-                if repeated or writer is not user or not is_in_place:
-                    return True
+            if any(self._writes(each, line) for each in (*between, *repeated)):
+                return True
+            if self._writes(user, line) and not self._is_in_place(read, user):
+                return True
         return False
 
-    def _start_alike(self, first: Line, second: Line) -> bool:
-        return start_alike(first, second, self._program.overlaps, self._layouts.ranges)
+    def _is_in_place(self, read: Statement, user: Statement) -> bool:
+        """Whether each item is stored where it was loaded from, and so only after that."""
+        if not isinstance(read, nodes.Load) or not isinstance(user, nodes.Store):
+            return False
+        return start_alike(read.line, user.line, self._program.overlaps, self._layouts.ranges)
 
     def _loop_around(self, statement: Statement, *, without: Statement) -> list[Statement]:
         """The statements of the outermost loop that has the one and not the other."""

@@ -90,7 +90,7 @@ class Source:
         return next(known, None) or self.refer_to("STRUCT" if held.names else held.name.upper(), held)
 
     def text(self, name: str, parameters: Sequence[str]) -> str:
-        body = [*self.head, *self.lines, *["return"] * (not self.lines)]
+        body = [*self.head, *(self.lines or ["return"])]
         return "".join([f"def {name}({', '.join(parameters)}):\n", *(f"{_INDENT}{line}\n" for line in body)])
 
 

@@ -1,6 +1,5 @@
 """Writes a graph's statements in order."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,13 +8,15 @@ from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.families import tiles_of
 from coopbench.primitives.tile.graph.nodes import Line, Node, Statement
-from coopbench.primitives.tile.graph.program import may_overlap
 
 from . import collectives, own_items, transfers
 from .collectives import Phases
 from .passes import Passes
 from .writer import Writer
 
+_GUARDS = nodes.Check, nodes.If, nodes.Loop, nodes.Assign
+# The statements that `Writer.value` writes, since they give a value in one go.
+_COMPUTED = nodes.Load, nodes.Gather, nodes.Scan, nodes.Sort, nodes.SortedValues, nodes.PerThread, nodes.Atomic
 _TOO_LONG = (
     "a tile whose length depends on data has more than {:,} items, which is all that this step can hold. Bound its "
     "length, as in x[start:stop][:8192], or use cb.ops with offsets=."
@@ -28,12 +29,10 @@ class StatementWriter:
         self._source = writer.source
         self._passes = Passes(writer.program, writer.layouts, self._takes_tile)
         self._used = {each for node in nodes.sources(*writer.program.statements()) for each in node.inputs}
-        self._written = writer.program.written()
         writer.compute = self._compute
         writer.write_statements = self.write_block
-        for variable in sorted(
-            (each for each in self._used if isinstance(each, nodes.Variable)), key=lambda each: each.number
-        ):
+        variables = [each for each in self._used if isinstance(each, nodes.Variable)]
+        for variable in sorted(variables, key=lambda each: each.number):
             self._declare(variable)
 
     def _takes_tile(self, statement: Statement) -> bool:
@@ -94,21 +93,17 @@ class StatementWriter:
             place = len(ordered)
             if self._writer.knobs[knobs.EARLY_LOADS.name] and self._reads_constant_memory(statement):
                 needed = nodes.sources(statement)
-                guards = nodes.Check, nodes.If, nodes.Loop, nodes.Assign
-                while (
-                    place
-                    and ordered[place - 1] not in needed
-                    and not (isinstance(ordered[place - 1], guards) or self._reads_constant_memory(ordered[place - 1]))
-                ):
+                while place and ordered[place - 1] not in needed and not self._holds_back_loads(ordered[place - 1]):
                     place -= 1
             ordered.insert(place, statement)
         return ordered
 
+    def _holds_back_loads(self, statement: Statement) -> bool:
+        """The early loads also keep their own order."""
+        return isinstance(statement, _GUARDS) or self._reads_constant_memory(statement)
+
     def _reads_constant_memory(self, statement: Statement) -> bool:
-        if not isinstance(statement, nodes.Load):
-            return False
-        overlaps = self._writer.program.overlaps
-        return not any(may_overlap(statement.line.memory, each, overlaps) for each in self._written)
+        return isinstance(statement, nodes.Load) and not self._writer.program.may_write(statement.line.memory)
 
     def _write(self, statement: Statement) -> None:
         writer = self._writer
@@ -125,15 +120,7 @@ class StatementWriter:
                 parts = [repr(each) if isinstance(each, str) else writer.value(each) for each in statement.parts]
                 with self._source.block("if is_leader"):
                     self._source.add(f"print({', '.join(parts)})")
-            case (
-                nodes.Load()
-                | nodes.Gather()
-                | nodes.Scan()
-                | nodes.Sort()
-                | nodes.SortedValues()
-                | nodes.PerThread()
-                | nodes.Atomic()
-            ):
+            case _ if isinstance(statement, _COMPUTED):
                 writer.value(statement)
             case _:
                 for _ in self._phases(statement):
@@ -180,23 +167,19 @@ class StatementWriter:
             case nodes.Scatter():
                 transfers.check_room(writer, statement.line)
                 scatter = collectives.scatter_in_order if statement.mode == "last" else transfers.scatter
-                return _on_each_window(functools.partial(scatter, writer, statement))
+                return _on_each_window(scatter, writer, statement)
             case nodes.Check():
-                return _on_each_window(
-                    functools.partial(own_items.check, writer, statement.condition, statement.message)
-                )
-            case nodes.Assign() if statement.variable in writer.homes:
-                assert statement.value.length
-                return self._store(
-                    writer.homes[statement.variable]._replace(length=statement.value.length), statement.value
-                )
+                return _on_each_window(own_items.check, writer, statement.condition, statement.message)
+            case nodes.Assign(value=value) if statement.variable in writer.homes:
+                assert value.length
+                return self._store(writer.homes[statement.variable]._replace(length=value.length), value)
             case nodes.Assign():
-                return _on_each_window(functools.partial(self._assign, statement.variable, statement.value))
+                return _on_each_window(self._assign, statement.variable, statement.value)
         return self._copy_to_buffer(statement)
 
     def _store(self, line: Line, tile: Node) -> Phases:
         transfers.check_room(self._writer, line)
-        return _on_each_window(functools.partial(transfers.store, self._writer, line, tile))
+        return _on_each_window(transfers.store, self._writer, line, tile)
 
     def _copy_to_buffer(self, tile: Node) -> Phases:
         assert tile.length
@@ -246,7 +229,7 @@ class StatementWriter:
             self.write_block(loop.body)
 
 
-def _on_each_window(work: Callable[[], object]) -> Phases:
+def _on_each_window(work: Callable[..., object], *arguments: object) -> Phases:
     yield
-    work()
+    work(*arguments)
     yield

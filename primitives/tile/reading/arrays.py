@@ -16,12 +16,14 @@ from .builder import Builder
 from .elementwise import field_dtype
 from .scalars import as_index, as_node, require_fit
 from .slices import checked_index, index_in, span_in, span_of
-from .values import Array, Scalar, Span, Tile, UnsupportedError, describe, is_mask, shape_of, shaped
+from .values import Array, Listed, Scalar, Span, Tile, UnsupportedError, describe, is_mask, shape_of, shaped
 
 
 def one_for_each_axis(index: Any, axes: int, what: str) -> list[Any]:
     """The parts of an index, with its ellipsis spelled out. A None, which adds an axis, stays."""
     parts = list(index) if isinstance(index, tuple) else [index]
+    if any(isinstance(each, Listed | list) for each in (index, *parts)):
+        raise UnsupportedError("a list cannot be an index in a kernel. Use a slice, or a tile such as tile.arange(n).")
     missing = axes - sum(part is not None and part is not ... for part in parts)
     if missing < 0:
         raise IndexError(f"there are too many indices for {what}, which has {axes} {'axis' if axes == 1 else 'axes'}.")

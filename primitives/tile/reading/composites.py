@@ -72,11 +72,14 @@ def outer(a: Any, b: Any) -> Any:
 def isin(element: Any, test_elements: Any) -> Any:
     found = np.zeros_like(element, np.bool)
     for index in range(len(test_elements)):
-        found = found | (element == test_elements[index])
+        found = found | (element == np.copy(test_elements[index]))
     return found
 
 
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    # Here a Python number keeps its own type.
+    v = np.copy(v)
+
     def is_before(item: Any) -> Any:
         """NaN is the largest value."""
         return (item <= v) | (v != v) if side == "right" else (item < v) | ((v != v) & (item == item))

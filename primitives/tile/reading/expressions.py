@@ -16,7 +16,7 @@ from .indexing import get_item
 from .numbers import call_operator
 from .scalars import as_node, truth
 from .syntax import Definition, Function, is_set
-from .values import Array, Scalar, Steps, Tile, UnsupportedError, Unusable, describe, is_constant
+from .values import Array, Listed, Scalar, Steps, Tile, UnsupportedError, Unusable, describe, is_constant
 
 _OPERATORS: dict[type[ast.AST], tuple[Callable[..., Any], Any]] = {
     ast.Add: (operator.add, np.add),
@@ -78,8 +78,10 @@ class ExpressionReader(ABC):
                 return node.value
             case ast.Name():
                 return self._look_up(node.id)
-            case ast.Tuple() | ast.List():
+            case ast.Tuple():
                 return tuple(self.read_each(node.elts))
+            case ast.List():
+                return Listed(self.read_each(node.elts))
             case ast.Slice():
                 return slice(*(part and self.read(part) for part in (node.lower, node.upper, node.step)))
             case ast.Subscript():
@@ -209,7 +211,7 @@ class ExpressionReader(ABC):
             self.bind(loop.target, member)
             results.append(self.read(element))
         self.replace_variables(before)
-        return tuple(results)
+        return Listed(results)
 
     def replace_variables(self, values: dict[str, Any]) -> None:
         """In place, since the functions that are defined within this one hold the dict."""

@@ -164,6 +164,8 @@ def _readable(callee: Any) -> FunctionType | None:
 
 def _bound(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     given, kinds = function.definition.args, inspect.Parameter
+    if given.kwarg:
+        raise UnsupportedError(f"{function.name} cannot take **{given.kwarg.arg} in a kernel. Name its parameters.")
     groups = [
         (given.posonlyargs, kinds.POSITIONAL_ONLY),
         (given.args, kinds.POSITIONAL_OR_KEYWORD),

@@ -16,7 +16,7 @@ from coopbench.primitives.tile.graph.ranges import Ranges
 
 from .builder import Builder
 from .scalars import as_node, surely_fits
-from .values import NUMBERS, Scalar, Tile, Unusable, describe, dtype_of, is_constant, is_python, sample_of
+from .values import NUMBERS, Listed, Scalar, Tile, Unusable, describe, dtype_of, is_constant, is_python, sample_of
 
 _NUMERIC = (Scalar, Tile, *NUMBERS)
 
@@ -52,9 +52,9 @@ class Merged:
             return unusable[0]
         if all(isinstance(each, _NUMERIC) for each in values):
             return self._declare_numeric(name, values)
-        if all(type(each) is tuple and len(each) == len(first) for each in values):
-            members = tuple(self._declare(name, each) for each in zip(*values, strict=True))
-            return next((each for each in members if isinstance(each, Unusable)), members)
+        if all(_are_alike_tuples(first, each) for each in values):
+            members = [self._declare(name, each) for each in zip(*values, strict=True)]
+            return next((each for each in members if isinstance(each, Unusable)), type(first)(members))
         if all(_is_same(first, each) for each in values) and self._is_from_before(first):
             return first
         return _unusable(name, values)
@@ -96,8 +96,8 @@ class Merged:
         ]
 
     def _holds(self, merged: Any, value: Any) -> bool:
-        if isinstance(merged, tuple):
-            return type(value) is tuple and len(value) == len(merged) and all(map(self._holds, merged, value))
+        if type(merged) in (tuple, Listed):
+            return _are_alike_tuples(merged, value) and all(map(self._holds, merged, value))
         if not isinstance(merged, Scalar | Tile):
             return isinstance(merged, Unusable) or _is_same(merged, value)
         if not isinstance(value, _NUMERIC) or common_dtype(self._builder, [merged, value]) != merged.dtype:
@@ -162,6 +162,10 @@ def _nodes_of(value: Any) -> Iterator[Node]:
             yield from _nodes_of(member)
     elif not is_constant(value):
         yield from _nodes_of(list(vars(value).values()))
+
+
+def _are_alike_tuples(first: Any, second: Any) -> bool:
+    return {type(first), type(second)} <= {tuple, Listed} and len(first) == len(second)
 
 
 def _is_same(first: Any, second: Any) -> bool:

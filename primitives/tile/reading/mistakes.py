@@ -15,6 +15,7 @@ _FOR_FUNCTIONS = {
     "sorted": "Use np.sort(t).",
     "enumerate": "Loop over range(len(t)).",
     "zip": "Loop over range(len(t)).",
+    "isinstance": "Test `is None`, .dtype or .ndim, or pass a bool.",
     "append": "Keep a running result, or store each value in an array.",
     "bincount": "Use tile.bincount(t, bins).",
     "histogram": "Turn the items into bin numbers, and use tile.bincount.",

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from coopbench.primitives.build.identity.walk import closure_of, is_library
 from coopbench.primitives.tile.graph.nodes import Place
@@ -19,6 +20,7 @@ from .values import UnsupportedError
 Definition = ast.FunctionDef | ast.Lambda
 #: The variables through which a function with several `return`s gives its result. No Python name is spelled so.
 RESULT, HAS_RETURNED = "the result", "has returned"
+_sources: WeakKeyDictionary[CodeType, list[str]] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -51,9 +53,17 @@ class Function:
         return Place(self.file, node.lineno, self.name, self.lines[node.lineno - 1].strip())
 
 
+def source_lines(function: FunctionType) -> list[str]:
+    """Those of its file, as that was when they were first asked for. A module that is reloaded has new code."""
+    if (code := function.__code__) not in _sources:
+        linecache.checkcache(code.co_filename)
+        _sources[code] = linecache.getlines(code.co_filename, function.__globals__)
+    return _sources[code]
+
+
 def parse(function: FunctionType) -> Function:
     code = function.__code__
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    lines = source_lines(function)
     if (definition := _find_definition("".join(lines), code)) is None:
         raise UnsupportedError(
             f"the source of {function.__name__} cannot be found, and a tile kernel is compiled from that. Define it "

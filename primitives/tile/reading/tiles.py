@@ -61,8 +61,8 @@ def astype(builder: Builder, x: Any, dtype: Any, *, copy: Any = True) -> Any:
     return converted(builder, x, parse_dtype(dtype).numpy)
 
 
-def copy(builder: Builder, a: Any) -> Any:
-    return converted(builder, a, dtype_of(a))
+def copy(builder: Builder, a: Any, dtype: Any = None) -> Any:
+    return converted(builder, a, dtype_of(a) if dtype is None else parse_dtype(dtype).numpy)
 
 
 def view(builder: Builder, value: Any, dtype: Any) -> Any:

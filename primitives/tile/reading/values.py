@@ -112,6 +112,10 @@ class Method:
     reader: Reader
 
 
+class Listed(tuple[Any, ...]):
+    """A list. It cannot be changed, and so differs from a tuple only as an index."""
+
+
 @dataclass(eq=False)
 class Unusable:
     """A variable that it is an error to read."""
@@ -180,4 +184,6 @@ def describe(value: Any) -> str:
     if isinstance(value, Method) or inspect.isroutine(value):
         name = value.name if isinstance(value, Method) else value.__name__
         return f"the function {name}, which is not called. Write {name}()"
-    return repr(value) if is_constant(value) else f"a {type(value).__name__}"
+    if is_constant(value):
+        return repr(value)
+    return "a list" if isinstance(value, Listed) else f"a {type(value).__name__}"
