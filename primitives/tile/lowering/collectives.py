@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import is_dense
@@ -207,16 +208,32 @@ def reads_array(writer: Writer, node: nodes.TopK) -> bool:
     return not writer.team.is_warp and node.source is not None and is_dense(node.source)
 
 
-def topk(writer: Writer, node: nodes.TopK) -> Phases:
-    tile, source = node.value, writer.source
-    assert tile.length
+def prepare_topks(writer: Writer) -> None:
+    """Make their wrappers. Those that are handed tiles share a state, which gets its room before any buffer does."""
+    steps = [each for each in writer.program.statements() if isinstance(each, nodes.TopK)]
+    writer.names |= {(node, "wrapper"): _topk_wrapper(writer, node) for node in steps}
+    with_state = [node for node in steps if not writer.team.is_warp and not reads_array(writer, node)]
+    sizes = [writer.source.scope[writer.names[node, "wrapper"]].storage_bytes for node in with_state]
+    if sizes and max(sizes) > STATIC_SHARED_BYTES:
+        raise ValueError(f"a top-k needs {max(sizes):,} bytes of shared memory with these knobs. Pin others.")
+    if sizes:
+        writer.names["topk state"] = writer.buffers.shared_bytes("topk_state", max(sizes))
+        writer.names["first topk"] = writer.names[with_state[0], "wrapper"]
+
+
+def _topk_wrapper(writer: Writer, node: nodes.TopK) -> str:
+    assert node.value.length
     options: dict[str, Any] = {"largest": node.is_largest}
     if not writer.team.is_warp:
         options["k"] = power_of_two(writer.ranges.of(node.keys.length).high)
-    slots = writer.layouts.of(tile.length).slots
+    slots = writer.layouts.of(node.value.length).slots
     if reads_array(writer, node):
         slots = min(writer.knobs[knobs.ITEMS.name], max(slots, 4))
-    wrapper = writer.wrapper("topk", tile.dtype, slots, **options)
+    return writer.wrapper("topk", node.value.dtype, slots, **options)
+
+
+def topk(writer: Writer, node: nodes.TopK) -> Phases:
+    tile, source, wrapper = node.value, writer.source, writer.names[node, "wrapper"]
     results = f"{writer.sliced(node.keys)}, {writer.sliced(node.indices)}"
     if node.source and reads_array(writer, node):
         writer.access(Access(node.source.memory, "read"))
@@ -226,7 +243,9 @@ def topk(writer: Writer, node: nodes.TopK) -> Phases:
         call = f"{wrapper}({writer.value(tile)}, {results}{_valid(writer.window(tile.length))})"
         yield
     else:
-        state = writer.buffers.shared_bytes("topk_state", source.scope[wrapper].storage_bytes)
+        state = writer.names["topk state"]
+        if wrapper != writer.names["first topk"]:
+            writer.barrier()
         source.add(f"{wrapper}.start({state})")
         yield
         window = writer.window(tile.length)

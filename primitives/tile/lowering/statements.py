@@ -31,6 +31,7 @@ class StatementWriter:
         self._used = {each for node in nodes.sources(*writer.program.statements()) for each in node.inputs}
         writer.compute = self._compute
         writer.write_statements = self.write_block
+        collectives.prepare_topks(writer)
         variables = [each for each in self._used if isinstance(each, nodes.Variable)]
         for variable in sorted(variables, key=lambda each: each.number):
             self._declare(variable)

@@ -5,8 +5,9 @@ from typing import Any
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.items.dtypes import kind_of
 from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph.alignment import is_dense
 from coopbench.primitives.tile.graph.formulas import is_fp8, is_narrow_float
-from coopbench.primitives.tile.graph.nodes import FLOAT32, INT32, INT64, Apply, Node
+from coopbench.primitives.tile.graph.nodes import FLOAT32, INT32, INT64, Apply, Line, Node
 from coopbench.primitives.tile.graph.ranges import whole_range
 
 from . import composites, folds, moves
@@ -18,6 +19,8 @@ from .values import Span, Tile, UnsupportedError
 
 #: The detail of a "within" whose items all differ.
 DISTINCT = "distinct"
+# The state of a top-k that is handed tiles is a shared array, which has no room for more.
+_MOST_K_FROM_TILES = 2048
 
 
 def _keys(builder: Builder, given: Any, what: str) -> Node:
@@ -88,7 +91,7 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile
         is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
         for_keys = builder.new_buffer("best", keys.dtype, count)
         for_indices = builder.new_buffer("best_indices", INT32 if is_short else INT64, count)
-        builder.add(nodes.TopK(keys, builder.recall(("line", keys)), for_keys, for_indices, is_largest))
+        builder.add(nodes.TopK(keys, _source_for_topk(builder, keys, count), for_keys, for_indices, is_largest))
         best, found = moves.load(builder, for_keys), moves.load(builder, for_indices)
     elif builder.ranges.exact(count) is None:
         raise UnsupportedError(f"k depends on data, and so needs a bound of at most {MAX_K:,}. Use min(k, 256).")
@@ -96,6 +99,16 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile
         first = Span(builder.constant(0), builder.constant(1), count)
         best, found = (moves.part(builder, each, first) for each in _sorted_with_order(builder, keys, is_largest))
     return Tile.of(builder.cast(best, tile.dtype)), Tile.of(_indices(builder, found, tile.length))
+
+
+def _source_for_topk(builder: Builder, keys: Node, count: Node) -> Line | None:
+    """Memory that holds the keys, if there is any or if so many can be selected only from there."""
+    assert keys.length
+    line: Line | None = builder.recall(("line", keys))
+    if builder.ranges.of(count).high > _MOST_K_FROM_TILES and not (line and is_dense(line)):
+        line = builder.new_buffer("keys", keys.dtype, keys.length)
+        builder.add(nodes.Store(line, keys))
+    return line
 
 
 def select(builder: Builder, tile: Node, mask: Node) -> Node:

@@ -1,0 +1,34 @@
+"""Kernels whose faults only a compiler shows, since the simulator has no C++ and no limit on shared memory."""
+
+import numpy as np
+import pytest
+from tile_support import normal
+
+import coopbench as cb
+from coopbench import tile
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("k", [1000, 2048, 4096])
+def test_large_top_ks_of_computed_tiles_fit_in_shared_memory(k):
+    @tile.jit
+    def kernel(x, out):
+        t = tile.load(x) * 2
+        tile.store(out, tile.topk(t, len(out))[0] - tile.topk(t, len(out), largest=False)[0])
+
+    assert cb.compile(kernel[1], [normal(9000), normal(k)], arch="sm_80").source.count("topk") >= 2
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
+def test_items_of_every_type_can_be_gathered_scattered_and_selected(arch):
+    @tile.jit
+    def kernel(arrays, indices):
+        for array in arrays:
+            t = array[indices]
+            array[indices] = np.where(indices > 0, t[::-1], t[0])
+            array[0] = t[indices > 1][-1]
+
+    dtypes = "bool", "float8_e4m3fn", "float16", "bfloat16", "complex64", np.dtype("u1, f2")
+    arrays = tuple(np.zeros(50, dtype) for dtype in dtypes)
+    assert cb.compile(kernel[1], [arrays, np.arange(50)], arch=arch).registers
