@@ -29,6 +29,6 @@ def test_items_of_every_type_can_be_gathered_scattered_and_selected(arch):
             array[indices] = np.where(indices > 0, t[::-1], t[0])
             array[0] = t[indices > 1][-1]
 
-    dtypes = "bool", "float8_e4m3fn", "float16", "bfloat16", "complex64", np.dtype("u1, f2")
+    dtypes = "bool", "uint64", "float8_e4m3fn", "float16", "bfloat16", "complex64", np.dtype("u1, f2")
     arrays = tuple(np.zeros(50, dtype) for dtype in dtypes)
     assert cb.compile(kernel[1], [arrays, np.arange(50)], arch=arch).registers

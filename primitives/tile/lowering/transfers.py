@@ -163,9 +163,8 @@ def gather(writer: Writer, node: nodes.Gather) -> str:
         writer.access(Access(line.memory, "read"))
         return writer.source.assign(f"{line.memory.name}_item", text)
     out = writer.new_tile(f"{line.memory.name}_items", dtype, node.length)
-    body = (
-        f"#pragma unroll\nfor (int i = 0; i < slots.COUNT; ++i) {step.output(out, dtype)}[i] = {cpp_type(dtype)}{{}};\n"
-    )
+    body = f"const {cpp_type(dtype)} zero{{}};\n"
+    body += f"#pragma unroll\nfor (int i = 0; i < slots.COUNT; ++i) {step.output(out, dtype)}[i] = zero;\n"
     body += step.for_each(f"{found}out[i] = found;", only_valid=True)
     text = step.call(f"gather_{line.memory.name}", body, lambda call: call.fill("out", values(call)))
     writer.access(Access(line.memory, "read"))
