@@ -69,8 +69,8 @@ def count_hot(particles, counts):
 
 
 @tile.jit
-def keep_hot(particles, counts, kept):
+def keep_hot(particles, starts, kept):
     block = tile.program_id()
     t = tile.load(particles[block * STRUCTS_PER_PROGRAM :][:STRUCTS_PER_PROGRAM])
     hot = t[t["energy"] > 0]
-    tile.store(kept[counts[:block].sum() :][: len(hot)], hot)
+    tile.store(kept[starts[block] :][: len(hot)], hot)

@@ -24,15 +24,17 @@ from .transfer import Load
 
 _DETERMINISTIC = ("warp_reductions", "raking", "raking_commutative_only")
 _NONDETERMINISTIC = "warp_reductions_nondeterministic"
+BUTTERFLY = "butterfly"
 
 ALGORITHM = Knob(
     "reduce_algorithm",
     "algorithm",
-    enum("BLOCK_REDUCE_", *_DETERMINISTIC, _NONDETERMINISTIC),
+    enum("BLOCK_REDUCE_", *_DETERMINISTIC, _NONDETERMINISTIC) | {BUTTERFLY: ""},
     default="warp_reductions",
     searched=_DETERMINISTIC,
     doc="`warp_reductions` has the least latency; the raking ones do less work in all. The nondeterministic "
-    "one adds with atomics: it needs CUB 3.2 and takes sums only.",
+    "one adds with atomics: it needs CUB 3.2 and takes sums only. `butterfly` is not CUB's: it leaves the result "
+    "in every thread with one barrier fewer, and needs a multiple of 32 threads.",
 )
 
 _FOLD_OVER_CLUSTER = "Cluster::gather<B>(tid, total, temp.totals); total = coopbench::fold(temp.totals, Op{});"
@@ -70,6 +72,8 @@ class Reduce(OperatorPrimitive):
                 "raking_commutative_only reorders the items, and the operator is not known to commute. "
                 'Pass commutative=True if it does, or use algorithm="raking".'
             )
+        if knobs[ALGORITHM.name] == BUTTERFLY and (threads := thread_count(knobs)) % 32:
+            return f'butterfly needs a multiple of 32 threads per block; got {threads}. Use "warp_reductions".'
         if knobs[ALGORITHM.name] != _NONDETERMINISTIC:
             return None
         if self.op.kind != "sum" or self.dtype.kind == "c" or self.dtype.name.endswith("float16"):
@@ -100,7 +104,7 @@ class Reduce(OperatorPrimitive):
             coopbench::copy(items, mine);
             {pad if valid else ""}
             E total = Collective(temp.cub).Reduce(mine, Op{{}});
-            {_FOLD_OVER_CLUSTER if blocks > 1 else self._broadcast if self.broadcast else ""}
+            {_FOLD_OVER_CLUSTER if blocks > 1 else self._broadcast if self._needs_broadcast(knobs) else ""}
             result = T(total);
         """
         parameters = source, *calls.counts(valid=valid)
@@ -109,7 +113,12 @@ class Reduce(OperatorPrimitive):
             parameters, aliases, body, self.dtype, "WithTotal", functions=functions, blocks_per_cluster=blocks
         )
 
+    def _needs_broadcast(self, knobs: Knobs) -> bool:
+        return self.broadcast and knobs[ALGORITHM.name] != BUTTERFLY
+
     def _collective(self, knobs: Knobs) -> str:
+        if knobs[ALGORITHM.name] == BUTTERFLY:
+            return "coopbench::BlockButterfly<E, X, Y, Z>"
         return f"cub::BlockReduce<E, X, {ALGORITHM.cpp(knobs)}, Y, Z>"
 
     def simulate(self, knobs: Knobs, items: Array, valid: Array | None = None) -> Array:

@@ -37,6 +37,7 @@
 #include "vectors.cuh"
 #include "warps.cuh"
 
+#include "butterfly.cuh"
 #include "cluster.cuh"
 #include "group.cuh"
 #include "key_order.cuh"

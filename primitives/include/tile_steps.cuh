@@ -23,7 +23,7 @@ struct Window {
   static constexpr int COUNT = SLOTS, STEP = GRANULE;
   int start, remaining;
 
-  COOPBENCH_INLINE Window(int rank, long long count) : start(rank * RUN), remaining(clamp(count, THREADS * SLOTS) - start) {}
+  COOPBENCH_INLINE Window(int rank, int count) : start(rank * RUN), remaining(count - start) {}
 
   static COOPBENCH_INLINE constexpr int offset(int slot) { return slot / RUN * THREADS * RUN + slot % RUN; }
   COOPBENCH_INLINE unsigned position(int slot) const { return start + offset(slot); }

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from coopbench.primitives.block import transfer
-from coopbench.primitives.block.reduce import Reduce
+from coopbench.primitives.block.reduce import ALGORITHM, BUTTERFLY
 from coopbench.primitives.block.scan import Scan
 from coopbench.primitives.block.sort import Sort
 from coopbench.primitives.block.topk import DOUBLE_BUFFER, SELECT_BITS, SPARE
@@ -55,11 +55,21 @@ LOAD_ALGORITHM, STORE_ALGORITHM = (
 _MODIFIER_DOC = "The PTX cache operator, for the parts of arrays that differ from program to program."
 LOAD_MODIFIER = replace(transfer.LOAD_MODIFIER, doc=_MODIFIER_DOC)
 STORE_MODIFIER = replace(transfer.STORE_MODIFIER, doc=_MODIFIER_DOC)
+REDUCE_ALGORITHM = replace(ALGORITHM, default=BUTTERFLY, searched=(BUTTERFLY, *ALGORITHM.searched), minor=True)
 
 SHAPE_KNOBS = PROGRAM_THREADS, THREADS, CLUSTER, ITEMS, VECTOR
-KNOBS = *SHAPE_KNOBS, MIN_BLOCKS, EARLY_LOADS, LOAD_ALGORITHM, STORE_ALGORITHM, LOAD_MODIFIER, STORE_MODIFIER
+KNOBS = (
+    *SHAPE_KNOBS,
+    MIN_BLOCKS,
+    EARLY_LOADS,
+    LOAD_ALGORITHM,
+    STORE_ALGORITHM,
+    LOAD_MODIFIER,
+    STORE_MODIFIER,
+    REDUCE_ALGORITHM,
+)
 #: Those of the wrappers, which a kernel has if it has such a step.
-WRAPPERS_KNOBS = *Reduce.knobs, *Scan.knobs, *Sort.knobs, SPARE, SELECT_BITS, DOUBLE_BUFFER
+WRAPPERS_KNOBS = *Scan.knobs, *Sort.knobs, SPARE, SELECT_BITS, DOUBLE_BUFFER
 
 
 class Team(NamedTuple):

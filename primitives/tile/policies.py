@@ -42,7 +42,7 @@ _MOST_HELD_ITEMS = 32
 _NEAR_OCTAVES = 2
 # The simulator has a thread of the host for each of the GPU's.
 _SIMULATED_THREADS = 4
-_WRAPPERS_DEFAULTS = {"reduce_algorithm": "warp_reductions", "scan_algorithm": "warp_scans"}
+_WRAPPERS_DEFAULTS = {"scan_algorithm": "warp_scans"}
 
 
 def objection(survey: Survey, chosen: Knobs, arch: Arch | None) -> str | None:

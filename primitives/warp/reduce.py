@@ -5,11 +5,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from coopbench.primitives.block.reduce import BUTTERFLY
 from coopbench.primitives.block.reduce import Reduce as BlockReduce
 from coopbench.primitives.build import calls
 from coopbench.primitives.build.calls import Argument, CallError, CppCall
 from coopbench.primitives.items.dtypes import parse_dtype
-from coopbench.primitives.policy.knobs import FLAG, parse_flag
+from coopbench.primitives.policy.knobs import FLAG, parse_choice, parse_flag
 from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
@@ -30,6 +31,9 @@ class Reduce(BlockReduce):
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
+
+    def _needs_broadcast(self, knobs: Knobs) -> bool:
+        return self.broadcast
 
     def _collective(self, knobs: Knobs) -> str:
         return "coopbench::WarpReduce<E, B>"
@@ -67,6 +71,20 @@ class Reduce(BlockReduce):
         )
 
 
+@dataclass(frozen=True)
+class ButterflyReduce(Reduce):
+    is_converged: bool = False
+
+    def _needs_broadcast(self, knobs: Knobs) -> bool:
+        return False
+
+    def _collective(self, knobs: Knobs) -> str:
+        return f"coopbench::WarpButterfly<E, B, {FLAG[self.is_converged]}>"
+
+    def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> CppCall:  # type: ignore[override]
+        return super().call(knobs, items, valid)
+
+
 def reduce(
     dtype: Any,
     threads_per_block: Threads = None,
@@ -76,15 +94,24 @@ def reduce(
     op: Any = "+",
     commutative: bool = False,
     broadcast: bool = True,
+    algorithm: str | None = None,
+    converged: bool = False,
     **options: Unpack[Options],
 ) -> Wrapper:
     """`block.reduce` for each logical warp.
 
     ``reduce(value, head=flag)`` or ``reduce(value, tail=flag)`` folds each segment of lanes by itself. The
     flag marks a segment's first or last lane. With ``broadcast=False`` only its first lane gets the result.
+
+    ``algorithm="butterfly"`` gives every lane the result in fewer instructions, and takes no segments. With it,
+    ``converged=True`` promises that all the lanes of a physical warp that have not returned make each call together,
+    which spares narrower logical warps a test of that.
     """
     item, lanes = parse_dtype(dtype), parse_lanes(threads_per_warp)
-    primitive = Reduce(item, parse_operator(op, item, commutative), parse_flag("broadcast", broadcast), lanes=lanes)
+    meaning = item, parse_operator(op, item, commutative), parse_flag("broadcast", broadcast)
+    primitive = Reduce(*meaning, lanes=lanes)
+    if algorithm is not None and parse_choice("algorithm", algorithm, ("shuffle_down", BUTTERFLY)) == BUTTERFLY:
+        primitive = ButterflyReduce(*meaning, parse_flag("converged", converged), lanes=lanes)
     return wrap(primitive, threads_per_block, items_per_thread, options)
 
 

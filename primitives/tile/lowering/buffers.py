@@ -62,8 +62,8 @@ class Buffers:
             width = int(_whole_vectors(rounded_size(longest), memory))
             if self._shared_bytes + width * bytes_per_item <= _SHARED_BYTES:
                 self._shared_bytes += width * bytes_per_item
-                array = f"cuda.shared.array({width * team.per_block}, {source.dtype(memory.dtype)}, alignment=16)"
-                own = f"[team * {width} : (team + 1) * {width}]" if team.per_block > 1 else ""
+                shape, own = ((team.per_block, width), "[team]") if team.per_block > 1 else (width, "")
+                array = f"cuda.shared.array({shape}, {source.dtype(memory.dtype)}, alignment=16)"
                 source.head.append(f"{memory.name} = {array}{own}")
                 return None
         room = maximum(_ROOM_FACTOR * largest_array(self._program), _LEAST_ROOM) // self._program.program_count

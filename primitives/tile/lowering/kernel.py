@@ -22,6 +22,8 @@ from .source import carrier, define
 from .statements import StatementWriter
 from .writer import Writer
 
+_INDICES = "threadIdx.x", "blockIdx.x", "blockIdx.y", "blockIdx.z"
+
 
 @dataclass(frozen=True)
 class Lowered:
@@ -77,10 +79,11 @@ def lower(program: Program, policy: Policy, cuda: Any) -> Lowered:
 
 def _preamble(program: Program, team: Team) -> list[str]:
     """Finds a thread's program."""
-    block = "np.int64(cuda.blockIdx.x)"
+    # As unsigned numbers, the compiler knows that these need none of Python's rules for negative ones.
+    thread, block, y, z = (f"np.int64(np.uint32(cuda.{each}))" for each in _INDICES)
     if team.per_block > 1:
         lines = [
-            f"team = np.int64(cuda.threadIdx.x) // {team.threads}",
+            f"team = {thread} >> {team.threads.bit_length() - 1}",
             f"program_0 = {block} * {team.per_block} + team",
         ]
         lines += ["if program_0 >= programs_0:", "    return"]
@@ -88,7 +91,7 @@ def _preamble(program: Program, team: Team) -> list[str]:
         lines = [f"program_0 = {block} // {team.blocks}", f"block_rank = {block} % {team.blocks}"]
     else:
         lines = [f"program_0 = {block}"]
-    lines += ["program_1 = np.int64(cuda.blockIdx.y)", "program_2 = np.int64(cuda.blockIdx.z)"]
+    lines += [f"program_1 = {y}", f"program_2 = {z}"]
     if any(isinstance(each, nodes.Atomic | nodes.Print) for each in program.statements()):
         lines.append(f"is_leader = cuda.threadIdx.x % {team.threads} == 0{' and block_rank == 0' * (team.blocks > 1)}")
     return lines

@@ -1,13 +1,15 @@
 """Which thread has which item of each family's tiles."""
 
 import math
+from collections import Counter
 from typing import NamedTuple
 
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import vector_items
-from coopbench.primitives.tile.graph.families import Family, find_families
+from coopbench.primitives.tile.graph.families import Family, find_families, tiles_of
+from coopbench.primitives.tile.graph.formulas import COMPARISONS
 from coopbench.primitives.tile.graph.nodes import Node
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.graph.ranges import Ranges
@@ -17,6 +19,9 @@ from coopbench.results.policy import Knobs
 
 #: No tile that must be held whole gets more of a thread's registers than this.
 MOST_SLOTS = 64
+# The compiler itself weighs keeping the results of these against computing them again.
+_QUICK = {"add", "subtract", "multiply", "negative", "absolute", "square", "where", "cast", "identity", "within"}
+_QUICK |= {"field", "pack", "view", "logical_and", "logical_or", "logical_not", "isnan", *COMPARISONS}
 
 
 class Layout(NamedTuple):
@@ -40,7 +45,13 @@ ONE_ITEM = Layout(1, 1)
 
 
 class Layouts:
-    """For one program and one choice of knobs. Its `ranges` know the length of a chunk."""
+    """For one program and one choice of knobs.
+
+    Attributes:
+        ranges: They know the length of a chunk.
+        are_warps_converged: Whether all the lanes of a warp that have not returned make each of the kernel's calls.
+        kept: The computed tiles that get a local array. Any other is computed anew by each step that needs it.
+    """
 
     def __init__(self, program: Program, team: Team, chosen: Knobs) -> None:
         self._team = team
@@ -51,6 +62,20 @@ class Layouts:
         self.ranges = Ranges({program.chunk: self.chunk})
         self.families = find_families(program)
         self._layouts = {family: self._lay_out(family) for family in dict.fromkeys(self.families.values())}
+        self.are_warps_converged = team.threads >= 32 or all(map(self._is_alike_for_all, program.statements()))
+        self.kept = _worth_keeping(program)
+
+    def _is_alike_for_all(self, statement: nodes.Statement) -> bool:
+        """Whether the programs that share a warp all take one path through it, or else end."""
+        deciding = [tile.length for tile in tiles_of(statement) if tile.length and self.is_long(tile)]
+        match statement:
+            case nodes.If(body=[nodes.Jump(keyword="return")], orelse=[]):
+                return True
+            case nodes.If() | nodes.Loop(index=None) | nodes.Scatter(mode="last"):
+                return False
+            case nodes.Loop(index=nodes.LoopIndex() as index):
+                deciding += index.inputs
+        return all(self.ranges.exact(each) is not None for each in deciding)
 
     def of(self, length: Node) -> Layout:
         return self._layouts[self.families[length]]
@@ -91,3 +116,21 @@ class Layouts:
         if shortest >= self._team.size * layout.slots:
             return layout.slots
         return layout.fewer_slots if self._team.blocks == 1 and shortest >= self._team.size * layout.fewer_slots else 0
+
+
+def _worth_keeping(program: Program) -> set[Node]:
+    """The tiles that several statements need, and that take long to compute."""
+    statements: Counter[Node] = Counter()
+    for statement in program.statements():
+        statements.update(nodes.sources(*statement.inputs, through=_is_computed_tile))
+    takers = Counter(each for node in nodes.sources(*program.statements()) for each in set(node.inputs))
+
+    def is_slow(tile: Node) -> bool:
+        steps = filter(_is_computed_tile, nodes.sources(tile, through=_is_computed_tile))
+        return any(isinstance(step, nodes.Apply) and step.function not in _QUICK for step in steps)
+
+    return {tile for tile, count in statements.items() if count > 1 and takers[tile] > 1 and is_slow(tile)}
+
+
+def _is_computed_tile(node: Node) -> bool:
+    return isinstance(node, nodes.Apply) and node.length is not None

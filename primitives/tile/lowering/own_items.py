@@ -1,5 +1,7 @@
 """The steps in which a thread computes, folds and checks its own items."""
 
+import math
+
 import numpy as np
 
 from coopbench.primitives.build.codegen import assert_statement
@@ -23,7 +25,7 @@ def compute_scalar(writer: Writer, node: Node) -> str:
 
 def compute_tile(writer: Writer, node: Node, out: str) -> str:
     """Into a local array, which it may also read."""
-    step = Step(writer, writer.window(node.length))
+    step = Step(writer, writer.window(node.length), node)
     item = step.expressions.name(node)
     body = step.for_each(f"{step.output(out, node.dtype)}[i] = {item};")
     if step.expressions.may_fail:
@@ -49,15 +51,22 @@ def fold(writer: Writer, tile: Node, op: str, out: str, *, width: int | None = N
     """Fold each `width` of a thread's slots, or all of them, into one item of `out`, which it `goes_on` from or not."""
     window = writer.window(tile.length)
     step, dtype, width = Step(writer, window), tile.dtype, width or window.layout.slots
-    if op == "+" and dtype.kind == "f" and isinstance(tile, nodes.Apply) and tile.function == "multiply":
+    is_product = isinstance(tile, nodes.Apply) and tile.function == "multiply" and tile not in writer.layouts.kept
+    if op == "+" and dtype.kind == "f" and is_product and isinstance(tile, nodes.Apply):
         item = " * ".join(map(step.expressions.name, tile.operands))
     else:
         item = step.expressions.name(tile)
     count, identity = window.layout.slots // width, identity_of(op, dtype)
     total = f"{step.output(out, dtype, count)}[i / {width}]"
     start = "" if goes_on else f"#pragma unroll\nfor (int i = 0; i < {count}; ++i) out[i] = {literal(identity)};\n"
-    so_far = f"const {formulas.cpp_type(dtype)} total = {total};"
-    body = start + step.for_each(f"{so_far}\n{total} = {combined(op, dtype, 'total', item)};", only_valid=True)
+    # Slots that are all valid or all spare are folded first, and then kept or dropped together, with no branch.
+    kind, together = formulas.cpp_type(dtype), math.gcd(window.granule, width)
+    each = f"""
+        if (i % {together} == 0) part = {total};
+        part = {combined(op, dtype, "part", item)};
+        if (i % {together} == {together - 1}) {total} = tile::where<{kind}>(slots.has(i), part, {total});
+    """
+    body = f"{start}{kind} part;\n{step.for_each(each)}"
 
     def in_numpy(call: Simulated) -> None:
         ufunc, totals = operators.UFUNCS[op], call.arguments["out"]

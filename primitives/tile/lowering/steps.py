@@ -83,12 +83,15 @@ class Simulated:
 class Step:
     """Collects the parameters and the C++ of one step. With no `window`, it computes only scalars.
 
+    `computed` is the tile that it is to put in a local array, if any.
+
     Attributes:
         scalars: The parameter of each scalar that it is given.
         tiles: The parameter of each tile that it is given, and for how many slots each item of that stands.
     """
 
-    def __init__(self, writer: Writer, window: Window | None) -> None:
+    def __init__(self, writer: Writer, window: Window | None, computed: Node | None = None) -> None:
+        self._computed = computed
         self._writer = writer
         self.window = window
         self._parameters: dict[str, tuple[Parameter, str]] = {}
@@ -119,7 +122,8 @@ class Step:
         if isinstance(node, nodes.Position):
             self.positions.append(node)
             return f"{self.first()} + slots.position(i)"
-        if isinstance(node, nodes.Apply) and node not in self._writer.names and node not in self.tiles:
+        is_kept = node in self._writer.layouts.kept and node is not self._computed
+        if isinstance(node, nodes.Apply) and not (is_kept or node in self._writer.names or node in self.tiles):
             return None
         if node.length is None:
             name = self.scalars[node] = f"scalar{len(self.scalars)}"
@@ -168,7 +172,8 @@ class Step:
         if window := self.window:
             self.parameter("count", "scalar", INT64, window.valid)
             shape = window.layout.slots, window.layout.run, window.granule, window.sure
-            lines.insert(0, f"const tile::Window<B, {', '.join(map(str, shape))}> slots(tid, count[0]);")
+            count = "count[0]" if window.fits else f"coopbench::clamp(count[0], B * {window.layout.slots})"
+            lines.insert(0, f"const tile::Window<B, {', '.join(map(str, shape))}> slots(tid, {count});")
         parameters, texts = zip(*self._parameters.values(), strict=True) if self._parameters else ((), ())
         aliases = "\n".join([NAMESPACE, *self.expressions.definitions.values()])
         call = CppCall(parameters, aliases, "\n".join(lines), result and carrier(result), "cub::NullType")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coopbench.primitives import block, warp
+from coopbench.primitives.block.reduce import BUTTERFLY
 from coopbench.primitives.build.calls import CppCall
 from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.items.structs import DType
@@ -16,7 +17,7 @@ from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
 from coopbench.primitives.tile.graph.program import Program
-from coopbench.primitives.tile.knobs import CLUSTER, Team
+from coopbench.primitives.tile.knobs import CLUSTER, REDUCE_ALGORITHM, Team
 from coopbench.primitives.wrappers.probe import ProbePolicy
 from coopbench.results.policy import Policy
 
@@ -50,6 +51,7 @@ class Window(NamedTuple):
         valid: How many items the tile has from there on. It may be negative.
         granule: A count of slots that are all valid or all spare.
         sure: How many of each thread's first slots are valid.
+        fits: Whether `valid` is sure to lie from 0 to the count of the block's slots.
     """
 
     layout: Layout
@@ -57,6 +59,7 @@ class Window(NamedTuple):
     valid: str
     granule: int = 1
     sure: int = 0
+    fits: bool = False
 
     @property
     def is_full(self) -> bool:
@@ -145,6 +148,10 @@ class Writer:
                 return self.operand(node.operands[0])
             case nodes.Apply(function="cast") if node.dtype == INT64 and node.operands[0].dtype.kind in "iu":
                 return f"np.int64({self.value(node.operands[0])})"
+            case nodes.Apply(function="floor_divide", operands=(dividend, nodes.Constant(value=divisor))) if (
+                node.dtype == INT64 and divisor > 0 and int(divisor).bit_count() == 1
+            ):
+                return f"{self.operand(dividend)} >> {int(divisor).bit_length() - 1}"
             case nodes.Apply():
                 kinds = {each.dtype for each in node.operands[node.function == "where" :]}
                 forms = _IN_PYTHON if kinds == {INT64} else _OF_BOOLS if kinds == {nodes.BOOL} else {}
@@ -170,7 +177,14 @@ class Writer:
         starts += [f"block_rank * {self.team.threads * layout.slots}"] if self.team.blocks > 1 else []
         count = " - ".join([self.operand(length), *starts]) if starts else self.value(length)
         granule = math.gcd(layout.run, self.ranges.divisor(length))
-        return Window(layout, " + ".join(starts) or "0", count, granule, self.layouts.sure_slots(length))
+        return Window(
+            layout,
+            " + ".join(starts) or "0",
+            count,
+            granule,
+            self.layouts.sure_slots(length),
+            fits=not starts and not layout.is_cut and bool(self.ranges.of(length).low >= 0),
+        )
 
     def array(self, line: Line) -> str:
         """All of the axis that a line runs along."""
@@ -220,14 +234,22 @@ class Writer:
         lanes = lanes or (self.team.threads if self.team.is_warp else None)
         if lanes:
             options["threads_per_warp"] = lanes
-        elif self.team.blocks > 1 and factory == "reduce":
-            options[CLUSTER.keyword] = self.team.blocks
+        if factory == "reduce":
+            options |= self._reduction_options(lanes, is_named=isinstance(options["op"], str))
         options[MIN_BLOCKS.keyword] = self.knobs[MIN_BLOCKS.name]
         make = getattr(warp if lanes else block, factory)
         made = make(dtype, self.team.block_threads, slots, policy=self.policy(slots), **options)
         for knob in self.probe.uses[-1].free:
             self.knobs.setdefault(knob.name, made.policy.knobs[knob.name])
         return self.source.refer_to(f"{'warp' if lanes else 'block'}_{factory}", made)
+
+    def _reduction_options(self, lanes: int | None, *, is_named: bool) -> dict[str, Any]:
+        if lanes:
+            return {"algorithm": BUTTERFLY, "converged": self.layouts.are_warps_converged}
+        algorithm = self.knobs[REDUCE_ALGORITHM.name]
+        is_possible = self.team.threads % 32 == 0 and (is_named or algorithm != "raking_commutative_only")
+        cluster = {CLUSTER.keyword: self.team.blocks} if self.team.blocks > 1 else {}
+        return {"algorithm": algorithm if is_possible else "warp_reductions", **cluster}
 
     def note_collective(self) -> None:
         """A block's collective ends with a barrier."""

@@ -165,3 +165,23 @@ def test_wrappers_in_a_loop_need_no_barrier():
     src, dst = np.random.default_rng(0).integers(-9, 9, count, "i4"), np.zeros(count, "i4")
     launch(kernel, 1, threads, src, dst)
     np.testing.assert_array_equal(dst, np.cumsum(src))
+
+
+@pytest.mark.parametrize("threads", [32, 64] if ON_SIMULATOR else [32, 96, 320, 384, 992, 1024])
+@pytest.mark.parametrize(("dtype", "op"), [("float32", "max"), ("int32", "+"), ("float64", "min"), ("int8", "^")])
+def test_a_butterfly_gives_every_thread_the_total(dtype, op, threads):
+    of_block = cb.block.reduce(dtype, threads, 1, "butterfly", op=op)
+    of_lanes = cb.warp.reduce(dtype, threads, 1, op=op, threads_per_warp=8, algorithm="butterfly", converged=True)
+    of_warp = cb.warp.reduce(dtype, threads, 1, op=op, algorithm="butterfly")
+
+    @cuda.jit
+    def kernel(src, out):
+        out[0, rank()] = of_block(src[rank()], valid=threads - 3)
+        out[1, rank()] = of_lanes(src[rank()])
+        out[2, rank()] = of_warp(src[rank()])
+
+    src, out = random_items(dtype, threads), np.zeros((3, threads), dtype)
+    launch(kernel, 1, threads, src, out)
+    np.testing.assert_array_equal(out[0], UFUNCS[op].reduce(src[:-3], dtype=dtype))
+    for found, lanes in zip(out[1:], (8, 32), strict=True):
+        np.testing.assert_array_equal(found, UFUNCS[op].reduce(src.reshape(-1, lanes), 1, dtype).repeat(lanes))
