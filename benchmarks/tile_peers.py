@@ -128,8 +128,12 @@ def _route(logits, bias, weights, experts, rows, width: tl.constexpr, ROWS: tl.c
     tl.store(experts + token * 8 + eight[None, :], chosen, token < rows)
 
 
+def triton_kernel(name):
+    return globals()[f"_{name.removeprefix('plain_')}"]
+
+
 def in_triton(name):
-    kernel = globals()[f"_{name.removeprefix('plain_')}"]
+    kernel = triton_kernel(name)
 
     def launch(*arguments):
         rows, width = arguments[0].shape
