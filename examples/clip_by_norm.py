@@ -36,7 +36,8 @@ def clip_by_norm(policy):
         for start in range(0, len(partial_sums), tile):
             load(partial_sums[start:], items)
             total += add(items)
-        factor[0] = limit / max(math.sqrt(total), limit)
+        largest_norm = np.float32(limit)
+        factor[0] = largest_norm / max(math.sqrt(total), largest_norm)
 
     @cb.jit
     def scale(x, factor):
