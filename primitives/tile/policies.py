@@ -52,8 +52,9 @@ def objection(survey: Survey, chosen: Knobs, arch: Arch | None) -> str | None:
         return "a program of this kernel needs a whole block. Leave threads_per_program out."
     if blocks > 1 and not (survey.allows_clusters and threads == block_threads and (arch is None or arch.has_clusters)):
         return "a cluster needs sm_90, whole blocks, and a kernel with no scan, sort, selection or top-k."
-    if survey.held > threads * MOST_SLOTS:
-        return f"{threads} threads cannot hold a tile of {survey.held:,} items. Use more."
+    held = max(survey.held, survey.held_by_warp if threads in LANES else 0)
+    if held > threads * MOST_SLOTS:
+        return f"{threads} threads cannot hold a tile of {held:,} items. Use more."
     if arch and chosen[MIN_BLOCKS.name] > arch.resident_blocks(block_threads, 0, 0):
         return f"min_blocks_per_sm={chosen[MIN_BLOCKS.name]} cannot be met by blocks of {block_threads} threads."
     return None
@@ -133,13 +134,14 @@ class TileTunable:
     def _shape(self) -> dict[str, Any]:
         survey = self._survey
         vector = min(survey.vector_items, max(VECTOR_BYTES // survey.item_bytes, 4))
+        fewest = power_of_two(math.ceil(max(survey.held, survey.held_by_warp) / MOST_SLOTS))
         if self._target is None:
-            threads = max(_SIMULATED_THREADS, power_of_two(math.ceil(survey.held / MOST_SLOTS)))
+            threads = max(_SIMULATED_THREADS, fewest)
             threads = threads if survey.allows_warps else max(threads, _WARP if not survey.has_topk else 128)
             return {PROGRAM_THREADS.name: threads, THREADS.name: threads, ITEMS.name: MOST_SLOTS, VECTOR.name: vector}
         threads, blocks, items = self._team(vector)
         is_warp = threads <= _WARP and survey.allows_warps
-        threads = threads if is_warp else max(threads, 2 * _WARP)
+        threads = max(threads, fewest if is_warp else 2 * _WARP)
         # A thread's consecutive items are worth moving directly if they make only a few whole vectors.
         is_direct = (
             survey.vector_items * survey.item_bytes >= VECTOR_BYTES and items * survey.item_bytes <= 4 * VECTOR_BYTES

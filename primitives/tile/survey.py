@@ -66,6 +66,7 @@ class Survey:
         size: The items of its longest tile, or of all the chunks of a loop. It is the mean where data decides.
         programs: Their count, rounded up to a power of two.
         held: The items of the longest tile that must be held whole, or 0.
+        held_by_warp: The items of the longest tile of a top-k, if a logical warp may run that, which holds it whole.
         vector_items: The most items of the longest tile that an access can move.
         loaded_bytes: What the loads of that tile read for each of its places.
         is_reread: Whether that tile is needed again after a reduction of it, so that passes would read it twice.
@@ -77,6 +78,7 @@ class Survey:
     size: int
     programs: int
     held: int
+    held_by_warp: int
     vector_items: int
     item_bytes: int
     loaded_bytes: int
@@ -107,10 +109,13 @@ class Survey:
         loads = [step for step in main.steps if isinstance(step, nodes.Load)]
         has_ordered_scatter = any(isinstance(each, nodes.Scatter) and each.mode == "last" for each in statements)
         is_any_ordered = any(family.is_ordered for family in families)
+        allows_warps = all(_suits_warp(family, ranges) for family in families)
+        in_warps = [family for family in families if allows_warps and family.having(nodes.TopK)]
         return cls(
             size=size_of(main) if families else 1,
             programs=power_of_two(program.program_count),
             held=max((rounded_size(held_length(family, in_chunks)) for family in whole), default=0),
+            held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
             vector_items=max((vector_items(line, ranges) for line in main.lines), default=1),
             item_bytes=min((load.dtype.itemsize for load in loads), default=4),
             loaded_bytes=sum(load.dtype.itemsize for load in loads),
@@ -119,7 +124,7 @@ class Survey:
             is_ordered=main.is_ordered,
             is_any_ordered=is_any_ordered,
             has_topk=bool(main.having(nodes.TopK)),
-            allows_warps=all(_suits_warp(family, ranges) for family in families),
+            allows_warps=allows_warps,
             allows_clusters=not is_any_ordered and not has_ordered_scatter,
         )
 
