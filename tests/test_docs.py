@@ -50,6 +50,11 @@ def test_the_api_reference_has_every_public_name():
     assert sorted(documented) == sorted(cb.__all__)
 
 
+def test_the_tile_language_has_every_public_name():
+    page = (ROOT / "docs/tile-kernels.md").read_text()
+    assert [name for name in cb.tile.__all__ if not re.search(rf"[`@](tile\.)?{name}\b", page)] == []
+
+
 def test_every_example_is_listed():
     listed = re.findall(r"^\| \[(\w+\.py)\]", (ROOT / "docs/examples.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(path.name for path in ROOT.glob("examples/*.py"))

@@ -57,6 +57,11 @@ def problem_title(row: Row) -> str:
     return f"{target_text(row)}: {workload}, {dtype}, size {size}"
 
 
+def baseline_text(row: Row) -> str:
+    """What a study's gain is over. Only a tile kernel has that knob."""
+    return "the untuned policy" if row.get(f"{KNOB}threads_per_program") else "CUB's defaults"
+
+
 def some_of(names: Iterable[str], most: int = 3) -> Cell:
     """The commonest names, and a count of the rest."""
     common = [name for name, _ in Counter(names).most_common()]
