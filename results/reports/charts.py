@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from coopbench.results.wording import counted
 
 from .columns import ITEMS, THREADS
-from .labels import Row
+from .labels import Row, baseline_text
 from .searches import SearchHistory
 
 #: The most that each shade of a heat map is behind the best. The last shade has the rest.
@@ -123,7 +123,7 @@ def bandwidth_bars(winner: Row) -> list[tuple[str, float, float]]:
     """Each bar's name, its GB/s, and its share of the ceiling. A disturbed timing gets none."""
     if not winner["ceiling_share"] or winner["disturbance"]:
         return []
-    speeds = {"CUB's defaults": winner["gb_per_s"] / winner["gain"]} if winner["gain"] else {}
+    speeds = {baseline_text(winner): winner["gb_per_s"] / winner["gain"]} if winner["gain"] else {}
     speeds |= {"Winner": winner["gb_per_s"], "memcpy": winner["memcpy_gb_per_s"]}
     return [(name, speed, speed / winner["memcpy_gb_per_s"]) for name, speed in speeds.items()]
 

@@ -59,7 +59,7 @@ def problem_title(row: Row) -> str:
 
 def baseline_text(row: Row) -> str:
     """What a study's gain is over. Only a tile kernel has that knob."""
-    return "the untuned policy" if row.get(f"{KNOB}threads_per_program") else "CUB's defaults"
+    return "untuned knobs" if row.get(f"{KNOB}threads_per_program") else "CUB's defaults"
 
 
 def some_of(names: Iterable[str], most: int = 3) -> Cell:

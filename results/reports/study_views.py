@@ -13,7 +13,7 @@ from .columns import KNOB, rows_of, spelled
 from .document import ChartKey
 from .failures import cause_cell, short_cause
 from .importance import knob_effects
-from .labels import Row, figure, knobs_text, problem_texts, problem_title, target_text
+from .labels import Row, baseline_text, figure, knobs_text, problem_texts, problem_title, target_text
 from .searches import SearchHistory, searches
 from .timed_work import timed_on
 from .winners import described_winners, study_winners, usual_knobs
@@ -51,6 +51,7 @@ class StudyView:
         self.is_measured = study["source"] == "measured"
         self.is_part = study["size"] is not None and search.has_free_tile
         self.timed_on = timed_on(study).whole_text
+        self.baseline = baseline_text(study)
         self.warnings = _warnings(winner, search)
 
         leaders = [trial_at[search.rows[each]] for each in _leaders(search)]

@@ -15,6 +15,7 @@ from .columns import VERSION, named, rows_of
 from .document import PROBLEM_COLUMNS, Alert, Cell, Column, Document, Section, figures, keys
 from .labels import (
     Row,
+    baseline_text,
     figure,
     filter_example,
     gain_cell,
@@ -110,8 +111,8 @@ def _overview(winners: Sequence[Row], most: int | None) -> Section:
         share = share_cell(statistics.median(shares) if shares else None)
         rows.append([gpu, workload, str(len(group)), gain, _range(gains, ".2f", "×"), share, _range(shares, ".0%")])
     note = (
-        "What tuning gave each workload, over its dtypes and sizes: the geometric mean of the gain over CUB's "
-        "defaults, and the median share of memcpy's bandwidth, which is the ceiling."
+        "What tuning gave each workload, over its dtypes and sizes: the geometric mean of the gain over "
+        f"{_baselines(winners)}, and the median share of memcpy's bandwidth, which is the ceiling."
     )
     columns = [*keys("GPU", "Workload"), *figures("Winners", "Gain", "Range of gains", "Of ceiling", "Range of shares")]
     # With one winner for each workload, this table would only repeat the next.
@@ -135,9 +136,9 @@ def _winners(winners: Sequence[Row], most: int | None) -> Section:
         for row in winners
     ]
     note = (
-        "The configuration that calls use for each problem. The gain is over CUB's defaults. The ceiling is memcpy's "
-        "bandwidth, which a kernel that only reads can pass. Knobs are threads × items, then those that differ from "
-        "the defaults."
+        f"The configuration that calls use for each problem. The gain is over {_baselines(winners)}. The ceiling is "
+        "memcpy's bandwidth, which a kernel that only reads can pass. Knobs are threads × items, then those that "
+        "differ from the defaults."
     )
     if any(row["gain_over_previous"] for row in winners):
         note += " The gain over previous is over the knobs that were in use before that study."
@@ -202,6 +203,10 @@ def _gain(winner: Row, gain: float | None) -> Cell:
 
 def _range(values: Sequence[float], form: str, unit: str = "") -> str:
     return f"{min(values):{form}}{unit} to {max(values):{form}}{unit}" if values else "-"
+
+
+def _baselines(winners: Sequence[Row]) -> str:
+    return ", or for a tile kernel its ".join(sorted(set(map(baseline_text, winners))))
 
 
 def _doubts(row: Row) -> Cell:

@@ -1,5 +1,6 @@
 """`coopbench report`, in a terminal and as Markdown. test_report_page.py has the page in a browser."""
 
+import html
 import itertools
 import math
 import random
@@ -59,6 +60,18 @@ def test_a_real_call_shows_its_shape_and_its_gain_over_what_ran_before(tmp_path)
     assert "Gain over what ran before tuning<dd>1.25×" in run("report", tmp_path, "--format", "html").stdout
     assert list(cb.gain_over_defaults(cb.load_results(tmp_path)).gain_over_previous) == [1.25, 1.25]
     assert "4096 (64×4096)" in run("compare", tmp_path, tmp_path).stdout
+
+
+def test_a_tile_kernels_gain_is_over_its_untuned_knobs(tmp_path):
+    trials = [replace(each, knobs={**each.knobs, "threads_per_program": 32}) for each in tuned(0.5)]
+    write(tmp_path / "tile.jsonl", trials, "softmax")
+    page = html.unescape(run("report", tmp_path, "--format", "html").stdout)
+    assert "Gain over untuned knobs<dd>2.00×" in page
+    assert "CUB's defaults" not in page
+    write(tmp_path / "scan.jsonl", tuned(0.5))
+    page = html.unescape(run("report", tmp_path, "--format", "html").stdout)
+    assert "Gain over CUB's defaults<dd>2.00×" in page
+    assert "The gain is over CUB's defaults, or for a tile kernel its untuned knobs." in page
 
 
 def test_a_study_whose_finalists_all_failed_is_named(tmp_path):
