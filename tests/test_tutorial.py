@@ -1,29 +1,27 @@
 """Follows docs/tutorial.md as a reader would: in full on a GPU, and otherwise in two overlapping halves."""
 
-import functools
+import itertools
 import re
 import shlex
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
-from fake_driver import FakeDriver
-from scripted import ScriptedBuilders, ScriptedGpu
+from host_gpu import use_host_memory
 from support import ON_SIMULATOR, ROOT, environment, python
+from tile.tile_tuning import DriverWithData, NotingBuilders, TileGpu, use_stand_ins
 
 import coopbench as cb
-from coopbench.kernels import autotune
-from coopbench.tuning.study import fleet
-from coopbench.tuning.study.tuner import Tuner
+from coopbench.tile import kernel
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 PYTHON = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 #: The blocks that are files to save, by the name in their first line.
 FILES = {found[1]: code for code in PYTHON if (found := re.match(r"# (\w+\.py)\n", code))}
 SESSION = [code for code in PYTHON if code not in FILES.values()]
-PLAIN, WRAPPERS, TUNE, TUNED_CALL, OWN_TRIALS, SHIPPED_TRIALS = SESSION
+CHECK, TUNE, TRIALS, BENCH, WRAPPERS = SESSION
 (COMMANDS,) = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 TOTALS = "Row totals: [5000 5000]"
 
@@ -87,34 +85,46 @@ def test_the_whole_tutorial(folder):
     assert run_commands(folder).count(TOTALS) == 2
 
 
+def with_rows(code, rows):
+    assert "(4096, 5000)" in code
+    return code.replace("(4096, 5000)", f"({rows}, 5000)")
+
+
+def run_each_entrant(entrants, inputs, over, name):
+    """Stands for `cb.bench`, which needs a GPU. Its result has only the statuses."""
+    statuses = []
+    for width, entrant in itertools.product(over["width"], entrants.values()):
+        x, out = inputs(width)
+        entrant(x, out)
+        statuses.append("ok" if np.array_equal(out.copy_to_host(), x.copy_to_host().cumsum(1)) else "wrong_output")
+    return pd.DataFrame({"status": statuses})
+
+
 @pytest.mark.kernel
 @pytest.mark.skipif(not ON_SIMULATOR, reason="a GPU runs the whole tutorial")
-def test_the_kernels_are_right_on_the_simulator(folder):
-    smaller = PLAIN.replace("(4096, 5000)", "(2, 5000)").replace("calls = 20", "calls = 1")
-    assert "4096" not in smaller
-    run_blocks([smaller, WRAPPERS, "from kernels import running_sums", TUNED_CALL])
+def test_the_kernels_are_right_on_the_simulator(folder, monkeypatch):
+    monkeypatch.setattr(cb, "bench", run_each_entrant)
+    run_blocks([with_rows(CHECK, 2), BENCH, WRAPPERS], cb=cb)
+    (folder / "serve.py").write_text(with_rows(FILES["serve.py"], 2))
     assert TOTALS in python("serve.py").stdout
-
-
-class LikesLargeBlocks(ScriptedGpu):
-    """Its times are made up: they fall as the block grows."""
-
-    def __init__(self):
-        super().__init__(sample=lambda threads, _: 1 + 1024 / threads)
-
-    def point_of(self, program):
-        return program.plan.launches[0].block[:2]
 
 
 @pytest.mark.slow
 def test_a_scripted_winner_reaches_pandas_and_a_cache_that_is_really_built(folder, monkeypatch):
-    open_tuner = functools.partial(Tuner, builders=ScriptedBuilders(), gpu=LikesLargeBlocks())
-    monkeypatch.setattr(fleet, "Fleet", functools.partial(fleet.Fleet, open_tuner=open_tuner))
-    monkeypatch.setattr(autotune, "default_runtime", FakeDriver().runtime)
-    host_cuda = SimpleNamespace(device_array_like=np.zeros_like)
-    names = run_blocks([TUNE, OWN_TRIALS, SHIPPED_TRIALS], cb=cb, cuda=host_cuda, x=np.ones((64, 5000), np.int32))
+    def launch(knobs, arrays):
+        np.cumsum(arrays["x"], axis=1, out=arrays["out"])
+
+    driver = DriverWithData()
+    use_host_memory(monkeypatch)
+    # The made-up times fall as the block shrinks.
+    use_stand_ins(monkeypatch, TileGpu(launch, lambda knobs: knobs["threads_per_block"]), NotingBuilders(["out"]))
+    monkeypatch.setattr(kernel, "default_runtime", driver.runtime)
+    x, out = driver.on_gpu(np.ones((64, 5000), np.int32)), driver.on_gpu(np.zeros((64, 5000), np.int32))
+    untuned = "from kernels import running_sums\nuntuned = running_sums[64].policy(x, out)"
+    names = run_blocks([untuned, TUNE.replace("len(x)", "64"), TRIALS], x=x, out=out)
     threads = names["policy"].knobs["threads_per_block"]
-    assert threads > 256
+    assert threads < names["untuned"].knobs["threads_per_block"]
     assert names["gains"].knob_threads_per_block.tolist() == [threads]
+    (folder / "serve.py").write_text(with_rows(FILES["serve.py"], 64))
     output = run_commands(folder, ["-c", ON_A_STAND_IN], ["--arch", "sm_90"])
     assert output.count(f"Block: ({threads}, 1, 1)") == 2

@@ -14,7 +14,11 @@ from coopbench.results.policy import Knobs
 
 LANES = 1, 2, 4, 8, 16, 32
 
-THREADS = replace(knobs.THREADS, searched=(32, 64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1024))
+THREADS = replace(
+    knobs.THREADS,
+    searched=(32, 64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1024),
+    doc="The block's size. It holds several programs if each has fewer threads.",
+)
 PROGRAM_THREADS = Knob(
     "threads_per_program",
     "threads_per_program",
