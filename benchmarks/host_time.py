@@ -1,13 +1,15 @@
 """The host's time for calls: warm ones, those at new shapes, and the import. first_call.py has a process's first call.
 
-Usage: host_time.py [kernels] [operations] [shapes] [start]. It needs a GPU, PyTorch, CuPy and Triton, and exits with 1
-if a target is missed.
+Usage: host_time.py [kernels] [operations] [shapes] [start] [cold]. It needs a GPU, PyTorch, CuPy and Triton, and exits
+with 1 if a target is missed.
 """
 
 import functools
+import os
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +25,7 @@ import triton.language as tl
 from numba import cuda
 
 import coopbench as cb
+from coopbench import tile
 
 FOLDER = Path(__file__).parent
 CALLS, ROUNDS = 50, 41
@@ -94,17 +97,24 @@ def jitted_scan() -> Any:
     return cb.jit(tuned_scan.kernel())
 
 
+@tile.jit
+def tile_scan(src, dst):
+    row = tile.program_id()
+    tile.store(dst[row], np.cumsum(tile.load(src[row])))
+
+
 def kernels() -> Iterator[str]:
     src = torch.ones(64, 2048, device="cuda")
-    outputs = [torch.zeros_like(src) for _ in range(3)]
-    of_jit, of_autotuned, of_triton = outputs
+    outputs = [torch.zeros_like(src) for _ in range(4)]
+    of_tiles, of_jit, of_autotuned, of_triton = outputs
     jitted = jitted_scan()
     calls = [
+        lambda: tile_scan[64](src, of_tiles),
         lambda: jitted[64](src, of_jit),
         lambda: tuned_scan(src, of_autotuned),
         lambda: triton_scan[(64,)](src, of_triton, 2048),
     ]
-    print("| Row scan of two tensors, µs | cb.jit | Autotuned | Triton | cb.jit's share | Autotuned's share |")
+    print("| Row scan of two tensors, µs | Tile kernel | cb.jit | Autotuned | Triton | The three's shares of it |")
     for name, stream in (("default stream", torch.cuda.default_stream()), ("side stream", torch.cuda.Stream())):
         with torch.cuda.stream(stream):
             times = microseconds(calls)
@@ -245,11 +255,33 @@ def start() -> Iterator[str]:
         yield "the import takes over four times as long as NumPy's"
 
 
+def first_call(kind: str) -> float:
+    """The seconds for a row scan's first call, in a process that has not compiled it."""
+    src, dst = torch.ones(64, 2048, device="cuda"), torch.zeros(64, 2048, device="cuda")
+    start = time.perf_counter()
+    (tile_scan if kind == "tile" else jitted_scan())[64](src, dst)
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def cold() -> Iterator[str]:
+    with ThreadPoolExecutor() as threads:
+        seconds = list(threads.map(lambda kind: float(run(__file__, "--cold", kind)), ["tile", "wrappers"] * 3))
+    of_tiles, of_wrappers = np.median(seconds[::2]), np.median(seconds[1::2])
+    print(f"A first call with an empty cache: {of_tiles:.2f} s as a tile kernel, {of_wrappers:.2f} s on the wrappers")
+    if of_tiles > 1.2 * of_wrappers:
+        yield "a tile kernel's first call takes over 1.2 times as long as that of a kernel on the wrappers"
+
+
 def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--compile"]:
         load_kernels(arguments[1])
         return
-    parts = {part.__name__: part for part in (kernels, operations, shapes, start)}
+    if arguments[:1] == ["--cold"]:
+        with tempfile.TemporaryDirectory() as os.environ["COOPBENCH_CACHE"]:
+            print(first_call(arguments[1]))
+        return
+    parts = {part.__name__: part for part in (kernels, operations, shapes, start, cold)}
     missed = [miss for name in arguments or parts for miss in parts[name]()]
     sys.exit("Missed: " + "; ".join(missed) if missed else 0)
 

@@ -51,10 +51,13 @@ def gather_evidence(
     # A count such as `x.shape[1]` has the array as its root too.
     roots = (value.root for name, value in given if name not in ("valid", "k"))
     left_to_collectives = {root.parts[0] for root in roots if root.op is Op.ARGUMENT}
+    module = function.__module__ or ""
+    # A tile kernel's accesses are as wide as its arrays' alignment allows, and its author has no say in them.
+    is_tile_kernel = module.startswith("coopbench.primitives.tile.")
     parameters = []
     for position, (name, kind) in enumerate(zip(inspect.signature(function).parameters, argument_types, strict=False)):
         for array, is_unit_stride in _parameters(name, kind, types, lowered):
-            marked = array and array._replace(is_left_to_collective=position in left_to_collectives)
+            marked = array and array._replace(is_left_to_collective=is_tile_kernel or position in left_to_collectives)
             parameters.append(_Parameter(marked, is_unit_stride))
     # The compiler calls the later values of `total` by names such as `total.1`.
     float64s = {name.partition(".")[0] for name, kind in lowered.variable_types.items() if str(kind) == "float64"}
@@ -62,7 +65,7 @@ def gather_evidence(
     return Evidence(
         ptx=link.ptx(arch),
         is_optimised=link.is_optimised,
-        is_built_in=(function.__module__ or "").startswith(("coopbench.ops.", "coopbench.workloads.")),
+        is_built_in=module.startswith(("coopbench.ops.", "coopbench.workloads.")),
         arrays={number: each.array for number, each in enumerate(parameters) if each.array},
         unit_strides=tuple(number for number, each in enumerate(parameters) if each.is_unit_stride),
         tile_items=link.tile_items,

@@ -253,6 +253,15 @@ COOPBENCH_INLINE T logaddexp2(T a, T b) {
   return a == b ? a + 1 : fmax(a, b) + log1p(exp2(-fabs(a - b))) * T(1.4426950408889634);
 }
 
+// CUDA's own may round the largest finite number up to infinity.
+template <class T>
+COOPBENCH_INLINE T hypot(T a, T b) {
+  const T larger = fmax(fabs(a), fabs(b));
+  if (fabs(a) + fabs(b) == larger) return larger;
+  if constexpr (sizeof(T) == 4) return hypotf(a, b);
+  else return ::hypot(a, b);
+}
+
 template <class T>
 COOPBENCH_INLINE T heaviside(T a, T at_zero) { return a == 0 ? at_zero : a != a ? a : T(a > 0); }
 

@@ -59,7 +59,7 @@ LOAD_ALGORITHM, STORE_ALGORITHM = (
 _MODIFIER_DOC = "The PTX cache operator, for the parts of arrays that differ from program to program."
 LOAD_MODIFIER = replace(transfer.LOAD_MODIFIER, doc=_MODIFIER_DOC)
 STORE_MODIFIER = replace(transfer.STORE_MODIFIER, doc=_MODIFIER_DOC)
-REDUCE_ALGORITHM = replace(ALGORITHM, default=BUTTERFLY, searched=(BUTTERFLY, *ALGORITHM.searched), minor=True)
+REDUCE_ALGORITHM = replace(ALGORITHM, default=BUTTERFLY, searched=(BUTTERFLY, "warp_reductions", "raking"))
 
 SHAPE_KNOBS = PROGRAM_THREADS, THREADS, CLUSTER, ITEMS, VECTOR
 KNOBS = (

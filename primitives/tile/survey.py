@@ -10,7 +10,7 @@ from coopbench.results.policy import Knobs
 
 from . import knobs
 from .graph import nodes
-from .graph.alignment import vector_items
+from .graph.alignment import run_items
 from .graph.families import Family, find_families
 from .graph.program import Program
 from .graph.ranges import Ranges
@@ -68,6 +68,8 @@ class Survey:
         held: The items of the longest tile that must be held whole, or 0.
         held_by_warp: The items of the longest tile of a top-k, if a logical warp may run that, which holds it whole.
         vector_items: The most items of the longest tile that an access can move.
+        item_bytes: The size of the narrowest items that are loaded into that tile.
+        narrowest_bytes: The same, with those that are stored from it.
         loaded_bytes: What the loads of that tile read for each of its places.
         is_reread: Whether that tile is needed again after a reduction of it, so that passes would read it twice.
         is_chunked: Whether that tile is a chunk of `tile.chunks`.
@@ -81,6 +83,7 @@ class Survey:
     held_by_warp: int
     vector_items: int
     item_bytes: int
+    narrowest_bytes: int
     loaded_bytes: int
     is_reread: bool
     is_chunked: bool
@@ -116,8 +119,9 @@ class Survey:
             programs=power_of_two(program.program_count),
             held=max((rounded_size(held_length(family, in_chunks)) for family in whole), default=0),
             held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
-            vector_items=max((vector_items(line, ranges) for line in main.lines), default=1),
+            vector_items=run_items(main.lines, ranges),
             item_bytes=min((load.dtype.itemsize for load in loads), default=4),
+            narrowest_bytes=min((line.memory.dtype.itemsize for line in main.lines if line.memory.view), default=4),
             loaded_bytes=sum(load.dtype.itemsize for load in loads),
             is_reread=_is_reread(main),
             is_chunked=program.chunk in nodes.sources(*main.lengths),

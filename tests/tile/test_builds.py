@@ -32,3 +32,17 @@ def test_items_of_every_type_can_be_gathered_scattered_and_selected(arch):
     dtypes = "bool", "uint64", "float8_e4m3fn", "float16", "bfloat16", "complex64", np.dtype("u1, f2")
     arrays = tuple(np.zeros(50, dtype) for dtype in dtypes)
     assert cb.compile(kernel[1], [arrays, np.arange(50)], arch=arch).registers
+
+
+@tile.jit
+def weigh(x, weight, out):
+    row = tile.program_id()
+    tile.store(out[row], tile.load(x[row]) * tile.load(weight))
+
+
+@pytest.mark.parametrize("width, run", [(1001, 1), (1002, 2), (1000, 8)])
+def test_rows_are_coalesced_beside_a_weight_that_is_aligned_better(width, run):
+    x = np.zeros((4096, width), "f2")
+    compiled = cb.compile(weigh[len(x)], (x, x[0].copy(), x.copy()), arch="sm_90")
+    assert compiled.policy.knobs["vector_items"] == run
+    assert "narrow_access" not in [finding.kind for finding in compiled.findings]

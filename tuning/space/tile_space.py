@@ -12,7 +12,7 @@ from coopbench.primitives.machine.targets import Target, register_cap
 from coopbench.primitives.policy.knobs import MIN_BLOCKS, Knob
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.primitives.tile import knobs as own
-from coopbench.primitives.tile.graph import nodes
+from coopbench.primitives.tile.graph import alignment, nodes
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
 from coopbench.primitives.tile.lowering.layouts import Layout, Layouts
 from coopbench.primitives.tile.survey import Survey, needs_block
@@ -92,7 +92,7 @@ class TileSpace:
     @property
     def refined(self) -> list[str]:
         """The knobs that are tried once a good shape is known, the likeliest to gain first."""
-        first = MIN_BLOCKS, own.EARLY_LOADS, *_TRANSFERS, own.THREADS, own.VECTOR, *_MODIFIERS
+        first = MIN_BLOCKS, own.EARLY_LOADS, *_TRANSFERS, own.THREADS, own.VECTOR, *_MODIFIERS, own.REDUCE_ALGORITHM
         others = [name for name, knob in self._knobs.items() if knob not in own.KNOBS and not knob.minor]
         return [*others, *(knob.name for knob in first)]
 
@@ -199,15 +199,18 @@ class TileSpace:
             ]
             steps = zip(_MODIFIERS, (nodes.Load, nodes.Store), strict=True)
             idle += [knob for knob, step in steps if not self._has_own_lines(step)]
+            if team.is_warp or not self._has_reduction():
+                idle.append(own.REDUCE_ALGORITHM)
             uses = [use for use in lowered.uses if use.free]
             self._kinds[key] = _Kind([each.slots for each in layouts], uses, idle)
         return self._kinds[key]
 
+    def _has_reduction(self) -> bool:
+        return any(isinstance(each, nodes.Reduce) for each in self._program.statements())
+
     def _has_own_lines(self, step: type[nodes.Load | nodes.Store]) -> bool:
         """Whether such a step moves a part of an array that differs from program to program."""
-        lines = [each.line for each in self._program.statements() if isinstance(each, step) and each.line.memory.view]
-        places = [node for line in lines for node in (*line.picks, line.start) if node]
-        return any(isinstance(node, nodes.ProgramId) for node in nodes.sources(*places))
+        return any(isinstance(each, step) and alignment.is_own(each.line) for each in self._program.statements())
 
     def _products_of(self, shape: Shape) -> Iterator[Product]:
         """A product for each launch bound, with the wrappers' options whose scratch allows it."""
@@ -224,7 +227,7 @@ class TileSpace:
         values = {knob.name: pins.get(knob.name, knob.searched) for use in uses for knob in use.free}
         groups = [(group.names, group.options({}, values, arch)) for group in group_wrappers(uses)]
         factors = [Factor(list(shape.knobs), [shape])]
-        for knob in (own.EARLY_LOADS, *_TRANSFERS, *_MODIFIERS):
+        for knob in (own.EARLY_LOADS, *_TRANSFERS, *_MODIFIERS, own.REDUCE_ALGORITHM):
             if knob not in kind.idle:
                 # Within one warp, the two transposes are the same.
                 searched = knob.searched[:2] if knob in _TRANSFERS and team.threads <= 32 else knob.searched

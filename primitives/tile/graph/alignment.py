@@ -1,11 +1,12 @@
 """How wide an access to some memory can be."""
 
 import math
+from collections.abc import Sequence
 
 from coopbench.primitives.items import structs
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 
-from .nodes import Constant, Line
+from .nodes import Constant, Line, ProgramId, sources
 from .ranges import Ranges, divisor_of
 
 
@@ -46,6 +47,24 @@ def vector_items(line: Line, ranges: Ranges) -> int:
     if size.bit_count() != 1 or not is_dense(line):
         return 1
     return max(first_alignment(line, ranges) // size, 1)
+
+
+def is_own(line: Line) -> bool:
+    """Whether it is a part of an array that differs from program to program, and not one such as a weight."""
+    places = sources(*(each for each in (*line.picks, line.start) if each))
+    return line.memory.view is not None and any(isinstance(each, ProgramId) for each in places)
+
+
+def run_items(lines: Sequence[Line], ranges: Ranges) -> int:
+    """The most consecutive items that a thread should have, of tiles that go to and from these lines.
+
+    A line that cannot move a whole run at once is not coalesced. What all programs share comes from the cache, and so
+    has no say.
+    """
+    deciding = [line for line in lines if is_own(line)] or lines
+    vectors = [(vector_items(line, ranges), line.memory.dtype.itemsize) for line in deciding]
+    narrow = [items for items, size in vectors if items * size < VECTOR_BYTES]
+    return min(narrow) if narrow else max((items for items, _ in vectors), default=1)
 
 
 def _natural_alignment(line: Line) -> int:

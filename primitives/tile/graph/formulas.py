@@ -19,7 +19,7 @@ from .nodes import Apply
 # NumPy's name and C's, for the functions of floats that CUDA's math library has.
 _MATH = {
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp2", "expm1", "log", "log2", "log10")},
-    **{name: name for name in ("log1p", "sqrt", "cbrt", "hypot", "copysign", "nextafter", "rint", "fabs")},
+    **{name: name for name in ("log1p", "sqrt", "cbrt", "copysign", "nextafter", "rint", "fabs")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "float_power": "pow",
 }
@@ -33,7 +33,8 @@ _UFUNCS: dict[str, dict[str, str]] = {
     **{name: {"biu": "{a}", "f": f"{name}{{f}}({{a}})"} for name in ("floor", "ceil", "trunc")},
     **{name: {"iuf": f"tile::{name}({{operands}})"} for name in ("floor_divide", "remainder", "fmod", "sign")},
     **{name: {"iu": f"tile::{name}({{operands}})"} for name in ("left_shift", "right_shift", "gcd", "lcm")},
-    **{name: {"f": f"tile::{name}({{operands}})"} for name in ("exp", "logaddexp", "logaddexp2", "heaviside")},
+    **{name: {"f": f"tile::{name}({{operands}})"} for name in ("exp", "logaddexp", "logaddexp2")},
+    **{name: {"f": f"tile::{name}({{operands}})"} for name in ("heaviside", "hypot")},
     **{name: {"f": "tile::multiply({a}, decltype({a})(0.017453292519943295))"} for name in ("deg2rad", "radians")},
     **{name: {"f": "tile::multiply({a}, decltype({a})(57.29577951308232))"} for name in ("rad2deg", "degrees")},
     "equal": {"biuf": "{a} == {b}", "c": "!({a} != {b})"},
@@ -48,7 +49,7 @@ _UFUNCS: dict[str, dict[str, str]] = {
     "ldexp": {"f": "ldexp{f}({a}, int(max(min((long long){b}, 65536ll), -65536ll)))"},
     "negative": {"iu": "tile::subtract(decltype({a})(0), {a})", "f": "-{a}", "c": "decltype({a}){{-{a}.re, -{a}.im}}"},
     "positive": {"iufc": "{a}"},
-    "absolute": {"bu": "{a}", "i": "tile::magnitude({a})", "f": "fabs{f}({a})", "c": "hypot{f}({a}.re, {a}.im)"},
+    "absolute": {"bu": "{a}", "i": "tile::magnitude({a})", "f": "fabs{f}({a})", "c": "tile::hypot({a}.re, {a}.im)"},
     "conjugate": {"iuf": "{a}", "c": "decltype({a}){{{a}.re, -{a}.im}}"},
     "minimum": {"biu": "{a} < {b} ? {a} : {b}", "f": "coopbench::FloatExtreme<false>{{}}({a}, {b})"},
     "maximum": {"biu": "{a} > {b} ? {a} : {b}", "f": "coopbench::FloatExtreme<true>{{}}({a}, {b})"},

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
-from coopbench.primitives.tile.graph.alignment import vector_items
+from coopbench.primitives.tile.graph.alignment import run_items
 from coopbench.primitives.tile.graph.families import Family, find_families, tiles_of
 from coopbench.primitives.tile.graph.formulas import COMPARISONS
 from coopbench.primitives.tile.graph.nodes import Node
@@ -87,7 +87,7 @@ class Layouts:
         threads, longest = self._team.size, family.longest(self.ranges)
         whole = family.having(nodes.Sort, nodes.PerThread) or (self._team.is_warp and family.having(nodes.TopK))
         held = held_length(family, self.ranges) if whole else longest
-        run = min(self._vector, max((vector_items(line, self.ranges) for line in family.lines), default=1))
+        run = min(self._vector, run_items(family.lines, self.ranges))
         while run > 1 and held <= threads * run // 2:
             run //= 2
         stripes = self._slots // run

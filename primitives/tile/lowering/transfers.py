@@ -29,11 +29,9 @@ _TOO_LONG = (
 
 def _modifier(writer: Writer, knob: Knob, line: Line) -> str:
     """What all the programs read, such as a weight, is left to the cache."""
-    used = nodes.sources(*(each for each in (*line.picks, line.start) if each))
-    is_own = line.memory.view and any(isinstance(each, nodes.ProgramId) for each in used)
     # The read-only cache would give stale items of an array that the kernel writes.
     is_stale = writer.knobs[knob.name] == "ldg" and writer.program.may_write(line.memory)
-    return str(writer.knobs[knob.name] if is_own and not is_stale else knob.default)
+    return str(writer.knobs[knob.name] if alignment.is_own(line) and not is_stale else knob.default)
 
 
 def _cpp_modifier(writer: Writer, knob: Knob, line: Line) -> str:

@@ -1,0 +1,142 @@
+"""The knobs of an untuned tile kernel, from its width, its dtypes and its count of programs."""
+
+import math
+from typing import Any, NamedTuple
+
+from coopbench.primitives.machine.targets import Target, round_up
+from coopbench.primitives.policy.knobs import MAX_THREADS
+from coopbench.primitives.runtime.views import VECTOR_BYTES
+from coopbench.results.arguments import power_of_two
+
+from .knobs import CLUSTER, EARLY_LOADS, ITEMS, LOAD_ALGORITHM, PROGRAM_THREADS, STORE_ALGORITHM, THREADS, VECTOR
+from .lowering.layouts import MOST_SLOTS
+from .survey import Survey
+
+_WARP = 32
+# What is assumed of a GPU that is known only by its architecture.
+_MULTIPROCESSORS = 128
+# With far fewer threads than this on each multiprocessor, a kernel waits on latency, and not on bandwidth.
+_BUSY_THREADS = 1024
+# A thread that has this many bytes of loads under way keeps the memory busy, and leaves registers for other blocks.
+_BYTES_PER_THREAD = 128
+_MOST_USUAL_ITEMS = 32
+# These fit in 64 registers, so that a multiprocessor has room for two large blocks. One loads while the other computes.
+_MOST_HELD_ITEMS = 40
+_ITEMS_OF_SCANS = 8
+_ITEMS_OF_SORTS = 16
+# The lanes of a program move at least this many consecutive bytes together.
+_COALESCED_BYTES = 64
+_BLOCK_OF_WARPS, _USUAL_BLOCK, _LARGE_BLOCK = 128, 256, 512
+# The simulator has a thread of the host for each of the GPU's.
+_SIMULATED_THREADS = 4
+
+
+class _Team(NamedTuple):
+    """A program's threads in each block, its blocks, and each thread's items."""
+
+    threads: int
+    blocks: int
+    items: int
+
+
+class Rules:
+    """For one program on one GPU. With no target, they are for the simulator."""
+
+    def __init__(self, survey: Survey, target: Target | None) -> None:
+        self._survey = survey
+        self._is_simulated = target is None
+        self._vector = min(survey.vector_items, max(VECTOR_BYTES // survey.item_bytes, 4))
+        has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
+        self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
+        multiprocessors = target and (target.multiprocessors or (target.card and target.card.multiprocessors))
+        self.busy_threads = (multiprocessors or _MULTIPROCESSORS) * _BUSY_THREADS
+
+    def knobs(self) -> dict[str, Any]:
+        survey = self._survey
+        fewest = power_of_two(math.ceil(max(survey.held, survey.held_by_warp) / MOST_SLOTS))
+        if self._is_simulated:
+            threads = max(_SIMULATED_THREADS, fewest)
+            if not survey.allows_warps:
+                threads = max(threads, _BLOCK_OF_WARPS if survey.has_topk else _WARP)
+            shape = {ITEMS.name: MOST_SLOTS, VECTOR.name: self._vector}
+            return {PROGRAM_THREADS.name: threads, THREADS.name: threads} | shape
+        threads, blocks, items = self._team()
+        is_warp = threads <= _WARP and survey.allows_warps
+        threads = max(threads, fewest if is_warp else 2 * _WARP)
+        # A thread's consecutive items are worth moving directly if they make only a few whole vectors.
+        has_whole_vectors = survey.vector_items * survey.item_bytes >= VECTOR_BYTES
+        is_direct = items == 1 or (has_whole_vectors and items * survey.item_bytes <= 4 * VECTOR_BYTES)
+        algorithm = "vectorize" if is_direct else "warp_transpose"
+        return {
+            PROGRAM_THREADS.name: threads,
+            THREADS.name: self.block_of_warps(threads) if is_warp else threads,
+            CLUSTER.name: blocks,
+            ITEMS.name: items,
+            VECTOR.name: self._vector,
+            EARLY_LOADS.name: survey.programs * threads * blocks < 2 * self.busy_threads,
+            LOAD_ALGORITHM.name: algorithm,
+            STORE_ALGORITHM.name: algorithm,
+        }
+
+    def block_of_warps(self, lanes: int) -> int:
+        """Few programs are spread over the multiprocessors."""
+        if self._is_simulated:
+            return lanes
+        return _BLOCK_OF_WARPS if self._survey.programs * lanes * 4 >= self.busy_threads else _WARP
+
+    def _team(self) -> _Team:
+        survey, threads = self._survey, self._threads_to_hold()
+        must_hold = (survey.is_reread and not survey.is_chunked) or survey.held >= survey.size
+        are_few = survey.programs * _USUAL_BLOCK < self.busy_threads
+        if threads <= (_LARGE_BLOCK if must_hold or are_few else _USUAL_BLOCK):
+            return self._holding(threads, 1)
+        if must_hold and (team := self._large_team()):
+            return team
+        if survey.has_topk:
+            return _Team(_LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
+        # The tile is worked on in passes. One that is read twice gets many threads, so that few tiles share the cache.
+        threads, items = MAX_THREADS if are_few or must_hold else _USUAL_BLOCK, self._usual_items()
+        blocks_to_fill = max(self.busy_threads // (survey.programs * threads), 1)
+        blocks = min(self._most_blocks, blocks_to_fill, math.ceil(survey.size / (threads * items)))
+        return _Team(threads, 1 << blocks.bit_length() - 1, items)
+
+    def _usual_items(self) -> int:
+        survey = self._survey
+        if survey.is_ordered and not survey.held:
+            return max(min(2 * self._items_of(_BYTES_PER_THREAD), _ITEMS_OF_SCANS), self._vector)
+        return max(min(self._items_of(_BYTES_PER_THREAD), _MOST_USUAL_ITEMS), self._vector)
+
+    def _items_of(self, loaded_bytes: int) -> int:
+        return max(loaded_bytes // power_of_two(max(self._survey.loaded_bytes, 1)), 1)
+
+    def _threads_to_hold(self) -> int:
+        """With the usual items for each. Few programs get more threads, up to a usual block."""
+        survey = self._survey
+        threads = power_of_two(math.ceil(survey.size / self._usual_items()))
+        useful = power_of_two(math.ceil(survey.size / max(self._vector, 1 + survey.is_ordered)))
+        wanted = power_of_two(math.ceil(self.busy_threads / (2 * survey.programs)))
+        if not survey.is_ordered:
+            wanted = max(wanted, min(_COALESCED_BYTES // (self._vector * survey.narrowest_bytes), _WARP // 2))
+        threads = max(threads, min(wanted, useful, _USUAL_BLOCK))
+        # A warp's top-k needs no barrier, and is several times as fast as that of a small block.
+        if survey.held_by_warp and survey.size <= _WARP * _MOST_USUAL_ITEMS:
+            threads = min(threads, _WARP)
+        return max(threads, power_of_two(math.ceil(survey.held / _ITEMS_OF_SORTS)))
+
+    def _large_team(self) -> _Team | None:
+        """The smallest that holds a long tile, if any does."""
+        survey = self._survey
+        most_items = min(self._items_of(2 * _BYTES_PER_THREAD), _MOST_HELD_ITEMS)
+        if survey.held >= survey.size:
+            return self._holding(MAX_THREADS, 1)
+        clusters = (_USUAL_BLOCK, 4), (_USUAL_BLOCK, 8), (_LARGE_BLOCK, 8)
+        for threads, blocks in ((_LARGE_BLOCK, 1), *clusters, (MAX_THREADS, 1)):
+            if blocks <= self._most_blocks and survey.size <= threads * blocks * most_items:
+                return self._holding(threads, blocks)
+        return None
+
+    def _holding(self, threads: int, blocks: int) -> _Team:
+        """The items go in coarse steps, so that a growing width needs few kernels."""
+        needed = math.ceil(self._survey.size / (threads * blocks))
+        step = max(min(power_of_two(needed) // 4, 8), self._vector)
+        return _Team(threads, blocks, round_up(needed, step))
