@@ -53,7 +53,7 @@ def compile(kernel: Any, signature: Any, *, arch: str) -> CompiledKernel:
         ``findings``. Print it to see what is likely to make the kernel slow. That of a tile kernel also has the
         ``source`` of the Numba kernel that it is lowered to, and its ``policy``.
     """
-    if compile_example := getattr(kernel, "_compile", None):
+    if compile_example := getattr(kernel, "_compile_example", None):
         compiled: CompiledKernel = compile_example(signature, arch)
         return compiled
     return frontends.of(kernel, getattr(signature, "args", signature)).compile(kernel, signature, parse_arch(arch))

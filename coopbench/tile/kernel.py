@@ -166,7 +166,7 @@ class TileKernel:
     def _plan(self, call: Call, target: Target | None) -> Plan:
         return self._planner_now()._plan(call, target)
 
-    def _compile(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
+    def _compile_example(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
         return inspection.compile_example(self._planner_now(), self._caller, None, example, arch)
 
 
@@ -237,6 +237,6 @@ class Launch:
         arguments = kernel._caller.in_order(args, kwargs)
         return tune_launch(kernel._planner_now(), kernel._caller, self._grid, arguments, stream, settings, jobs)
 
-    def _compile(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
+    def _compile_example(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
         kernel = self._kernel
         return inspection.compile_example(kernel._planner_now(), kernel._caller, self._grid, example, arch)

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import math
+import os
 import re
 import runpy
 import shlex
@@ -295,6 +296,7 @@ def test_the_manuals_ci_step_and_pytest_test(gpu, tmp_path, monkeypatch):  # noq
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="other workers would disturb its times")
 def test_the_manuals_ci_step_and_pytest_test_on_a_gpu(home, tmp_path, monkeypatch):
     pytest.importorskip("torch")
     follow_the_manual(tmp_path, monkeypatch, lambda softmax: lambda x: softmax(x).clone())

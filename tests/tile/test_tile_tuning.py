@@ -13,7 +13,7 @@ from host_gpu import use_host_memory
 from scripted import TARGET
 from support import cuda
 from tile_kernels import BFLOAT16, CASES, FP8, ROWS
-from tile_support import integers, normal, pinned
+from tile_support import integers, launch_on_views, normal, pinned
 from tile_tuning import DriverWithData, tune
 
 from coopbench import tile
@@ -335,8 +335,12 @@ def test_real_builders_make_the_very_kernel_that_is_launched_next(tuned, monkeyp
 @pytest.mark.parametrize("name", ["add_and_quantise", "linear_recurrence", "best_items", "cross_entropy_in_chunks"])
 def test_a_tuning_on_the_gpu_rejects_nothing(home, capsys, name):
     kernel, make_arguments = CASES[name]
-    arguments = [cuda.to_device(each) if isinstance(each, np.ndarray) else each for each in make_arguments(3000)]
-    policy = kernel[ROWS].tune_on(*arguments, effort="quick")
-    assert policy.source == "measured" and kernel[ROWS].policy(*arguments) == policy
+    arguments = make_arguments(3000)
+
+    def tune(*on_gpu):
+        policy = kernel[ROWS].tune_on(*on_gpu, effort="quick")
+        assert policy.source == "measured" and kernel[ROWS].policy(*on_gpu) == policy
+
+    launch_on_views(tune, [each for each in arguments if isinstance(each, np.ndarray)], arguments)
     log = capsys.readouterr().err
     assert "rejected" not in log and "not compared" not in log

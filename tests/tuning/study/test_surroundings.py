@@ -67,7 +67,7 @@ def test_tuning_is_refused_during_a_capture_that_the_arguments_do_not_show(captu
         monkeypatch.setattr(
             "coopbench.primitives.runtime.captures.sys", SimpleNamespace(modules={whose: SimpleNamespace(cuda=cuda)})
         )
-    monkeypatch.setattr(autotune, "current_gpu", lambda: TARGET)
+    monkeypatch.setattr("coopbench.kernels.studies.current_gpu", lambda: TARGET)
     with pytest.raises(ValueError, match="Tune before the capture"):
         kernel.tune_on(DeviceArray((32,), "int32"), DeviceArray((32,), "int32"))
     with pytest.raises(ValueError, match="Tune before the capture"):
