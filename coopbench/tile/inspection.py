@@ -43,7 +43,9 @@ class CompiledTileKernel(CompiledKernel):
 
 
 def _is_on_host(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic | View) or not hasattr(value, "shape")
+    if isinstance(value, np.ndarray | np.generic | View):
+        return True
+    return not any(hasattr(value, name) for name in ("shape", "__cuda_array_interface__", "__dlpack__"))
 
 
 def interpret_call(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import cloudpickle
 import numpy as np
 import pytest
-from fake_driver import DeviceArray, FakeDriver, WithInterface
+from fake_driver import DeviceArray, FakeDriver, WithDlpack, WithInterface
 from support import ROOT, cuda, python
 
 import coopbench as cb
@@ -54,6 +54,14 @@ def on(driver, kernel=scale):
 
 def matrices(rows=8, width=1024, **options):
     return DeviceArray((rows, width), **options), DeviceArray((rows, width), **options)
+
+
+@pytest.mark.parametrize("kind", [WithInterface, WithDlpack])
+def test_arrays_that_only_export_themselves_are_known_to_be_on_a_gpu(driver, kind):
+    launch, arrays = on(driver)[8], (kind((8, 1024)), kind((8, 1024)))
+    assert launch.policy(*arrays) == launch.policy(*matrices())
+    with pytest.raises(TypeError, match="Copy it to the host"):
+        launch.interpret(*arrays)
 
 
 def test_a_launch_is_on_the_stream_that_is_named_or_else_on_its_arrays(driver):

@@ -31,6 +31,7 @@ WORKLOADS = registry.workloads()
 @pytest.fixture
 def built(monkeypatch):
     """The kernels that operations ask for, each with its signature."""
+    monkeypatch.setattr("coopbench.ops.core.planner.built_kernels", {})
     asked, build = [], frontends.active().build
     monkeypatch.setattr(frontends.active(), "build", lambda *arguments: asked.append(arguments) or build(*arguments))
     return asked
