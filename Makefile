@@ -12,7 +12,8 @@ STUDIES ?=
 SANITIZERS ?= memcheck racecheck
 # The tuner's tests are left out, since they fault on purpose, and so are those that run other libraries' kernels.
 SANITIZED ?= tests/kernels/test_jit.py $(shell grep -rlE 'mark.(kernel|gpu)' --include='test_*.py' --exclude='*_libraries.py' \
-  --exclude-dir=build --exclude-dir=runtime tests/ops tests/primitives)
+  --exclude=test_mistakes.py --exclude=test_tile_tuning.py --exclude-dir=build --exclude-dir=runtime \
+  tests/ops tests/primitives tests/tile)
 OLDER_ARCHS ?= sm_75 sm_80
 SITE ?= build/site
 
