@@ -10,15 +10,7 @@ from coopbench.primitives.policy.lookup import Query
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 
-from .knobs import (
-    CLUSTER,
-    ITEMS,
-    KNOBS,
-    LANES,
-    PROGRAM_THREADS,
-    THREADS,
-    VECTOR,
-)
+from .knobs import CLUSTER, ITEMS, KNOBS, LANES, PROGRAM_THREADS, THREADS, VECTOR
 from .lowering.layouts import MOST_SLOTS
 from .rules import Rules
 from .survey import Survey
@@ -58,7 +50,7 @@ class TileTunable:
         self._rules = Rules(survey, target)
 
     def fit(self, entry: Entry, query: Query) -> Knobs | None:
-        """A winner for another size keeps its threads' work, and changes their count."""
+        """A winner for another size keeps its threads. If they held its tile, their items change to hold this one."""
         survey, tuned = self._survey, entry.problem
         if not (tuned.arguments or "").endswith(alignment_note(survey)):
             return None
@@ -80,7 +72,8 @@ class TileTunable:
             if team * round_up(chosen[ITEMS.name], chosen[VECTOR.name]) >= tuned.size:
                 chosen[ITEMS.name] = round_up(math.ceil(survey.size / team), chosen[VECTOR.name])
                 # The registers that the winner was held to may not do for more items.
-                chosen[MIN_BLOCKS.name] *= survey.size < tuned.size
+                if survey.size > tuned.size:
+                    chosen[MIN_BLOCKS.name] = 0
         is_pinned_otherwise = any(chosen.get(name, values[0]) not in values for name, values in self._pins.items())
         if is_pinned_otherwise or chosen[ITEMS.name] > MOST_SLOTS or objection(survey, chosen, self._arch):
             return None

@@ -45,7 +45,7 @@ class Rules:
     def __init__(self, survey: Survey, target: Target | None) -> None:
         self._survey = survey
         self._is_simulated = target is None
-        self._vector = min(survey.vector_items, max(VECTOR_BYTES // survey.item_bytes, 4))
+        self._vector = survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
         multiprocessors = target and (target.multiprocessors or (target.card and target.card.multiprocessors))
@@ -86,7 +86,7 @@ class Rules:
 
     def _team(self) -> _Team:
         survey, threads = self._survey, self._threads_to_hold()
-        must_hold = (survey.is_reread and not survey.is_chunked) or survey.held >= survey.size
+        must_hold = survey.is_best_held or survey.held >= survey.size
         are_few = survey.programs * _USUAL_BLOCK < self.busy_threads
         if threads <= (_LARGE_BLOCK if must_hold or are_few else _USUAL_BLOCK):
             return self._holding(threads, 1)
@@ -95,10 +95,12 @@ class Rules:
         if survey.has_topk:
             return _Team(_LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
         # The tile is worked on in passes. One that is read twice gets many threads, so that few tiles share the cache.
-        threads, items = MAX_THREADS if are_few or must_hold else _USUAL_BLOCK, self._usual_items()
+        threads = MAX_THREADS if are_few or must_hold else _USUAL_BLOCK
+        items = self._usual_items()
         blocks_to_fill = max(self.busy_threads // (survey.programs * threads), 1)
         blocks = min(self._most_blocks, blocks_to_fill, math.ceil(survey.size / (threads * items)))
-        return _Team(threads, 1 << blocks.bit_length() - 1, items)
+        # A cluster's blocks are rounded down to a power of two.
+        return _Team(threads, 2 ** (blocks.bit_length() - 1), items)
 
     def _usual_items(self) -> int:
         survey = self._survey

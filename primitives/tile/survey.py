@@ -93,6 +93,16 @@ class Survey:
     allows_warps: bool
     allows_clusters: bool
 
+    @property
+    def usual_vector(self) -> int:
+        """The items that fill one load of the longest tile, but at least four, as far as its alignment allows."""
+        return min(self.vector_items, max(VECTOR_BYTES // self.item_bytes, 4))
+
+    @property
+    def is_best_held(self) -> bool:
+        """Whether the longest tile would be read twice if it were worked on in passes."""
+        return self.is_reread and not self.is_chunked
+
     @classmethod
     @functools.lru_cache(maxsize=16)
     def of(cls, program: Program) -> "Survey":

@@ -9,7 +9,6 @@ import numpy as np
 
 from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 from coopbench.primitives.policy.knobs import MIN_BLOCKS
-from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.primitives.tile.knobs import CLUSTER, ITEMS, LANES, PROGRAM_THREADS, SHAPE_KNOBS, THREADS, VECTOR
 from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
 from coopbench.primitives.tile.policies import objection
@@ -75,7 +74,7 @@ def sensible_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: 
 
 
 def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shape) -> Iterator[Shape]:
-    usual = min(survey.vector_items, max(VECTOR_BYTES // survey.item_bytes, 4))
+    usual = survey.usual_vector
     vectors = pins.get(VECTOR.name) or sorted({untuned.vector, survey.vector_items, usual, max(usual // 2, 1)})
     team_sizes = pins.get(PROGRAM_THREADS.name) or {*PROGRAM_THREADS.searched, *pins.get(THREADS.name, ())}
     for threads, blocks, vector in itertools.product(team_sizes, pins.get(CLUSTER.name, CLUSTER.searched), vectors):
@@ -93,7 +92,7 @@ def _is_sensible(survey: Survey, shape: Shape) -> bool:
     if shape.block_threads < _WARP or registers_for(survey, shape) > register_cap(shape.block_threads, 1):
         return False
     if shape.blocks > 1:
-        is_needed = survey.programs * shape.threads < 2 * _BUSY_THREADS or (_is_best_held(survey) and size > 8192)
+        is_needed = survey.programs * shape.threads < 2 * _BUSY_THREADS or (survey.is_best_held and size > 8192)
         if not (is_needed and is_round and shape.threads >= 128 and size >= shape.blocks * _LEAST_ITEMS_OF_BLOCK):
             return False
     if shape.capacity >= size:
@@ -104,10 +103,6 @@ def _is_sensible(survey: Survey, shape: Shape) -> bool:
     if shape.threads < _WARP and (shape.threads < 4 or size > _MOST_PASSES_OF_LANES * shape.capacity):
         return False
     return shape.team >= min(size // shape.items, _BUSY_THREADS // survey.programs, 1024) // 16
-
-
-def _is_best_held(survey: Survey) -> bool:
-    return survey.is_reread and not survey.is_chunked
 
 
 def registers_for(survey: Survey, shape: Shape) -> int:
@@ -122,7 +117,7 @@ def _doubt(survey: Survey, shape: Shape, untuned: Shape) -> float:
         doubt += abs(math.log2(shape.block_threads / (untuned.block_threads if untuned.threads in LANES else 128))) / 2
     if shape.capacity < survey.size:
         # Passes read such a tile twice, which one that a block can hold has no need of.
-        doubt += (1 if survey.size > LONGEST_HELD else 1.5) if _is_best_held(survey) else 0.2
+        doubt += (1 if survey.size > LONGEST_HELD else 1.5) if survey.is_best_held else 0.2
         doubt += math.log2(survey.size / shape.capacity) / 8
     else:
         doubt += 2 * (1 - survey.size / shape.capacity) + 0.3 * (shape.threads.bit_count() > 1)
