@@ -1,14 +1,16 @@
 """Records a program of 24 distinct calls, tunes it with `coopbench tune --calls`, and times each call before and after.
 
-Targets: no call is slower, and their total GPU time is less. Usage: recorded_program.py [SECONDS TO TUNE]
+Targets: no call is slower, their total GPU time is less, and the gains that the tuner reports for the calls of odd
+widths are within 10% of those that the program then has. Usage: recorded_program.py [SECONDS TO TUNE]
 """
 
 import functools
+import math
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +21,10 @@ from contests import OURS, Contest, compile_ahead
 
 import coopbench as cb
 from coopbench.results import paths, tables
+from coopbench.results.records import read_records
 
-BUDGET_S = 120
+BUDGET_S = 90
+MOST_DIFFERENCE = 0.1
 # The tuning has a home of its own.
 RECORDS = paths.trials_dir()
 # One graph, captured twice, can differ by this much, since its results are then in other memory.
@@ -45,30 +49,29 @@ class Call(NamedTuple):
         return Contest({OURS: prepared(self)}, ())
 
 
+# Each of these looks up one policy, so one study speaks for the whole call.
+ODD_WIDTHS = [
+    Call(name, "bfloat16", rows, width, times)
+    for name, times in (("scan", 32), ("softmax", 16), ("reduce", 16), ("sort", 4))
+    for rows, width in ((1835, 2365), (43_086, 111))
+]
 # No shipped study has any of these shapes.
 CALLS = [
+    *ODD_WIDTHS,
     Call("rms_norm", "bfloat16", 48, 5120, 64),
     Call("rms_norm", "bfloat16", 6000, 5120, 16),
     Call("rms_norm", "bfloat16", 7000, 5120, 16),
-    Call("rms_norm", "float16", 20_000, 768, 8),
     Call("row_softmax", "float32", 3000, 1500, 8),
     Call("softmax", "bfloat16", 9000, 577, 32),
-    Call("softmax", "bfloat16", 10_000, 577, 32),
     Call("softmax", "float32", 96, 1200, 32),
     Call("softmax", "float32", 24, 32_000, 16),
-    Call("softmax", "float16", 50_000, 77, 16),
     Call("reduce", "float32", 700, 3000, 32),
-    Call("reduce", "bfloat16", 100_000, 96, 16),
-    Call("reduce", "int64", 40, 900, 16),
     Call("scan", "float32", 64, 5000, 32),
     Call("scan", "int32", 1, 3_000_000, 16),
-    Call("scan", "int32", 30_000, 200, 8),
     Call("topk", "float32", 3000, 384, 32, k=8),
     Call("topk", "bfloat16", 48, 32_000, 16, k=40),
     Call("topk", "float32", 600, 20_000, 4, k=100),
-    Call("sort", "float32", 2500, 300, 8),
     Call("sort", "int32", 1, 1_500_000, 4),
-    Call("argsort", "bfloat16", 900, 1500, 4),
     Call("argsort", "float32", 16, 640, 16),
     Call("kth", "float32", 2000, 900, 8, k=450),
 ]
@@ -85,8 +88,8 @@ def prepared(call: Call) -> Callable[[], Any]:
     return functools.partial(getattr(cb.ops, call.name), x, *([call.k] if call.k else []), axis=-1, **options)
 
 
-def run_program(calls: Sequence[Call]) -> None:
-    for call in calls:
+def run_program() -> None:
+    for call in CALLS:
         run = prepared(call)
         for _ in range(call.times):
             run()
@@ -111,41 +114,40 @@ def tune(folder: Path, seconds: float) -> None:
     subprocess.run([sys.executable, "-m", "coopbench", *arguments], check=True)
 
 
-def times_around_tuning(name: str, calls: Sequence[Call], folder: Path, seconds: float) -> list[tuple[float, float]]:
-    """Each call's time in µs before and after the tuning. The records hold the times of whole graphs."""
-    compile_ahead(calls)
-    runs = [prepared(call) for call in calls]
-    before = list(map(captured, runs))
-    tune(folder, seconds)
-    tables.notify_subscribers()
-    times = []
-    for call, run, untuned in zip(calls, runs, before, strict=True):
-        entrants = {OURS: captured(run), "untuned": untuned}
-        point = call._asdict() | {"calls_per_graph": _CALLS_PER_GRAPH, "tuning_s": seconds}
-        frame = cb.bench(entrants, lambda **_: (), [point], name=name, cache="warm", records=RECORDS, quiet=True)
-        new_us, old_us = 1000 * frame.time_ms / _CALLS_PER_GRAPH
-        print(f"{call!s:44}{old_us:9.2f} µs {new_us:9.2f} µs {old_us / new_us:6.2f}×")
-        times.append((old_us, new_us))
-    return times
+def reported_gain(call: Call) -> float:
+    start = f"ops.{call.name}(x={call.dtype}[{call.rows}, {call.width}]"
+    records = map(read_records, paths.trials_dir().glob("*.jsonl"))
+    own = [trial for study, trials in records if (study.call or "").startswith(start) for trial in trials]
+    return math.prod(trial.gain_over_previous for trial in own if trial.winner and trial.gain_over_previous)
 
 
 def compare(folder: Path, seconds: float) -> Iterator[tuple[str, bool]]:
-    times = times_around_tuning("recorded_program", CALLS, folder, seconds)
+    """The records hold the times of whole graphs."""
+    compile_ahead(CALLS)
+    runs = [prepared(call) for call in CALLS]
+    before = list(map(captured, runs))
+    tune(folder, seconds)
+    tables.notify_subscribers()
     saved_us = 0.0
-    for call, (old_us, new_us) in zip(CALLS, times, strict=True):
+    options = {"name": "recorded_program", "cache": "warm", "records": RECORDS, "quiet": True}
+    for call, run, untuned in zip(CALLS, runs, before, strict=True):
+        point = call._asdict() | {"calls_per_graph": _CALLS_PER_GRAPH, "tuning_s": seconds}
+        frame = cb.bench({OURS: captured(run), "untuned": untuned}, lambda **_: (), [point], **options)
+        new_us, old_us = 1000 * frame.time_ms / _CALLS_PER_GRAPH
+        print(f"{call!s:44}{old_us:9.2f} µs {new_us:9.2f} µs {old_us / new_us:6.2f}×")
         saved_us += call.times * (old_us - new_us)
         yield f"{call}: no slower", new_us <= old_us * NOISE
+        if call in ODD_WIDTHS:
+            gain = reported_gain(call)
+            print(f"  The tuner reported {gain:.2f}×")
+            yield f"{call}: a gain as reported", abs(gain * new_us / old_us - 1) <= MOST_DIFFERENCE
     yield "less time in all", saved_us > 0
 
 
-def main(calls: Sequence[Call], judge: Callable[[Path, float], Iterator[tuple[str, bool]]], budget_s: float) -> None:
-    if sys.argv[1:] == ["program"]:
-        run_program(calls)
-        return
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["COOPBENCH_HOME"] = home
-        report(judge(Path(home), float(sys.argv[1]) if sys.argv[1:] else budget_s))
-
-
 if __name__ == "__main__":
-    main(CALLS, compare, BUDGET_S)
+    if sys.argv[1:] == ["program"]:
+        run_program()
+    else:
+        with tempfile.TemporaryDirectory() as home:
+            os.environ["COOPBENCH_HOME"] = home
+            report(compare(Path(home), float(sys.argv[1]) if sys.argv[1:] else BUDGET_S))

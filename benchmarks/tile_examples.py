@@ -1,37 +1,34 @@
-"""Times three examples as tile kernels, beside their twins on the wrappers. Needs a GPU and PyTorch.
+"""Three examples as tile kernels, untuned and after a quick `tune_on`, beside their twins on the wrappers.
 
-With `--tune`, each side that can be tuned first gets a short `tune_on`.
+The twins have the knobs that were chosen for them, in their source or in examples/tuned.json. Needs a GPU and PyTorch.
+Name some examples to run only those.
 """
 
-import argparse
 import ast
-import atexit
-import functools
 import runpy
-import shutil
-import tempfile
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from common import report
-from contests import OURS, Contest, Times, compile_ahead, measure
+from contests import OURS, Contest, Times, measure
+from tuned_launch import UNTUNED, tuned
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
-WRAPPERS = f"{OURS}, wrappers"
+WRAPPERS = "wrappers"
 MOST_TIME_RATIO = 1.05
 #: An example's functions that only try out its kernel.
 CHECKS = "inputs", "reference", "main"
 
 
-@functools.cache
 def example(name: str) -> dict[str, Any]:
-    """It is run from a copy, since tuning writes to an example's own table."""
-    folder = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, folder)
-    shutil.copy(EXAMPLES / "tuned.json", folder)
-    return runpy.run_path(str(shutil.copy(EXAMPLES / f"{name}.py", folder)))
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def beside_twin(kernel: Any, twin: Any, programs: int, inputs: list[Any]) -> Contest:
+    return Contest({OURS: tuned(kernel, programs, *inputs), UNTUNED: kernel[programs], WRAPPERS: twin}, inputs)
 
 
 class Sampling(NamedTuple):
@@ -39,10 +36,12 @@ class Sampling(NamedTuple):
     width: int
 
     def contest(self) -> Contest:
-        ours, theirs = (example(name)["sample"][self.rows] for name in ("tile_sampler", "sampler"))
         logits = (3 * torch.randn(self, device="cuda")).bfloat16()
         uniforms = torch.rand(self.rows, device="cuda")
-        return Contest({OURS: ours, WRAPPERS: theirs}, [logits, 50, 0.9, 0.8, uniforms, uniforms.int()])
+        inputs = [logits, 50, 0.9, 0.8, uniforms, uniforms.int()]
+        return beside_twin(
+            example("tile_sampler")["sample"], example("sampler")["sample"][self.rows], self.rows, inputs
+        )
 
 
 class Recurrence(NamedTuple):
@@ -50,29 +49,29 @@ class Recurrence(NamedTuple):
     width: int
 
     def contest(self) -> Contest:
-        ours = example("tile_linear_recurrence")["linear_recurrence"][self.rows]
-        theirs = example("linear_recurrence")["linear_recurrence"]
+        kernel, twin = (example(name)["linear_recurrence"] for name in ("tile_linear_recurrence", "linear_recurrence"))
         a, b = 1 - torch.rand(self, device="cuda") / 10, torch.randn(self, device="cuda")
-        return Contest({OURS: ours, WRAPPERS: theirs}, [a, b, torch.zeros_like(a)])
+        return beside_twin(kernel, twin, self.rows, [a, b, torch.zeros_like(a)])
 
 
 class Quantising(NamedTuple):
-    groups: int
+    rows: int
+    width: int
 
     def contest(self) -> Contest:
-        tiles, wrappers = example("tile_quantize"), example("quantize")
+        wrappers = example("quantize")
         load = wrappers["load"]
-        blocks = -(-self.groups * load.threads_per_warp // load.threads_per_block)
-        entrants = {OURS: tiles["quantize"][self.groups], WRAPPERS: wrappers["quantize"][blocks]}
-        x = torch.randn(self.groups * tiles["GROUP"], device="cuda")
-        return Contest(entrants, [x, torch.zeros_like(x, dtype=torch.int8), x.new_zeros(self.groups)])
+        twin = wrappers["quantize"][-(-self.rows * load.threads_per_warp // load.threads_per_block)]
+        x = torch.randn(self.rows * self.width, device="cuda")
+        inputs = [x, torch.zeros_like(x, dtype=torch.int8), x.new_zeros(self.rows)]
+        return beside_twin(example("tile_quantize")["quantize"], twin, self.rows, inputs)
 
 
 #: By the name of the example on the wrappers. That of its twin starts with "tile_".
 BENCHMARKS: dict[str, list[Any]] = {
     "sampler": [Sampling(64, 128_256), Sampling(256, 151_936)],
     "linear_recurrence": [Recurrence(8192, 8192)],
-    "quantize": [Quantising(1 << 19)],
+    "quantize": [Quantising(1 << 19, 128)],
 }
 
 
@@ -98,7 +97,6 @@ def _line_numbers(node: Any) -> set[int]:
 def targets(times: Mapping[Any, Times]) -> Iterator[tuple[str, bool]]:
     for case, each in times.items():
         ratio = each[OURS] / each[WRAPPERS]
-        print(f"{case}: {each[OURS]:.1f} µs as a tile kernel, {each[WRAPPERS]:.1f} µs on the wrappers, {ratio:.3f}")
         yield f"{case}: at most {MOST_TIME_RATIO} times the time on the wrappers", ratio <= MOST_TIME_RATIO
     for name in BENCHMARKS:
         ours, theirs = kernel_lines(f"tile_{name}"), kernel_lines(name)
@@ -106,27 +104,5 @@ def targets(times: Mapping[Any, Times]) -> Iterator[tuple[str, bool]]:
         yield f"{name}: half the lines", 2 * ours <= theirs
 
 
-def tune(case: Any, seconds: float) -> None:
-    torch.manual_seed(0)
-    contest = case.contest()
-    for entrant in contest.entrants.values():
-        if hasattr(entrant, "tune_on"):
-            entrant.tune_on(*contest.inputs, effort="quick", time_budget=seconds or None)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tune", action="store_true")
-    parser.add_argument("--time-budget", type=float, default=6, help="seconds for each search; 0 is the quick effort")
-    options = parser.parse_args()
-    cases = [case for each in BENCHMARKS.values() for case in each]
-    if options.tune:
-        for case in cases:
-            tune(case, options.time_budget)
-    else:
-        compile_ahead(cases)
-    report(measure({f"tile_{name}": each for name, each in BENCHMARKS.items()}, targets))
-
-
 if __name__ == "__main__":
-    main()
+    report(measure({f"tile_{name}": BENCHMARKS[name] for name in sys.argv[1:] or BENCHMARKS}, targets))

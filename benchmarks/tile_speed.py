@@ -1,16 +1,13 @@
 """Tile kernels, untuned and after a quick `tune_on`, beside autotuned Triton and `torch.compile`.
 
-Each point is tuned alone, into a table that is then thrown away. Name some kernels to run only those.
+Name some kernels to run only those.
 """
 
 import inspect
 import multiprocessing
 import statistics
 import sys
-import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +17,11 @@ import torch
 from common import report
 from contests import Contest, measure
 from numba import cuda
+from tuned_launch import UNTUNED, tuned, tuning_seconds
 
 import coopbench as cb
-from coopbench import tile
 from coopbench.results.records import OURS
 
-UNTUNED = f"{OURS}, untuned"
 PEERS = "Triton", "torch.compile", "PyTorch"
 PARTICLE = np.dtype([("x", "f8"), ("y", "f8"), ("energy", "f4"), ("kind", "i4"), ("number", "i8")], align=True)
 _BUILDERS = 16
@@ -34,8 +30,6 @@ _BUILDERS = 16
 torch._inductor.config.autotune_local_cache = False
 torch._dynamo.config.recompile_limit = 64
 
-tuning_seconds = []
-
 
 def empty(*shape, dtype=torch.float32):
     return torch.zeros(shape, dtype=dtype, device="cuda")
@@ -43,16 +37,6 @@ def empty(*shape, dtype=torch.float32):
 
 def normal(*shape, dtype=torch.float32):
     return torch.randn(shape, dtype=dtype, device="cuda")
-
-
-def tuned(kernel, programs, *arguments):
-    """The kernel's launch with a winner of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        launch = tile.jit(table=Path(folder, "winners.json"))(kernel.py_func)[programs]
-        start = time.perf_counter()
-        winner = launch.tune_on(*arguments, effort="quick", fresh=True)
-        tuning_seconds.append(time.perf_counter() - start)
-    return tile.jit(pin=winner.knobs)(kernel.py_func)[programs]
 
 
 class Rows(NamedTuple):
