@@ -138,7 +138,8 @@ class Autotuned:
         """The policy that a call would use. ``dtype`` and ``size`` default to the first that were listed.
 
         ``rows`` is the count of rows of ``size`` items in the call's first array. It picks among the winners of
-        real calls. A call may get a larger tile, if its kernel must hold a longer row of another array.
+        real calls, and an untuned call of few rows gets more threads. A call may get a larger tile, if its kernel must
+        hold a longer row of another array.
         """
         check_count("rows", rows, 0)
         item, tuned_size = self._workload.parse_problem(dtype, size)

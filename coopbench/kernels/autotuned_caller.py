@@ -120,9 +120,7 @@ class AutotunedCaller(KernelCaller):
         first = first_array(known.arguments)
         dtype, size = dtype_and_size(self._workload, key, first)
         chooser = self._chooser(dtype, known.ordinal)
-        whole = None
-        if chooser.lookup.tells_calls_apart:
-            whole = call_size(first, known.arguments if chooser.lookup.tells_arguments_apart else None)
+        whole = call_size(first, known.arguments if chooser.lookup.tells_arguments_apart else None)
         attempt = functools.partial(self._attempt, known, size, arguments, values)
         best, covering = chooser.choose(size, whole, attempt)
         has_changed = covering.variant.has_changed

@@ -13,7 +13,7 @@ from coopbench.primitives.frontends.traits import CHECKS_DATA, RUN, Arrangement,
 from coopbench.primitives.items import fp8, structs
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
-from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, enum, thread_count
+from coopbench.primitives.policy.knobs import FLAG, ITEMS, Knob, enum, thread_count, tile_size
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.simulation import Array
@@ -165,6 +165,9 @@ class _Transfer(Primitive):
         return widest if widest > of_cub else None
 
     def carries_over(self, measured: Knobs, knobs: Knobs) -> bool:
+        # The warps of a timesliced transpose take turns, so its time and its code grow with the tile.
+        if self._algorithm(knobs).endswith("timesliced"):
+            return tile_size(knobs) <= tile_size(measured)
         # Without a transpose, coalescing gets worse with every item that a thread takes.
         return "transpose" in self._algorithm(knobs) or bool(measured[ITEMS.name] % knobs[ITEMS.name] == 0)
 

@@ -22,7 +22,7 @@ class Query(NamedTuple):
 
     Attributes:
         size: A wrapper's tile, or a kernel's size. None if it is free.
-        call: Picks among the winners of real calls.
+        call: Picks among the winners of real calls, and tells a guess how many rows there are.
         need: What the call's arrays ask of the block shape.
         pinned: The knobs that a wrapper's caller fixed, with threads as a count.
         facts: What else is known of the call's arrays, such as their alignment, by the names that a kernel's
@@ -74,11 +74,6 @@ class Lookup:
             if table := self._ranking.stale_table:
                 message = f"{self._why_untuned()}, so the winners in {table} do not apply. Tune it again."
                 warnings.warn(message, StaleWarning, stacklevel=2)
-
-    @property
-    def tells_calls_apart(self) -> bool:
-        """Whether a query's `call` can change what it gets."""
-        return bool(self._ranking and self._ranking.tells_calls_apart)
 
     @property
     def tells_arguments_apart(self) -> bool:

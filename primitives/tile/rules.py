@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from coopbench.primitives.machine.targets import Target, round_up
 from coopbench.primitives.policy.knobs import MAX_THREADS
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, LARGE_BLOCK, USUAL_BLOCK, WARP, busy_threads
 from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.results.arguments import power_of_two
 
@@ -12,11 +13,6 @@ from .knobs import CLUSTER, EARLY_LOADS, ITEMS, LOAD_ALGORITHM, PROGRAM_THREADS,
 from .lowering.layouts import MOST_SLOTS
 from .survey import Survey
 
-_WARP = 32
-# What is assumed of a GPU that is known only by its architecture.
-_MULTIPROCESSORS = 128
-# With far fewer threads than this on each multiprocessor, a kernel waits on latency, and not on bandwidth.
-_BUSY_THREADS = 1024
 # A thread that has this many bytes of loads under way keeps the memory busy, and leaves registers for other blocks.
 _BYTES_PER_THREAD = 128
 _MOST_USUAL_ITEMS = 32
@@ -26,7 +22,6 @@ _ITEMS_OF_SCANS = 8
 _ITEMS_OF_SORTS = 16
 # The lanes of a program move at least this many consecutive bytes together.
 _COALESCED_BYTES = 64
-_BLOCK_OF_WARPS, _USUAL_BLOCK, _LARGE_BLOCK = 128, 256, 512
 # The simulator has a thread of the host for each of the GPU's.
 _SIMULATED_THREADS = 4
 
@@ -48,8 +43,7 @@ class Rules:
         self._vector = survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
-        multiprocessors = target and (target.multiprocessors or (target.card and target.card.multiprocessors))
-        self.busy_threads = (multiprocessors or _MULTIPROCESSORS) * _BUSY_THREADS
+        self.busy_threads = busy_threads(target)
 
     def knobs(self) -> dict[str, Any]:
         survey = self._survey
@@ -57,12 +51,12 @@ class Rules:
         if self._is_simulated:
             threads = max(_SIMULATED_THREADS, fewest)
             if not survey.allows_warps:
-                threads = max(threads, _BLOCK_OF_WARPS if survey.has_topk else _WARP)
+                threads = max(threads, BLOCK_OF_WARPS if survey.has_topk else WARP)
             shape = {ITEMS.name: MOST_SLOTS, VECTOR.name: self._vector}
             return {PROGRAM_THREADS.name: threads, THREADS.name: threads} | shape
         threads, blocks, items = self._team()
-        is_warp = threads <= _WARP and survey.allows_warps
-        threads = max(threads, fewest if is_warp else 2 * _WARP)
+        is_warp = threads <= WARP and survey.allows_warps
+        threads = max(threads, fewest if is_warp else 2 * WARP)
         # A thread's consecutive items are worth moving directly if they make only a few whole vectors.
         has_whole_vectors = survey.vector_items * survey.item_bytes >= VECTOR_BYTES
         is_direct = items == 1 or (has_whole_vectors and items * survey.item_bytes <= 4 * VECTOR_BYTES)
@@ -82,20 +76,20 @@ class Rules:
         """Few programs are spread over the multiprocessors."""
         if self._is_simulated:
             return lanes
-        return _BLOCK_OF_WARPS if self._survey.programs * lanes * 4 >= self.busy_threads else _WARP
+        return BLOCK_OF_WARPS if self._survey.programs * lanes * 4 >= self.busy_threads else WARP
 
     def _team(self) -> _Team:
         survey, threads = self._survey, self._threads_to_hold()
         must_hold = survey.is_best_held or survey.held >= survey.size
-        are_few = survey.programs * _USUAL_BLOCK < self.busy_threads
-        if threads <= (_LARGE_BLOCK if must_hold or are_few else _USUAL_BLOCK):
+        are_few = survey.programs * USUAL_BLOCK < self.busy_threads
+        if threads <= (LARGE_BLOCK if must_hold or are_few else USUAL_BLOCK):
             return self._holding(threads, 1)
         if must_hold and (team := self._large_team()):
             return team
         if survey.has_topk:
-            return _Team(_LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
+            return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
         # The tile is worked on in passes. One that is read twice gets many threads, so that few tiles share the cache.
-        threads = MAX_THREADS if are_few or must_hold else _USUAL_BLOCK
+        threads = MAX_THREADS if are_few or must_hold else USUAL_BLOCK
         items = self._usual_items()
         blocks_to_fill = max(self.busy_threads // (survey.programs * threads), 1)
         blocks = min(self._most_blocks, blocks_to_fill, math.ceil(survey.size / (threads * items)))
@@ -118,11 +112,11 @@ class Rules:
         useful = power_of_two(math.ceil(survey.size / max(self._vector, 1 + survey.is_ordered)))
         wanted = power_of_two(math.ceil(self.busy_threads / (2 * survey.programs)))
         if not survey.is_ordered:
-            wanted = max(wanted, min(_COALESCED_BYTES // (self._vector * survey.narrowest_bytes), _WARP // 2))
-        threads = max(threads, min(wanted, useful, _USUAL_BLOCK))
+            wanted = max(wanted, min(_COALESCED_BYTES // (self._vector * survey.narrowest_bytes), WARP // 2))
+        threads = max(threads, min(wanted, useful, USUAL_BLOCK))
         # A warp's top-k needs no barrier, and is several times as fast as that of a small block.
-        if survey.held_by_warp and survey.size <= _WARP * _MOST_USUAL_ITEMS:
-            threads = min(threads, _WARP)
+        if survey.held_by_warp and survey.size <= WARP * _MOST_USUAL_ITEMS:
+            threads = min(threads, WARP)
         return max(threads, power_of_two(math.ceil(survey.held / _ITEMS_OF_SORTS)))
 
     def _large_team(self) -> _Team | None:
@@ -131,8 +125,8 @@ class Rules:
         most_items = min(self._items_of(2 * _BYTES_PER_THREAD), _MOST_HELD_ITEMS)
         if survey.held >= survey.size:
             return self._holding(MAX_THREADS, 1)
-        clusters = (_USUAL_BLOCK, 4), (_USUAL_BLOCK, 8), (_LARGE_BLOCK, 8)
-        for threads, blocks in ((_LARGE_BLOCK, 1), *clusters, (MAX_THREADS, 1)):
+        clusters = (USUAL_BLOCK, 4), (USUAL_BLOCK, 8), (LARGE_BLOCK, 8)
+        for threads, blocks in ((LARGE_BLOCK, 1), *clusters, (MAX_THREADS, 1)):
             if blocks <= self._most_blocks and survey.size <= threads * blocks * most_items:
                 return self._holding(threads, blocks)
         return None

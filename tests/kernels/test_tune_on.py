@@ -108,7 +108,7 @@ def scripted(on_stand_in):
 
 def test_each_call_gets_the_winner_of_the_nearest_tuned_call(scripted, home):
     tune_on, shape_used = scripted
-    assert shape_used(4, 200) == (256, 8)
+    assert shape_used(4, 200) == (64, 8)
     assert tune_on((4, 200), best=(64, 1)).source == "measured"
     assert shape_used(100_000, 3000) == (64, 1)
     tune_on((50_000, 200), best=(32, 8))
@@ -123,7 +123,8 @@ def test_each_call_gets_the_winner_of_the_nearest_tuned_call(scripted, home):
 
 def test_the_gain_is_over_what_ran_before_and_the_summary_fits(scripted, home, capsys):
     tune_on, _ = scripted
-    tune_on((4, 200), best=(64, 1))
+    # Rows as long as these get 256 × 8 before any tuning.
+    tune_on((4, 5000), best=(64, 1))
     tune_on((900, 200), best=(32, 8))
     entries = sorted(read_table(*home.glob("tables/*json")), key=lambda entry: entry.problem.rows)
     assert [(each.gain, each.gain_over_previous) for each in entries] == [(4, 4), (4, 2)]
@@ -147,7 +148,7 @@ def test_no_tile_that_is_shorter_than_the_row_is_tried_or_used(on_stand_in, home
 def test_a_winner_whose_rivals_were_wrong_serves_only_the_arguments_that_it_was_checked_on(scripted):
     tune_on, shape_used = scripted
     tune_on((4, 200), best=(32, 8), fault=lambda threads, items: "wrong" if items == 1 else None)
-    assert [shape_used(4, 200), shape_used(3, 200), shape_used(4, 199)] == [(32, 8), (256, 8), (256, 8)]
+    assert [shape_used(4, 200), shape_used(3, 200), shape_used(4, 199)] == [(32, 8), (64, 8), (64, 8)]
 
 
 def test_a_stored_winner_that_served_one_size_still_does(scripted, home):
@@ -158,7 +159,7 @@ def test_a_stored_winner_that_served_one_size_still_does(scripted, home):
     (entry,) = table["entries"]
     del entry["arguments"], entry["module"]
     path.write_text(json.dumps(table | {"entries": [entry | {"only_size": True}]}))
-    assert [shape_used(4, 200), shape_used(99, 200), shape_used(4, 199)] == [(32, 8), (32, 8), (256, 8)]
+    assert [shape_used(4, 200), shape_used(99, 200), shape_used(4, 199)] == [(32, 8), (32, 8), (64, 8)]
 
 
 def weighted_sum(policy):

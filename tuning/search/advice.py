@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from coopbench.primitives.policy.knobs import ITEMS, MAX_ITEMS, THREADS
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.configurations import Rows, Space
-from coopbench.tuning.space.policy_choice import from_wrappers_tables
 from coopbench.tuning.space.tile_space import TileSpace
+from coopbench.tuning.space.untuned import from_wrappers_tables
 
 from .estimator.ranking import Estimator
 from .prior import Prior

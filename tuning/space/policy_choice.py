@@ -1,19 +1,16 @@
 """A workload's side of the policy lookup: it fits a winner or a guess to the workload's space."""
 
-import contextlib
 import functools
 import json
 import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from coopbench.primitives.build import cache
 from coopbench.primitives.build.toolchain import ToolchainError
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.policy.knobs import ITEMS, SHAPE_KNOBS, SHAPE_NAMES, THREADS
 from coopbench.primitives.policy.lookup import Lookup, Query, StaleWarning
 from coopbench.primitives.wrappers.policies import ROOMIEST, resolve_policy
 from coopbench.results.arguments import power_of_two
@@ -22,6 +19,7 @@ from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.workload import Workload
 
 from .builder import SpaceBuilder
+from .untuned import UntunedKernel
 
 #: The type of `choose_policy`, and of what stands in for the tables, such as the tuner's candidate.
 ChoosePolicy = Callable[[Workload, ItemType, int | None, Target | None, CallSize | None], Policy]
@@ -71,7 +69,7 @@ class _TunableKernel:
         self._target = target
         self._arch = target.arch if target else ROOMIEST
         self._space = functools.lru_cache(_KEPT_SPACES)(self._build_space)
-        self._wrappers_knobs = functools.lru_cache(_KEPT_SPACES**2)(_wrappers_knobs)
+        self._untuned = target and UntunedKernel(workload, target)
 
     def fit(self, entry: Entry, query: Query) -> Knobs:
         tuned_size, wanted = entry.problem.size, entry.knobs
@@ -83,7 +81,7 @@ class _TunableKernel:
         return self._workload.restricted(self._first_guess(query), query)
 
     def _first_guess(self, query: Query) -> Knobs:
-        """The workload's own guess, or else what the tables say for the kernel's wrappers."""
+        """The workload's own guess, or else the one for any kernel over wrappers."""
         size = query.size
         declared = min(self._workload.sizes, key=lambda each: abs(math.log2(each / size)) if each and size else 0)
         if size and not declared:
@@ -91,11 +89,10 @@ class _TunableKernel:
             declared = power_of_two(size)
         if guess := self._workload.guess:
             return self._remembered(query, declared, guess(self._dtype, size))
-        if self._target is None:
+        space = self._space(size if "size" in self._workload.make.names else declared or size) or self._space(size)
+        if not (self._untuned and space):
             return self._nearest(query, declared, lambda _: {})
-        start = self._nearest(query, declared, self._wrappers_knobs)
-        threads, items = start[THREADS.name], start[ITEMS.name]
-        return self._nearest(query, declared, lambda space: self._wrappers_knobs(space, threads, items))
+        return self._untuned.knobs(query, space, functools.partial(self._nearest, query, declared))
 
     def _remembered(self, query: Query, near_size: int | None, wanted: Knobs) -> Knobs:
         """`_nearest`, which for the package's own kernels is kept on disk.
@@ -137,26 +134,3 @@ class _TunableKernel:
 
 # An operation looks up each size by itself. Its spaces do not depend on the tables, so its lookups share them.
 _operations_kernel = functools.lru_cache(_KEPT_SPACES)(_TunableKernel)
-
-
-def _wrappers_knobs(space: SpaceBuilder, *threads_and_items: int) -> Knobs:
-    shape = dict(zip(SHAPE_NAMES, threads_and_items, strict=False))
-    return from_wrappers_tables(space, shape) | shape
-
-
-def from_wrappers_tables(space: SpaceBuilder, shape: Knobs) -> dict[str, Any]:
-    """What the tables say for the kernel's wrappers at one shape, or at their own best. Empty if they have nothing.
-
-    A sort has the last word, then any other collective but a load or store.
-    """
-    uses = [use for use in space.branches[0].uses if use.primitive.workload]
-    knobs: dict[str, Any] = {}
-    for use in sorted(uses, key=lambda use: (use.primitive.fixed_tile, use.primitive.workload != "copy")):
-        # The shape may be for another of the kernel's branches.
-        with contextlib.suppress(ValueError):
-            policy = resolve_policy(use.primitive, {**shape, **use.given}, tile=use.tile, arch=space.arch)
-            # A reduction's table has a load too, but for items of its own width.
-            own = {knob.name for knob in (*SHAPE_KNOBS, *use.primitive.knobs)}
-            kept = own if use.primitive.dtype.size != space.dtype.size else policy.knobs
-            knobs |= {name: policy.knobs[name] for name in kept if policy.source != "default"}
-    return knobs

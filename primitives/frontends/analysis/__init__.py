@@ -26,6 +26,7 @@ from .interpreter import Interpreter
 from .repairs import decide_repairs
 from .rewriting import repaired_ir
 from .values import Op, Value, index_parts, slices_of
+from .walks import steps_by_tile
 
 __all__ = ["Analysis", "Shortfall", "analyse", "install_repairs"]
 
@@ -94,7 +95,7 @@ class Analysis:
     def _transfers_to_hold(self) -> list[Access]:
         """The loads and stores that `check` may refuse."""
         transfers = (each for each in self.findings.accesses if each.call and each.array.root.op is Op.ARGUMENT)
-        return [each for each in transfers if not _steps_by_tile(each)]
+        return [each for each in transfers if not steps_by_tile(each)]
 
 
 _NOTHING = Analysis(Findings())
@@ -164,15 +165,3 @@ def _has_state_to_itself(scan: WrapperCall) -> bool:
 
 def _is_cut_from(part: Value, whole: Value) -> bool:
     return part is whole or (part.op is Op.INDEX and _is_cut_from(part.parts[0], whole))
-
-
-def _steps_by_tile(transfer: Access) -> bool:
-    """Whether a transfer starts where a tile does, as in ``x[cuda.blockIdx.x * load.tile_size :]``."""
-    cuts = slices_of(transfer.array)
-    if not cuts or not transfer.call:
-        return False
-    start = cuts[-1].parts[0]
-    tile = transfer.call.traits.tile_size
-    if start.op is Op.LOOP:
-        return bool(start.parts[0].parts[2].constant == tile)
-    return start.op is Op.APPLY and tile in [part.constant for part in start.parts[1:] if type(part.constant) is int]

@@ -102,6 +102,7 @@ class Findings:
         accumulated_tiles: The local arrays whose padding changes a running total in the kernel's own code.
         minuends: The constants that it subtracts from. A kernel that counts its own padding has its tile among them.
         struct_copies: The assignments in loops of a struct that a wrapper gave, with that wrapper and the dtype.
+        has_shared_arrays: Whether the kernel's own code declares any.
     """
 
     callees: set[CodeType] = field(default_factory=set)
@@ -113,3 +114,4 @@ class Findings:
     accumulated_tiles: set[Path] = field(default_factory=set)
     minuends: set[int] = field(default_factory=set)
     struct_copies: dict[Path, tuple[Collective, DType]] = field(default_factory=dict)
+    has_shared_arrays: bool = False

@@ -198,6 +198,7 @@ class Interpreter:
         if callee.op is Op.CUDA and callee.parts[0] == "local.array":
             return Value(Op.LOCAL_ARRAY, (site.path, keywords.get("shape") or operands[0]))
         if callee.op is Op.CUDA and callee.parts[0] == "shared.array":
+            self._findings.has_shared_arrays = True
             return Value(Op.SHARED_ARRAY, (keywords.get("shape") or operands[0],))
         if result := expressions.builtin_call(callee, operands):
             return self._noting_arithmetic(result)
