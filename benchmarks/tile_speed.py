@@ -10,7 +10,6 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
-import numpy as np
 import tile_kernels
 import tile_peers
 import torch
@@ -18,12 +17,12 @@ from common import report
 from contests import Contest, measure
 from numba import cuda
 from tuned_launch import UNTUNED, tuned, tuning_seconds
+from wrapper_kernels import PARTICLE
 
 import coopbench as cb
 from coopbench.results.records import OURS
 
 PEERS = "Triton", "torch.compile", "PyTorch"
-PARTICLE = np.dtype([("x", "f8"), ("y", "f8"), ("energy", "f4"), ("kind", "i4"), ("number", "i8")], align=True)
 _BUILDERS = 16
 
 # The peers compile on a busy GPU, so what Inductor times then must not be kept. It compiles for each of our shapes.
@@ -69,12 +68,22 @@ class Rows(NamedTuple):
     def contest(self):
         arguments = self.arguments()
         ours = tuned(getattr(tile_kernels, self.kernel), self.rows, *arguments)
-        return Contest({OURS: ours} | self.untuned_entrants(), arguments, _routes if self.kernel == "route" else None)
+        return Contest({OURS: ours} | self.untuned_entrants(), arguments, routes if self.kernel == "route" else None)
 
 
-def _routes(result, logits, bias, weights, experts):
+def routes(result, logits, bias, weights, experts):
     """Experts whose scores are within a rounding may come in either order, so their scores stand for them."""
     return (logits.sigmoid() + bias).gather(1, experts.long()), weights.sort().values
+
+
+def as_structs(rows):
+    memory = cuda.as_cuda_array(rows, sync=False).gpu_data
+    return cuda.devicearray.DeviceNDArray((len(rows),), (PARTICLE.itemsize,), PARTICLE, gpu_data=memory)
+
+
+def keep_hot_with_pytorch(words, kept):
+    hot = words[words[:, 4] > 0]
+    kept[: len(hot)] = hot
 
 
 class Compaction(NamedTuple):
@@ -87,10 +96,6 @@ class Compaction(NamedTuple):
         words, counts = normal(self.structs, 8), empty(programs, dtype=torch.int32)
         starts = torch.empty_like(counts)
 
-        def as_structs(rows):
-            memory = cuda.as_cuda_array(rows, sync=False).gpu_data
-            return cuda.devicearray.DeviceNDArray((len(rows),), (PARTICLE.itemsize,), PARTICLE, gpu_data=memory)
-
         def with_tiles(count_hot, keep_hot):
             def compact(words, kept):
                 stream = torch.cuda.current_stream()
@@ -100,10 +105,6 @@ class Compaction(NamedTuple):
 
             return compact
 
-        def with_pytorch(words, kept):
-            hot = words[words[:, 4] > 0]
-            kept[: len(hot)] = hot
-
         kept = torch.zeros_like(words)
         untuned = with_tiles(tile_kernels.count_hot[programs], tile_kernels.keep_hot[programs])
         untuned(words, kept)
@@ -111,7 +112,9 @@ class Compaction(NamedTuple):
             tuned(tile_kernels.count_hot, programs, as_structs(words), counts),
             tuned(tile_kernels.keep_hot, programs, as_structs(words), starts, as_structs(kept)),
         )
-        return Contest({OURS: ours, UNTUNED: untuned, "PyTorch": with_pytorch}, (words, torch.zeros_like(words)))
+        return Contest(
+            {OURS: ours, UNTUNED: untuned, "PyTorch": keep_hot_with_pytorch}, (words, torch.zeros_like(words))
+        )
 
 
 SHAPES = {
