@@ -201,6 +201,76 @@ def test_inputs_that_share_memory(device):
         assert_close(found, expected)
 
 
+def summed(x, out, sums):
+    store_then_sum[len(x)](x, out, sums)
+
+
+def assert_same_effects(compiled, model, views, device):
+    found = numbers(device, 9, 5), torch.zeros(3, device=device)
+    expected = [each.clone() for each in found]
+    for function, (memory, sums) in ((compiled, found), (model, expected)):
+        function(*views(memory), sums)
+    assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dynamic": False},
+        pytest.param({"dynamic": True}, marks=pytest.mark.slow),
+        pytest.param({"backend": "inductor", "dynamic": False}, marks=pytest.mark.slow),
+    ],
+    ids=["static", "dynamic", "inductor"],
+)
+def test_inputs_that_overlap_otherwise_in_later_calls(device, options):
+    def model(x, out, sums):
+        store_then_sum[len(x)](x[:, 1:], out[:, 1:], sums)
+        sums += x.sum(1)
+
+    compiled = compile_whole(model, **options)
+    apart, same, lower = lambda t: (t[:3], t[6:]), lambda t: (t[:3], t[:3]), lambda t: (t[3:6], t[3:6])
+    for views in (apart, same, lower, lambda t: (t[:3].clone(), t[:3]), apart, same):
+        assert_same_effects(compiled, model, views, device)
+
+
+def test_inputs_that_lie_apart_share_one_graph(device):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = compile_whole(summed, backend=counter)
+    for views in (lambda t: (t[:3].clone(), t[:3]), lambda t: (t[:3], t[3:6]), lambda t: (t[6:], t[1:4])):
+        assert_same_effects(compiled, summed, views, device)
+    assert counter.frame_count == 1
+
+
+def test_a_graph_from_make_fx_takes_inputs_that_overlap(device):
+    graph = make_fx(summed)(numbers(device, 3, 5), numbers(device, 3, 5), numbers(device, 3))
+    assert_same_effects(graph, summed, lambda t: (t[:3], t[:3]), device)
+    compiled = compile_whole(graph)
+    assert_same_effects(compiled, summed, lambda t: (t[:3], t[6:]), device)
+    with pytest.raises(Exception, match="store_then_sum writes a tensor that shares memory"):
+        assert_same_effects(compiled, summed, lambda t: (t[:3], t[:3]), device)
+
+
+@pytest.mark.slow
+def test_inductor_may_drop_a_clone_in_a_graph_from_make_fx(device):
+    def model(x):
+        source = x.sin()
+        mirrored = source.clone()
+        reverse_rows[len(x)](source, mirrored)
+        return mirrored
+
+    x = numbers(device, 4, 3)
+    for mode in (torch.enable_grad, torch.inference_mode):
+        with mode():
+            assert_close(compile_whole(make_fx(model)(x), backend="inductor")(x), x.sin().flip(0))
+
+
+def test_an_overlap_between_two_storages_is_refused(device):
+    compiled = compile_whole(summed)
+    assert_same_effects(compiled, summed, lambda t: (t[:3], t[6:]), device)
+    with pytest.raises(Exception, match="has another storage"):
+        assert_same_effects(compiled, summed, lambda t: (t[:3], torch.from_dlpack(t[1:4])), device)
+
+
 def test_sharing_that_pytorch_cannot_trace_is_refused(device):
     def model(x):
         y = x + 1

@@ -59,16 +59,20 @@ def view_at(base: Tensor, dtype: torch.dtype, place: Sequence[int]) -> Tensor:
 def apart_from(written: Sequence[Tensor], tensor: Tensor) -> Tensor:
     """A tensor that lay apart from the written ones when it was traced, or a copy if it no longer does.
 
-    If a launch reads `x` and writes `x.clone()`, Inductor may drop the clone and pass `x` twice.
+    If a launch reads `x` and writes `x.clone()`, Inductor may drop the clone and pass `x` twice. The caller's own
+    tensors cannot be the cause, since `guards` has the function traced again for those.
     """
     for other in written:
         if torch._C._is_alias_of(tensor, other):
-            (low, high), (its_low, its_high) = _extent(tensor), _extent(other)
+            (low, high), (its_low, its_high) = extent(tensor), extent(other)
             if low < its_high and its_low < high:
                 return tensor.clone()
     return tensor
 
 
-def _extent(tensor: Tensor) -> tuple[int, int]:
+def extent(tensor: Tensor) -> tuple[int, int]:
+    """The address of its first byte, and the one after its last."""
+    if tensor.is_contiguous():
+        return tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
     reach = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.itemsize

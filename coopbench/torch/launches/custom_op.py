@@ -2,7 +2,8 @@
 
 `integers` has the grid, and then all that the arguments take from it, in order. `constants` is JSON, with the kernel's
 name and handle, the dtype of each tensor that is a carrier, and a **source** for each of the flattened arguments. That
-is a list of a kind and its details.
+is a list of a kind and its details. `are_apart` is set once PyTorch has made the graph functional. From then on the
+tensors that are read count as lying apart from the written ones, wherever a compiler puts them.
 
 The graph holds no compiled kernel. It launches the kernel as Python would, so it follows the tables and the globals.
 """
@@ -16,6 +17,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
@@ -24,10 +26,10 @@ from coopbench.primitives.runtime.launch_config import parse_grid
 from coopbench.tile.kernel import TileKernel
 from coopbench.torch import handles
 
-from . import aliases, carriers
+from . import aliases, carriers, guards
 from .writes import written_tensors
 
-_SCHEMA = "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, str constants) -> ()"
+_SCHEMA = "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, str constants, bool are_apart=False) -> ()"
 _KEPT_LAUNCHES = 1024
 
 
@@ -99,9 +101,11 @@ class _TracedLaunch:
         self._tensor_kinds = [kind for kind, *_ in sources if kind in ("read", "written", "view")]
         self._checked_programs: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def run(self, written: list[Tensor], read: list[Tensor], integers: list[int]) -> None:
+    def run(self, written: list[Tensor], read: list[Tensor], integers: list[int], are_apart: bool) -> None:
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (*written, *read)):
             raise missing_gradient(f"an argument of {self._name}")
+        if are_apart:
+            read = [aliases.apart_from(written, tensor) for tensor in read]
         if self._carried_dtypes:
             tensors = [*written, *read]
             for number, dtype in self._carried_dtypes:
@@ -116,7 +120,7 @@ class _TracedLaunch:
         for source in self._sources:
             match source:
                 case "read", number:
-                    values.append(aliases.apart_from(written, read[number]))
+                    values.append(read[number])
                 case "written", number:
                     values.append(written[number])
                 case "constant", value:
@@ -167,8 +171,26 @@ def _has_strides(tensor: Tensor, strides: Sequence[int]) -> bool:
 _traced_launch = functools.lru_cache(_KEPT_LAUNCHES)(_TracedLaunch)
 
 
-def _run(written: list[Tensor], read: list[Tensor], integers: list[int], constants: str) -> None:
-    _traced_launch(constants).run(written, read, integers)
+def _run(
+    written: list[Tensor], read: list[Tensor], integers: list[int], constants: str, are_apart: bool = False
+) -> None:
+    _traced_launch(constants).run(written, read, integers, are_apart)
+
+
+def _run_on_fakes(written: list[Tensor], read: list[Tensor], *others: Any) -> None:
+    """Dynamo meets the operator itself when it compiles a graph that was traced before."""
+    guards.guard_overlaps(written, read)
+
+
+def _make_functional(mode: Any, operator: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+    written, read, integers, constants, *_ = arguments
+    tensors = [*written, *read]
+    if any(aliases.share_storage(each, other) for after, each in enumerate(written, 1) for other in tensors[after:]):
+        raise ValueError(
+            f"{json.loads(constants)[0]} writes a tensor that shares memory with another argument, and did not when "
+            "this graph was traced. Trace it again with such arguments, or compile the function itself."
+        )
+    return mode.__torch_dispatch__(operator, types, (written, read, integers, constants, True), {})
 
 
 def _note_writes(keys: Any, written: list[Tensor], *others: Any) -> None:
@@ -182,5 +204,6 @@ _library = torch.library.Library("coopbench", "FRAGMENT")
 _library.define(_SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
 _library.impl("launch", _note_writes, "ADInplaceOrView", with_keyset=True)
 _library.impl("launch", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("coopbench::launch", lambda *arguments: None, lib=_library)
+torch.library.register_fake("coopbench::launch", _run_on_fakes, lib=_library)
+torch.library.register_torch_dispatch("coopbench::launch", FunctionalTensorMode, _make_functional, lib=_library)
 _launch = torch.ops.coopbench.launch.default

@@ -15,7 +15,7 @@ from coopbench.torch import handles
 from coopbench.torch.shapes import example_of
 from coopbench.torch.transforms import is_in_graph
 
-from . import aliases, custom_op
+from . import aliases, custom_op, guards
 from .writes import written_tensors
 
 
@@ -34,6 +34,7 @@ def add_to_trace(find_kernel: Callable[[], TileKernel], grid: Any, stream: Any, 
         for value in leaves([argument]):
             _check(f"argument {parameter!r} of {name}", value)
     written = [tensors[number] for number in written_tensors(kernel, grid, arguments)]
+    guards.guard_overlaps(written, tensors)
     if is_making_graph() or any(map(aliases.is_functional, tensors)):
         custom_op.call(handles.handle_of(find_kernel), name, grid, arguments, written)
     # On fake tensors, this is all that shows of a launch.
