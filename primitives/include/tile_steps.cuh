@@ -20,7 +20,7 @@ using Wrapping = cuda::std::conditional_t<sizeof(T) == 8, unsigned long long, un
 // The tile's length is a multiple of GRANULE, so so many slots are all valid or all spare. The first SURE are valid.
 template <int THREADS, int SLOTS, int RUN, int GRANULE, int SURE>
 struct Window {
-  static constexpr int COUNT = SLOTS, STEP = GRANULE;
+  static constexpr int COUNT = SLOTS, IN_RUNS = SLOTS, STEP = GRANULE;
   int start, remaining;
 
   COOPBENCH_INLINE Window(int rank, int count) : start(rank * RUN), remaining(count - start) {}
@@ -28,6 +28,28 @@ struct Window {
   static COOPBENCH_INLINE constexpr int offset(int slot) { return slot / RUN * THREADS * RUN + slot % RUN; }
   COOPBENCH_INLINE unsigned position(int slot) const { return start + offset(slot); }
   COOPBENCH_INLINE bool has(int slot) const { return slot < SURE || offset(slot / GRANULE * GRANULE) < remaining; }
+};
+
+// The same, where `head` items come before the first whole run. Those, and the items after the last whole run, go to
+// one more slot of the first threads.
+template <int THREADS, int SLOTS, int RUN>
+struct SkewedWindow {
+  using Runs = Window<THREADS, SLOTS, RUN, RUN, 0>;
+  static constexpr int COUNT = SLOTS + 1, IN_RUNS = SLOTS, STEP = RUN;
+  int start, remaining, edge;
+  bool has_edge;
+
+  COOPBENCH_INLINE SkewedWindow(int rank, int count, int head) {
+    const int in_runs = max(count - head, 0) & -RUN;
+    start = head + rank * RUN;
+    remaining = in_runs - rank * RUN;
+    edge = rank < head ? rank : rank + in_runs;
+    has_edge = edge < count;
+  }
+
+  static COOPBENCH_INLINE constexpr int offset(int slot) { return Runs::offset(slot); }
+  COOPBENCH_INLINE unsigned position(int slot) const { return slot < SLOTS ? start + offset(slot) : edge; }
+  COOPBENCH_INLINE bool has(int slot) const { return slot < SLOTS ? offset(slot / RUN * RUN) < remaining : has_edge; }
 };
 
 template <int WORD, cub::CacheLoadModifier MODIFIER, class T>
@@ -51,7 +73,7 @@ COOPBENCH_INLINE void write(char* address, const T& value) {
 }
 
 // Moves a thread's items between an array and its slots, VECTOR at a time, in words of WORD bytes.
-// Single items, which the end of a tile may need, are aligned to ITEM_WORD bytes.
+// Single items, which the ends of a tile may need, are aligned to ITEM_WORD bytes.
 template <int VECTOR, int WORD, int ITEM_WORD>
 struct Transfer {
   template <cub::CacheLoadModifier MODIFIER, class Slots, class T, int N>
@@ -59,13 +81,17 @@ struct Transfer {
     using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
     const char* own = first + slots.start * stride;
     // All the loads start before any is unpacked.
-    Vector vectors[N / VECTOR];
+    Vector vectors[Slots::IN_RUNS / VECTOR];
 #pragma unroll
-    for (int i = 0; i < N; i += VECTOR) {
+    for (int i = 0; i < Slots::IN_RUNS; i += VECTOR) {
       vectors[i / VECTOR] = Vector{};
       if (slots.has(i + VECTOR - 1)) vectors[i / VECTOR] = read<WORD, MODIFIER, Vector>(own + slots.offset(i) * stride);
     }
-    memcpy(items, vectors, sizeof(items));
+    if constexpr (N > Slots::IN_RUNS) {
+      items[N - 1] = T{};
+      if (slots.has(N - 1)) items[N - 1] = read<ITEM_WORD, MODIFIER, T>(first + slots.position(N - 1) * stride);
+    }
+    memcpy(items, vectors, sizeof(vectors));
     for_each_left_over(slots, [&](int i) { items[i] = read<ITEM_WORD, MODIFIER, T>(own + slots.offset(i) * stride); });
   }
 
@@ -73,11 +99,14 @@ struct Transfer {
   static COOPBENCH_INLINE void store(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
     using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
     char* own = first + slots.start * stride;
-    Vector vectors[N / VECTOR];
-    memcpy(vectors, items, sizeof(items));
+    Vector vectors[Slots::IN_RUNS / VECTOR];
+    memcpy(vectors, items, sizeof(vectors));
 #pragma unroll
-    for (int i = 0; i < N; i += VECTOR) {
+    for (int i = 0; i < Slots::IN_RUNS; i += VECTOR) {
       if (slots.has(i + VECTOR - 1)) write<WORD, MODIFIER>(own + slots.offset(i) * stride, vectors[i / VECTOR]);
+    }
+    if constexpr (N > Slots::IN_RUNS) {
+      if (slots.has(N - 1)) write<ITEM_WORD, MODIFIER>(first + slots.position(N - 1) * stride, items[N - 1]);
     }
     for_each_left_over(slots, [&](int i) { write<ITEM_WORD, MODIFIER>(own + slots.offset(i) * stride, items[i]); });
   }
@@ -99,13 +128,14 @@ struct Transfer {
 // One of a thread's items. Narrow ones are cut from their words, so that they stay packed in registers until then.
 template <class T, int N>
 COOPBENCH_INLINE T item(const T (&items)[N], int slot) {
-  if constexpr (sizeof(T) <= 2 && sizeof(items) % 4 == 0) {
-    unsigned word;
-    memcpy(&word, reinterpret_cast<const char*>(items) + slot * sizeof(T) / 4 * 4, 4);
-    return bit_cast<T>(Word<sizeof(T)>(word >> slot * sizeof(T) % 4 * 8));
-  } else {
-    return items[slot];
+  if constexpr (sizeof(T) <= 2 && sizeof(items) >= 4) {
+    if (const int byte = slot * sizeof(T) / 4 * 4; byte + 4 <= int(sizeof(items))) {
+      unsigned word;
+      memcpy(&word, reinterpret_cast<const char*>(items) + byte, 4);
+      return bit_cast<T>(Word<sizeof(T)>(word >> slot * sizeof(T) % 4 * 8));
+    }
   }
+  return items[slot];
 }
 
 // Conversions, as NumPy's `astype` makes them.

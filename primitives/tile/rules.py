@@ -22,6 +22,8 @@ _ITEMS_OF_SCANS = 8
 _ITEMS_OF_SORTS = 16
 # The lanes of a program move at least this many consecutive bytes together.
 _COALESCED_BYTES = 64
+# A shorter tile gains too little from a skew to pay for its extra slot.
+_LEAST_SKEWED = 512
 # The simulator has a thread of the host for each of the GPU's.
 _SIMULATED_THREADS = 4
 
@@ -40,7 +42,8 @@ class Rules:
     def __init__(self, survey: Survey, target: Target | None) -> None:
         self._survey = survey
         self._is_simulated = target is None
-        self._vector = survey.usual_vector
+        is_worth_skewing = survey.size >= _LEAST_SKEWED and not survey.has_shared_lines
+        self._vector = survey.skewed_vector if is_worth_skewing or target is None else survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
         self.busy_threads = busy_threads(target)

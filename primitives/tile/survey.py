@@ -10,10 +10,12 @@ from coopbench.results.policy import Knobs
 
 from . import knobs
 from .graph import nodes
-from .graph.alignment import run_items
+from .graph.alignment import is_own, run_items
 from .graph.families import Family, find_families
+from .graph.log_sum_exp import maximum_within
 from .graph.program import Program
 from .graph.ranges import Ranges
+from .graph.skew import find_anchor, widest_run
 
 #: The most items that a sort, or a thread's own code, can be given.
 LONGEST_HELD = 16384
@@ -67,7 +69,9 @@ class Survey:
         programs: Their count, rounded up to a power of two.
         held: The items of the longest tile that must be held whole, or 0.
         held_by_warp: The items of the longest tile of a top-k, if a logical warp may run that, which holds it whole.
-        vector_items: The most items of the longest tile that an access can move.
+        vector_items: The most items of the longest tile that an access can move, as its lines are aligned.
+        skewed_items: The same, if its runs are skewed. It is no more if they cannot be.
+        has_shared_lines: Whether that tile meets an array that all programs share, such as a weight.
         item_bytes: The size of the narrowest items that are loaded into that tile.
         narrowest_bytes: The same, with those that are stored from it.
         loaded_bytes: What the loads of that tile read for each of its places.
@@ -82,6 +86,8 @@ class Survey:
     held: int
     held_by_warp: int
     vector_items: int
+    skewed_items: int
+    has_shared_lines: bool
     item_bytes: int
     narrowest_bytes: int
     loaded_bytes: int
@@ -97,6 +103,11 @@ class Survey:
     def usual_vector(self) -> int:
         """The items that fill one load of the longest tile, but at least four, as far as its alignment allows."""
         return min(self.vector_items, max(VECTOR_BYTES // self.item_bytes, 4))
+
+    @property
+    def skewed_vector(self) -> int:
+        """The same, with a skew where one is needed."""
+        return min(self.skewed_items, max(VECTOR_BYTES // self.item_bytes, 4))
 
     @property
     def is_best_held(self) -> bool:
@@ -124,12 +135,15 @@ class Survey:
         is_any_ordered = any(family.is_ordered for family in families)
         allows_warps = all(_suits_warp(family, ranges) for family in families)
         in_warps = [family for family in families if allows_warps and family.having(nodes.TopK)]
+        vector_items, anchor = run_items(main.lines, ranges), find_anchor(main, program, ranges)
         return cls(
             size=size_of(main) if families else 1,
             programs=power_of_two(program.program_count),
             held=max((rounded_size(held_length(family, in_chunks)) for family in whole), default=0),
             held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
-            vector_items=run_items(main.lines, ranges),
+            vector_items=vector_items,
+            skewed_items=max(vector_items, widest_run(anchor) if anchor else 1),
+            has_shared_lines=not all(map(is_own, main.lines)),
             item_bytes=min((load.dtype.itemsize for load in loads), default=4),
             narrowest_bytes=min((line.memory.dtype.itemsize for line in main.lines if line.memory.view), default=4),
             loaded_bytes=sum(load.dtype.itemsize for load in loads),
@@ -145,7 +159,7 @@ class Survey:
 
 def _is_reread(family: Family) -> bool:
     reductions = [step for step in family.steps if isinstance(step, nodes.Reduce | nodes.ReduceRows)]
-    takers = [step for step in family.steps if not isinstance(step, nodes.Load)]
+    takers = [step for step in family.steps if not isinstance(step, nodes.Load) and not maximum_within(step)]
     has_rows = any(isinstance(each, nodes.ReduceRows) for each in reductions) and len(takers) > 1
     return has_rows or any(each is not step and each in nodes.sources(step) for step in takers for each in reductions)
 

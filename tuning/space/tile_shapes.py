@@ -75,7 +75,8 @@ def sensible_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: 
 
 def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shape) -> Iterator[Shape]:
     usual = survey.usual_vector
-    vectors = pins.get(VECTOR.name) or sorted({untuned.vector, survey.vector_items, usual, max(usual // 2, 1)})
+    likely = {untuned.vector, survey.vector_items, survey.skewed_vector, usual, max(usual // 2, 1)}
+    vectors = pins.get(VECTOR.name) or sorted(likely)
     team_sizes = pins.get(PROGRAM_THREADS.name) or {*PROGRAM_THREADS.searched, *pins.get(THREADS.name, ())}
     for threads, blocks, vector in itertools.product(team_sizes, pins.get(CLUSTER.name, CLUSTER.searched), vectors):
         shares_block = threads in LANES and blocks == 1

@@ -28,12 +28,12 @@ def first_alignment(line: Line, ranges: Ranges) -> int:
     for pick, stride in zip(line.picks, strides, strict=True):
         if (of_stride := divisor_of(stride)) < found:
             found = min(found, of_stride * ranges.divisor(pick or line.start))
-    return max(found, _natural_alignment(line))
+    return max(found, natural_alignment(line))
 
 
 def item_alignment(line: Line, ranges: Ranges) -> int:
     """The bytes of the widest words that any of its items can be moved in."""
-    size, natural = line.memory.dtype.itemsize, _natural_alignment(line)
+    size, natural = line.memory.dtype.itemsize, natural_alignment(line)
     if natural == size:
         return size
     view = line.memory.view
@@ -67,7 +67,7 @@ def run_items(lines: Sequence[Line], ranges: Ranges) -> int:
     return min(narrow) if narrow else max((items for items, _ in vectors), default=1)
 
 
-def _natural_alignment(line: Line) -> int:
+def natural_alignment(line: Line) -> int:
     """A launch checks that its arrays have this much."""
     dtype = line.memory.dtype
     return math.gcd(dtype.itemsize, max(leaf.alignment for _, leaf in structs.leaves(dtype)))

@@ -55,7 +55,7 @@ def across_team(writer: Writer, op: str, dtype: Any, own: str) -> str:
 def reduce(writer: Writer, node: nodes.Reduce) -> Phases:
     tile, source, is_long = node.value, writer.source, writer.layouts.is_long(node.value)
     if isinstance(node.op, str):
-        own = source.local_array("own_total", node.dtype, 1)
+        writer.names[node, "own"] = own = source.local_array("own_total", node.dtype, 1)
         if is_long:
             source.add(f"{own}[0] = {writer.value(own_items.identity_of(node.op, node.dtype))}")
         yield

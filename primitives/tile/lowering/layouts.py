@@ -5,14 +5,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import run_items
 from coopbench.primitives.tile.graph.families import Family, find_families, tiles_of
 from coopbench.primitives.tile.graph.formulas import COMPARISONS
-from coopbench.primitives.tile.graph.nodes import Node
+from coopbench.primitives.tile.graph.nodes import Line, Node
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.graph.ranges import Ranges
+from coopbench.primitives.tile.graph.skew import find_anchor, widest_run
 from coopbench.primitives.tile.knobs import Team
 from coopbench.primitives.tile.survey import held_length
 from coopbench.results.policy import Knobs
@@ -31,6 +33,7 @@ class Layout(NamedTuple):
         is_long: Whether a tile may have more items than the team has slots, and so is worked on in passes.
         is_cut: Whether a tile could be longer than that, but must not be.
         fewer_slots: The most that the next shorter tiles would get.
+        anchor: If the runs are skewed, the line that they are aligned to.
     """
 
     slots: int
@@ -38,6 +41,16 @@ class Layout(NamedTuple):
     is_long: bool = False
     is_cut: bool = False
     fewer_slots: int = 0
+    anchor: Line | None = None
+
+    @property
+    def all_slots(self) -> int:
+        """With the one that a skewed tile has for the items at its ends."""
+        return self.slots + (self.anchor is not None)
+
+    def deals_like(self, other: "Layout") -> bool:
+        """Whether each place of a tile goes to the same thread."""
+        return (self.slots, self.run, self.anchor) == (other.slots, other.run, other.anchor)
 
 
 #: That of a scalar which one thread writes.
@@ -61,6 +74,7 @@ class Layouts:
         self.chunk = max(team.size * self._slots // multiple, 1) * multiple
         self.ranges = Ranges({program.chunk: self.chunk})
         self.families = find_families(program)
+        self._program = program
         self._layouts = {family: self._lay_out(family) for family in dict.fromkeys(self.families.values())}
         self.are_warps_converged = team.threads >= 32 or all(map(self._is_alike_for_all, program.statements()))
         self.kept = _worth_keeping(program)
@@ -87,9 +101,7 @@ class Layouts:
         threads, longest = self._team.size, family.longest(self.ranges)
         whole = family.having(nodes.Sort, nodes.PerThread) or (self._team.is_warp and family.having(nodes.TopK))
         held = held_length(family, self.ranges) if whole else longest
-        run = min(self._vector, run_items(family.lines, self.ranges))
-        while run > 1 and held <= threads * run // 2:
-            run //= 2
+        run, anchor = self._runs(family, held)
         stripes = self._slots // run
         while whole and held > threads * run * stripes:
             if stripes * run >= MOST_SLOTS:
@@ -103,7 +115,19 @@ class Layouts:
         slots = stripes * run
         if family.is_ordered:
             return Layout(slots, slots, is_long, bool(held < longest))
-        return Layout(slots, run, is_long, False, math.ceil(stripes / 2) * run if stripes > 1 else 0)
+        return Layout(slots, run, is_long, False, math.ceil(stripes / 2) * run if stripes > 1 else 0, anchor)
+
+    def _runs(self, family: Family, held: Size) -> tuple[int, Line | None]:
+        """Their length, and their anchor if a skew makes them longer."""
+        aligned = min(self._vector, run_items(family.lines, self.ranges))
+        anchor = find_anchor(family, self._program, self.ranges) if aligned < self._vector else None
+        run = min(self._vector, widest_run(anchor)) if anchor else aligned
+        # The items at a skewed tile's two ends need a thread each.
+        while run > aligned and 2 * (run - 1) > self._team.threads:
+            run //= 2
+        while run > 1 and held <= self._team.size * run // 2:
+            run //= 2
+        return run, anchor if run > aligned else None
 
     def sure_slots(self, length: Node) -> int:
         """How many of each thread's first slots are valid in any tile of that length."""

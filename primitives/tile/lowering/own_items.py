@@ -11,9 +11,10 @@ from coopbench.primitives.tile.graph import formulas, nodes
 from coopbench.primitives.tile.graph.nodes import Node
 
 from .cpp import literal
+from .layouts import ONE_ITEM
 from .source import as_carrier
-from .steps import Simulated, Step
-from .writer import Writer
+from .steps import OwnValue, Simulated, Step
+from .writer import Window, Writer
 
 
 def compute_scalar(writer: Writer, node: Node) -> str:
@@ -35,6 +36,13 @@ def compute_tile(writer: Writer, node: Node, out: str) -> str:
     return out
 
 
+def compute_own(writer: Writer, node: Node, out: OwnValue) -> None:
+    """In every thread, from scalars and its own values."""
+    step = Step(writer, Window(ONE_ITEM, "0", str(writer.team.threads), sure=1, fits=True))
+    body = step.for_each(f"{step.output(out.array, node.dtype)}[i] = {step.expressions.name(node)};")
+    writer.source.add(step.call("compute", body, lambda call: call.fill("out", np.array(call.items(node)))))
+
+
 def identity_of(op: str, dtype: DType) -> nodes.Constant:
     return nodes.Constant(operators.identity(op, dtype), dtype=dtype)
 
@@ -50,21 +58,23 @@ def combined(op: str, dtype: DType, first: str, second: str) -> str:
 def fold(writer: Writer, tile: Node, op: str, out: str, *, width: int | None = None, goes_on: bool = False) -> None:
     """Fold each `width` of a thread's slots, or all of them, into one item of `out`, which it `goes_on` from or not."""
     window = writer.window(tile.length)
-    step, dtype, width = Step(writer, window), tile.dtype, width or window.layout.slots
+    step, dtype, width = Step(writer, window), tile.dtype, width or window.layout.all_slots
     is_product = isinstance(tile, nodes.Apply) and tile.function == "multiply" and tile not in writer.layouts.kept
     if op == "+" and dtype.kind == "f" and is_product and isinstance(tile, nodes.Apply):
         item = " * ".join(map(step.expressions.name, tile.operands))
     else:
         item = step.expressions.name(tile)
-    count, identity = window.layout.slots // width, identity_of(op, dtype)
+    count, identity = window.layout.all_slots // width, identity_of(op, dtype)
     total = f"{step.output(out, dtype, count)}[i / {width}]"
     start = "" if goes_on else f"#pragma unroll\nfor (int i = 0; i < {count}; ++i) out[i] = {literal(identity)};\n"
     # Slots that are all valid or all spare are folded first, and then kept or dropped together, with no branch.
-    kind, together = formulas.cpp_type(dtype), math.gcd(window.granule, width)
+    kind, together = formulas.cpp_type(dtype), window.granule if window.head else math.gcd(window.granule, width)
     each = f"""
         if (i % {together} == 0) part = {total};
         part = {combined(op, dtype, "part", item)};
-        if (i % {together} == {together - 1}) {total} = tile::where<{kind}>(slots.has(i), part, {total});
+        if (i % {together} == {together - 1} || i == slots.COUNT - 1) {{
+            {total} = tile::where<{kind}>(slots.has(i), part, {total});
+        }}
     """
     body = f"{start}{kind} part;\n{step.for_each(each)}"
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.families import tiles_of
+from coopbench.primitives.tile.graph.log_sum_exp import maximum_within
 from coopbench.primitives.tile.graph.nodes import Line, Node, Statement
 from coopbench.primitives.tile.graph.program import Program, may_overlap
 
@@ -92,6 +93,7 @@ class Passes:
             read = [line for node in self._reads_of(user) for line in nodes.lines_read(node)]
             return any(self._writes(writer, line) for line in (*read, *nodes.lines_written(user)))
 
-        needed = nodes.sources(statement)
+        top = maximum_within(statement)
+        needed = nodes.sources(top.value if top and top in earlier else statement)
         is_apart = not any(each in needed or disturbs(each, statement) or disturbs(statement, each) for each in earlier)
         return is_apart and self._layouts.ranges.are_equal(length, other)

@@ -7,10 +7,12 @@ import numpy as np
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.families import tiles_of
+from coopbench.primitives.tile.graph.log_sum_exp import maximum_within
 from coopbench.primitives.tile.graph.nodes import Line, Node, Statement
 
 from . import collectives, own_items, transfers
 from .collectives import Phases
+from .log_sum_exp import sum_of_powers
 from .passes import Passes
 from .writer import Writer
 
@@ -157,6 +159,8 @@ class StatementWriter:
     def _phases(self, statement: Statement) -> Phases:
         writer = self._writer
         match statement:
+            case nodes.Reduce() if (top := maximum_within(statement)) and top not in writer.names:
+                return sum_of_powers(writer, statement, top)
             case nodes.Reduce():
                 return collectives.reduce(writer, statement)
             case nodes.ReduceRows():

@@ -6,6 +6,7 @@ it widens float32 and int32, and lacks the half types.
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
 from coopbench.primitives.wrappers.simulation import positions_in_runs
 
 from .cpp import NAMESPACE, Expressions
+from .layouts import Layout
 from .source import carrier
 from .writer import Window, Writer
 
@@ -38,6 +40,13 @@ class Address(NamedTuple):
     stride: str
 
 
+@dataclass(eq=False, repr=False)
+class OwnValue(Node):
+    """A tile whose items are equal within each thread, which has that value in a local `array` of one item."""
+
+    array: str
+
+
 class Simulated:
     """One call of a step on the simulator. A tile is the 1-D array of its valid items in the window."""
 
@@ -45,20 +54,29 @@ class Simulated:
         self.arguments = arguments
         self._known = {node: self._seen(name, node.dtype)[0, 0] for node, name in step.scalars.items()}
         if step.window:
-            layout = step.window.layout
-            positions = positions_in_runs((threads, layout.slots), layout.run)
-            self.is_valid = positions < self.number("count")
+            positions, self.is_valid = self._dealt(step.window.layout, threads)
             self.positions = positions[self.is_valid] + self.number("first")
             self._known |= dict.fromkeys(step.positions, self.positions)
             for node, (name, repeats) in step.tiles.items():
                 self._known[node] = self._seen(name, node.dtype).repeat(repeats, axis=1)[self.is_valid]
+
+    def _dealt(self, layout: Layout, threads: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each slot's place in the window, and whether it is valid."""
+        positions = positions_in_runs((threads, layout.slots), layout.run)
+        count = min(max(self.number("count"), 0), positions.size)
+        if layout.anchor is None:
+            return positions, positions < count
+        head, rank = min(self.number("head"), count), np.arange(threads)
+        in_runs = (count - head) // layout.run * layout.run
+        at_edges = np.where(rank < head, rank, rank + in_runs)
+        return np.column_stack([head + positions, at_edges]), np.column_stack([positions < in_runs, at_edges < count])
 
     def _seen(self, name: str, dtype: DType) -> NDArray[Any]:
         return np.asarray(self.arguments[name]).view(dtype)
 
     def number(self, name: str) -> int:
         """A parameter, or a literal that stands in for one."""
-        return int(self.arguments[name][0, 0] if name in self.arguments else 0 if name == "first" else name)
+        return int(self.arguments[name][0, 0] if name in self.arguments else 0 if name in ("first", "head") else name)
 
     def value(self, node: Node) -> Any:
         return evaluation.evaluate(node, self._known)
@@ -77,6 +95,14 @@ class Simulated:
         places = self.number(address.start) + self.number(address.step) * np.asarray(indices)
         if np.any((places < 0) | (places >= len(array))):
             raise IndexError(f"a lowered tile kernel reaches beyond an array of {len(array)} items.")
+        return array, places
+
+    def vectors(self, address: Address, items: int) -> tuple[NDArray[Any], Any]:
+        """`memory`, for the window's items. As on a GPU, each vector of so many must be aligned."""
+        array, places = self.memory(address, self.positions)
+        first = array.ctypes.data // array.itemsize + self.number(address.start) + self.number("head")
+        if len(places) and first % items:
+            raise IndexError(f"a lowered tile kernel moves {items} items at once, at an address that is not aligned.")
         return array, places
 
 
@@ -116,7 +142,7 @@ class Step:
 
     def output(self, text: str, dtype: DType, length: int | None = None) -> str:
         assert self.window
-        return self.parameter("out", "items", dtype, text, length or self.window.layout.slots, writes=True)
+        return self.parameter("out", "items", dtype, text, length or self.window.layout.all_slots, writes=True)
 
     def _leaf(self, node: Node) -> str | None:
         if isinstance(node, nodes.Position):
@@ -128,7 +154,9 @@ class Step:
         if node.length is None:
             name = self.scalars[node] = f"scalar{len(self.scalars)}"
             return f"{self.parameter(name, 'scalar', node.dtype, self._writer.value(node))}[0]"
-        if node not in self.tiles:
+        if node not in self.tiles and isinstance(node, OwnValue) and self.window:
+            self.give(node, node.array, self.window.layout.all_slots)
+        elif node not in self.tiles:
             self.give(node, self._writer.value(node))
         name, repeats = self.tiles[node]
         return f"tile::item({name}, i / {repeats})"
@@ -137,7 +165,7 @@ class Step:
         """Pass a local array for a tile. Each of its items stands for so many of the window's slots."""
         assert self.window
         self.tiles[node] = name, _ = f"tile{len(self.tiles)}", repeats
-        self.parameter(name, "items", node.dtype, text, self.window.layout.slots // repeats)
+        self.parameter(name, "items", node.dtype, text, self.window.layout.all_slots // repeats)
 
     def first(self) -> str:
         """The C++ for where the window starts."""
@@ -173,7 +201,12 @@ class Step:
             self.parameter("count", "scalar", INT64, window.valid)
             shape = window.layout.slots, window.layout.run, window.granule, window.sure
             count = "count[0]" if window.fits else f"coopbench::clamp(count[0], B * {window.layout.slots})"
-            lines.insert(0, f"const tile::Window<B, {', '.join(map(str, shape))}> slots(tid, {count});")
+            if window.head:
+                head = self.parameter("head", "scalar", INT64, window.head)
+                slots = f"SkewedWindow<B, {window.layout.slots}, {window.layout.run}> slots(tid, {count}, {head}[0])"
+            else:
+                slots = f"Window<B, {', '.join(map(str, shape))}> slots(tid, {count})"
+            lines.insert(0, f"const tile::{slots};")
         parameters, texts = zip(*self._parameters.values(), strict=True) if self._parameters else ((), ())
         aliases = "\n".join([NAMESPACE, *self.expressions.definitions.values()])
         call = CppCall(parameters, aliases, "\n".join(lines), result and carrier(result), "cub::NullType")

@@ -9,12 +9,13 @@ import numpy as np
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import Knob
 from coopbench.primitives.tile import knobs, operators
-from coopbench.primitives.tile.graph import alignment, formulas, nodes
+from coopbench.primitives.tile.graph import alignment, formulas, nodes, skew
 from coopbench.primitives.tile.graph.formulas import cpp_type
 from coopbench.primitives.tile.graph.nodes import FLOAT32, Line, Node
 
 from . import own_items
 from .barriers import Access
+from .layouts import Layout
 from .source import as_carrier, carrier
 from .steps import Address, Simulated, Step
 from .writer import Window, Writer
@@ -38,9 +39,15 @@ def _cpp_modifier(writer: Writer, knob: Knob, line: Line) -> str:
     return knob.cpp({knob.name: _modifier(writer, knob, line)})
 
 
+def _vector_items(writer: Writer, line: Line, layout: Layout) -> int:
+    if layout.anchor is None:
+        return math.gcd(alignment.vector_items(line, writer.ranges), layout.run)
+    return min(skew.widest_run(line), layout.run) if skew.are_in_step(line, layout.anchor, writer.ranges) else 1
+
+
 def _transfer(writer: Writer, line: Line, window: Window) -> str:
     """The C++ class that moves a thread's items of the line."""
-    vector = math.gcd(alignment.vector_items(line, writer.ranges), window.layout.run)
+    vector = _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
     return f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
 
@@ -78,7 +85,7 @@ def load(writer: Writer, line: Line, length: Node) -> str:
     body = f"{method}(slots, {_window_start(step, address)}, {address.stride}, {step.output(out, dtype)});"
 
     def in_numpy(call: Simulated) -> None:
-        array, places = call.memory(address, call.positions)
+        array, places = call.vectors(address, _vector_items(writer, line, window.layout))
         call.fill("out", array[places])
 
     text = step.call(f"load_{line.memory.name}", body, in_numpy)
@@ -121,7 +128,7 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
     """
 
     def in_numpy(call: Simulated) -> None:
-        array, places = call.memory(address, call.positions)
+        array, places = call.vectors(address, _vector_items(writer, line, window.layout))
         array[places] = call.items(tile)
 
     text = step.call(f"store_{line.memory.name}", body, in_numpy)

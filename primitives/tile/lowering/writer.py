@@ -52,6 +52,7 @@ class Window(NamedTuple):
         granule: A count of slots that are all valid or all spare.
         sure: How many of each thread's first slots are valid.
         fits: Whether `valid` is sure to lie from 0 to the count of the block's slots.
+        head: If the runs are skewed, how many items come before the first.
     """
 
     layout: Layout
@@ -60,6 +61,7 @@ class Window(NamedTuple):
     granule: int = 1
     sure: int = 0
     fits: bool = False
+    head: str | None = None
 
     @property
     def is_full(self) -> bool:
@@ -166,7 +168,7 @@ class Writer:
         return None
 
     def new_tile(self, wanted_name: str, dtype: DType, length: Node) -> str:
-        return self.source.local_array(wanted_name, dtype, self.layouts.of(length).slots)
+        return self.source.local_array(wanted_name, dtype, self.layouts.of(length).all_slots)
 
     def window(self, length: Node | None) -> Window:
         """With no length, it has one item, which is the leading thread's."""
@@ -176,15 +178,23 @@ class Writer:
         starts = [self.pass_start] if layout.is_long and self.pass_start else []
         starts += [f"block_rank * {self.team.threads * layout.slots}"] if self.team.blocks > 1 else []
         count = " - ".join([self.operand(length), *starts]) if starts else self.value(length)
+        first = " + ".join(starts) or "0"
+        fits = not starts and not layout.is_cut and bool(self.ranges.of(length).low >= 0)
+        if layout.anchor:
+            return Window(layout, first, count, layout.run, 0, fits, self._head(layout.anchor, layout.run))
         granule = math.gcd(layout.run, self.ranges.divisor(length))
-        return Window(
-            layout,
-            " + ".join(starts) or "0",
-            count,
-            granule,
-            self.layouts.sure_slots(length),
-            fits=not starts and not layout.is_cut and bool(self.ranges.of(length).low >= 0),
-        )
+        return Window(layout, first, count, granule, self.layouts.sure_slots(length), fits)
+
+    def _head(self, anchor: Line, run: int) -> str:
+        """The variable that counts the line's items up to the first that is aligned for a run."""
+        if (key := (anchor, run)) not in self.names:
+            name, shift = anchor.memory.name, anchor.memory.dtype.itemsize.bit_length() - 1
+            picks = [(axis, pick) for axis, pick in enumerate(anchor.picks) if pick]
+            offsets = [f"{self.operand(pick)} * ({name}.strides[{axis}] >> {shift})" for axis, pick in picks]
+            if self.ranges.divisor(anchor.start) < run:
+                offsets.append(self.operand(anchor.start))
+            self.names[key] = self.source.assign("head", f"-({' + '.join(offsets)}) & {run - 1}")
+        return self.names[key]
 
     def array(self, line: Line) -> str:
         """All of the axis that a line runs along."""
