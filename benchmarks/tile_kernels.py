@@ -44,6 +44,14 @@ def cross_entropy_backward(logits, target, log_total, upstream, gradient):
 
 
 @tile.jit
+def softmax(x, out):
+    row = tile.program_id()
+    t = tile.load(x[row])
+    powers = np.exp(t - t.max())
+    tile.store(out[row], powers * (1 / powers.sum()))
+
+
+@tile.jit
 def row_statistics(x, mean, variance, largest):
     row = tile.program_id()
     t = tile.load(x[row])

@@ -21,7 +21,8 @@ def _sensible(configurations, arguments, **constants):
     columns = triton.next_power_of_2({**arguments, **constants}["width"])
 
     def fits(knobs):
-        return knobs.get("STEP", 0) <= columns and (knobs.get("ROWS", 1) == 1 or knobs.get("STEP", columns) == columns)
+        step = knobs.get("STEP", columns)
+        return step <= columns and (knobs.get("ROWS", 1) == 1 or step == columns <= 1024)
 
     return [each for each in configurations if fits(each.kwargs)]
 
@@ -31,16 +32,18 @@ CHUNKS = [
 ]
 
 
-@autotuned([(warps, {}) for warps in (1, 2, 4, 8, 16, 32)])
+@autotuned([*((warps, {"ROWS": 1}) for warps in (1, 2, 4, 8, 16, 32)), *((4, {"ROWS": rows}) for rows in (4, 8, 16))])
 @triton.jit
-def _add_norm_quantise(x, residual, weight, summed, codes, scales, rows, width: tl.constexpr, COLUMNS: tl.constexpr):
-    column = tl.arange(0, COLUMNS)
-    place, inside = tl.program_id(0) * width + column, column < width
+def _add_norm_quantise(
+    x, residual, weight, summed, codes, scales, rows, width: tl.constexpr, COLUMNS: tl.constexpr, ROWS: tl.constexpr
+):
+    row, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+    place, inside = row * width + column, (column < width) & (row < rows)
     t = tl.load(x + place, inside, 0).to(tl.float32) + tl.load(residual + place, inside, 0).to(tl.float32)
     tl.store(summed + place, t, inside)
-    t *= tl.rsqrt(tl.sum(t * t) / width + 1e-6) * tl.load(weight + column, inside, 0).to(tl.float32)
-    scale = tl.maximum(tl.max(tl.abs(t)), 1e-10) / 448
-    tl.store(scales + tl.program_id(0), scale)
+    t *= tl.rsqrt(tl.sum(t * t, 1)[:, None] / width + 1e-6) * tl.load(weight + column, column < width, 0).to(tl.float32)
+    scale = tl.maximum(tl.max(tl.abs(t), 1)[:, None], 1e-10) / 448
+    tl.store(scales + row, scale, row < rows)
     tl.store(codes + place, (t * (1 / scale)).to(tl.float8e4nv), inside)
 
 
@@ -68,6 +71,19 @@ def _cross_entropy_backward(
         column = start + tl.arange(0, STEP)
         chances = tl.exp(tl.load(logits + row * width + column, column < width).to(tl.float32) - shift)
         tl.store(gradient + row * width + column, factor * (chances - (column == label).to(tl.float32)), column < width)
+
+
+@autotuned(CHUNKS)
+@triton.jit
+def _softmax(x, out, rows, width: tl.constexpr, STEP: tl.constexpr):
+    first, column, top, total = tl.program_id(0).to(tl.int64) * width, tl.arange(0, STEP), -3e38, 0.0
+    for start in range(0, width, STEP):
+        t = tl.load(x + first + start + column, start + column < width, -INFINITY).to(tl.float32)
+        higher = tl.maximum(top, tl.max(t))
+        top, total = higher, total * tl.exp(top - higher) + tl.sum(tl.exp(t - higher))
+    for start in range(0, width, STEP):
+        t = tl.load(x + first + start + column, start + column < width).to(tl.float32)
+        tl.store(out + first + start + column, tl.exp(t - top) * (1 / total), start + column < width)
 
 
 _STATISTICS = (
@@ -161,6 +177,10 @@ def cross_entropy(logits, target, loss, log_total):
 def cross_entropy_backward(logits, target, log_total, upstream, gradient):
     is_label = torch.arange(logits.shape[1], device=logits.device) == target[:, None]
     gradient.copy_(upstream[:, None] * ((logits.float() - log_total[:, None]).exp() - is_label.float()))
+
+
+def softmax(x, out):
+    out.copy_(x.float().softmax(1))
 
 
 def row_statistics(x, mean, variance, largest):

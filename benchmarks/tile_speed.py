@@ -53,6 +53,8 @@ class Rows(NamedTuple):
         if name == "add_norm_quantise":
             outputs = torch.zeros_like(x), torch.zeros_like(x, dtype=torch.float8_e4m3fn), empty(rows)
             return x, torch.randn_like(x), normal(width, dtype=x.dtype), *outputs
+        if name == "softmax":
+            return x, torch.zeros_like(x)
         target = torch.randint(width, (rows,), device="cuda")
         if name == "cross_entropy_backward":
             return x, target, x.float().logsumexp(1), normal(rows), torch.zeros_like(x)
@@ -122,6 +124,7 @@ SHAPES = {
     "cross_entropy": [(4096, 128256), (4096, 50257)],
     "plain_cross_entropy": [(4096, 128256)],
     "cross_entropy_backward": [(4096, 128256), (4096, 50257)],
+    "softmax": [(8192, 20000), (4096, 50257), (4096, 128256)],
     "row_statistics": [(2**26 // width, width) for width in (20000, 1001, 100, 40)],
     "route": [(4096, 256)],
 }

@@ -13,7 +13,7 @@ from coopbench.results import paths
 FOR_BOTH = (
     "tests/kernels/test_jit.py",
     *(f"tests/tile/test_{name}.py" for name in ("tile_kernels", "random_programs", "ufuncs", "own_code")),
-    *(f"tests/tile/test_{name}.py" for name in ("numpy_functions", "model_kernels", "mistakes")),
+    *(f"tests/tile/test_{name}.py" for name in ("numpy_functions", "model_kernels", "mistakes", "unaligned_rows")),
     *(f"tests/primitives/{folder}/test_*.py" for folder in ("block", "items", "thread", "warp", "wrappers")),
     "tests/primitives/build/test_arguments.py",
     "tests/primitives/build/test_build.py",

@@ -90,7 +90,9 @@ class Rules:
         if must_hold and (team := self._large_team()):
             return team
         if survey.has_topk:
-            return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
+            # A thread needs more narrow items to keep the memory busy, which only smaller blocks have registers for.
+            is_smaller = survey.loaded_bytes <= 2 and survey.programs * MAX_THREADS > self.busy_threads
+            return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS) if is_smaller else _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
         # The tile is worked on in passes. One that is read twice gets many threads, so that few tiles share the cache.
         threads = MAX_THREADS if are_few or must_hold else USUAL_BLOCK
         items = self._usual_items()
