@@ -75,7 +75,7 @@ def arange(*bounds: int, dtype: Any = None) -> Tile:
 
 
 def chunks(n: int) -> Iterator[slice]:
-    """Slices that cover ``range(n)`` in order. Their length is a knob, so no result may depend on it."""
+    """Slices that cover ``range(n)`` in order. There is only one, unless their length is sure to change no result."""
     if n > 0:
         yield slice(0, operator.index(n))
 

@@ -47,10 +47,11 @@ def held_length(family: Family, ranges: Ranges) -> Size:
     if family.depends_on_data:
         return LONGEST_UNKNOWN
     step = family.having(nodes.Sort, nodes.PerThread, nodes.TopK)
-    remedy = "Use cb.ops.sort, or tile.topk for the first few" if isinstance(step, nodes.Sort) else "Use tile.chunks"
+    remedy = "Use cb.ops.sort, or tile.topk for the first few. " if isinstance(step, nodes.Sort) else ""
     raise ValueError(
         f"a tile of {longest:,} items is too long for this step, which holds it on the chip, and takes at most "
-        f"{LONGEST_HELD:,}. {remedy}.\n  {step and step.place}"
+        f"{LONGEST_HELD:,}. {remedy}To work on parts, slice the array in a loop over a range, since tile.chunks gives "
+        f"such a step its whole range.\n  {step and step.place}"
     )
 
 
@@ -118,8 +119,8 @@ class Survey:
     @functools.lru_cache(maxsize=16)
     def of(cls, program: Program) -> "Survey":
         """A tile that is too long for one of its steps is refused here."""
-        # The shortest chunk shows what must be held, and the longest what there is to do.
-        ranges, in_chunks = Ranges({program.chunk: _LONGEST}), Ranges({program.chunk: VECTOR_BYTES})
+        # The longest chunk shows what there is to do.
+        ranges = Ranges({program.chunk: _LONGEST})
         families = list(dict.fromkeys(find_families(program).values()))
 
         def size_of(family: Family) -> int:
@@ -139,7 +140,7 @@ class Survey:
         return cls(
             size=size_of(main) if families else 1,
             programs=power_of_two(program.program_count),
-            held=max((rounded_size(held_length(family, in_chunks)) for family in whole), default=0),
+            held=max((rounded_size(held_length(family, ranges)) for family in whole), default=0),
             held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
             vector_items=vector_items,
             skewed_items=max(vector_items, widest_run(anchor) if anchor else 1),

@@ -229,33 +229,6 @@ def test_a_launch_that_differs_from_interpret_is_not_tuned(tuned, home, is_in_pl
 
 
 @tile.jit
-def centre_chunks(x, out):
-    row = tile.program_id()
-    for part in tile.chunks(x.shape[1]):
-        t = tile.load(x[row, part])
-        tile.store(out[row, part], t - t.max())
-
-
-def run_in_chunks(knobs, x, out):
-    length = Shape.of(knobs).capacity
-    for start in range(0, x.shape[1], length):
-        centre_chunks[len(x)].interpret(x[:, start : start + length], out[:, start : start + length])
-
-
-def test_an_answer_that_depends_on_the_chunks_is_refused_or_kept(tuned):
-    with pytest.raises(RuntimeError, match=r"seems to depend on the length of tile\.chunks"):
-        kernel = pinned(centre_chunks, threads_per_block=32, items_per_thread=4)
-        tuned(kernel, 2, normal((2, 1024)), np.zeros((2, 1024), "f4"), run=run_in_chunks)
-    # With these values a row's halves have equal maxima, so two chunks happen to give the same as one.
-    x = np.tile(np.sort(normal((2, 512))), 2)
-    capacity = lambda knobs: Shape.of(knobs).capacity  # noqa: E731
-    found = tuned(centre_chunks, 2, x, np.zeros_like(x), run=run_in_chunks, cost=capacity, trials=40)
-    assert 512 in [capacity(trial.knobs) for trial in found.outcome.ranked]
-    assert capacity(found.policy.knobs) == 1024
-    assert "only chunks of 1,024 items could win" in found.outcome.notes[0]
-
-
-@tile.jit
 def append_rows(x, count, out):
     tile.store(out[cuda.atomic.add(count, 0, 1)], tile.load(x[tile.program_id()]))
 

@@ -88,7 +88,7 @@ def statistics(x, mean, variance, largest, least):
 @case(lambda n: (rows(n, "float16"), integers(-n, n, ROWS), blank()))
 def cross_entropy_in_chunks(logits, target, loss):
     row = tile.program_id()
-    top, total = -np.inf, 0.0
+    top, total = -3e38, 0.0
     for part in tile.chunks(logits.shape[1]):
         t = tile.load(logits[row, part])
         higher = max(top, t.max())

@@ -64,11 +64,6 @@ def check_against_numpy(workload: TileWorkload, case: Case, read_outputs: ReadOu
         return f"{unchecked} NumPy could not run it: {error}"
     if difference := sample.find_difference(read_outputs(sample.indices)):
         cause = "Its programs must not write to the same items, nor read what others write."
-        if workload.has_chunks:
-            cause = (
-                "Its answer seems to depend on the length of tile.chunks, which is a knob. For parts of a fixed "
-                "length, slice the array in a loop over a range."
-            )
         raise RuntimeError(f"{workload.name} is not tuned, as a launch differs from interpret: {difference}. {cause}")
     return None
 

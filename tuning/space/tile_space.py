@@ -100,31 +100,13 @@ class TileSpace:
         """What to try first: shapes that are well spread, with other knobs like the untuned ones."""
         return list(map(self._at_shape, spread_out(self._survey, list(self._products), count)))
 
-    def other_chunks(self) -> Knobs | None:
-        """A configuration that shows whether the answer depends on the length of `tile.chunks`."""
-        if not self.workload.has_chunks:
-            return None
-        shapes = [shape for shape in self._products if shape.capacity < Shape.of(self.defaults).capacity]
-        shape = next((each for each in shapes if each.capacity < self._survey.size), None)
-        return self._at_shape(shape) if shape else None
-
     def safe_trials(self, trials: Sequence[Trial]) -> tuple[list[Trial], str | None]:
         """Those that may win, and why if that is not all. One that was right on this data may not be on other data."""
         wrong = [trial for trial in trials if trial.status == "wrong_output"]
         if wrong and self.workload.sees_order_of_atomics:
             note = "warning: the answer seems to depend on the order of atomic updates, so the untuned knobs stay"
             return [trial for trial in trials if trial.knobs == self.defaults], note
-        chunk = self._chunk(self.defaults)
-        if wrong and self.workload.has_chunks and all(self._chunk(trial.knobs) != chunk for trial in wrong):
-            note = (
-                "warning: the answer depends on the length of tile.chunks, which is a knob, so only chunks of "
-                f"{chunk:,} items could win. For parts of a fixed length, slice the array in a loop over a range"
-            )
-            return [trial for trial in trials if self._chunk(trial.knobs) == chunk], note
         return list(trials), None
-
-    def _chunk(self, knobs: Knobs) -> int:
-        return self._layouts(Shape.of(knobs))[0]
 
     def _at_shape(self, shape: Shape) -> Knobs:
         """Of each of the shape's factors, the option that is most like the untuned one."""

@@ -22,7 +22,7 @@ _LEAST_LOSS = 1.005
 def smallest_tile(space_builder: StudySpace) -> Knobs | None:
     """A configuration to try, since it is the likeliest to show a need that the kernel's code does not."""
     if isinstance(space_builder, TileSpace):
-        return space_builder.other_chunks()
+        return None
     workload = space_builder.workload
     if workload.call is None or workload.code or workload.constraints:
         return None

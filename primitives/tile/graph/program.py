@@ -22,7 +22,6 @@ class Program:
     Attributes:
         arguments: Those of the lowered kernel, by its names for them.
         grid: The count of programs along each axis.
-        chunk_multiple: What the length of a chunk must be a multiple of, for its tiles to be reshaped.
     """
 
     name: str
@@ -32,7 +31,6 @@ class Program:
     overlaps: Overlaps
     grid: tuple[Size, Size, Size]
     chunk: ChunkLength
-    chunk_multiple: int
 
     @property
     def program_count(self) -> Size:

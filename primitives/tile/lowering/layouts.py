@@ -70,8 +70,7 @@ class Layouts:
         self._team = team
         self._vector: int = chosen[knobs.VECTOR.name]
         self._slots = round_up(chosen[knobs.ITEMS.name], self._vector)
-        multiple = program.chunk_multiple
-        self.chunk = max(team.size * self._slots // multiple, 1) * multiple
+        self.chunk = team.size * self._slots
         self.ranges = Ranges({program.chunk: self.chunk})
         self.families = find_families(program)
         self._program = program

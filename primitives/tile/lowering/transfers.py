@@ -24,7 +24,7 @@ from .writer import Window, Writer
 _ADDING = threading.Lock()
 _TOO_LONG = (
     "a tile whose length depends on data is too long for the buffer that it must go through. Bound its length, as in "
-    "x[start:stop][:4096], or use tile.chunks."
+    "x[start:stop][:4096], or slice it in a loop over a range."
 )
 
 

@@ -43,7 +43,12 @@ class Scope:
 
 
 class Builder:
-    """Equal pure nodes are one object. `place` is the user's line that is being read."""
+    """Equal pure nodes are one object.
+
+    Attributes:
+        place: The user's line that is being read.
+        has_one_chunk: Whether `tile.chunks` gives its whole range at once.
+    """
 
     #: Reads a call of any function, from a list of its arguments and a dict of its keywords. The reader sets it.
     call: Callable[[Any, Sequence[Any], Mapping[str, Any]], Any]
@@ -55,7 +60,7 @@ class Builder:
         self.arguments: dict[str, Argument] = {}
         self.ranges = Ranges()
         self.chunk = nodes.ChunkLength(dtype=INT64)
-        self.chunk_multiple = 1
+        self.has_one_chunk = False
         self.is_in_item_function = False
         self._pure: dict[Hashable, Any] = {}
         self.counts = [nodes.Given(f"programs_{axis}", count, dtype=INT64) for axis, count in enumerate(grid)]

@@ -12,6 +12,7 @@ from coopbench.primitives.runtime.arguments import is_tuple, make_tuple, tuple_c
 from coopbench.primitives.runtime.scalars import decode
 from coopbench.primitives.runtime.symbols import Size, Symbol
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.chunks.proof import suits_any_chunks
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Memory
 from coopbench.primitives.tile.graph.program import Overlaps, Program, remove_dead_statements
@@ -38,8 +39,21 @@ def read_kernel(
         arguments: An array is a `View`. A Python bool is itself, and a Python integer is a `Size`. Any other number is
             a plan's `Scalar` or `Constant`.
     """
+    program = _read(kernel, arguments, grid, overlaps, has_one_chunk=False)
+    return program if suits_any_chunks(program) else _read(kernel, arguments, grid, overlaps, has_one_chunk=True)
+
+
+def _read(
+    kernel: FunctionType,
+    arguments: Mapping[str, Any],
+    grid: tuple[Size, Size, Size],
+    overlaps: Overlaps,
+    *,
+    has_one_chunk: bool,
+) -> Program:
     function = syntax.parse(kernel)
     builder = Builder(function.place(function.definition), grid, overlaps)
+    builder.has_one_chunk = has_one_chunk
     calls = _Calls(builder)
     try:
         given = _Arguments(builder)
@@ -60,8 +74,7 @@ def read_kernel(
     remove_dead_statements(body)
     if not body:
         _refuse_lost_result(function, arrays)
-    chunk, multiple = builder.chunk, builder.chunk_multiple
-    return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, chunk, multiple)
+    return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, builder.chunk)
 
 
 def _refuse_lost_result(function: Function, arrays: Sequence[str]) -> None:

@@ -184,7 +184,7 @@ def backwards(builder: Builder, sequence: Any) -> Any:
     """`reversed`."""
     if isinstance(sequence, tuple):
         return sequence[::-1]
-    if not isinstance(sequence, Steps) or sequence.are_chunks or not builder.ranges.of(sequence.step).low > 0:
+    if not isinstance(sequence, Steps) or sequence.covered or not builder.ranges.of(sequence.step).low > 0:
         raise UnsupportedError("reversed takes a tuple or a rising range. For a tile, use t[::-1].")
     start, step = sequence.start, sequence.step
     count = count_of_steps(builder, builder.most(builder.apply("subtract", sequence.stop, start), 0), step)

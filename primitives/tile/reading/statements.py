@@ -247,12 +247,14 @@ class StatementReader(AssignmentReader):
 
     def _start_turn(self, statement: ast.For, steps: Steps) -> nodes.LoopIndex:
         builder, target = self.builder, statement.target
-        name = target.id if isinstance(target, ast.Name) and not steps.are_chunks else "start"
+        name = target.id if isinstance(target, ast.Name) and not steps.covered else "start"
         runs_to_end = not syntax.has_any(statement.body, ast.Break, ast.Return)
         index = nodes.LoopIndex(name, steps.start, steps.stop, steps.step, runs_to_end, dtype=INT64)
         builder.scopes[-1].conditions.append(self._is_before_stop(index, steps))
         value = python_integer(index)
-        if steps.are_chunks:
+        if steps.covered and builder.has_one_chunk:
+            value = slice(0, python_integer(steps.covered))
+        elif steps.covered:
             stop = builder.apply("minimum", builder.apply("add", index, steps.step), steps.stop)
             value = slice(value, python_integer(stop))
         self.bind(target, value)

@@ -1,6 +1,5 @@
 """The functions that make a tile, or give it another shape or type."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -105,7 +104,10 @@ def arange(builder: Builder, *bounds: Any, dtype: Any = None) -> Any:
 
 
 def chunks(builder: Builder, n: Any) -> Steps:
-    return Steps(builder.constant(0), as_index(builder, n, "the length for tile.chunks"), builder.chunk, True)
+    zero, count = builder.constant(0), as_index(builder, n, "the length for tile.chunks")
+    if builder.has_one_chunk:
+        return Steps(zero, builder.apply("minimum", count, 1), builder.constant(1), covered=builder.most(count, 0))
+    return Steps(zero, count, builder.chunk, covered=count)
 
 
 def _shape(builder: Builder, given: Any) -> tuple[Node, ...]:
@@ -161,6 +163,4 @@ def reshape(builder: Builder, a: Any, *shape: Any) -> Any:
     whole_rows = builder.apply("multiply", count if is_open[0] else as_index(builder, rows, "a length"), width)
     if whole_rows is not tile.length:
         builder.require(builder.apply("equal", whole_rows, tile.length), ValueError, message, length=tile.length)
-    if builder.chunk in nodes.sources(tile.length):
-        builder.chunk_multiple = math.lcm(builder.chunk_multiple, width)
     return replace(tile, shape=(count, builder.constant(width)) if rest else (tile.length,))

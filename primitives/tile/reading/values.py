@@ -88,12 +88,12 @@ class Array:
 
 @dataclass(eq=False)
 class Steps:
-    """A `range`, or with `are_chunks`, the slices of `tile.chunks` that start at its values."""
+    """A `range`, or the slices of `tile.chunks` that start at its values. Those have a length that is `covered`."""
 
     start: Node
     stop: Node
     step: Node
-    are_chunks: bool = False
+    covered: Node | None = None
 
 
 class Reader:
@@ -180,7 +180,7 @@ def describe(value: Any) -> str:
     if isinstance(value, Tile | Array):
         return f"a {len(value.shape)}-D {'tile' if isinstance(value, Tile) else 'array'} of {value.dtype}"
     if isinstance(value, Steps):
-        return "tile.chunks" if value.are_chunks else "a range"
+        return "tile.chunks" if value.covered else "a range"
     if isinstance(value, Method) or inspect.isroutine(value):
         name = value.name if isinstance(value, Method) else value.__name__
         return f"the function {name}, which is not called. Write {name}()"
