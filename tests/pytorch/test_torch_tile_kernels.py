@@ -233,6 +233,17 @@ def test_inputs_that_overlap_otherwise_in_later_calls(device, options):
         assert_same_effects(compiled, model, views, device)
 
 
+@pytest.mark.slow
+def test_inductor_copies_an_input_that_has_an_offset(device):
+    def model(x, out, sums):
+        before = out.clone()
+        affine[len(x)](x[:, 1:], out[:, 1:])
+        sums += (before * out).sum(1)
+
+    compiled = compile_whole(model, backend="inductor")
+    assert_same_effects(compiled, model, lambda t: (t[6:].clone(), t[1:4]), device)
+
+
 def test_inputs_that_lie_apart_share_one_graph(device):
     counter = CompileCounterWithBackend("aot_eager")
     compiled = compile_whole(summed, backend=counter)

@@ -4,6 +4,7 @@
 name and handle, the dtype of each tensor that is a carrier, and a **source** for each of the flattened arguments. That
 is a list of a kind and its details. `are_apart` is set once PyTorch has made the graph functional. From then on the
 tensors that are read count as lying apart from the written ones, wherever a compiler puts them.
+`originals` may then have the written tensors again, as they are before the launch.
 
 The graph holds no compiled kernel. It launches the kernel as Python would, so it follows the tables and the globals.
 """
@@ -18,6 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.arguments import Opening, flattened, unflattened
@@ -29,7 +31,10 @@ from coopbench.torch import handles
 from . import aliases, carriers, guards
 from .writes import written_tensors
 
-_SCHEMA = "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, str constants, bool are_apart=False) -> ()"
+_SCHEMA = (
+    "launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, str constants, bool are_apart, Tensor[] originals)"
+    " -> ()"
+)
 _KEPT_LAUNCHES = 1024
 
 
@@ -82,7 +87,7 @@ def call(handle: str, name: str, grid: Sequence[Any], arguments: Sequence[Any], 
         carrier = carriers.carrier_of(tensors[number])
         tensors[number] = carrier.clone() if number < len(bases) else carrier
     constants = json.dumps([name, handle, list(dtypes.items()), sources])
-    _launch(tensors[: len(bases)], tensors[len(bases) :], integers, constants)
+    _launch(tensors[: len(bases)], tensors[len(bases) :], integers, constants, False, [])
     for number in dtypes.keys() & range(len(bases)):
         carriers.carrier_of(bases[number]).copy_(tensors[number])
 
@@ -172,8 +177,11 @@ _traced_launch = functools.lru_cache(_KEPT_LAUNCHES)(_TracedLaunch)
 
 
 def _run(
-    written: list[Tensor], read: list[Tensor], integers: list[int], constants: str, are_apart: bool = False
+    written: list[Tensor], read: list[Tensor], integers: list[int], constants: str, are_apart: bool, originals: Any
 ) -> None:
+    for tensor, original in zip(written, originals, strict=False):
+        if tensor.data_ptr() != original.data_ptr():
+            tensor.copy_(original)
     _traced_launch(constants).run(written, read, integers, are_apart)
 
 
@@ -190,7 +198,10 @@ def _make_functional(mode: Any, operator: Any, types: Any, arguments: Any, keywo
             f"{json.loads(constants)[0]} writes a tensor that shares memory with another argument, and did not when "
             "this graph was traced. Trace it again with such arguments, or compile the function itself."
         )
-    return mode.__torch_dispatch__(operator, types, (written, read, integers, constants, True), {})
+    # If an older Inductor copies an input for an operator to write, it takes the input's offset twice.
+    has_offset = not all(statically_known_true(each.storage_offset() == 0) for each in written)
+    originals = written if has_offset and torch.__version__ < "2.13" else []
+    return mode.__torch_dispatch__(operator, types, (written, read, integers, constants, True, originals), {})
 
 
 def _note_writes(keys: Any, written: list[Tensor], *others: Any) -> None:
