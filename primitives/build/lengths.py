@@ -34,6 +34,14 @@ def check_length(wrapper: object, parameter: Parameter, length: int) -> None:
         )
 
 
+def not_a_local_array(wrapper: object, parameter: Parameter) -> ValueError:
+    return ValueError(
+        f"{wrapper} needs a cuda.local.array of {parameter.length} as {parameter.name}, but got a part of global "
+        "memory, or another array whose length is not a constant. Move the items through a local array, with "
+        "cb.block.load and store or a loop, or check the order of the arguments."
+    )
+
+
 def check_lengths(ptx: str, sites: Sequence[CallSite], *, is_optimised: bool) -> None:
     for symbol, name, length in _remaining_traps(ptx):
         site = next(site for site in sites if site.shim.symbol == symbol)
@@ -41,10 +49,7 @@ def check_lengths(ptx: str, sites: Sequence[CallSite], *, is_optimised: bool) ->
         if length is not None:
             check_length(site.wrapper, parameter, length)
         elif parameter.kind == "items" and is_optimised:
-            raise ValueError(
-                f"{site.wrapper} needs a cuda.local.array of {parameter.length} as {name}, but got an array "
-                "whose length is not a constant. Check the order of the arguments."
-            )
+            raise not_a_local_array(site.wrapper, parameter)
 
 
 def _remaining_traps(ptx: str) -> list[tuple[str, str, int | None]]:

@@ -45,6 +45,7 @@ def gather_evidence(
     analysis: Analysis,
     arch: Arch,
 ) -> Evidence:
+    """A generated function sets `has_settled_accesses` if the user has no say in how it reads and writes its arrays."""
     link = lowered.link
     collectives = [call for call in analysis.findings.calls if call.traits.role not in ("load", "store")]
     given = (pair for call in collectives if call.traits.role == "other" for pair in call.arguments.items())
@@ -52,12 +53,11 @@ def gather_evidence(
     roots = (value.root for name, value in given if name not in ("valid", "k"))
     left_to_collectives = {root.parts[0] for root in roots if root.op is Op.ARGUMENT}
     module = function.__module__ or ""
-    # A tile kernel's accesses are as wide as its arrays' alignment allows, and its author has no say in them.
-    is_tile_kernel = module.startswith("coopbench.primitives.tile.")
+    are_all_settled = getattr(function, "has_settled_accesses", False)
     parameters = []
     for position, (name, kind) in enumerate(zip(inspect.signature(function).parameters, argument_types, strict=False)):
         for array, is_unit_stride in _parameters(name, kind, types, lowered):
-            marked = array and array._replace(is_left_to_collective=is_tile_kernel or position in left_to_collectives)
+            marked = array and array._replace(is_left_to_collective=are_all_settled or position in left_to_collectives)
             parameters.append(_Parameter(marked, is_unit_stride))
     # The compiler calls the later values of `total` by names such as `total.1`.
     float64s = {name.partition(".")[0] for name, kind in lowered.variable_types.items() if str(kind) == "float64"}

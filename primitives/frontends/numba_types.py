@@ -38,6 +38,10 @@ class NumbaTypes:
 
     def parse_signature(self, signature: Any) -> tuple[Any, ...]:
         """The arguments' types, from a signature in any form that the compiler takes."""
+        if isinstance(signature, tuple) and any(hasattr(each, "strides") for each in signature):
+            raise TypeError(
+                'only a tile kernel is compiled for example arrays. Give this one its types, as in "void(int32[::1])".'
+            )
         argument_types, _ = self._sigutils.normalize_signature(signature)
         return tuple(argument_types)
 

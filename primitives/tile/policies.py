@@ -17,7 +17,6 @@ from .survey import Survey
 
 # A winner serves the calls whose count of programs is within this many octaves of its own, or that both fill the GPU.
 _NEAR_OCTAVES = 2
-_WRAPPERS_DEFAULTS = {"scan_algorithm": "warp_scans"}
 
 
 def objection(survey: Survey, chosen: Knobs, arch: Arch | None) -> str | None:
@@ -80,7 +79,7 @@ class TileTunable:
         return chosen
 
     def guess(self, query: Query) -> Knobs:
-        chosen: dict[str, Any] = {knob.name: knob.default for knob in KNOBS} | _WRAPPERS_DEFAULTS | self._rules.knobs()
+        chosen: dict[str, Any] = {knob.name: knob.default for knob in KNOBS} | self._rules.knobs()
         pinned = {
             name: chosen[name] if chosen.get(name) in values else values[0] for name, values in self._pins.items()
         }

@@ -1,6 +1,7 @@
 """The user's own operators and callbacks, in Python or C++."""
 
 import hashlib
+import inspect
 import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -80,4 +81,22 @@ def parse_function(
     python = getattr(given, "py_func", given)
     if not hasattr(python, "__code__"):
         raise ValueError(f"{keyword}={given!r} is not an operator. Use a Python function or a device function.")
+    _check_parameters(keyword, python)
     return frontends.of(given).lower_function(PythonFunction(keyword, given, arguments, result))
+
+
+def _check_parameters(keyword: str, function: Any) -> None:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(None, None)
+    except TypeError:
+        remedy = "Give it two, and a default for any other."
+        if len(signature.parameters) == 3:
+            remedy = (
+                "A Python function gets values, not pointers, and returns its result. For a struct, it may return a "
+                "tuple of the fields."
+            )
+        names = ", ".join(signature.parameters)
+        raise ValueError(
+            f"{keyword}={function.__name__} is called with two arguments, but takes ({names}). {remedy}"
+        ) from None

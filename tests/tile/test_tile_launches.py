@@ -174,6 +174,16 @@ def store_winner(kernel, programs, arrays, **knobs):
     return store_entries([entry], table_for(entry, paths.tables_dir()))
 
 
+def test_a_policy_has_a_scans_knob_only_if_there_is_a_scan(driver):
+    @tile.jit
+    def kernel(x, scans):
+        t = tile.load(x)
+        tile.store(x, t.cumsum() if scans else t + 1)
+
+    launch, x = on(driver, kernel)[1], DeviceArray((4096,))
+    assert [launch.policy(x, scans).knobs.get("scan_algorithm") for scans in (False, True)] == [None, "warp_scans"]
+
+
 def test_launches_follow_a_new_winner_and_policy_finds_that_of_another_process(driver):
     kernel, arrays = on(driver), matrices()
     launch = kernel[8]

@@ -92,6 +92,7 @@ class SimulatedBlock(BlockManager):
 
     #: Those of the kernel that is running.
     repaired_calls: RepairedCalls
+    _arrays: Sequence[Any] = ()
     #: Set in the later blocks of a cluster, which cannot take turns with the launch's shared memory.
     own_shared_memory: Any = None
     _cluster: Meeting | None = None
@@ -100,6 +101,8 @@ class SimulatedBlock(BlockManager):
         if index in _started_blocks():
             return
         self._kernel = functools.partial(self._f, *args)
+        arrays = (getattr(each, "_ary", each) for each in args)
+        SimulatedBlock._arrays = [each for each in arrays if isinstance(each, np.ndarray) and not each.dtype.names]
         self._progress = threading.Event()
         self._make_threads(index, self)
         # These grow if it turns out to be the first block of a cluster.
@@ -107,6 +110,10 @@ class SimulatedBlock(BlockManager):
         self._all_threads = list(self._threads)
         self._start()
         self._watch()
+
+    def is_global(self, array: Any) -> bool:
+        """Whether it is a part of an argument. A struct's field does not count, since its length is a constant."""
+        return any(np.may_share_memory(array, each) for each in self._arrays)
 
     def group(self, lanes: int | None, rank: int) -> tuple[Meeting, int]:
         """The logical warp or the block that a thread makes a call with, and its rank there."""

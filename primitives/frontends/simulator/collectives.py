@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from coopbench.primitives.build.calls import Argument, Parameter, Shim
-from coopbench.primitives.build.lengths import check_length
+from coopbench.primitives.build.lengths import check_length, not_a_local_array
 from coopbench.primitives.frontends.protocol import Collective
 
 from .blocks import SimulatedBlock, SimulatedThread
@@ -40,6 +40,8 @@ def _call_together(wrapper: Collective, arguments: Mapping[str, Any], thread: Si
     shim = wrapper._shim({name: _describe(value) for name, value in arguments.items()})
     wrapper._block().check_launch(block._block_dim, "the kernel")
     for parameter in shim.call.parameters:
+        if parameter.kind == "items" and block.is_global(arguments[parameter.name]):
+            raise not_a_local_array(wrapper, parameter)
         if parameter.kind in ("items", "storage"):
             check_length(wrapper, parameter, len(arguments[parameter.name]))
     group, rank = block.group(shim.lanes, thread.thread_id)

@@ -74,6 +74,8 @@ def lower(program: Program, policy: Policy, cuda: Any) -> Lowered:
     text = source.text(source.names.new(program.name), parameters)
     function = define(text, source.scope | {"cuda": cuda})
     function.__name__ = function.__qualname__ = program.name
+    # Its accesses are as wide as the arrays' alignment allows, so no finding is to blame the user for them.
+    function.has_settled_accesses = True  # type: ignore[attr-defined]
     return Lowered(program, team, text, function, temporaries, writer.knobs, writer.probe.uses)
 
 

@@ -27,6 +27,7 @@ from .layouts import ONE_ITEM, Layout, Layouts
 from .source import Source, is_plain
 from .step_wrapper import StepPrimitive, StepWrapper
 
+_WRAPPERS_DEFAULTS = {"scan_algorithm": "warp_scans"}
 # What Python computes from int64s and bools just as NumPy does.
 _IN_PYTHON = {
     **{name: f"{{}} {sign} {{}}" for name, sign in (("add", "+"), ("subtract", "-"), ("multiply", "*"))},
@@ -237,7 +238,7 @@ class Writer:
 
     def policy(self, slots: int) -> Policy:
         """For wrappers whose threads have so many items each."""
-        return replace(self.probe, knobs=self.knobs | {ITEMS.name: slots}, _is_tile_given=True)
+        return replace(self.probe, knobs=_WRAPPERS_DEFAULTS | self.knobs | {ITEMS.name: slots}, _is_tile_given=True)
 
     def wrapper(self, factory: str, dtype: DType, slots: int, *, lanes: int | None = None, **options: Any) -> str:
         """Of the team's own scope, or for logical warps of so many `lanes`. A knob that is not chosen is looked up."""

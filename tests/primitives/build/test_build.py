@@ -160,6 +160,11 @@ def test_a_wrong_length_names_both_sides(length):
         build(kernel)
 
 
+def test_example_arrays_are_refused_as_a_signature():
+    with pytest.raises(TypeError, match="Give this one its types"):
+        cb.compile(lambda x: None, (np.zeros(3),), arch="sm_80")
+
+
 def test_swapped_arguments_are_refused():
     store = cb.block.store("int32", 32, 4)
 

@@ -268,6 +268,19 @@ def test_a_raw_operators_mistake_is_one_line():
         cb.compile(kernel, "void(int32[::1], int32[::1])", arch="sm_80")
 
 
+@pytest.mark.kernel
+def test_a_slice_of_global_memory_is_refused_as_items():
+    block_sum = cb.block.sum("int32", 32, 4)
+
+    @cb.jit
+    def kernel(x):
+        start = 4 * cuda.threadIdx.x
+        x[start] = block_sum(x[start : start + 4])
+
+    with pytest.raises(ValueError, match=r"got a part of global memory.*through a local array"):
+        kernel[1, 32](np.ones(128, "int32"))
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -279,7 +292,8 @@ def test_a_raw_operators_mistake_is_one_line():
         (lambda: cb.block.reduce(AFFINE, op=lambda a, b: (a.a,)), "returns a tuple .uint32.*all the fields"),
         (lambda: cb.block.reduce(AFFINE, op=lambda a, b: a.c), "does not compile for"),
         (lambda: cb.block.reduce("int32", op=lambda a, b: a / b), "returns float64, which is not int32"),
-        (lambda: cb.block.reduce("int32", op=lambda a: a), "does not compile for"),
+        (lambda: cb.block.reduce("int32", op=lambda a: a), r"two arguments, but takes \(a\)"),
+        (lambda: cb.block.reduce(AFFINE, op=lambda left, right, result: None), "not pointers, and returns its result"),
         (lambda: cb.block.reduce(AFFINE, 64, 1, "raking_commutative_only", op=compose), "commutative=True"),
         (lambda: cb.block.merge_sort(AFFINE), "needs less="),
         (lambda: cb.block.radix_sort(AFFINE), "needs fields="),
