@@ -50,8 +50,8 @@ def held_length(family: Family, ranges: Ranges) -> Size:
     remedy = "Use cb.ops.sort, or tile.topk for the first few. " if isinstance(step, nodes.Sort) else ""
     raise ValueError(
         f"a tile of {longest:,} items is too long for this step, which holds it on the chip, and takes at most "
-        f"{LONGEST_HELD:,}. {remedy}To work on parts, slice the array in a loop over a range, since tile.chunks gives "
-        f"such a step its whole range.\n  {step and step.place}"
+        f"{LONGEST_HELD:,}. {remedy}For parts, slice the array in a loop over a range; tile.chunks will not "
+        f"split it.\n  {step and step.place}"
     )
 
 

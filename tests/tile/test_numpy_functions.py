@@ -32,6 +32,24 @@ def joins(t, c):
     )
 
 
+def lists(t, c):
+    levels = np.array([-1.0, -0.5, 0.25, 1.0], np.float32)
+    return (
+        *(np.array([t.min(), t.max(), 7]), np.asarray((c[0], True)), np.array([t[0]], np.float16), levels[c & 3]),
+        *(np.concatenate(([True], c[1:] != c[:-1])), np.concatenate([t, [], [t[0], 2]])),
+        *(np.diff(c, prepend=0), np.diff(t, prepend=t[:2], append=[1.5]), np.diff(t.reshape(-1, 4), append=t[0])),
+        *(*np.split(t, 2), *np.split(c, [3, 7]), *np.split(t.reshape(-1, 6), 3, axis=1)),
+    )
+
+
+def statistics(t, c):
+    gaps = np.where(c > 0, np.nan, t)
+    return (
+        *(np.median(t), np.median(t[1:]), np.median(c), np.median(gaps), np.ptp(c)),
+        *(np.ptp(t.reshape(-1, 4), axis=1), np.nansum(gaps), np.nansum(c > 0), np.nansum(gaps.reshape(-1, 4), 1)),
+    )
+
+
 def searches(t, c):
     ordered, kept = np.sort(t), np.sort(t[t > 0])
     return (
@@ -107,7 +125,8 @@ def control_flow(t, c):
 
 @pytest.mark.parametrize("team", ["default", "lanes"])
 @pytest.mark.parametrize(
-    "function", [moves, joins, searches, rows_of_a_tile, folds, numbers, changes_in_place, control_flow]
+    "function",
+    [moves, joins, lists, statistics, searches, rows_of_a_tile, folds, numbers, changes_in_place, control_flow],
 )
 def test_the_results_are_numpys(function, team):
     @tile.jit(pin=TEAMS[team])
@@ -122,6 +141,18 @@ def test_the_results_are_numpys(function, team):
 
     x, codes = normal((2, WIDTH)), integers(-3, 3, (2, WIDTH), "int8", seed=3)
     check(kernel, 2, x, codes, np.zeros((2, 24, 2 * WIDTH), np.float32), np.zeros((2, 24), np.int32))
+
+
+def test_a_list_of_numbers_can_be_stored():
+    @tile.jit
+    def kernel(x, out):
+        t = tile.load(x)
+        out[0] = t.min(), t.max()
+        tile.store(out[1], [len(t), 0.5])
+        out[2, ::-1] = [1, 2]
+
+    _, out = check(kernel, 1, np.arange(3, 9, dtype=np.int32), np.zeros((3, 2), np.float32))
+    assert out.tolist() == [[3, 8], [6, 0.5], [2, 1]]
 
 
 def test_a_view_of_an_array_shows_later_writes():

@@ -112,7 +112,7 @@ def store(builder: Builder, a: Any, t: Any) -> None:
         if isinstance(a, Scalar):
             hint = "To write one item, use out[row] = s."
         raise TypeError(f"tile.store writes to a 1-D part of an argument; got {describe(a)}. {hint}")
-    line = moves.line_of(a)
+    line, t = moves.line_of(a), moves.from_list(builder, t)
     if not isinstance(t, Tile | Array):
         raise ValueError(f"tile.store takes a tile; got {describe(t)}. To store a scalar, use out[row] = s.")
     tile = moves.as_tile(builder, t, "tile.store")
@@ -127,7 +127,7 @@ def store(builder: Builder, a: Any, t: Any) -> None:
 
 def assigned(builder: Builder, value: Any, dtype: DType, shape: tuple[Node, ...]) -> Node:
     """A value that is assigned to items of that type and shape."""
-    fitted = broadcast_to(builder, value, shape)
+    fitted = broadcast_to(builder, value if dtype.names else moves.from_list(builder, value, dtype), shape)
     if isinstance(fitted, Scalar) and not shape and dtype.kind == "i":
         require_fit(builder, fitted.node, dtype, "Use an array of a wider type, or convert with .astype.")
     return as_node(builder, fitted, dtype)

@@ -21,7 +21,14 @@ def take(a: Any, indices: Any) -> Any:
     return a.ravel()[indices]
 
 
-def diff(a: Any) -> Any:
+def diff(a: Any, *, prepend: Any = None, append: Any = None) -> Any:
+    def edge(given: Any) -> Any:
+        return given if np.ndim(np.asarray(given)) else np.full((*a.shape[:-1], 1), given)
+
+    if prepend is not None:
+        a = concatenate((edge(prepend), a), -1)
+    if append is not None:
+        a = concatenate((a, edge(append)), -1)
     return a[..., 1:] != a[..., :-1] if a.dtype == np.bool else a[..., 1:] - a[..., :-1]
 
 
@@ -46,6 +53,7 @@ def tile_(a: Any, reps: Any) -> Any:
 
 
 def concatenate(arrays: Any, axis: Any = 0) -> Any:
+    arrays = [np.asarray(each) for each in arrays]
     first = arrays[0]
     is_along_rows = first.ndim == 2 and axis in (1, -1)
     total = sum([each.shape[axis] for each in arrays])
@@ -63,6 +71,18 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
 
 def stack(arrays: Any, axis: Any = 0) -> Any:
     return concatenate([each[:, None] if axis in (1, -1) else each[None, :] for each in arrays], axis)
+
+
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    count = ary.shape[axis]
+    if np.ndim(np.asarray(indices_or_sections)):
+        bounds = [0, *indices_or_sections, count]
+    elif count % indices_or_sections:
+        raise ValueError("the length does not split into that many equal parts. Slice the tile instead.")
+    else:
+        bounds = [each * (count // indices_or_sections) for each in range(indices_or_sections + 1)]
+    parts = [slice(*pair) for pair in zip(bounds[:-1], bounds[1:], strict=True)]  # noqa: RUF007
+    return [ary[..., part] if axis in (1, -1) else ary[part] for part in parts]
 
 
 def outer(a: Any, b: Any) -> Any:
@@ -118,6 +138,21 @@ def norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
     return np.sqrt((size * size).sum(axis, keepdims=keepdims))
 
 
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+
+
+def nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.where(a == a, a, np.zeros_like(a)).sum(axis, keepdims=keepdims)
+
+
+def median(a: Any) -> Any:
+    ordered = np.sort(a.ravel())
+    middle = ordered[(a.size - 1) // 2 : a.size // 2 + 1].mean()
+    # A sort puts any NaN last.
+    return middle.dtype.type(np.nan) if a.size and ordered[-1] != ordered[-1] else middle
+
+
 def _row_numbers(a: Any) -> Any:
     return (np.arange(a.size) // a.shape[1]).astype(np.int32)
 
@@ -145,6 +180,7 @@ def scan_rows(a: Any, ufunc: Any) -> Any:
 FUNCTIONS: dict[Any, Any] = {
     **{getattr(np, each.__name__): each for each in (flatnonzero, nonzero, take, diff, roll, repeat, concatenate)},
     **{getattr(np, each.__name__): each for each in (stack, outer, isin, searchsorted, nan_to_num)},
+    **{getattr(np, each.__name__): each for each in (split, ptp, nansum, median)},
     np.tile: tile_,
     np.round: round_,
     np.around: round_,

@@ -17,14 +17,16 @@ _FOR_FUNCTIONS = {
     "zip": "Loop over range(len(t)).",
     "isinstance": "Test `is None`, .dtype or .ndim, or pass a bool.",
     "append": "Keep a running result, or store each value in an array.",
-    "bincount": "Use tile.bincount(t, bins).",
+    "bincount": "Use tile.bincount(t, bins), or for weights, tile.atomic_add(out, weights, at=t).",
     "histogram": "Turn the items into bin numbers, and use tile.bincount.",
-    "median": "Use np.sort(t)[len(t) // 2].",
+    "average": "Use t.mean(), or (t * weights).sum() / weights.sum().",
+    "nanmin": "Use np.fmin.reduce(t).",
+    "nanmax": "Use np.fmax.reduce(t).",
+    "nanmean": "Use np.nansum(t) / (t == t).sum().",
     "partition": "Use tile.topk or np.sort.",
     "argpartition": "Use tile.topk or np.argsort.",
-    "unique": "Sort the tile, and select with t[1:][t[1:] != t[:-1]].",
+    "unique": "Sort the tile, and keep its first item and t[1:][t[1:] != t[:-1]].",
     "take_along_axis": "Use t[tile.arange(len(t))[:, None], indices].",
-    "array": "Use a tuple or np.full, or pass the array as an argument.",
     "linspace": "Scale tile.arange(n).",
     "pad": "Assign the tile to a slice of np.zeros(n, t.dtype).",
 }
@@ -57,7 +59,6 @@ _FOR_KEYWORDS = {
     "keep_dims": "Use keepdims=.",
     "where": "Use np.where first.",
     "out": "Assign the result.",
-    "axis": "Leave it out.",
     "descending": "Use tile.sort(t, descending=True).",
 }
 _FOR_SYNTAX: dict[type[ast.AST], str] = {
@@ -102,7 +103,7 @@ def is_random(callee: Any) -> bool:
 
 
 def of_keyword(function: str, keyword: str) -> Exception:
-    remedy = _FOR_KEYWORDS.get(keyword, "Leave it out.")
+    remedy = _FOR_KEYWORDS.get(keyword, "Leave it out, and write out what it would do.")
     return TypeError(f"{function} takes no {keyword}= in a tile kernel. {remedy}")
 
 

@@ -8,15 +8,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import Apply, Line, Node
 
 from .builder import Builder
+from .scalars import as_node
 from .slices import index_in, span_in
-from .values import Array, Scalar, Span, Tile, UnsupportedError, describe
+from .values import Array, Scalar, Span, Tile, UnsupportedError, describe, dtype_of
 
 # Functions that cost next to nothing, and so are applied again rather than their results kept.
 _CHEAP = ("cast", "field", "view", "identity", "within")
+_LONGEST_LIST = 64
 
 
 def line_of(array: Array) -> Line:
@@ -52,6 +57,22 @@ def as_operand(builder: Builder, value: Any) -> Any:
     if not value.order:
         return Scalar(gather(builder, only_line(builder, value), builder.constant(0)))
     return Tile.of(load(builder, line_of(value)))
+
+
+def from_list(builder: Builder, value: Any, dtype: DType | None = None) -> Any:
+    """A list or a tuple of numbers becomes a tile, as in `np.array`. Any other value stays as it is."""
+    if not isinstance(value, tuple | list):
+        return value
+    if any(isinstance(each, Tile | Array | tuple | list) for each in value):
+        raise UnsupportedError("only a flat list of numbers can be a tile. To join tiles, use np.stack.")
+    if len(value) > _LONGEST_LIST:
+        raise UnsupportedError(f"a list that is a tile takes up to {_LONGEST_LIST} numbers. Pass an array instead.")
+    dtype = dtype or np.result_type(*map(dtype_of, value or [0.0]))
+    length = builder.constant(len(value))
+    items, *later = (as_node(builder, each, dtype) for each in value or [0])
+    for place, item in enumerate(later, 1):
+        items = builder.apply("where", builder.apply("equal", builder.position(length), place), item, items)
+    return Tile.of(builder.filled(items, length))
 
 
 def as_view(builder: Builder, value: Any, what: str) -> Tile:

@@ -61,7 +61,14 @@ def astype(builder: Builder, x: Any, dtype: Any, *, copy: Any = True) -> Any:
 
 
 def copy(builder: Builder, a: Any, dtype: Any = None) -> Any:
-    return converted(builder, a, dtype_of(a) if dtype is None else parse_dtype(dtype).numpy)
+    wanted = None if dtype is None else parse_dtype(dtype).numpy
+    if not (wanted and wanted.names):
+        a = moves.from_list(builder, a, wanted)
+    return converted(builder, a, wanted or dtype_of(a))
+
+
+def as_array(builder: Builder, a: Any, dtype: Any = None) -> Any:
+    return a if isinstance(a, Tile | Array) and dtype is None else copy(builder, a, dtype)
 
 
 def view(builder: Builder, value: Any, dtype: Any) -> Any:

@@ -151,7 +151,8 @@ def dtype_of(value: Any) -> DType:
         return np.dtype(next(kind for kind in (bool, int, float, complex) if isinstance(value, kind)))
     if isinstance(value, np.ndarray):
         raise UnsupportedError("a kernel cannot read a global array. Pass it as an argument.")
-    raise TypeError(f"a number or a tile is needed here; got {describe(value)}.")
+    hint = " Make a tile of it with np.array." if isinstance(value, tuple | list) else ""
+    raise TypeError(f"a number or a tile is needed here; got {describe(value)}.{hint}")
 
 
 def shape_of(value: Any) -> tuple[Node, ...]:
