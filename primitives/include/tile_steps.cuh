@@ -128,14 +128,17 @@ struct Transfer {
 // One of a thread's items. Narrow ones are cut from their words, so that they stay packed in registers until then.
 template <class T, int N>
 COOPBENCH_INLINE T item(const T (&items)[N], int slot) {
-  if constexpr (sizeof(T) <= 2 && sizeof(items) >= 4) {
-    if (const int byte = slot * sizeof(T) / 4 * 4; byte + 4 <= int(sizeof(items))) {
-      unsigned word;
-      memcpy(&word, reinterpret_cast<const char*>(items) + byte, 4);
-      return bit_cast<T>(Word<sizeof(T)>(word >> slot * sizeof(T) % 4 * 8));
-    }
+  if constexpr (sizeof(T) <= 2 && sizeof(items) % 4 == 0) {
+    unsigned word;
+    memcpy(&word, reinterpret_cast<const char*>(items) + slot * sizeof(T) / 4 * 4, 4);
+    return bit_cast<T>(Word<sizeof(T)>(word >> slot * sizeof(T) % 4 * 8));
+  } else if constexpr (sizeof(T) <= 2 && N > 1 && (N - 1) * sizeof(T) % 4 == 0) {
+    // The last slot of a skewed tile fills no word.
+    const T packed = item(reinterpret_cast<const T(&)[N - 1]>(items), slot % (N - 1));
+    return slot < N - 1 ? T(packed) : T(items[N - 1]);
+  } else {
+    return items[slot];
   }
-  return items[slot];
 }
 
 // Conversions, as NumPy's `astype` makes them.

@@ -36,14 +36,23 @@ class _Team(NamedTuple):
     items: int
 
 
+# With the most items of each. A cluster's barriers are slow, so its blocks leave room for others that can work.
+_LARGE_TEAMS = (
+    _Team(LARGE_BLOCK, 1, _MOST_HELD_ITEMS),
+    _Team(USUAL_BLOCK, 4, _MOST_HELD_ITEMS),
+    _Team(BLOCK_OF_WARPS, 8, MOST_SLOTS),
+    _Team(USUAL_BLOCK, 8, MOST_SLOTS),
+    _Team(MAX_THREADS, 1, _MOST_HELD_ITEMS),
+)
+
+
 class Rules:
     """For one program on one GPU. With no target, they are for the simulator."""
 
     def __init__(self, survey: Survey, target: Target | None) -> None:
         self._survey = survey
         self._is_simulated = target is None
-        is_worth_skewing = survey.size >= _LEAST_SKEWED and not survey.has_shared_lines
-        self._vector = survey.skewed_vector if is_worth_skewing or target is None else survey.usual_vector
+        self._vector = survey.skewed_vector if survey.size >= _LEAST_SKEWED or target is None else survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
         self.busy_threads = busy_threads(target)
@@ -93,9 +102,19 @@ class Rules:
             # A thread needs more narrow items to keep the memory busy, which only smaller blocks have registers for.
             is_smaller = survey.loaded_bytes <= 2 and survey.programs * MAX_THREADS > self.busy_threads
             return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS) if is_smaller else _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
-        # The tile is worked on in passes. One that is read twice gets many threads, so that few tiles share the cache.
-        threads = MAX_THREADS if are_few or must_hold else USUAL_BLOCK
-        items = self._usual_items()
+        return self._in_passes(wants_most_threads=are_few or must_hold)
+
+    def _in_passes(self, *, wants_most_threads: bool) -> _Team:
+        """A tile that is read twice wants many threads, so that few tiles share the cache."""
+        survey, threads, items = self._survey, USUAL_BLOCK, self._usual_items()
+        if wants_most_threads:
+            threads = MAX_THREADS
+        elif not (survey.is_reduced or survey.is_ordered):
+            # These threads never wait for each other, so a large block costs nothing, and fewer items save registers.
+            threads, items = LARGE_BLOCK, max(items // 2, self._vector)
+        elif survey.is_chunked and survey.is_reduced and survey.programs * BLOCK_OF_WARPS >= 2 * self.busy_threads:
+            # Each chunk ends in a reduction, at which a small block waits less.
+            threads = BLOCK_OF_WARPS
         blocks_to_fill = max(self.busy_threads // (survey.programs * threads), 1)
         blocks = min(self._most_blocks, blocks_to_fill, math.ceil(survey.size / (threads * items)))
         # A cluster's blocks are rounded down to a power of two.
@@ -127,11 +146,10 @@ class Rules:
     def _large_team(self) -> _Team | None:
         """The smallest that holds a long tile, if any does."""
         survey = self._survey
-        most_items = min(self._items_of(2 * _BYTES_PER_THREAD), _MOST_HELD_ITEMS)
         if survey.held >= survey.size:
             return self._holding(MAX_THREADS, 1)
-        clusters = (USUAL_BLOCK, 4), (USUAL_BLOCK, 8), (LARGE_BLOCK, 8)
-        for threads, blocks in ((LARGE_BLOCK, 1), *clusters, (MAX_THREADS, 1)):
+        for threads, blocks, items in _LARGE_TEAMS:
+            most_items = min(self._items_of(2 * _BYTES_PER_THREAD), items)
             if blocks <= self._most_blocks and survey.size <= threads * blocks * most_items:
                 return self._holding(threads, blocks)
         return None

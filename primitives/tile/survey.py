@@ -10,7 +10,7 @@ from coopbench.results.policy import Knobs
 
 from . import knobs
 from .graph import nodes
-from .graph.alignment import is_own, run_items
+from .graph.alignment import run_items
 from .graph.families import Family, find_families
 from .graph.log_sum_exp import maximum_within
 from .graph.program import Program
@@ -72,10 +72,10 @@ class Survey:
         held_by_warp: The items of the longest tile of a top-k, if a logical warp may run that, which holds it whole.
         vector_items: The most items of the longest tile that an access can move, as its lines are aligned.
         skewed_items: The same, if its runs are skewed. It is no more if they cannot be.
-        has_shared_lines: Whether that tile meets an array that all programs share, such as a weight.
         item_bytes: The size of the narrowest items that are loaded into that tile.
         narrowest_bytes: The same, with those that are stored from it.
         loaded_bytes: What the loads of that tile read for each of its places.
+        is_reduced: Whether a reduction takes that tile.
         is_reread: Whether that tile is needed again after a reduction of it, so that passes would read it twice.
         is_chunked: Whether that tile is a chunk of `tile.chunks`.
         is_ordered: Whether a step needs each thread's items of that tile to be consecutive.
@@ -88,10 +88,10 @@ class Survey:
     held_by_warp: int
     vector_items: int
     skewed_items: int
-    has_shared_lines: bool
     item_bytes: int
     narrowest_bytes: int
     loaded_bytes: int
+    is_reduced: bool
     is_reread: bool
     is_chunked: bool
     is_ordered: bool
@@ -144,10 +144,10 @@ class Survey:
             held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
             vector_items=vector_items,
             skewed_items=max(vector_items, widest_run(anchor) if anchor else 1),
-            has_shared_lines=not all(map(is_own, main.lines)),
             item_bytes=min((load.dtype.itemsize for load in loads), default=4),
             narrowest_bytes=min((line.memory.dtype.itemsize for line in main.lines if line.memory.view), default=4),
             loaded_bytes=sum(load.dtype.itemsize for load in loads),
+            is_reduced=bool(main.having(nodes.Reduce, nodes.ReduceRows)),
             is_reread=_is_reread(main),
             is_chunked=program.chunk in nodes.sources(*main.lengths),
             is_ordered=main.is_ordered,

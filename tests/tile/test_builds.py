@@ -40,7 +40,7 @@ def weigh(x, weight, out):
     tile.store(out[row], tile.load(x[row]) * tile.load(weight))
 
 
-@pytest.mark.parametrize("width, run", [(1001, 1), (1002, 2), (1000, 8)])
+@pytest.mark.parametrize("width, run", [(101, 1), (102, 2), (1001, 8), (1000, 8)])
 def test_rows_are_coalesced_beside_a_weight_that_is_aligned_better(width, run):
     x = np.zeros((4096, width), "f2")
     compiled = cb.compile(weigh[len(x)], (x, x[0].copy(), x.copy()), arch="sm_90")
