@@ -32,7 +32,10 @@ CHUNKS = [
 ]
 
 
-@autotuned([*((warps, {"ROWS": 1}) for warps in (1, 2, 4, 8, 16, 32)), *((4, {"ROWS": rows}) for rows in (4, 8, 16))])
+_NORMS = *((warps, 1) for warps in (1, 2, 4, 8, 16, 32)), (1, 2), (1, 4), (4, 4), (4, 16)
+
+
+@autotuned([(warps, {"ROWS": rows}) for warps, rows in _NORMS])
 @triton.jit
 def _add_norm_quantise(
     x, residual, weight, summed, codes, scales, rows, width: tl.constexpr, COLUMNS: tl.constexpr, ROWS: tl.constexpr
