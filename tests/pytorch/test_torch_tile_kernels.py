@@ -1,5 +1,6 @@
 """Launches of tile kernels in PyTorch's graphs. Inductor is slow to start, so its tests each check many things."""
 
+import copy
 import functools
 import importlib
 import io
@@ -242,6 +243,26 @@ def test_inductor_copies_an_input_that_has_an_offset(device):
 
     compiled = compile_whole(model, backend="inductor")
     assert_same_effects(compiled, model, lambda t: (t[6:].clone(), t[1:4]), device)
+
+
+def test_an_input_may_come_to_overlap_a_modules_buffer(device):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(5, 5)
+            self.register_buffer("cache", torch.ones(3, 5))
+
+        def forward(self, batch, shift):
+            sums = batch["x"].new_empty(3)
+            store_then_sum[3](batch["x"], self.cache, sums)
+            return sums + self.layer(self.cache).sum(1) + torch.from_numpy(shift).to(device)
+
+    model = Model().to(device)
+    twin, compiled, shift = copy.deepcopy(model), compile_whole(model), np.ones(3, np.float32)
+    x = numbers(device, 3, 5)
+    with torch.no_grad():
+        assert_close(compiled({"x": x}, shift), twin({"x": x}, shift))
+        assert_close(compiled({"x": model.cache[:]}, shift), twin({"x": twin.cache[:]}, shift))
 
 
 def test_inputs_that_lie_apart_share_one_graph(device):
