@@ -10,8 +10,9 @@ from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy the name bfloat16)
 import numpy as np
+import pytest
 
-from coopbench.primitives.machine.targets import NoGpuError, gpu_count
+from coopbench.primitives.machine.targets import NoGpuError, find_target, gpu_count
 
 ON_MLIR = os.environ.get("COOPBENCH_TEST_FRONT_END") == "numba-cuda-mlir"
 # A test that takes these names from here, and none from Numba itself, runs under either compiler.
@@ -280,3 +281,8 @@ def stable_order(keys, descending=False):
 
 def counts_around(tile, items):
     return sorted({n for n in (1, items - 1, items + 1, tile // 2 + 1, tile - 1, tile) if 0 < n <= tile})
+
+
+def require_clusters():
+    if (target := find_target()) and not target.arch.has_clusters:
+        pytest.skip("needs sm_90")

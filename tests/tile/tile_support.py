@@ -3,7 +3,7 @@
 import importlib.util
 
 import numpy as np
-from support import ON_SIMULATOR, cuda
+from support import ON_SIMULATOR, cuda, require_clusters
 
 from coopbench import tile
 
@@ -28,6 +28,8 @@ def define(source, path):
 
 
 def pinned(kernel, **knobs):
+    if knobs.get("blocks_per_cluster", 1) > 1:
+        require_clusters()
     return tile.jit(pin=knobs)(kernel.py_func)
 
 

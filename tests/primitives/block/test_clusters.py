@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from patterns import PATTERNS, in_order, patterned
-from support import ON_SIMULATOR, assert_same, cuda, launch, random_items
+from support import ON_SIMULATOR, assert_same, cuda, launch, random_items, require_clusters
 
 import coopbench as cb
-from coopbench.primitives.machine.targets import find_target
 
 pytestmark = pytest.mark.kernel
 
@@ -16,8 +15,7 @@ CLUSTERS = 3
 
 @pytest.fixture(autouse=True)
 def _needs_clusters():
-    if (target := find_target()) and not target.arch.has_clusters:
-        pytest.skip("needs sm_90")
+    require_clusters()
 
 
 def fold_kernel(reduce, dtype):
