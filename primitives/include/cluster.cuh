@@ -67,6 +67,9 @@ struct Cluster {
       asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(theirs) : "r"(slot), "r"(block));
       asm volatile("st.relaxed.cluster.shared::cluster.u64 [%0], %1;" : : "r"(theirs), "l"(IS_FULL | bits) : "memory");
     });
+    // The flags alone make this safe, but compute-sanitizer's racecheck knows only barriers. This one passes while the
+    // words are on their way.
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait.acquire;" : : : "memory");
     for_each_word<THREADS, WORDS>(thread, [&](unsigned word) {
       const int block = word / PIECES, piece = word % PIECES;
       unsigned long long received;

@@ -72,6 +72,26 @@ COOPBENCH_INLINE void write(char* address, const T& value) {
   }
 }
 
+// Where other threads may write the same item, which may then be torn. In shared memory, racecheck would report stores.
+template <int WORD, class T>
+COOPBENCH_INLINE void write_contested(char* address, const T& value) {
+  if (!__isShared(address)) return write<WORD, cub::STORE_DEFAULT>(address, value);
+  constexpr int BYTES = WORD < 4 ? WORD : 4;
+  Word<BYTES> pieces[sizeof(T) / BYTES];
+  memcpy(pieces, &value, sizeof(T));
+#pragma unroll
+  for (int i = 0; i < int(sizeof(T)) / BYTES; ++i, address += BYTES) {
+    if constexpr (BYTES == 4) {
+      atomicExch(reinterpret_cast<unsigned*>(address), pieces[i]);
+    } else {
+      const unsigned byte = __cvta_generic_to_shared(address) % 4, ones = (1u << 8 * BYTES) - 1;
+      unsigned* word = reinterpret_cast<unsigned*>(address - byte);
+      atomicAnd(word, ~(ones << 8 * byte));
+      atomicOr(word, unsigned(pieces[i]) << 8 * byte);
+    }
+  }
+}
+
 // Moves a thread's items between an array and its slots, VECTOR at a time, in words of WORD bytes.
 // Single items, which the ends of a tile may need, are aligned to ITEM_WORD bytes.
 template <int VECTOR, int WORD, int ITEM_WORD>

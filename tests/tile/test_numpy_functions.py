@@ -100,7 +100,9 @@ def changes_in_place(t, c):
     rows[c[:2]] = t[:4]
     square = square.reshape(4, 4)
     square[c[:4] > 0] = 9
-    return first, second, third, rows, square
+    small, halves = c.copy(), t.astype(np.float16)
+    small[c], halves[c] = c[::-1], t
+    return first, second, third, rows, square, small, halves
 
 
 def control_flow(t, c):

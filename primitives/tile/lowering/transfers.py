@@ -185,6 +185,8 @@ def scatter(writer: Writer, node: nodes.Scatter, step: Step | None = None) -> No
     index, item = step.expressions.name(node.index), step.expressions.name(node.value)
     word = alignment.item_alignment(line, writer.ranges)
     write = "tile::atomic_add" if node.mode == "add" else f"tile::write<{word}, cub::STORE_DEFAULT>"
+    if node.mode == "last" and line.memory.view is None:
+        write = f"tile::write_contested<{word}>"
     guard = f"if ({step.expressions.name(node.mask)}) " if node.mask else ""
     body = step.for_each(f"{guard}{write}({address.first} + {index} * {address.stride}, {item});", only_valid=True)
 
