@@ -3,117 +3,43 @@
 A page has `<!-- figures: NAME -->` and `<!-- end -->` around the text that the function of that name gives.
 """
 
-import ast
-import functools
 import re
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from coopbench.results import paths
-from coopbench.results.records import DEFAULTS, MEMCPY, OURS, Study, Trial, read_records
-from coopbench.results.reports.noise import SLOWER, verdict_on
+from shipped_points import (
+    ABSENT,
+    H100,
+    H200,
+    LIBRARIES,
+    NAMES,
+    WHOLE,
+    Point,
+    grouped,
+    mean_speed_up,
+    number,
+    points,
+    span,
+    table,
+)
+
+from coopbench.results.records import DEFAULTS, MEMCPY, OURS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
-H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
-WHOLE = 1 << 26
-NAMES = {"argsort": "Sort with indices", "sort": "Sort of keys", "topk": "Top-k", "softmax": "Softmax"}
-NAMES |= {"scan": "Scan", "reduce": "Sum", "kth": "Median"}
-LIBRARIES = ("CUB", "PyTorch", "CuPy", "Triton")
-ABSENT = "\N{EN DASH}"
+UNTUNED = f"{OURS}, untuned"
+KERNELS = {
+    "add_norm_quantise": "Add, RMS norm and FP8 quantisation",
+    "cross_entropy": "Cross-entropy, in chunks",
+    "plain_cross_entropy": "Cross-entropy, of a whole row",
+    "cross_entropy_backward": "Its backward pass",
+    "softmax": "Softmax",
+    "row_statistics": "Mean, variance and argmax of float32",
+    "route": "Router: 8 of 256 experts, from 4 of 8 groups",
+}
 _BLOCK = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-class Point:
-    """One record. Its axes are its attributes. A peer's name stands for the fastest entrant whose name starts so."""
-
-    def __init__(self, study: Study, trials: Sequence[Trial]) -> None:
-        problem = study.problem
-        self.study = study
-        self._axes = study.point or {"operation": problem.workload[4:], "dtype": problem.dtype, "size": problem.size}
-        self._trials = sorted((trial for trial in trials if trial.time_ms), key=lambda trial: trial.cost)
-        self.ours = next(trial for trial in self._trials if trial.entrant == OURS)
-        self.us = 1000 * self.ours.cost
-        self.share = study.bytes_moved / self.us / 1000 / study.memcpy_gb_per_s
-
-    def __getattr__(self, axis: str) -> Any:
-        return self._axes[axis]
-
-    def peer(self, *names: str) -> Trial | None:
-        return next((trial for trial in self._trials if trial.entrant.startswith(names)), None)
-
-    def speed_up(self, *names: str) -> float:
-        return self.peer(*names).cost / self.ours.cost
-
-    def loses_to(self, name: str) -> bool:
-        return bool(peer := self.peer(name)) and verdict_on(vars(self.ours), vars(peer)) == SLOWER
-
-    def cell(self, name: str, format_ms: Callable[[float], str] = lambda ms: number(1000 * ms)) -> str:
-        """A peer's time, which is bold if we lose to it."""
-        text = format_ms(peer.cost) if (peer := self.peer(name)) else ABSENT
-        return f"**{text}**" if name in LIBRARIES and self.loses_to(name) else text
-
-    def __str__(self) -> str:
-        """The axes in words, but for those that say nothing."""
-        usual = {"k": 0, "is_sorted": True, "pattern": "random", "axis": -1, "permutation": "None", "flag": "bool"}
-        wording = {
-            "operation": lambda value: NAMES.get(value, value),
-            "shape": lambda value: " × ".join(map("{:,}".format, ast.literal_eval(value))),
-            "size": lambda value: "whole" if value == WHOLE else f"rows of {value:,}",
-            "is_sorted": lambda value: "unsorted",
-            "permutation": lambda value: f"permuted {value}",
-            "axis": lambda value: "all axes" if value == "None" else f"axis {value}",
-        }
-
-        def worded(axis: str, value: Any) -> str:
-            plain = value if isinstance(value, str) else f"{axis.replace('_', ' ')} = {value:,}"
-            return wording[axis](value) if axis in wording else plain
-
-        return ", ".join(worded(axis, value) for axis, value in self._axes.items() if usual.get(axis) != value)
-
-
-@functools.cache
-def _shipped() -> list[Point]:
-    records = map(read_records, paths.SHIPPED_TRIALS.glob("bench+*"))
-    return sorted((Point(*each) for each in records), key=lambda point: _in_natural_order(str(point._axes)))
-
-
-def _in_natural_order(text: str) -> list[Any]:
-    return [int(part) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
-
-
-def points(benchmark: str, gpu: str = H200, **axes: Any) -> list[Point]:
-    """Those of the benchmarks whose names start so."""
-    found = [each for each in _shipped() if each.study.gpu == gpu and each.study.problem.workload.startswith(benchmark)]
-    return [point for point in found if all(getattr(point, axis) == value for axis, value in axes.items())]
-
-
-def grouped(items: Iterable[Point], key: Callable[[Point], Any]) -> dict[Any, list[Point]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    head, *body = ("| " + " | ".join(map(str, row)) + " |" for row in (headings, *rows))
-    return "\n".join([head, "|" + "---|" * len(headings), *body])
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
-
-
-def span(values: Iterable[float], show: Callable[[float], str] = number) -> str:
-    ends = sorted(values)
-    return " to ".join(dict.fromkeys([show(ends[0]), show(ends[-1])]))
-
-
-def mean_speed_up(among: Iterable[Point], *peers: str) -> str:
-    return number(statistics.geometric_mean(point.speed_up(*peers) for point in among))
 
 
 def summary(groups: dict[Any, list[Point]], peer: str, *, with_share: bool = True) -> str:
@@ -137,11 +63,11 @@ def operations() -> str:
         [
             name,
             " / ".join(f"{each.ours.cost:.3f}" for each in pair),
-            *(cell(pair, x) for x in (DEFAULTS, MEMCPY, *LIBRARIES)),
+            *(cell(pair, x) for x in (DEFAULTS, MEMCPY, *LIBRARIES[:4])),
         ]
         for name, pair in pairs.items()
     ]
-    return table(["Call", "Ours", "Defaults", "memcpy", *LIBRARIES], rows)
+    return table(["Call", "Ours", "Defaults", "memcpy", *LIBRARIES[:4]], rows)
 
 
 def topk() -> str:
@@ -239,6 +165,67 @@ def twins() -> str:
     )
 
 
+def _size(point: Point) -> str:
+    return f"{point.rows:,} × {point.width:,}"
+
+
+def tile_kernels() -> str:
+    rows = [
+        [title, _size(each), each.cell(UNTUNED), number(each.us), each.cell("Triton"), each.cell("torch.compile")]
+        for kernel, title in KERNELS.items()
+        for each in points("tile_kernels", kernel=kernel)
+    ]
+    (structs,) = points("tile_compaction")
+    return (
+        table(["Kernel", "Rows × width", "Untuned", "Tuned", "Triton", "`torch.compile`"], rows)
+        + f"\n\n{tile_kernels_in_brief()}\n\n"
+        f"A compaction of {structs.structs:,} structs of 32 bytes, as two tile kernels and a scan, takes "
+        f"{structs.cell(UNTUNED)} untuned and {number(structs.us)} tuned.\n"
+        f"PyTorch's mask takes {structs.cell('PyTorch')} with its wait."
+    )
+
+
+def tile_kernels_in_brief() -> str:
+    calls = points("tile_kernels")
+    speeds = span(each.speed_up(*LIBRARIES) for each in calls)
+    slowdowns = [each.speed_up(UNTUNED) for each in calls]
+    return (
+        f"**A tuned tile kernel has {speeds} times the speed of the better of Triton and `torch.compile`,** and "
+        f"{mean_speed_up(calls, *LIBRARIES)} as a geometric mean\nover {len(calls)} calls. "
+        f"Untuned, it takes {statistics.geometric_mean(slowdowns):.2f} times as long, "
+        f"and {max(slowdowns):.2f} at worst."
+    )
+
+
+def tile_examples() -> str:
+    rows = (
+        [f"[{name}.py](../examples/{name}.py)", _size(each), each.cell(UNTUNED), number(each.us), each.cell("wrappers")]
+        for name in ("tile_sampler", "tile_linear_recurrence", "tile_quantize")
+        for each in points(name)
+    )
+    return table(["Example", "Rows × width", "Untuned", "Tuned", "Its twin on the wrappers"], rows)
+
+
+def autotuners() -> str:
+    def row(point: Point) -> list[str]:
+        seconds = (f"{each.first_call_s:.1f}" for each in (point.ours, point.peer("Triton")))
+        return [f"`{point.kernel}`, {point.dtype}", _size(point), number(point.us), point.cell("Triton"), *seconds]
+
+    headings = ["Kernel", "Rows × width", "Ours (µs)", "Triton (µs)", "Our tuning (s)", "Triton's (s)"]
+    return table(headings, map(row, points("autotuners")))
+
+
+def recorded_program() -> str:
+    calls = points("recorded_program")
+    gains = [each.speed_up("untuned") for each in calls]
+    before = sum(each.times * each.us * gain for each, gain in zip(calls, gains, strict=True))
+    return (
+        f"After {calls[0].tuning_s:.0f} s of `coopbench tune --calls`, the program's GPU work was "
+        f"**{before / sum(each.times * each.us for each in calls):.2f} times as fast**. Its calls had\n"
+        f"{span(gains)} times their earlier speed, and {sum(gain > 1.05 for gain in gains)} of them gained over 5%."
+    )
+
+
 def losses() -> str:
     """Each kind of call in which a library was faster by more than the noise."""
     kinds = {
@@ -252,6 +239,8 @@ def losses() -> str:
         ("select_flagged", H200): "`select`",
         ("run_lengths", H200): "`runs`",
         ("histograms", H200): "`bincount`",
+        ("tile_kernels", H200): "Tile kernels",
+        ("autotuners", H200): "Tuned kernels on the wrappers",
     }
     rows = []
     for kind, name in kinds.items():

@@ -64,7 +64,8 @@ def test_the_knob_reference_is_current():
     assert python(ROOT / "scripts/knob_reference.py").stdout == (ROOT / "docs/knobs.md").read_text(), "run make docs"
 
 
-def test_the_figures_are_those_of_the_shipped_records():
+def test_the_figures_are_those_of_the_shipped_records(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     script = runpy.run_path(str(ROOT / "scripts/figures.py"))
     for page in script["PAGES"]:
         text = page.read_text()
