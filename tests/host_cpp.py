@@ -26,6 +26,7 @@ namespace cub {
 struct NullType {};
 using CacheLoadModifier = int;
 using CacheStoreModifier = int;
+constexpr CacheStoreModifier STORE_DEFAULT = 0;
 template <int, class T> T ThreadLoad(const T* address) { return *address; }
 template <int, class T> void ThreadStore(T* address, T value) { *address = value; }
 template <class T> struct Traits {
@@ -48,7 +49,8 @@ struct __half2 { __half low, high; };
 __half2 __floats2half2_rn(float, float), __floats2bfloat162_rn(float, float);
 float __low2float(__half2), __high2float(__half2);
 bool __isShared(const void*), __isGlobal(const void*);
-size_t __cvta_generic_to_global(const void*);
+size_t __cvta_generic_to_global(const void*), __cvta_generic_to_shared(const void*);
+unsigned atomicExch(unsigned*, unsigned), atomicAnd(unsigned*, unsigned), atomicOr(unsigned*, unsigned);
 void __trap();
 int __clz(unsigned), __clzll(unsigned long long);
 inline float __double2float_rz(double value) {
