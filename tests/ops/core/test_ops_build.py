@@ -165,11 +165,12 @@ def test_a_long_reduce_publishes_its_totals_with_relaxed_stores(built):
     assert not re.search(r"st\.global\.[ub]64", ptx)
 
 
-def test_a_clusters_blocks_write_their_totals_to_each_other_and_need_no_second_barrier(compiled_kernels):
+def test_a_clusters_blocks_write_their_totals_to_each_other_and_no_barrier_waits_for_stores(compiled_kernels):
     called("reduce", DeviceArray((8, 100_000)), DeviceArray((8,)), axis=-1)
     (kernel,) = compiled_kernels()
     steps = re.findall(r"barrier\.cluster\.arrive\.\w+|(?:st|ld)\.relaxed\.cluster|mapa\.u64", kernel.ptx)
-    assert steps == ["barrier.cluster.arrive.relaxed", "st.relaxed.cluster", "ld.relaxed.cluster"]
+    barrier = "barrier.cluster.arrive.relaxed"
+    assert steps == [barrier, "st.relaxed.cluster", barrier, "ld.relaxed.cluster"]
 
 
 def test_the_barrier_after_reads_of_other_blocks_orders_them(compiled_kernels):
