@@ -36,7 +36,8 @@ class _Team(NamedTuple):
     items: int
 
 
-# With the most items of each. A cluster's barriers are slow, so its blocks leave room for others that can work.
+# The teams that may hold a long tile, each with its most items per thread. A cluster's blocks are small, so that others
+# on the multiprocessor can work while they wait at its barriers.
 _LARGE_TEAMS = (
     _Team(LARGE_BLOCK, 1, _MOST_HELD_ITEMS),
     _Team(USUAL_BLOCK, 4, _MOST_HELD_ITEMS),
@@ -52,7 +53,8 @@ class Rules:
     def __init__(self, survey: Survey, target: Target | None) -> None:
         self._survey = survey
         self._is_simulated = target is None
-        self._vector = survey.skewed_vector if survey.size >= _LEAST_SKEWED or target is None else survey.usual_vector
+        may_skew = survey.size >= _LEAST_SKEWED or self._is_simulated
+        self._vector = survey.skewed_vector if may_skew else survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1
         self.busy_threads = busy_threads(target)
@@ -100,8 +102,10 @@ class Rules:
             return team
         if survey.has_topk:
             # A thread needs more narrow items to keep the memory busy, which only smaller blocks have registers for.
-            is_smaller = survey.loaded_bytes <= 2 and survey.programs * MAX_THREADS > self.busy_threads
-            return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS) if is_smaller else _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
+            programs_share_multiprocessors = survey.programs * MAX_THREADS > self.busy_threads
+            if survey.loaded_bytes <= 2 and programs_share_multiprocessors:
+                return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS)
+            return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
         return self._in_passes(wants_most_threads=are_few or must_hold)
 
     def _in_passes(self, *, wants_most_threads: bool) -> _Team:

@@ -102,13 +102,18 @@ class Survey:
 
     @property
     def usual_vector(self) -> int:
-        """The items that fill one load of the longest tile, but at least four, as far as its alignment allows."""
-        return min(self.vector_items, max(VECTOR_BYTES // self.item_bytes, 4))
+        """The items to move at once, as far as the longest tile's alignment allows."""
+        return min(self.vector_items, self._wanted_vector)
 
     @property
     def skewed_vector(self) -> int:
-        """The same, with a skew where one is needed."""
-        return min(self.skewed_items, max(VECTOR_BYTES // self.item_bytes, 4))
+        """The items to move at once, if the longest tile may be skewed."""
+        return min(self.skewed_items, self._wanted_vector)
+
+    @property
+    def _wanted_vector(self) -> int:
+        """The items that fill one load of the longest tile, but at least four."""
+        return max(VECTOR_BYTES // self.item_bytes, 4)
 
     @property
     def is_best_held(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 from coopbench.primitives.policy.knobs import MIN_BLOCKS
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile.knobs import CLUSTER, ITEMS, LANES, PROGRAM_THREADS, SHAPE_KNOBS, THREADS, VECTOR
 from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
 from coopbench.primitives.tile.policies import objection
@@ -17,7 +18,6 @@ from coopbench.results.policy import Knobs
 
 SHAPE_NAMES = tuple(knob.name for knob in SHAPE_KNOBS)
 
-_WARP = 32
 _BLOCKS_OF_WARPS = 32, 64, 128, 256, 512
 _ITEMS_OF_PASSES = 4, 8, 16, 32
 # A team whose size is no power of two is worth trying only if a tile fills this share of its slots.
@@ -90,7 +90,7 @@ def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shap
 
 def _is_sensible(survey: Survey, shape: Shape) -> bool:
     size, is_round = survey.size, shape.threads.bit_count() == 1
-    if shape.block_threads < _WARP or registers_for(survey, shape) > register_cap(shape.block_threads, 1):
+    if shape.block_threads < WARP or registers_for(survey, shape) > register_cap(shape.block_threads, 1):
         return False
     if shape.blocks > 1:
         is_needed = survey.programs * shape.threads < 2 * _BUSY_THREADS or (survey.is_best_held and size > 8192)
@@ -101,7 +101,7 @@ def _is_sensible(survey: Survey, shape: Shape) -> bool:
         return shape.team == 1 or (fill > 1 / 2 if is_round else fill >= _TIGHT_FILL)
     if survey.held >= size or not is_round:
         return False
-    if shape.threads < _WARP and (shape.threads < 4 or size > _MOST_PASSES_OF_LANES * shape.capacity):
+    if shape.threads < WARP and (shape.threads < 4 or size > _MOST_PASSES_OF_LANES * shape.capacity):
         return False
     return shape.team >= min(size // shape.items, _BUSY_THREADS // survey.programs, 1024) // 16
 

@@ -44,7 +44,7 @@ class Barriers:
         if not (isinstance(first.by, tuple) and isinstance(second.by, tuple)):
             return (first.by, second.by) != ("leader", "leader")
         (line, layout), (other, other_layout) = first.by, second.by
-        return not layout.deals_like(other_layout) or not start_alike(line, other, self._overlaps, self._ranges)
+        return not (layout.has_arrangement_of(other_layout) and start_alike(line, other, self._overlaps, self._ranges))
 
     def end_loop(self, first_made: int, keeps_threads: Callable[[Line], bool]) -> bool:
         """Whether each turn must start with a barrier. The loop's accesses are those from `first_made` on.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import is_dense
@@ -21,7 +22,6 @@ from .steps import Step
 from .writer import Window, Writer
 
 Phases = Iterator[None]
-_WARP = 32
 
 
 def integer(value: int) -> Node:
@@ -122,7 +122,7 @@ def reduce_rows(writer: Writer, node: nodes.ReduceRows) -> Phases:
     assert tile.length
     layout = writer.layouts.of(tile.length)
     own = math.gcd(node.width, layout.run)
-    lanes = math.gcd(node.width // own, team.threads, _WARP) if own == layout.run else 1
+    lanes = math.gcd(node.width // own, team.threads, WARP) if own == layout.run else 1
     piece = own * lanes
     pieces = node.line
     if piece < node.width:

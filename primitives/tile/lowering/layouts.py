@@ -45,10 +45,10 @@ class Layout(NamedTuple):
 
     @property
     def all_slots(self) -> int:
-        """With the one that a skewed tile has for the items at its ends."""
+        """A thread's slots, and the one more that a skewed tile has for the items at its ends."""
         return self.slots + (self.anchor is not None)
 
-    def deals_like(self, other: "Layout") -> bool:
+    def has_arrangement_of(self, other: "Layout") -> bool:
         """Whether each place of a tile goes to the same thread."""
         return (self.slots, self.run, self.anchor) == (other.slots, other.run, other.anchor)
 
@@ -117,7 +117,7 @@ class Layouts:
         return Layout(slots, run, is_long, False, math.ceil(stripes / 2) * run if stripes > 1 else 0, anchor)
 
     def _runs(self, family: Family, held: Size) -> tuple[int, Line | None]:
-        """Their length, and their anchor if a skew makes them longer."""
+        """The length of a family's runs, and their anchor if a skew makes them longer."""
         aligned = min(self._vector, run_items(family.lines, self.ranges))
         anchor = find_anchor(family, self._program, self.ranges) if aligned < self._vector else None
         run = min(self._vector, widest_run(anchor)) if anchor else aligned

@@ -54,13 +54,13 @@ class Simulated:
         self.arguments = arguments
         self._known = {node: self._seen(name, node.dtype)[0, 0] for node, name in step.scalars.items()}
         if step.window:
-            positions, self.is_valid = self._dealt(step.window.layout, threads)
+            positions, self.is_valid = self._slot_positions(step.window.layout, threads)
             self.positions = positions[self.is_valid] + self.number("first")
             self._known |= dict.fromkeys(step.positions, self.positions)
             for node, (name, repeats) in step.tiles.items():
                 self._known[node] = self._seen(name, node.dtype).repeat(repeats, axis=1)[self.is_valid]
 
-    def _dealt(self, layout: Layout, threads: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _slot_positions(self, layout: Layout, threads: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each slot's place in the window, and whether it is valid."""
         positions = positions_in_runs((threads, layout.slots), layout.run)
         count = min(max(self.number("count"), 0), positions.size)
@@ -75,8 +75,10 @@ class Simulated:
         return np.asarray(self.arguments[name]).view(dtype)
 
     def number(self, name: str) -> int:
-        """A parameter, or a literal that stands in for one."""
-        return int(self.arguments[name][0, 0] if name in self.arguments else 0 if name in ("first", "head") else name)
+        """A parameter, or a literal that stands in for one. A step that has no `first` or `head` has 0 for it."""
+        if name in self.arguments:
+            return int(self.arguments[name][0, 0])
+        return 0 if name in ("first", "head") else int(name)
 
     def value(self, node: Node) -> Any:
         return evaluation.evaluate(node, self._known)
@@ -154,10 +156,12 @@ class Step:
         if node.length is None:
             name = self.scalars[node] = f"scalar{len(self.scalars)}"
             return f"{self.parameter(name, 'scalar', node.dtype, self._writer.value(node))}[0]"
-        if node not in self.tiles and isinstance(node, OwnValue) and self.window:
-            self.give(node, node.array, self.window.layout.all_slots)
-        elif node not in self.tiles:
-            self.give(node, self._writer.value(node))
+        if node not in self.tiles:
+            assert self.window
+            if isinstance(node, OwnValue):
+                self.give(node, node.array, repeats=self.window.layout.all_slots)
+            else:
+                self.give(node, self._writer.value(node))
         name, repeats = self.tiles[node]
         return f"tile::item({name}, i / {repeats})"
 
