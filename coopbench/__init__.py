@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from . import ops, tile
     from .api import compile, find_policy
     from .benchmarking.api import bench
+    from .calls.steps import tune
     from .kernels.autotune import autotune
     from .kernels.jit import jit
     from .primitives import block, warp
@@ -38,6 +39,7 @@ __all__ = [
     "pointer",
     "temporary",
     "tile",
+    "tune",
     "warp",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "load_results": "results.reports.loading",
     "pointer": "primitives.items.dtypes",
     "temporary": "primitives.runtime.tracing",
+    "tune": "calls.steps",
 }
 
 

@@ -10,6 +10,9 @@ _LENGTH = re.compile(r"\b[0-9]{1,19}\b")
 _ARRAY_DTYPE = re.compile(r"(\w+)\[")
 # A dtype's name ends with its width, or with that and an FP8 format.
 _ITEM_BITS = re.compile(r"([0-9]+)(?:_e[45]m\w+)?\[")
+_SHAPE = re.compile(r"\[[^\]]*\]")
+# A tile kernel's description ends with the items that its rows are aligned to, after any fewer for their ends.
+_ALIGNMENT = re.compile(r"(?:; ends by ([0-9]{1,2}))?; by ([0-9]{1,2})\Z")
 
 
 def power_of_two(count: Any) -> int:
@@ -21,6 +24,15 @@ def power_of_two(count: Any) -> int:
 def types_of(arguments: str) -> str:
     """With a colon for each length."""
     return _LENGTH.sub(":", arguments)
+
+
+def kind_of(arguments: str) -> str:
+    """What all the calls of one rule have in common: a colon for each of an array's lengths, and no alignment."""
+    return _SHAPE.sub(lambda shape: types_of(shape[0]), _ALIGNMENT.sub("", arguments))
+
+
+def alignment_of(arguments: str) -> int | None:
+    return int(found[1] or found[2]) if (found := _ALIGNMENT.search(arguments)) else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,5 +1,7 @@
 """Writes the records of a benchmark: a file for each point, with a trial for each entrant. It needs no GPU."""
 
+import math
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,11 +14,20 @@ from .writing import replace_file
 
 #: The `code` of a problem that `cb.bench` timed. Its entrants are any callables, which have no fingerprint.
 BENCH = "bench"
+#: The entrants at each shape of a span: what ran before its study, what runs now, and the best that was timed there.
+BEFORE, AFTER, BEST = "before", "after", "best candidate"
 
 
 def point_text(point: Mapping[str, Any]) -> str:
     """As in "rows=64, width=1000"."""
     return ", ".join(f"{axis}={value}" for axis, value in point.items())
+
+
+def recordable(value: Any) -> Any:
+    """An axis's value as a record holds it. Text must be the same in every run, so it has no address."""
+    if type(value) in (bool, str) or (type(value) in (int, float) and math.isfinite(value) and abs(value) < 2**63):
+        return value
+    return getattr(value, "__name__", None) or re.sub(r"\Atorch\.| at 0x[\da-f]+", "", str(value))
 
 
 def problem_at(name: str, point: Mapping[str, Any], dtype: str, item_bytes: int) -> Problem:

@@ -1,5 +1,6 @@
 """One row of a policy table, and the rules for merging rows."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ import msgspec
 
 from . import schema
 from .arguments import power_of_two, rounded
+from .regions import Region
 from .schema import ArchName, Count, FieldError, KnobValues, Name, NonNegative, Positive, PositiveCount, Versions
 
 Knobs = Mapping[str, Any]
@@ -19,6 +21,7 @@ StoredSource = Literal["measured", "estimated"]
 #: The two knobs that give a block's shape.
 SHAPE_KNOBS = ("threads_per_block", "items_per_thread")
 _MAX_SHAPE_KNOB = 1 << 24
+_NOT_STORED = ("problem", "region")
 
 
 class CallSize(NamedTuple):
@@ -86,6 +89,8 @@ class Entry:
         only_as_checked: Whether it serves only its problem's very size and arguments.
         only_near: Whether it serves only calls of its problem's dtype that are near to the one that was tuned on.
         module: The one that a user's kernel is in. Only a kernel of that module is told that the entry is stale.
+        min_width: With the next five, the `region` that an entry of a rule serves.
+        example: For an entry of a rule, one of the calls that it serves, as a file of calls has it.
     """
 
     problem: Problem
@@ -105,6 +110,13 @@ class Entry:
     only_near: bool | None = None
     module: Name | None = None
     estimated_for: Name | None = None
+    min_width: PositiveCount | None = None
+    max_width: PositiveCount | None = None
+    min_rows: PositiveCount | None = None
+    max_rows: PositiveCount | None = None
+    min_alignment: PositiveCount | None = None
+    max_alignment: PositiveCount | None = None
+    example: Name | None = None
 
     def __post_init__(self) -> None:
         for name in ("items", "time_ms") if self.source == "measured" else ("rank",):
@@ -114,6 +126,17 @@ class Entry:
             if name not in self.knobs:
                 raise FieldError(f'"knobs.{name}" is missing. Add it')
         check_shape(self.knobs)
+        given = [name for name in Region._fields if getattr(self, name)]
+        if given and (missing := [name for name in Region._fields if name not in given]):
+            raise FieldError(f'"{missing[0]}" is missing, though there is a "{given[0]}". Add it')
+
+    @functools.cached_property
+    def region(self) -> Region | None:
+        """None unless it is part of a rule."""
+        return Region(*(getattr(self, name) for name in Region._fields)) if self.min_width else None
+
+    def serving(self, region: Region) -> "Entry":
+        return replace(self, **region._asdict())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -125,9 +148,9 @@ class Entry:
         return self.gpu or self.estimated_for or self.arch
 
     @property
-    def key(self) -> tuple[str, Problem]:
+    def key(self) -> tuple[str, Problem, Region | None]:
         """Entries with equal keys compete."""
-        return self.target, self.problem
+        return self.target, self.problem, self.region
 
     @property
     def tile_size(self) -> int:
@@ -142,8 +165,7 @@ class Entry:
 
     def to_json(self) -> dict[str, Any]:
         fields = self.problem._asdict() | vars(self)
-        del fields["problem"]
-        return {name: value for name, value in fields.items() if value is not None}
+        return {name: value for name, value in fields.items() if value is not None and name not in _NOT_STORED}
 
     @classmethod
     def from_json(cls, text: bytes) -> "Entry":
@@ -170,8 +192,10 @@ def merge(old: Iterable[Entry], new: Iterable[Entry]) -> list[Entry]:
 
     A new winner always stands, since the tuner timed it beside the old one. For other shapes a short
     study must not undo a long one, so the faster entry stays, unless the toolchain has changed.
+    An older rule keeps only the calls that the new entries do not serve.
     """
     new = list(new)
+    old = [piece for entry in old for piece in _left_by(new, entry)]
     decided = {entry.key for entry in new if entry.winner}
     kept = {
         (entry.key, entry.shape): replace(entry, winner=False) if entry.key in decided else entry
@@ -192,6 +216,10 @@ def combine(tables: Iterable[Iterable[Entry]]) -> list[Entry]:
     These were never timed side by side, so the better-founded one stays. On a tie the earlier does.
     """
     entries = sorted((entry for table in tables for entry in table), key=_doubt)
+    of_rules: list[Entry] = []
+    for entry in entries:
+        of_rules += _left_by(of_rules, entry) if entry.region else []
+    entries = [entry for entry in entries if not entry.region] + of_rules
     measured = {(entry.arch, entry.problem) for entry in entries if entry.source == "measured"}
     winners: dict[object, Entry] = {}
     for entry in entries:
@@ -203,6 +231,17 @@ def combine(tables: Iterable[Iterable[Entry]]) -> list[Entry]:
         if entry.problem.code is None:
             kept.setdefault((entry.key, entry.shape), replace(entry, winner=False))
     return [e for e in kept.values() if e.source == "measured" or (e.arch, e.problem) not in measured]
+
+
+def _left_by(others: Sequence[Entry], entry: Entry) -> list[Entry]:
+    """An entry of a rule, cut down to the calls that none of the others serves. Any other entry stays whole."""
+    if entry.region is None:
+        return [entry]
+    pieces = [entry.region]
+    for other in others:
+        if other.region and (other.target, other.problem) == (entry.target, entry.problem):
+            pieces = [piece for each in pieces for piece in each.without(other.region)]
+    return list(map(entry.serving, pieces))
 
 
 def _doubt(entry: Entry) -> tuple[object, ...]:

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from . import paths
 from .arguments import have_same_item_sizes, octaves_between, types_of
 from .entries import SHAPE_KNOBS, CallSize, Entry, Problem
 from .policy import Knobs
+from .rules import is_own_winner, position_of, serves
 from .tables import all_tables, passed_over
 
 # How much slower an entry is assumed to get for each doubling of threads or items, or each changed knob.
@@ -37,12 +39,12 @@ class Ranking:
     """The entries of a problem's workload and item widths, in tiers of those whose GPU and types fit equally well.
 
     A block workload has an entry for each block shape, and all of them are ranked. Of a whole kernel's entries, only
-    the winners for its present code are.
+    the winners for its present code are, and those of a rule come first.
 
     Attributes:
+        rules: The entries of the rules that calls on the target get.
         stale_table: Set if there are winners only for other code than the kernel's. It is a table that has some.
         tells_arguments_apart: Whether any entry is for some arguments, and not for others.
-        tells_calls_apart: Whether any entry is for some calls, and not for others.
     """
 
     def __init__(
@@ -54,16 +56,45 @@ class Ranking:
         found = list(_related(problem, own_table))
         if problem.code:
             found = self._current_winners(found, module)
+        # A rule of another GPU does not replace what was measured on this one.
+        fittest = min((_target_misfit(entry, target) for entry, _ in found), default=None) if problem.code else None
+        self.rules = [each for each in found if each[0].region and _target_misfit(each[0], target) == fittest]
         tiers: dict[tuple[int, ...], list[Stored]] = {}
         for stored in found:
-            tiers.setdefault(self._misfit(stored), []).append(stored)
+            if not stored[0].region:
+                tiers.setdefault(self._misfit(stored), []).append(stored)
         self._tiers = [tiers[misfit] for misfit in sorted(tiers)]
         self.tells_arguments_apart = any(entry.problem.arguments for entry, _ in found)
-        self.tells_calls_apart = self.tells_arguments_apart or any(entry.problem.rows for entry, _ in found)
+        self._are_winners_for_calls = any(
+            entry.problem.rows or entry.problem.arguments for entry, _ in found if not entry.region
+        )
 
     def best_first(self, size: int | None, pinned: Knobs, call: CallSize | None = None) -> Iterable[Stored]:
-        """`pinned` has threads as a count. A kernel can be fitted from any of its winners, so it gets at most one."""
-        return self._nearest_winner(size, call) if self.problem.code else self._by_shape(size, pinned)
+        """`pinned` has threads as a count."""
+        return self._for_kernel(size, call) if self.problem.code else self._by_shape(size, pinned)
+
+    def _for_kernel(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
+        """A call's own winner, the rules' entries for it, the nearest winner, and then the others that may serve it."""
+        nearest = self._nearest_winner(size, call)
+        if nearest and call and is_own_winner(nearest[0][0], size, call):
+            yield nearest.pop()
+        if self.rules and (call or size):
+            yield from self._from_rules(size, call)
+        yield from nearest
+        for tier in self._tiers:
+            serving = (stored for stored in tier if self._serves(stored[0], size, call))
+            yield from sorted(serving, key=lambda stored: _call_distance(stored[0], size, call))
+
+    def _from_rules(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
+        """A call whose rows are not known counts as having the most that any entry serves."""
+        most_rows = max(entry.max_rows or 1 for entry, _ in self.rules) if call is None else 0
+        position = position_of(self.problem, size, call or CallSize.of((most_rows, size)))
+        for entry, path in self.rules:
+            if serves(entry, position):
+                # It was tuned for this size as much as for any other in its region.
+                offered = replace(entry, problem=entry.problem._replace(size=size))
+                if offered not in passed_over:
+                    yield offered, path
 
     def _misfit(self, stored: Stored) -> tuple[int, ...]:
         entry, _ = stored
@@ -117,7 +148,7 @@ class Ranking:
         return [offer for offer in offers if _size_distance(offer[0], size) <= least + _TIER_OCTAVES][:1]
 
     def _nearest_in(self, tier: list[Stored], size: int | None, call: CallSize | None) -> Stored | None:
-        if not self.tells_calls_apart:
+        if not self._are_winners_for_calls:
             return min(tier, key=lambda stored: _size_distance(stored[0], size))
         serving = (stored for stored in tier if self._serves(stored[0], size, call))
         return min(serving, key=lambda stored: _call_distance(stored[0], size, call), default=None)
@@ -138,7 +169,7 @@ class Ranking:
 def has_call_winners(workload: str) -> bool:
     """Whether the user has tuned a built-in workload on real calls."""
     return any(
-        entry.problem.rows and entry.problem.workload == workload
+        (entry.problem.rows or entry.region) and entry.problem.workload == workload
         for _, entries in all_tables(with_shipped=False)
         for entry in entries
     )

@@ -51,6 +51,8 @@ class Study:
         point: A benchmark's value on each of its axes, in their order. A benchmark has a file for each point.
         first_entrant: The one that a benchmark's others were checked and judged against. If absent, it is `OURS`.
         cache: Whether a benchmark's entrants found their data in the L2 cache.
+        span: Names the study of many shapes that this is one shape of.
+        held_out: Marks such a shape that had no say in the choice of the rule.
     """
 
     problem: Problem
@@ -68,6 +70,8 @@ class Study:
     point: schema.KnobValues | None = None
     first_entrant: Name | None = None
     cache: CacheState | None = None
+    span: Name | None = None
+    held_out: bool | None = None
     run: Name | None = None
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
 

@@ -147,7 +147,8 @@ def all_tables(
             is_shipped = path.parent == paths.SHIPPED_TABLES
             yield path, _read_shipped(path, like) if like and is_shipped else read_table(path)
         except TableError as error:
-            warnings.warn(f"{error}. Using the other tables.", stacklevel=2)
+            # From one place, Python shows it once, however many readers meet the table.
+            warnings.warn(f"{error}. Using the other tables.", stacklevel=1)
 
 
 def _noting_changes(place: Path, tables: list[Path]) -> list[Path]:

@@ -98,6 +98,9 @@ class ScriptedBuilders:
     def build(self, recipe, knobs, abandoned):
         return Trial(knobs=knobs), KernelCandidate(BuiltKernel("nothing", Cubin(b"")), (), block_dim(knobs))
 
+    def build_each(self, orders, abandoned):
+        return [self.build(recipe, knobs, abandoned) for recipe, knobs in orders]
+
     def interrupt(self):
         pass
 

@@ -56,7 +56,7 @@ def load_calls(path: Path) -> Recording:
     """Each distinct call in a file. A line that is wrong is an error, and one whose code is gone gets a note."""
     contents = calls.read(path)
     notes = [f"{path}, line {number} was cut short, and is skipped." for number in contents.cut_lines]
-    rebuilder = _Rebuilder(path.absolute().parent)
+    rebuilder = Rebuilder(path.absolute().parent)
     found = []
     skipped: dict[str, list[int]] = {}
     for call, times, line in contents.calls:
@@ -82,11 +82,12 @@ def _in_field(name: str) -> Iterator[None]:
         raise ValueError(f'"call.{name}" is wrong: {error}') from None
 
 
-class _Rebuilder:
-    """`near` is the folder of the file of calls."""
+class Rebuilder:
+    """`near` is the folder of the file of calls. With none, the only code that a call may name is the `kernel`."""
 
-    def __init__(self, near: Path) -> None:
+    def __init__(self, near: Path | None, kernel: object = None) -> None:
         self._near = near
+        self._kernel = kernel
 
     def call(self, call: calls.StoredCall) -> Call:
         """A struct among a kernel's arguments has zeros in its fields."""
@@ -147,7 +148,7 @@ class _Rebuilder:
             return rebuild_item(option)
         if not isinstance(option, calls.CodePlace):
             return option
-        operator = user_code.find(option, self._near)
+        operator = self._find(option, object, "an operator")
         if not isinstance(operator, RawOp) and not hasattr(getattr(operator, "py_func", operator), "__code__"):
             raise user_code.NotFoundError(f"{option.name} in {option.file} is no longer an operator.")
         return operator
@@ -167,7 +168,7 @@ class _Rebuilder:
         return self._find_class(argument.named, tuple)(*members) if argument.named else tuple(members)
 
     def _find(self, code: calls.CodePlace, kind: type, what: str) -> Any:
-        value = user_code.find(code, self._near)
+        value = user_code.find(code, self._near) if self._near else self._kernel
         if not isinstance(value, kind):
             raise user_code.NotFoundError(f"{code.name} in {code.file} is no longer {what}.")
         return value

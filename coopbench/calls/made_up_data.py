@@ -1,5 +1,6 @@
 """Arrays for a recorded call, which has their layouts and none of their data."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import Constant
 from coopbench.primitives.runtime.scalars import decode
 from coopbench.primitives.runtime.snapshots import aligned_bytes, array_in, shared_regions
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.tile.calls import TileCall
 from coopbench.tuning.measure.expected import real_leaves
 
@@ -26,6 +27,13 @@ _DISTINCT_ITEMS = 1_000_003
 
 def views_of(call: Call) -> list[View]:
     return [each for each in leaves(call.arguments.values()) if isinstance(each, View)]
+
+
+def without_data(value: Any) -> Any:
+    """A NumPy array as a view with its alignment. Anything else stays as it is."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return View.of_numpy(value)._replace(misalignment=value.ctypes.data % VECTOR_BYTES)
 
 
 def kernel_arguments(call: Call) -> dict[str, Any]:
@@ -54,10 +62,11 @@ def _shared_memories(call: TileCall) -> dict[int, NDArray[np.uint8]]:
     return memories
 
 
-def operation_arguments(operation: Operation, call: Call) -> dict[str, Any]:
-    """The inputs by their names, and then the outputs."""
+def operation_arguments(operation: Operation, call: Call, real: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The inputs by their names, and then the outputs. Those inputs that are `real` are not made up."""
     rng = np.random.default_rng(0)
-    arguments = {role: _operation_input(call, role, rng) for role in operation.input_names if call[role]}
+    roles = [role for role in operation.input_names if call[role]]
+    arguments = {role: real[role] if real and role in real else _operation_input(call, role, rng) for role in roles}
     outputs = call.out or [View.dense(*output) for output in operation.outputs(call)]
     for number, view in enumerate(outputs):
         is_in_place = call.overlaps and call.overlaps[number] is Overlap.IN_PLACE

@@ -10,15 +10,18 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from coopbench.calls.kernel_files import find_kernel, rules_of, stored_rules
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Target, lookup_target
 from coopbench.results import paths
-from coopbench.results.entries import CallSize, Entry, Problem, combine
+from coopbench.results.entries import CallSize, Entry, combine
 from coopbench.results.policy import Policy
 from coopbench.results.tables import all_tables, read_table, store_entries
 from coopbench.results.writing import replace_file
+from coopbench.tile.kernel import TileKernel
 from coopbench.tuning.space.policy_choice import choose_policy
-from coopbench.tuning.study.summary import knobs_text
+from coopbench.tuning.study.span.summary import rule_table
+from coopbench.tuning.study.summary import WIDTH, knobs_text, study_name
 from coopbench.workloads.header import cpp_header
 
 from .sources import HELP, find_workloads, sizes_for
@@ -134,9 +137,16 @@ def show(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
-    """Say which knobs a wrapper would use, where they come from, and why."""
-    (found, *others) = find_workloads(workload)
+    """Say which knobs a call would use, where they come from, and why. With no size, show a kernel's whole rule."""
     target = lookup_target(arch)
+    kernel = find_kernel(workload) if ".py" in workload else None
+    rules = rules_of(kernel, target) if kernel else stored_rules(workload, "ops", None, target)
+    rules = [(rule, path) for rule, path in rules if not dtype or rule[0].problem.dtype == parse_dtype(dtype).name]
+    if rules and (isinstance(kernel, TileKernel) or not (size or row_count)):
+        _show_rules(rules, size, row_count, as_json=as_json)
+        return
+    (found, *others) = find_workloads(workload)
+    dtype = dtype or (rules[0][0][0].problem.dtype if rules else None)
     if others:
         raise ValueError(f"{workload!r} names several workloads. Use one, such as {found.name}.")
     item, _ = found.parse_problem(dtype, None)
@@ -160,6 +170,37 @@ def show(
         print("".join(f"{name:{width}}  {value}\n" for name, value in rows.items()))
 
 
+def _show_rules(
+    rules: Sequence[tuple[list[Entry], Path]], size: int | None, rows: int | None, *, as_json: bool
+) -> None:
+    """With a size or a count of rows, only the regions that have it."""
+
+    def is_asked(entry: Entry) -> bool:
+        region = entry.region
+        assert region
+        has_size = not size or region.min_width <= size <= region.max_width
+        return has_size and (not rows or region.min_rows <= rows <= region.max_rows)
+
+    if as_json:
+        print(
+            json.dumps(
+                [each.to_json() | {"table": str(path)} for rule, path in rules for each in filter(is_asked, rule)]
+            )
+        )
+        return
+    console = Console(markup=False, highlight=False, emoji=False, width=WIDTH)
+    for rule, path in rules:
+        problem = rule[0].problem
+        kind = f"{study_name(problem)}{f' ({problem.arguments})' if problem.arguments else ''}"
+        console.print(f"The rule of {kind}, measured on {rule[0].gpu}, in {path}", soft_wrap=True)
+        console.print(rule_table(rule, is_asked))
+    console.print(
+        "A call gets the configuration of the line that has its rows, its width, and the items that its rows are "
+        "aligned to. The gain is over what ran before. A call that no line has, that the line's knobs do not suit, or "
+        "that has a winner of its own from tune_on, runs as it would with no rule."
+    )
+
+
 def _describe(target: Target) -> str:
     absence = f"no {target.name} here" if target.absent_card else "no such GPU here"
     return f"{target.arch.name}, {target.gpu or absence}"
@@ -171,6 +212,8 @@ def _why(policy: Policy) -> str:
     entry = policy._entry
     whose = "the shipped" if Path(policy.table).parent == paths.SHIPPED_TABLES else "your"
     role = "the winner" if entry.winner else "the best entry near this shape"
+    if entry.region:
+        role = f"the rule's entry for {_region_text(entry)},"
     if entry.gpu:
         gain = f", {entry.gain}× as fast as CUB's defaults" if entry.gain else ""
         basis = f"{entry.time_ms} ms for {entry.items:,} items{gain}"
@@ -186,8 +229,8 @@ def _paired_winners(old: Sequence[Entry], new: Sequence[Entry]) -> list[tuple[En
     """Winners of the same problem, with None where a table has none. Two tables of one GPU each are compared across."""
     is_across = all(len({entry.target for entry in table}) <= 1 for table in (old, new))
 
-    def by_key(table: Sequence[Entry]) -> dict[tuple[str, Problem], Entry]:
-        return {("" if is_across else entry.target, entry.problem): entry for entry in table if entry.winner}
+    def by_key(table: Sequence[Entry]) -> dict[object, Entry]:
+        return {("" if is_across else entry.target, *entry.key[1:]): entry for entry in table if entry.winner}
 
     before = by_key(old)
     after = by_key(new)
@@ -202,7 +245,13 @@ def _key(entry: Entry) -> tuple[str, ...]:
     problem = entry.problem
     dtype = f"{problem.dtype}, {problem.value_dtype}" if problem.value_dtype else problem.dtype
     name = problem.workload if problem.code in (None, "ops") else f"{problem.workload} ({problem.code})"
-    return entry.target, name, dtype, str(problem.size or "any")
+    size = [str(problem.size)] if problem.size else []
+    return entry.target, name, dtype, ", ".join([*size, _region_text(entry)] if entry.region else size) or "any"
+
+
+def _region_text(entry: Entry) -> str:
+    assert entry.region
+    return "width {}, rows {}, aligned to {}".format(*entry.region.texts())
 
 
 def _listed(entry: Entry) -> tuple[str, ...]:

@@ -1,9 +1,8 @@
 """`cb.autotune`: tuning for the user's own kernels."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from coopbench.primitives.machine.targets import Target, lookup_target
 from coopbench.primitives.policy.lookup import Query
@@ -30,6 +29,9 @@ from .autotuned_caller import AutotunedCaller
 from .caller import recorded
 from .keys import find_signature
 from .studies import refuse_simulator, tune_here
+
+if TYPE_CHECKING:
+    from coopbench.tuning.study.fleet import Job
 
 Function = Callable[..., Any]
 
@@ -181,11 +183,10 @@ class Autotuned:
         caller = self._caller_for([*args, *kwargs.values()])
         snapshot = take_snapshot(runtime, caller.lend(caller.in_order(args, kwargs)), stream)
         arguments = dict(zip(caller.parameters, snapshot.arguments, strict=True))
-        dtype, size, call_size = caller.problem_of(arguments)
-        call = ServedCalls(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
-        workload = self._workload.on_real_call(call, lambda: arguments)
-        tune_here(runtime, [(workload, dtype, size)], settings, jobs, snapshot.device)
-        return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, call.size)
+        workload, dtype, size = job = self._job_for(arguments, lambda: arguments)
+        tune_here(runtime, [job], settings, jobs, snapshot.device)
+        assert workload.call
+        return choose_policy(self._workload, dtype, size, runtime.device(snapshot.device).target, workload.call.size)
 
     def tune(
         self,
@@ -230,13 +231,29 @@ class Autotuned:
             runtime = self._runtime or default_runtime()
             signature = find_signature(runtime, self._workload, example)
             caller = AutotunedCaller(runtime, self._workload, self._key, signature)
+            caller.tunable = self
             if self._recorder:
                 from coopbench.recording.storing import store_autotuned_call
 
-                store = functools.partial(store_autotuned_call, self._workload.make.function)
-                caller.prepare = recorded(caller.prepare, self, caller.parameters, self._recorder, store)
+                function = self._workload.make.function
+                caller.prepare = recorded(
+                    caller.prepare,
+                    self,
+                    caller.parameters,
+                    self._recorder,
+                    lambda call, *_: store_autotuned_call(function, call),
+                )
             self._caller = caller
         return caller
+
+    def _job_for(self, arguments: Mapping[str, Any], make_arguments: Callable[[], Mapping[str, Any]]) -> "Job":
+        """The study of a call. Its `arguments` may be in any order, and need no data."""
+        caller = self._caller_for(arguments.values())
+        # A call is looked up by its first array, and a tool that rewrites JSON may have put another first.
+        arguments = caller.by_name(arguments)
+        dtype, size, call_size = caller.problem_of(arguments)
+        call = ServedCalls(describe_briefly(self.__name__, arguments), call_size or CallSize.of(()))
+        return self._workload.on_real_call(call, make_arguments), dtype, size
 
     def _plan(self, call: Call, target: Target | None) -> Plan:
         return self._caller_for(call.arguments.values()).plan(call, target)

@@ -16,9 +16,11 @@ from coopbench.primitives.runtime.calls import Call, Callee
 from coopbench.primitives.runtime.dispatch import Binding
 from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.primitives.runtime.scalars import INTEGER_TYPES
+from coopbench.recording import listeners
 
 if TYPE_CHECKING:
-    from coopbench.recording.recorder import Recorder, Store
+    from coopbench.recording.recorder import Recorder
+    from coopbench.results.calls import StoredCall
 
 #: Gives a call's binding and grid. It takes the launch's configuration, the arguments, their flat values, the GPU for
 #: arrays that do not tell theirs, and the values' layouts and words.
@@ -33,9 +35,11 @@ class KernelCaller:
         parameters: The names of the kernel's parameters.
         find_tile_kernel: Gives the kernel, if it is one whose launches can join PyTorch's graphs. It is a function,
             since torch.compile takes those as constants.
+        tunable: The kernel, if it has knobs.
     """
 
     find_tile_kernel: Callable[[], Any] | None = None
+    tunable: Callee | None = None
 
     def __init__(self, runtime: Runtime, name: str, signature: inspect.Signature) -> None:
         self.runtime = runtime
@@ -69,6 +73,8 @@ class KernelCaller:
             refuse_unseen_launch(self.name, (value for argument in args for value in flattened(argument)))
         if stream is not None and type(stream) is int and not stream:
             stream = None
+        if listeners and self.tunable:
+            listeners[-1].hear_kernel(self, config, args, stream)
         try:
             reading = self._read(args, stream)
         except (TypeError, ValueError):
@@ -132,9 +138,19 @@ def without_data(parameters: Sequence[str], values: Sequence[Any], layouts: Sequ
 
 
 def recorded(
-    prepare: Prepare, kernel: Callee, parameters: Sequence[str], recorder: "Recorder", store: "Store"
+    prepare: Prepare,
+    kernel: Callee,
+    parameters: Sequence[str],
+    recorder: "Recorder",
+    store: Callable[[Call, Sequence[Any], Sequence[int]], "StoredCall"],
+    describe_config: Callable[[Any], dict[str, Any]] = lambda config: {},
 ) -> Prepare:
-    """`prepare`, which also notes each call."""
+    """`prepare`, which also notes each call that is bound.
+
+    Args:
+        store: Takes the call, and its layouts and words.
+        describe_config: Gives the fields of the call that follow from a launch's configuration.
+    """
 
     def noted(
         config: Any,
@@ -145,14 +161,16 @@ def recorded(
         words: Sequence[int],
     ) -> tuple[Binding, Dim]:
         binding, grid = prepare(config, arguments, values, device, layouts, words)
-        _, block, shared_bytes = config or (None, None, 0)
-
-        def describe() -> Call:
-            return Call(kernel, without_data(parameters, values, layouts), block=block, shared_bytes=shared_bytes)
-
-        # An integer may be a count of items. Calls that differ only in floats, such as a learning rate, are the same.
-        integers = [int(value) for value in arguments if isinstance(value, INTEGER_TYPES)]
-        recorder.note(cast(Hashable, binding.program), (*layouts, *integers), describe, store)
+        if binding:
+            fields = describe_config(config)
+            # An integer may be a count of items. Calls that differ only in floats, such as a rate, are the same.
+            integers = [int(value) for value in values if isinstance(value, INTEGER_TYPES)]
+            recorder.note(
+                cast(Hashable, binding.program),
+                (*fields.values(), *layouts, *integers),
+                lambda: Call(kernel, without_data(parameters, values, layouts), **fields),
+                lambda call: store(call, layouts, words),
+            )
         return binding, grid
 
     return noted

@@ -78,7 +78,14 @@ class JitKernel:
         if recorder := current_recorder():
             from coopbench.recording.storing import store_jit_call
 
-            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder, store_jit_call)
+            self._prepare = recorded(
+                self._bind,
+                self,
+                self._caller.parameters,
+                recorder,
+                lambda call, *_: store_jit_call(call),
+                lambda config: {"block": config[1], "shared_bytes": config[2]},
+            )
 
     def __repr__(self) -> str:
         return f"<cb.jit kernel {self.__name__}>"

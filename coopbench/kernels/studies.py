@@ -9,7 +9,7 @@ from coopbench.primitives.runtime.runtime import Runtime
 from coopbench.tuning.search.effort import Settings
 
 if TYPE_CHECKING:
-    from coopbench.tuning.study.fleet import Job
+    from coopbench.tuning.study.fleet import Fleet, Job
 
 
 def refuse_simulator(runtime: Runtime, name: str) -> None:
@@ -20,15 +20,20 @@ def refuse_simulator(runtime: Runtime, name: str) -> None:
 def tune_here(
     runtime: Runtime, jobs: Sequence["Job"], settings: Settings, builders: int | None, gpu: int | None
 ) -> None:
-    """`gpu` is the card's number. By default it is the current one."""
-    from coopbench.tuning.study.fleet import Fleet
     from coopbench.tuning.study.running import run_studies
+
+    run_studies(jobs, fleet_here(runtime, jobs[0][0].name, builders, gpu), settings)
+
+
+def fleet_here(runtime: Runtime, name: str, builders: int | None, gpu: int | None) -> "Fleet":
+    """To tune what has that name. `gpu` is the card's number. By default it is the current one."""
+    from coopbench.tuning.study.fleet import Fleet
 
     try:
         card = current_gpu() if gpu is None else runtime.device(gpu).target
     except NoGpuError as error:
-        raise RuntimeError(f"tuning {jobs[0][0].name} needs a GPU, but {error}.") from None
+        raise RuntimeError(f"tuning {name} needs a GPU, but {error}.") from None
     refuse_capture(runtime.driver)
     # The candidates run in another process, which cannot use what this one's libraries have cached.
     runtime.release_cached_memory(card.ordinal)
-    run_studies(jobs, Fleet([card], builders), settings)
+    return Fleet([card], builders)

@@ -12,6 +12,7 @@ from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.runtime.arguments import as_argument, described, leaves, map_leaves, unflattened
 from coopbench.primitives.runtime.calls import Call, Callee
 from coopbench.primitives.runtime.scalars import PYTHON_INTEGERS, ScalarLayout
+from coopbench.primitives.runtime.snapshots import shared_regions
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.graph.program import Overlaps
@@ -51,6 +52,14 @@ def overlaps_of(views: Sequence[View], meetings: Meetings) -> Overlaps:
             is_alike = meeting == _START_TOGETHER and (one.item.size, one.strides) == (other.item.size, other.strides)
             found[first, second] = "same" if is_alike else "tangled"
     return found
+
+
+def shared_memory_of(views: Sequence[View], addresses: Sequence[int]) -> tuple[SharedMemory, ...]:
+    """As a file of calls says it."""
+    regions = shared_regions([view.extent(address) for view, address in zip(views, addresses, strict=True)])
+    groups = (sorted(region.members) for region in regions)
+    pairs = sorted((each, first) for first, *others in groups for each in others)
+    return tuple(SharedMemory(each, first, addresses[each] - addresses[first]) for each, first in pairs)
 
 
 def meetings_finder(views: Sequence[View]) -> Callable[[Sequence[int]], Meetings]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, overload
 
-from coopbench.kernels.caller import KernelCaller, Prepare
+from coopbench.kernels.caller import KernelCaller, Prepare, recorded
 from coopbench.primitives.build.identity import identify, watch
 from coopbench.primitives.build.needs import Dim
 from coopbench.primitives.machine.targets import Target, lookup_target
@@ -28,7 +28,7 @@ from coopbench.tuning.search.samplers import DEFAULT_SAMPLER
 from coopbench.tuning.workload.declaration import parse_tolerance, parse_values, table_beside
 
 from . import inspection
-from .calls import Meetings, array_views, call_of_layouts, integer_slots, meetings_finder
+from .calls import Meetings, array_views, call_of_layouts, integer_slots, meetings_finder, shared_memory_of
 from .planner import Definition, Planner
 from .traced import traced_launch
 
@@ -99,12 +99,12 @@ class TileKernel:
         self._runtime = runtime or default_runtime()
         self._caller = KernelCaller(self._runtime, self.__name__, inspect.signature(self.py_func, follow_wrapped=False))
         self._caller.find_tile_kernel = lambda: self
+        self._caller.tunable = self
         self._launch_for = functools.lru_cache(KEPT_BINDINGS)(self._new_launch)
         self._prepare: Prepare = self._bind
         if recorder := current_recorder():
-            from .recording import recorded
-
-            self._prepare = recorded(self._bind, self, self._caller.parameters, recorder)
+            parameters = self._caller.parameters
+            self._prepare = recorded(self._bind, self, parameters, recorder, _stored, lambda grid: {"grid": grid})
         self._forget()
         tables.subscribe(self, TileKernel._forget)
 
@@ -168,6 +168,13 @@ class TileKernel:
 
     def _compile_example(self, example: Any, arch: str) -> inspection.CompiledTileKernel:
         return inspection.compile_example(self._planner_now(), self._caller, None, example, arch)
+
+
+def _stored(call: Call, layouts: Sequence[Any], words: Sequence[int]) -> Any:
+    from coopbench.recording.storing import store_tile_call
+
+    views = array_views(layouts)
+    return store_tile_call(call, shared_memory_of(views, [words[view.slot] for view in views]))
 
 
 def _new_layouts(dispatcher: Dispatcher[Meetings], device: int | None, *layouts: Any) -> _Layouts:

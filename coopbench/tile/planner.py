@@ -22,12 +22,13 @@ from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.graph.ranges import Ranges
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
-from coopbench.primitives.tile.policies import TileTunable, alignment_note
+from coopbench.primitives.tile.policies import alignment_note
 from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.primitives.tile.survey import Survey
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize, Problem
 from coopbench.results.policy import Policy
+from coopbench.tuning.space.any_width import RuledTunable, lower_for_any_width, width_note
 from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.workload import module_name
 
@@ -67,7 +68,7 @@ class KernelMaker:
         self._kernels: dict[Hashable, UserKernel] = {}
 
     def lower(self, program: Program, policy: Policy) -> tuple[Lowered, UserKernel]:
-        lowered = lower(program, policy, self.cuda)
+        lowered = lower_for_any_width(program, policy, self.cuda) or lower(program, policy, self.cuda)
         key = identify(lowered.function).key
         if key not in self._kernels:
             if len(self._kernels) >= _KEPT_KERNELS:
@@ -104,14 +105,14 @@ class Planner(KernelMaker):
         survey = Survey.of(program)
         item = next((view.item for view in call.views), INT64)
         arguments = describe_arguments(call.arguments.values(), with_lengths=False)
-        arguments += _variant_note(call, program) + alignment_note(survey)
+        arguments += _variant_note(call, program) + width_note(program) + alignment_note(survey)
         name = self.definition.function.__name__
         of_call = CallSize(survey.programs, survey.size, arguments)._asdict()
         return Problem(name, item.name, item.size, size=survey.size, code=self._code, **of_call)
 
     def policy(self, call: TileCall, program: Program, target: Target | None, *, uses_winners: bool = True) -> Policy:
         definition, problem = self.definition, self.problem(call, program)
-        tunable = TileTunable(Survey.of(program), definition.pins, target)
+        tunable = RuledTunable(Survey.of(program), definition.pins, target)
         asked = problem._replace(size=None, rows=None, width=None, arguments=None) if uses_winners else None
         lookup = Lookup(tunable, asked, target, definition.table, module_name(definition.function))
         return lookup.policy(Query(problem.size, CallSize(problem.rows or 1, problem.width or 1, problem.arguments)))

@@ -26,6 +26,9 @@ from coopbench.tuning.workload.workload import ServedCalls
 from .calls import TileCall, call_on_host
 from .planner import KernelMaker, Planner
 
+# A builder keeps these, so that a kernel which serves many shapes is analysed once.
+_makers: dict[tuple[str, str], KernelMaker] = {}
+
 
 def tune_launch(
     planner: Planner,
@@ -49,9 +52,7 @@ def tune_launch(
     return planner.full_policy(call, runtime.device(snapshot.device).target)[0]
 
 
-def job_for(
-    planner: Planner, call: TileCall, make_arguments: Callable[[], Mapping[str, Any]], *, only_near: bool = False
-) -> Job:
+def job_for(planner: Planner, call: TileCall, make_arguments: Callable[[], Mapping[str, Any]]) -> Job:
     """The call is one on the host, and `make_arguments` gives arguments with data that it describes."""
     definition = planner.definition
     program = planner.read(call)
@@ -65,7 +66,7 @@ def job_for(
         reference=None,
         grid=None,
         program=_CandidatePlanner(program, compiler, definition.options),
-        call=ServedCalls(describe_briefly(key.workload, call.arguments), size, only_near),
+        call=ServedCalls(describe_briefly(key.workload, call.arguments), size),
         pin=definition.pins,
         rtol=definition.rtol,
         atol=definition.atol,
@@ -100,5 +101,8 @@ class _CandidatePlanner:
         # The nodes that the lowering adds must get higher numbers than those that another process has made.
         while nodes.next_number() < self._unused_number:
             pass
-        maker = KernelMaker(frontends.load(self._compiler), self._options)
+        key = self._compiler, repr(self._options)
+        if key not in _makers:
+            _makers[key] = KernelMaker(frontends.load(self._compiler), self._options)
+        maker = _makers[key]
         return CandidateProgram(maker.plan_with(self._program, policy, target, len(case.arrays)), case.arrays)

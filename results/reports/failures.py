@@ -21,7 +21,7 @@ _LONGEST_CAUSE = 400
 def lost_studies(trials: pd.DataFrame) -> list[Row]:
     """The last failed trial of each study that has no winner, the newest first, with `failures` to count them."""
     has_winner = trials["study"].isin(study_winners(trials)["study"])
-    failed = trials[(trials["status"] != "ok") & trials["entrant"].isna() & ~has_winner]
+    failed = trials[(trials["status"] != "ok") & trials["entrant"].isna() & trials["span"].isna() & ~has_winner]
     counts = failed["study"].value_counts()
     last_failures = rows_of(failed.drop_duplicates("study", keep="last"))
     return [row | {"failures": counts[row["study"]]} for row in reversed(last_failures)]

@@ -10,7 +10,7 @@ from coopbench.results.benchmark_records import BENCH
 from coopbench.results.records import OURS
 from coopbench.results.wording import counted
 
-from . import benchmarks, failures
+from . import benchmarks, failures, spans
 from .columns import VERSION, named, rows_of
 from .document import PROBLEM_COLUMNS, Alert, Cell, Column, Document, Section, figures, keys
 from .labels import (
@@ -32,7 +32,7 @@ from .sweeps import Sweep, every_point, scores
 from .timed_work import timed_on
 
 #: On the page, the charts of the studies follow these sections.
-ABOUT_WINNERS = ("Overview", "Winners", "Estimates")
+ABOUT_WINNERS = ("Overview", "Winners", "Estimates", spans.TITLE)
 _LOST_STUDIES_NAMED = 3
 _RUNS_IN_A_TERMINAL = 10
 _POINT_ROWS_ON_A_PAGE = 10_000
@@ -57,6 +57,7 @@ def summarize(
         _overview(measured, most),
         _winners(measured, most),
         _estimates([row for row in winners if row["source"] != "measured"], most),
+        spans.bounds(sweeps, most),
         benchmarks.wins_and_losses([race for race in races if race.first_name == OURS]),
         benchmarks.speed_up_by_shape(of_workloads if is_page else [], most),
         benchmarks.every_entrant(of_workloads, most, is_page=is_page),

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.results.benchmark_records import BENCH, point_text
+from coopbench.results.benchmark_records import AFTER, BENCH, point_text
 from coopbench.results.records import OURS
 from coopbench.results.wording import counted
 
-from .columns import spelled
+from .columns import KNOB, spelled
 from .document import Cell, ChartKey, Column, Section, Tone, figures, keys
 from .labels import Row, figure, printable, share_cell, target_text
 from .noise import DISTURBED, FASTER, NOISE_FLOOR, SAME, SLOWER, verdict_on
@@ -67,16 +67,23 @@ class Sweep:
         return " ".join(dict.fromkeys([self.gpu, self.name, *self.entrants, *dtypes, *settings]))
 
     def chart_data(self) -> dict[str, Any]:
-        """For sweeps.js. A point has an index into each axis, and each entrant's time, speed-up and verdict."""
+        """For sweeps.js. A point has an index into each axis, and each entrant's time, speed-up and verdict.
+
+        A shape of a span also has the number of its configuration, which is 0 if it runs as before.
+        """
         axes = [
             {"name": printable(axis), "values": list(map(_label, values)), "isNumeric": all(map(is_number, values))}
             for axis, values in self.axes.items()
         ]
         indices = {axis: {value: at for at, value in enumerate(values)} for axis, values in self.axes.items()}
-        points = []
+        points: list[list[Any]] = []
+        numbers: dict[object, int] = {(): 0}
         for race, place in zip(self.races, self.places, strict=True):
             results = {row["entrant"]: _result(race, row) for row in race.entrants}
             points.append([[indices[axis][place.get(axis)] for axis in indices], list(map(results.get, self.entrants))])
+            for row in race.entrants:
+                if row["span"] and row["entrant"] == AFTER:
+                    points[-1].append(numbers.setdefault(configuration_of(row), len(numbers)))
         first = " or ".join(dict.fromkeys(printable(race.first_name) for race in self.races))
         entrants = list(map(printable, self.entrants))
         return {"axes": axes, "entrants": entrants, "first": first, "points": points, "start": self._best_connected()}
@@ -89,6 +96,11 @@ class Sweep:
         ]
         lengths = Counter(line for through in lines for line in through)
         return max(range(len(lines)), key=lambda at: (math.prod(lengths[line] for line in lines[at]), at))
+
+
+def configuration_of(row: Row) -> tuple[Any, ...]:
+    """Equal for rows with equal knobs, and empty if it has none."""
+    return tuple((name, value) for name, value in row.items() if name.startswith(KNOB) and value is not None)
 
 
 def gather_sweeps(races: Sequence[Race]) -> list[Sweep]:
@@ -197,7 +209,9 @@ def _note(row: Row) -> str:
         return str(row["status"])
     cache = row["cache"] and f"{row['cache']} cache"
     disturbance = row["disturbance"] and f"the GPU was {row['disturbance']}"
-    return "; ".join(filter(None, [cache, disturbance, row["uncaptured"]]))
+    return "; ".join(
+        filter(None, [cache, row["held_out"] and "held out", disturbance, row["uncaptured"], row["reason"]])
+    )
 
 
 def _label(value: Any) -> str:

@@ -22,7 +22,7 @@ def best_per_key(trials: pd.DataFrame) -> pd.DataFrame:
     The winner is the one that calls use: the trial that your tables or the shipped ones hold. If they hold none of
     these trials, it is the winner of the newest finished study, since each study replaces the table's last winner.
     Where no study finished, it is the best trial so far, which has `winner` False. Estimates have no `gpu`, so they
-    never compete with measurements. Benchmarks are left out.
+    never compete with measurements. Benchmarks and the shapes of spans are left out.
     """
     found = study_winners(trials)
     order = pd.DataFrame(
@@ -92,7 +92,7 @@ def study_winners(trials: pd.DataFrame) -> pd.DataFrame:
     winner = trials["winner"].to_numpy()
     is_final = trials["final"].to_numpy()
     is_for_common_tile = has_free_tile(trials) & has_common_tile(trials)
-    is_usable = (trials["entrant"].isna() & trials["latest"]).to_numpy() & ~np.isnan(cost)
+    is_usable = (trials["entrant"].isna() & trials["span"].isna() & trials["latest"]).to_numpy() & ~np.isnan(cost)
     # If every finalist failed its check, the unchecked trials behind them are no winners either.
     is_usable &= ~np.isin(study, np.setdiff1d(study[is_final], study[is_final & is_usable]))
     # Of two winners, the one whose tile is not the common one must have won the free contest.

@@ -11,10 +11,9 @@ from fake_driver import DeviceArray, FakeDriver, new_address
 from host_gpu import use_host_memory
 from support import ROOT, python, run_cli
 
-from coopbench.calls.groups import group_calls
 from coopbench.calls.loading import description_of, load_calls
 from coopbench.calls.made_up_data import kernel_arguments
-from coopbench.calls.tuning import tune_calls
+from coopbench.calls.tuning import recorded_spans, tune_calls
 from coopbench.tile import kernel as tile_kernel
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.fleet import Fleet
@@ -112,8 +111,8 @@ def test_recorded_calls_are_tuned_and_their_results_are_listed_and_reported(kern
     for rows in (64, 60):
         shift[rows](DeviceArray((rows, 1000)), DeviceArray((rows, 1000)))
     kernels["segment_sums"][4](DeviceArray((99,)), DeviceArray((5,), "int64"), DeviceArray((4,)))
-    (group,), (note,) = group_calls(load_calls(calls_file).calls, TARGET)
-    assert group.job[0].call.description == "shift(x=float32[64, 1000], ...) and 1 like it"
+    (group,), (note,) = recorded_spans(load_calls(calls_file).calls, TARGET)
+    assert group.job[0].call.description == "shift float32 at 2 shapes"
     assert "the lengths of their tiles are in their data" in note
     assert driver.launches[0].block != (128, 1, 1)
 
@@ -124,16 +123,16 @@ def test_recorded_calls_are_tuned_and_their_results_are_listed_and_reported(kern
     gpu = TileGpu(run, lambda knobs: 1 if knobs["threads_per_program"] == 128 else 2)
     fleet = Fleet([TARGET], open_tuner=functools.partial(Tuner, builders=NotingBuilders(["out"]), gpu=gpu))
     (outcome,) = tune_calls(calls_file, fleet, Settings(trials=16))
-    assert not outcome.failures and not outcome.notes
+    assert {trial.status for trial in outcome.trials} == {"ok"} and not outcome.notes
     shift[60](DeviceArray((60, 1000)), DeviceArray((60, 1000)))
     assert driver.launches[-1].block == (128, 1, 1)
 
     listed = run_cli("policy", "list", "--workload", "shift")
-    assert "128 × 8" in listed.stdout and "2.0×" in listed.stdout, listed.stderr
+    assert "128 × 8" in listed.stdout and "width 961 to 1,024, rows 33 to 64" in listed.stdout, listed.stderr
     page = calls_file.with_name("report.html")
     report = run_cli("report", "--output", page)
     assert report.returncode == 0, report.stderr
-    assert "shift" in page.read_text() and "128 × 8" in page.read_text()
+    assert "shift float32" in page.read_text() and "2.00×" in page.read_text()
 
 
 @pytest.mark.parametrize("command", [["tune"], ["bench"], ["policy", "show"]])

@@ -1,4 +1,4 @@
-"""`coopbench tune --calls`: its groups, its shares of the time, its made-up data, and what its winners serve."""
+"""`coopbench tune --calls`: its spans, its shares of the time, its made-up data, and what its rules serve."""
 
 import functools
 import json
@@ -7,13 +7,13 @@ import runpy
 import pytest
 from fake_driver import DeviceArray, FakeDriver, new_address
 from op_functions import function_on
-from scripted import ScriptedGpu
+from scripted import ScriptedBuilders, ScriptedGpu
 from support import coopbench, python, run_cli
 
-from coopbench.calls.groups import Group, group_calls
 from coopbench.calls.loading import load_calls
 from coopbench.calls.made_up_data import kernel_arguments, operation_arguments
-from coopbench.calls.tuning import LEAST_STUDY_S, TimeShares, tune_calls
+from coopbench.calls.samples import SpanJob
+from coopbench.calls.tuning import LEAST_STUDY_S, TimeShares, recorded_spans, tune_calls
 from coopbench.kernels.autotune import Autotuned
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
@@ -48,18 +48,19 @@ def row_sums(reduce, rows, width, times=1, dtype="float32"):
         reduce(DeviceArray((rows, width), dtype), axis=-1, out=DeviceArray((rows,), dtype))
 
 
-class OwnBuilders:
+class OwnBuilders(ScriptedBuilders):
     """Builds in this process."""
 
-    jobs = 1
+    def __init__(self):
+        super().__init__(jobs=1)
 
     def build(self, recipe, knobs, abandoned):
         return builders.build(recipe, knobs)
 
-    def interrupt(self):
-        pass
 
-    close = interrupt
+def spans_in(calls_file):
+    jobs, notes = recorded_spans(load_calls(calls_file).calls, TARGET)
+    return [workload.call.span for (workload, _, _), _ in jobs], notes
 
 
 def scripted_fleet(gpu):
@@ -83,7 +84,7 @@ def gather(calls_file, home, tmp_path):
     return call
 
 
-def test_near_shapes_are_grouped_and_the_costliest_come_first(calls_file, home):
+def test_the_calls_of_one_kernel_and_dtype_are_one_span_and_the_costliest_come_first(calls_file, home):
     reduce = on(FakeDriver(), "reduce")
     row_sums(reduce, 20, 100)
     row_sums(reduce, 9000, 100, times=2)
@@ -91,21 +92,33 @@ def test_near_shapes_are_grouped_and_the_costliest_come_first(calls_file, home):
     row_sums(reduce, 40, 100, times=512)
     row_sums(reduce, 0, 100)
     reduce(DeviceArray((64,)), offsets=DeviceArray((3,), "int32"), out=DeviceArray((2,)))
-    groups, notes = group_calls(load_calls(calls_file).calls, TARGET)
-    calls = [workload.call for (workload, _, _), _ in groups]
-    assert [(*call.size[:2], len(call.neighbours)) for call in calls] == [(64, 128, 0), (16_384, 128, 1), (32, 128, 0)]
-    assert calls[1].description == "ops.reduce(x=float32[12000, 112], axis=-1, out=given) and 1 like it"
+    row_sums(reduce, 20, 100, dtype="int32")
+    (floats, integers), notes = spans_in(calls_file)
+    assert (floats.name, integers.name) == ("ops.reduce float32", "ops.reduce int32")
+    assert [tuple(each.point.values()) for each in floats.samples] == [(40, 100), (12_000, 112), (20, 100), (9000, 100)]
+    assert floats.places == [(112, 64, 1), (112, 16_384, 1), (112, 32, 1), (112, 16_384, 1)]
+    assert not floats.hulls
     assert sorted(note.split(": ")[1][:14] for note in notes) == ["their speed de", "they are empty"]
 
 
-def test_a_file_whose_keys_were_sorted_gives_the_same_groups(gather, calls_file):
+def test_a_kernel_that_is_called_at_many_widths_gets_a_rule_for_those_between(calls_file, home):
+    (tmp := calls_file.with_name("kernels.py")).write_text(KERNELS)
+    kernel = runpy.run_path(str(tmp))["gather"]
+    kernel._runtime = FakeDriver().runtime()
+    for width in range(100, 4000, 100):
+        kernel(DeviceArray((8, width)), DeviceArray((8,), "int32"), DeviceArray((8,)))
+    (span,), _ = spans_in(calls_file)
+    assert span.hulls == [(97, 4096, 5, 8, 4, 4)]
+    assert sum(each.is_held_out for each in span.samples) == 9
+
+
+def test_a_file_whose_keys_were_sorted_gives_the_same_spans(gather, calls_file):
     def groups():
-        found, _ = group_calls(load_calls(calls_file).calls, TARGET)
-        return [(workload.problem(dtype, size), workload.call.description) for (workload, dtype, size), _ in found]
+        return [(span.problem, span.places) for span in spans_in(calls_file)[0]]
 
     gather(rows=100)
     as_recorded = groups()
-    assert [(problem.dtype, problem.rows, problem.width) for problem, _ in as_recorded] == [("float32", 128, 32)]
+    assert [(problem.dtype, places) for problem, places in as_recorded] == [("float32", [(20, 128, 4)])]
     # This puts `indices` before `x`, whose dtype and shape a call looks up.
     calls_file.write_text(json.dumps(json.loads(calls_file.read_text()), sort_keys=True))
     assert groups() == as_recorded
@@ -115,14 +128,14 @@ def test_a_kernel_that_was_broken_since_it_was_recorded_stops_no_other_call(gath
     gather(rows=100)
     row_sums(on(FakeDriver(), "reduce"), 20, 100)
     (tmp_path / "kernels.py").write_text(KERNELS.replace("return kernel", "return missing"))
-    groups, notes = group_calls(load_calls(calls_file).calls, TARGET)
-    assert [workload.name for (workload, _, _), _ in groups] == ["ops.reduce"]
+    spans, notes = spans_in(calls_file)
+    assert [span.name for span in spans] == ["ops.reduce float32"]
     (note,) = notes
     assert "gather makes no kernel" in note and "missing" in note
 
 
 def test_one_budget_is_shared_by_cost_and_what_does_not_fit_is_left_out():
-    groups = [Group((object(),), cost) for cost in (900, 100, 100, 1, 1)]
+    groups = [SpanJob((object(),), cost) for cost in (900, 100, 100, 1, 1)]
     now = [0.0]
     shares = TimeShares(groups, Settings(time_budget=30), [TARGET], lambda: now[0])
     budgets = []
@@ -146,20 +159,22 @@ def test_one_budget_is_shared_by_cost_and_what_does_not_fit_is_left_out():
     ],
     ids=["faster", "barely faster", "slower for a neighbour"],
 )
-def test_a_winner_serves_its_group_alone_and_only_if_it_slows_none_of_it(gather, calls_file, time_of, variants):
+def test_a_rule_serves_only_calls_that_round_as_recorded_ones_do_and_only_if_it_slows_none(
+    gather, calls_file, time_of, variants
+):
     gather(100, times=8)
     gather(70)
     tune_calls(calls_file, scripted_fleet(ScriptedGpu(time_of)), Settings(trials=3))
     assert [gather(rows) for rows in (100, 70, 200)] == variants
 
 
-def test_a_study_that_fails_does_not_end_the_others(gather, calls_file, capsys):
+def test_a_call_that_fails_does_not_keep_the_others_from_being_tuned(gather, calls_file, capsys):
     gather(100, times=8)
     gather(10)
     gpu = ScriptedGpu(lambda rows, variant: 1 / variant, lambda rows, variant: "wrong" if rows == 100 else None)
     tune_calls(calls_file, scripted_fleet(gpu), Settings(trials=3))
     assert [gather(100), gather(10)] == [1, 3]
-    assert "gather(x=float32[100, 20], ...) is left as it was: no configuration" in capsys.readouterr().err
+    assert "gather(x=float32[100, 20], ...) is left as it was: what it runs now failed" in capsys.readouterr().err
 
 
 def test_an_operations_winner_serves_calls_of_its_size_and_dtype_alone(calls_file, home):
@@ -202,7 +217,7 @@ def test_made_up_data_has_the_recorded_layout_and_a_candidate_is_planned_on_it(c
     assert made["out0"] is made["x"]
     assert (made["x"].strides, made["x"].ctypes.data % 16) == ((400, 2), 6)
 
-    (((workload, dtype, size), _),), _ = group_calls([recorded], TARGET)
+    (((workload, dtype, size), _),), _ = recorded_spans([recorded], TARGET)
     case = Case(workload, dtype, size, 0)
     knobs = SpaceBuilder(workload, dtype, size, TARGET.arch).nearest({"lanes": 16, "threads_per_block": 256})
     _, candidate = builders.build(builders.Recipe.of(workload, dtype, size, [case.layout], TARGET), knobs)
@@ -245,9 +260,9 @@ def test_a_recorded_program_is_tuned_and_stays_right(home, tmp_path):
     tuned = coopbench("tune", "--calls", tmp_path / "calls.jsonl", "--trials", 3, "--jobs", 4)
     assert tuned.returncode == 0, tuned.stderr
     assert "left as it was" not in tuned.stderr
-    entries = read_table(*home.glob("tables/*.json"))
-    assert len(entries) == 4
-    assert all(entry.only_near and entry.gain_over_previous >= 1 for entry in entries)
+    entries = [entry for table in home.glob("tables/*.json") for entry in read_table(table)]
+    assert len(list(home.glob("trials/bench+*"))) == 4
+    assert all(entry.region and entry.gain_over_previous >= 1 for entry in entries)
     for path in (home / "trials").iterdir():
         study, trials = read_records(path)
         assert study.latency
@@ -288,5 +303,6 @@ def test_short_made_up_lengths_do_not_shorten_the_tile(home, tmp_path):
     assert python(program, env={"COOPBENCH_RECORD": str(calls)}).stdout == "{200.0}\n"
     tuned = coopbench("tune", "--calls", calls, "--trials", 8, "--jobs", 4)
     assert tuned.returncode == 0, tuned.stderr
-    assert read_table(*home.glob("tables/*.json"))[0].tile_size >= 256
+    tried = [trial.knobs for path in home.glob("trials/sums-*") for trial in read_records(path)[1]]
+    assert len(tried) > 8 and all(knobs["threads_per_block"] * knobs["items_per_thread"] >= 256 for knobs in tried)
     assert python(program).stdout == "{200.0}\n"

@@ -95,7 +95,8 @@ class TileGpu(HostGpu):
 
     def answer(self, function, *args):
         if function is bench.set_up:
-            self._benches = [_Bench(arrays, self._kernels) for arrays in args[0]]
+            cases, _, kept = args
+            self._benches[kept:] = [_Bench(arrays, self._kernels) for arrays in cases]
             self.uploaded = args[0][0].stretches
             return None
         if function is bench.on_bench and args[1] == "time":

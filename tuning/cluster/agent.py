@@ -10,7 +10,7 @@ import functools
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import metadata, resources
@@ -22,9 +22,8 @@ from distributed import get_worker
 from coopbench.primitives import frontends
 from coopbench.primitives.build import cache, toolchain
 from coopbench.primitives.machine.targets import Arch, NoGpuError, Target, all_gpus
-from coopbench.results.policy import Knobs
 from coopbench.tuning.measure.gpu_worker import CardLostError, GpuWorker, LocalGpuWorker
-from coopbench.tuning.workers.builders import Builders, Recipe
+from coopbench.tuning.workers.builders import Builders, Order
 from coopbench.tuning.workload.candidate import Built
 
 T = TypeVar("T")
@@ -79,12 +78,12 @@ def cards(client_versions: Mapping[str, str]) -> list[Target]:
         return []
 
 
-def build(run: str, client_versions: Mapping[str, str], recipe: Recipe, knobs: Knobs) -> Built:
-    """The Dask task that builds one candidate. A run gets a builder for each of the worker's threads."""
+def build(run: str, client_versions: Mapping[str, str], orders: Sequence[Order]) -> list[Built]:
+    """The Dask task that builds one configuration. A run gets a builder for each of the worker's threads."""
     _check_versions(client_versions)
-    arch = recipe.target.arch
+    arch = orders[0][0].target.arch
     with _using(run, arch, lambda: Builders(get_worker().state.nthreads, arch)) as builders:
-        built: Built = builders.build(recipe, knobs, abandoned=threading.Event())
+        built: list[Built] = builders.build_each(orders, abandoned=threading.Event())
     return built
 
 

@@ -10,7 +10,7 @@ import operator
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import TypeVar
@@ -19,14 +19,13 @@ from distributed import Client, KilledWorker
 from distributed.comm import get_address_host_port
 
 from coopbench.primitives.machine.targets import Target
-from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.gpu_worker import CardLostError
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.fleet import MAX_BUILDERS, Fleet, Job
-from coopbench.tuning.study.outcome import Outcome, Progress
-from coopbench.tuning.study.tuner import Tuner
-from coopbench.tuning.workers.builders import Recipe
+from coopbench.tuning.study.outcome import Progress
+from coopbench.tuning.study.tuner import AnyOutcome, Tuner
+from coopbench.tuning.workers.builders import Order, Pool, failed_build
 from coopbench.tuning.workers.fork_server import ClosedError
 from coopbench.tuning.workload.candidate import Built
 
@@ -82,7 +81,7 @@ class DaskFleet(Fleet):
             client.run(agent.aside, agent.end_run, self.run, on_error="ignore")
         client.close()
 
-    def run_study(self, job: Job, card: Target, settings: Settings, progress: Progress) -> Outcome:
+    def run_study(self, job: Job, card: Target, settings: Settings, progress: Progress) -> AnyOutcome:
         """On that card if it can be had, and otherwise on another of its model."""
         if not card.gpu:
             return super().run_study(job, card, settings, progress)
@@ -191,7 +190,7 @@ class _Scheduler:
         return reply
 
 
-class _RemoteProcesses:
+class _RemoteProcesses(Pool):
     """A `Pool` whose builds are Dask tasks, and a `GpuWorker` whose process is on the Dask worker that has the card.
 
     If a worker dies, Dask gives its builds to another.
@@ -204,8 +203,8 @@ class _RemoteProcesses:
         self._card = card
         self._has_called = False
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built:
-        task = functools.partial(agent.build, self._run, agent.installed_versions(), recipe, knobs)
+    def build_each(self, orders: Sequence[Order], abandoned: threading.Event) -> list[Built]:
+        task = functools.partial(agent.build, self._run, agent.installed_versions(), orders)
         future = self._scheduler.client.submit(task, pure=False)
         # An event is polled, since `future.result(timeout)` can fail if the result comes just as the time is up.
         done = threading.Event()
@@ -213,12 +212,12 @@ class _RemoteProcesses:
         while not done.wait(_POLL_S):
             if abandoned.is_set():
                 future.cancel()
-                return Trial(knobs=knobs, status="build_failed", reason="the search has ended"), None
+                return [failed_build(knobs, "the search has ended") for _, knobs in orders]
             self._scheduler.wait_for_workers()
         try:
-            built: Built = future.result()
+            built: list[Built] = future.result()
         except KilledWorker:
-            return Trial(knobs=knobs, status="build_failed", reason="every worker that tried to build it died"), None
+            return [failed_build(knobs, "every worker that tried to build it died") for _, knobs in orders]
         except CancelledError:
             raise RuntimeError("the scheduler is gone. The finished trials are kept.") from None
         return built
@@ -232,7 +231,7 @@ class _RemoteProcesses:
         return reply
 
     def interrupt(self) -> None:
-        """Does nothing, since each `build` polls its `abandoned` event and cancels its own task."""
+        """Does nothing, since each build polls its `abandoned` event and cancels its own task."""
 
     def close(self) -> None:
         """Does nothing, since the `DaskFleet` closes all of its run's processes when it exits."""

@@ -129,10 +129,10 @@ def memcpy_gb_per_s(ordinal: int) -> float:
 _benches: list[Bench] = []
 
 
-def set_up(cases: Sequence[PackedArrays], ordinal: int) -> None:
-    """Give this worker a bench for each case, in place of those that it has."""
+def set_up(cases: Sequence[PackedArrays], ordinal: int, kept: int = 0) -> None:
+    """Give this worker a bench for each case. Of those that it has, only that many of the first stay."""
     with turn(ordinal):
-        while _benches:
+        while len(_benches) > kept:
             _benches.pop().close()
         _benches.extend(Bench(arrays, ordinal) for arrays in cases)
         synchronize()

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.runtime.clearing import is_zeroing
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.reasons import stored_reason
 from coopbench.results.records import Status, Study, Trial
+from coopbench.tuning.workers.builders import Recipe
 from coopbench.tuning.workers.fork_server import WorkerError
 from coopbench.tuning.workload.candidate import Built, Candidate, CandidateProgram
 
@@ -24,7 +26,7 @@ from .cases import Case
 from .finals import hold_finals
 from .runner import Contest, Runner, StudyContext, StudySpace, Verdict
 from .timing import STREAMING, StopRule
-from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, UploadedCases
+from .uploaded_cases import FIRST_TIMEOUT_S, UPLOAD_TIMEOUT_S, Residents, UploadedCases
 
 _SEARCH_STOP_RULE = StopRule(least=10, most=100, error=0.002, seconds=0.05)
 _FINALS_STOP_RULE = StopRule(least=21, most=401, error=0.0005, seconds=0.5)
@@ -58,7 +60,9 @@ class GpuRunner(Runner):
         reference_knobs: With no reference, the configuration whose outputs are the right ones.
     """
 
-    def __init__(self, context: StudyContext, space_builder: StudySpace, case: Case) -> None:
+    def __init__(
+        self, context: StudyContext, space_builder: StudySpace, case: Case, residents: Residents | None = None
+    ) -> None:
         super().__init__(context, space_builder, case)
         workload, dtype, size = space_builder.workload, space_builder.dtype, space_builder.size
         self.large_case = context.threads.submit(case.with_items, timed_items(dtype, context.target))
@@ -74,7 +78,9 @@ class GpuRunner(Runner):
             # Every check needs this candidate, so it is built once, and whether or not the search has ended.
             self._untuned = context.threads.submit(self.build, self._untuned_knobs, threading.Event())
         self.reference_knobs = None if workload.reference else self._untuned_knobs
-        self._cases = UploadedCases(context, case, self.large_case, set(outputs), self._untuned)
+        self._cases = UploadedCases(
+            context, case, self.large_case, set(outputs), self._untuned, residents or Residents()
+        )
         self._candidates: dict[object, Candidate] = {}
         self._best_ms = math.inf
 
@@ -102,12 +108,13 @@ class GpuRunner(Runner):
             memcpy_gb_per_s=self._cases.call(bench.memcpy_gb_per_s, target.ordinal, timeout=UPLOAD_TIMEOUT_S),
         )
 
-    def build(self, knobs: Knobs, abandoned: threading.Event) -> Built:
-        if self._workload.program:
-            # A whole call is planned for each case, so this waits for the large one to be made.
-            cases = dict.fromkeys((self._case, self.large_case.result()))
-            self._recipe = replace(self._recipe, cases=tuple(case.layout for case in cases))
-        return super().build(knobs, abandoned)
+    @property
+    def recipe(self) -> Recipe:
+        if not self._workload.program:
+            return self._recipe
+        # A whole call is planned for each case, so this waits for the large one to be made.
+        cases = dict.fromkeys((self._case, self.large_case.result()))
+        return replace(self._recipe, cases=tuple(case.layout for case in cases))
 
     def evaluate(self, knobs: Knobs) -> Trial:
         trial = self._build_and_keep(knobs, self._abandoned)
@@ -127,39 +134,43 @@ class GpuRunner(Runner):
         # The timeouts follow the best time, which may be that of a resumed trial.
         self._best_ms = min((trial.cost for contest in contests for trial in contest.contenders), default=math.inf)
         is_block_workload = self._workload.collective is not None
-        return hold_finals(contests, baseline, self._time_finalists, self._verify, penalize_spills=is_block_workload)
+        return hold_finals(contests, baseline, self._time_finalists, self.verify, penalize_spills=is_block_workload)
 
     def untuned_items(self, indices: Mapping[str, NDArray[np.intp]]) -> Mapping[str, NDArray[Any]]:
         """With no reference, the untuned call's values of some items of its outputs."""
         items: Mapping[str, NDArray[Any]] = self._cases.on_large_case("right_items", indices)
         return items
 
-    def compare(self, configurations: Sequence[Knobs]) -> list[Trial]:
-        """Check a few configurations, and time them side by side."""
-        built = self._context.threads.map(self._ensure_built, (Trial(knobs=knobs) for knobs in configurations))
-        trials = [self._verify(trial) if trial.status == "ok" else trial for trial in built]
-        return self._time(trials, _SEARCH_STOP_RULE) if all(trial.status == "ok" for trial in trials) else trials
-
-    def _time_finalists(self, finalists: Sequence[Trial]) -> list[Trial]:
-        built, failed = _split_by_status(list(self._context.threads.map(self._ensure_built, finalists)))
-        timed = self._time(built, _FINALS_STOP_RULE)
-        if len(timed) > 1 and timed[0].status != "ok":
-            # A finalist that faults now and then has failed them all. Timing each alone shows which it is.
-            sound, faulty = _split_by_status([self._time([trial], _FINALS_STOP_RULE)[0] for trial in built])
-            failed += faulty
-            timed = self._time(sound, _FINALS_STOP_RULE)
-        return [*timed, *failed]
-
-    def _build_and_keep(self, knobs: Knobs, abandoned: threading.Event) -> Trial:
-        if self._untuned and knobs == self._untuned_knobs:
-            trial, candidate = self._untuned.result()
-        else:
-            trial, candidate = self.build(knobs, abandoned)
+    def keep(self, built: Built) -> Trial:
+        """Take a candidate that was built from the `recipe`."""
+        trial, candidate = built
         if candidate:
             self._candidates[trial.key] = candidate
         return trial
 
-    def _ensure_built(self, trial: Trial) -> Trial:
+    def images_of(self, trial: Trial) -> set[bytes]:
+        """The cubins that a candidate launches."""
+        launches = self._program(trial, self._case).plan.launches
+        return {launch.kernel.cubin.image for launch in launches if not is_zeroing(launch)}
+
+    def time_together(self, trials: Sequence[Trial], stop_rule: StopRule) -> list[Trial]:
+        """Time built trials in turns. Those that fault come last, as failed ones."""
+        timed = self._time(trials, stop_rule)
+        if len(timed) < 2 or timed[0].status == "ok":
+            return timed
+        # A candidate that faults now and then has failed them all. Timing each alone shows which it is.
+        sound, faulty = _split_by_status([self._time([trial], stop_rule)[0] for trial in trials])
+        return [*self._time(sound, stop_rule), *faulty]
+
+    def _time_finalists(self, finalists: Sequence[Trial]) -> list[Trial]:
+        built, failed = _split_by_status(list(self._context.threads.map(self.ensure_built, finalists)))
+        return [*self.time_together(built, _FINALS_STOP_RULE), *failed]
+
+    def _build_and_keep(self, knobs: Knobs, abandoned: threading.Event) -> Trial:
+        is_untuned = self._untuned and knobs == self._untuned_knobs
+        return self.keep(self._untuned.result() if self._untuned and is_untuned else self.build(knobs, abandoned))
+
+    def ensure_built(self, trial: Trial) -> Trial:
         """Build a resumed trial's candidate, which mostly comes from the cache. A failure gives a failed trial."""
         if trial.key in self._candidates:
             return trial
@@ -167,7 +178,8 @@ class GpuRunner(Runner):
         rebuilt = self._build_and_keep(trial.knobs, abandoned=threading.Event())
         return trial if rebuilt.status == "ok" else rebuilt
 
-    def _verify(self, trial: Trial) -> Trial:
+    def verify(self, trial: Trial) -> Trial:
+        """The trial itself if its output on the large case is right, and otherwise a failed one."""
         return self._check(trial, self.large_case.result())
 
     def _check(self, trial: Trial, case: Case) -> Trial:

@@ -10,12 +10,12 @@ from coopbench.primitives.build import toolchain
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.results.entries import Problem
-from coopbench.results.policy import Knobs
+from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.covering import covering_space
-from coopbench.tuning.space.policy_choice import choose_untuned_policy, previous_knobs
+from coopbench.tuning.space.policy_choice import choose_untuned_policy, previous_policy
 from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workers.builders import Pool, Recipe
 from coopbench.tuning.workload.candidate import Built
@@ -53,7 +53,14 @@ class StudyContext:
         if isinstance(space, TileSpace):
             return space.looked_up(uses_winners=uses_winners)
         asked = space.workload, space.dtype, size, self.target
-        return previous_knobs(*asked) if uses_winners else choose_untuned_policy(*asked).knobs
+        call = space.workload.call
+        return (previous_policy(*asked) if uses_winners else choose_untuned_policy(*asked, call and call.size)).knobs
+
+    def policy_now(self, space: StudySpace) -> Policy:
+        """What the lookup gives a study's call, and from where."""
+        if isinstance(space, TileSpace):
+            return space.workload.look_up(self.target)
+        return previous_policy(space.workload, space.dtype, space.size, self.target)
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,10 @@ class Runner(ABC):
         """How many calls of `evaluate` should be under way at once."""
         return self._context.builders.jobs
 
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipe
+
     def abandon(self) -> None:
         """Cut short the evaluations that are under way. Their results mean nothing."""
         self._abandoned.set()
@@ -106,7 +117,7 @@ class Runner(ABC):
 
     def build(self, knobs: Knobs, abandoned: threading.Event) -> Built:
         """Build a candidate, unless `abandoned` is set. A failure gives None."""
-        return self._context.builders.build(self._recipe, knobs, abandoned)
+        return self._context.builders.build(self.recipe, knobs, abandoned)
 
     def describe(self, problem: Problem) -> Study:
         """The header of the study's records."""

@@ -24,6 +24,37 @@ FIRST_TIMEOUT_S = 30
 UPLOAD_TIMEOUT_S = 300
 
 
+# On the GPU, an array has a copy to restore it from, and an output has its right values too.
+_COPIES = 3
+# The guard zones and the tools of one array, as an upper bound.
+_SPARE_BYTES = 6 << 20
+
+
+class Residents:
+    """The cases that the worker holds. The shapes of a span stay there together, as far as the GPU has room.
+
+    Attributes:
+        cases: In the order of their benches.
+        ready: Those of them that may be used.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.cases: list[Case] = []
+        self.ready: set[Case] = set()
+
+    def clear(self) -> None:
+        self.cases.clear()
+        self.ready.clear()
+
+    def make_room(self, cases: Sequence[Case], memory_bytes: int) -> None:
+        """A quarter of the memory is left to the user's program, and to the calls' temporaries."""
+        arrays = [array for case in (*self.cases, *cases) for array in case.arrays.values()]
+        is_full = sum(_COPIES * array.nbytes + _SPARE_BYTES for array in arrays) > memory_bytes * 3 / 4
+        if is_full or any(case in self.cases for case in cases):
+            self.clear()
+
+
 class UploadedCases:
     """The small case and the large one, as the worker holds them. The two may be the same.
 
@@ -31,6 +62,7 @@ class UploadedCases:
 
     Args:
         untuned: The untuned call, which shows what rounding does to the outputs. With no reference, they are right.
+        residents: Are shared by all the shapes of a span.
 
     Attributes:
         lock: Is held from an upload to the end of the call that needs it, since any call may end the worker.
@@ -38,21 +70,27 @@ class UploadedCases:
     """
 
     def __init__(
-        self, context: StudyContext, small: Case, large: Future[Case], outputs: Set[str], untuned: Future[Built] | None
+        self,
+        context: StudyContext,
+        small: Case,
+        large: Future[Case],
+        outputs: Set[str],
+        untuned: Future[Built] | None,
+        residents: Residents,
     ) -> None:
         self._context = context
         self._small_case = small
         self._large_case = large
         self._outputs = outputs
         self._untuned = untuned
-        self.lock = threading.RLock()
+        self._residents = residents
+        self.lock = residents.lock
         self.untuned_outputs = Outputs()
         # Calls may be run on other values than the given ones, until the untuned call faults on such values.
         self._may_alter = True
         # For each case, whether the reference has confirmed that the untuned call's flips come from rounding.
         self._trusts_flips: dict[Case, bool] = {}
-        # What the worker holds: the inputs, and for each case the right output that has this `reference_key`.
-        self._has_inputs = False
+        # For each case, the worker holds the right output that has this `reference_key`.
         self._reference_keys: dict[Case, object] = {}
 
     def call(self, function: Callable[..., T], *args: object, timeout: float, in_turn: bool = False) -> T:
@@ -61,7 +99,7 @@ class UploadedCases:
             try:
                 return self._context.gpu.call(function, *args, timeout=timeout, in_turn=in_turn)
             except WorkerError:
-                self._has_inputs = False
+                self._residents.clear()
                 raise
 
     def on_large_case(self, method: str, *args: object, timeout: float | None = None) -> Any:
@@ -88,25 +126,28 @@ class UploadedCases:
 
     def _on_bench(self, case: Case, method: str, *args: object, timeout: float | None = None) -> Any:
         """A method that runs a candidate has a `timeout`, which counts from the start of its turn on the GPU."""
-        arguments = self._cases.index(case), method, *args
+        arguments = self._residents.cases.index(case), method, *args
         return self.call(bench.on_bench, *arguments, timeout=timeout or UPLOAD_TIMEOUT_S, in_turn=timeout is not None)
 
     def _ensure_inputs(self) -> None:
-        if self._has_inputs:
+        residents = self._residents
+        if self._small_case in residents.ready:
             return
         target = self._context.target
         inputs = [case.for_gpu(self._outputs) for case in self._cases]
+        residents.make_room(self._cases, target.memory_bytes)
         try:
-            self.call(bench.set_up, inputs, target.ordinal, timeout=UPLOAD_TIMEOUT_S)
+            self.call(bench.set_up, inputs, target.ordinal, len(residents.cases), timeout=UPLOAD_TIMEOUT_S)
         except WorkerError as error:
             raise RuntimeError(f"the inputs could not be put on {target.gpu}: {error}") from None
+        residents.cases += self._cases
         self._reference_keys = {}
         if self._untuned:
             # Even a resumed study that runs no trial waits for this build, since the search's end would cut it short.
             built, candidate = self._untuned.result()
             if self._small_case.workload.reference is None:
                 self._learn_outputs(built, candidate)
-        self._has_inputs = True
+        residents.ready.add(self._small_case)
 
     def _ensure_reference(self, case: Case, knobs: Knobs) -> None:
         """Upload the case's right output for these knobs, unless the worker has it. It may depend on the tile."""

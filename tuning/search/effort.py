@@ -16,6 +16,10 @@ _ESTIMATE_DIVISOR = 16
 _REFERENCE_JOBS = 16
 # The part of a time budget that is kept back for the finals, unless that is over a quarter of it.
 _FINALS_RESERVE_S = 2.5
+# A span gets at most this many times an effort. The shapes of a continuous one share most of their configurations.
+_CONTINUOUS_SPANS_SHARE, _LISTED_SPANS_SHARE = 5, 32
+_SPAN_POINTS = {"quick": 60, "default": 120, "thorough": 200}
+_POINTS_PER_SECOND, _FEWEST_POINTS = 1.5, 24
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class Budget:
         by_trials = trials / min(self.max_trials, space_size)
         by_time = min(trials / self.min_trials, elapsed_s / self.seconds)
         return min(max(by_trials, by_time), 1)
+
+    def for_span(self, share: float, *, is_continuous: bool) -> "Budget":
+        """For a study that does the work of about `share` studies of one shape."""
+        scale = min(max(share, 1), _CONTINUOUS_SPANS_SHARE if is_continuous else _LISTED_SPANS_SHARE)
+        least, most = (min(round(count * scale), _UNLIMITED) for count in (self.min_trials / 2, self.max_trials))
+        return Budget(least, most, self.seconds * scale)
 
 
 EFFORTS = {
@@ -63,6 +73,13 @@ class Settings:
         seconds = self.time_budget
         if seconds is not None and not (isinstance(seconds, Real) and 0 < seconds < math.inf):
             raise ValueError(f"the time budget {seconds!r} is not valid. Use a positive number of seconds.")
+
+    def point_count(self, jobs: int) -> int:
+        """How many to sample from a span of two axes or more. What each runs now must be compiled too."""
+        if not self.time_budget:
+            return _SPAN_POINTS[self.effort]
+        affordable = _POINTS_PER_SECOND * self.time_budget * min(jobs / _REFERENCE_JOBS, 1)
+        return round(min(max(affordable, _FEWEST_POINTS), _SPAN_POINTS["thorough"]))
 
     def budget(self, jobs: int, *, measured: bool, patience: float = 1) -> Budget:
         """The budget of a study that has `jobs` builders. A study that is not `measured` is an estimate.

@@ -1,5 +1,6 @@
 """A workload's side of the policy lookup: it fits a winner or a guess to the workload's space."""
 
+import contextlib
 import functools
 import json
 import math
@@ -16,7 +17,7 @@ from coopbench.primitives.wrappers.policies import ROOMIEST, resolve_policy
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize, Entry
 from coopbench.results.policy import Knobs, Policy
-from coopbench.tuning.workload.workload import Workload
+from coopbench.tuning.workload.workload import Workload, names_for
 
 from .builder import SpaceBuilder
 from .untuned import UntunedKernel
@@ -53,11 +54,16 @@ def choose_untuned_policy(
     return lookup_for(workload, dtype, target, uses_winners=False).policy(Query(size, call))
 
 
-def previous_knobs(workload: Workload, dtype: ItemType, size: int | None, target: Target) -> Knobs:
+def previous_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target) -> Policy:
     """What the call of a study gets before that study has ended."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", StaleWarning)
-        return choose_policy(workload, dtype, size, target, workload.call.size if workload.call else None).knobs
+        return choose_policy(workload, dtype, size, target, workload.call.size if workload.call else None)
+
+
+def can_serve(workload: Workload, dtype: ItemType, target: Target) -> Callable[[Knobs, Query], bool]:
+    """Tells whether a call would get some knobs as they are, if a rule had them for its region."""
+    return _TunableKernel(workload, dtype, target).allows
 
 
 class _TunableKernel:
@@ -71,11 +77,27 @@ class _TunableKernel:
         self._space = functools.lru_cache(_KEPT_SPACES)(self._build_space)
         self._untuned = target and UntunedKernel(workload, target)
 
-    def fit(self, entry: Entry, query: Query) -> Knobs:
+    def fit(self, entry: Entry, query: Query) -> Knobs | None:
+        if entry.region:
+            # Other knobs than a rule's own were never timed.
+            return self._workload.restricted(entry.knobs, query) if self.allows(entry.knobs, query) else None
         tuned_size, wanted = entry.problem.size, entry.knobs
         if self._workload.rescale and query.size and tuned_size and query.size != tuned_size:
             wanted = self._workload.rescale(wanted, tuned_size, query.size)
         return self._workload.restricted(self._remembered(query, tuned_size, wanted), query)
+
+    def allows(self, knobs: Knobs, query: Query) -> bool:
+        """Whether they are valid as they are."""
+        if not query.need.is_met_by(knobs):
+            return False
+        for size in self._workload.sizes_to_judge_at(knobs, query.size):
+            # The kernel's knobs may have changed since these were stored.
+            with contextlib.suppress(ValueError, TypeError):
+                offered = names_for(self._dtype, size, knobs)
+                is_allowed = all(constraint(offered) for constraint in self._workload.constraints)
+                if is_allowed and self._remembered(Query(size), size and power_of_two(size), knobs) == knobs:
+                    return True
+        return False
 
     def guess(self, query: Query) -> Knobs:
         return self._workload.restricted(self._first_guess(query), query)

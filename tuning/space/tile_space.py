@@ -21,6 +21,7 @@ from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Trial
 from coopbench.tuning.workload.tile_workload import TileWorkload
 
+from .any_width import for_any_width, lower_for_any_width
 from .configurations import Space
 from .listing import Factor, Product, group_wrappers, list_products, size_of
 from .tile_shapes import Shape, registers_for, sensible_shapes, spread_out
@@ -47,6 +48,7 @@ class TileSpace:
 
     Attributes:
         defaults: The untuned configuration.
+        survey: That of the call's program.
     """
 
     parameters = ()
@@ -57,7 +59,7 @@ class TileSpace:
         self.size = size
         self._target = target
         self._program = workload.tile_program
-        self._survey = Survey.of(self._program)
+        self.survey = Survey.of(self._program)
         self._cuda = frontends.of(workload.function).cuda
         self._kinds: dict[Hashable, _Kind] = {}
         self._layouts = functools.cache(self._lay_out)
@@ -75,6 +77,18 @@ class TileSpace:
             idle = {name: self._idle_value(knob) for name, knob in self._knobs.items() if name not in varied}
             products.append([*product, Factor(list(idle), [list(idle.values())])])
         return list_products(products, self._knobs)
+
+    def for_any_width(self, knobs: Knobs) -> Knobs | None:
+        """The configuration that runs this call alike, and other widths with the same code. None if there is none."""
+        policy = Policy(for_any_width(self._program, knobs), arch=self._target.arch.name)
+        return policy.knobs if lower_for_any_width(self._program, policy, self._cuda) else None
+
+    def add_shape_of(self, knobs: Knobs) -> None:
+        """Make the space have the configurations of this shape too, which is valid but may not be tight."""
+        if (shape := Shape.of(knobs)) not in self._products:
+            products = [product for product in self._products_of(shape) if size_of(product)]
+            if products and all(name in self._knobs for factor in products[0] for name in factor.names):
+                self._products[shape] = products
 
     def nearest(self, wanted: Knobs) -> dict[str, Any]:
         """`wanted` are valid knobs for a call like this one, or none."""
@@ -98,7 +112,7 @@ class TileSpace:
 
     def first_guesses(self, count: int) -> list[Knobs]:
         """What to try first: shapes that are well spread, with other knobs like the untuned ones."""
-        return list(map(self._at_shape, spread_out(self._survey, list(self._products), count)))
+        return list(map(self._at_shape, spread_out(self.survey, list(self._products), count)))
 
     def safe_trials(self, trials: Sequence[Trial]) -> tuple[list[Trial], str | None]:
         """Those that may win, and why if that is not all. One that was right on this data may not be on other data."""
@@ -110,9 +124,9 @@ class TileSpace:
 
     def _at_shape(self, shape: Shape) -> Knobs:
         """Of each of the shape's factors, the option that is most like the untuned one."""
-        item_bytes = self._survey.item_bytes
+        item_bytes = self.survey.item_bytes
         # A thread's consecutive items are worth moving directly if they make only a few whole vectors.
-        is_direct = self._survey.vector_items * item_bytes >= VECTOR_BYTES >= shape.items * item_bytes / 2
+        is_direct = self.survey.vector_items * item_bytes >= VECTOR_BYTES >= shape.items * item_bytes / 2
         wanted = self.defaults | {knob.name: "vectorize" if is_direct else "warp_transpose" for knob in _TRANSFERS}
         knobs = {name: self._idle_value(knob) for name, knob in self._knobs.items()}
         for names, options in self._products[shape][0]:
@@ -151,7 +165,7 @@ class TileSpace:
         products: dict[Shape, list[Product]] = {}
         seen = set()
         count, has_chunks = 0, self.workload.has_chunks
-        for shape in sensible_shapes(self._survey, self.workload.pin, Shape.of(self._untuned), self._target.arch):
+        for shape in sensible_shapes(self.survey, self.workload.pin, Shape.of(self._untuned), self._target.arch):
             try:
                 chunk, *layouts = self._layouts(shape)
                 if (code := (has_chunks and chunk, *layouts)) in seen:
@@ -176,7 +190,7 @@ class TileSpace:
             idle = [
                 knob
                 for knob, value in changes
-                if (knob in _TRANSFERS and not self._survey.is_any_ordered)
+                if (knob in _TRANSFERS and not self.survey.is_any_ordered)
                 or self._lower({**lowered.knobs, knob.name: value}).source == lowered.source
             ]
             steps = zip(_MODIFIERS, (nodes.Load, nodes.Store), strict=True)
@@ -231,7 +245,7 @@ class TileSpace:
         if pinned := self.workload.pin.get(MIN_BLOCKS.name):
             return [blocks for blocks in pinned if blocks <= most]
         caps = {blocks: register_cap(shape.block_threads, blocks) for blocks in range(1, most + 1)}
-        needed = registers_for(self._survey, shape)
+        needed = registers_for(self.survey, shape)
         wanted = [cap for cap in _REGISTER_CAPS if cap >= needed]
         bounds = {max((blocks for blocks, cap in caps.items() if cap >= least), default=0) for least in wanted}
         return [0, *sorted(bounds - {0}, reverse=True)[:_MOST_BOUNDS]]

@@ -19,8 +19,8 @@ from coopbench.tuning.workers.builders import default_jobs
 from coopbench.tuning.workload.counts import check_count
 from coopbench.tuning.workload.workload import Workload
 
-from .outcome import Outcome, Progress
-from .tuner import Tuner
+from .outcome import Progress
+from .tuner import AnyOutcome, Tuner
 
 #: What one study tunes: a workload, a dtype and a size.
 Job = tuple[Workload, ItemType, int | None]
@@ -66,14 +66,14 @@ class Fleet(AbstractContextManager["Fleet"]):
                 _check_job(*job, arch)
         self._jobs = jobs
 
-    def spread(self, run_job: Callable[[Job, Target], Outcome | None]) -> list[Outcome]:
+    def spread(self, run_job: Callable[[Job, Target], AnyOutcome | None]) -> list[AnyOutcome]:
         """Call the function for each job and model, with a thread for each card. It should use `run_study`.
 
         The outcomes are sorted by model, and then as the jobs were.
         """
         # The cards of one model take their jobs from the same iterator.
         jobs_of_model = {card.gpu: enumerate(self._jobs) for card in self._tuners}
-        outcomes: dict[tuple[str, int], Outcome] = {}
+        outcomes: dict[tuple[str, int], AnyOutcome] = {}
         failed = threading.Event()
 
         def run_jobs(card: Target) -> None:
@@ -97,7 +97,7 @@ class Fleet(AbstractContextManager["Fleet"]):
             threads.shutdown(wait=False)
         return [outcomes[key] for key in sorted(outcomes)]
 
-    def run_study(self, job: Job, card: Target, settings: Settings, progress: Progress) -> Outcome:
+    def run_study(self, job: Job, card: Target, settings: Settings, progress: Progress) -> AnyOutcome:
         return self._tuners[card].tune(*job, settings, progress)
 
 

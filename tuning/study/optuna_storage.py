@@ -72,7 +72,7 @@ class OptunaMirror:
             state=TrialState.COMPLETE if succeeded else TrialState.FAIL,
             value=trial.cost if succeeded else None,
             params=dict(trial.knobs),
-            distributions=self._distributions,
+            distributions={name: self._distributions[name] for name in trial.knobs},
             user_attrs={name: value for name, value in asdict(trial).items() if value is not None and name != "knobs"},
         )
         self._optuna_study.add_trial(copy)

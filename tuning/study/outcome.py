@@ -1,15 +1,19 @@
 """What a study reports while it runs and when it has ended, and the table entries that follow from that."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.results import paths
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 from coopbench.results.reasons import cause_of, kind_of_cause
 from coopbench.results.records import Study, Trial
+from coopbench.results.tables import store_entries, table_for
+from coopbench.tuning.workload.workload import Workload
 
 from .findings import Reporter
 
@@ -18,6 +22,7 @@ Progress = Callable[[Trial, float], None]
 
 _REASON_LENGTH = 400
 _REASONS_SHOWN = 5
+_DISTURBANCES = {"busy": "another process was using the GPU", "throttled": "the GPU was throttled"}
 
 
 @dataclass(frozen=True)
@@ -54,12 +59,7 @@ class Outcome:
 
     @property
     def failures(self) -> list[list[Trial]]:
-        """The trials that failed, in groups with one kind of cause. The largest group comes first."""
-        groups = defaultdict(list)
-        for trial in self.trials:
-            if trial.status != "ok":
-                groups[trial.status, kind_of_cause(trial.reason)].append(trial)
-        return sorted(groups.values(), key=len, reverse=True)
+        return failures_among(self.trials)
 
     def gain(self, trial: Trial) -> float | None:
         """The trial's speed-up over CUB's defaults. None unless both were timed."""
@@ -100,6 +100,27 @@ class Outcome:
         ]
 
 
+def store_winners(workload: Workload, entries: Sequence[Entry]) -> Path:
+    """Write into the kernel's own table if it has one that can be written, and otherwise into the GPU's."""
+    entries = [replace(each, module=workload.module) for each in entries]
+    default_table = table_for(entries[0], paths.tables_dir())
+    if own_table := workload.table:
+        try:
+            return store_entries(entries, own_table)
+        except OSError as error:
+            warnings.warn(f"cannot write {own_table}: {error}. Using {default_table} instead.", stacklevel=2)
+    return store_entries(entries, default_table)
+
+
+def failures_among(trials: Iterable[Trial]) -> list[list[Trial]]:
+    """The trials that failed, in groups with one kind of cause. The largest group comes first."""
+    groups = defaultdict(list)
+    for trial in trials:
+        if trial.status != "ok":
+            groups[trial.status, kind_of_cause(trial.reason)].append(trial)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
 def speed_up(trial: Trial, baseline: Trial | None) -> float | None:
     """None unless both were timed."""
     if baseline and baseline.time_ms and trial.time_ms:
@@ -119,6 +140,12 @@ def find_trial(trials: Sequence[Trial], knobs: Knobs | None) -> Trial | None:
 def describe_failures(group: Sequence[Trial]) -> str:
     """Their count, and the first one's cause."""
     return f"{len(group)} × {group[0].status}: {cause_of(group[0].reason)[:_REASON_LENGTH]}"
+
+
+def disturbance_warnings(trials: Iterable[Trial]) -> list[str]:
+    counts = Counter(trial.disturbance for trial in trials if trial.disturbance)
+    advice = "Tune afresh once that has passed."
+    return [f"warning: {_DISTURBANCES[kind]} during {count} timings. {advice}" for kind, count in counts.items()]
 
 
 def no_winner_error(outcome: Outcome) -> RuntimeError:

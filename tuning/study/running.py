@@ -14,18 +14,19 @@ from coopbench.results.writing import can_write_in, check_can_write_in
 from coopbench.tuning.search.effort import Settings
 
 from .fleet import Fleet, Job
-from .outcome import Outcome, describe_failures
+from .outcome import Outcome, describe_failures, disturbance_warnings
+from .span.outcome import SpanOutcome
+from .span.summary import span_notes, span_summary
 from .summary import WIDTH, findings_lines, knobs_text, study_name, summary
+from .tuner import AnyOutcome
 
 #: Gives a study's settings as it is about to start on some model of GPU, or None to leave it out.
 Schedule = Callable[[Job, Target], Settings | None]
 
-_DISTURBANCES = {"busy": "another process was using the GPU", "throttled": "the GPU was throttled"}
-
 
 def run_studies(
     jobs: Sequence[Job], fleet: Fleet, settings: Settings, schedule: Schedule | None = None
-) -> list[Outcome]:
+) -> list[AnyOutcome]:
     """With a `schedule`, that gives each study its settings, and one that fails does not end the others."""
     out, log = (Console(stderr=to_log, markup=False, highlight=False, emoji=False) for to_log in (False, True))
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
@@ -35,7 +36,7 @@ def run_studies(
     # The lines on each outcome's code, by the file of its records.
     findings: dict[Path, list[str]] = {}
 
-    def run_job(job: Job, card: Target) -> Outcome | None:
+    def run_job(job: Job, card: Target) -> AnyOutcome | None:
         own_settings = schedule(job, card) if schedule else settings
         if own_settings is None:
             return None
@@ -54,9 +55,12 @@ def run_studies(
             return None
         finally:
             bars.remove_task(bar)
-        names_study = len(jobs) > 1 or len(outcome.winners) > 1
-        findings[outcome.records] = list(findings_lines(outcome, names_study=names_study))
-        first, *notes = _notes(outcome)
+        if isinstance(outcome, SpanOutcome):
+            first, *notes = span_notes(outcome)
+        else:
+            names_study = len(jobs) > 1 or len(outcome.winners) > 1
+            findings[outcome.records] = list(findings_lines(outcome, names_study=names_study))
+            first, *notes = _notes(outcome)
         log.print(f"{title}: {first}; {time.monotonic() - started:.0f} s", *notes, sep="\n  ", soft_wrap=True)
         return outcome
 
@@ -76,10 +80,15 @@ def run_studies(
     out.width = min(out.width, WIDTH) if out.is_terminal else WIDTH
     for model in models:
         on_model = [outcome for outcome in outcomes if outcome.study.gpu == model.gpu]
-        out.print(summary(on_model, model))
-        if lines := [line for outcome in on_model for line in findings[outcome.records]]:
+        of_calls = [outcome for outcome in on_model if isinstance(outcome, Outcome)]
+        if of_calls:
+            out.print(summary(of_calls, model))
+        for outcome in on_model:
+            if isinstance(outcome, SpanOutcome):
+                out.print(*span_summary(outcome), "", sep="\n")
+        if lines := [line for outcome in of_calls for line in findings[outcome.records]]:
             out.print("", *lines, "", sep="\n", soft_wrap=True)
-    places = [f"Table: {table}" for table in dict.fromkeys(outcome.table for outcome in outcomes)]
+    places = [f"Table: {table}" for table in dict.fromkeys(outcome.table for outcome in outcomes) if table]
     places += [f"Trial records: {paths.trials_dir()}, as {fleet.run}"]
     from .optuna_storage import without_password
 
@@ -113,6 +122,4 @@ def _notes(outcome: Outcome) -> list[str]:
         notes.append(f"that example is {example}; all the reasons are in {outcome.records}")
     if any(winner.time_ms and not winner.gain_over_previous for winner in outcome.winners.values()):
         notes.append("warning: the knobs that were in use before are among those that failed, so no gain is given")
-    for kind, count in Counter(trial.disturbance for trial in trials if trial.disturbance).items():
-        notes.append(f"warning: {_DISTURBANCES[kind]} during {count} timings. Tune afresh once that has passed.")
-    return [*notes, *outcome.notes]
+    return [*notes, *disturbance_warnings(trials), *outcome.notes]

@@ -6,28 +6,23 @@ trial is logged as it ends, and the winners go into a policy table.
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from coopbench.primitives.build.identity import fingerprint
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import tile_size
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
-from coopbench.results import paths
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.results.tables import store_entries, table_for
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.measure.estimate import EstimateRunner
 from coopbench.tuning.measure.gpu_runner import GpuRunner
 from coopbench.tuning.measure.gpu_worker import CardLostError
 from coopbench.tuning.measure.interpreted import check_against_numpy
-from coopbench.tuning.measure.runner import Contest, StudyContext, Verdict, versions
+from coopbench.tuning.measure.runner import Contest, StudyContext, Verdict
 from coopbench.tuning.search.advice import advise, advise_on_tiles
 from coopbench.tuning.search.effort import Budget, Settings
 from coopbench.tuning.search.estimator.ranking import Estimator
@@ -41,9 +36,9 @@ from coopbench.tuning.workload.call_arguments import describe_arguments
 from coopbench.tuning.workload.workload import Workload
 
 from .findings import reporter_for
-from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up
-from .real_calls import LEAST_GAIN, serves_only_as_checked, slowed_neighbour, smallest_tile
-from .trial_log import TrialLog
+from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up, store_winners
+from .real_calls import serves_only_as_checked, smallest_tile
+from .trial_log import TrialLog, study_identity
 
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
 _REFERENCE_SAMPLES = 97
@@ -90,7 +85,9 @@ class StudyDriver:
 
     def run(self, started: float, progress: Progress) -> Outcome:
         """`started` is the `time.monotonic()` from which the study's time counts."""
-        with TrialLog(self._workload.name, self._identity(), self._settings) as log:
+        method = self._listed_space.parameters, len(self._listed_space), self._settings.sampler, self._settings.seed
+        identity = study_identity(self._workload, self._problem, self._small_case, self._context.target, method)
+        with TrialLog(self._workload.name, identity, self._settings) as log:
             space = self._listed_space.including([*self._required_knobs, *(trial.knobs for trial in log.resumed)])
             # The time of the run that is resumed counts too.
             started -= max((trial.elapsed_s or 0 for trial in log.resumed), default=0)
@@ -110,7 +107,9 @@ class StudyDriver:
         )
         if not outcome.winners:
             raise no_winner_error(outcome)
-        table = self._store_entries(outcome)
+        only_as_checked = serves_only_as_checked(self._workload, outcome.trials) or None
+        entries = outcome.entries(every_shape=self._workload.collective is not None)
+        table = store_winners(self._workload, [replace(each, only_as_checked=only_as_checked) for each in entries])
         case = self._runner.large_case.result() if isinstance(self._runner, GpuRunner) else self._small_case
         reporters = {
             size: reporter_for(self._context, self._space_builder, case, winner.knobs)
@@ -152,19 +151,6 @@ class StudyDriver:
         if not self._is_measured:
             return None
         return self._context.looked_up(self._space_builder, size)
-
-    def _identity(self) -> str:
-        """A hash that is equal for two studies if one may resume the other."""
-        workload = self._workload
-        target = self._context.target
-        space = self._listed_space
-        callbacks = workload.make, workload.reference, workload.grid, workload.shared_bytes, *workload.constraints
-        functions = [callback.function for callback in callbacks if callback]
-        inputs = workload.inputs.function if workload.inputs and not workload.call else repr(self._small_case.layout)
-        task = tuple(self._problem), functions, inputs, workload.rtol, workload.atol, *workload.call_details
-        machine = target.name, target.arch.name, versions(target)
-        method = space.parameters, len(space), self._settings.sampler, self._settings.seed
-        return fingerprint(task, machine, method)
 
     def _search(self, space: Space, log: TrialLog, elapsed_s: Callable[[], float], progress: Progress) -> list[Trial]:
         """Search until the budget is spent. The result includes the resumed trials."""
@@ -237,8 +223,6 @@ class StudyDriver:
         winners: list[Trial | None] = []
         for winner, knobs in zip(verdict.winners, self._incumbents, strict=True):
             incumbent = find_trial(best_first(verdict.finals), knobs)
-            if winner and incumbent and winner != incumbent and not self._may_replace(incumbent, winner, trials):
-                winner = incumbent
             winners.append(winner and replace(winner, gain_over_previous=speed_up(winner, incumbent)))
         for trial in verdict.finals:
             won = find_trial([each for each in winners if each], trial.knobs)
@@ -247,38 +231,6 @@ class StudyDriver:
             log.add(replace(won or trial, winner=True if won else None, baseline=baseline))
         return replace(verdict, winners=winners)
 
-    def _may_replace(self, incumbent: Trial, winner: Trial, trials: Sequence[Trial]) -> bool:
-        """A recorded call's winner must gain enough, and must slow none of the calls that it is grouped with."""
-        call = self._workload.call
-        if not (call and call.only_near and self._is_measured):
-            return True
-        if incumbent.cost < winner.cost * LEAST_GAIN:
-            return False
-        own_size = self._space_builder.size
-        is_for_one_size = serves_only_as_checked(self._workload, trials)
-        served = [(workload, size) for workload, size in call.neighbours if size == own_size or not is_for_one_size]
-        if slowed := slowed_neighbour(self._context, served, self._space_builder.dtype, winner.knobs):
-            self._notes.append(f"the best knobs would slow {slowed}, so the earlier ones stay")
-        return not slowed
-
     def _suits_size(self, trial: Trial, size: int | None) -> bool:
         """A block workload's size is its tile. Any configuration of another workload serves any size."""
         return not self._workload.collective or size in (None, tile_size(trial.knobs))
-
-    def _store_entries(self, outcome: Outcome) -> Path:
-        """Write into the kernel's own table if it has one that can be written, and otherwise into the GPU's."""
-        entries = outcome.entries(every_shape=self._workload.collective is not None)
-        call = self._workload.call
-        marks: dict[str, Any] = {
-            "only_as_checked": serves_only_as_checked(self._workload, outcome.trials) or None,
-            "only_near": (call and call.only_near) or None,
-            "module": self._workload.module,
-        }
-        entries = [replace(each, **marks) for each in entries]
-        default_table = table_for(entries[0], paths.tables_dir())
-        if own_table := self._workload.table:
-            try:
-                return store_entries(entries, own_table)
-            except OSError as error:
-                warnings.warn(f"cannot write {own_table}: {error}. Using {default_table} instead.", stacklevel=2)
-        return store_entries(entries, default_table)

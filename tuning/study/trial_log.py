@@ -9,14 +9,40 @@ from typing import IO
 
 from optuna.distributions import BaseDistribution
 
+from coopbench.primitives.build.identity import fingerprint
+from coopbench.primitives.machine.targets import Target
 from coopbench.results import paths
+from coopbench.results.entries import Problem
 from coopbench.results.records import Study, Trial, file_stem, read_records, record_line
 from coopbench.results.writing import naming_the_unwritable
+from coopbench.tuning.measure.cases import Case
+from coopbench.tuning.measure.runner import versions
 from coopbench.tuning.search.effort import Settings
+from coopbench.tuning.workload.workload import Workload
 
 from .optuna_storage import OptunaMirror, database, new_journal
 
 _AFTER_A_FAILED_WRITE = "The trials that were written are kept. Mend that, and run the same command without --fresh."
+
+
+def study_identity(workload: Workload, problem: Problem, case: Case, target: Target, method: object) -> str:
+    """A hash that is equal for two studies if one may resume the other. `method` says how they search."""
+    callbacks = workload.make, workload.reference, workload.grid, workload.shared_bytes, *workload.constraints
+    functions = [callback.function for callback in callbacks if callback]
+    inputs = workload.inputs.function if workload.inputs and not workload.call else repr(case.layout)
+    task = tuple(problem), functions, inputs, workload.rtol, workload.atol, *workload.call_details
+    return fingerprint(task, (target.name, target.arch.name, versions(target)), method)
+
+
+def open_mirror(
+    name: str, study: Study, distributions: Mapping[str, BaseDistribution], database_url: str | None
+) -> OptunaMirror:
+    """In the database if there is one, and otherwise in a journal."""
+    if database_url:
+        return OptunaMirror(database(database_url), name, study, distributions)
+    journal = paths.studies_dir() / f"{name}.log"
+    with naming_the_unwritable(journal, _AFTER_A_FAILED_WRITE):
+        return OptunaMirror(new_journal(journal), name, study, distributions)
 
 
 class TrialLog(AbstractContextManager["TrialLog"]):
@@ -50,27 +76,22 @@ class TrialLog(AbstractContextManager["TrialLog"]):
             if self._file:
                 self._file.close()
 
-    def ensure_open(self, study: Study, distributions: Mapping[str, BaseDistribution]) -> None:
-        """Write the header if the study is new, and rebuild the Optuna study. Later calls do nothing."""
-        if self._mirror:
-            return
+    def ensure_open(self, study: Study, distributions: Mapping[str, BaseDistribution] | None) -> None:
+        """Write the header if the study is new, and rebuild the Optuna study. Later calls do nothing.
+
+        The shapes of a span have no `distributions`, and no Optuna study of their own.
+        """
         if self._file is None:
             self._start_file(study)
-        if self._database_url:
-            storage = database(self._database_url)
-        else:
-            journal = paths.studies_dir() / f"{self.path.stem}.log"
-            with naming_the_unwritable(journal, _AFTER_A_FAILED_WRITE):
-                storage = new_journal(journal)
-        self._mirror = OptunaMirror(storage, self.path.stem, study, distributions)
-        for trial in self.resumed:
-            self._mirror.add(trial)
+        if distributions is not None and not self._mirror:
+            self._mirror = open_mirror(self.path.stem, study, distributions, self._database_url)
+            for trial in self.resumed:
+                self._mirror.add(trial)
 
     def add(self, trial: Trial) -> None:
         """Append a trial, after `ensure_open`. Finals stay out of the Optuna study, which has each point once."""
-        assert self._mirror
         self._append(trial)
-        if not trial.final:
+        if self._mirror and not trial.final:
             self._mirror.add(trial)
 
     def _start_file(self, study: Study) -> None:

@@ -17,6 +17,9 @@ from coopbench.tuning.workers.fork_server import is_worker_process
 from coopbench.tuning.workload.workload import Workload
 
 from .outcome import Outcome, Progress
+from .span.outcome import SpanOutcome
+
+AnyOutcome = Outcome | SpanOutcome
 
 
 class Tuner(AbstractContextManager["Tuner"]):
@@ -66,17 +69,20 @@ class Tuner(AbstractContextManager["Tuner"]):
         size: int | None = None,
         settings: Settings | None = None,
         progress: Progress = lambda trial, share: None,
-    ) -> Outcome:
-        """Run one study, and store its winners in a table."""
+    ) -> AnyOutcome:
+        """Run one study, and store its winners or its rule in a table."""
         started = self._first_study_start or time.monotonic()
         self._first_study_start = None
         # This import loads Numba and Optuna, which takes seconds. Here it overlaps with the builders' warm-up.
+        from .span.driver import SpanDriver
         from .study import StudyDriver
 
         # Each trial under way has a thread, and a few more prepare the study's inputs.
         threads = ThreadPoolExecutor(2 * self.builders.jobs + 4)
         try:
             context = StudyContext(self.target, self.builders, self.gpu, threads, self.run, self.records)
+            if workload.call and workload.call.span:
+                return SpanDriver(context, workload.call.span, settings or Settings()).run(started, progress)
             return StudyDriver(context, workload, dtype, size, settings or Settings()).run(started, progress)
         finally:
             # After Ctrl-C the threads end only when `close` kills their processes, so waiting here would hang.

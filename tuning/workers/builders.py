@@ -61,7 +61,11 @@ class Recipe:
         return cls(code, dtype, size, tuple(cases), target)
 
 
-_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
+#: A configuration, and the call to build it for.
+Order = tuple[Recipe, Knobs]
+
+# A span has a recipe for each of its shapes.
+_unpickled = functools.lru_cache(maxsize=256)(pickle.loads)
 
 
 def build(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
@@ -109,6 +113,23 @@ def _build_with_log(recipe: Recipe, knobs: Knobs) -> tuple[Trial, Candidate]:
         raise
 
 
+def build_each(orders: Sequence[Order]) -> list[Built]:
+    """Orders that come to the same kernel compile it once, and share it on their way back."""
+    built: list[Built] = []
+    for recipe, knobs in orders:
+        try:
+            built.append(_build_with_log(recipe, knobs))
+        except Exception as error:
+            built.append(failed_build(knobs, f"{type(error).__name__}: {error}"))
+            if len(built) == 1:
+                return built * len(orders)
+    return built
+
+
+def failed_build(knobs: Knobs, reason: str) -> Built:
+    return Trial(knobs=knobs, status="build_failed", reason=stored_reason(reason)), None
+
+
 def _warm_up(arch: Arch, compilers: list[str]) -> None:
     """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives.build import compiler
@@ -132,7 +153,11 @@ class Pool(Protocol):
 
     jobs: int
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built: ...
+    def build_each(self, orders: Sequence[Order], abandoned: threading.Event) -> list[Built]:
+        """In one process. If the first fails, so do the others."""
+
+    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built:
+        return self.build_each([(recipe, knobs)], abandoned)[0]
 
     def interrupt(self) -> None:
         """Cut short the builds that are under way."""
@@ -140,18 +165,18 @@ class Pool(Protocol):
     def close(self) -> None: ...
 
 
-class Builders(WorkerPool):
+class Builders(WorkerPool, Pool):
     """A `Pool` on this machine."""
 
     def __init__(self, jobs: int, arch: Arch) -> None:
         fork_server = ForkServer(_warm_up, arch, frontends.imported(), environment={"CUDA_VISIBLE_DEVICES": ""})
         super().__init__(fork_server, jobs)
 
-    def build(self, recipe: Recipe, knobs: Knobs, abandoned: threading.Event) -> Built:
+    def build_each(self, orders: Sequence[Order], abandoned: threading.Event) -> list[Built]:
         try:
             with self.idle_worker() as worker:
                 if abandoned.is_set():
                     raise WorkerError("the search has ended")
-                return worker.call(_build_with_log, recipe, knobs, timeout=_BUILD_TIMEOUT_S)
+                return worker.call(build_each, orders, timeout=_BUILD_TIMEOUT_S + len(orders) - 1)
         except WorkerError as error:
-            return Trial(knobs=knobs, status="build_failed", reason=stored_reason(str(error))), None
+            return [failed_build(knobs, str(error)) for _, knobs in orders]

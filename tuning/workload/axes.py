@@ -1,8 +1,9 @@
 """The points that an `over=` stands for."""
 
 import itertools
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,27 @@ import numpy as np
 Over = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 #: How many values a span gives.
 SPAN_SAMPLES = 6
+#: One in this many of a tuning's sampled points has no say in its rule.
+HELD_OUT_PERIOD = 4
+_FEWEST_POINTS = 10
+# A span along one axis gets this share of the points.
+_ONE_AXIS_SHARE = 0.4
+# How a sampled value is rounded, in about the shares that programs have: to a power of two, to a multiple of 16, or to
+# an odd multiple of 8, 4, 2 or 1.
+_POWER_OF_TWO = 0
+_ROUNDINGS = 1, 16, 2, 16, _POWER_OF_TWO, 1, 4, 16, 1, 8, 2, 16, 1, 4, 16, 1, 2
 
 _EXAMPLE = (
     'Pass axes, as in over={"rows": [1, 64], "width": range(100, 20_001)}, or a list of dicts, one for each point.'
 )
+
+
+class SampledPoint(NamedTuple):
+    """`stretch` is equal for the points that differ only along spans, and None if there is no span."""
+
+    values: dict[str, Any]
+    stretch: int | None = None
+    is_held_out: bool = False
 
 
 def list_points(over: Over | None) -> list[dict[str, Any]]:
@@ -28,6 +46,66 @@ def list_points(over: Over | None) -> list[dict[str, Any]]:
     if not points or not all(isinstance(each, Mapping) and all(type(name) is str for name in each) for each in points):
         raise ValueError(f"over={over!r} gives no points with named axes. {_EXAMPLE}")
     return list(map(dict, points))
+
+
+def sample_points(over: Over | None, count: int, seed: int = 0) -> list[SampledPoint]:
+    """For a tuning: about `count` points, scattered over the spans. Any first few of them are well spread."""
+    given = over.items() if isinstance(over, Mapping) else ()
+    spans = {name: each for name, each in given if isinstance(each, range) and len(each) > SPAN_SAMPLES}
+    if not (spans and isinstance(over, Mapping)):
+        return list(map(SampledPoint, list_points(over)))
+    listed = list_points({name: [None] if name in spans else values for name, values in over.items()})
+    count = max(
+        round(count * (1 if len(spans) > 1 else min(_ONE_AXIS_SHARE * len(listed), 1)) / len(listed)), _FEWEST_POINTS
+    )
+    stretches = []
+    for stretch, point in enumerate(listed):
+        found: dict[tuple[int, ...], bool] = {}
+        for values, is_held_out in _scatter(list(spans.values()), count, seed + stretch):
+            found.setdefault(values, is_held_out)
+        stretches.append(
+            [
+                SampledPoint(point | dict(zip(spans, values, strict=True)), stretch, held)
+                for values, held in found.items()
+            ]
+        )
+    return [point for turn in itertools.zip_longest(*stretches) for point in turn if point]
+
+
+def _scatter(spans: Sequence[range], count: int, seed: int) -> Iterator[tuple[tuple[int, ...], bool]]:
+    """Values, and whether they are held out: the ends, a low-discrepancy sequence, and a line along each span."""
+    axes = range(len(spans))
+    ends: list[list[float]] = [[0] * len(spans), [1] * len(spans), *np.eye(len(spans)).tolist()]
+    yield from ((tuple(map(_member, spans, shares)), False) for shares in ends)
+    line_length = count // 6 // len(spans) if len(spans) > 1 else 0
+    # The powers of the root of x^(d + 1) = x + 1 do for d dimensions what the golden ratio does for one.
+    root = max(np.roots([1, *[0] * (len(spans) - 1), -1, -1]).real)
+    steps = root ** -np.arange(1, len(spans) + 1)
+    # The points that are held out have a sequence of their own, so that they are well spread too.
+    sequences = [itertools.count(0), itertools.count(10 * count)]
+    for number in range(count - len(ends) - line_length * len(spans)):
+        is_held_out = number % HELD_OUT_PERIOD == HELD_OUT_PERIOD - 1
+        shares = ((seed + 1) * math.pi + next(sequences[is_held_out]) * steps) % 1
+        roundings = [_ROUNDINGS[(number + 5 * axis) % len(_ROUNDINGS)] for axis in axes]
+        yield tuple(map(_member, spans, shares, roundings)), is_held_out
+    # The report's charts follow these lines, which cross in the middle.
+    middle = [_member(span, 1 / 2, _POWER_OF_TWO) for span in spans]
+    yield tuple(middle), False
+    for axis, share in itertools.product(axes, np.linspace(0, 1, line_length)):
+        yield (*middle[:axis], _member(spans[axis], share, 16 if 0 < share < 1 else None), *middle[axis + 1 :]), False
+
+
+def _member(span: range, share: float, rounding: int | None = None) -> int:
+    """The one that lies that far along the span by ratio, or the nearest that is rounded in that way."""
+    rising = span if span.step > 0 else span[::-1]
+    start = max(rising.start, 1)
+    wanted = rising.start - start + start * ((start + rising[-1] - rising.start) / start) ** share
+    if rounding == _POWER_OF_TWO and wanted >= 1:
+        wanted = 2 ** round(np.log2(wanted))
+    elif rounding and wanted >= 2 * rounding:
+        multiple = round(wanted / rounding)
+        wanted = rounding * (multiple if rounding == 16 else multiple | 1)
+    return rising[min(max(round((wanted - rising.start) / rising.step), 0), len(rising) - 1)]
 
 
 def sample_span(span: range, count: int = SPAN_SAMPLES) -> list[int]:

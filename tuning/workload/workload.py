@@ -22,6 +22,7 @@ from coopbench.results.policy import Knobs, Policy
 from .callbacks import Callback
 from .candidate import CandidateProgram, CaseLayout
 from .counts import check_count
+from .span import Span
 
 TILE = "tile_size"
 #: The most values that a knob can have.
@@ -34,18 +35,16 @@ PlanCall = Callable[[Policy, ItemType, int | None, CaseLayout, Target], Candidat
 
 
 class ServedCalls(NamedTuple):
-    """The real calls that a study's winner is to serve. The study's inputs are those of one of them.
+    """The real calls that a study is for. The workload's inputs are those of one of them.
 
     Attributes:
         description: How a summary names it.
-        only_near: Whether the winner serves only calls with the same dtype, rows and width, as a recorded call's does.
-        neighbours: Other calls that the winner would serve, as workloads and their sizes. It must not slow them.
+        span: All of them, if the study is to make a rule. Otherwise it finds a winner, which near calls borrow.
     """
 
     description: str
     size: CallSize
-    only_near: bool = False
-    neighbours: Sequence[tuple["Workload", int | None]] = ()
+    span: "Span | None" = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,6 +162,14 @@ class Workload:
     def on_real_call(self, call: ServedCalls, make_arguments: Callable[[], Mapping[str, Any]]) -> Self:
         """With a call's arguments in place of its own inputs."""
         return replace(self, inputs=Callback("inputs", make_arguments), call=call)
+
+    def tile_of(self, knobs: Knobs) -> int:
+        """The most items of a row that the kernel takes at once."""
+        return tile_size(knobs)
+
+    def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
+        """Knobs can serve a call of this size if they are valid at any of these."""
+        return [size]
 
     def restricted(self, knobs: Knobs, query: Query) -> Knobs:
         """The knobs that are most like these, and that suit the query's facts."""

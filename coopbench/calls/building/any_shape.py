@@ -1,6 +1,7 @@
 """The calls that stand for all of an operation's on contiguous arrays, from the `variants.py` in its folder."""
 
 import importlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -42,9 +43,15 @@ def _variants(operation: Operation, scope: Scope) -> Any:
 
 
 def _tuned_calls() -> set[CallSize]:
-    problems = [entry.problem for _, entries in all_tables(with_shipped=False) for entry in entries]
-    of_operations = [problem for problem in problems if problem.workload.startswith("ops.")]
-    return {CallSize(problem.rows, problem.width) for problem in of_operations if problem.rows and problem.width}
+    """The sizes of the calls that winners were tuned on, and of the corners of each region of a rule."""
+    calls = set()
+    for _, entries in all_tables(with_shipped=False):
+        for entry in (each for each in entries if each.problem.code == "ops"):
+            if region := entry.region:
+                calls |= {CallSize.of(corner) for corner in itertools.product(region[2:4], region[:2])}
+            elif entry.problem.rows and entry.problem.width:
+                calls.add(CallSize(entry.problem.rows, entry.problem.width))
+    return calls
 
 
 def _at_tuned_sizes(variant: VariantCall, tuned_calls: set[CallSize]) -> Iterator[VariantCall]:

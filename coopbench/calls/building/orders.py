@@ -4,7 +4,7 @@ import fnmatch
 from dataclasses import dataclass
 from pathlib import Path
 
-from coopbench.calls.kernel_files import find_autotuned, split_kernel_name
+from coopbench.calls.kernel_files import find_kernel, split_kernel_name
 from coopbench.calls.loading import load_calls
 from coopbench.ops import registry
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
@@ -90,7 +90,7 @@ def list_subjects(order: Order, card: Target) -> tuple[list[Subject], list[str]]
             problems = [(item, size) for item in order.dtypes or workload.dtypes for size in workload.sizes]
             found += [subjects.of_block_workload(workload, item, size, card) for item, size in problems]
         else:
-            found += subjects.of_autotuned(find_autotuned(name), order.dtypes, card)
+            found += subjects.of_kernel(find_kernel(name), order.dtypes, card)
     recorded, notes = load_calls(order.calls_file) if order.calls_file else ([], [])
     if not (found or recorded):
         raise ValueError(f"{order.calls_file} has no call that can be built. {notes[-1]}")

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from coopbench.calls.examples import load_example
+from coopbench.calls.kernel_files import needs_call_error, rules_of
 from coopbench.calls.loading import description_of
 from coopbench.kernels.autotune import Autotuned
 from coopbench.ops.core.operation import Operation
@@ -58,6 +60,8 @@ def _cards_told_apart(call: Call, card: Target) -> Iterable[Target]:
         return [card]
     planner = cast(TileKernel, call.callee)._planner_now()
     program = planner.read(call)
+    if (entry := planner.policy(call, program, card)._entry) and entry.region:
+        return [card]
     cards = (replace(card, multiprocessors=count) for count in range(1, _MOST_MULTIPROCESSORS + 1))
     return {planner.policy(call, program, each): each for each in cards}.values()
 
@@ -74,7 +78,21 @@ def of_recorded_call(call: Call) -> Subject:
     return OperationCalls(description_of(call), calls)
 
 
-def of_autotuned(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> Iterator[Subject]:
+def of_kernel(kernel: Autotuned | TileKernel, items: Sequence[ItemType], card: Target) -> list[Subject]:
+    """A call for each entry of its rules, and for an autotuned kernel, those that its `inputs` show."""
+    entries = [entry for rule, _ in rules_of(kernel, card) for entry in rule]
+    examples = (each.example for each in entries if not items or each.problem.dtype in map(str, items))
+    found = [of_recorded_call(load_example(text, kernel)) for text in dict.fromkeys(examples) if text]
+    if isinstance(kernel, TileKernel):
+        if not (found or rules_of(kernel, None)):
+            raise needs_call_error(kernel)
+        return found
+    workload = kernel._workload
+    lists_calls = workload.inputs and (items or workload.dtypes)
+    return [*found, *_of_inputs(kernel, items, card)] if lists_calls or not found else found
+
+
+def _of_inputs(kernel: Autotuned, items: Sequence[ItemType], card: Target) -> Iterator[Subject]:
     """For each dtype and listed size, a call on its `inputs`, and one with Python's numbers for NumPy's."""
     workload = kernel._workload
     if workload.inputs is None or not (items or workload.dtypes):

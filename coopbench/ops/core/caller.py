@@ -18,7 +18,7 @@ from coopbench.primitives.runtime.overlaps import Overlap, OverlapCheck
 from coopbench.primitives.runtime.program import Runnable
 from coopbench.primitives.runtime.runtime import Runtime, default_runtime
 from coopbench.primitives.runtime.views import View
-from coopbench.recording import current_recorder
+from coopbench.recording import current_recorder, listeners
 from coopbench.results import tables
 from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_policy, lookup_for
 
@@ -57,6 +57,8 @@ class OperationCaller:
 
     def run(self, parsed: Parsed) -> Any:
         """Gives the one result, or a tuple of them."""
+        if listeners:
+            listeners[-1].hear_operation(self.operation, self._runtime, parsed)
         inputs, counts, options, out, stream = parsed
         first = inputs["x"]
         # The two commonest calls come first. The general way below does the same, but takes a microsecond longer.

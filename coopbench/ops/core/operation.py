@@ -74,8 +74,11 @@ class Operation:
     ) -> Call:
         """The call with these public arguments, among which a `View` may stand for an array."""
         inputs, counts, options, _, _ = self.parse(**arguments)
-        values = [_described(value, slot) for slot, value in enumerate([*inputs.values(), *out])]
-        return self.describe_parsed((tuple(inputs), options, overlaps), counts, values)
+        return self.describe_values((tuple(inputs), options, overlaps), counts, [*inputs.values(), *out])
+
+    def describe_values(self, kind: CallKind, counts: Sequence[Size], values: Sequence[Any]) -> Call:
+        """`values` has each input, and then each array in `out`. A `View` may stand for an array."""
+        return self.describe_parsed(kind, counts, [_described(value, slot) for slot, value in enumerate(values)])
 
     def describe_parsed(self, kind: CallKind, counts: Sequence[Size], values: list[Any]) -> Call:
         """`values` has a description of each input, and then of each array in `out`."""

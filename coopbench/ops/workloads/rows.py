@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from coopbench.ops.algorithms.row_groups import group_knobs
+from coopbench.ops.algorithms.row_groups import group_knobs, group_tile
 from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType
@@ -68,6 +68,14 @@ class RowWorkload(Workload):
     # There is one of each, and plans look their policies up by it.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def tile_of(self, knobs: Knobs) -> int:
+        return group_tile(knobs)
+
+    def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
+        """`fits` keeps a search from tiles that are mostly empty, but such a tile does hold its row."""
+        holds_rows = any(each.function is fits for each in self.constraints) and "size" not in self.make.names
+        return [size, group_tile(knobs)] if holds_rows and size and size < group_tile(knobs) else [size]
 
     def used_sizes(self, dtype: ItemType, asked: Iterable[int | None]) -> list[int | None]:
         sizes = (self.size_of(dtype, each) for each in asked if each and self.takes(dtype))

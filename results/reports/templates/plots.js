@@ -56,7 +56,7 @@ function lineThrough(points, colour) {
 
 /**
  * `stops` are the points along the axis, each with a `left`, a `label`, `isChosen`, `choose()` and the entrants'
- * `results`. `measure` is "time" or "speedUp".
+ * `results`. Those of a span have a `configuration` too. `measure` is "time" or "speedUp".
  */
 function plot({ title, axisName, stops, measure, unit, isNumeric, hasLines }) {
   const values = stops.flatMap(stop => stop.results.map(result => result?.[measure])).filter(Boolean);
@@ -74,6 +74,12 @@ function plot({ title, axisName, stops, measure, unit, isNumeric, hasLines }) {
     if (stop.isChosen) area.append(placed(make("div", { className: "cursor" }), stop.left, 0));
     area.append(placed(make("span", { className: "tick" }, stop.label), stop.left, 100));
   }
+  stops.forEach((stop, at) => {
+    const before = stops[at - 1];
+    if (!hasLines || !before || before.configuration === stop.configuration) return;
+    const title = `The rule switches between ${before.label} and ${stop.label}`;
+    area.append(placed(make("div", { className: "switch", title }), (before.left + stop.left) / 2, 0));
+  });
   // Above a name, the entrants stand side by side, so that none hides another.
   const count = stops[0].results.length;
   const gap = isNumeric ? 0 : Math.min(2.5, 50 / count / new Set(stops.map(stop => stop.left)).size);

@@ -10,9 +10,9 @@ class Sweep {
   constructor(element, onChoose) {
     const { axes, entrants, first, points, start } = JSON.parse(element.dataset.sweep);
     Object.assign(this, { element, axes, entrants, first, start, onChoose });
-    this.points = points.map(([place, results]) => {
+    this.points = points.map(([place, results, configuration]) => {
       const name = axes.map((axis, at) => `${axis.name}=${axis.values[place[at]]}`).join(", ");
-      return { place, name, results: results.map((result, at) => result && resultOf(entrants[at], name, result)) };
+      return { place, name, configuration, results: results.map((result, at) => result && resultOf(entrants[at], name, result)) };
     });
     this.chosen = this.points[start];
     element.addEventListener("toggle", () => this.draw());
@@ -94,7 +94,8 @@ class Sweep {
     const stops = points.map(point => {
       const at = present.indexOf(point.place[axis]);
       const isChosen = point === this.chosen;
-      return { left: lefts[at], label: labels[at], results: point.results, isChosen, choose: () => this.choose(point) };
+      const { results, configuration } = point;
+      return { left: lefts[at], label: labels[at], results, configuration, isChosen, choose: () => this.choose(point) };
     });
     const common = { axisName: [name, ...where].join(", "), stops, isNumeric, hasLines: isNumeric && isWhole };
     const along = name && ` along ${name}`;

@@ -10,8 +10,8 @@ from fake_driver import FakeDriver
 from op_functions import function_on
 from scripted import ScriptedBuilders, ScriptedGpu
 
-from coopbench.calls.groups import group_calls
 from coopbench.calls.loading import Recorded, description_of
+from coopbench.calls.tuning import recorded_spans
 from coopbench.ops import registry
 from coopbench.ops.core import planner
 from coopbench.ops.core.planner import Kernel
@@ -97,7 +97,7 @@ CALLS = [
 @pytest.mark.usefixtures("home", "unbuilt")
 @pytest.mark.parametrize("call", CALLS, ids=description_of)
 def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_stored(call):
-    groups, _ = group_calls([Recorded(call, 1)], TARGET)
+    groups, _ = recorded_spans([Recorded(call, 1)], TARGET)
     assert groups
     for (workload, dtype, size), _ in groups:
         layout = Case(workload, dtype, size, 0).layout
@@ -153,10 +153,10 @@ def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_afte
 
     call = call_of("scan", "bfloat16", shape, axis=-1)
     before = time_now()
-    (group,), _ = group_calls([Recorded(call, 1)], TARGET)
+    (group,), _ = recorded_spans([Recorded(call, 1)], TARGET)
     with Tuner(TARGET, builders=InThisProcess(1), gpu=ByKernel(made_up_time, lambda image: None)) as tuner:
         outcome = tuner.tune(*group.job, Settings(trials=12), lambda trial, share: None)
-    (winner,) = outcome.winners.values()
+    (winner,) = outcome.entries
     assert winner.gain_over_previous == pytest.approx(before / time_now(), abs=1e-3)
     assert winner.gain_over_previous > 1
 

@@ -132,6 +132,16 @@ def test_each_model_gets_a_table_and_any_worker_builds(dask, home, script):
     assert {worker for (worker,) in dask.logged("builds")} == {0, 1, 2}
 
 
+@pytest.mark.slow
+def test_each_model_gets_a_rule_for_a_span(dask, home, script):
+    dask.workers([["Big", "big-0", 3]], [["Small", "small-0", 1]])
+    span = "--size", "30..64", "--over", "rows=8", "--effort", "quick", "--trials", 24
+    run = run_cli("tune", script, "--scheduler", dask.address, *span)
+    assert run.returncode == 0, run.stderr
+    assert {(gpu, a) for gpu, _, a, _ in winners(home)} == {("Big", 3), ("Small", 1)}
+    assert "Held out" in run.stdout
+
+
 def test_workers_without_a_gpu_or_with_another_toolchain_are_named(dask):
     dask.workers([], [])
     assert "no worker of tcp" in run_cli("tune", "--scheduler", dask.address).stderr

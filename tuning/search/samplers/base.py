@@ -4,7 +4,7 @@ import math
 import threading
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,9 +100,25 @@ class SpaceSampler(BaseSampler):
     def resume(self, trials: Iterable[Trial]) -> None:
         """Enter the trials of an earlier run."""
         for trial in trials:
-            for row in self.space.where(trial.knobs).tolist():
-                self.taken[row] = True
-                self.costs[row] = trial.cost if trial.status == "ok" else math.inf
+            cost = trial.cost if trial.status == "ok" else math.inf
+            self.enter(dict.fromkeys(self.space.where(trial.knobs).tolist(), cost))
+
+    def enter(self, costs: Mapping[int, float], pending: Set[int] = frozenset()) -> None:
+        """Enter rows that were tried elsewhere, or that are under way there."""
+        self.costs |= costs
+        self.pending |= pending - costs.keys()
+        self.taken[[*costs, *pending]] = True
+
+    def take(self) -> int:
+        """The next row to try, which is then pending."""
+        if self.taken_count == len(self.space):
+            raise LookupError("every point of the space has been tried")
+        row = self.pop_untaken(self._first_rows)
+        if row is None:
+            row = self.pick()
+        self.taken[row] = True
+        self.pending.add(row)
+        return row
 
     def pop_untaken(self, queue: deque[int]) -> int | None:
         """Pop rows off the front of the queue until one is not taken. None if the queue runs out."""
@@ -131,14 +147,7 @@ class SpaceSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        if self.taken_count == len(self.space):
-            raise LookupError("every point of the space has been tried")
-        row = self.pop_untaken(self._first_rows)
-        if row is None:
-            row = self.pick()
-        self.taken[row] = True
-        self.pending.add(row)
-        self._row_of_trial[trial.number] = row
+        row = self._row_of_trial[trial.number] = self.take()
         return self.space[row]
 
     def sample_independent(
