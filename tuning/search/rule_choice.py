@@ -1,9 +1,10 @@
 """Picks the fewest configurations that keep a span's shapes near their best, and the regions that each serves.
 
 A span is cut into cells of one width, count of rows and alignment, as far as a rule can tell those apart. A
-configuration's cost in a cell is the logarithm of its time over the time before, in the samples nearest to the cell.
+configuration's cost in a cell is the logarithm of its time over the time before, as the samples predict it there.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from coopbench.results.regions import Place, Region, rounded_up
 
-Array = NDArray[np.float64]
+from .kriging import Array, Kriging
 
 #: In a continuous span, a shape counts as slower from this many times its time before. Less is noise.
 SLOWER = 1.02
@@ -23,18 +24,17 @@ LEAST_GAIN = 1.02
 # Among calls that round alike, none may take more than this many times its time before.
 _LEAST_LOSS = 1.005
 
-# The octaves of width, rows and alignment over which a sample's times are taken to hold.
-_SMOOTHING = np.array([0.5, 1.5, 0.4])
-# A cell that lies further than this from every sample is left as it was, as when the rows go with the width.
-_REACH = np.array([1.5, 2.25, np.inf])
+# A prediction counts as worse by this many of its standard deviations. One with a greater deviation is not trusted.
+_CAUTION, _MOST_DEVIATION = 0.4, 0.1
 # A cell that is left as it was costs this much, since it compiles kernels of its own.
 _AS_BEFORE = 0.04
 # A loss beyond the first of these counts that many times over, which keeps a configuration well away from it.
-_HARMLESS, _AVERSION = 0.01, 5
-_WORST = 0.3
+_HARMLESS, _AVERSION = 0.01, 2
+# A failure, or a greater time over the time before, counts as this.
+_WORST = 2
 _LEAST_SHARE = 0.05
 # What a further configuration, and a further region, must take off the mean cost.
-_CONFIGURATION_PRICE, _REGION_PRICE = 0.001, 0.0003
+_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.0002
 _BARRED = 1e6
 
 
@@ -67,6 +67,7 @@ class RuleChooser:
             cells = [Place(width, rows, alignment) for alignment, rows, width in grid]
             self._is_inside = np.array([any(hull.holds(cell) for hull in hulls) for cell in cells])
             self._cells = list(itertools.compress(cells, self._is_inside))
+            self._kriging = functools.lru_cache(1)(lambda places: Kriging(places, self._cells))
 
     def is_slower(self, ratio: float) -> bool:
         return not ratio <= (SLOWER if self._hulls else _LEAST_LOSS)
@@ -108,27 +109,22 @@ class RuleChooser:
         """For each configuration and cell, against 0 for leaving the cell as it was."""
         ratios, own_cells = evidence.ratios, self._own_cells(evidence)
         is_slower = ~(ratios <= (SLOWER if self._hulls else _LEAST_LOSS))
-        logs = np.log(np.where(np.isnan(ratios), 1, np.minimum(ratios, np.exp(_WORST))))
+        logs = np.log(np.minimum(ratios, _WORST))
         if not self._hulls:
             means = np.array([logs[:, members].mean(axis=1) for members in own_cells.values()]).T
             is_barred = np.array([is_slower[:, members].any(axis=1) for members in own_cells.values()]).T
             return np.where(is_barred | (means > -np.log(LEAST_GAIN)), _BARRED, means)
 
         cells, places = np.array(self._cells), np.array(evidence.places)
-        octaves = np.log2(cells)[None] - np.log2(places)[:, None]
-        distances = ((octaves / _SMOOTHING) ** 2).sum(axis=2)
-        is_near_sample = (((octaves / _REACH) ** 2).sum(axis=2) <= 1).any(axis=0)
-        weights = np.exp((distances.min(axis=0) - distances) / 2)
-        widest, least_aligned = np.array(evidence.limits).T[..., None]
-        is_timed = ~np.isnan(ratios)
-        could_be_timed = is_timed | ((places[:, 0] <= widest) & (places[:, 2] >= least_aligned))
-        support = is_timed @ weights
-        costs = (logs + _AVERSION * np.maximum(logs - _HARMLESS, 0)) @ weights / np.maximum(support, 1e-9) - _AS_BEFORE
-        is_known = is_near_sample & (support >= np.maximum(could_be_timed @ weights / 2, 0.002))
+        means, deviations = np.stack(list(map(self._kriging(tuple(evidence.places)).predict, logs)), axis=1)
+        feared = means + _CAUTION * deviations
+        costs = feared + _AVERSION * np.maximum(feared - _HARMLESS, 0) - _AS_BEFORE
         # Each alignment counts for as much as its share of the samples.
         shares = (cells[:, 2, None] == places[:, 2]).mean(axis=1) + _LEAST_SHARE
         costs *= shares / shares.mean()
-        costs = np.where(is_known & (cells[:, 0] <= widest) & (cells[:, 2] >= least_aligned), costs, _BARRED)
+        widest, least_aligned = np.array(evidence.limits).T[..., None]
+        can_serve = (cells[:, 0] <= widest) & (cells[:, 2] >= least_aligned)
+        costs = np.where(can_serve & (deviations <= _MOST_DEVIATION), costs, _BARRED)
         numbers = {cell: number for number, cell in enumerate(self._cells)}
         for cell, members in own_cells.items():
             if cell in numbers:

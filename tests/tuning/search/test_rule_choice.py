@@ -75,3 +75,11 @@ def test_listed_calls_get_only_what_gains_enough_and_share_it_where_they_can():
     ratios = [lambda width, rows, _, at=at: by_rows[rows][at] if width == 1000 else math.nan for at in (0, 1)]
     _, rule = rule_for(*ratios, places=places, hulls=())
     assert rule == [((961, 1024, 3, 8, 4, 4), 0)]
+
+
+def test_a_loss_at_other_widths_does_not_hide_a_gain_that_was_measured():
+    """A sort whose tile holds 2,048 items is slow on much shorter rows."""
+    places = [Place(width, 512, 1) for width in (320, 640, 1152, 2048)]
+    ratios = {320: 2.5, 640: 1.9, 1152: 1.3, 2048: 0.7}
+    choice, _ = rule_for(lambda width, *_: ratios[width], places=places, hulls=[Region.around(places, 4)])
+    assert [choice(width, 512, 1) for width in (640, 1152, 2048)] == [None, None, 0]
