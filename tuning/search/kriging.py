@@ -34,8 +34,8 @@ class Kriging:
             weights = np.linalg.inv(self._among_samples[np.ix_(is_timed, is_timed)]) @ with_cells
             # Far from its timings, a configuration is taken to gain nothing.
             prior_mean = max(timed.mean(), 0)
-            # Beside a steep rise, the mean dips below anything that was measured.
-            mean = np.maximum(prior_mean + (timed - prior_mean) @ weights, min(timed.min(), 0))
+            # Beside a step, the mean overshoots all that was measured.
+            mean = np.clip(prior_mean + (timed - prior_mean) @ weights, timed.min(initial=0), timed.max(initial=0))
             variance = sum(deviation**2 for deviation, _ in _PARTS) - (weights * with_cells).sum(axis=0)
             self._known[key] = np.array([mean, np.sqrt(variance)], np.float32)
         return self._known[key]

@@ -27,9 +27,9 @@ _LEAST_LOSS = 1.005
 # A prediction counts as worse by this many of its standard deviations. One with a greater deviation is not trusted.
 _CAUTION, _MOST_DEVIATION = 0.4, 0.1
 # A cell that is left as it was costs this much, since it compiles kernels of its own.
-_AS_BEFORE = 0.04
+_AS_BEFORE = 0.07
 # A loss beyond the first of these counts that many times over, which keeps a configuration well away from it.
-_HARMLESS, _AVERSION = 0.01, 2
+_HARMLESS, _AVERSION = 0.02, 2
 # A failure, or a greater time over the time before, counts as this.
 _WORST = 2
 _LEAST_SHARE = 0.05
