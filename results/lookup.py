@@ -76,7 +76,7 @@ class Ranking:
     def _for_kernel(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
         """A call's own winner, the rules' entries for it, the nearest winner, and then the others that may serve it."""
         nearest = self._nearest_winner(size, call)
-        if nearest and call and is_own_winner(nearest[0][0], size, call):
+        if nearest and call and is_own_winner(own := nearest[0][0], size, call) and not self._has_fitter_rule(own):
             yield nearest.pop()
         if self.rules and (call or size):
             yield from self._from_rules(size, call)
@@ -84,6 +84,9 @@ class Ranking:
         for tier in self._tiers:
             serving = (stored for stored in tier if self._serves(stored[0], size, call))
             yield from sorted(serving, key=lambda stored: _call_distance(stored[0], size, call))
+
+    def _has_fitter_rule(self, winner: Entry) -> bool:
+        return bool(self.rules) and _target_misfit(self.rules[0][0], self.target) < _target_misfit(winner, self.target)
 
     def _from_rules(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
         """A call whose rows are not known counts as having the most that any entry serves."""

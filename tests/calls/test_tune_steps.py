@@ -206,16 +206,20 @@ def test_a_study_resumes_and_a_second_rule_is_measured_against_the_first(kernels
 
 
 @pytest.mark.slow
-def test_a_winner_of_tune_on_keeps_its_own_calls(kernels, scripted, monkeypatch):
+@pytest.mark.parametrize("is_of_this_gpu", [True, False])
+def test_a_winner_of_tune_on_keeps_its_own_calls_on_its_own_gpu(kernels, scripted, monkeypatch, home, is_of_this_gpu):
     kernel = kernels["centre"]
     scripted(lambda knobs, *_: 1 if knobs["threads_per_block"] == 64 else 2)
     monkeypatch.setattr("coopbench.tuning.study.study.check_against_numpy", lambda *_: None)
     monkeypatch.setattr("coopbench.tuning.study.running.findings_lines", lambda *_, **__: ())
     own = kernel[8].tune_on(*matrices(8, 1000), trials=30)
+    if not is_of_this_gpu:
+        (table,) = home.glob("tables/*.json")
+        table.write_text(table.read_text().replace(TARGET.gpu, "Another card"))
     scripted(lambda knobs, *_: 0.5 if "any_width" in knobs else 1)
     frame = cb.tune(step_of(kernel), WIDTHS, **QUICK).set_index("width")
-    assert (frame.speed_up[1000], frame.speed_up[100]) == (1, 2)
-    assert policy_at(kernel, 8, 1000) == own
+    assert (frame.speed_up[1000], frame.speed_up[100]) == (1 if is_of_this_gpu else 2, 2)
+    assert (policy_at(kernel, 8, 1000).knobs == own.knobs) == is_of_this_gpu
 
 
 def tile_of(knobs):
@@ -248,6 +252,20 @@ def test_if_knobs_change_an_autotuned_kernels_answer_only_the_checked_calls_are_
     scripted(lambda knobs, *_: 1 if tile_of(knobs) == 512 else 2, fault, has_programs=False)
     cb.tune(step_of(kernels["copy_rows"]), {"rows": [8], "width": range(20, 501)}, **QUICK)
     assert entries_in(home) and all(entry.only_as_checked and not entry.region for entry in entries_in(home))
+
+
+def test_no_rule_gives_a_row_a_shorter_tile_unless_that_was_checked(kernels, scripted, home, monkeypatch):
+    """The kernel's code does not show that it skips items, nor is a small tile tried to find that out."""
+    monkeypatch.setattr("coopbench.tuning.measure.runner.covering_space", lambda space, *_: space)
+    monkeypatch.setattr("coopbench.tuning.study.span.proposals.smallest_tile", lambda space: None)
+    found = scripted(
+        lambda knobs, rows, width: 1 if tile_of(knobs) >= width else 2,
+        lambda knobs, rows, width: "out is wrong" if tile_of(knobs) < width else None,
+        has_programs=False,
+    )
+    cb.tune(step_of(kernels["copy_rows"]), {"rows": [8], "width": range(20, 501)}, **QUICK)
+    assert all(tile_of(knobs) >= width for knobs, _, width in found.gpu.timings)
+    assert not any(entry.region for entry in entries_in(home))
 
 
 @pytest.mark.slow

@@ -90,6 +90,13 @@ def test_a_rule_of_another_gpu_serves_only_where_nothing_fits_better(home):
     assert offered(4, 504) == [96]
 
 
+def test_a_rule_comes_before_a_calls_own_winner_from_another_gpu(home):
+    store_entries([winner(96, 4, 500, gpu="H200")], paths.tables_dir() / "h200.json")
+    store_entries([entry(32, (1, 1000, 1, 64, 1, 4))], paths.tables_dir() / "h100.json")
+    assert offered(4, 500) == [32, 96]
+    assert offered(4, 500, target=TargetNames("sm_90", "H200")) == [96]
+
+
 def test_a_rule_comes_before_a_recorded_calls_winner_from_an_earlier_release(home):
     table = paths.tables_dir() / "h100.json"
     store_entries([winner(96, 4, 500, only_near=True)], table)

@@ -111,7 +111,10 @@ class SpanDriver:
         for proposal in proposer.first():
             if len(known) < first_count and key_of(proposal.knobs) not in known:
                 self._build(proposal)
+        # However short the search is, the first proposal is checked. It may show that the knobs change the answer.
+        required = list(self._building)[:1]
         self._start_shapes()
+        wait(required)
 
         def finished() -> int:
             return len(known) - len(self._building)
@@ -160,21 +163,26 @@ class SpanDriver:
                 self._notes += [note] if note and note not in self._notes else []
 
     def _time(self, done: Iterable[Future[list[Built]]], elapsed_s: Callable[[], float]) -> list[Trial]:
-        """Each shape times all its new configurations in one turn. Gives their trials at their homes."""
-        at_homes, batches = [], dict[Shape, list[Trial]]()
+        """Each shape times all its new configurations in one turn. Gives a trial of each."""
+        firsts, batches = [], dict[Shape, list[Trial]]()
         for future in [each for each in self._building if each in done]:
             pairs = zip(self._building.pop(future), future.result(), strict=True)
-            trials = [(shape, shape.runner.keep(built)) for shape, built in pairs if not shape.fault]
-            for home, trial in trials[:1]:
-                at_homes.append(home.runner.verify(trial) if trial.status == "ok" else trial)
-                # One that fails at its home is tried nowhere else, since a fault costs the GPU all of its data.
-                trials = trials if at_homes[-1].status == "ok" else [(home, at_homes[-1])]
-            for shape, trial in trials:
+            if trials := self._checked({shape: shape.runner.keep(built) for shape, built in pairs if not shape.fault}):
+                firsts.append(next(iter(trials.values())))
+            for shape, trial in trials.items():
                 batches.setdefault(shape, []).append(trial)
         for shape in self._shapes:
             if shape in batches:
                 shape.time(batches[shape], elapsed_s())
-        return at_homes
+        return firsts
+
+    def _checked(self, trials: dict[Shape, Trial]) -> dict[Shape, Trial]:
+        """Those of one configuration. If it fails, it is tried nowhere else, since a fault costs the GPU its data."""
+        for shape in self._serving.to_check(list(trials), next(iter(trials.values())).knobs) if trials else ():
+            trial = shape.runner.verify(trials[shape]) if trials[shape].status == "ok" else trials[shape]
+            if trial.status != "ok":
+                return {shape: trial}
+        return trials
 
     def _evidence(self) -> tuple[list[Key], Evidence]:
         shapes = [shape for shape in self._shapes if shape.has_say]

@@ -56,12 +56,19 @@ class Serving:
         near = [each for each in others if abs(math.log2(each.place.width / home.place.width)) <= reach]
         return [home, *(each for each in near if self.serves(each, knobs))]
 
+    def to_check(self, shapes: Sequence[Shape], knobs: Knobs) -> list[Shape]:
+        """Of the shapes at which they are to be timed, their home, and the widest if it is longer than their tile."""
+        widest = max(shapes, key=lambda shape: shape.place.width)
+        is_autotuned = not (self._is_tile_kernel or widest.workload.code)
+        may_skip_items = is_autotuned and widest.place.width > widest.workload.tile_of(knobs)
+        return list(dict.fromkeys([shapes[0], widest] if may_skip_items else shapes[:1]))
+
     def limits(self, knobs: Knobs) -> tuple[int, int]:
         """The greatest width and the least alignment that they serve."""
         first = self._shapes[0]
         if isinstance(first.space, TileSpace):
             return widest_served(first.space.survey, knobs), least_alignment(knobs)
-        # Only a timing at a longer row shows that a kernel over wrappers loops.
+        # Only a longer row that passed `to_check` shows that a kernel over wrappers loops.
         tile, key = first.workload.tile_of(knobs), key_of(knobs)
-        loops = any(shape.place.width > tile and key in shape.trials for shape in self._shapes)
+        loops = any(shape.place.width > tile and shape.ratios.get(key, math.inf) < math.inf for shape in self._shapes)
         return sys.maxsize if loops else tile, 1

@@ -52,7 +52,9 @@ class Shape(AbstractContextManager["Shape"]):
         assert self.workload.call
         policy = context.policy_now(self.space)
         entry = policy._entry
-        self.has_own_winner = bool(entry and is_own_winner(entry, sample.size, self.workload.call.size))
+        self.has_own_winner = bool(
+            entry and entry.gpu == context.target.gpu and is_own_winner(entry, sample.size, self.workload.call.size)
+        )
         self.untuned = context.looked_up(self.space, sample.size, uses_winners=False)
         self.before = Trial(
             knobs=policy.knobs if entry and entry.region else context.looked_up(self.space, sample.size)
