@@ -5,7 +5,6 @@ widths are within 10% of those that the program then has. Usage: recorded_progra
 """
 
 import functools
-import math
 import os
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from contests import OURS, Contest, compile_ahead
 
 import coopbench as cb
 from coopbench.results import paths, tables
+from coopbench.results.benchmark_records import AFTER, BEFORE
 from coopbench.results.records import read_records
 
 BUDGET_S = 90
@@ -49,7 +49,7 @@ class Call(NamedTuple):
         return Contest({OURS: prepared(self)}, ())
 
 
-# Each of these looks up one policy, so one study speaks for the whole call.
+# Each of these looks up one policy, so one span's record speaks for the whole call.
 ODD_WIDTHS = [
     Call(name, "bfloat16", rows, width, times)
     for name, times in (("scan", 32), ("softmax", 16), ("reduce", 16), ("sort", 4))
@@ -115,10 +115,14 @@ def tune(folder: Path, seconds: float) -> None:
 
 
 def reported_gain(call: Call) -> float:
+    """A span's study ends with a record for each of its calls, which has the times before and after."""
     start = f"ops.{call.name}(x={call.dtype}[{call.rows}, {call.width}]"
-    records = map(read_records, paths.trials_dir().glob("*.jsonl"))
-    own = [trial for study, trials in records if (study.call or "").startswith(start) for trial in trials]
-    return math.prod(trial.gain_over_previous for trial in own if trial.winner and trial.gain_over_previous)
+    for study, trials in map(read_records, paths.trials_dir().glob("*.jsonl")):
+        if study.first_entrant == BEFORE and study.call.startswith(start):
+            times = {trial.entrant: trial.time_ms for trial in trials}
+            return times[BEFORE] / times[AFTER]
+    # The time ran out before its study, or that failed.
+    return 1
 
 
 def compare(folder: Path, seconds: float) -> Iterator[tuple[str, bool]]:

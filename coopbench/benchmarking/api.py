@@ -2,9 +2,7 @@
 
 import contextlib
 import contextvars
-import math
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +18,7 @@ from coopbench.primitives.runtime.captures import refuse_capture
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.runtime import default_runtime
 from coopbench.results import paths
-from coopbench.results.benchmark_records import point_text, problem_at, save_point
+from coopbench.results.benchmark_records import point_text, problem_at, recordable, save_point
 from coopbench.results.records import CacheState, Study, new_run
 from coopbench.results.writing import check_can_write_in
 from coopbench.tuning.measure.bench import memcpy_gb_per_s
@@ -238,14 +236,7 @@ def _study(name: str, point: Mapping[str, Any], target: Target, run: str) -> Stu
 
 
 def _recorded(point: Mapping[str, Any]) -> dict[str, Any]:
-    return {axis: _recordable(value) for axis, value in point.items()}
-
-
-def _recordable(value: Any) -> Any:
-    """A record holds numbers and text. The text must be the same in every run, so it has no address."""
-    if type(value) in (bool, str) or (type(value) in (int, float) and math.isfinite(value) and abs(value) < 2**63):
-        return value
-    return getattr(value, "__name__", None) or re.sub(r"\Atorch\.| at 0x[\da-f]+", "", str(value))
+    return {axis: recordable(value) for axis, value in point.items()}
 
 
 def _library_versions() -> dict[str, str]:

@@ -200,6 +200,10 @@ def test_an_operations_winner_serves_calls_of_its_size_and_dtype_alone(calls_fil
     )
     assert launched(3000, 100)[0] == launched(2500, 99)[0] != shipped[0]
     assert [launched(*call) for call in others] == before
+    # benchmarks/recorded_program.py reads a call's gain from this record.
+    ((study, trials),) = map(read_records, home.glob("trials/bench+*.jsonl"))
+    assert study.call.startswith("ops.reduce(x=float32[3000, 100]") and study.first_entrant == "before"
+    assert {trial.entrant: trial.time_ms for trial in trials} == {"before": 2, "after": 1, "best candidate": 1}
 
 
 def test_made_up_indices_are_within_every_axis(gather, calls_file):
