@@ -1,6 +1,7 @@
 """What a study needs from whatever judges its configurations: `GpuRunner` measures, and `EstimateRunner` predicts."""
 
 import threading
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -9,13 +10,14 @@ from dataclasses import dataclass
 from coopbench.primitives.build import toolchain
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.lookup import StaleWarning
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.records import Study, Trial
 from coopbench.tuning.search.prior import PastStudies
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.covering import covering_space
-from coopbench.tuning.space.policy_choice import choose_untuned_policy, previous_policy
+from coopbench.tuning.space.policy_choice import choose_policy, choose_untuned_policy
 from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workers.builders import Pool, Recipe
 from coopbench.tuning.workload.candidate import Built
@@ -52,15 +54,17 @@ class StudyContext:
         """The configuration that a study's call gets before that study has ended, or with no winners at all."""
         if isinstance(space, TileSpace):
             return space.looked_up(uses_winners=uses_winners)
-        asked = space.workload, space.dtype, size, self.target
-        call = space.workload.call
-        return (previous_policy(*asked) if uses_winners else choose_untuned_policy(*asked, call and call.size)).knobs
+        return self.policy(space, size, uses_winners=uses_winners).knobs
 
-    def policy_now(self, space: StudySpace) -> Policy:
-        """What the lookup gives a study's call, and from where."""
-        if isinstance(space, TileSpace):
-            return space.workload.look_up(self.target)
-        return previous_policy(space.workload, space.dtype, space.size, self.target)
+    def policy(self, space: StudySpace, size: int | None, *, uses_winners: bool = True) -> Policy:
+        """The same as the lookup gives it, with its entry."""
+        workload = space.workload
+        if isinstance(workload, TileWorkload):
+            return workload.look_up(self.target, uses_winners=uses_winners)
+        choose = choose_policy if uses_winners else choose_untuned_policy
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", StaleWarning)
+            return choose(workload, space.dtype, size, self.target, workload.call.size if workload.call else None)
 
 
 @dataclass(frozen=True)

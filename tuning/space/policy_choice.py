@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from coopbench.primitives.build import cache
 from coopbench.primitives.build.toolchain import ToolchainError
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
-from coopbench.primitives.policy.lookup import Lookup, Query, StaleWarning
+from coopbench.primitives.policy.lookup import Lookup, Query
 from coopbench.primitives.wrappers.policies import ROOMIEST, resolve_policy
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import CallSize, Entry
@@ -52,13 +51,6 @@ def choose_untuned_policy(
 ) -> Policy:
     """As if the workload had no winners."""
     return lookup_for(workload, dtype, target, uses_winners=False).policy(Query(size, call))
-
-
-def previous_policy(workload: Workload, dtype: ItemType, size: int | None, target: Target) -> Policy:
-    """What the call of a study gets before that study has ended."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", StaleWarning)
-        return choose_policy(workload, dtype, size, target, workload.call.size if workload.call else None)
 
 
 def can_serve(workload: Workload, dtype: ItemType, target: Target) -> Callable[[Knobs, Query], bool]:

@@ -18,7 +18,6 @@ from coopbench.primitives.tile.lowering.layouts import Layout, Layouts
 from coopbench.primitives.tile.survey import Survey, needs_block
 from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs, Policy
-from coopbench.results.records import Trial
 from coopbench.tuning.workload.tile_workload import TileWorkload
 
 from .any_width import for_any_width, lower_for_any_width
@@ -113,14 +112,6 @@ class TileSpace:
     def first_guesses(self, count: int) -> list[Knobs]:
         """What to try first: shapes that are well spread, with other knobs like the untuned ones."""
         return list(map(self._at_shape, spread_out(self.survey, list(self._products), count)))
-
-    def safe_trials(self, trials: Sequence[Trial]) -> tuple[list[Trial], str | None]:
-        """Those that may win, and why if that is not all. One that was right on this data may not be on other data."""
-        wrong = [trial for trial in trials if trial.status == "wrong_output"]
-        if wrong and self.workload.sees_order_of_atomics:
-            note = "warning: the answer seems to depend on the order of atomic updates, so the untuned knobs stay"
-            return [trial for trial in trials if trial.knobs == self.defaults], note
-        return list(trials), None
 
     def _at_shape(self, shape: Shape) -> Knobs:
         """Of each of the shape's factors, the option that is most like the untuned one."""

@@ -80,24 +80,33 @@ class Outcome:
                 if baseline is None or trial.cost <= baseline.cost:
                     chosen.setdefault((study.problem.size, _block_shape(trial)), trial)
         return [
-            Entry(
+            replace(
+                entry_of(study, trial, rank=None if study.gpu else ranked.index(trial) + 1),
                 problem=study.problem._replace(size=size),
-                knobs=trial.knobs,
                 winner=trial is self.winners.get(size),
-                source=study.source,
-                arch=study.arch,
-                versions=study.versions,
-                gpu=study.gpu,
-                estimated_for=study.estimated_for,
-                items=study.items,
-                time_ms=trial.time_ms,
-                spread=trial.spread,
                 gain=self.gain(trial),
-                gain_over_previous=trial.gain_over_previous,
-                rank=None if study.gpu else ranked.index(trial) + 1,
             )
             for (size, _), trial in chosen.items()
         ]
+
+
+def entry_of(study: Study, trial: Trial, rank: int | None = None) -> Entry:
+    """The table entry of a study's winner. An estimate has a `rank`."""
+    return Entry(
+        problem=study.problem,
+        knobs=trial.knobs,
+        winner=True,
+        source=study.source,
+        arch=study.arch,
+        versions=study.versions,
+        gpu=study.gpu,
+        estimated_for=study.estimated_for,
+        items=study.items,
+        time_ms=trial.time_ms,
+        spread=trial.spread,
+        gain_over_previous=trial.gain_over_previous,
+        rank=rank,
+    )
 
 
 def store_winners(workload: Workload, entries: Sequence[Entry]) -> Path:

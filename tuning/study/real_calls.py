@@ -7,7 +7,10 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.runner import StudySpace
 from coopbench.tuning.space.tile_space import TileSpace
+from coopbench.tuning.workload.tile_workload import TileWorkload
 from coopbench.tuning.workload.workload import Workload
+
+ATOMICS_WARNING = "warning: the answer seems to depend on the order of atomic updates"
 
 
 def smallest_tile(space_builder: StudySpace) -> Knobs | None:
@@ -18,6 +21,12 @@ def smallest_tile(space_builder: StudySpace) -> Knobs | None:
     if workload.call is None or workload.code or workload.constraints:
         return None
     return space_builder.nearest({THREADS.name: min(THREADS.searched), ITEMS.name: 1})
+
+
+def depends_on_atomics(workload: Workload, trials: Sequence[Trial]) -> bool:
+    """Whether a tile kernel's answer changed with their order. Knobs that were right may then not be on other data."""
+    is_any_wrong = any(trial.status == "wrong_output" for trial in trials)
+    return is_any_wrong and isinstance(workload, TileWorkload) and workload.sees_order_of_atomics
 
 
 def serves_only_as_checked(workload: Workload, trials: Sequence[Trial]) -> bool:

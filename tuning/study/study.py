@@ -37,7 +37,7 @@ from coopbench.tuning.workload.workload import Workload
 
 from .findings import reporter_for
 from .outcome import Outcome, Progress, best_first, find_trial, no_winner_error, speed_up, store_winners
-from .real_calls import serves_only_as_checked, smallest_tile
+from .real_calls import ATOMICS_WARNING, depends_on_atomics, serves_only_as_checked, smallest_tile
 from .trial_log import TrialLog, study_identity
 
 # About this many configurations are sampled to see whether the reference's output depends on the knobs.
@@ -211,10 +211,9 @@ class StudyDriver:
     def _pick_winners(self, trials: Sequence[Trial], log: TrialLog) -> Verdict:
         """Hold a contest for each size, and log the finals."""
         ranked = best_first(trials)
-        if isinstance(self._space_builder, TileSpace):
-            safe, note = self._space_builder.safe_trials(trials)
-            ranked = best_first(safe)
-            self._notes += [note] if note else []
+        if depends_on_atomics(self._workload, trials):
+            ranked = [trial for trial in ranked if trial.knobs == self._defaults]
+            self._notes.append(f"{ATOMICS_WARNING}, so the untuned knobs stay")
         contests = [
             Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
             for size, incumbent in zip(self._sizes, self._incumbents, strict=True)

@@ -23,7 +23,8 @@ def building_ahead(target: Target, jobs: int | None) -> Iterator[Callable[[Seque
         for sample in samples:
             space, case = context.space_and_case(sample.workload, sample.dtype, sample.size)
             recipe = Recipe.of(space.workload, sample.dtype, sample.size, [case.layout], target)
-            builds.append(threads.submit(builders.build, recipe, context.policy_now(space).knobs, threading.Event()))
+            knobs = context.policy(space, sample.size).knobs
+            builds.append(threads.submit(builders.build, recipe, knobs, threading.Event()))
         for each in builds:
             each.result()
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from coopbench.results.benchmark_records import AFTER, BEFORE, BEST, problem_at, recordable, save_point
-from coopbench.results.entries import Entry, Problem
+from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.results.regions import Region
 from coopbench.results.rules import configuration_numbers, rules_in
 from coopbench.tuning.search.effort import Settings
-from coopbench.tuning.study.outcome import speed_up, store_winners
-from coopbench.tuning.study.real_calls import serves_only_as_checked
+from coopbench.tuning.study.outcome import entry_of, speed_up, store_winners
+from coopbench.tuning.study.real_calls import ATOMICS_WARNING, depends_on_atomics, serves_only_as_checked
 from coopbench.tuning.study.trial_log import open_mirror
 from coopbench.tuning.workload.span import Span
 from coopbench.tuning.workload.tile_workload import TileWorkload
@@ -42,7 +42,7 @@ def conclude(
 ) -> SpanOutcome:
     workload = shapes[0].workload
     trials = [trial for shape in shapes for trial in shape.trials.values()]
-    served = {shape: shape.finals[key_of(knobs)] for shape, knobs in conclusion.given.items() if knobs}
+    served = {shape: _with_gain(shape, knobs) for shape, knobs in conclusion.given.items() if knobs}
     notes = [
         *notes,
         *(
@@ -51,20 +51,16 @@ def conclude(
             if shape.fault and shape.workload.call
         ),
     ]
-    if isinstance(workload, TileWorkload):
-        only_as_checked = False
-        if workload.sees_order_of_atomics and any(trial.status == "wrong_output" for trial in trials):
-            notes.append("warning: the answer seems to depend on the order of atomic updates, so no rule is stored")
-            served = {}
-    else:
-        only_as_checked = not workload.code and serves_only_as_checked(workload, trials)
-
-    if only_as_checked:
+    if depends_on_atomics(workload, trials):
+        notes.append(f"{ATOMICS_WARNING}, so no rule is stored")
+        served = {}
+    # The knobs of operations and tile kernels leave the answer as it is, whichever call they serve.
+    if not (workload.code or isinstance(workload, TileWorkload)) and serves_only_as_checked(workload, trials):
         notes.append(
             "warning: some knobs change the answer, so the winners serve only the very calls that were checked"
         )
         entries = [
-            replace(_entry(shape.problem, shape, trial), only_as_checked=True, only_near=True)
+            replace(entry_of(shape.header, trial), only_as_checked=True, only_near=True)
             for shape, trial in served.items()
         ]
     else:
@@ -73,7 +69,7 @@ def conclude(
     table = store_winners(workload, entries) if entries else None
 
     for shape, trial in served.items():
-        shape.log.add(replace(trial, winner=True, gain_over_previous=speed_up(trial, shape.before)))
+        shape.log.add(replace(trial, winner=True))
     numbers = dict(zip((key_of(entry.knobs) for entry in entries), configuration_numbers(entries), strict=True))
     results = [
         _save_result(span, shape, served.get(shape), numbers, conclusion.withdrawn.get(shape))
@@ -93,21 +89,9 @@ def conclude(
     )
 
 
-def _entry(problem: Problem, shape: Shape, trial: Trial) -> Entry:
-    study = shape.header
-    return Entry(
-        problem=problem,
-        knobs=trial.knobs,
-        winner=True,
-        source=study.source,
-        arch=study.arch,
-        versions=study.versions,
-        gpu=study.gpu,
-        items=study.items,
-        time_ms=trial.time_ms,
-        spread=trial.spread,
-        gain_over_previous=speed_up(trial, shape.before),
-    )
+def _with_gain(shape: Shape, knobs: Knobs) -> Trial:
+    trial = shape.finals[key_of(knobs)]
+    return replace(trial, gain_over_previous=speed_up(trial, shape.before))
 
 
 def _rules_entry(span: Span, region: Region, knobs: Knobs, served: Mapping[Shape, Trial]) -> Entry:
@@ -117,8 +101,8 @@ def _rules_entry(span: Span, region: Region, knobs: Knobs, served: Mapping[Shape
     gains = [shape.before.cost / served[shape].cost for shape in inside]
     shape = (inside or shapes)[0]
     gain = round(statistics.geometric_mean(gains), 3) if gains else None
-    entry = _entry(span.problem, shape, served[shape])
-    return replace(entry, gain_over_previous=gain, example=shape.sample.example).serving(region)
+    entry = entry_of(shape.header, served[shape]).serving(region)
+    return replace(entry, problem=span.problem, gain_over_previous=gain, example=shape.sample.example)
 
 
 def _save_result(

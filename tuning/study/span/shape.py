@@ -50,7 +50,7 @@ class Shape(AbstractContextManager["Shape"]):
         self.problem = self.workload.problem(sample.dtype, sample.size)
         self.runner = GpuRunner(context, self.space, self.case, residents)
         assert self.workload.call
-        policy = context.policy_now(self.space)
+        policy = context.policy(self.space, sample.size)
         entry = policy._entry
         self.has_own_winner = bool(
             entry and entry.gpu == context.target.gpu and is_own_winner(entry, sample.size, self.workload.call.size)
