@@ -112,12 +112,14 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
 
     losses, gains, unserved = [], [], 0
     shapes = fresh_shapes(widest, set(frame.width))
-    for number in range(options.shapes):
+    for _ in range(options.shapes):
         rows, width = next(shapes)
         given = arrays(rows, width)
-        own = tile.jit(function, table=folder / f"own{number}.json")
+        table = (options.winners or folder) / f"{name}-{rows}-{width}.json"
+        own = tile.jit(function, table=table)
         with empty_home(folder):
-            own[rows].tune_on(*given, effort=options.effort)
+            if not table.exists():
+                own[rows].tune_on(*given)
             kernels = {"tune_on": own, "rule": ruled, "untuned": untuned}
             entrants = {entrant: launcher(kernel) for entrant, kernel in kernels.items()}
             timed = cb.bench(entrants, lambda given=given: given, name=name, quiet=True).set_index("entrant")
@@ -153,7 +155,9 @@ def main() -> Iterator[tuple[str, bool]]:
     parser.add_argument("--kernel", action="append", choices=SUBJECTS, help="may be repeated; all by default")
     parser.add_argument("--shapes", type=int, default=20, help="the count of fresh shapes")
     parser.add_argument("--time-budget", type=float, help="seconds for each span, in place of the default effort")
-    parser.add_argument("--effort", default="default", help="that of each fresh shape's tune_on")
+    parser.add_argument(
+        "--winners", type=Path, help="keeps tune_on's winners here, for later runs on this card"
+    )
     options = parser.parse_args()
     for name in options.kernel or SUBJECTS:
         with tempfile.TemporaryDirectory() as folder:

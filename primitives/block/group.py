@@ -4,9 +4,9 @@ from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import FLAG
 
 
-def group_alias(lanes: int | None) -> str:
+def group_alias(lanes: int | None, *, is_elastic: bool = False) -> str:
     """Declares `Group`, for a block or for a logical warp of that many lanes."""
-    return f"using Group = coopbench::Group<B, {FLAG[lanes is not None]}>;"
+    return f"using Group = coopbench::Group<B, {FLAG[lanes is not None]}, {FLAG[is_elastic]}>;"
 
 
 def group_bytes(threads: int) -> int:

@@ -14,7 +14,7 @@ from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, clust
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from coopbench.primitives.wrappers import simulation
 from coopbench.primitives.wrappers.operators import OperatorPrimitive, parse_operator
-from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.primitive import ELASTIC, Primitive
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
@@ -87,11 +87,15 @@ class Reduce(OperatorPrimitive):
         threads = thread_count(knobs)
         return knobs[ALGORITHM.name] == "raking_commutative_only" and (threads <= 32 or threads % 32 != 0)
 
+    def suits_elastic_block(self, knobs: Knobs) -> bool:
+        return knobs[ALGORITHM.name] == BUTTERFLY and self.blocks_per_cluster(knobs) == 1
+
     def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> CppCall:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)
         blocks = self.blocks_per_cluster(knobs)
         blocks_totals = "E totals[Cluster::SIZE];" if blocks > 1 else ""
-        aliases = f"""{self.op.declarations(has_gaps=valid is not None)}
+        is_elastic = ELASTIC in knobs and self.suits_elastic_block(knobs)
+        aliases = f"""{self.op.declarations(has_gaps=valid is not None or is_elastic)}
             using Collective = {self._collective(knobs)};
             {cluster_alias(blocks)}
             struct WithTotal {{ Collective::TempStorage cub; E total; {blocks_totals} }};
@@ -103,7 +107,7 @@ class Reduce(OperatorPrimitive):
             E mine[{source.length}];
             coopbench::copy(items, mine);
             {pad if valid else ""}
-            E total = Collective(temp.cub).Reduce(mine, Op{{}});
+            E total = Collective(temp.cub).Reduce(mine, Op{{}}{", nothing()" if is_elastic else ""});
             {_FOLD_OVER_CLUSTER if blocks > 1 else self._broadcast if self._needs_broadcast(knobs) else ""}
             result = T(total);
         """

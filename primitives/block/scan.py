@@ -99,6 +99,10 @@ class Scan(OperatorPrimitive, BetweenTransfers):
     def is_duplicate(self, knobs: Knobs) -> bool:
         return is_duplicate_scan(knobs[ALGORITHM.name], thread_count(knobs))
 
+    def suits_elastic_block(self, knobs: Knobs) -> bool:
+        """But for its aggregate. A warp's prefix comes from earlier warps, and a named operator takes any bits."""
+        return knobs[ALGORITHM.name] == "warp_scans" and self.op.identity is not None
+
     def call(
         self,
         knobs: Knobs,

@@ -10,6 +10,7 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import FLAG, Knob, parse_flag
 from coopbench.primitives.wrappers import simulation
+from coopbench.primitives.wrappers.primitive import ELASTIC
 from coopbench.primitives.wrappers.simulation import Array
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, wrap
 from coopbench.results.policy import Knobs
@@ -80,6 +81,9 @@ class Sort(SortBase):
         idle = [knob for knob, algorithm in _USED_BY.items() if algorithm != knobs[ALGORITHM.name]]
         return any(knobs[knob.name] != knob.default for knob in idle)
 
+    def suits_elastic_block(self, knobs: Knobs) -> bool:
+        return knobs[ALGORITHM.name] == "network" and not self.striped
+
     def call(
         self, knobs: Knobs, keys: Argument, values: Argument | None = None, valid: Argument | None = None
     ) -> CppCall:
@@ -88,7 +92,7 @@ class Sort(SortBase):
             return self._as_merge_sort.call({**_CUBS_DEFAULTS, **knobs}, keys, values, valid)
         arrays = self._arrays(knobs, keys, values)
         aliases = f"""constexpr bool striped = {FLAG[self.striped]};
-            {group_alias(self.lanes)}
+            {group_alias(self.lanes, is_elastic=ELASTIC in knobs)}
             using Collective = {self._network_class(knobs) if algorithm == "network" else self._radix_class(knobs)};"""
         names = ", ".join(array.name for array in arrays)
         body = f"Collective::sort(temp, tid, {names}, {'valid[0]' if valid else 'B * N'});"

@@ -155,6 +155,9 @@ class _Transfer(Primitive):
         # With one warp, the three transposes move the same items through the same memory.
         return thread_count(knobs) == 32 and algorithm in ("transpose", "warp_transpose_timesliced")
 
+    def suits_elastic_block(self, knobs: Knobs) -> bool:
+        return self._algorithm(knobs) in ("direct", "vectorize", "warp_transpose")
+
     def _vectorizes(self, knobs: Knobs) -> bool:
         return bool(knobs[ITEMS.name] % 2 == 0 or self._own_vector_bytes(knobs))
 

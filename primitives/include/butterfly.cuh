@@ -80,6 +80,24 @@ struct BlockButterfly {
     __syncthreads();
     return butterfly<READERS>(fold(temp.totals[thread % READERS], op), op, ~0u);
   }
+
+  // For an elastic block, which may have been launched with fewer warps. `nothing` stands for an absent one's total.
+  template <int N, class Op>
+  COOPBENCH_INLINE T Reduce(const T (&items)[N], Op op, T nothing) {
+    constexpr int PER_READER = WARPS / READERS;
+    const unsigned thread = threadIdx.x, warps = blockDim.x / 32;
+    // The compiler would work this address out anew in each branch, where its latency shows.
+    const unsigned address = untraced(unsigned(__cvta_generic_to_shared(&temp)));
+    auto& totals = static_cast<TempStorage*>(__cvta_shared_to_generic(address))->totals;
+    if (thread >= warps && thread < WARPS) (&totals[0][0])[thread] = nothing;
+    const T of_warp = butterfly<32>(fold(items, op), op, ~0u);
+    if (warps == 1) return of_warp;
+    if (thread % 32 == 0) (&totals[0][0])[thread / 32] = of_warp;
+    __syncthreads();
+    const bool needs_readers = warps > PER_READER;
+    const T total = fold(totals[needs_readers ? thread % READERS : 0], op);
+    return needs_readers ? butterfly<READERS>(total, op, ~0u) : total;
+  }
 };
 
 }  // namespace coopbench

@@ -3,8 +3,10 @@
 
 namespace coopbench {
 
-template <int THREADS, bool IS_WARP>
+// An ELASTIC block may have been launched with fewer warps than its THREADS make.
+template <int THREADS, bool IS_WARP, bool ELASTIC = false>
 struct Group {
+  static constexpr bool IS_ELASTIC = ELASTIC;
   static constexpr int SIZE = THREADS;
   static constexpr int WARPS = (THREADS + 31) / 32;
 
@@ -19,6 +21,8 @@ struct Group {
   int turn = 0;
 
   COOPBENCH_INLINE Group(TempStorage& temp, int rank) : temp(temp), rank(rank) {}
+
+  COOPBENCH_INLINE int size() const { return ELASTIC ? blockDim.x : THREADS; }
 
   // The lanes of this thread's warp that belong to the group.
   COOPBENCH_INLINE unsigned lanes() const {
@@ -52,7 +56,7 @@ struct Group {
     sync();
 #if __CUDA_ARCH__ >= 800
     if constexpr (sizeof(Count) == 4 && THREADS % 32 == 0) {
-      const Count of_warp = lane() < WARPS ? Count(totals[lane()]) : 0;
+      const Count of_warp = lane() < warps() ? Count(totals[lane()]) : 0;
       total = __reduce_add_sync(~0u, of_warp);
       return __reduce_add_sync(~0u, lane() < warp() ? of_warp : 0) + through - count;
     }
@@ -60,7 +64,7 @@ struct Group {
     Count before = through - count;
     total = 0;
 #pragma unroll
-    for (int other = 0; other < WARPS; ++other) {
+    for (int other = 0; other < warps(); ++other) {
       total += Count(totals[other]);
       if (other < warp()) before += Count(totals[other]);
     }
@@ -83,7 +87,7 @@ struct Group {
     constexpr int READERS = THREADS % 32 ? 1 : 32;
 #pragma unroll
     for (int first = 0; first < WARPS; first += READERS) {
-      const int other = min(first + lane() % READERS, WARPS - 1);
+      const int other = min(first + lane() % READERS, warps() - 1);
       low = min(low, Number(totals[0][other]));
       high = max(high, Number(totals[1][other]));
     }
@@ -96,6 +100,7 @@ struct Group {
  private:
   static constexpr int WIDTH = IS_WARP ? THREADS : 32;
 
+  COOPBENCH_INLINE int warps() const { return ELASTIC ? blockDim.x / 32 : WARPS; }
   COOPBENCH_INLINE int warp() const { return WARPS == 1 ? 0 : unsigned(rank) / 32; }
   COOPBENCH_INLINE int lane() const { return unsigned(rank) % 32; }
   COOPBENCH_INLINE int last_lane() const { return THREADS % 32 && warp() == WARPS - 1 ? THREADS % 32 - 1 : 31; }

@@ -61,7 +61,7 @@ struct SortingNetwork {
   // The scratch is free again when it returns.
   COOPBENCH_INLINE void sort(Word (&words)[N], int threads = Group::SIZE) {
     // A warp that has only the largest word keeps it, and needs to take part only in the steps between warps.
-    const bool has_words = threads == Group::SIZE || group.rank / 32 * 32 < threads;
+    const bool has_words = threads == group.size() || group.rank / 32 * 32 < threads;
     if (has_words) odd_even_merge<0, N>(words);
 #pragma unroll(UNROLLED_STEPS)
     for (int level = 0; level < LEVELS; ++level) {
@@ -124,8 +124,10 @@ struct SortingNetwork {
     const int flipped = MIRRORED ? 2 * distance - 1 : distance;
     const int partner = group.rank ^ flipped;
     const bool is_low = !(group.rank & distance);
-    const bool has_partner = (Group::SIZE & (Group::SIZE - 1)) == 0 || partner < Group::SIZE;
-    if (Group::WARPS > 1 && distance >= 32) {
+    const bool is_between_warps = Group::WARPS > 1 && distance >= 32;
+    const bool is_sure = Group::IS_ELASTIC ? !is_between_warps : (Group::SIZE & (Group::SIZE - 1)) == 0;
+    const bool has_partner = is_sure || partner < group.size();
+    if (is_between_warps) {
 #pragma unroll
       for (int i = 0; i < N; ++i) temp.words[i * Group::SIZE + group.rank] = words[i];
       group.sync();

@@ -29,7 +29,7 @@ struct KeyNetworkSort {
 #pragma unroll
     for (int i = 0; i < N; ++i) words[i] = word_of(keys[i]);
     pad(words, rank, Group::SIZE, valid, ~0u);
-    Network(temp.sorting.network, group).sort(words);
+    Network(temp.sorting.network, group).sort(words, group.size());
 #pragma unroll
     for (int i = 0; i < N; ++i) keys[i] = key_of(words[i]);
     ties.template restore<false>(keys);
@@ -154,7 +154,7 @@ struct IndexNetworkSort {
       const unsigned digit = (Order::ordinal(keys[i]) - low) >> shift;
       positions[i] = digit << POSITION_BITS | (group.rank * N + i);
     }
-    Network(temp.network, group).sort(positions);
+    Network(temp.network, group).sort(positions, group.size());
 #pragma unroll
     for (int i = 0; i < N; ++i) positions[i] &= (1u << POSITION_BITS) - 1;
     group.sync();
@@ -213,7 +213,7 @@ struct IndexNetworkSort {
     ends.origins[LAST][rank] = origins[N - 1];
     group.sync();
     const bool precedes_previous = rank > 0 && ordinals[0] < ends.ordinals[LAST][rank - 1];
-    const bool follows_next = rank + 1 < Group::SIZE && ends.ordinals[FIRST][rank + 1] < ordinals[N - 1];
+    const bool follows_next = rank + 1 < group.size() && ends.ordinals[FIRST][rank + 1] < ordinals[N - 1];
     // A thread with one key can swap it only one way at a time.
     const bool is_turn_of_next = (rank + round) % 2 == 0;
     if (precedes_previous && (N > 1 || !is_turn_of_next)) {

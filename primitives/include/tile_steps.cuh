@@ -52,6 +52,10 @@ struct SkewedWindow {
   COOPBENCH_INLINE bool has(int slot) const { return slot < SLOTS ? offset(slot / RUN * RUN) < remaining : has_edge; }
 };
 
+// Where the runs are striped over each warp, and a thread has RUNS of them, the number of its first.
+template <int RUNS>
+COOPBENCH_INLINE int first_run(unsigned thread) { return thread + thread / 32 * 32 * (RUNS - 1); }
+
 template <int WORD, cub::CacheLoadModifier MODIFIER, class T>
 COOPBENCH_INLINE T read(const char* address) {
   Word<WORD> words[sizeof(T) / WORD];

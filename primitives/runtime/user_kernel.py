@@ -75,7 +75,8 @@ class UserKernel:
         self.add_launch(plan, call)
         return plan
 
-    def add_launch(self, plan: Plan, call: Call) -> None:
+    def add_launch(self, plan: Plan, call: Call, launched_threads: int | None = None) -> None:
+        """A kernel for elastic blocks may be given fewer `launched_threads` than the call's block has."""
         given = {name: as_argument(value) for name, value in call.arguments.items()}
         signature = self._choose_signature(signature_of(list(given.values()), tells_fortran=True))
         arguments = tuple(
@@ -90,7 +91,7 @@ class UserKernel:
             plan.shortfalls += analysis.check(known_launch(given, call.grid, block), is_tunable=call.is_tunable)
         arguments = with_clean_states(plan, analysis.look_back_states, arguments)
         # Only the build finds every wrapper, so it has the last word on the block. Zeros mean none is known yet.
-        kernel = _TypedKernel(self, signature, call.block, own_block)
+        kernel = _TypedKernel(self, signature, call.block, own_block, launched_threads)
         plan.launches.append(Launch(kernel, call.grid, block or (0, 0, 0), arguments, call.shared_bytes))
 
     def _find_checked_arguments(self, is_tunable: bool) -> CheckedNumbers:
@@ -108,6 +109,8 @@ class UserKernel:
             kernel.block.check_launch(block, self._name)
         shared_bytes = self._checked_shared_bytes(kernel, launch.shared_bytes, plan.target.arch)
         plan.written = sorted({*plan.written, *self._written_slots(kernel, launch.arguments)})
+        if typed.launched_threads:
+            block = typed.launched_threads, 1, 1
         return launch._replace(kernel=kernel, block=block, shared_bytes=shared_bytes)
 
     def _block_for(self, of_wrappers: Block | None) -> Dim:
@@ -178,6 +181,7 @@ class _TypedKernel(NamedTuple):
     signature: Signature
     named_block: Dim | None
     own_block: Block | None
+    launched_threads: int | None
 
     def build_launch(self, launch: Launch, plan: Plan) -> Launch:
         return self.kernel._built_launch(launch, plan, self)

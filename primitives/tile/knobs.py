@@ -10,6 +10,7 @@ from coopbench.primitives.block.sort import Sort
 from coopbench.primitives.block.topk import DOUBLE_BUFFER, SELECT_BITS, SPARE
 from coopbench.primitives.policy import cluster, knobs
 from coopbench.primitives.policy.knobs import FLAG, MAX_THREADS, MIN_BLOCKS, Knob
+from coopbench.primitives.policy.rules import WARP
 from coopbench.results.policy import Knobs
 
 LANES = 1, 2, 4, 8, 16, 32
@@ -81,15 +82,17 @@ class Team(NamedTuple):
 
     Attributes:
         threads: In each of its blocks.
+        is_elastic: Whether each warp has consecutive items, so that a short tile can do without the last warps.
     """
 
     threads: int
     block_threads: int
     blocks: int
     is_warp: bool
+    is_elastic: bool
 
     @classmethod
-    def of(cls, chosen: Knobs, *, needs_block: bool) -> "Team":
+    def of(cls, chosen: Knobs, *, needs_block: bool, for_any_width: bool = False) -> "Team":
         threads, block_threads, blocks = (chosen[each.name] for each in (PROGRAM_THREADS, THREADS, CLUSTER))
         is_warp = threads in LANES and blocks == 1 and not needs_block
         if block_threads % threads if is_warp else block_threads != threads:
@@ -97,7 +100,8 @@ class Team(NamedTuple):
                 f"threads_per_program={threads} does not go with threads_per_block={block_threads} in this kernel. "
                 "Use the whole block, or a power of two up to 32 that divides it."
             )
-        return cls(threads, block_threads, blocks, is_warp)
+        is_elastic = for_any_width and blocks == 1 and threads > WARP and threads % WARP == 0
+        return cls(threads, block_threads, blocks, is_warp, is_elastic)
 
     @property
     def size(self) -> int:

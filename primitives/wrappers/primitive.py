@@ -15,6 +15,9 @@ from coopbench.primitives.policy.knobs import ITEMS, Knob, thread_count
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 
+#: A knob that no table has. It says that the block is elastic: it may be launched without its last warps.
+ELASTIC = "elastic"
+
 
 @dataclass(frozen=True)
 class Primitive(ABC):
@@ -94,6 +97,10 @@ class Primitive(ABC):
 
     def is_duplicate(self, knobs: Knobs) -> bool:
         """Whether CUB silently builds what other values of these knobs build."""
+        return False
+
+    def suits_elastic_block(self, knobs: Knobs) -> bool:
+        """Whether, with the `ELASTIC` knob, it gives the warps that are launched what they would get among all."""
         return False
 
     def carries_over(self, measured: Knobs, knobs: Knobs) -> bool:

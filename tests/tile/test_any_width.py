@@ -1,11 +1,13 @@
 """A rule's configurations of tile kernels: each is one kernel, and is right at all the widths that it serves."""
 
+import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
 from support import ON_SIMULATOR
-from tile_kernels import CASES, ROWS
+from tile_kernels import CASES, ROWS, blank, rows
 from tile_support import check
 
+from coopbench import tile
 from coopbench.primitives.tile.knobs import KNOBS
 from coopbench.primitives.tile.survey import Survey
 from coopbench.results import paths
@@ -34,21 +36,118 @@ def knobs_of(threads, items, vector, mode):
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_for_any_width_gives_what_interpret_does(monkeypatch, name, mode):
     kernel, make_arguments = CASES[name]
-    usual_policy = Planner.policy
 
-    def policy(self, call, program, target, **options):
-        untuned = usual_policy(self, call, program, target, **options)
-        threads = max(untuned.knobs["threads_per_program"], THREADS)
-        vector = min(Survey.of(program).skewed_items, 2)
-        knobs = untuned.knobs | knobs_of(threads, 2 * -(-32 // threads) if "held" in mode else 2, vector, mode)
-        call_size = CallSize(1, 1, self.problem(call, program).arguments)
-        is_served = RuledTunable(Survey.of(program), {}, target).allows(knobs, call_size)
-        return Policy(knobs, arch=untuned.arch) if is_served else untuned
+    def chosen(untuned, survey):
+        threads = max(untuned["threads_per_program"], THREADS)
+        return knobs_of(threads, 2 * -(-32 // threads) if "held" in mode else 2, min(survey.skewed_items, 2), mode)
 
-    monkeypatch.setattr(Planner, "policy", policy)
+    give_knobs(monkeypatch, chosen)
     widest = 64 if "held" in mode else 200 if THREADS > 4 else 40
     for width in (24, widest - ("skewed" in mode)):
         check(TileKernel(kernel._definition), ROWS, *make_arguments(width))
+
+
+def give_knobs(monkeypatch, chosen):
+    """To each call that they can serve. `chosen` takes its untuned knobs and its survey."""
+    usual_policy = Planner.policy
+
+    def policy(self, call, program, target, **options):
+        untuned, survey = usual_policy(self, call, program, target, **options), Survey.of(program)
+        knobs = untuned.knobs | chosen(untuned.knobs, survey)
+        call_size = CallSize(1, 1, self.problem(call, program).arguments)
+        is_served = RuledTunable(survey, {}, target).allows(knobs, call_size)
+        return Policy(knobs, arch=untuned.arch) if is_served else untuned
+
+    monkeypatch.setattr(Planner, "policy", policy)
+
+
+@tile.jit
+def last_positive(x, out):
+    row = tile.program_id()
+    out[row] = tile.reduce(tile.load(x[row]), lambda a, b: b if b > 0 else a)
+
+
+ELASTIC_CASES = {
+    name: CASES[name]
+    for name in (
+        *("rms_norm", "add_and_quantise", "softmax_in_place", "statistics", "cross_entropy_in_chunks", "counts"),
+        *("one_hot_in_chunks", "narrow_integers", "sorts", "gather_and_scatter", "tiles_across_turns", "columns"),
+    )
+} | {"last_positive": (last_positive, lambda width: (rows(width), blank()))}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("threads", "items", "mode", "transfer"),
+    [
+        (1024, 4, "held_skewed", "vectorize"),
+        (384, 8, "held", "warp_transpose"),
+        (128, 8, "in_passes_skewed", "vectorize"),
+    ],
+)
+@pytest.mark.parametrize("name", ELASTIC_CASES)
+def test_an_elastic_block_is_right_with_any_count_of_warps(monkeypatch, name, threads, items, mode, transfer):
+    kernel, make_arguments = ELASTIC_CASES[name]
+    others = {"load_algorithm": transfer, "store_algorithm": transfer, "sort_algorithm": "network"}
+
+    def chosen(untuned, survey):
+        return knobs_of(threads, items, min(survey.skewed_items, 4) if "skewed" in mode else 1, mode) | others
+
+    give_knobs(monkeypatch, chosen)
+    kernel = TileKernel(kernel._definition)
+    for width in (33, 385, 640, 2305):
+        check(kernel, ROWS, *make_arguments(width))
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(("name", "mode"), [("rms_norm", "held_skewed"), ("cross_entropy_in_chunks", "in_passes")])
+def test_the_runs_of_an_elastic_block_cover_its_tile(monkeypatch, name, mode):
+    kernel, make_arguments = CASES[name]
+    give_knobs(monkeypatch, lambda *_: knobs_of(64, 4, 2, mode))
+    check(TileKernel(kernel._definition), ROWS, *make_arguments(200 + ("skewed" in mode)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_an_elastic_block_sorts_ties_and_nans_stably(monkeypatch, dtype):
+    def both_sorts(x, out, order):
+        row = tile.program_id()
+        tile.store(out[row], np.sort(tile.load(x[row])))
+        tile.store(order[row], np.argsort(tile.load(x[row])))
+
+    give_knobs(monkeypatch, lambda *_: knobs_of(512, 4, 1, "held") | {"sort_algorithm": "network"})
+    kernel, rng = tile.jit(both_sorts), np.random.default_rng(0)
+    for width in (1, 100, 129, 383, 641, 1025, 2047):
+        x = (rng.integers(-20, 20, (4, width)) * 1000 + rng.random((4, width)) * 1e-3).astype(dtype)
+        if x.dtype.kind == "f":
+            x[2:] = np.where(rng.random((2, width)) < 0.2, rng.choice([0.0, -0.0, np.nan, -np.nan], (2, width)), x[2:])
+        out, order = np.zeros_like(x), np.zeros(x.shape, np.int64)
+        kernel[4](x, out, order)
+        np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))
+        assert out.tobytes() == np.take_along_axis(x, order, 1).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "knobs", "launched"),
+    [
+        ("rms_norm", knobs_of(1024, 8, 4, "held"), [32, 96, 128, 512]),
+        ("cross_entropy_in_chunks", knobs_of(128, 8, 4, "in_passes"), [32, 96, 128, 128]),
+        ("sorts", knobs_of(512, 8, 1, "held") | {"sort_algorithm": "network"}, [32, 96, 128, 512]),
+        ("sorts", knobs_of(512, 8, 1, "held") | {"sort_algorithm": "radix"}, [None] * 4),
+        ("rms_norm", knobs_of(1024, 8, 4, "held") | {"reduce_algorithm": "raking"}, [None] * 4),
+    ],
+)
+def test_a_block_gets_the_warps_that_its_tile_needs_if_all_its_steps_allow_that(name, knobs, launched):
+    planner = Planner(CASES[name][0]._definition)
+    lowered = [lowered_at(planner, name, width, knobs) for width in (32, 520, 1024, 4096)]
+    assert [each.launched_threads for each in lowered] == launched
+
+
+def lowered_at(planner, name, width, knobs):
+    kernel, make_arguments = CASES[name]
+    arguments = kernel._caller.in_order(tuple(make_arguments(width)), {})
+    call = call_on_host(planner, dict(zip(kernel._caller.parameters, arguments, strict=True)), (ROWS, 1, 1))
+    return planner.lower(planner.read(call), Policy(knobs, arch="sm_90"))[0]
 
 
 @pytest.mark.parametrize(
@@ -62,13 +161,9 @@ def test_a_kernel_for_any_width_gives_what_interpret_does(monkeypatch, name, mod
     ],
 )
 def test_a_configuration_has_the_same_code_at_every_width_and_alignment(name, vector, mode):
-    kernel, make_arguments = CASES[name]
-    planner = Planner(kernel._definition)
-    policy = Policy(knobs_of(64, 16, vector, mode), arch="sm_90")
+    planner = Planner(CASES[name][0]._definition)
     for width in (1024, 1001, 520, 34):
-        arguments = kernel._caller.in_order(tuple(make_arguments(width)), {})
-        call = call_on_host(planner, dict(zip(kernel._caller.parameters, arguments, strict=True)), (ROWS, 1, 1))
-        lowered, _ = planner.lower(planner.read(call), policy)
+        lowered = lowered_at(planner, name, width, knobs_of(64, 16, vector, mode))
         assert ("head" in lowered.source) == ("skewed" in mode)
     assert len(planner._kernels) == 1
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.machine.targets import Arch, register_cap
+from coopbench.primitives.policy.knobs import MAX_THREADS, MIN_BLOCKS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.tile.graph.program import Program
-from coopbench.primitives.tile.knobs import CLUSTER, ITEMS, KNOBS, PROGRAM_THREADS, VECTOR
+from coopbench.primitives.tile.knobs import KNOBS, PROGRAM_THREADS, THREADS, VECTOR
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
 from coopbench.primitives.tile.policies import TileTunable, objection
 from coopbench.primitives.tile.survey import LONGEST_HELD, Survey
@@ -14,6 +15,7 @@ from coopbench.results.entries import CallSize, Entry
 from coopbench.results.policy import Knobs, Policy
 
 from .hidden_width import can_be_skewed, width_divisor, with_hidden_width
+from .tile_shapes import SPARE_REGISTERS, Shape, registers_for
 
 #: The knob that says so. Without it, a kernel's code is fitted to each call's width.
 ANY_WIDTH = "any_width"
@@ -27,11 +29,28 @@ _LONGEST = 1 << 30
 def for_any_width(program: Program, knobs: Knobs) -> dict[str, Any]:
     """The knobs that run this program about as these do, and other widths with the same code."""
     survey = Survey.of(program)
-    mode = IN_PASSES if survey.is_chunked or _slots(knobs) < survey.size else HELD
+    mode = IN_PASSES if survey.is_chunked or Shape.of(knobs).capacity < survey.size else HELD
     vector = width_divisor(program, knobs[VECTOR.name])
     if min(vector, survey.vector_items) < knobs[VECTOR.name] and can_be_skewed(program):
         return {**knobs, ANY_WIDTH: mode + SKEWED}
     return {**knobs, VECTOR.name: vector, ANY_WIDTH: mode}
+
+
+def widened(survey: Survey, knobs: Knobs, arch: Arch) -> dict[str, Any]:
+    """The same for the largest elastic block whose threads get as many registers."""
+    threads, bound = knobs[THREADS.name], knobs[MIN_BLOCKS.name]
+    if bound:
+        bounds = [
+            (most, blocks)
+            for most in THREADS.searched
+            for blocks in range(1, arch.resident_blocks(most, 0, 0) + 1)
+            if register_cap(most, blocks) == register_cap(threads, bound)
+        ]
+    else:
+        wanted = registers_for(survey, Shape.of(knobs)) + SPARE_REGISTERS
+        bounds = [(most, 0) for most in (MAX_THREADS // 2, MAX_THREADS) if register_cap(most, 1) >= wanted]
+    threads, bound = max([(threads, bound), *bounds])
+    return {**knobs, PROGRAM_THREADS.name: threads, THREADS.name: threads, MIN_BLOCKS.name: bound}
 
 
 def width_note(program: Program) -> str:
@@ -45,10 +64,15 @@ def least_alignment(knobs: Knobs) -> int:
     return 1 if ANY_WIDTH not in knobs or _is_skewed(knobs) else int(knobs[VECTOR.name])
 
 
+def is_held(knobs: Knobs) -> bool:
+    return knobs.get(ANY_WIDTH) in (HELD, HELD + SKEWED)
+
+
 def widest_served(survey: Survey, knobs: Knobs) -> int:
-    if knobs.get(ANY_WIDTH) not in (HELD, HELD + SKEWED):
+    if not is_held(knobs):
         return _LONGEST
-    return min(_slots(knobs), LONGEST_HELD) if survey.held >= survey.size else _slots(knobs)
+    capacity = Shape.of(knobs).capacity
+    return min(capacity, LONGEST_HELD) if survey.held >= survey.size else capacity
 
 
 def lower_for_any_width(program: Program, policy: Policy, cuda: Any) -> Lowered | None:
@@ -59,7 +83,7 @@ def lower_for_any_width(program: Program, policy: Policy, cuda: Any) -> Lowered 
     widest = widest_served(Survey.of(program), knobs)
     hidden = with_hidden_width(program, widest, least_alignment(knobs), is_skewed=_is_skewed(knobs))
     try:
-        lowered = lower(hidden, policy, cuda) if hidden else None
+        lowered = lower(hidden.program, policy, cuda, {hidden.node: hidden.width}) if hidden else None
     except ValueError:
         return None
     # A temporary would need room for the widest rows in every call.
@@ -68,11 +92,6 @@ def lower_for_any_width(program: Program, policy: Policy, cuda: Any) -> Lowered 
 
 def _is_skewed(knobs: Knobs) -> bool:
     return knobs[ANY_WIDTH] in (HELD + SKEWED, IN_PASSES + SKEWED)
-
-
-def _slots(knobs: Knobs) -> int:
-    """The items that a program's threads hold at once."""
-    return int(knobs[PROGRAM_THREADS.name] * knobs[CLUSTER.name] * round_up(knobs[ITEMS.name], knobs[VECTOR.name]))
 
 
 class RuledTunable(TileTunable):

@@ -7,7 +7,7 @@ tell only a bound and a divisor. Its value stays as it is, so no answer changes.
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from coopbench.primitives.runtime.symbols import Size, maximum
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
@@ -21,8 +21,16 @@ from coopbench.primitives.tile.graph.skew import find_anchor
 _Part = Node | Memory | nodes.ItemFunction
 
 
+class HiddenWidth(NamedTuple):
+    """In the `program`, the `node` stands for the `width`."""
+
+    program: Program
+    node: Node
+    width: Size
+
+
 @functools.lru_cache(256)
-def with_hidden_width(program: Program, widest: int, vector: int, *, is_skewed: bool) -> Program | None:
+def with_hidden_width(program: Program, widest: int, vector: int, *, is_skewed: bool) -> HiddenWidth | None:
     """None unless the longest tiles' length is that of an argument, a multiple of `vector`, and at most `widest`."""
     width, longest_families = _longest(program)
     if not (width > 0) & (width <= widest) & (width % vector == 0):
@@ -36,12 +44,13 @@ def with_hidden_width(program: Program, widest: int, vector: int, *, is_skewed: 
     if given is None:
         return None
 
-    replaced: dict[_Part, _Part] = dict.fromkeys(equal, _bounded(given.text, widest, vector))
+    bounded = _bounded(given.text, widest, vector)
+    replaced: dict[_Part, _Part] = dict.fromkeys(equal, bounded)
     # Rows that are aligned better than the knobs need get the same code.
     views = _with_odd_strides(program, lines) if is_skewed else _aligned_to(vector, lines)
     replaced |= {memory: replace(memory, view=view) for memory, view in views.items()}
     body, chunk = _copied([program.body, program.chunk], replaced)
-    return replace(program, body=body, chunk=chunk)
+    return HiddenWidth(replace(program, body=body, chunk=chunk), bounded, width)
 
 
 def width_divisor(program: Program, most: int) -> int:
@@ -105,8 +114,8 @@ def _bounded(text: str, widest: int, vector: int) -> Node:
     # A node's inputs must have lower numbers than it has.
     numbers = iter(range(-8, 0))
     node: Node = nodes.Given(text, dtype=INT64, number=next(numbers))
-    steps = [("floor_divide", vector), ("within", widest // vector), ("multiply", vector)]
-    for function, operand in steps if vector > 1 else steps[1:2]:
+    steps = [("within", widest), ("floor_divide", vector), ("multiply", vector)]
+    for function, operand in steps if vector > 1 else steps[:1]:
         constant = nodes.Constant(INT64.type(operand), dtype=INT64, number=next(numbers))
         node = nodes.Apply(function, (node, constant), dtype=INT64, number=next(numbers))
     return node

@@ -20,7 +20,7 @@ from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.tile_workload import TileWorkload
 
-from .any_width import for_any_width, lower_for_any_width
+from .any_width import for_any_width, is_held, lower_for_any_width, widened
 from .configurations import Space
 from .listing import Factor, Product, group_wrappers, list_products, size_of
 from .tile_shapes import Shape, registers_for, sensible_shapes, spread_out
@@ -79,8 +79,18 @@ class TileSpace:
 
     def for_any_width(self, knobs: Knobs) -> Knobs | None:
         """The configuration that runs this call alike, and other widths with the same code. None if there is none."""
-        policy = Policy(for_any_width(self._program, knobs), arch=self._target.arch.name)
-        return policy.knobs if lower_for_any_width(self._program, policy, self._cuda) else None
+        hidden = for_any_width(self._program, knobs)
+        if not (lowered := self.lower_for_any_width(hidden)):
+            return None
+        # Shared memory is set aside for the largest block, so a narrow row would pay for a wide one's.
+        has_shared_tile = lowered.buffer_bytes or self.survey.is_any_ordered
+        is_pinned = {own.THREADS.name, own.PROGRAM_THREADS.name, MIN_BLOCKS.name} & self.workload.pin.keys()
+        if lowered.launched_threads and is_held(hidden) and not (has_shared_tile or is_pinned):
+            return widened(self.survey, hidden, self._target.arch)
+        return hidden
+
+    def lower_for_any_width(self, knobs: Knobs) -> Lowered | None:
+        return lower_for_any_width(self._program, Policy(knobs, arch=self._target.arch.name), self._cuda)
 
     def add_shape_of(self, knobs: Knobs) -> None:
         """Make the space have the configurations of this shape too, which is valid but may not be tight."""

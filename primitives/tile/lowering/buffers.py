@@ -37,14 +37,14 @@ class Buffers:
         self._program = program
         self._team = team
         self._ranges = ranges
-        self._shared_bytes = 0
+        self.used_shared_bytes = 0
         #: For each buffer, the text of its capacity if it may be too short, and otherwise None.
         self._limits: dict[Memory, str | None] = {}
         self.temporaries: list[Temporary] = []
 
     def shared_bytes(self, name: str, count: int) -> str:
         """An array that a whole block has."""
-        self._shared_bytes += count
+        self.used_shared_bytes += count
         return self._source.declare(name, f"cuda.shared.array({count}, np.uint8)")
 
     def declare(self, memory: Memory) -> str | None:
@@ -60,8 +60,8 @@ class Buffers:
         bytes_per_item = team.per_block * memory.dtype.itemsize
         if team.blocks == 1 and longest * bytes_per_item <= _SHARED_BYTES:
             width = int(_whole_vectors(rounded_size(longest), memory))
-            if self._shared_bytes + width * bytes_per_item <= _SHARED_BYTES:
-                self._shared_bytes += width * bytes_per_item
+            if self.used_shared_bytes + width * bytes_per_item <= _SHARED_BYTES:
+                self.used_shared_bytes += width * bytes_per_item
                 shape, own = ((team.per_block, width), "[team]") if team.per_block > 1 else (width, "")
                 array = f"cuda.shared.array({shape}, {source.dtype(memory.dtype)}, alignment=16)"
                 source.head.append(f"{memory.name} = {array}{own}")

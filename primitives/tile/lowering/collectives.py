@@ -269,6 +269,7 @@ def per_thread(writer: Writer, node: nodes.PerThread) -> str:
             return argument.name
         return _copy(writer, "items", argument) if argument.length else writer.value(argument)
 
+    writer.needs_all_warps = True
     items, *texts = map(passed, node.arguments)
     name = writer.source.refer_to(node.make.__name__, function)
     writer.source.add(f"{name}({', '.join([items, window.valid, *texts])})")

@@ -1,5 +1,6 @@
 """Lowers a whole program, and plans its launch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.launch_config import MAX_GRID
 from coopbench.primitives.runtime.plan import Argument, Plan
-from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.user_kernel import UserKernel
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.program import Program
+from coopbench.primitives.tile.graph.ranges import Ranges
 from coopbench.primitives.tile.knobs import Team
 from coopbench.primitives.tile.survey import needs_block
 from coopbench.primitives.wrappers.probe import WrapperUse
@@ -32,6 +34,8 @@ class Lowered:
     Attributes:
         knobs: Those that it was given, and those of its wrappers that were looked up.
         uses: Its wrappers that have knobs.
+        launched_threads: Those that a block needs for this call, if it can do without the others.
+        buffer_bytes: The shared memory of its buffers.
     """
 
     program: Program
@@ -41,6 +45,8 @@ class Lowered:
     temporaries: list[Temporary]
     knobs: Knobs
     uses: list[WrapperUse]
+    launched_threads: int | None
+    buffer_bytes: int
 
     def add_launch(self, plan: Plan, kernel: UserKernel) -> None:
         """`kernel` is made from this function, or from an equal one."""
@@ -59,12 +65,16 @@ class Lowered:
             raise ValueError(
                 f"{program.name} would need {blocks:,} blocks. Launch fewer programs along the first axis."
             )
-        kernel.add_launch(plan, Call(kernel, arguments, grid=(blocks, y, z), block=(team.block_threads, 1, 1)))
+        call = Call(kernel, arguments, grid=(blocks, y, z), block=(team.block_threads, 1, 1))
+        kernel.add_launch(plan, call, self.launched_threads)
 
 
-def lower(program: Program, policy: Policy, cuda: Any) -> Lowered:
-    """`cuda` is the module of the compiler that is to build it. The policy has all of a tile kernel's own knobs."""
-    team = Team.of(policy.knobs, needs_block=needs_block(program, policy.knobs))
+def lower(program: Program, policy: Policy, cuda: Any, hidden: Mapping[nodes.Node, Size] | None = None) -> Lowered:
+    """`cuda` is the module of the compiler that is to build it. The policy has all of a tile kernel's own knobs.
+
+    `hidden` has the values of the nodes that stand for a call's width. They decide the launch, and none of the code.
+    """
+    team = Team.of(policy.knobs, needs_block=needs_block(program, policy.knobs), for_any_width=bool(hidden))
     writer = Writer(program, team, policy)
     source = writer.source
     source.head += _preamble(program, team)
@@ -76,7 +86,11 @@ def lower(program: Program, policy: Policy, cuda: Any) -> Lowered:
     function.__name__ = function.__qualname__ = program.name
     # Its accesses are as wide as the arrays' alignment allows, so no finding is to blame the user for them.
     function.has_settled_accesses = True  # type: ignore[attr-defined]
-    return Lowered(program, team, text, function, temporaries, writer.knobs, writer.probe.uses)
+    threads = None
+    if hidden and not writer.needs_all_warps:
+        threads = writer.layouts.threads_needed(Ranges({program.chunk: writer.layouts.chunk, **hidden}))
+    buffer_bytes = writer.buffers.used_shared_bytes
+    return Lowered(program, team, text, function, temporaries, writer.knobs, writer.probe.uses, threads, buffer_bytes)
 
 
 def _preamble(program: Program, team: Team) -> list[str]:

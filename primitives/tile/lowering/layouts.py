@@ -5,7 +5,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from coopbench.primitives.machine.targets import round_up
-from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.policy.rules import WARP
+from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import run_items
@@ -28,6 +29,8 @@ _QUICK |= {"field", "pack", "view", "logical_and", "logical_or", "logical_not", 
 
 class Layout(NamedTuple):
     """Each thread has `slots` items, in runs of `run` consecutive ones that are striped over a block's threads.
+
+    In an elastic team they are striped over each warp's threads.
 
     Attributes:
         is_long: Whether a tile may have more items than the team has slots, and so is worked on in passes.
@@ -96,6 +99,13 @@ class Layouts:
     def is_long(self, node: Node) -> bool:
         return node.length is not None and self.of(node.length).is_long
 
+    def threads_needed(self, ranges: Ranges) -> int:
+        """The whole warps of an elastic team that get any items, if the tiles are as long as these `ranges` say."""
+        warps: Size = 1
+        for family, layout in self._layouts.items():
+            warps = maximum(warps, ceil_div(family.longest(ranges), WARP * layout.slots))
+        return int(minimum(WARP * warps, self._team.threads))
+
     def _lay_out(self, family: Family) -> Layout:
         threads, longest = self._team.size, family.longest(self.ranges)
         whole = family.having(nodes.Sort, nodes.PerThread) or (self._team.is_warp and family.having(nodes.TopK))
@@ -138,7 +148,8 @@ class Layouts:
             return layout.slots if is_whole else 0
         if shortest >= self._team.size * layout.slots:
             return layout.slots
-        return layout.fewer_slots if self._team.blocks == 1 and shortest >= self._team.size * layout.fewer_slots else 0
+        is_striped_over_team = self._team.blocks == 1 and not self._team.is_elastic
+        return layout.fewer_slots if is_striped_over_team and shortest >= self._team.size * layout.fewer_slots else 0
 
 
 def _worth_keeping(program: Program) -> set[Node]:

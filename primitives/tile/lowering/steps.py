@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from coopbench.primitives.build.calls import CppCall, Parameter
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile.graph import evaluation, nodes
 from coopbench.primitives.tile.graph.alignment import is_axis_dense
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
+from coopbench.primitives.tile.knobs import Team
 from coopbench.primitives.wrappers.simulation import positions_in_runs
 
 from .cpp import NAMESPACE, Expressions
@@ -50,19 +52,21 @@ class OwnValue(Node):
 class Simulated:
     """One call of a step on the simulator. A tile is the 1-D array of its valid items in the window."""
 
-    def __init__(self, step: "Step", threads: int, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, step: "Step", team: Team, arguments: Mapping[str, Any]) -> None:
         self.arguments = arguments
         self._known = {node: self._seen(name, node.dtype)[0, 0] for node, name in step.scalars.items()}
         if step.window:
-            positions, self.is_valid = self._slot_positions(step.window.layout, threads)
+            positions, self.is_valid = self._slot_positions(step.window.layout, team)
             self.positions = positions[self.is_valid] + self.number("first")
             self._known |= dict.fromkeys(step.positions, self.positions)
             for node, (name, repeats) in step.tiles.items():
                 self._known[node] = self._seen(name, node.dtype).repeat(repeats, axis=1)[self.is_valid]
 
-    def _slot_positions(self, layout: Layout, threads: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _slot_positions(self, layout: Layout, team: Team) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each slot's place in the window, and whether it is valid."""
-        positions = positions_in_runs((threads, layout.slots), layout.run)
+        threads, across = team.threads, WARP if team.is_elastic else team.threads
+        first_ones = positions_in_runs((across, layout.slots), layout.run)
+        positions = np.concatenate([first_ones + start * layout.slots for start in range(0, threads, across)])
         count = min(max(self.number("count"), 0), positions.size)
         if layout.anchor is None:
             return positions, positions < count
@@ -205,21 +209,24 @@ class Step:
             self.parameter("count", "scalar", INT64, window.valid)
             shape = window.layout.slots, window.layout.run, window.granule, window.sure
             count = "count[0]" if window.fits else f"coopbench::clamp(count[0], B * {window.layout.slots})"
+            across, rank = "B", "tid"
+            if self._writer.team.is_elastic:
+                across, rank = str(WARP), f"tile::first_run<{window.layout.slots // window.layout.run}>(tid)"
             if window.head:
                 head = self.parameter("head", "scalar", INT64, window.head)
-                slots = f"SkewedWindow<B, {window.layout.slots}, {window.layout.run}> slots(tid, {count}, {head}[0])"
+                slots = f"SkewedWindow<{across}, {shape[0]}, {shape[1]}> slots({rank}, {count}, {head}[0])"
             else:
-                slots = f"Window<B, {', '.join(map(str, shape))}> slots(tid, {count})"
+                slots = f"Window<{across}, {', '.join(map(str, shape))}> slots({rank}, {count})"
             lines.insert(0, f"const tile::{slots};")
         parameters, texts = zip(*self._parameters.values(), strict=True) if self._parameters else ((), ())
         aliases = "\n".join([NAMESPACE, *self.expressions.definitions.values()])
         call = CppCall(parameters, aliases, "\n".join(lines), result and carrier(result), "cub::NullType")
-        simulate = functools.partial(_simulate, self, self._writer.team.threads, in_numpy, result)
+        simulate = functools.partial(_simulate, self, self._writer.team, in_numpy, result)
         return f"{self._writer.step(name, call, simulate)}({', '.join(texts)})"
 
 
 def _simulate(
-    step: Step, threads: int, in_numpy: Callable[[Simulated], Any], result: DType | None, arguments: Mapping[str, Any]
+    step: Step, team: Team, in_numpy: Callable[[Simulated], Any], result: DType | None, arguments: Mapping[str, Any]
 ) -> Any:
-    found = in_numpy(Simulated(step, threads, arguments))
+    found = in_numpy(Simulated(step, team, arguments))
     return None if result is None else np.asarray(found, result).view(carrier(result).numpy)

@@ -18,6 +18,7 @@ from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.knobs import CLUSTER, REDUCE_ALGORITHM, Team
+from coopbench.primitives.wrappers.primitive import ELASTIC
 from coopbench.primitives.wrappers.probe import ProbePolicy
 from coopbench.results.policy import Policy
 
@@ -74,6 +75,7 @@ class Writer:
     Attributes:
         names: The variable or the local array of each node that is at hand.
         homes: The buffers that hold long tiles which cannot be computed again.
+        needs_all_warps: Whether the kernel must be launched with them, however short its tiles are.
         pass_start: Within a pass over long tiles, the variable that says where its window starts.
     """
 
@@ -94,6 +96,7 @@ class Writer:
         self.buffers = Buffers(self.source, program, team, self.ranges)
         self.names: ChainMap[object, str] = ChainMap()
         self.homes: dict[Node, Line] = {}
+        self.needs_all_warps = not team.is_elastic
         self.pass_start: str | None = None
         self._barrier: str | None = None
 
@@ -249,7 +252,12 @@ class Writer:
             options |= self._reduction_options(lanes, is_named=isinstance(options["op"], str))
         options[MIN_BLOCKS.keyword] = self.knobs[MIN_BLOCKS.name]
         make = getattr(warp if lanes else block, factory)
-        made = make(dtype, self.team.block_threads, slots, policy=self.policy(slots), **options)
+        policy = self.policy(slots)
+        if self.team.is_elastic and not lanes:
+            policy = replace(policy, knobs={**policy.knobs, ELASTIC: True})
+        made = make(dtype, self.team.block_threads, slots, policy=policy, **options)
+        if not (lanes or self.probe.uses[-1].primitive.suits_elastic_block(made.policy.knobs)):
+            self.needs_all_warps = True
         for knob in self.probe.uses[-1].free:
             self.knobs.setdefault(knob.name, made.policy.knobs[knob.name])
         return self.source.refer_to(f"{'warp' if lanes else 'block'}_{factory}", made)

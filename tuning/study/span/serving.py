@@ -52,6 +52,9 @@ class Serving:
         """`home`, for which they were proposed, comes first."""
         is_one_kernel = ANY_WIDTH in knobs if self._is_tile_kernel else "size" not in home.workload.make.names
         reach = _FAR if self._spans_widths and is_one_kernel else _NEAR
+        if isinstance(home.space, TileSpace) and (lowered := home.space.lower_for_any_width(knobs)):
+            # The threads of an elastic block follow the width, so it stands a chance at any.
+            reach = math.inf if lowered.launched_threads else reach
         others = [each for each in self._shapes if each is not home and not each.fault]
         near = [each for each in others if abs(math.log2(each.place.width / home.place.width)) <= reach]
         return [home, *(each for each in near if self.serves(each, knobs))]
