@@ -73,13 +73,13 @@ SUBJECTS = {
 }
 
 
-def fresh_shapes(widest: int, seen: set[int]) -> Iterator[tuple[int, int]]:
+def fresh_shapes(widest: int, seen: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
     """Even in the logarithms of rows and width. Two widths in three are multiples of 8, as most of a model's are."""
     rng = np.random.default_rng(1)
     while True:
         rows, width = map(round, np.exp(rng.uniform(np.log([1, NARROWEST]), np.log([MOST_ROWS, widest]))))
         width -= width % 8 * (rng.random() < 2 / 3)
-        if width not in seen:
+        if (rows, width) not in seen:
             yield rows, width
 
 
@@ -111,7 +111,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
     print(f"{name}: a rule of {kernel_count} compiled kernels in {seconds:.0f} s", flush=True)
 
     losses, gains, unserved = [], [], 0
-    shapes = fresh_shapes(widest, set(frame.width))
+    shapes = fresh_shapes(widest, set(zip(frame.rows, frame.width, strict=True)))
     for _ in range(options.shapes):
         rows, width = next(shapes)
         given = arrays(rows, width)
