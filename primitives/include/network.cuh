@@ -64,22 +64,28 @@ struct SortingNetwork {
     const bool has_words = threads == group.size() || group.rank / 32 * 32 < threads;
     if (has_words) odd_even_merge<0, N>(words);
 #pragma unroll(UNROLLED_STEPS)
-    for (int level = 0; level < LEVELS; ++level) {
+    for (int level = 0; level < LEVELS_IN_WARP; ++level) {
       const int run = 1 << level;
-      if (run >= threads) break;
-      if (has_words || run >= 32) compare_across<true>(words, run);
-#pragma unroll(UNROLLED_STEPS)
-      for (int distance = run / 2; distance > 0; distance /= 2) {
-        if (has_words || distance >= 32) compare_across<false>(words, distance);
+      if (!has_words || (!Group::IS_ELASTIC && run >= threads)) break;
+      compare_within_warp<true>(words, run);
+      merge_within_warp(words, run / 2);
+    }
+    if constexpr (Group::WARPS > 1) {
+#pragma unroll 1
+      for (int run = 32; run < threads; run *= 2) {
+        compare_between_warps<true>(words, run);
+#pragma unroll 1
+        for (int distance = run / 2; distance >= 32; distance /= 2) compare_between_warps<false>(words, distance);
+        if (has_words) merge_within_warp(words, 16);
       }
-      if (has_words) bitonic_merge<N>(words);
     }
   }
 
  private:
-  static constexpr int LEVELS = Group::SIZE == 1 ? 0 : cub::Log2<Group::SIZE>::VALUE;
+  static constexpr bool IS_POWER_OF_TWO = (Group::SIZE & (Group::SIZE - 1)) == 0;
+  static constexpr int LEVELS_IN_WARP = Group::SIZE == 1 ? 0 : cub::Log2<(Group::SIZE < 32 ? Group::SIZE : 32)>::VALUE;
   // With few words a step is shorter than its loop's overhead. With many, the code would outgrow the cache.
-  static constexpr int UNROLLED_STEPS = N * sizeof(Word) <= 16 && Group::SIZE <= 64 ? LEVELS + 1 : 1;
+  static constexpr int UNROLLED_STEPS = N * sizeof(Word) <= 32 ? 5 : 1;
 
   COOPBENCH_INLINE void compare(Word (&words)[N], int low, int high) const {
     const Word a = words[low], b = words[high];
@@ -118,35 +124,40 @@ struct SortingNetwork {
     }
   }
 
+  // The last steps of a merge, from the one between the threads that are `first_distance` apart.
+  COOPBENCH_INLINE void merge_within_warp(Word (&words)[N], int first_distance) {
+#pragma unroll(UNROLLED_STEPS)
+    for (int distance = first_distance; distance > 0; distance /= 2) compare_within_warp<false>(words, distance);
+    bitonic_merge<N>(words);
+  }
+
   // Compares each word with that of the thread `distance` away. MIRRORED compares a run with the next one reversed.
   template <bool MIRRORED>
-  COOPBENCH_INLINE void compare_across(Word (&words)[N], int distance) {
+  COOPBENCH_INLINE void compare_within_warp(Word (&words)[N], int distance) {
     const int flipped = MIRRORED ? 2 * distance - 1 : distance;
-    const int partner = group.rank ^ flipped;
-    const bool is_low = !(group.rank & distance);
-    const bool is_between_warps = Group::WARPS > 1 && distance >= 32;
-    const bool is_sure = Group::IS_ELASTIC ? !is_between_warps : (Group::SIZE & (Group::SIZE - 1)) == 0;
-    const bool has_partner = is_sure || partner < group.size();
-    if (is_between_warps) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) temp.words[i * Group::SIZE + group.rank] = words[i];
-      group.sync();
-      if (has_partner) {
-#pragma unroll
-        for (int i = 0; i < N; ++i) {
-          words[i] = lesser_or_greater(is_low, words[i], temp.words[(MIRRORED ? N - 1 - i : i) * Group::SIZE + partner]);
-        }
-      }
-      group.sync();
-      return;
-    }
     Word theirs[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) theirs[i] = shuffle_xor(group.lanes(), words[MIRRORED ? N - 1 - i : i], flipped);
-    if (has_partner) {
+    if (IS_POWER_OF_TWO || Group::SIZE % 32 == 0 || (group.rank ^ flipped) < Group::SIZE) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) words[i] = lesser_or_greater(is_low, words[i], theirs[i]);
+      for (int i = 0; i < N; ++i) words[i] = lesser_or_greater(!(group.rank & distance), words[i], theirs[i]);
     }
+  }
+
+  template <bool MIRRORED>
+  COOPBENCH_INLINE void compare_between_warps(Word (&words)[N], int distance) {
+    const int partner = group.rank ^ (MIRRORED ? 2 * distance - 1 : distance);
+#pragma unroll
+    for (int i = 0; i < N; ++i) temp.words[i * Group::SIZE + group.rank] = words[i];
+    group.sync();
+    if ((IS_POWER_OF_TWO && !Group::IS_ELASTIC) || partner < group.size()) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const Word theirs = temp.words[(MIRRORED ? N - 1 - i : i) * Group::SIZE + partner];
+        words[i] = lesser_or_greater(!(group.rank & distance), words[i], theirs);
+      }
+    }
+    group.sync();
   }
 };
 
