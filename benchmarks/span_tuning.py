@@ -155,9 +155,7 @@ def main() -> Iterator[tuple[str, bool]]:
     parser.add_argument("--kernel", action="append", choices=SUBJECTS, help="may be repeated; all by default")
     parser.add_argument("--shapes", type=int, default=20, help="the count of fresh shapes")
     parser.add_argument("--time-budget", type=float, help="seconds for each span, in place of the default effort")
-    parser.add_argument(
-        "--winners", type=Path, help="keeps tune_on's winners here, for later runs on this card"
-    )
+    parser.add_argument("--winners", type=Path, help="keeps tune_on's winners here, for later runs on this card")
     options = parser.parse_args()
     for name in options.kernel or SUBJECTS:
         with tempfile.TemporaryDirectory() as folder:

@@ -25,7 +25,6 @@ from coopbench.kernels.autotune import Autotuned
 from coopbench.results.tables import read_table
 from coopbench.tile import kernel as tile_kernel
 from coopbench.tuning.search.estimator.evidence import workload_records
-from coopbench.tuning.study.span import driver as span_driver
 from coopbench.tuning.workers.builders import Builders
 from coopbench.tuning.workers.fork_server import WorkerError
 
@@ -98,7 +97,7 @@ def kernels(shipped, tmp_path, driver, monkeypatch):
 @pytest.fixture
 def scripted(monkeypatch):
     """Takes the arguments of a `ShapesGpu`. With no data, there is nothing for NumPy to compare."""
-    monkeypatch.setattr(span_driver, "check_against_numpy", lambda *_: None)
+    monkeypatch.setattr("coopbench.tuning.study.shape.check_against_numpy", lambda *_: None)
 
     def start(*script, **options):
         return use_stand_ins(monkeypatch, ShapesGpu(*script), KnobBuilders(**options))
@@ -210,7 +209,6 @@ def test_a_study_resumes_and_a_second_rule_is_measured_against_the_first(kernels
 def test_a_winner_of_tune_on_keeps_its_own_calls_on_its_own_gpu(kernels, scripted, monkeypatch, home, is_of_this_gpu):
     kernel = kernels["centre"]
     scripted(lambda knobs, *_: 1 if knobs["threads_per_block"] == 64 else 2)
-    monkeypatch.setattr("coopbench.tuning.study.study.check_against_numpy", lambda *_: None)
     monkeypatch.setattr("coopbench.tuning.study.running.findings_lines", lambda *_, **__: ())
     own = kernel[8].tune_on(*matrices(8, 1000), trials=30)
     if not is_of_this_gpu:
@@ -257,7 +255,7 @@ def test_if_knobs_change_an_autotuned_kernels_answer_only_the_checked_calls_are_
 def test_no_rule_gives_a_row_a_shorter_tile_unless_that_was_checked(kernels, scripted, home, monkeypatch):
     """The kernel's code does not show that it skips items, nor is a small tile tried to find that out."""
     monkeypatch.setattr("coopbench.tuning.measure.runner.covering_space", lambda space, *_: space)
-    monkeypatch.setattr("coopbench.tuning.study.span.proposals.smallest_tile", lambda space: None)
+    monkeypatch.setattr("coopbench.tuning.study.shape.Shape.smallest_tile", lambda shape: None)
     found = scripted(
         lambda knobs, rows, width: 1 if tile_of(knobs) >= width else 2,
         lambda knobs, rows, width: "out is wrong" if tile_of(knobs) < width else None,

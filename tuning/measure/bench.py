@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -24,6 +25,10 @@ from .instruments import Action, allocate, instruments, synchronize
 from .timing import SMALL, STREAMING, StopRule, StreamAction, TimedWork, Timing, timer
 from .untuned_outputs import Outputs, learn_outputs, spoil_right_outputs
 
+_KEPT_KERNELS = 64
+# The candidates' kernels in this process, by their GPU, image and carveout, from the least lately used.
+_loaded: OrderedDict[tuple[int, bytes, object], BuiltKernel] = OrderedDict()
+
 
 class Bench(Checker):
     """Loads candidates, and checks and times them on a case's arrays."""
@@ -31,12 +36,8 @@ class Bench(Checker):
     def __init__(self, arrays: PackedArrays, ordinal: int = 0) -> None:
         self.ordinal = ordinal
         self._timer = timer(ordinal)
-        self._loaded: list[BuiltKernel] = []
+        self._changed: set[GuardedMemory] | None = None
         super().__init__(arrays, instruments(ordinal))
-
-    def close(self) -> None:
-        self._unload()
-        super().close()
 
     def is_small(self) -> bool:
         """Whether calls on these arrays are timed for latency."""
@@ -72,7 +73,11 @@ class Bench(Checker):
         self._unload()
         calls = [self._load(candidate) for candidate in candidates]
         actions = [functools.partial(call, DEFAULT_STREAM) for call in calls]
-        changed = self.changed_inputs(actions)
+        if self._changed is None or not stop_rule.is_brief:
+            self._changed = self.changed_inputs(actions)
+        else:
+            self.run_afresh(lambda: None)
+        changed = self._changed
         if self.is_small():
             undo = functools.partial(restore_data, changed) if changed else None
             return self._timer.time_replays(calls, undo, self.preload, stop_rule, cutoff_ms)
@@ -81,15 +86,18 @@ class Bench(Checker):
 
     def _load(self, candidate: CandidateProgram) -> StreamAction:
         plan = candidate.plan
-        self._loaded += [launch.kernel for launch in plan.launches if not is_zeroing(launch)]
+        for kernel in (launch.kernel for launch in plan.launches if not is_zeroing(launch)):
+            _loaded[key := (self.ordinal, kernel.cubin.image, kernel.carveout)] = kernel
+            _loaded.move_to_end(key)
         program = Program(plan, self._tools.device)
         words = [self.buffers[word].address if isinstance(word, str) else word for word in candidate.words]
         return functools.partial(program.run, words, program.compute_sizes(()))
 
     def _unload(self) -> None:
+        """The latest kernels stay, since a span's next shape is likely to run them too."""
         with self._tools.device.current() as context:
-            while self._loaded:
-                context.unload(self._loaded.pop())
+            for key in [key for key in _loaded if key[0] == self.ordinal][:-_KEPT_KERNELS]:
+                context.unload(_loaded.pop(key))
 
     def preload(self) -> None:
         """Read every array. A candidate's own loads may be marked as streaming, and then never keep it in the cache."""

@@ -24,6 +24,7 @@ StreamAction = Callable[[int], object]
 _BATCH = 24
 _LONG_WATCH_NS = 5_000_000
 _SHORT_WATCH_NS = 50_000
+_WATCH_PERIOD_S = 0.1
 _RETRIES = 2
 _RECOVERY_S = 0.05
 _FIRST_ROUNDS = 3
@@ -95,12 +96,16 @@ class TimedWork:
 
 @dataclass(frozen=True)
 class StopRule:
-    """Sampling ends once each median's standard error is below `error`, or at a limit."""
+    """Sampling ends once each median's standard error is below `error`, or at a limit.
+
+    A timing that `is_brief` is one of many in a row. It relies on what those before it found out about the GPU.
+    """
 
     least: int
     most: int
     error: float
     seconds: float
+    is_brief: bool = False
 
 
 class Timer:
@@ -114,6 +119,7 @@ class Timer:
         self._events = [[checked(driver.cuEventCreate(0)) for _ in range(2)] for _ in range(_BATCH)]
         self._shuffler = np.random.default_rng(0)
         self._retries = _RETRIES
+        self._watched_at = -math.inf
 
     def time(
         self, runs: Sequence[TimedWork], stop_rule: StopRule, cutoff_ms: float = math.inf, batch: int = _BATCH
@@ -164,7 +170,9 @@ class Timer:
     def _attempt(self, runs: Sequence[TimedWork], stop_rule: StopRule, cutoff_ms: float, batch: int) -> list[Timing]:
         deadline = time.monotonic() + stop_rule.seconds
         # A long watch notices another process, and also brings an idle GPU's clock up.
-        self._tools.single("watch", _LONG_WATCH_NS, self._address + 8)()
+        is_fresh = stop_rule.is_brief and time.monotonic() < self._watched_at + _WATCH_PERIOD_S
+        self._tools.single("watch", _SHORT_WATCH_NS if is_fresh else _LONG_WATCH_NS, self._address + 8)()
+        self._watched_at = self._watched_at if is_fresh else time.monotonic()
         for run in runs:
             self._prepare(run)
             run.action()

@@ -16,9 +16,10 @@ _ESTIMATE_DIVISOR = 16
 _REFERENCE_JOBS = 16
 # The part of a time budget that is kept back for the finals, unless that is over a quarter of it.
 _FINALS_RESERVE_S = 2.5
-# A span gets at most this many times an effort. The shapes of a continuous one share most of their configurations.
-_CONTINUOUS_SPANS_SHARE, _LISTED_SPANS_SHARE = 5, 32
-_SPAN_POINTS = {"quick": 60, "default": 120, "thorough": 200}
+# Listed shapes get an effort each, up to this many. Those of a continuous span share most of their configurations.
+_MOST_EFFORTS = 32
+_SPANS_TRIALS_FACTOR, _SAMPLES_PER_EFFORT = 5, 25
+_SPAN_POINTS = {"quick": 60, "default": 240, "thorough": 400}
 _POINTS_PER_SECOND, _FEWEST_POINTS = 1.5, 24
 
 
@@ -36,11 +37,16 @@ class Budget:
         by_time = min(trials / self.min_trials, elapsed_s / self.seconds)
         return min(max(by_trials, by_time), 1)
 
-    def for_span(self, share: float, *, is_continuous: bool) -> "Budget":
-        """For a study that does the work of about `share` studies of one shape."""
-        scale = min(max(share, 1), _CONTINUOUS_SPANS_SHARE if is_continuous else _LISTED_SPANS_SHARE)
-        least, most = (min(round(count * scale), _UNLIMITED) for count in (self.min_trials / 2, self.max_trials))
+    def for_shapes(self, count: int) -> "Budget":
+        """For a span of that many listed shapes."""
+        scale = min(count, _MOST_EFFORTS)
+        least, most = (min(round(trials * scale), _UNLIMITED) for trials in (self.min_trials / 2, self.max_trials))
         return Budget(least, most, self.seconds * scale)
+
+    def for_samples(self, count: int) -> "Budget":
+        """For a continuous span that has that many samples."""
+        most = min(self.max_trials * _SPANS_TRIALS_FACTOR, _UNLIMITED)
+        return Budget(self.min_trials, most, self.seconds * (2 + count / _SAMPLES_PER_EFFORT))
 
 
 EFFORTS = {

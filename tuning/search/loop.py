@@ -1,21 +1,34 @@
-"""Optuna's ask-and-tell loop, with several trials under way at once and a budget of trials and time."""
+"""A study's ask-and-tell loop, with several trials under way at once and a budget of trials and time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-
-import optuna
-from optuna.trial import TrialState
+from typing import Protocol
 
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 
 from .effort import Budget
-from .samplers.base import SpaceSampler, create_study
+
+
+class Searcher(Protocol):
+    """The sampler of one shape's space, or what asks the samplers of a span's shapes in turns."""
+
+    @property
+    def size(self) -> int:
+        """How many configurations it has to offer, at most."""
+
+    def resume(self, trials: Sequence[Trial]) -> None:
+        """Enter the trials of an earlier run."""
+
+    def ask(self) -> Knobs | None:
+        """The next configuration to try. None if it has none, for now."""
+
+    def tell(self, knobs: Knobs, result: Trial) -> None: ...
 
 
 def search(
-    sampler: SpaceSampler,
+    searcher: Searcher,
     submit: Callable[[Knobs], Future[Trial]],
     budget: Budget,
     *,
@@ -33,33 +46,30 @@ def search(
         required: This many of the first new trials are run and waited for, whatever the budget.
         elapsed_s: Gives the study's time so far.
     """
-    sampler.resume(resumed)
-    study = create_study(sampler=sampler)
+    searcher.resume(resumed)
     asked = finished = len(resumed)
     first_optional = asked + required
-    max_trials = min(max(budget.max_trials, first_optional), len(sampler.space))
+    max_trials = min(max(budget.max_trials, first_optional), searcher.size)
     min_trials = min(max(budget.min_trials, first_optional), max_trials)
-    running: dict[Future[Trial], optuna.Trial] = {}
+    # Each trial that is under way has its number and its knobs.
+    running: dict[Future[Trial], tuple[int, Knobs]] = {}
     while finished < max_trials:
-        # Optuna numbers the new trials from 0 as they are asked for, so the required ones have the lowest numbers.
-        required_are_done = asked >= first_optional and all(each.number >= required for each in running.values())
+        required_are_done = asked >= first_optional and all(number >= first_optional for number, _ in running.values())
         may_stop = required_are_done and finished >= budget.min_trials
         is_late = elapsed_s() >= budget.seconds
         if may_stop and is_late:
             return
         # Once the time is up, trials beyond the minimum would only delay those that are needed.
         ask_limit = min_trials if is_late else max_trials
-        while asked < ask_limit and len(running) < parallelism:
-            optuna_trial = study.ask(sampler.distributions)
-            running[submit(optuna_trial.params)] = optuna_trial
+        while asked < ask_limit and len(running) < parallelism and (knobs := searcher.ask()) is not None:
+            running[submit(knobs)] = asked, knobs
             asked += 1
+        if not running:
+            return
         timeout = max(budget.seconds - elapsed_s(), 0) if may_stop and budget.seconds < math.inf else None
         if future := _next_finished(list(running), timeout):
             result = future.result()
-            if result.status == "ok":
-                study.tell(running.pop(future), result.cost)
-            else:
-                study.tell(running.pop(future), state=TrialState.FAIL)
+            searcher.tell(running.pop(future)[1], result)
             finished += 1
             yield result
 

@@ -1,20 +1,22 @@
 """Picks the fewest configurations that keep a span's shapes near their best, and the regions that each serves.
 
 A span is cut into cells of one width, count of rows and alignment, as far as a rule can tell those apart. A
-configuration's cost in a cell is the logarithm of its time over the time before, as the samples predict it there.
+configuration's cost in a cell says how much worse it is there than leaving the cell as it was.
+
+`ratios` has, for each configuration and sample, its time over the time before. That is infinite where it failed, and
+NaN where it was not timed.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from coopbench.results.regions import Place, Region, rounded_up
 
-from .kriging import Array, Kriging
+from .loss_model import Array, Configuration, LossModel, losses_of
 
 #: In a continuous span, a shape counts as slower from this many times its time before. Less is noise.
 SLOWER = 1.02
@@ -23,42 +25,51 @@ SLOWER = 1.02
 LEAST_GAIN = 1.02
 # Among calls that round alike, none may take more than this many times its time before.
 _LEAST_LOSS = 1.005
+# Where a rule was at most this many times slower, the cells around are no more suspect than any other.
+_SLIGHTLY_SLOWER = 1.06
 
-# A prediction counts as worse by this many of its standard deviations. One with a greater deviation is not trusted.
-_CAUTION, _MOST_DEVIATION = 0.4, 0.1
-# A cell that is left as it was costs this much, since it compiles kernels of its own.
-_AS_BEFORE = 0.07
-# A loss beyond the first of these counts that many times over, which keeps a configuration well away from it.
-_HARMLESS, _AVERSION = 0.02, 2
-# A failure, or a greater time over the time before, counts as this.
-_WORST = 2
+# A cell that is left as it was counts as losing this much more, since it compiles kernels of its own.
+_AS_BEFORE = 0.005
+# A loss's square counts this many times on top of it, which keeps the worst cells in check.
+_SQUARES_WEIGHT = 3
+# To make a cell slower counts this many times as much as to make it faster.
+_AVERSION = 3
+# A prediction is trusted up to this many octaves of width and of rows from a timing of its configuration.
+_REACH = 1.5, 5
 _LEAST_SHARE = 0.05
+# Only this many leaders at the samples get predictions.
+_CANDIDATES = 56
 # What a further configuration, and a further region, must take off the mean cost.
-_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.0002
+_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00008
 _BARRED = 1e6
 
 
-class Evidence(NamedTuple):
-    """What was measured at the samples that have a say.
-
-    Attributes:
-        ratios: For each configuration and sample, its time over the time before. It is infinite where it failed, and
-            NaN where it was not timed.
-        limits: For each configuration, the greatest width and the least alignment that it can serve.
-    """
-
-    places: Sequence[Place]
-    ratios: Array
-    limits: Sequence[tuple[int, int]]
+def leaders(ratios: Array, count: int, *, is_continuous: bool) -> list[int]:
+    """Up to `count` configurations that between them do best at the samples."""
+    if not ratios.size:
+        return []
+    costs = np.where(ratios <= SLOWER, _cost(*losses_of(ratios)), _BARRED) if is_continuous else _gains(ratios)
+    # With more room than a rule has, any gain earns a place.
+    return _keep(costs, count, price=1e-6)
 
 
 class RuleChooser:
-    """A rule may serve the calls within the `hulls`. With none, it serves only those that round as a sample does."""
+    """A rule may serve the calls within the `hulls`. With none, it serves only those that round as a sample does.
 
-    def __init__(self, hulls: Sequence[Region], width_bits: int, most_kernels: int) -> None:
+    `places` are those of the samples that have a say.
+    """
+
+    def __init__(self, hulls: Sequence[Region], width_bits: int, most_kernels: int, places: Sequence[Place]) -> None:
         self._hulls = hulls
         self._width_bits = width_bits
         self._most_kernels = most_kernels
+        self._places = np.array(places, float)
+        #: The samples in each cell that has any.
+        self._members: dict[Place, list[int]] = {}
+        for number, place in enumerate(places):
+            self._members.setdefault(place._replace(width=rounded_up(place.width, width_bits)), []).append(number)
+        self._model: LossModel | None = None
+        self._predicted: dict[int, Array] = {}
         if hulls:
             lows, highs = np.min(hulls, axis=0)[::2].tolist(), np.max(hulls, axis=0)[1::2].tolist()
             bounds = zip(lows, highs, (width_bits, 1, 1), strict=True)
@@ -67,88 +78,62 @@ class RuleChooser:
             cells = [Place(width, rows, alignment) for alignment, rows, width in grid]
             self._is_inside = np.array([any(hull.holds(cell) for hull in hulls) for cell in cells])
             self._cells = list(itertools.compress(cells, self._is_inside))
-            self._kriging = functools.lru_cache(1)(lambda places: Kriging(places, self._cells))
 
     def is_slower(self, ratio: float) -> bool:
         return not ratio <= (SLOWER if self._hulls else _LEAST_LOSS)
 
-    def kept(self, evidence: Evidence) -> list[int]:
-        """The configurations that a rule would have now."""
-        return self._keep(self._costs(evidence)) if evidence.ratios.size else []
-
-    def surroundings(self, place: Place) -> Region:
-        """Where a rule cannot be trusted, if it lost at that place."""
-        if not self._hulls:
+    def surroundings(self, place: Place, ratio: float) -> Region:
+        """Where a rule cannot be trusted, if it took that many times the time before at that place."""
+        if not self._hulls or ratio <= _SLIGHTLY_SLOWER:
             return self._region(place)
         width, rows, alignment = place
         return self._region(
-            Place(width * 3 // 4 + 1, max(rows // 2, 1), alignment), Place(width * 4 // 3, 2 * rows, alignment)
+            Place(width * 7 // 8 + 1, max(rows // 2, 1), alignment), Place(width * 8 // 7, 2 * rows, alignment)
         )
 
-    def rule(self, evidence: Evidence) -> list[tuple[Region, int]]:
-        """Regions that do not overlap, each with its configuration. All other calls stay as they were."""
-        if not (kept := self.kept(evidence)):
+    def rule(self, configurations: Sequence[Configuration], ratios: Array) -> list[tuple[Region, int]]:
+        """Regions that do not overlap, each with its configuration's number. All other calls stay as they were.
+
+        A later call must have the same configurations. It keeps the predictions of the first.
+        """
+        if not (candidates := leaders(ratios, max(_CANDIDATES, self._most_kernels), is_continuous=bool(self._hulls))):
             return []
-        costs = self._costs(evidence)
         if self._hulls:
-            return _joined(self._regions(costs[kept], kept))
-        cells = zip(self._own_cells(evidence), costs[kept].T, strict=True)
-        return _joined([(self._region(cell), kept[own.argmin()]) for cell, own in cells if own.min() < 0])
+            costs = self._costs(configurations, ratios, candidates)
+            kept = _keep(costs, self._most_kernels, _CONFIGURATION_PRICE)
+            return _joined(self._regions(costs[kept], [candidates[each] for each in kept]))
+        costs = np.array([_gains(ratios[:, members], together=True) for members in self._members.values()]).T
+        # Of listed calls, one that gains 1% is reason enough for a further configuration.
+        kept = _keep(costs, self._most_kernels, 0.01 / len(self._members))
+        cells = zip(self._members, costs[kept].T, strict=True)
+        return _joined([(self._region(cell), kept[own.argmin()]) for cell, own in cells if own.min(initial=0) < 0])
 
     def _region(self, *cells: Place) -> Region:
         return Region.around(cells, self._width_bits)
 
-    def _own_cells(self, evidence: Evidence) -> dict[Place, list[int]]:
-        """The samples in each cell that has any."""
-        members: dict[Place, list[int]] = {}
-        for number, place in enumerate(evidence.places):
-            members.setdefault(place._replace(width=rounded_up(place.width, self._width_bits)), []).append(number)
-        return members
+    def _costs(self, configurations: Sequence[Configuration], ratios: Array, candidates: Sequence[int]) -> Array:
+        """For each candidate and cell. Where a cell has samples, their timings take the place of predictions."""
+        cells = np.array(self._cells, float)
+        model = self._model = self._model or LossModel(configurations, self._places, ratios)
+        for number in set(candidates) - self._predicted.keys():
+            timed = KDTree(np.log2(self._places[np.isfinite(ratios[number]), :2]) / _REACH)
+            is_near = timed.query(np.log2(cells[:, :2]) / _REACH)[0] <= 1
+            *_, widest, least_alignment = configurations[number]
+            may_serve = is_near & (cells[:, 0] <= widest) & (cells[:, 2] >= least_alignment)
+            self._predicted[number] = np.full(len(cells), np.inf)
+            self._predicted[number][may_serve] = model.loss(number, cells[may_serve])
+        costs = _cost(np.array([self._predicted[number] for number in candidates]), model.loss_before(cells))
 
-    def _costs(self, evidence: Evidence) -> Array:
-        """For each configuration and cell, against 0 for leaving the cell as it was."""
-        ratios, own_cells = evidence.ratios, self._own_cells(evidence)
-        is_slower = ~(ratios <= (SLOWER if self._hulls else _LEAST_LOSS))
-        logs = np.log(np.minimum(ratios, _WORST))
-        if not self._hulls:
-            means = np.array([logs[:, members].mean(axis=1) for members in own_cells.values()]).T
-            is_barred = np.array([is_slower[:, members].any(axis=1) for members in own_cells.values()]).T
-            return np.where(is_barred | (means > -np.log(LEAST_GAIN)), _BARRED, means)
-
-        cells, places = np.array(self._cells), np.array(evidence.places)
-        means, deviations = np.stack(list(map(self._kriging(tuple(evidence.places)).predict, logs)), axis=1)
-        feared = means + _CAUTION * deviations
-        costs = feared + _AVERSION * np.maximum(feared - _HARMLESS, 0) - _AS_BEFORE
+        losses, before = losses_of(ratios)
+        measured = np.where(ratios > SLOWER, np.inf, _cost(losses, before))[candidates]
+        for number, cell in enumerate(self._cells):
+            if members := self._members.get(cell):
+                worst = np.fmax.reduce(measured[:, members], axis=1)
+                costs[:, number] = np.where(np.isnan(worst) | np.isinf(costs[:, number]), costs[:, number], worst)
         # Each alignment counts for as much as its share of the samples.
-        shares = (cells[:, 2, None] == places[:, 2]).mean(axis=1) + _LEAST_SHARE
-        costs *= shares / shares.mean()
-        widest, least_aligned = np.array(evidence.limits).T[..., None]
-        can_serve = (cells[:, 0] <= widest) & (cells[:, 2] >= least_aligned)
-        costs = np.where(can_serve & (deviations <= _MOST_DEVIATION), costs, _BARRED)
-        numbers = {cell: number for number, cell in enumerate(self._cells)}
-        for cell, members in own_cells.items():
-            if cell in numbers:
-                costs[is_slower[:, members].any(axis=1), numbers[cell]] = _BARRED
-        return costs
-
-    def _keep(self, costs: Array) -> list[int]:
-        """Add the one that gains most until none gains enough. Then try to exchange each, and fill up again."""
-        # Of listed calls, one that gains 1% is reason enough.
-        price = _CONFIGURATION_PRICE if self._hulls else 0.01 / costs.shape[1]
-        useful = np.flatnonzero((costs < 0).any(axis=1))
-        costs = costs[useful].astype(np.float32)
-
-        def with_one_more(kept: list[int]) -> list[int]:
-            gains = np.maximum(costs[kept].min(axis=0, initial=0) - costs, 0).mean(axis=1)
-            return [*kept, int(gains.argmax())] if gains.max(initial=0) >= price else kept
-
-        kept: list[int] = []
-        for _ in range(2):
-            for each in list(kept):
-                kept = with_one_more([other for other in kept if other != each])
-            while len(kept) < self._most_kernels and (more := with_one_more(kept)) != kept:
-                kept = more
-        return [int(useful[each]) for each in kept]
+        shares = (cells[:, 2, None] == self._places[:, 2]).mean(axis=1) + _LEAST_SHARE
+        weighted: Array = np.minimum(costs * shares / shares.mean(), _BARRED)
+        return weighted
 
     def _regions(self, costs: Array, kept: Sequence[int]) -> list[tuple[Region, int]]:
         """The best cuts by alignment, within those by rows, and within those by width."""
@@ -176,6 +161,38 @@ class RuleChooser:
                     if choice < len(kept):
                         found.append((self._region(first, last), kept[choice]))
         return found
+
+
+def _cost(losses: Array, before: Array) -> Array:
+    """Of a configuration that has these losses, where there were those before."""
+    losses, before = np.maximum(losses, 0), np.maximum(before, 0) + _AS_BEFORE
+    change = losses - before + _SQUARES_WEIGHT * (losses**2 - before**2)
+    return np.where(change > 0, _AVERSION * change, change)
+
+
+def _gains(ratios: Array, *, together: bool = False) -> Array:
+    """The costs at listed calls: at each, or at all of them `together`. Too small a gain counts as none."""
+    logs = np.log(np.where(ratios <= _LEAST_LOSS, ratios, np.inf))
+    logs = logs.mean(axis=1) if together else logs
+    return np.where(logs <= -np.log(LEAST_GAIN), logs, _BARRED)
+
+
+def _keep(costs: Array, most: int, price: float) -> list[int]:
+    """Add the one that gains most until none gains its price. Then try to exchange each, and fill up again."""
+    useful = np.flatnonzero((costs < 0).any(axis=1))
+    costs = costs[useful].astype(np.float32)
+
+    def with_one_more(kept: list[int]) -> list[int]:
+        gains = np.maximum(costs[kept].min(axis=0, initial=0) - costs, 0).mean(axis=1)
+        return [*kept, int(gains.argmax())] if gains.max(initial=0) >= price else kept
+
+    kept: list[int] = []
+    for _ in range(2):
+        for each in list(kept):
+            kept = with_one_more([other for other in kept if other != each])
+        while len(kept) < most and (more := with_one_more(kept)) != kept:
+            kept = more
+    return [int(useful[each]) for each in kept]
 
 
 def _steps(low: int, high: int, bits: int) -> Iterator[int]:

@@ -2,25 +2,11 @@
 
 from collections.abc import Sequence
 
-from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
-from coopbench.tuning.measure.runner import StudySpace
-from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workload.tile_workload import TileWorkload
 from coopbench.tuning.workload.workload import Workload
 
 ATOMICS_WARNING = "warning: the answer seems to depend on the order of atomic updates"
-
-
-def smallest_tile(space_builder: StudySpace) -> Knobs | None:
-    """A configuration to try, since it is the likeliest to show a need that the kernel's code does not."""
-    if isinstance(space_builder, TileSpace):
-        return None
-    workload = space_builder.workload
-    if workload.call is None or workload.code or workload.constraints:
-        return None
-    return space_builder.nearest({THREADS.name: min(THREADS.searched), ITEMS.name: 1})
 
 
 def depends_on_atomics(workload: Workload, trials: Sequence[Trial]) -> bool:

@@ -74,16 +74,16 @@ class Tuner(AbstractContextManager["Tuner"]):
         started = self._first_study_start or time.monotonic()
         self._first_study_start = None
         # This import loads Numba and Optuna, which takes seconds. Here it overlaps with the builders' warm-up.
-        from .span.driver import SpanDriver
-        from .study import StudyDriver
+        from .span.driver import RuleStudy
+        from .winner import WinnerStudy
 
         # Each trial under way has a thread, and a few more prepare the study's inputs.
         threads = ThreadPoolExecutor(2 * self.builders.jobs + 4)
         try:
             context = StudyContext(self.target, self.builders, self.gpu, threads, self.run, self.records)
             if workload.call and workload.call.span:
-                return SpanDriver(context, workload.call.span, settings or Settings()).run(started, progress)
-            return StudyDriver(context, workload, dtype, size, settings or Settings()).run(started, progress)
+                return RuleStudy(context, workload.call.span, settings or Settings(), started).run(progress)
+            return WinnerStudy(context, workload, dtype, size, settings or Settings(), started).run(progress)
         finally:
             # After Ctrl-C the threads end only when `close` kills their processes, so waiting here would hang.
             threads.shutdown(wait=False, cancel_futures=True)

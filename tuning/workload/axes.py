@@ -16,6 +16,10 @@ HELD_OUT_PERIOD = 4
 _FEWEST_POINTS = 10
 # A span along one axis gets this share of the points.
 _ONE_AXIS_SHARE = 0.4
+_LONGEST_LINE = 10
+# Points whose product is over this share of the greatest have most of the data, and are much alike. Only so many of
+# the first points may be such.
+_HUGE_SHARE, _POINTS_WITH_HUGE = 1 / 8, 80
 # How a sampled value is rounded, in about the shares that programs have: to a power of two, to a multiple of 16, or to
 # an odd multiple of 8, 4, 2 or 1.
 _POWER_OF_TWO = 0
@@ -77,17 +81,21 @@ def _scatter(spans: Sequence[range], count: int, seed: int) -> Iterator[tuple[tu
     axes = range(len(spans))
     ends: list[list[float]] = [[0] * len(spans), [1] * len(spans), *np.eye(len(spans)).tolist()]
     yield from ((tuple(map(_member, spans, shares)), False) for shares in ends)
-    line_length = count // 6 // len(spans) if len(spans) > 1 else 0
+    line_length = min(count // 6 // len(spans), _LONGEST_LINE) if len(spans) > 1 else 0
     # The powers of the root of x^(d + 1) = x + 1 do for d dimensions what the golden ratio does for one.
     root = max(np.roots([1, *[0] * (len(spans) - 1), -1, -1]).real)
     steps = root ** -np.arange(1, len(spans) + 1)
+    greatest = math.prod(max(span[0], span[-1]) for span in spans)
     # The points that are held out have a sequence of their own, so that they are well spread too.
     sequences = [itertools.count(0), itertools.count(10 * count)]
     for number in range(count - len(ends) - line_length * len(spans)):
         is_held_out = number % HELD_OUT_PERIOD == HELD_OUT_PERIOD - 1
         shares = ((seed + 1) * math.pi + next(sequences[is_held_out]) * steps) % 1
         roundings = [_ROUNDINGS[(number + 5 * axis) % len(_ROUNDINGS)] for axis in axes]
-        yield tuple(map(_member, spans, shares, roundings)), is_held_out
+        values = tuple(map(_member, spans, shares, roundings))
+        is_huge = len(spans) > 1 and math.prod(values) > _HUGE_SHARE * greatest > 0
+        if number < _POINTS_WITH_HUGE or not is_huge:
+            yield values, is_held_out
     # The report's charts follow these lines, which cross in the middle.
     middle = [_member(span, 1 / 2, _POWER_OF_TWO) for span in spans]
     yield tuple(middle), False

@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from coopbench.results.regions import Place, Region
-from coopbench.tuning.search.rule_choice import Evidence, RuleChooser
+from coopbench.results.regions import Place, Region, rounded_up
+from coopbench.tuning.search.loss_model import Configuration
+from coopbench.tuning.search.rule_choice import RuleChooser
 
 PLACES = [
     Place(1 << width, 1 << rows, alignment) for width in range(5, 13) for rows in (0, 3, 6, 9) for alignment in (1, 2)
@@ -15,10 +16,14 @@ HULL = Region.around(PLACES, 4)
 NO_LIMITS = 1 << 30, 1
 
 
-def rule_for(*ratios_of, most=16, limits=None, places=PLACES, hulls=(HULL,)):
+def rule_for(*ratios_of, most=16, limits=None, places=PLACES, hulls=(HULL,), configurations=None):
     """Gives a function from a call to the number of its configuration, and the rule."""
     ratios = np.array([[ratio_of(*place) for place in places] for ratio_of in ratios_of])
-    rule = RuleChooser(hulls, 4, most).rule(Evidence(places, ratios, limits or [NO_LIMITS] * len(ratios)))
+    configurations = configurations or [
+        Configuration({"name": str(number)}, 1024, 4, False, *each)
+        for number, each in enumerate(limits or [NO_LIMITS] * len(ratios))
+    ]
+    rule = RuleChooser(hulls, 4, most, places).rule(configurations, ratios)
 
     def choice(*place):
         found = [number for region, number in rule if region.holds(Place(*place))]
@@ -83,3 +88,18 @@ def test_a_loss_at_other_widths_does_not_hide_a_gain_that_was_measured():
     ratios = {320: 2.5, 640: 1.9, 1152: 1.3, 2048: 0.7}
     choice, _ = rule_for(lambda width, *_: ratios[width], places=places, hulls=[Region.around(places, 4)])
     assert [choice(width, 512, 1) for width in (640, 1152, 2048)] == [None, None, 0]
+
+
+def test_a_rule_switches_where_a_row_outgrows_its_warps_though_no_sample_lies_there():
+    """Each takes as long as the items that its warps hold, and what ran before as long as the next power of two."""
+    widths = np.random.default_rng(0).integers(600, 8193, 60)
+    places = [Place(rounded_up(int(width), 4), 512, 1) for width in widths]
+    elastic = [Configuration({"items": items}, 512 * items, items, True, 512 * items, 1) for items in (20, 28)]
+
+    def held(items, width):
+        return 32 * items * 2 ** math.ceil(math.log2(math.ceil(width / 32 / items)))
+
+    ratios = [lambda width, *_, items=items: held(items, width) / held(1, width) for items in (20, 28)]
+    choice, _ = rule_for(*ratios, places=places, hulls=[Region.around(places, 4)], configurations=elastic)
+    widths = 2304, 2560, 2816, 3584, 3840, 4096, 4608, 5120, 5632, 7168, 8192
+    assert [choice(width, 512, 1) for width in widths] == [0, 0, 1, 1, None, None, 0, 0, 1, 1, None]

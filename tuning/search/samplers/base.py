@@ -1,5 +1,6 @@
 """The base of the samplers: an Optuna sampler that offers only a listed space's rows, each at most once."""
 
+import functools
 import math
 import threading
 from abc import abstractmethod
@@ -16,6 +17,7 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.space.configurations import Rows, Space
 
@@ -88,6 +90,28 @@ class SpaceSampler(BaseSampler):
         }
         self._first_rows = deque(first)
         self._row_of_trial: dict[int, int] = {}
+        self._asked: dict[object, optuna.Trial] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self.space)
+
+    @functools.cached_property
+    def _study(self) -> Study:
+        return create_study(sampler=self)
+
+    def ask(self) -> Knobs:
+        """Through Optuna's ask and tell."""
+        trial = self._study.ask(self.distributions)
+        self._asked[frozenset(trial.params.items())] = trial
+        return trial.params
+
+    def tell(self, knobs: Knobs, result: Trial) -> None:
+        trial = self._asked.pop(frozenset(knobs.items()))
+        if result.status == "ok":
+            self._study.tell(trial, result.cost)
+        else:
+            self._study.tell(trial, state=TrialState.FAIL)
 
     @property
     def taken_count(self) -> int:

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
@@ -21,24 +21,18 @@ from coopbench.tuning.study.trial_log import open_mirror
 from coopbench.tuning.workload.span import Span
 from coopbench.tuning.workload.tile_workload import TileWorkload
 
+from .choice import Conclusion
 from .outcome import ShapeResult, SpanOutcome
-from .shape import Key, Shape, key_of
-
-
-class Conclusion(NamedTuple):
-    """
-    Attributes:
-        given: For each shape that was timed, what the rule gives it, if anything.
-        withdrawn: The shapes around which the rule was withdrawn, each with its time over the time before.
-    """
-
-    rule: Sequence[tuple[Region, Knobs]]
-    given: Mapping[Shape, Knobs | None]
-    withdrawn: Mapping[Shape, float]
+from .sampled_shape import Key, SampledShape, key_of
 
 
 def conclude(
-    span: Span, shapes: Sequence[Shape], conclusion: Conclusion, settings: Settings, resumed: int, notes: Sequence[str]
+    span: Span,
+    shapes: Sequence[SampledShape],
+    conclusion: Conclusion,
+    settings: Settings,
+    resumed: int,
+    notes: Sequence[str],
 ) -> SpanOutcome:
     workload = shapes[0].workload
     trials = [trial for shape in shapes for trial in shape.trials.values()]
@@ -89,12 +83,12 @@ def conclude(
     )
 
 
-def _with_gain(shape: Shape, knobs: Knobs) -> Trial:
+def _with_gain(shape: SampledShape, knobs: Knobs) -> Trial:
     trial = shape.finals[key_of(knobs)]
     return replace(trial, gain_over_previous=speed_up(trial, shape.before))
 
 
-def _rules_entry(span: Span, region: Region, knobs: Knobs, served: Mapping[Shape, Trial]) -> Entry:
+def _rules_entry(span: Span, region: Region, knobs: Knobs, served: Mapping[SampledShape, Trial]) -> Entry:
     """Its time is that of one shape with these knobs, and its gain the mean of any in its region."""
     shapes = [shape for shape, trial in served.items() if trial.knobs == knobs]
     inside = [shape for shape in shapes if region.holds(shape.place)]
@@ -106,7 +100,7 @@ def _rules_entry(span: Span, region: Region, knobs: Knobs, served: Mapping[Shape
 
 
 def _save_result(
-    span: Span, shape: Shape, served: Trial | None, numbers: Mapping[Key, int], withdrawn: float | None
+    span: Span, shape: SampledShape, served: Trial | None, numbers: Mapping[Key, int], withdrawn: float | None
 ) -> ShapeResult:
     """To a report, each shape is a point of a benchmark of three entrants."""
     before = shape.before
@@ -133,7 +127,7 @@ def _loss(ratio: float) -> str:
     return "failed" if ratio == math.inf else f"took {ratio:.2f} times as long as before"
 
 
-def _save_for_optuna(shapes: Sequence[Shape], settings: Settings) -> None:
+def _save_for_optuna(shapes: Sequence[SampledShape], settings: Settings) -> None:
     """A trial for each configuration. Its value is the geometric mean of its times over the times before."""
     firsts = {key: trial for shape in reversed(shapes) for key, trial in shape.trials.items()}
     values: dict[str, dict[Any, None]] = {}

@@ -4,12 +4,11 @@ The configurations that a rule would have now divide the shapes into parts. The 
 searches the space of one of its shapes, by the mean of the times at them all.
 """
 
-import heapq
 import itertools
 import math
-import time
+import sys
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,60 +16,50 @@ import numpy as np
 
 from coopbench.primitives.tile.knobs import ITEMS, PROGRAM_THREADS
 from coopbench.results.policy import Knobs
-from coopbench.tuning.measure.runner import StudyContext
-from coopbench.tuning.search.advice import TILE_SHAPES, advise
+from coopbench.results.records import Trial
 from coopbench.tuning.search.effort import Settings
-from coopbench.tuning.search.prior import Prior, earlier_studies
 from coopbench.tuning.search.rule_choice import SLOWER
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import Advice, SpaceSampler
 from coopbench.tuning.space.any_width import ANY_WIDTH
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.space.tile_space import TileSpace
-from coopbench.tuning.study.real_calls import smallest_tile
+from coopbench.tuning.workload.span import Span
 
+from .choice import leaders_at
+from .sampled_shape import Key, SampledShape, key_of
 from .serving import Serving
-from .shape import Key, Shape, key_of
 
 # A configuration that does not serve one of a part's shapes counts as this many times slower there than before.
 _UNSERVED = 1.3
-_GUESSES = 12
-# While proposals take longer than this, a round makes do with the spaces that it has listed.
-_LISTING_S = 1.5
+# Each shape's advice is that for a search of this many trials.
+_TRIALS_OF_SHAPE = 44
 # A sampler may offer so many configurations in a row that are of no use, or are known from a study that is resumed.
 _MOST_REPEATS = 50
 
 
 class Proposal(NamedTuple):
-    home: Shape
+    home: SampledShape
     knobs: Knobs
 
 
 class _Part(NamedTuple):
     leader: Knobs
-    shapes: Sequence[Shape]
+    shapes: Sequence[SampledShape]
 
 
 class _Home:
     """The space of one shape, and what has been proposed from it."""
 
-    def __init__(self, shape: Shape, context: StudyContext, *, uses_records: bool) -> None:
+    def __init__(self, shape: SampledShape, *, learns: bool) -> None:
         self._shape = shape
         self._rows: dict[Key, int | None] = {}
-        self.space: Space = shape.space.space()
+        self.space: Space = shape.space_builder.space()
         self.proposed: list[Knobs] = []
-        self.advice = Advice()
-        self.guesses: list[Knobs] = []
-        if isinstance(shape.space, TileSpace):
-            self.guesses = shape.space.first_guesses(TILE_SHAPES)
-            return
-        records = context.past_studies
-        if records is None:
-            records = earlier_studies(shape.problem, but=shape.log.path) if uses_records else []
-        prior = Prior(self.space, shape.space.defaults, shape.problem, context.target.gpu, records)
-        advice = advise(shape.space, self.space, prior, (), _GUESSES)
-        guesses = list(advice.guesses())
-        self.advice = replace(advice, guesses=lambda: guesses)
+        advice = shape.advice(self.space, shape.log, _TRIALS_OF_SHAPE, learns=learns)
+        #: The proposer hands them out itself, since its samplers last only a few turns.
+        self.guesses = [self.space[row] for row in advice.guesses()]
+        self.advice = replace(advice, guesses=lambda: ())
 
     def row_of(self, knobs: Knobs) -> int | None:
         if (key := key_of(knobs)) not in self._rows:
@@ -79,7 +68,7 @@ class _Home:
 
     def include(self, leader: Knobs) -> int | None:
         """The row of a configuration from another shape's space. The space gets its neighbours too."""
-        builder = self._shape.space
+        builder = self._shape.space_builder
         try:
             own = builder.nearest({name: value for name, value in leader.items() if name != ANY_WIDTH})
             if isinstance(builder, TileSpace) and self.row_of(own) is None:
@@ -92,63 +81,80 @@ class _Home:
 
 
 class Proposer:
+    """The `Searcher` of a span. It starts with up to `first_count` configurations like those that run now.
+
+    Attributes:
+        home_of: The shape that each new configuration was proposed for.
+    """
+
+    size = sys.maxsize
+
     def __init__(
-        self,
-        context: StudyContext,
-        shapes: Sequence[Shape],
-        serving: Serving,
-        settings: Settings,
-        *,
-        is_continuous: bool,
+        self, span: Span, shapes: Sequence[SampledShape], serving: Serving, settings: Settings, first_count: int
     ) -> None:
-        self._context = context
+        self._span = span
         self._shapes = shapes
         self._serving = serving
         self._sampler_class = find_sampler(settings.sampler)
         self._rng = np.random.default_rng(settings.seed)
-        self._is_continuous = is_continuous
-        self._homes: dict[Shape, _Home] = {}
-        self._turns: Counter[Shape] = Counter()
+        self._is_continuous = bool(span.hulls)
+        self._homes: dict[SampledShape, _Home] = {}
+        self._turns: Counter[SampledShape] = Counter()
+        self._known: set[Key] = set()
+        self._first_ones = itertools.islice(filter(self._is_new, self._first()), first_count)
+        #: The parts that have more to offer, each with its offers.
+        self._offering: list[tuple[_Part, Iterator[Proposal | None]]] = []
+        self._unseen_results = 0
+        self.home_of: dict[Key, SampledShape] = {}
 
-    def first(self) -> Iterator[Proposal]:
+    def resume(self, trials: Sequence[Trial]) -> None:
+        self._known |= {trial.key for trial in trials}
+
+    def ask(self) -> Knobs | None:
+        if not (proposal := next(self._first_ones, None) or self._next()):
+            return None
+        self._known.add(key := key_of(proposal.knobs))
+        self.home_of[key] = proposal.home
+        return proposal.knobs
+
+    def tell(self, knobs: Knobs, result: Trial) -> None:
+        """The shapes keep the results."""
+        self._unseen_results += 1
+
+    def _is_new(self, proposal: Proposal | None) -> bool:
+        return proposal is not None and key_of(proposal.knobs) not in self._known
+
+    def _first(self) -> Iterator[Proposal]:
         """A tile that would show if the answer depends on the knobs, and then what each shape runs now, or untuned."""
         shapes = [shape for shape in self._shapes if shape.has_say]
         widest = max(shapes, key=lambda shape: shape.place.width, default=None)
-        wanted = [(widest, smallest_tile(widest.space))] if widest else []
+        wanted = [(widest, widest.smallest_tile())] if widest else []
         wanted += [(shape, shape.before.knobs) for shape in shapes if self._is_continuous]
         wanted += [(shape, shape.untuned) for shape in shapes if shape.untuned != shape.before.knobs]
         for shape, knobs in wanted:
             if knobs and (for_rule := self._serving.for_rule(shape, knobs)):
                 yield Proposal(shape, for_rule)
 
-    def more(self, count: int, kept: Mapping[Key, Knobs], known: Collection[Key]) -> list[Proposal]:
-        """Up to `count` that are not `known`. `kept` has the configurations that a rule would have now."""
-        parts = self._parts(kept)
-        # A part's turn comes sooner the fewer proposals its shapes have had.
-        queue = [(self._turns_of(part), number) for number, part in enumerate(parts)]
-        heapq.heapify(queue)
-        offers: dict[int, Iterator[Proposal | None]] = {}
-        proposals: dict[Key, Proposal] = {}
-        started = time.monotonic()
-        while queue and len(proposals) < count:
-            _, number = heapq.heappop(queue)
-            if number not in offers:
-                if proposals and time.monotonic() - started > _LISTING_S:
-                    continue
-                offers[number] = self._offers(parts[number])
-            for proposal in filter(None, itertools.islice(offers[number], _MOST_REPEATS)):
-                if (key := key_of(proposal.knobs)) not in known and key not in proposals:
-                    proposals[key] = proposal
-                    self._turns[proposal.home] += 1
-                    heapq.heappush(queue, (self._turns_of(parts[number]), number))
-                    break
-        return list(proposals.values())
+    def _next(self) -> Proposal | None:
+        """A part's turn comes sooner the fewer proposals its shapes have had."""
+        if self._unseen_results >= len(self._offering):
+            self._unseen_results = 0
+            self._offering = [(part, self._offers(part)) for part in self._parts()]
+        while self._offering:
+            number = min(range(len(self._offering)), key=lambda each: self._turns_of(self._offering[each][0]))
+            offers = itertools.islice(self._offering[number][1], _MOST_REPEATS)
+            if proposal := next(filter(self._is_new, offers), None):
+                self._turns[proposal.home] += 1
+                return proposal
+            del self._offering[number]
+        return None
 
     def _turns_of(self, part: _Part) -> float:
         return (sum(self._turns[shape] for shape in part.shapes) + 1) / len(part.shapes)
 
-    def _parts(self, kept: Mapping[Key, Knobs]) -> list[_Part]:
-        """The shapes that no kept configuration serves well enough are parts by their places."""
+    def _parts(self) -> list[_Part]:
+        """The shapes that a rule would leave as they were are parts by their places."""
+        kept = {key_of(each): each for each in leaders_at(self._shapes, self._span, self._span.most_kernels)}
         parts: dict[object, _Part] = {}
         for shape in filter(lambda each: each.has_say, self._shapes):
             best = min(kept, key=lambda key: shape.ratios.get(key, math.inf), default=None)
@@ -166,12 +172,12 @@ class Proposer:
 
         A tile kernel's shapes take turns as the home, since their spaces are quick to list.
         """
-        is_tile_kernel = isinstance(part.shapes[0].space, TileSpace)
+        is_tile_kernel = isinstance(part.shapes[0].space_builder, TileSpace)
         shape = min(part.shapes, key=lambda each: (self._turns[each] * is_tile_kernel, -each.place.width))
         if self._is_continuous and (as_before := self._serving.for_rule(shape, shape.before.knobs)):
             yield Proposal(shape, as_before)
         if shape not in self._homes:
-            self._homes[shape] = _Home(shape, self._context, uses_records=not self._is_continuous)
+            self._homes[shape] = _Home(shape, learns=not self._is_continuous)
         home = self._homes[shape]
         sampler = self._sampler(home, shape, part)
         while home.guesses or sampler.taken_count < len(home.space):
@@ -185,7 +191,7 @@ class Proposer:
             for_rule = self._serving.for_rule(shape, knobs)
             yield Proposal(shape, for_rule) if for_rule and for_rule != shape.before.knobs else None
 
-    def _sampler(self, home: _Home, shape: Shape, part: _Part) -> SpaceSampler:
+    def _sampler(self, home: _Home, shape: SampledShape, part: _Part) -> SpaceSampler:
         """It knows what has been timed at its home so far."""
 
         def cost(key: Key) -> float:
@@ -194,8 +200,8 @@ class Proposer:
 
         leader_row = home.include(part.leader)
         advice = home.advice
-        if isinstance(shape.space, TileSpace):
-            refined = [*shape.space.refined, ITEMS.name, PROGRAM_THREADS.name]
+        if isinstance(shape.space_builder, TileSpace):
+            refined = [*shape.space_builder.refined, ITEMS.name, PROGRAM_THREADS.name]
             advice = Advice(refined=self._rng.permutation(refined).tolist())
         sampler = self._sampler_class(home.space, seed=int(self._rng.integers(1 << 31)), advice=advice)
         costs = [(home.row_of(trial.knobs), cost(key)) for key, trial in shape.trials.items()]

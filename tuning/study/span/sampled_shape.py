@@ -1,8 +1,7 @@
-"""One sampled shape of a span: its data on the GPU, what ran there before, and each configuration's time."""
+"""One sampled shape of a span: what ran there before, and each configuration's time over that."""
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from coopbench.results.policy import Knobs
@@ -14,23 +13,25 @@ from coopbench.tuning.measure.runner import StudyContext
 from coopbench.tuning.measure.timing import StopRule
 from coopbench.tuning.measure.uploaded_cases import Residents
 from coopbench.tuning.search.effort import Settings
-from coopbench.tuning.study.trial_log import TrialLog, study_identity
-from coopbench.tuning.workload.span import Sample
+from coopbench.tuning.study.shape import Shape
+from coopbench.tuning.workload.span import Sample, Span
 
 #: Is equal for equal knobs.
 Key = frozenset[tuple[str, object]]
 
-# The search times each configuration at dozens of shapes, whose errors average out.
-_SEARCH_STOP_RULE = StopRule(least=4, most=4, error=0, seconds=0)
-_FINALS_STOP_RULE = StopRule(least=11, most=61, error=0.002, seconds=0.03)
+# The search times each configuration at dozens of shapes, whose errors average out. A long call's time varies less.
+_BRIEF_STOP_RULE = StopRule(least=3, most=3, error=0, seconds=0, is_brief=True)
+_LONG_CALLS_STOP_RULE = replace(_BRIEF_STOP_RULE, least=1, most=1)
+_LONG_CALL_MS = 0.1
+_FINALS_STOP_RULE = StopRule(least=11, most=61, error=0.002, seconds=0.02)
 
 
 def key_of(knobs: Knobs) -> Key:
     return frozenset(knobs.items())
 
 
-class Shape(AbstractContextManager["Shape"]):
-    """Making one starts the builds of what it runs now. Call `start` before anything is timed.
+class SampledShape(Shape):
+    """Call `start` before anything is timed, and close the `log` at the end.
 
     Attributes:
         before: The timing of what ran here before this study.
@@ -40,63 +41,57 @@ class Shape(AbstractContextManager["Shape"]):
         finals: For the configurations of the latest finals, their timings there, side by side with `before`.
     """
 
+    runner: GpuRunner
+
     def __init__(
-        self, context: StudyContext, sample: Sample, place: Place, residents: Residents, settings: Settings, mode: str
+        self, context: StudyContext, span: Span, sample: Sample, place: Place, residents: Residents, settings: Settings
     ) -> None:
+        super().__init__(context, sample.workload, sample.dtype, sample.size, residents)
+        self._span_name = span.name
         self.sample = sample
         self.place = place
-        self.space, self.case = context.space_and_case(sample.workload, sample.dtype, sample.size)
-        self.workload = self.space.workload
-        self.problem = self.workload.problem(sample.dtype, sample.size)
-        self.runner = GpuRunner(context, self.space, self.case, residents)
         assert self.workload.call
-        policy = context.policy(self.space, sample.size)
+        policy = context.policy(self.space_builder, sample.size)
         entry = policy._entry
         self.has_own_winner = bool(
             entry and entry.gpu == context.target.gpu and is_own_winner(entry, sample.size, self.workload.call.size)
         )
-        self.untuned = context.looked_up(self.space, sample.size, uses_winners=False)
-        self.before = Trial(
-            knobs=policy.knobs if entry and entry.region else context.looked_up(self.space, sample.size)
-        )
-        self._building = context.threads.submit(self.runner.ensure_built, self.before)
+        self.untuned = context.looked_up(self.space_builder, sample.size, uses_winners=False)
+        is_from_rule = entry and entry.region
+        self.before = Trial(knobs=policy.knobs if is_from_rule else context.looked_up(self.space_builder, sample.size))
         self.fault: str | None = None
         self.ratios: dict[Key, float] = {}
         self.finals: dict[Key, Trial] = {}
-        identity = study_identity(self.workload, self.problem, self.case, context.target, (mode, settings.seed))
-        self.log = TrialLog(self.workload.name, identity, settings)
+        self.log = self.open_log(("widths" if span.spans_widths else "shapes", settings.seed), settings)
         self.trials = {trial.key: trial for trial in self.log.resumed if not trial.baseline}
-
-    def __exit__(self, *error: object) -> None:
-        self.log.__exit__(None)
 
     @property
     def has_say(self) -> bool:
         """In the choice of the rule."""
         return not (self.sample.is_held_out or self.has_own_winner or self.fault)
 
-    def start(self, span: str) -> None:
+    def start(self) -> None:
         """Upload the data, and check and time what ran before. A RuntimeError says why that cannot be done."""
-        before = self._building.result()
+        before = self.runner.ensure_built(self.before)
         if before.status != "ok":
             # A call passes over a winner that cannot be built too.
             before = self.runner.ensure_built(Trial(knobs=self.untuned))
-        self.header = replace(self.runner.describe(self.problem), span=span, held_out=self.sample.is_held_out or None)
+        held_out = self.sample.is_held_out or None
+        self.header = replace(self.runner.describe(self.problem), span=self._span_name, held_out=held_out)
         self.log.ensure_open(self.header, None)
         if before.status == "ok" and (before := self.runner.verify(before)).status == "ok":
-            (before,) = self.runner.time_together([before], _FINALS_STOP_RULE)
+            (before,) = self.runner.time_together([before], replace(_FINALS_STOP_RULE, is_brief=True))
         self.before = before
         self.log.add(replace(before, baseline=True))
         if before.status != "ok":
             raise RuntimeError(f"what it runs now failed ({before.status}): {before.reason}")
         self.ratios = {key: trial.cost / before.cost for key, trial in self.trials.items()}
 
-    def time(self, built: Sequence[Trial], elapsed_s: float) -> None:
-        """Briefly, and with no check. Only what a rule would have here is checked, in the finals."""
-        failed = [trial for trial in built if trial.status != "ok"]
-        timed = self.runner.time_together([trial for trial in built if trial.status == "ok"], _SEARCH_STOP_RULE)
-        for trial in (*timed, *failed):
-            self._note(replace(trial, elapsed_s=round(elapsed_s, 2)))
+    def time_briefly(self, built: Sequence[Trial]) -> list[Trial]:
+        """With no check. Only what a rule would have here is checked, in the finals."""
+        stop_rule = _LONG_CALLS_STOP_RULE if self.before.cost > _LONG_CALL_MS else _BRIEF_STOP_RULE
+        timed = self.runner.time_together([trial for trial in built if trial.status == "ok"], stop_rule)
+        return [*timed, *(trial for trial in built if trial.status != "ok")]
 
     def hold_finals(self, built: Sequence[Trial]) -> None:
         """Check some configurations, and time them at length beside what ran before."""
@@ -109,13 +104,13 @@ class Shape(AbstractContextManager["Shape"]):
             raise RuntimeError(f"what {self.workload.name} runs now failed in the finals: {before.reason}")
         self.before = before
         for key in {trial.key for trial in built}:
-            self._note(replace(self.finals[key], final=True))
+            self.note(replace(self.finals[key], final=True))
 
     def fastest(self) -> Trial | None:
         best = min(self.ratios, key=self.ratios.__getitem__, default=None)
         return self.trials[best] if best and self.ratios[best] < math.inf else None
 
-    def _note(self, trial: Trial) -> None:
+    def note(self, trial: Trial) -> None:
         self.trials[trial.key] = trial
         self.ratios[trial.key] = trial.cost / self.before.cost if trial.status == "ok" else math.inf
         self.log.add(trial)
