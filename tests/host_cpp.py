@@ -50,6 +50,7 @@ __half2 __floats2half2_rn(float, float), __floats2bfloat162_rn(float, float);
 float __low2float(__half2), __high2float(__half2);
 bool __isShared(const void*), __isGlobal(const void*);
 size_t __cvta_generic_to_global(const void*), __cvta_generic_to_shared(const void*);
+void* __cvta_global_to_generic(size_t);
 unsigned atomicExch(unsigned*, unsigned), atomicAnd(unsigned*, unsigned), atomicOr(unsigned*, unsigned);
 void __trap();
 int __clz(unsigned), __clzll(unsigned long long);

@@ -21,6 +21,7 @@ using Wrapping = cuda::std::conditional_t<sizeof(T) == 8, unsigned long long, un
 template <int THREADS, int SLOTS, int RUN, int GRANULE, int SURE>
 struct Window {
   static constexpr int COUNT = SLOTS, IN_RUNS = SLOTS, STEP = GRANULE;
+  static constexpr bool IS_FULL = SURE == SLOTS;
   int start, remaining;
 
   COOPBENCH_INLINE Window(int rank, int count) : start(rank * RUN), remaining(count - start) {}
@@ -36,6 +37,7 @@ template <int THREADS, int SLOTS, int RUN>
 struct SkewedWindow {
   using Runs = Window<THREADS, SLOTS, RUN, RUN, 0>;
   static constexpr int COUNT = SLOTS + 1, IN_RUNS = SLOTS, STEP = RUN;
+  static constexpr bool IS_FULL = false;
   int start, remaining, edge;
   bool has_edge;
 
@@ -103,7 +105,7 @@ struct Transfer {
   template <cub::CacheLoadModifier MODIFIER, class Slots, class T, int N>
   static COOPBENCH_INLINE void load(const Slots& slots, const char* first, long long stride, T (&items)[N]) {
     using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
-    const char* own = first + slots.start * stride;
+    const char* own = settled<Slots>(first + slots.start * stride);
     // All the loads start before any is unpacked.
     Vector vectors[Slots::IN_RUNS / VECTOR];
 #pragma unroll
@@ -122,7 +124,7 @@ struct Transfer {
   template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
   static COOPBENCH_INLINE void store(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
     using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;
-    char* own = first + slots.start * stride;
+    char* own = settled<Slots>(first + slots.start * stride);
     Vector vectors[Slots::IN_RUNS / VECTOR];
     memcpy(vectors, items, sizeof(vectors));
 #pragma unroll
@@ -136,6 +138,15 @@ struct Transfer {
   }
 
  private:
+  // The same address. The compiler would otherwise work it out under each access's guard, and so later and more often.
+  template <class Slots, class Byte>
+  static COOPBENCH_INLINE Byte* settled(Byte* address) {
+    if (Slots::IS_FULL || !__isGlobal(address)) return address;
+    size_t bits = __cvta_generic_to_global(address);
+    asm("" : "+l"(bits));
+    return static_cast<Byte*>(__cvta_global_to_generic(bits));
+  }
+
   // The valid slots of a vector that the tile ends in.
   template <class Slots, class Visit>
   static COOPBENCH_INLINE void for_each_left_over(const Slots& slots, Visit visit) {

@@ -53,7 +53,9 @@ class Rules:
     def __init__(self, survey: Survey, target: Target | None) -> None:
         self._survey = survey
         self._is_simulated = target is None
-        may_skew = survey.size >= _LEAST_SKEWED or self._is_simulated
+        # Short vectors for all the lines are faster than long ones for some and single items for the others.
+        is_worth_skew = survey.size >= _LEAST_SKEWED and not (survey.is_partly_skewed and survey.vector_items > 1)
+        may_skew = is_worth_skew or self._is_simulated
         self._vector = survey.skewed_vector if may_skew else survey.usual_vector
         has_clusters = survey.allows_clusters and target is not None and target.arch.has_clusters
         self._most_blocks = CLUSTER.searched[-1] if has_clusters else 1

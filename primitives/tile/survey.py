@@ -15,7 +15,7 @@ from .graph.families import Family, find_families
 from .graph.log_sum_exp import maximum_within
 from .graph.program import Program
 from .graph.ranges import Ranges
-from .graph.skew import find_anchor, widest_run
+from .graph.skew import are_in_step, find_anchor, widest_run
 
 #: The most items that a sort, or a thread's own code, can be given.
 LONGEST_HELD = 16384
@@ -72,6 +72,7 @@ class Survey:
         held_by_warp: The items of the longest tile of a top-k, if a logical warp may run that, which holds it whole.
         vector_items: The most items of the longest tile that an access can move, as its lines are aligned.
         skewed_items: The same, if its runs are skewed. It is no more if they cannot be.
+        is_partly_skewed: Whether a skew would leave some of its lines, such as a weight, to be moved item by item.
         item_bytes: The size of the narrowest items that are loaded into that tile.
         narrowest_bytes: The same, with those that are stored from it.
         loaded_bytes: What the loads of that tile read for each of its places.
@@ -88,6 +89,7 @@ class Survey:
     held_by_warp: int
     vector_items: int
     skewed_items: int
+    is_partly_skewed: bool
     item_bytes: int
     narrowest_bytes: int
     loaded_bytes: int
@@ -149,6 +151,7 @@ class Survey:
             held_by_warp=max((rounded_size(family.longest(ranges)) for family in in_warps), default=0),
             vector_items=vector_items,
             skewed_items=max(vector_items, widest_run(anchor) if anchor else 1),
+            is_partly_skewed=bool(anchor and not all(are_in_step(line, anchor, ranges) for line in main.lines)),
             item_bytes=min((load.dtype.itemsize for load in loads), default=4),
             narrowest_bytes=min((line.memory.dtype.itemsize for line in main.lines if line.memory.view), default=4),
             loaded_bytes=sum(load.dtype.itemsize for load in loads),

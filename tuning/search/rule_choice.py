@@ -29,18 +29,18 @@ _LEAST_LOSS = 1.005
 _SLIGHTLY_SLOWER = 1.06
 
 # A cell that is left as it was counts as losing this much more, since it compiles kernels of its own.
-_AS_BEFORE = 0.005
+_AS_BEFORE = 0.015
 # A loss's square counts this many times on top of it, which keeps the worst cells in check.
 _SQUARES_WEIGHT = 3
 # To make a cell slower counts this many times as much as to make it faster.
-_AVERSION = 3
+_AVERSION = 2
 # A prediction is trusted up to this many octaves of width and of rows from a timing of its configuration.
 _REACH = 1.5, 5
 _LEAST_SHARE = 0.05
 # Only this many leaders at the samples get predictions.
 _CANDIDATES = 56
 # What a further configuration, and a further region, must take off the mean cost.
-_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00008
+_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00006
 _BARRED = 1e6
 
 

@@ -101,7 +101,9 @@ def _hold_finals(given: Mapping[SampledShape, Knobs | None], threads: Executor) 
     for shape, knobs in given.items():
         if not shape.finals or (knobs and key_of(knobs) not in shape.finals):
             fastest = shape.fastest()
-            finalists[shape] = [Trial(knobs=each) for each in (knobs, fastest and fastest.knobs) if each]
+            finalists[shape] = [
+                shape.trials.get(key_of(each), Trial(knobs=each)) for each in (knobs, fastest and fastest.knobs) if each
+            ]
     built = threads.map(lambda shape: list(map(shape.runner.ensure_built, finalists[shape])), finalists)
     for shape, trials in zip(finalists, built, strict=True):
         shape.hold_finals(trials)
