@@ -65,6 +65,8 @@ class StudyDriver(ABC):
                 # The tuner may go on to another study, which must have the GPU's worker to itself.
                 wait([*futures, *self._other_work])
             raise
+        # That work may wait for a build, which must not be cut short.
+        wait(self._other_work)
         self._abandon()
         wait(futures)
         return trials
