@@ -110,8 +110,9 @@ def row_kernels_time(knobs, rows, width):
     team = knobs["threads_per_program"] * knobs["blocks_per_cluster"]
     vector = knobs["vector_items"]
     slots = -(-knobs["items_per_thread"] // vector) * vector
-    if "any_width" in knobs and knobs["blocks_per_cluster"] == 1 and team > 32:
-        team = min(team, 32 * math.ceil(width / 32 / slots))
+    if "any_width" in knobs and knobs["threads_per_program"] > 32:
+        least = 32 * knobs["blocks_per_cluster"]
+        team = min(team, least * math.ceil(width / least / slots))
     passes = math.ceil(width / (team * slots))
     while "any_width" not in knobs and slots > vector and width <= team * slots // 2:
         slots //= 2

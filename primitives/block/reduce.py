@@ -10,6 +10,7 @@ from coopbench.primitives.build import calls, toolchain
 from coopbench.primitives.build.calls import Argument, CppCall
 from coopbench.primitives.frontends.traits import RUN, Traits
 from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER, BlocksPerCluster, cluster_alias, given_cluster
 from coopbench.primitives.policy.knobs import ITEMS, Knob, enum, parse_flag, thread_count
 from coopbench.primitives.wrappers import simulation
@@ -25,6 +26,7 @@ from .transfer import Load
 _DETERMINISTIC = ("warp_reductions", "raking", "raking_commutative_only")
 _NONDETERMINISTIC = "warp_reductions_nondeterministic"
 BUTTERFLY = "butterfly"
+_WORD_BYTES = 4
 
 ALGORITHM = Knob(
     "reduce_algorithm",
@@ -88,7 +90,10 @@ class Reduce(OperatorPrimitive):
         return knobs[ALGORITHM.name] == "raking_commutative_only" and (threads <= 32 or threads % 32 != 0)
 
     def suits_elastic_block(self, knobs: Knobs) -> bool:
-        return knobs[ALGORITHM.name] == BUTTERFLY and self.blocks_per_cluster(knobs) == 1
+        # In a cluster, each word of the blocks' totals needs a thread, and only the first warp is sure to be there.
+        blocks = self.blocks_per_cluster(knobs)
+        has_threads = blocks == 1 or blocks * round_up(self.op.most_bytes, _WORD_BYTES) <= 32 * _WORD_BYTES
+        return knobs[ALGORITHM.name] == BUTTERFLY and has_threads
 
     def call(self, knobs: Knobs, items: Argument, valid: Argument | None = None) -> CppCall:
         source = calls.items_or_scalar("items", items, self.dtype, knobs[ITEMS.name], self.op.works_as)

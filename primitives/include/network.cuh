@@ -85,7 +85,7 @@ struct SortingNetwork {
   static constexpr bool IS_POWER_OF_TWO = (Group::SIZE & (Group::SIZE - 1)) == 0;
   static constexpr int LEVELS_IN_WARP = Group::SIZE == 1 ? 0 : cub::Log2<(Group::SIZE < 32 ? Group::SIZE : 32)>::VALUE;
   // With few words a step is shorter than its loop's overhead. With many, the code would outgrow the cache.
-  static constexpr int UNROLLED_STEPS = N * sizeof(Word) <= 32 ? 5 : 1;
+  static constexpr int UNROLLED_STEPS = N * sizeof(Word) <= (sizeof(Word) == 4 ? 64 : 16) ? 5 : 1;
 
   COOPBENCH_INLINE void compare(Word (&words)[N], int low, int high) const {
     const Word a = words[low], b = words[high];

@@ -100,7 +100,7 @@ class Team(NamedTuple):
                 f"threads_per_program={threads} does not go with threads_per_block={block_threads} in this kernel. "
                 "Use the whole block, or a power of two up to 32 that divides it."
             )
-        is_elastic = for_any_width and blocks == 1 and threads > WARP and threads % WARP == 0
+        is_elastic = for_any_width and threads > WARP and threads % WARP == 0
         return cls(threads, block_threads, blocks, is_warp, is_elastic)
 
     @property

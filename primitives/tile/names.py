@@ -6,7 +6,7 @@ import keyword
 import re
 
 #: What every lowered kernel may define or use.
-_RESERVED = ("cuda", "np", "block_rank", "first_item", "team", "is_leader", "CHUNK")
+_RESERVED = ("cuda", "np", "block_rank", "block_threads", "first_item", "team", "is_leader", "CHUNK")
 _OF_EACH_AXIS = ("program", "programs")
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from fake_driver import DeviceArray, FakeDriver
-from support import ON_SIMULATOR
+from support import ON_SIMULATOR, require_clusters
 from tile_kernels import CASES, ROWS, blank, rows
 from tile_support import check
 
@@ -99,11 +99,31 @@ def test_an_elastic_block_is_right_with_any_count_of_warps(monkeypatch, name, th
         check(kernel, ROWS, *make_arguments(width))
 
 
-@pytest.mark.kernel
-@pytest.mark.parametrize(("name", "mode"), [("rms_norm", "held_skewed"), ("cross_entropy_in_chunks", "in_passes")])
-def test_the_runs_of_an_elastic_block_cover_its_tile(monkeypatch, name, mode):
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("blocks", "threads", "mode"), [(8, 1024, "held_skewed"), (2, 256, "held"), (4, 96, "in_passes")]
+)
+@pytest.mark.parametrize("name", ["rms_norm", "softmax_in_place", "statistics", "cross_entropy_in_chunks", "counts"])
+def test_the_elastic_blocks_of_a_cluster_share_a_tile(monkeypatch, name, blocks, threads, mode):
+    require_clusters()
     kernel, make_arguments = CASES[name]
-    give_knobs(monkeypatch, lambda *_: knobs_of(64, 4, 2, mode))
+    knobs = knobs_of(threads, 8, 4 if "skewed" in mode else 1, mode) | {"blocks_per_cluster": blocks}
+    give_knobs(monkeypatch, lambda *_: knobs)
+    kernel = TileKernel(kernel._definition)
+    for width in (33, 1025, 2305, 4093):
+        check(kernel, ROWS, *make_arguments(width))
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(
+    ("name", "mode", "blocks"),
+    [("rms_norm", "held_skewed", 1), ("cross_entropy_in_chunks", "in_passes", 1), ("rms_norm", "held_skewed", 2)],
+)
+def test_the_runs_of_an_elastic_block_cover_its_tile(monkeypatch, name, mode, blocks):
+    if blocks > 1:
+        require_clusters()
+    kernel, make_arguments = CASES[name]
+    give_knobs(monkeypatch, lambda *_: knobs_of(64, 4 // blocks, 2, mode) | {"blocks_per_cluster": blocks})
     check(TileKernel(kernel._definition), ROWS, *make_arguments(200 + ("skewed" in mode)))
 
 
@@ -132,6 +152,7 @@ def test_an_elastic_block_sorts_ties_and_nans_stably(monkeypatch, dtype):
     [
         ("rms_norm", knobs_of(1024, 8, 4, "held"), [32, 96, 128, 512]),
         ("cross_entropy_in_chunks", knobs_of(128, 8, 4, "in_passes"), [32, 96, 128, 128]),
+        ("rms_norm", knobs_of(1024, 8, 4, "held") | {"blocks_per_cluster": 2}, [32, 64, 64, 256]),
         ("sorts", knobs_of(512, 8, 1, "held") | {"sort_algorithm": "network"}, [32, 96, 128, 512]),
         ("sorts", knobs_of(512, 8, 1, "held") | {"sort_algorithm": "radix"}, [None] * 4),
         ("rms_norm", knobs_of(1024, 8, 4, "held") | {"reduce_algorithm": "raking"}, [None] * 4),

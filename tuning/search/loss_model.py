@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from scipy.spatial import KDTree
+from threadpoolctl import ThreadpoolController
 
-from coopbench.primitives.policy.rules import WARP
 from coopbench.results.policy import Knobs
 
 Array = NDArray[np.float64]
 
 # A greater loss counts as this, since it does not matter how bad a bad configuration is.
 _GREATEST_LOSS = 0.5
+# A prediction is trusted up to this many octaves of width and of rows from a timing of its configuration.
+_REACH = 1.5, 5
 
 
 class Configuration(NamedTuple):
@@ -25,7 +27,7 @@ class Configuration(NamedTuple):
     Attributes:
         tile: The most items of a row that it takes at once.
         items: Each thread's share of those.
-        is_elastic: Whether it launches only the warps that a row needs.
+        least_threads: It launches as many times this as a row needs, up to those of a whole tile.
         widest: The greatest width that it can serve.
         least_alignment: The least alignment that it can serve.
     """
@@ -33,7 +35,7 @@ class Configuration(NamedTuple):
     knobs: Knobs
     tile: int
     items: int
-    is_elastic: bool
+    least_threads: float
     widest: int
     least_alignment: int
 
@@ -54,6 +56,7 @@ class LossModel:
         from sklearn.feature_extraction import DictVectorizer
 
         self._configurations = configurations
+        self._successes = [places[np.isfinite(each)] for each in ratios]
         self._of_knobs = DictVectorizer(sparse=False).fit_transform([dict(each.knobs) for each in configurations])
         losses, before = losses_of(ratios)
         is_timed = ~np.isnan(losses)
@@ -61,25 +64,32 @@ class LossModel:
         self._trees = HistGradientBoostingRegressor(
             learning_rate=0.15, max_iter=200, min_samples_leaf=5, early_stopping=False, random_state=0
         )
-        with threadpool_limits(1):
+        self._thread_pools = ThreadpoolController()
+        with self._thread_pools.limit(limits=1):
             self._trees.fit(features, np.minimum(losses[is_timed], _GREATEST_LOSS))
         self._trees_for_before = ExtraTreesRegressor(64, max_features=0.7, random_state=0)
         self._trees_for_before.fit(_shape_features(places), before)
 
     def loss(self, number: int, places: Array) -> Array:
-        """That of the configuration with that number."""
-        with threadpool_limits(1):
-            return np.asarray(self._trees.predict(self._features(number, places)) if len(places) else [])
+        """That of the configuration with that number. It is infinite where that cannot serve, or was not timed near."""
+        *_, widest, least_alignment = self._configurations[number]
+        successes = KDTree(np.log2(self._successes[number][:, :2]) / _REACH)
+        is_near = successes.query(np.log2(places[:, :2]) / _REACH)[0] <= 1
+        may_serve = is_near & (places[:, 0] <= widest) & (places[:, 2] >= least_alignment)
+        losses = np.full(len(places), np.inf)
+        if may_serve.any():
+            with self._thread_pools.limit(limits=1):
+                losses[may_serve] = self._trees.predict(self._features(number, places[may_serve]))
+        return losses
 
     def loss_before(self, places: Array) -> Array:
         return np.asarray(self._trees_for_before.predict(_shape_features(places)))
 
     def _features(self, number: int, places: Array) -> Array:
-        _, tile, items, is_elastic, _, _ = self._configurations[number]
+        _, tile, items, least_threads, _, _ = self._configurations[number]
         widths, rows, _ = places.T
         most_threads = tile / items
-        needed = WARP * np.ceil(widths / items / WARP) if is_elastic else np.full(len(places), most_threads)
-        threads = np.minimum(needed, most_threads)
+        threads = np.minimum(least_threads * np.ceil(widths / items / least_threads), most_threads)
         passes = np.ceil(widths / (threads * items))
         # A step that the threads make together may take as long as with the next power of two of them.
         round_threads = 2 ** np.ceil(np.log2(threads))

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from coopbench.results.regions import Place, Region, rounded_up
 
@@ -34,14 +33,12 @@ _AS_BEFORE = 0.015
 _SQUARES_WEIGHT = 3
 # To make a cell slower counts this many times as much as to make it faster.
 _AVERSION = 2
-# A prediction is trusted up to this many octaves of width and of rows from a timing of its configuration.
-_REACH = 1.5, 5
 _LEAST_SHARE = 0.05
 # Only this many leaders at the samples get predictions.
 _CANDIDATES = 56
 # What a further configuration, and a further region, must take off the mean cost.
 _CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00006
-_BARRED = 1e6
+_ANY_GAIN, _BARRED = 1e-6, 1e6
 
 
 def leaders(ratios: Array, count: int, *, is_continuous: bool) -> list[int]:
@@ -49,8 +46,18 @@ def leaders(ratios: Array, count: int, *, is_continuous: bool) -> list[int]:
     if not ratios.size:
         return []
     costs = np.where(ratios <= SLOWER, _cost(*losses_of(ratios)), _BARRED) if is_continuous else _gains(ratios)
-    # With more room than a rule has, any gain earns a place.
-    return _keep(costs, count, price=1e-6)
+    return _keep(costs, count, _ANY_GAIN)
+
+
+def likely_leaders(
+    configurations: Sequence[Configuration], places: Array, ratios: Array, others: Array, count: int
+) -> list[int]:
+    """`leaders` for some `others` of the places of a continuous span, at which nothing has been timed yet."""
+    if not (np.isfinite(ratios).any() and len(others)):
+        return []
+    model = LossModel(configurations, places, ratios)
+    losses = np.array([model.loss(number, others) for number in range(len(configurations))])
+    return _keep(np.minimum(_cost(losses, model.loss_before(others)), _BARRED), count, _ANY_GAIN)
 
 
 class RuleChooser:
@@ -116,12 +123,7 @@ class RuleChooser:
         cells = np.array(self._cells, float)
         model = self._model = self._model or LossModel(configurations, self._places, ratios)
         for number in set(candidates) - self._predicted.keys():
-            timed = KDTree(np.log2(self._places[np.isfinite(ratios[number]), :2]) / _REACH)
-            is_near = timed.query(np.log2(cells[:, :2]) / _REACH)[0] <= 1
-            *_, widest, least_alignment = configurations[number]
-            may_serve = is_near & (cells[:, 0] <= widest) & (cells[:, 2] >= least_alignment)
-            self._predicted[number] = np.full(len(cells), np.inf)
-            self._predicted[number][may_serve] = model.loss(number, cells[may_serve])
+            self._predicted[number] = model.loss(number, cells)
         costs = _cost(np.array([self._predicted[number] for number in candidates]), model.loss_before(cells))
 
         losses, before = losses_of(ratios)

@@ -64,8 +64,9 @@ class TileSpace:
         self._layouts = functools.cache(self._lay_out)
         self._untuned = workload.look_up(target, uses_winners=False).knobs
         self._lower(self._untuned)  # This refuses a call that cannot be launched.
-        self._products = self._list_products()
-        free = {knob.name: knob for kind in self._kinds.values() for use in kind.uses for knob in use.free}
+        # Only the steps that depend on a tile's order have knobs of their own. Other kernels are listed when needed.
+        kinds = map(self._kind_of, self._products) if self.survey.is_any_ordered else ()
+        free = {knob.name: knob for kind in kinds for use in kind.uses for knob in use.free}
         self._knobs = {knob.name: knob for knob in own.KNOBS} | free
         self.defaults = self._complete(self._untuned)
 
@@ -161,7 +162,8 @@ class TileSpace:
         of_families = {family: layouts.of(length) for length, family in layouts.families.items()}
         return layouts.chunk, team, tuple(of_families.values())
 
-    def _list_products(self) -> dict[Shape, list[Product]]:
+    @functools.cached_property
+    def _products(self) -> dict[Shape, list[Product]]:
         """For each shape whose code is unlike that of the likelier ones."""
         products: dict[Shape, list[Product]] = {}
         seen = set()

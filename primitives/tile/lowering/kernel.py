@@ -105,6 +105,8 @@ def _preamble(program: Program, team: Team) -> list[str]:
         lines += ["if program_0 >= programs_0:", "    return"]
     elif team.blocks > 1:
         lines = [f"program_0 = {block} // {team.blocks}", f"block_rank = {block} % {team.blocks}"]
+        if team.is_elastic:
+            lines.append("block_threads = np.int64(np.uint32(cuda.blockDim.x))")
     else:
         lines = [f"program_0 = {block}"]
     lines += [f"program_1 = {y}", f"program_2 = {z}"]

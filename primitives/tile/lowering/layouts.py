@@ -100,10 +100,10 @@ class Layouts:
         return node.length is not None and self.of(node.length).is_long
 
     def threads_needed(self, ranges: Ranges) -> int:
-        """The whole warps of an elastic team that get any items, if the tiles are as long as these `ranges` say."""
+        """For each block of an elastic team, in whole warps, if the tiles are as long as these `ranges` say."""
         warps: Size = 1
         for family, layout in self._layouts.items():
-            warps = maximum(warps, ceil_div(family.longest(ranges), WARP * layout.slots))
+            warps = maximum(warps, ceil_div(family.longest(ranges), self._team.blocks * WARP * layout.slots))
         return int(minimum(WARP * warps, self._team.threads))
 
     def _lay_out(self, family: Family) -> Layout:

@@ -208,9 +208,12 @@ class Step:
         if window := self.window:
             self.parameter("count", "scalar", INT64, window.valid)
             shape = window.layout.slots, window.layout.run, window.granule, window.sure
-            count = "count[0]" if window.fits else f"coopbench::clamp(count[0], B * {window.layout.slots})"
+            team = self._writer.team
+            # The next block of a cluster goes on where this one's launched threads end.
+            threads = "blockDim.x" if team.is_elastic and team.blocks > 1 else "B"
+            count = "count[0]" if window.fits else f"coopbench::clamp(count[0], {threads} * {window.layout.slots})"
             across, rank = "B", "tid"
-            if self._writer.team.is_elastic:
+            if team.is_elastic:
                 across, rank = str(WARP), f"tile::first_run<{window.layout.slots // window.layout.run}>(tid)"
             if window.head:
                 head = self.parameter("head", "scalar", INT64, window.head)

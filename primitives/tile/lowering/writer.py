@@ -180,7 +180,10 @@ class Writer:
             return Window(ONE_ITEM, "0", "1 - block_rank" if self.team.blocks > 1 else "1")
         layout = self.layouts.of(length)
         starts = [self.pass_start] if layout.is_long and self.pass_start else []
-        starts += [f"block_rank * {self.team.threads * layout.slots}"] if self.team.blocks > 1 else []
+        if self.team.blocks > 1 and self.team.is_elastic:
+            starts.append(f"block_rank * block_threads * {layout.slots}")
+        elif self.team.blocks > 1:
+            starts.append(f"block_rank * {self.team.threads * layout.slots}")
         count = " - ".join([self.operand(length), *starts]) if starts else self.value(length)
         first = " + ".join(starts) or "0"
         fits = not starts and not layout.is_cut and bool(self.ranges.of(length).low >= 0)

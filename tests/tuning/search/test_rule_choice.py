@@ -20,7 +20,7 @@ def rule_for(*ratios_of, most=16, limits=None, places=PLACES, hulls=(HULL,), con
     """Gives a function from a call to the number of its configuration, and the rule."""
     ratios = np.array([[ratio_of(*place) for place in places] for ratio_of in ratios_of])
     configurations = configurations or [
-        Configuration({"name": str(number)}, 1024, 4, False, *each)
+        Configuration({"name": str(number)}, 1024, 4, 256, *each)
         for number, each in enumerate(limits or [NO_LIMITS] * len(ratios))
     ]
     rule = RuleChooser(hulls, 4, most, places).rule(configurations, ratios)
@@ -94,7 +94,7 @@ def test_a_rule_switches_where_a_row_outgrows_its_warps_though_no_sample_lies_th
     """Each takes as long as the items that its warps hold, and what ran before as long as the next power of two."""
     widths = np.random.default_rng(0).integers(600, 8193, 60)
     places = [Place(rounded_up(int(width), 4), 512, 1) for width in widths]
-    elastic = [Configuration({"items": items}, 512 * items, items, True, 512 * items, 1) for items in (20, 28)]
+    elastic = [Configuration({"items": items}, 512 * items, items, 32, 512 * items, 1) for items in (20, 28)]
 
     def held(items, width):
         return 32 * items * 2 ** math.ceil(math.log2(math.ceil(width / 32 / items)))

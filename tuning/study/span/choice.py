@@ -11,7 +11,7 @@ from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.results.regions import Region
 from coopbench.tuning.search.loss_model import Array
-from coopbench.tuning.search.rule_choice import RuleChooser, leaders
+from coopbench.tuning.search.rule_choice import RuleChooser, leaders, likely_leaders
 from coopbench.tuning.workload.span import Span
 
 from .sampled_shape import Key, SampledShape, key_of
@@ -21,6 +21,8 @@ Rule = Sequence[tuple[Region, Knobs]]
 
 # The finals may change the rule, whose new choices then need finals too.
 _FINALS_ROUNDS = 3
+# A survey times up to this many leaders of each kind.
+_SURVEYED = 48
 
 
 class Conclusion(NamedTuple):
@@ -41,6 +43,18 @@ def leaders_at(shapes: Sequence[SampledShape], span: Span, count: int) -> list[K
     tried = _tried_at(voters)
     numbers = leaders(_ratios(tried, voters, _unsound(shapes)), count, is_continuous=bool(span.hulls))
     return [tried[number] for number in numbers]
+
+
+def worth_survey(shapes: Sequence[SampledShape], serving: Serving) -> list[Knobs]:
+    """The leaders at the shapes of the search, and those that are likely to lead at the others."""
+    voters = [shape for shape in shapes if shape.has_say]
+    searched = [shape for shape in voters if shape.trials]
+    places, others = (np.array([each.place for each in some], float) for some in (searched, voters))
+    tried = _tried_at(searched)
+    ratios = _ratios(tried, searched, _unsound(shapes))
+    numbers = leaders(ratios, _SURVEYED, is_continuous=True)
+    numbers += likely_leaders(list(map(serving.describe, tried)), places, ratios, others, _SURVEYED)
+    return [tried[number] for number in dict.fromkeys(numbers)]
 
 
 def choose_rule(span: Span, shapes: Sequence[SampledShape], serving: Serving, threads: Executor) -> Conclusion:

@@ -25,7 +25,7 @@ from coopbench.tuning.study.study import StudyDriver
 from coopbench.tuning.workers.fork_server import ClosedError
 from coopbench.tuning.workload.span import Span
 
-from .choice import choose_rule, leaders_at
+from .choice import choose_rule, worth_survey
 from .conclusion import conclude
 from .outcome import SpanOutcome
 from .proposals import Proposer
@@ -35,7 +35,6 @@ from .timing import SpanTimer, Trials
 
 # The search of a continuous span has this share of its samples, and at least that many if there are.
 _SEARCHED_SHARE, _FEWEST_SEARCHED = 1 / 3, 48
-_SURVEYED_LEADERS = 56
 # The finals at a shape take about this share of the time that it took to start.
 _FINALS_SHARE = 0.35
 # Of a study's seconds, at most the first share is kept back for the survey and the finals. After the second, the survey
@@ -80,7 +79,8 @@ class RuleStudy(StudyDriver):
             others = [number for number in numbers if number not in searched]
             self._start(others[:_FEWEST_SURVEYED])
             self._start(others[_FEWEST_SURVEYED:], until=end_of_survey)
-            self._survey(leaders_at(shapes, span, _SURVEYED_LEADERS) if span.hulls else [])
+            if others:
+                self._survey(worth_survey(self._shapes, self._serving))
             conclusion = choose_rule(span, self._shapes, self._serving, context.threads)
             return conclude(span, self._shapes, conclusion, settings, len(resumed), notes)
 

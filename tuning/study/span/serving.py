@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.policy.lookup import Query
+from coopbench.primitives.policy.rules import WARP
 from coopbench.results.policy import Knobs
 from coopbench.tuning.search.loss_model import Configuration
 from coopbench.tuning.space.any_width import ANY_WIDTH, RuledTunable, least_alignment, widest_served
@@ -80,14 +81,16 @@ class Serving:
         """Of knobs that have been tried."""
         key = key_of(knobs)
         tried = [shape for shape in self._shapes if key in shape.trials]
-        first, items = tried[0], knobs[ITEMS.name]
+        first = tried[0]
         if isinstance(first.space_builder, TileSpace):
             limits = widest_served(first.space_builder.survey, knobs), least_alignment(knobs)
-            return Configuration(knobs, TileShape.of(knobs).capacity, items, self._is_elastic(first, knobs), *limits)
+            shape = TileShape.of(knobs)
+            least_threads = WARP * shape.blocks if self._is_elastic(first, knobs) else shape.team
+            return Configuration(knobs, shape.capacity, shape.capacity // shape.team, least_threads, *limits)
         # Only a longer row that passed `to_check` shows that a kernel over wrappers loops.
-        tile = first.workload.tile_of(knobs)
+        tile, items = first.workload.tile_of(knobs), knobs[ITEMS.name]
         loops = any(shape.place.width > tile and shape.trials[key].status == "ok" for shape in tried)
-        return Configuration(knobs, tile, items, False, sys.maxsize if loops else tile, 1)
+        return Configuration(knobs, tile, items, tile / items, sys.maxsize if loops else tile, 1)
 
     def _served(self, knobs: Knobs, narrowest: float, widest: float) -> list[SampledShape]:
         near = [shape for shape in self._shapes if narrowest <= shape.place.width <= widest and not shape.fault]
