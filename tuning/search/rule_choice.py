@@ -37,7 +37,7 @@ _LEAST_SHARE = 0.05
 # Only this many leaders at the samples get predictions.
 _CANDIDATES = 56
 # What a further configuration, and a further region, must take off the mean cost.
-_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00006
+_CONFIGURATION_PRICE, _REGION_PRICE = 0.0005, 0.00009
 _ANY_GAIN, _BARRED = 1e-6, 1e6
 
 

@@ -35,11 +35,12 @@ from .timing import SpanTimer, Trials
 
 # The search of a continuous span has this share of its samples, and at least that many if there are.
 _SEARCHED_SHARE, _FEWEST_SEARCHED = 1 / 3, 48
-# The finals at a shape take about this share of the time that it took to start.
-_FINALS_SHARE = 0.35
-# Of a study's seconds, at most the first share is kept back for the survey and the finals. After the second, the survey
-# takes no more than its fewest shapes.
-_MOST_RESERVED, _END_OF_SURVEY = 0.6, 0.8
+# The survey and the finals at a shape take about so many times as long as it takes to start one.
+_SURVEY_COST, _FINALS_COST = 2.4, 0.35
+# At most this share of a study's seconds is kept back for them.
+_MOST_RESERVED = 0.6
+# Once this share of those has passed, the survey starts no more shapes than its fewest.
+_END_OF_SURVEY = 0.6
 _FEWEST_SURVEYED = 16
 # NumPy runs a tile kernel at the narrowest and the widest of the shapes that have no more items than this.
 _MOST_INTERPRETED = 1 << 21
@@ -67,8 +68,9 @@ class RuleStudy(StudyDriver):
             if not shapes:
                 raise RuntimeError(self._shapes[0].fault)
             budget = self._budget()
-            search_budget = replace(budget, seconds=budget.seconds - self._reserve_s(budget))
-            end_of_survey = self._started + _END_OF_SURVEY * budget.seconds
+            reserve_s = self._reserve_s(budget)
+            search_budget = replace(budget, seconds=budget.seconds - reserve_s)
+            end_of_survey = self._started + search_budget.seconds + _END_OF_SURVEY * reserve_s
             notes = _numpy_notes(shapes)
             self._serving = Serving(self._shapes, context.target, spans_widths=span.spans_widths)
             self._timer = SpanTimer(context, self._serving)
@@ -126,7 +128,7 @@ class RuleStudy(StudyDriver):
     def _reserve_s(self, budget: Budget) -> float:
         """What the survey and the finals are likely to take, by the time that the first shapes took to start."""
         samples, started = len(self._span.samples), len(self._shapes)
-        wanted_s = self._elapsed_s() / started * (samples - started + _FINALS_SHARE * samples)
+        wanted_s = self._elapsed_s() / started * (_SURVEY_COST * (samples - started) + _FINALS_COST * samples)
         return min(wanted_s, _MOST_RESERVED * budget.seconds)
 
     @property
