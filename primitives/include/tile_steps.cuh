@@ -68,12 +68,32 @@ COOPBENCH_INLINE T read(const char* address) {
   return bit_cast<T>(words);
 }
 
+#ifdef __CUDA_ARCH__
+COOPBENCH_INLINE void write_whole(size_t global, uint2 word) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(global), "r"(word.x), "r"(word.y) : "memory");
+}
+
+COOPBENCH_INLINE void write_whole(size_t global, uint4 word) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(word.x), "r"(word.y), "r"(word.z), "r"(word.w)
+               : "memory");
+}
+#endif
+
 template <int WORD, cub::CacheStoreModifier MODIFIER, class T>
 COOPBENCH_INLINE void write(char* address, const T& value) {
   Word<WORD> words[sizeof(T) / WORD];
   memcpy(words, &value, sizeof(T));
 #pragma unroll
   for (int i = 0; i < int(sizeof(T)) / WORD; ++i) {
+#ifdef __CUDA_ARCH__
+    // The compiler splits a plain store of a vector into its members, and often fails to join those of the first again.
+    if constexpr (MODIFIER == cub::STORE_DEFAULT && WORD >= 8) {
+      if (__isGlobal(address)) {
+        write_whole(__cvta_generic_to_global(address + i * WORD), words[i]);
+        continue;
+      }
+    }
+#endif
     cub::ThreadStore<MODIFIER>(reinterpret_cast<Word<WORD>*>(address) + i, words[i]);
   }
 }

@@ -1,8 +1,10 @@
 """Kernels whose faults only a compiler shows, since the simulator has no C++ and no limit on shared memory."""
 
+import re
+
 import numpy as np
 import pytest
-from tile_support import normal
+from tile_support import normal, pinned
 
 import coopbench as cb
 from coopbench import tile
@@ -46,3 +48,15 @@ def test_rows_are_coalesced_beside_a_weight_that_is_aligned_better(width, run):
     compiled = cb.compile(weigh[len(x)], (x, x[0].copy(), x.copy()), arch="sm_90")
     assert compiled.policy.knobs["vector_items"] == run
     assert "narrow_access" not in [finding.kind for finding in compiled.findings]
+
+
+def test_a_guarded_store_of_a_vector_is_not_split():
+    @tile.jit
+    def kernel(x, out):
+        row = tile.program_id()
+        tile.store(out[row], tile.load(x[row]) / tile.load(x[row]).sum())
+
+    x = normal((1000, 7168), "float16")
+    knobs = {"threads_per_block": 512, "items_per_thread": 16}
+    compiled = cb.compile(pinned(kernel, **knobs)[1000], [x, x.copy()], arch="sm_90")
+    assert re.findall(r"st\.global(\.v\d)?", compiled.ptx) == [".v4"] * 2
