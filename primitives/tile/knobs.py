@@ -62,6 +62,11 @@ LOAD_MODIFIER = replace(transfer.LOAD_MODIFIER, doc=_MODIFIER_DOC)
 STORE_MODIFIER = replace(transfer.STORE_MODIFIER, doc=_MODIFIER_DOC)
 REDUCE_ALGORITHM = replace(ALGORITHM, default=BUTTERFLY, searched=(BUTTERFLY, "warp_reductions", "raking"))
 
+#: A knob that only a rule has. With it, a thread that has come to its tile's end branches past its spare slots.
+SKIPS_SPARE = "skips_spare"
+#: It does so in groups of whole runs, with at least this many slots.
+SKIPPED_TOGETHER = 4
+
 SHAPE_KNOBS = PROGRAM_THREADS, THREADS, CLUSTER, ITEMS, VECTOR
 KNOBS = (
     *SHAPE_KNOBS,

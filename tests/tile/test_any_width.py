@@ -101,6 +101,23 @@ def test_an_elastic_block_is_right_with_any_count_of_warps(monkeypatch, name, th
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
+    ("threads", "vector", "mode"), [(128, 4, "held_skewed"), (32, 1, "held"), (8, 2, "in_passes_skewed")]
+)
+@pytest.mark.parametrize("name", [*ELASTIC_CASES, "sum_after_overwriting", "calls", "complex_numbers"])
+def test_a_thread_that_skips_its_spare_slots_leaves_out_no_item(monkeypatch, name, threads, vector, mode):
+    kernel, make_arguments = (CASES | ELASTIC_CASES)[name]
+
+    def chosen(untuned, survey):
+        return knobs_of(threads, 24, min(survey.skewed_items, vector), mode) | {"skips_spare": True}
+
+    give_knobs(monkeypatch, chosen)
+    kernel = TileKernel(kernel._definition)
+    for width in (33, 130, 385, 767):
+        check(kernel, ROWS, *make_arguments(width))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
     ("blocks", "threads", "mode"), [(8, 1024, "held_skewed"), (2, 256, "held"), (4, 96, "in_passes")]
 )
 @pytest.mark.parametrize("name", ["rms_norm", "softmax_in_place", "statistics", "cross_entropy_in_chunks", "counts"])
@@ -164,10 +181,10 @@ def test_a_block_gets_the_warps_that_its_tile_needs_if_all_its_steps_allow_that(
     assert [each.launched_threads for each in lowered] == launched
 
 
-def lowered_at(planner, name, width, knobs):
+def lowered_at(planner, name, width, knobs, programs=ROWS):
     kernel, make_arguments = CASES[name]
     arguments = kernel._caller.in_order(tuple(make_arguments(width)), {})
-    call = call_on_host(planner, dict(zip(kernel._caller.parameters, arguments, strict=True)), (ROWS, 1, 1))
+    call = call_on_host(planner, dict(zip(kernel._caller.parameters, arguments, strict=True)), (programs, 1, 1))
     return planner.lower(planner.read(call), Policy(knobs, arch="sm_90"))[0]
 
 
@@ -183,8 +200,8 @@ def lowered_at(planner, name, width, knobs):
 )
 def test_a_configuration_has_the_same_code_at_every_width_and_alignment(name, vector, mode):
     planner = Planner(CASES[name][0]._definition)
-    for width in (1024, 1001, 520, 34):
-        lowered = lowered_at(planner, name, width, knobs_of(64, 16, vector, mode))
+    for width, programs in ((1024, ROWS), (1001, ROWS), (520, ROWS), (34, ROWS), (1024, 1), (1001, 1)):
+        lowered = lowered_at(planner, name, width, knobs_of(64, 16, vector, mode), programs)
         assert ("head" in lowered.source) == ("skewed" in mode)
     assert len(planner._kernels) == 1
 

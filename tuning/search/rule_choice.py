@@ -30,7 +30,7 @@ _SLIGHTLY_SLOWER = 1.06
 # A cell that is left as it was counts as losing this much more, since it compiles kernels of its own.
 _AS_BEFORE = 0.015
 # A loss's square counts this many times on top of it, which keeps the worst cells in check.
-_SQUARES_WEIGHT = 3
+_SQUARES_WEIGHT = 6
 # To make a cell slower counts this many times as much as to make it faster.
 _AVERSION = 2
 _LEAST_SHARE = 0.05

@@ -2,12 +2,21 @@
 
 from typing import Any
 
-from coopbench.primitives.machine.targets import Arch, register_cap
+from coopbench.primitives.machine.targets import Arch, register_cap, round_up
 from coopbench.primitives.policy.knobs import MAX_THREADS, MIN_BLOCKS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.tile.graph.program import Program
-from coopbench.primitives.tile.knobs import KNOBS, PROGRAM_THREADS, THREADS, VECTOR
+from coopbench.primitives.tile.knobs import (
+    ITEMS,
+    KNOBS,
+    PROGRAM_THREADS,
+    SKIPPED_TOGETHER,
+    SKIPS_SPARE,
+    THREADS,
+    VECTOR,
+)
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
+from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
 from coopbench.primitives.tile.policies import TileTunable, objection
 from coopbench.primitives.tile.survey import LONGEST_HELD, Survey
 from coopbench.results.arguments import alignment_of
@@ -32,8 +41,26 @@ def for_any_width(program: Program, knobs: Knobs) -> dict[str, Any]:
     mode = IN_PASSES if survey.is_chunked or Shape.of(knobs).capacity < survey.size else HELD
     vector = width_divisor(program, knobs[VECTOR.name])
     if min(vector, survey.vector_items) < knobs[VECTOR.name] and can_be_skewed(program):
-        return {**knobs, ANY_WIDTH: mode + SKEWED}
-    return {**knobs, VECTOR.name: vector, ANY_WIDTH: mode}
+        hidden = {**knobs, ANY_WIDTH: mode + SKEWED}
+    else:
+        hidden = {**knobs, VECTOR.name: vector, ANY_WIDTH: mode}
+    return hidden | {SKIPS_SPARE: _may_skip(survey, hidden)}
+
+
+def _may_skip(survey: Survey, knobs: Knobs) -> bool:
+    """Whether a thread has enough slots to gain by skipping the spare ones."""
+    return not survey.is_ordered and knobs[ITEMS.name] > 2 * max(knobs[VECTOR.name], SKIPPED_TOGETHER)
+
+
+def relatives(survey: Survey, knobs: Knobs) -> list[Knobs]:
+    """Configurations that no one shape's space has: this one skipping or not, and with slots for wider rows too."""
+    if ANY_WIDTH not in knobs:
+        return []
+    items = knobs[ITEMS.name]
+    more = (round_up(items * 3 // 2, knobs[VECTOR.name]), 2 * items) if is_held(knobs) else ()
+    longer = [{**knobs, ITEMS.name: each, MIN_BLOCKS.name: 0, SKIPS_SPARE: True} for each in more]
+    others = [{**knobs, SKIPS_SPARE: not knobs.get(SKIPS_SPARE)}, *longer]
+    return [each for each in others if _may_skip(survey, each) and each[ITEMS.name] <= MOST_SLOTS]
 
 
 def widened(survey: Survey, knobs: Knobs, arch: Arch) -> dict[str, Any]:

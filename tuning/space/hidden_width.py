@@ -46,6 +46,10 @@ def with_hidden_width(program: Program, widest: int, vector: int, *, is_skewed: 
 
     bounded = _bounded(given.text, widest, vector)
     replaced: dict[_Part, _Part] = dict.fromkeys(equal, bounded)
+    # A program that is known to be the only one would get code for the first row alone.
+    two = nodes.Constant(INT64.type(2), dtype=INT64, number=-1)
+    ids = [node for node in nodes.sources(*program.statements()) if isinstance(node, nodes.ProgramId)]
+    replaced |= {node: replace(node, count=two) for node in ids if unchunked.of(node.count).high == 1}
     # Rows that are aligned better than the knobs need get the same code.
     views = _with_odd_strides(program, lines) if is_skewed else _aligned_to(vector, lines)
     replaced |= {memory: replace(memory, view=view) for memory, view in views.items()}

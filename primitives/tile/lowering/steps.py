@@ -19,7 +19,7 @@ from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile.graph import evaluation, nodes
 from coopbench.primitives.tile.graph.alignment import is_axis_dense
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
-from coopbench.primitives.tile.knobs import Team
+from coopbench.primitives.tile.knobs import SKIPPED_TOGETHER, SKIPS_SPARE, Team
 from coopbench.primitives.wrappers.simulation import positions_in_runs
 
 from .cpp import NAMESPACE, Expressions
@@ -200,7 +200,14 @@ class Step:
             return statement
         guard = "if (slots.has(i)) " if only_valid or self.expressions.may_fail else ""
         body = "\n".join([*self.expressions.each, statement])
-        return f"#pragma unroll\nfor (int i = 0; i < slots.COUNT; ++i) {guard}{{\n{body}\n}}"
+        each = f"{guard}{{\n{body}\n}}"
+        # The wrappers that take an ordered tile read its spare slots too.
+        if not self._writer.knobs.get(SKIPS_SPARE) or self.window.layout.run == self.window.layout.slots:
+            return f"#pragma unroll\nfor (int i = 0; i < slots.COUNT; ++i) {each}"
+        group = max(self.window.layout.run, SKIPPED_TOGETHER)
+        skip = f"if (i > 0 && i % {group} == 0 && !slots.has(i)) break;"
+        edge = f"\n{{ constexpr int i = slots.IN_RUNS; {each} }}" if self.window.head else ""
+        return f"#pragma unroll\nfor (int i = 0; i < slots.IN_RUNS; ++i) {{\n{skip}\n{each}\n}}{edge}"
 
     def call(self, name: str, body: str, in_numpy: Callable[[Simulated], Any], result: DType | None = None) -> str:
         """The text of the step's call."""

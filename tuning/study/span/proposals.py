@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coopbench.primitives.tile.knobs import ITEMS, PROGRAM_THREADS
+from coopbench.primitives.tile.knobs import ITEMS, PROGRAM_THREADS, SKIPS_SPARE
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.search.effort import Settings
@@ -70,7 +70,9 @@ class _Home:
         """The row of a configuration from another shape's space. The space gets its neighbours too."""
         builder = self._shape.space_builder
         try:
-            own = builder.nearest({name: value for name, value in leader.items() if name != ANY_WIDTH})
+            own = builder.nearest(
+                {name: value for name, value in leader.items() if name not in (ANY_WIDTH, SKIPS_SPARE)}
+            )
             if isinstance(builder, TileSpace) and self.row_of(own) is None:
                 builder.add_shape_of(own)
                 self.space = builder.space().including([own])
@@ -176,6 +178,7 @@ class Proposer:
         shape = min(part.shapes, key=lambda each: (self._turns[each] * is_tile_kernel, -each.place.width))
         if self._is_continuous and (as_before := self._serving.for_rule(shape, shape.before.knobs)):
             yield Proposal(shape, as_before)
+        yield from (Proposal(shape, knobs) for knobs in self._serving.relatives(shape, part.leader))
         if shape not in self._homes:
             self._homes[shape] = _Home(shape, learns=not self._is_continuous)
         home = self._homes[shape]
@@ -183,12 +186,12 @@ class Proposer:
         while home.guesses or sampler.taken_count < len(home.space):
             is_first_round = len(sampler.costs) < 2
             is_exhausted = sampler.taken_count == len(home.space)
-            if home.guesses and (is_first_round or is_exhausted or self._rng.random() < 1 / 2):
-                knobs = home.guesses.pop(0)
-            else:
-                knobs = home.space[sampler.take()]
+            is_guess = bool(home.guesses) and (is_first_round or is_exhausted or self._rng.random() < 1 / 2)
+            knobs = home.guesses.pop(0) if is_guess else home.space[sampler.take()]
             home.proposed.append(knobs)
             for_rule = self._serving.for_rule(shape, knobs)
+            if for_rule and for_rule.get(SKIPS_SPARE) and not is_guess:
+                for_rule = {**for_rule, SKIPS_SPARE: part.leader.get(SKIPS_SPARE, True)}
             yield Proposal(shape, for_rule) if for_rule and for_rule != shape.before.knobs else None
 
     def _sampler(self, home: _Home, shape: SampledShape, part: _Part) -> SpaceSampler:

@@ -10,7 +10,7 @@ from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import WARP
 from coopbench.results.policy import Knobs
 from coopbench.tuning.search.loss_model import Configuration
-from coopbench.tuning.space.any_width import ANY_WIDTH, RuledTunable, least_alignment, widest_served
+from coopbench.tuning.space.any_width import ANY_WIDTH, RuledTunable, least_alignment, relatives, widest_served
 from coopbench.tuning.space.policy_choice import can_serve
 from coopbench.tuning.space.tile_shapes import Shape as TileShape
 from coopbench.tuning.space.tile_space import TileSpace
@@ -45,6 +45,14 @@ class Serving:
             # A pin may ask for wider vectors than the width allows.
             return hidden if hidden and self.serves(home, hidden) else None
         return knobs
+
+    def relatives(self, home: SampledShape, knobs: Knobs) -> list[Knobs]:
+        """Of a rule's configuration. They serve that shape too."""
+        builder = home.space_builder
+        if not isinstance(builder, TileSpace):
+            return []
+        found = relatives(builder.survey, knobs)
+        return [each for each in found if self.serves(home, each) and builder.lower_for_any_width(each)]
 
     def serves(self, shape: SampledShape, knobs: Knobs) -> bool:
         """Whether a lookup would give them to that shape."""
