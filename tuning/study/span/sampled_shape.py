@@ -19,9 +19,11 @@ from coopbench.tuning.workload.span import Sample, Span
 #: Is equal for equal knobs.
 Key = frozenset[tuple[str, object]]
 
-# The search times each configuration at dozens of shapes, whose errors average out. A long call's time varies less.
+# In a continuous span, a configuration is timed at dozens of shapes, whose errors average out. A long call's time
+# varies least. A listed call has only its own timings to go by.
 _BRIEF_STOP_RULE = StopRule(least=3, most=3, error=0, seconds=0, is_brief=True)
 _LONG_CALLS_STOP_RULE = replace(_BRIEF_STOP_RULE, least=1, most=1)
+_LISTED_CALLS_STOP_RULE = replace(_BRIEF_STOP_RULE, least=5, most=15, error=0.003, seconds=0.01)
 _LONG_CALL_MS = 0.1
 _FINALS_STOP_RULE = StopRule(least=11, most=61, error=0.002, seconds=0.02)
 
@@ -90,6 +92,8 @@ class SampledShape(Shape):
     def time_briefly(self, built: Sequence[Trial]) -> list[Trial]:
         """With no check. Only what a rule would have here is checked, in the finals."""
         stop_rule = _LONG_CALLS_STOP_RULE if self.before.cost > _LONG_CALL_MS else _BRIEF_STOP_RULE
+        if self.sample.stretch is None:
+            stop_rule = _LISTED_CALLS_STOP_RULE
         timed = self.runner.time_together([trial for trial in built if trial.status == "ok"], stop_rule)
         return [*timed, *(trial for trial in built if trial.status != "ok")]
 
