@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import math
+import re
 import runpy
 import sys
 
@@ -218,6 +219,15 @@ def test_a_winner_of_tune_on_keeps_its_own_calls_on_its_own_gpu(kernels, scripte
     frame = cb.tune(step_of(kernel), WIDTHS, **QUICK).set_index("width")
     assert (frame.speed_up[1000], frame.speed_up[100]) == (1 if is_of_this_gpu else 2, 2)
     assert (policy_at(kernel, 8, 1000).knobs == own.knobs) == is_of_this_gpu
+
+
+def test_a_long_rule_is_summed_up_by_its_configurations(kernels, scripted, home, capsys, monkeypatch):
+    monkeypatch.setattr("coopbench.tuning.study.span.summary._MOST_REGIONS", 1)
+    scripted(lambda knobs, rows, width: 1 if "any_width" not in knobs else 0.5 + 0.01 / knobs["vector_items"])
+    frame = cb.tune(step_of(kernels["centre"]), WIDTHS, **QUICK | {"trials": 8})
+    out = capsys.readouterr().out
+    assert f"lists all {len(entries_in(home))}." in " ".join(out.split())
+    assert re.findall(r"× +(\d+): ", out) == [str(number + 1) for number in range(frame.configuration.max())]
 
 
 def tile_of(knobs):

@@ -233,3 +233,14 @@ def test_a_call_gets_a_rules_knobs_only_if_they_suit_it_and_else_the_next_winner
     for count, width in ((160, 2001), (224, 3000)):
         store({name: value for name, value in knobs_of(count, 16, 1, None).items() if value is not None}, 8, width)
     assert threads(8, 2000) == 224
+
+
+def test_a_plan_for_a_narrower_row_is_not_used_for_one_that_needs_another_warp(monkeypatch):
+    """All these widths round alike for the lookup."""
+    driver = FakeDriver()
+    give_knobs(monkeypatch, lambda *_: knobs_of(1024, 1, 1, "held"))
+    kernel = TileKernel(CASES["rms_norm"][0]._definition, driver.runtime())
+    for width in (963, 991, 993, 1023, 965):
+        kernel[8](DeviceArray((8, width)), DeviceArray((width,)), DeviceArray((8, width)))
+    assert [launch.block[0] for launch in driver.launches] == [992, 992, 1024, 1024, 992]
+    assert len({launch.function for launch in driver.launches}) == 1

@@ -77,7 +77,10 @@ def sample_points(over: Over | None, count: int, seed: int = 0) -> list[SampledP
 
 
 def _scatter(spans: Sequence[range], count: int, seed: int) -> Iterator[tuple[tuple[int, ...], bool]]:
-    """Values, and whether they are held out: the ends, a low-discrepancy sequence, and a line along each span."""
+    """Values, and whether they are held out: the ends, a low-discrepancy sequence, and a line along each span.
+
+    The lines come halfway, since a study that is short of time leaves out its last points.
+    """
     axes = range(len(spans))
     ends: list[list[float]] = [[0] * len(spans), [1] * len(spans), *np.eye(len(spans)).tolist()]
     yield from ((tuple(map(_member, spans, shares)), False) for shares in ends)
@@ -88,7 +91,10 @@ def _scatter(spans: Sequence[range], count: int, seed: int) -> Iterator[tuple[tu
     greatest = math.prod(max(span[0], span[-1]) for span in spans)
     # The points that are held out have a sequence of their own, so that they are well spread too.
     sequences = [itertools.count(0), itertools.count(10 * count)]
-    for number in range(count - len(ends) - line_length * len(spans)):
+    length = count - len(ends) - line_length * len(spans)
+    for number in range(length):
+        if number == length // 2:
+            yield from ((values, False) for values in _lines(spans, line_length))
         is_held_out = number % HELD_OUT_PERIOD == HELD_OUT_PERIOD - 1
         shares = ((seed + 1) * math.pi + next(sequences[is_held_out]) * steps) % 1
         roundings = [_ROUNDINGS[(number + 5 * axis) % len(_ROUNDINGS)] for axis in axes]
@@ -96,11 +102,14 @@ def _scatter(spans: Sequence[range], count: int, seed: int) -> Iterator[tuple[tu
         is_huge = len(spans) > 1 and math.prod(values) > _HUGE_SHARE * greatest > 0
         if number < _POINTS_WITH_HUGE or not is_huge:
             yield values, is_held_out
-    # The report's charts follow these lines, which cross in the middle.
+
+
+def _lines(spans: Sequence[range], length: int) -> Iterator[tuple[int, ...]]:
+    """A line along each span, for a report's charts to follow. They cross in the middle."""
     middle = [_member(span, 1 / 2, _POWER_OF_TWO) for span in spans]
-    yield tuple(middle), False
-    for axis, share in itertools.product(axes, np.linspace(0, 1, line_length)):
-        yield (*middle[:axis], _member(spans[axis], share, 16 if 0 < share < 1 else None), *middle[axis + 1 :]), False
+    yield tuple(middle)
+    for axis, share in itertools.product(range(len(spans)), np.linspace(0, 1, length)):
+        yield *middle[:axis], _member(spans[axis], share, 16 if 0 < share < 1 else None), *middle[axis + 1 :]
 
 
 def _member(span: range, share: float, rounding: int | None = None) -> int:

@@ -4,12 +4,14 @@ import math
 import statistics
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.console import RenderableType
 from rich.table import Table
 
 from coopbench.results.entries import SHAPE_KNOBS, Entry
+from coopbench.results.regions import Region
 from coopbench.results.rules import configuration_numbers
 from coopbench.results.wording import counted
 from coopbench.tuning.study.outcome import describe_failures, disturbance_warnings, failures_among
@@ -17,6 +19,8 @@ from coopbench.tuning.study.summary import WIDTH, knobs_text
 
 from .outcome import SpanOutcome
 
+# A longer rule is summed up.
+_MOST_REGIONS = 20
 # A configuration's text starts with these.
 _SHAPE_NAMES = *SHAPE_KNOBS, "threads_per_program", "blocks_per_cluster"
 
@@ -48,8 +52,28 @@ def span_summary(outcome: SpanOutcome) -> list[RenderableType]:
             f"At {counted(len(losses), 'shape')} the rule {worst}, so it was withdrawn around those. "
             "The times are from after that."
         )
-    text = textwrap.fill(" ".join(sentences), WIDTH)
-    return [text, *([rule_table(outcome.entries)] if served and outcome.entries[0].region else []), _bound(outcome)]
+    rule = outcome.entries if served and outcome.entries[0].region else []
+    if len(rule) > _MOST_REGIONS:
+        sentences.append(
+            f"Each line bounds one configuration's regions. `coopbench policy show` lists all {len(rule)}."
+        )
+        rule = _by_configuration(rule)
+    return [textwrap.fill(" ".join(sentences), WIDTH), *([rule_table(rule)] if rule else []), _bound(outcome)]
+
+
+def _by_configuration(rule: Sequence[Entry]) -> list[Entry]:
+    """For each, an entry with the bounds of its regions, and the mean of their gains."""
+    groups: dict[int, list[Entry]] = {}
+    for entry, number in zip(rule, configuration_numbers(rule), strict=True):
+        groups.setdefault(number, []).append(entry)
+    merged = []
+    for entries in groups.values():
+        bounds = zip(*(entry.region for entry in entries if entry.region), strict=True)
+        region = Region._make(pick(values) for pick, values in zip((min, max) * 3, bounds, strict=True))
+        gains = [entry.gain_over_previous for entry in entries if entry.gain_over_previous]
+        gain = statistics.geometric_mean(gains) if gains else None
+        merged.append(replace(entries[0].serving(region), gain_over_previous=gain))
+    return merged
 
 
 def rule_table(rule: Sequence[Entry], is_shown: Callable[[Entry], bool] = lambda entry: True) -> Table:
