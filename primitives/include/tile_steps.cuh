@@ -163,7 +163,9 @@ struct Transfer {
   static COOPBENCH_INLINE Byte* settled(Byte* address) {
     if (Slots::IS_FULL || !__isGlobal(address)) return address;
     size_t bits = __cvta_generic_to_global(address);
+#ifdef __CUDA_ARCH__
     asm("" : "+l"(bits));
+#endif
     return static_cast<Byte*>(__cvta_global_to_generic(bits));
   }
 

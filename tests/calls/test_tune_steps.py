@@ -223,8 +223,10 @@ def test_a_winner_of_tune_on_keeps_its_own_calls_on_its_own_gpu(kernels, scripte
 
 def test_a_long_rule_is_summed_up_by_its_configurations(kernels, scripted, home, capsys, monkeypatch):
     monkeypatch.setattr("coopbench.tuning.study.span.summary._MOST_REGIONS", 1)
-    scripted(lambda knobs, rows, width: 1 if "any_width" not in knobs else 0.5 + 0.01 / knobs["vector_items"])
+    # The rule has a gap between two regions of the same configuration.
+    scripted(lambda knobs, rows, width: 1 if "any_width" not in knobs else 2 if 250 < width < 450 else 0.5)
     frame = cb.tune(step_of(kernels["centre"]), WIDTHS, **QUICK | {"trials": 8})
+    assert len(entries_in(home)) > frame.configuration.max()
     out = capsys.readouterr().out
     assert f"lists all {len(entries_in(home))}." in " ".join(out.split())
     assert re.findall(r"× +(\d+): ", out) == [str(number + 1) for number in range(frame.configuration.max())]
