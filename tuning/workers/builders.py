@@ -26,7 +26,7 @@ from coopbench.results.records import Trial
 from coopbench.tuning.workload.candidate import Built, Candidate, CaseLayout, KernelCandidate, ProgramCandidate
 from coopbench.tuning.workload.workload import Workload, make_kernel
 
-from .fork_server import ForkServer, WorkerError, WorkerPool
+from .fork_server import ForkServer, WorkerError, WorkerPool, meanwhile
 
 _BUILD_TIMEOUT_S = 180
 _MAX_DEFAULT_JOBS = 64
@@ -134,13 +134,9 @@ def _warm_up(arch: Arch, compilers: list[str]) -> None:
     """Parse CUB, and meanwhile take Numba through its first, slow, build."""
     from coopbench.primitives.build import compiler
 
-    parsing = threading.Thread(target=compiler.precompile_headers, args=(arch,))
-    parsing.start()
-    try:
+    with meanwhile(compiler.precompile_headers, arch):
         for front_end in [*map(frontends.load, compilers)] or [frontends.active()]:
             front_end.warm_up(arch)
-    finally:
-        parsing.join()
     os.nice(5)  # The search and the timing are serial, so they must not wait for a core.
 
 

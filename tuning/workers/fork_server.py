@@ -22,7 +22,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import cloudpickle
@@ -222,6 +224,20 @@ class WorkerPool:
 
     def close(self) -> None:
         self._fork_server.close()
+
+
+@contextlib.contextmanager
+def meanwhile(function: Callable[..., object], *args: object) -> Iterator[None]:
+    """For a server's set-up: run the function in a thread, of which nothing is left when the block ends."""
+    thread = threading.Thread(target=function, args=args)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+        # Libraries clean up after a thread once `join` has returned. NVRTC holds a lock then, which a fork would keep.
+        while Path(f"/proc/self/task/{thread.native_id}").exists():
+            time.sleep(0.001)
 
 
 def _run_server() -> None:

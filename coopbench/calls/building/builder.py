@@ -1,6 +1,5 @@
 """What runs in the processes that build for one card. They are forks of one that has called `set_up`."""
 
-import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from coopbench.primitives.runtime import launcher
 from coopbench.primitives.runtime.clearing import clearing_kernel
 from coopbench.recording.user_code import users_line
 from coopbench.results.tables import all_tables
+from coopbench.tuning.workers.fork_server import meanwhile
 
 from .orders import Order, list_subjects
 from .subjects import KernelCall, Subject
@@ -45,11 +45,9 @@ def set_up(order: Order, card: Target) -> None:
     global _card, _subjects, _overview
     _card = card
     targets.assume_gpu(card)
-    parsing = threading.Thread(target=compiler.precompile_headers, args=(card.arch,))
-    parsing.start()
     try:
         # The user's files may lower operators, which a later process must find.
-        with cache.keeping():
+        with meanwhile(compiler.precompile_headers, card.arch), cache.keeping():
             _subjects, notes = list_subjects(order, card)
             for name in frontends.imported():
                 frontends.load(name).warm_up(card.arch)
@@ -62,8 +60,6 @@ def set_up(order: Order, card: Target) -> None:
         place = users_line(error)
         message = f"{place}: {type(error).__name__}: {error}" if place else str(error)
         _overview = Overview([], [], [], message)
-    finally:
-        parsing.join()
 
 
 def models_with_tables(arch: Arch, own_tables: Iterable[Path]) -> list[str]:

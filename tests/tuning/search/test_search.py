@@ -1,3 +1,4 @@
+import ctypes
 import itertools
 import json
 import math
@@ -5,8 +6,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -21,7 +24,7 @@ from coopbench.tuning.search.samplers.base import Advice
 from coopbench.tuning.search.samplers.gaussian_process import GaussianProcess
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.space.recorded import RecordedSpace, read_space
-from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError
+from coopbench.tuning.workers.fork_server import ForkServer, Worker, WorkerError, meanwhile
 
 RADIX_SORT = ROOT / "tests/spaces/radix_sort.csv.gz"
 
@@ -235,3 +238,17 @@ worker.call(time.sleep, 600, timeout=600)
     # The worker shares the parent's stderr, so that ends only when both have gone.
     parent.communicate(timeout=60)
     assert not os.path.isdir(folder)  # noqa: PTH112
+
+
+def test_a_set_ups_thread_is_gone_before_any_fork_though_a_library_cleans_up_slowly():
+    libc, key, threads = ctypes.CDLL(None), ctypes.c_uint(), []
+    # The destructor of this key sleeps for as many microseconds as the thread's value says.
+    assert libc.pthread_key_create(ctypes.byref(key), libc.usleep) == 0
+
+    def work():
+        threads.append(threading.get_native_id())
+        libc.pthread_setspecific(key, ctypes.c_void_p(200_000))
+
+    with meanwhile(work):
+        pass
+    assert not Path(f"/proc/self/task/{threads[0]}").exists()
