@@ -23,7 +23,11 @@ def point_text(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{axis}={value}" for axis, value in point.items())
 
 
-def recordable(value: Any) -> Any:
+def recordable_point(point: Mapping[str, Any]) -> dict[str, Any]:
+    return {axis: _recordable(value) for axis, value in point.items()}
+
+
+def _recordable(value: Any) -> Any:
     """An axis's value as a record holds it. Text must be the same in every run, so it has no address."""
     if type(value) in (bool, str) or (type(value) in (int, float) and math.isfinite(value) and abs(value) < 2**63):
         return value

@@ -18,7 +18,7 @@ from coopbench.primitives.runtime.captures import refuse_capture
 from coopbench.primitives.runtime.device import DEFAULT_STREAM
 from coopbench.primitives.runtime.runtime import default_runtime
 from coopbench.results import paths
-from coopbench.results.benchmark_records import point_text, problem_at, recordable, save_point
+from coopbench.results.benchmark_records import point_text, problem_at, recordable_point, save_point
 from coopbench.results.records import CacheState, Study, new_run
 from coopbench.results.writing import check_can_write_in
 from coopbench.tuning.measure.bench import memcpy_gb_per_s
@@ -223,7 +223,7 @@ def _is_shortage(error: Exception) -> bool:
 
 def _study(name: str, point: Mapping[str, Any], target: Target, run: str) -> Study:
     """As for a point whose inputs have no array."""
-    recorded = _recorded(point)
+    recorded = recordable_point(point)
     return Study(
         problem=problem_at(name, recorded, "none", 1),
         point=recorded or None,
@@ -233,10 +233,6 @@ def _study(name: str, point: Mapping[str, Any], target: Target, run: str) -> Stu
         versions=versions(target),
         run=run,
     )
-
-
-def _recorded(point: Mapping[str, Any]) -> dict[str, Any]:
-    return {axis: recordable(value) for axis, value in point.items()}
 
 
 def _library_versions() -> dict[str, str]:
@@ -265,7 +261,7 @@ def _with_progress(name: str, points: Sequence[dict[str, Any]]) -> Iterator[dict
     ) as progress:
         task = progress.add_task(name, total=len(points))
         for done, point in enumerate(points):
-            description = f"{name} {point_text(_recorded(point))}".strip()
+            description = f"{name} {point_text(recordable_point(point))}".strip()
             progress.update(task, completed=done, description=description, refresh=True)
             if is_hidden:
                 console.print(f"[{done + 1}/{len(points)}] {description}", soft_wrap=True)

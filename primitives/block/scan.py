@@ -100,7 +100,7 @@ class Scan(OperatorPrimitive, BetweenTransfers):
         return is_duplicate_scan(knobs[ALGORITHM.name], thread_count(knobs))
 
     def suits_elastic_block(self, knobs: Knobs) -> bool:
-        """But for its aggregate. A warp's prefix comes from earlier warps, and a named operator takes any bits."""
+        """A warp's prefix comes from earlier warps. Only the aggregate takes in junk, which no named operator minds."""
         return knobs[ALGORITHM.name] == "warp_scans" and self.op.identity is not None
 
     def call(

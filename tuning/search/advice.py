@@ -20,8 +20,8 @@ from .samplers.base import Advice
 _COMMON_SHAPES = list(itertools.product((256, 128, 512, 64), (8, 4, 16, 32)))
 # The base-2 logarithms of a block shape that is often good: 128 threads with about 11 items each.
 _TYPICAL_LOG2_SHAPE = 7, 3.5
-#: A tile kernel's search starts with this many shapes, unless they are over half of its trials.
-TILE_SHAPES = 22
+# A tile kernel's search starts with this many shapes, unless they are over half of its trials.
+_TILE_SHAPES = 22
 
 
 def advise(
@@ -64,7 +64,7 @@ def advise_on_tiles(tile_space: TileSpace, space: Space, max_trials: int) -> Adv
     """No table or earlier study has a say, since a tile kernel's best knobs depend on its own steps and width."""
 
     def guesses() -> Iterable[int]:
-        for knobs in tile_space.first_guesses(min(TILE_SHAPES, max_trials // 2 + 1)):
+        for knobs in tile_space.first_guesses(min(_TILE_SHAPES, max_trials // 2 + 1)):
             yield from space.where(knobs).tolist()
 
     return Advice(guesses, refined=tile_space.refined)

@@ -27,7 +27,7 @@ class Configuration(NamedTuple):
     Attributes:
         tile: The most items of a row that it takes at once.
         items: Each thread's share of those.
-        least_threads: It launches as many times this as a row needs, up to those of a whole tile.
+        least_threads: A row gets the least multiple of this that holds it, but no more than a whole tile needs.
         widest: The greatest width that it can serve.
         least_alignment: The least alignment that it can serve.
     """

@@ -19,9 +19,9 @@ from .loss_model import Array, Configuration, LossModel, losses_of
 
 #: In a continuous span, a shape counts as slower from this many times its time before. Less is noise.
 SLOWER = 1.02
-#: A recorded or listed call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data
-#: in other memory may be a loss in the program.
-LEAST_GAIN = 1.02
+# A recorded or listed call keeps its knobs unless others are this many times as fast. A smaller gain on made-up data
+# in other memory may be a loss in the program.
+_LEAST_GAIN = 1.02
 # Among calls that round alike, none may take more than this many times its time before.
 _LEAST_LOSS = 1.005
 # Where a rule was at most this many times slower, the cells around are no more suspect than any other.
@@ -33,6 +33,7 @@ _AS_BEFORE = 0.015
 _SQUARES_WEIGHT = 6
 # To make a cell slower counts this many times as much as to make it faster.
 _AVERSION = 2
+# This is added to each alignment's share of the samples, so that one with none still counts.
 _LEAST_SHARE = 0.05
 # Only this many leaders at the samples get predictions.
 _CANDIDATES = 56
@@ -176,7 +177,7 @@ def _gains(ratios: Array, *, together: bool = False) -> Array:
     """The costs at listed calls: at each, or at all of them `together`. Too small a gain counts as none."""
     logs = np.log(np.where(ratios <= _LEAST_LOSS, ratios, np.inf))
     logs = logs.mean(axis=1) if together else logs
-    return np.where(logs <= -np.log(LEAST_GAIN), logs, _BARRED)
+    return np.where(logs <= -np.log(_LEAST_GAIN), logs, _BARRED)
 
 
 def _keep(costs: Array, most: int, price: float) -> list[int]:

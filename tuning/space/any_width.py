@@ -26,7 +26,7 @@ from coopbench.results.policy import Knobs, Policy
 from .hidden_width import can_be_skewed, width_divisor, with_hidden_width
 from .tile_shapes import SPARE_REGISTERS, Shape, registers_for
 
-#: The knob that says so. Without it, a kernel's code is fitted to each call's width.
+#: The knob of a kernel for any width. Without it, a kernel's code is fitted to each call's width.
 ANY_WIDTH = "any_width"
 #: Its values: the threads hold a tile that is no longer than their slots, or work on one of any length in passes.
 HELD, IN_PASSES = "held", "in_passes"

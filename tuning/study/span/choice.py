@@ -37,11 +37,11 @@ class Conclusion(NamedTuple):
     withdrawn: Mapping[SampledShape, float]
 
 
-def leaders_at(shapes: Sequence[SampledShape], span: Span, count: int) -> list[Knobs]:
-    """Up to `count` configurations that between them do best at those of the shapes that have a say."""
+def leaders_at(shapes: Sequence[SampledShape], span: Span) -> list[Knobs]:
+    """As many configurations as a rule may have, which between them do best at the shapes that have a say."""
     voters = [shape for shape in shapes if shape.has_say]
     tried = _tried_at(voters)
-    numbers = leaders(_ratios(tried, voters, _unsound(shapes)), count, is_continuous=bool(span.hulls))
+    numbers = leaders(_ratios(tried, voters, _unsound(shapes)), span.most_kernels, is_continuous=bool(span.hulls))
     return [tried[number] for number in numbers]
 
 

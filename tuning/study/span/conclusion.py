@@ -8,7 +8,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
-from coopbench.results.benchmark_records import AFTER, BEFORE, BEST, problem_at, recordable, save_point
+from coopbench.results.benchmark_records import AFTER, BEFORE, BEST, problem_at, recordable_point, save_point
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
@@ -107,7 +107,7 @@ def _save_result(
     best = min((trial for trial in shape.finals.values() if trial.status == "ok"), key=lambda trial: trial.cost)
     reason = None if withdrawn is None else f"the rule was withdrawn here, where it {_loss(withdrawn)}"
     entrants = {BEFORE: before, AFTER: served or replace(before, knobs={}, reason=reason), BEST: best}
-    point = {axis: recordable(value) for axis, value in shape.sample.point.items()}
+    point = recordable_point(shape.sample.point)
     header = shape.header
     study = replace(
         header,

@@ -21,7 +21,6 @@ from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.search.rule_choice import SLOWER
 from coopbench.tuning.search.samplers import find_sampler
 from coopbench.tuning.search.samplers.base import Advice, SpaceSampler
-from coopbench.tuning.space.any_width import ANY_WIDTH
 from coopbench.tuning.space.configurations import Space
 from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workload.span import Span
@@ -57,7 +56,7 @@ class _Home:
         self.space: Space = shape.space_builder.space()
         self.proposed: list[Knobs] = []
         advice = shape.advice(self.space, shape.log, _TRIALS_OF_SHAPE, learns=learns)
-        #: The proposer hands them out itself, since its samplers last only a few turns.
+        #: The proposer hands the guesses out itself, since its samplers last only a few turns.
         self.guesses = [self.space[row] for row in advice.guesses()]
         self.advice = replace(advice, guesses=lambda: ())
 
@@ -70,9 +69,7 @@ class _Home:
         """The row of a configuration from another shape's space. The space gets its neighbours too."""
         builder = self._shape.space_builder
         try:
-            own = builder.nearest(
-                {name: value for name, value in leader.items() if name not in (ANY_WIDTH, SKIPS_SPARE)}
-            )
+            own = builder.nearest(leader)
             if isinstance(builder, TileSpace) and self.row_of(own) is None:
                 builder.add_shape_of(own)
                 self.space = builder.space().including([own])
@@ -120,7 +117,7 @@ class Proposer:
         return proposal.knobs
 
     def tell(self, knobs: Knobs, result: Trial) -> None:
-        """The shapes keep the results."""
+        """Only the count of results is kept here, since each shape has its own timings."""
         self._unseen_results += 1
 
     def _is_new(self, proposal: Proposal | None) -> bool:
@@ -155,16 +152,17 @@ class Proposer:
         return (sum(self._turns[shape] for shape in part.shapes) + 1) / len(part.shapes)
 
     def _parts(self) -> list[_Part]:
-        """The shapes that a rule would leave as they were are parts by their places."""
-        kept = {key_of(each): each for each in leaders_at(self._shapes, self._span, self._span.most_kernels)}
+        """The shapes that a rule would give one configuration make a part. So do any others that share a place."""
+        kept = {key_of(each): each for each in leaders_at(self._shapes, self._span)}
         parts: dict[object, _Part] = {}
         for shape in filter(lambda each: each.has_say, self._shapes):
             best = min(kept, key=lambda key: shape.ratios.get(key, math.inf), default=None)
+            name: object
             if self._is_continuous and best and shape.ratios.get(best, math.inf) <= SLOWER:
                 name, leader = best, kept[best]
             else:
                 fastest = shape.fastest()
-                name = shape.place  # type: ignore[assignment]
+                name = shape.place
                 leader = fastest.knobs if fastest and shape.ratios[fastest.key] < 1 else shape.before.knobs
             parts[name] = _Part(leader, [*parts[name].shapes, shape] if name in parts else [shape])
         return list(parts.values())
@@ -195,7 +193,7 @@ class Proposer:
             yield Proposal(shape, for_rule) if for_rule and for_rule != shape.before.knobs else None
 
     def _sampler(self, home: _Home, shape: SampledShape, part: _Part) -> SpaceSampler:
-        """It knows what has been timed at its home so far."""
+        """A new sampler of the home's space, which knows what has been timed there so far."""
 
         def cost(key: Key) -> float:
             ratios = [min(each.ratios.get(key, _UNSERVED), _UNSERVED**2) for each in part.shapes]

@@ -69,7 +69,7 @@ class SampledShape(Shape):
 
     @property
     def has_say(self) -> bool:
-        """In the choice of the rule."""
+        """Whether its timings count in the choice of the rule."""
         return not (self.sample.is_held_out or self.has_own_winner or self.fault)
 
     def start(self) -> None:
@@ -90,7 +90,7 @@ class SampledShape(Shape):
         self.ratios = {key: trial.cost / before.cost for key, trial in self.trials.items()}
 
     def time_briefly(self, built: Sequence[Trial]) -> list[Trial]:
-        """With no check. Only what a rule would have here is checked, in the finals."""
+        """Time some configurations with no check. Only what a rule would have here is checked, in the finals."""
         stop_rule = _LONG_CALLS_STOP_RULE if self.before.cost > _LONG_CALL_MS else _BRIEF_STOP_RULE
         if self.sample.stretch is None:
             stop_rule = _LISTED_CALLS_STOP_RULE

@@ -47,7 +47,7 @@ class Serving:
         return knobs
 
     def relatives(self, home: SampledShape, knobs: Knobs) -> list[Knobs]:
-        """Of a rule's configuration. They serve that shape too."""
+        """The variants of a rule's configuration that can serve that shape too."""
         builder = home.space_builder
         if not isinstance(builder, TileSpace):
             return []
@@ -55,7 +55,7 @@ class Serving:
         return [each for each in found if self.serves(home, each) and builder.lower_for_any_width(each)]
 
     def serves(self, shape: SampledShape, knobs: Knobs) -> bool:
-        """Whether a lookup would give them to that shape."""
+        """Whether a lookup would give these knobs to that shape."""
         if isinstance(shape.space_builder, TileSpace):
             assert shape.workload.call
             tunable = RuledTunable(shape.space_builder.survey, shape.workload.pin, self._target)
@@ -63,7 +63,7 @@ class Serving:
         return self._can_serve(knobs, Query(shape.sample.size, need=shape.workload.need))
 
     def worth_timing(self, home: SampledShape, knobs: Knobs) -> list[SampledShape]:
-        """`home`, for which they were proposed, comes first."""
+        """The shapes at which to time these knobs. `home`, for which they were proposed, comes first."""
         is_one_kernel = ANY_WIDTH in knobs if self._is_tile_kernel else "size" not in home.workload.make.names
         reach = _FAR if self._spans_widths and is_one_kernel else _NEAR
         # The threads of an elastic block follow the width, so it stands a chance at any.
@@ -72,7 +72,7 @@ class Serving:
         return [home, *(shape for shape in others if shape is not home)]
 
     def left_to_time(self, knobs: Knobs) -> list[SampledShape]:
-        """The shapes that have no trial of them, at about the widths that do."""
+        """The shapes that have no trial of these knobs, at about the widths of those that have one."""
         key = key_of(knobs)
         widths = [shape.place.width for shape in self._shapes if key in shape.trials]
         near = self._served(knobs, min(widths) / 2**_NEAR, max(widths) * 2**_NEAR)
@@ -86,7 +86,7 @@ class Serving:
         return list(dict.fromkeys([shapes[0], widest] if may_skip_items else shapes[:1]))
 
     def describe(self, knobs: Knobs) -> Configuration:
-        """Of knobs that have been tried."""
+        """What the loss model needs to know of some knobs that have been tried."""
         key = key_of(knobs)
         tried = [shape for shape in self._shapes if key in shape.trials]
         first = tried[0]
@@ -105,7 +105,7 @@ class Serving:
         return [shape for shape in near if self.serves(shape, knobs)]
 
     def _is_elastic(self, shape: SampledShape, knobs: Knobs) -> bool:
-        """`shape` is any that they serve."""
+        """Whether these knobs launch only the warps that a row needs. `shape` is any that they serve."""
         if (key := key_of(knobs)) not in self._elastic:
             builder = shape.space_builder
             lowered = builder.lower_for_any_width(knobs) if isinstance(builder, TileSpace) else None
