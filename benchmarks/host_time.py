@@ -22,13 +22,13 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from host_clock import microseconds, shares_of_last
 from numba import cuda
 
 import coopbench as cb
 from coopbench import tile
 
 FOLDER = Path(__file__).parent
-CALLS, ROUNDS = 50, 41
 OPERATIONS = {
     "reduce": functools.partial(cb.ops.reduce, axis=-1),
     "scan": functools.partial(cb.ops.scan, axis=-1),
@@ -38,26 +38,6 @@ OPERATIONS = {
     "reduce, whole array": cb.ops.reduce,
     "scan, whole array": cb.ops.scan,
 }
-
-
-def microseconds(calls: list[Callable[[], object]]) -> np.ndarray:
-    """A row of rounds for each call: in turns, and with so few calls between waits that the queue never fills."""
-    for call in calls:
-        call()
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, taken in zip(calls, samples, strict=True):
-            cuda.synchronize()
-            start = time.perf_counter()
-            for _ in range(CALLS):
-                call()
-            taken.append((time.perf_counter() - start) / CALLS * 1e6)
-    return np.array(samples)
-
-
-def shares_of_last(times: np.ndarray) -> np.ndarray:
-    """A host's speed drifts, so each batch is set against the last call's batch of its own round."""
-    return np.median(times[:-1] / times[-1], axis=1)
 
 
 # Users' kernels, beside Triton

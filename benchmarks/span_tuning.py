@@ -8,6 +8,7 @@ Each study starts with no table and an empty cache. Each fresh shape then gets a
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import statistics
@@ -20,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from common import report
+from host_clock import microseconds, shares_of_last
 
 import coopbench as cb
 from coopbench import tile
@@ -99,6 +101,12 @@ def launcher(kernel: Any) -> Callable[..., torch.Tensor]:
     return launch
 
 
+def warm_call_share(ruled: Any, untuned: Any, arrays: tuple[torch.Tensor, ...]) -> float:
+    """The host's time for a call that the rule serves, over that for an untuned call."""
+    calls = [functools.partial(kernel[len(arrays[0])], *arrays) for kernel in (ruled, untuned)]
+    return float(shares_of_last(microseconds(calls))[0])
+
+
 def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tuple[str, bool]]:
     function, arrays, widest = SUBJECTS[name]
     os.environ["COOPBENCH_HOME"], os.environ["COOPBENCH_CACHE"] = str(folder), str(folder / "cache")
@@ -110,7 +118,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
     kernel_count = frame.attrs["compiled_kernels"]
     print(f"{name}: a rule of {kernel_count} compiled kernels in {seconds:.0f} s", flush=True)
 
-    losses, gains, unserved = [], [], 0
+    losses, gains, warm_shares = [], [], []
     shapes = fresh_shapes(widest, set(zip(frame.rows, frame.width, strict=True)))
     for _ in range(options.shapes):
         rows, width = next(shapes)
@@ -127,7 +135,8 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
             yield f"{name} at {rows} × {width}: {timed.reason.dropna().to_dict()}", False
             continue
         is_served = ruled[rows].policy(*given).source == "measured"
-        unserved += not is_served
+        if is_served:
+            warm_shares.append(warm_call_share(ruled, untuned, given))
         losses.append(timed.time_ms["rule"] / timed.time_ms["tune_on"])
         gains.append(timed.time_ms["untuned"] / timed.time_ms["rule"])
         print(
@@ -139,7 +148,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
     yield f"{name}: at most {MOST_SECONDS} s", seconds <= MOST_SECONDS
     yield f"{name}: at most {MOST_KERNELS} kernels", kernel_count <= MOST_KERNELS
     if losses:
-        mean = statistics.geometric_mean(losses)
+        mean, unserved = statistics.geometric_mean(losses), len(losses) - len(warm_shares)
         print(
             f"{name}: over {len(losses)} fresh shapes, of which {unserved} run as before, {mean:.3f}× tune_on's time "
             f"and {max(losses):.3f}× at worst; {statistics.geometric_mean(gains):.3f}× as fast as untuned and "
@@ -148,6 +157,8 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
         )
         yield f"{name}: within {MOST_MEAN_LOSS}× of tune_on in the mean", mean <= MOST_MEAN_LOSS
         yield f"{name}: within {MOST_LOSS}× of tune_on at every shape", max(losses) <= MOST_LOSS
+    if warm_shares:
+        print(f"{name}: a warm call under the rule takes the host {statistics.median(warm_shares):.3f}× as long")
 
 
 def main() -> Iterator[tuple[str, bool]]:
