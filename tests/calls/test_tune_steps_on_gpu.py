@@ -65,7 +65,7 @@ def step(rows, width):
     return x, out
 
 if __name__ == "__main__" and sys.argv[2] == "tune":
-    frame = cb.tune(step, {"rows": [300], "width": range(300, 2001)}, time_budget=float(sys.argv[3]), max_kernels=6)
+    frame = cb.tune(step, {"rows": [300], "width": range(300, 2001)}, effort="quick", trials=16, max_kernels=6)
     print(frame.to_json(orient="records"))
 elif __name__ == "__main__":
     for width in (301, 512, 777, 1000, 1538, 1999):
@@ -74,10 +74,10 @@ elif __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize(("kind", "seconds"), [("tile", 14), ("two calls", 20), ("operation", 14), ("autotuned", 14)])
-def test_a_rule_slows_no_shape_and_a_new_process_is_right_at_other_widths(home, tmp_path, kind, seconds):
+@pytest.mark.parametrize("kind", ["tile", "two calls", "operation", "autotuned"])
+def test_a_rule_slows_no_shape_and_a_new_process_is_right_at_other_widths(home, tmp_path, kind):
     (program := tmp_path / "program.py").write_text(PROGRAM)
-    tuned = python(program, kind, "tune", seconds)
+    tuned = python(program, kind, "tune")
     print(tuned.stdout.rpartition("[{")[0], tuned.stderr)
     assert tuned.returncode == 0
     assert not any(word in tuned.stderr for word in ("left as it was", "not compared", "wrong_output", "run_failed"))
