@@ -206,6 +206,20 @@ def tile_examples() -> str:
     return table(["Example", "Rows × width", "Untuned", "Tuned", "Its twin on the wrappers"], rows)
 
 
+def untuned_wrappers() -> str:
+    def row(title: str, size: str, point: Point) -> list[str]:
+        return [title, size, point.cell(UNTUNED), number(point.us), number(point.speed_up(UNTUNED))]
+
+    rows = [
+        row(title, _size(each), each)
+        for kernel, title in KERNELS.items()
+        for each in points(f"wrapper_{kernel}", H100, kernel=kernel)
+    ]
+    (structs,) = points("wrapper_compaction", H100)
+    rows.append(row("Compaction of 32-byte structs", f"{structs.structs:,}", structs))
+    return table(["Kernel", "Rows × width", "Untuned", "Tuned", "Untuned over tuned"], rows)
+
+
 def autotuners() -> str:
     def row(point: Point) -> list[str]:
         seconds = (f"{each.first_call_s:.1f}" for each in (point.ours, point.peer("Triton")))
