@@ -46,7 +46,7 @@ def leaders(ratios: Array, count: int, *, is_continuous: bool) -> list[int]:
     """Up to `count` configurations that between them do best at the samples."""
     if not ratios.size:
         return []
-    costs = np.where(ratios <= SLOWER, _cost(*losses_of(ratios)), _BARRED) if is_continuous else _gains(ratios)
+    costs = np.fmin(_cost(*losses_of(ratios)), _BARRED) if is_continuous else _gains(ratios)
     return _keep(costs, count, _ANY_GAIN)
 
 
@@ -58,7 +58,7 @@ def likely_leaders(
         return []
     model = LossModel(configurations, places, ratios)
     losses = np.array([model.loss(number, others) for number in range(len(configurations))])
-    return _keep(np.minimum(_cost(losses, model.loss_before(others)), _BARRED), count, _ANY_GAIN)
+    return _keep(_cost(losses, model.loss_before(others)), count, _ANY_GAIN)
 
 
 class RuleChooser:
@@ -125,17 +125,17 @@ class RuleChooser:
         model = self._model = self._model or LossModel(configurations, self._places, ratios)
         for number in set(candidates) - self._predicted.keys():
             self._predicted[number] = model.loss(number, cells)
-        costs = _cost(np.array([self._predicted[number] for number in candidates]), model.loss_before(cells))
+        predicted = np.array([self._predicted[number] for number in candidates])
+        costs = _cost(predicted, model.loss_before(cells))
 
-        losses, before = losses_of(ratios)
-        measured = np.where(ratios > SLOWER, np.inf, _cost(losses, before))[candidates]
+        measured = _cost(*losses_of(ratios))[candidates]
         for number, cell in enumerate(self._cells):
             if members := self._members.get(cell):
                 worst = np.fmax.reduce(measured[:, members], axis=1)
-                costs[:, number] = np.where(np.isnan(worst) | np.isinf(costs[:, number]), costs[:, number], worst)
+                costs[:, number] = np.where(np.isnan(worst) | np.isinf(predicted[:, number]), costs[:, number], worst)
         # Each alignment counts for as much as its share of the samples.
         shares = (cells[:, 2, None] == self._places[:, 2]).mean(axis=1) + _LEAST_SHARE
-        weighted: Array = np.minimum(costs * shares / shares.mean(), _BARRED)
+        weighted: Array = costs * shares / shares.mean()
         return weighted
 
     def _regions(self, costs: Array, kept: Sequence[int]) -> list[tuple[Region, int]]:
@@ -167,10 +167,11 @@ class RuleChooser:
 
 
 def _cost(losses: Array, before: Array) -> Array:
-    """Of a configuration that has these losses, where there were those before."""
+    """Of a configuration that has these losses, where there were those before. It is barred where it is slower."""
+    is_slower = losses - before > np.log(SLOWER)
     losses, before = np.maximum(losses, 0), np.maximum(before, 0) + _AS_BEFORE
     change = losses - before + _SQUARES_WEIGHT * (losses**2 - before**2)
-    return np.where(change > 0, _AVERSION * change, change)
+    return np.select([is_slower, change > 0], [_BARRED, _AVERSION * change], change)
 
 
 def _gains(ratios: Array, *, together: bool = False) -> Array:

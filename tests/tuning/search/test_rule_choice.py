@@ -103,3 +103,17 @@ def test_a_rule_switches_where_a_row_outgrows_its_warps_though_no_sample_lies_th
     choice, _ = rule_for(*ratios, places=places, hulls=[Region.around(places, 4)], configurations=elastic)
     widths = 2304, 2560, 2816, 3584, 3840, 4096, 4608, 5120, 5632, 7168, 8192
     assert [choice(width, 512, 1) for width in widths] == [0, 0, 1, 1, None, None, 0, 0, 1, 1, None]
+
+
+def test_a_shape_that_is_expected_to_get_slower_is_not_served_to_save_a_region():
+    """What ran before is a little faster on many aligned rows that fill its tile. No sample is 2,048 wide."""
+    widths = 32, 48, 96, 128, 160, 448, 512, 640, 1792, 2304, 3584, 4096, 5120, 14_336, 16_384, 20_480, 32_768
+    places = [
+        Place(width, 1 << rows, alignment) for width in widths for rows in range(0, 15, 2) for alignment in (1, 8)
+    ]
+
+    def ratio(width, rows, alignment):
+        return 1.03 if width.bit_count() == 1 and alignment == 8 and rows >= 1024 else 0.8
+
+    choice, _ = rule_for(ratio, places=places, hulls=[Region.around(places, 4)])
+    assert [choice(width, 4096, 8) for width in (1792, 2048, 2304)] == [0, None, 0]
