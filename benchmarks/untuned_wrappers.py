@@ -78,10 +78,11 @@ def targets(times):
         yield f"{case}: untuned within {_MOST_SLOWDOWN} times tuned", slowdown <= _MOST_SLOWDOWN
 
 
-def _measure_or_report(name, case):
+def _measure_or_report(case):
     """A case that raises misses its target, and the others go on."""
+    benchmark = "wrapper_kernels" if isinstance(case, Rows) else "wrapper_compaction"
     try:
-        return measure({f"wrapper_{name}": [case]}, targets)
+        return measure({benchmark: [case]}, targets)
     except Exception:
         traceback.print_exc()
         return [(f"{case}: runs", False)]
@@ -91,12 +92,12 @@ def main():
     sys.stdout.reconfigure(line_buffering=True)
     cases = {name: [Rows(name, *shape) for shape in shapes] for name, shapes in SHAPES.items()}
     cases["compaction"] = [Compaction(_STRUCTS)]
-    chosen = [(name, case) for name in sys.argv[1:] or cases for case in cases[name]]
+    chosen = [case for name in sys.argv[1:] or cases for case in cases[name]]
     # This only fills the compile cache. An error here shows again when its case is measured.
     with ProcessPoolExecutor(len(chosen), multiprocessing.get_context("spawn")) as pool:
-        for _, case in chosen:
+        for case in chosen:
             pool.submit(case.compile)
-    report([target for name, case in chosen for target in _measure_or_report(name, case)])
+    report([target for case in chosen for target in _measure_or_report(case)])
 
 
 if __name__ == "__main__":

@@ -213,7 +213,7 @@ def untuned_wrappers() -> str:
     rows = [
         row(title, _size(each), each)
         for kernel, title in KERNELS.items()
-        for each in points(f"wrapper_{kernel}", H100, kernel=kernel)
+        for each in points("wrapper_kernels", H100, kernel=kernel)
     ]
     (structs,) = points("wrapper_compaction", H100)
     rows.append(row("Compaction of 32-byte structs", f"{structs.structs:,}", structs))

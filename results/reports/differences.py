@@ -61,8 +61,9 @@ def differences(
 
     paired = [row for row in rows if row["verdict"] not in (ONLY_A, ONLY_B)]
     unpaired = [row for row in rows if row["verdict"] in (ONLY_A, ONLY_B)]
+    of_studies = [row for row in paired if not row["entrant"]]
     sections = [
-        _verdicts("B against A", "time per item", [row for row in paired if not row["entrant"]], names),
+        _verdicts("B against A", "time per item", of_studies, names),
         _verdicts("B against A, by entrant", "time", [row for row in paired if row["entrant"]], names),
         _prices(paired, names),
         _one_sided(unpaired, names),
@@ -74,7 +75,7 @@ def differences(
         [f"A: {a}", f"B: {b}"],
         [section for section in sections if section.rows],
         [f"{tally or 'No rows'}.", *closing],
-        example=rows[0]["example"] if rows else "",
+        example=(of_studies or paired or unpaired)[0]["example"] if rows else "",
     )
 
 

@@ -150,9 +150,9 @@ def every_point(sweeps: Sequence[Sweep], most: int | None, *, is_page: bool) -> 
     rows: list[list[Cell | str]] = []
     for sweep in sweeps:
         for race, place in zip(sweep.races, sweep.places, strict=True):
-            name = Cell(sweep.name, terms=f"{sweep.name} {race.study['dtype']} {sweep.gpu}")
-            # The table is wide, and the scores above it name a single GPU.
-            where = sweep.gpu if len(gpus) > 1 else "", name, point_text(place)
+            # The table has no room for a column of GPUs, and the scores above it name a single one.
+            name = f"{sweep.name} on {sweep.gpu}" if len(gpus) > 1 else sweep.name
+            where = Cell(name, terms=f"{sweep.name} {race.study['dtype']} {sweep.gpu}"), point_text(place)
             for row in race.entrants:
                 verdict = _verdict(race, row)
                 is_judged = row is not race.first
@@ -168,7 +168,7 @@ def every_point(sweeps: Sequence[Sweep], most: int | None, *, is_page: bool) -> 
         "and the ceiling is memcpy's bandwidth. Red marks a failure, and a loss of the entrant `coopbench`. "
         "Failed trials has each failure's cause."
     )
-    columns = [*keys("GPU", "Benchmark", "Point", "Entrant")]
+    columns = [*keys("Benchmark", "Point", "Entrant")]
     columns += [*figures("Time (ms)", "Spread", "First's (ms)", "Speed-up"), Column("Verdict")]
     columns += [*figures("Host (µs)", "First call (s)", "Of ceiling"), Column("Note")]
     return Section("Benchmark points", note, columns, rows, most, only_bad="Show only the losses and failures")
