@@ -149,9 +149,9 @@ def every_point(sweeps: Sequence[Sweep], most: int | None, *, is_page: bool) -> 
     gpus = {sweep.gpu for sweep in sweeps}
     rows: list[list[Cell | str]] = []
     for sweep in sweeps:
+        # The table has no room for a column of GPUs. If there is only one GPU, the table of scores names it.
+        name = f"{sweep.name} on {sweep.gpu}" if len(gpus) > 1 else sweep.name
         for race, place in zip(sweep.races, sweep.places, strict=True):
-            # The table has no room for a column of GPUs, and the scores above it name a single one.
-            name = f"{sweep.name} on {sweep.gpu}" if len(gpus) > 1 else sweep.name
             where = Cell(name, terms=f"{sweep.name} {race.study['dtype']} {sweep.gpu}"), point_text(place)
             for row in race.entrants:
                 verdict = _verdict(race, row)

@@ -46,7 +46,7 @@ def leaders(ratios: Array, count: int, *, is_continuous: bool) -> list[int]:
     """Up to `count` configurations that between them do best at the samples."""
     if not ratios.size:
         return []
-    costs = np.fmin(_cost(*losses_of(ratios)), _BARRED) if is_continuous else _gains(ratios)
+    costs = np.nan_to_num(_cost(*losses_of(ratios)), nan=_BARRED) if is_continuous else _gains(ratios)
     return _keep(costs, count, _ANY_GAIN)
 
 
@@ -167,7 +167,10 @@ class RuleChooser:
 
 
 def _cost(losses: Array, before: Array) -> Array:
-    """Of a configuration that has these losses, where there were those before. It is barred where it is slower."""
+    """A configuration's cost at each shape, from its losses and those of what ran before.
+
+    A configuration is barred from any shape that it would make slower.
+    """
     is_slower = losses - before > np.log(SLOWER)
     losses, before = np.maximum(losses, 0), np.maximum(before, 0) + _AS_BEFORE
     change = losses - before + _SQUARES_WEIGHT * (losses**2 - before**2)
