@@ -126,7 +126,7 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> Iterator[tu
         table = (options.winners or folder) / f"{name}-{rows}-{width}.json"
         own = tile.jit(function, table=table)
         with empty_home(folder):
-            if not table.exists():
+            if own[rows].policy(*given).source != "measured":
                 own[rows].tune_on(*given)
             kernels = {"tune_on": own, "rule": ruled, "untuned": untuned}
             entrants = {entrant: launcher(kernel) for entrant, kernel in kernels.items()}

@@ -24,6 +24,10 @@ _ITEMS_OF_SORTS = 16
 _COALESCED_BYTES = 64
 # A shorter tile gains too little from a skew to pay for its extra slot.
 _LEAST_SKEWED = 512
+# Very few programs each get a cluster of so many blocks.
+_SPREAD_BLOCKS = 8
+# Up to these lengths, its barriers cost more than it gains. The second is for a tile that is only reduced.
+_LONGEST_UNSPREAD, _LONGEST_UNSPREAD_REDUCED = 8192, 16_384
 # The simulator has a thread of the host for each of the GPU's.
 _SIMULATED_THREADS = 4
 
@@ -95,6 +99,8 @@ class Rules:
         return BLOCK_OF_WARPS if self._survey.programs * lanes * 4 >= self.busy_threads else WARP
 
     def _team(self) -> _Team:
+        if self._is_worth_spreading():
+            return self._holding(BLOCK_OF_WARPS, _SPREAD_BLOCKS)
         survey, threads = self._survey, self._threads_to_hold()
         must_hold = survey.is_best_held or survey.held >= survey.size
         are_few = survey.programs * USUAL_BLOCK < self.busy_threads
@@ -109,6 +115,15 @@ class Rules:
                 return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS)
             return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
         return self._in_passes(wants_most_threads=are_few or must_hold)
+
+    def _is_worth_spreading(self) -> bool:
+        """Whether a block for each program would leave most multiprocessors idle, while a few have much to do."""
+        survey, threads = self._survey, BLOCK_OF_WARPS * _SPREAD_BLOCKS
+        if self._most_blocks < _SPREAD_BLOCKS or survey.is_chunked or 4 * survey.programs * threads > self.busy_threads:
+            return False
+        is_only_reduced = survey.is_reduced and not survey.is_reread
+        longest_unspread = _LONGEST_UNSPREAD_REDUCED if is_only_reduced else _LONGEST_UNSPREAD
+        return longest_unspread < survey.size <= threads * _MOST_USUAL_ITEMS
 
     def _in_passes(self, *, wants_most_threads: bool) -> _Team:
         """A tile that is read twice wants many threads, so that few tiles share the cache."""

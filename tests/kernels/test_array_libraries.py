@@ -91,7 +91,8 @@ def test_a_first_call_may_be_captured(torch):
         x[cuda.threadIdx.x] += 1
 
     x, graph = torch.zeros(70_001, dtype=torch.int16, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # In the global mode, a thread that JAX has left running could spoil so long a capture.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
         increment[1, 32](x)
         keys = cb.ops.sort(x, descending=True)
     graph.replay(), graph.replay()
