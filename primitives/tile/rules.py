@@ -108,12 +108,16 @@ class Rules:
             return self._holding(threads, 1)
         if must_hold and (team := self._large_team()):
             return team
+        programs_share_multiprocessors = survey.programs * MAX_THREADS > self.busy_threads
         if survey.has_topk:
             # A thread needs more narrow items to keep the memory busy, which only smaller blocks have registers for.
-            programs_share_multiprocessors = survey.programs * MAX_THREADS > self.busy_threads
             if survey.loaded_bytes <= 2 and programs_share_multiprocessors:
                 return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS)
             return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
+        is_streamed = survey.is_reduced and not (must_hold or survey.is_ordered or survey.is_chunked)
+        if is_streamed and programs_share_multiprocessors and threads <= MAX_THREADS:
+            # The largest blocks would take turns on a multiprocessor, and each would only wait for its one pass.
+            return _Team(USUAL_BLOCK, 1, self._usual_items())
         return self._in_passes(wants_most_threads=are_few or must_hold)
 
     def _is_worth_spreading(self) -> bool:

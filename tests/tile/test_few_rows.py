@@ -1,4 +1,4 @@
-"""An untuned kernel gives each of a few long rows to a cluster."""
+"""The threads that an untuned kernel gives to each of a few long rows."""
 
 import numpy as np
 import pytest
@@ -36,6 +36,12 @@ def running_total(x, out):
     tile.store(out[row], tile.load(x[row]).cumsum())
 
 
+def untuned(kernel, rows, width, arch="sm_90"):
+    planner, x = Planner(kernel._definition), np.zeros((rows, width), "f4")
+    call = call_on_host(planner, {"x": x, "out": x.copy()}, (rows, 1, 1))
+    return planner.policy(call, planner.read(call), lookup_target(arch)).knobs
+
+
 @pytest.mark.parametrize(
     ("kernel", "rows", "width", "arch", "blocks"),
     [
@@ -50,14 +56,17 @@ def running_total(x, out):
     ],
 )
 def test_only_few_long_rows_are_spread(kernel, rows, width, arch, blocks):
-    planner, x = Planner(kernel._definition), np.zeros((rows, width), "f4")
-    call = call_on_host(planner, {"x": x, "out": x.copy()}, (rows, 1, 1))
-    assert planner.policy(call, planner.read(call), lookup_target(arch)).knobs["blocks_per_cluster"] == blocks
+    assert untuned(kernel, rows, width, arch)["blocks_per_cluster"] == blocks
+
+
+@pytest.mark.parametrize(("rows", "width", "threads"), [(64, 23_240, 1024), (144, 23_240, 256), (144, 99_999, 1024)])
+def test_the_largest_blocks_do_not_take_turns_for_one_pass_each(rows, width, threads):
+    assert untuned(total, rows, width)["threads_per_block"] == threads
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kernel", [softmax, total, shift_in_place])
-@pytest.mark.parametrize(("rows", "width"), [(1, 9386), (5, 17_331), (32, 32_768)])
-def test_spread_rows_are_right(kernel, rows, width):
+@pytest.mark.parametrize(("rows", "width"), [(1, 9386), (5, 17_331), (32, 32_768), (144, 23_240)])
+def test_few_long_rows_are_right(kernel, rows, width):
     x = normal((rows, width))
     check(kernel, rows, x, np.zeros_like(x))

@@ -37,10 +37,11 @@ from .timing import SpanTimer, Trials
 _SEARCHED_SHARE, _FEWEST_SEARCHED = 1 / 3, 48
 # The survey and the finals at a shape take about so many times as long as it takes to start one.
 _SURVEY_COST, _FINALS_COST = 2.4, 0.35
-# At most this share of a study's seconds is kept back for them.
-_MOST_RESERVED = 0.6
+# At most this share of a study's seconds is kept back for them. The first shapes are slow to start if their kernels are
+# slow to compile, but the others mostly share those kernels.
+_MOST_RESERVED = 0.4
 # Once this share of those has passed, the survey starts no more shapes than its fewest.
-_END_OF_SURVEY = 0.6
+_END_OF_SURVEY = 0.75
 _FEWEST_SURVEYED = 16
 # NumPy runs a tile kernel at the narrowest and the widest of the shapes that have no more items than this.
 _MOST_INTERPRETED = 1 << 21
