@@ -230,7 +230,7 @@ def autotuners() -> str:
 
 
 def recorded_program() -> str:
-    calls = points("recorded_program")
+    calls = points("recorded_program", H100)
     gains = [each.speed_up("untuned") for each in calls]
     before = sum(each.times * each.us * gain for each, gain in zip(calls, gains, strict=True))
     return (
