@@ -3,14 +3,14 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.cuda import cudaimpl, types
+from numba.cuda import cgutils, cudaimpl, types
 from numba.cuda.extending import core_models, register_model
 from numba.cuda.np import arrayobj
 
 from coopbench.primitives.frontends import fp8_type
 
 from . import IR_PACKAGE
-from .values import TYPES
+from .values import POINTER, TYPES
 
 
 class _Fp8Model(core_models.PrimitiveModel):
@@ -23,6 +23,7 @@ def install() -> None:
     register_model(fp8_class)(_Fp8Model)
     _allow_local_arrays(fp8_class)
     _store_structs_as_words()
+    _offset_structs_as_bytes()
 
 
 def _allow_local_arrays(fp8_class: Any) -> None:
@@ -57,3 +58,17 @@ def _store_structs_as_words() -> None:
         return None
 
     arrayobj.store_item = store_item_as_words
+
+
+def _offset_structs_as_bytes() -> None:
+    """Numba finds an item of an array with gaps through an integer. If it is a struct, CUDA 13.0 cannot then link
+    `__isGlobal` of its address."""
+    pointer_add = cgutils.pointer_add
+
+    def add_bytes(builder: Any, pointer: Any, offset: Any, return_type: Any = None) -> Any:
+        if not isinstance(pointer.type.pointee, ir.Aggregate):
+            return pointer_add(builder, pointer, offset, return_type)
+        steps = [cgutils.intp_t(offset) if isinstance(offset, int) else offset]
+        return builder.bitcast(builder.gep(builder.bitcast(pointer, POINTER), steps), return_type or pointer.type)
+
+    cgutils.pointer_add = add_bytes
