@@ -41,7 +41,10 @@ def only_line(builder: Builder, array: Array) -> Line:
 
 
 def load(builder: Builder, line: Line) -> Node:
-    tile = builder.add(nodes.Load(line, dtype=line.memory.dtype, length=line.length))
+    tile: Node = builder.add(nodes.Load(line, dtype=line.memory.dtype, length=line.length))
+    if tile.dtype == nodes.BOOL:
+        # In memory any byte but zero is true, and the wrappers take the bytes as they are.
+        tile = builder.apply("not_equal", tile, 0)
     builder.remember(("line", tile), line)
     return tile
 

@@ -104,7 +104,8 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile
 def _source_for_topk(builder: Builder, keys: Node, count: Node) -> Line | None:
     """Memory that holds the keys, if there is any or if so many can be selected only from there."""
     assert keys.length
-    line: Line | None = builder.recall(("line", keys))
+    # Bools in memory may be any bytes, which the top-k would tell apart.
+    line: Line | None = None if keys.dtype == nodes.BOOL else builder.recall(("line", keys))
     if builder.ranges.of(count).high > _MOST_K_FROM_TILES and not (line and is_dense(line)):
         line = builder.new_buffer("keys", keys.dtype, keys.length)
         builder.add(nodes.Store(line, keys))
