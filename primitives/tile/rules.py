@@ -114,8 +114,9 @@ class Rules:
             if survey.loaded_bytes <= 2 and programs_share_multiprocessors:
                 return _Team(USUAL_BLOCK, 1, 2 * _ITEMS_OF_SORTS)
             return _Team(LARGE_BLOCK, 1, _ITEMS_OF_SORTS)
-        is_streamed = survey.is_reduced and not (must_hold or survey.is_ordered or survey.is_chunked)
-        if is_streamed and programs_share_multiprocessors and threads <= MAX_THREADS:
+        is_plain_reduction = survey.is_reduced and not (must_hold or survey.is_ordered or survey.is_chunked)
+        fits_largest_block = threads <= MAX_THREADS
+        if is_plain_reduction and programs_share_multiprocessors and fits_largest_block:
             # The largest blocks would take turns on a multiprocessor, and each would only wait for its one pass.
             return _Team(USUAL_BLOCK, 1, self._usual_items())
         return self._in_passes(wants_most_threads=are_few or must_hold)
@@ -123,7 +124,10 @@ class Rules:
     def _is_worth_spreading(self) -> bool:
         """Whether a block for each program would leave most multiprocessors idle, while a few have much to do."""
         survey, threads = self._survey, BLOCK_OF_WARPS * _SPREAD_BLOCKS
-        if self._most_blocks < _SPREAD_BLOCKS or survey.is_chunked or 4 * survey.programs * threads > self.busy_threads:
+        may_spread = self._most_blocks >= _SPREAD_BLOCKS and not survey.is_chunked
+        # Even with a cluster each, the programs would have no more than a quarter of the threads that the GPU needs.
+        are_very_few = 4 * survey.programs * threads <= self.busy_threads
+        if not (may_spread and are_very_few):
             return False
         is_only_reduced = survey.is_reduced and not survey.is_reread
         longest_unspread = _LONGEST_UNSPREAD_REDUCED if is_only_reduced else _LONGEST_UNSPREAD

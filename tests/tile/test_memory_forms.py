@@ -24,11 +24,11 @@ def on_bools(mask, parities, all_so_far, in_order, places):
 def test_any_byte_but_zero_is_true(width):
     raw = np.random.default_rng(0).choice(np.array([0, 1, 2, 128, 255], np.uint8), width)
     raw[:4] = 1, 2, 128, 255
-    clean, found, places = raw != 0, np.zeros((3, width), bool), np.zeros(5, np.int64)
-    arrays = [raw.view(bool).copy(), *(each.copy() for each in found), places]
-    on_bools[1](*arrays)
+    found, places = [np.zeros(width, bool) for _ in range(3)], np.zeros(5, np.int64)
+    on_bools[1](raw.view(bool), *found, places)
+    clean = raw != 0
     expected = np.logical_xor.accumulate(clean), np.logical_and.accumulate(clean), np.sort(clean)
-    assert [each.tobytes() for each in arrays[1:4]] == [each.tobytes() for each in expected]
+    assert [each.tobytes() for each in found] == [each.tobytes() for each in expected]
     assert places.tolist() == np.flatnonzero(clean)[:5].tolist()
 
 

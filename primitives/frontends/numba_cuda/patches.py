@@ -61,8 +61,10 @@ def _store_structs_as_words() -> None:
 
 
 def _offset_structs_as_bytes() -> None:
-    """Numba finds an item of an array with gaps through an integer. If it is a struct, CUDA 13.0 cannot then link
-    `__isGlobal` of its address."""
+    """Numba computes the address of a strided array's item as an integer, and casts that to a pointer.
+
+    If the item is a struct, CUDA 13.0 fails to link `__isGlobal` of such a pointer.
+    """
     pointer_add = cgutils.pointer_add
 
     def add_bytes(builder: Any, pointer: Any, offset: Any, return_type: Any = None) -> Any:

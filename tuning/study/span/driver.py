@@ -40,7 +40,7 @@ _SURVEY_COST, _FINALS_COST = 2.4, 0.35
 # At most this share of a study's seconds is kept back for them. The first shapes are slow to start if their kernels are
 # slow to compile, but the others mostly share those kernels.
 _MOST_RESERVED = 0.4
-# Once this share of those has passed, the survey starts no more shapes than its fewest.
+# Once this share of the seconds kept back has passed, the survey starts no more shapes than its fewest.
 _END_OF_SURVEY = 0.75
 _FEWEST_SURVEYED = 16
 # NumPy runs a tile kernel at the narrowest and the widest of the shapes that have no more items than this.
