@@ -60,3 +60,16 @@ def test_a_guarded_store_of_a_vector_is_not_split():
     knobs = {"threads_per_block": 512, "items_per_thread": 16}
     compiled = cb.compile(pinned(kernel, **knobs)[1000], [x, x.copy()], arch="sm_90")
     assert re.findall(r"st\.global(\.v\d)?", compiled.ptx) == [".v4"] * 2
+
+
+@pytest.mark.parametrize(("width", "replaced"), [(1536, 8), (2048, 0)])
+def test_a_division_gets_ones_in_place_of_the_zeros_of_spare_slots(width, replaced):
+    @tile.jit
+    def kernel(x, y, out):
+        row = tile.program_id()
+        tile.store(out[row], tile.load(x[row]) / tile.load(y[row]))
+
+    arrays = [normal((4, width), "float16") for _ in range(3)]
+    compiled = cb.compile(pinned(kernel, threads_per_block=128, items_per_thread=16)[4], arrays, arch="sm_90")
+    assert compiled.ptx.count("div.rn.f32") == 16
+    assert len(re.findall(r"selp.* 0f3F800000", compiled.ptx)) == 2 * replaced

@@ -189,6 +189,7 @@ def in_host_cpp(name, node):
     return f"""
         extern "C" void {name}(void* first, void* second, {formulas.cpp_type(node.dtype)}* out, long count) {{
           {NAMESPACE}
+          const tile::Window<1, 1, 1, 1, 0> slots(0, count);
           for (long i = 0; i < count; ++i) {{ {lines} out[i] = {result}; }}
         }}
     """

@@ -19,6 +19,8 @@ from coopbench.primitives.wrappers.operators import Operator
 
 NAMESPACE = "namespace tile = coopbench::tile;"
 _LARGEST_UNSIGNED = (1 << 32) - 1
+# On floats, these call a slow subroutine if an operand is zero, as it is in a tile's spare slots.
+_SLOW_ON_ZERO = "divide", "reciprocal", "sqrt"
 
 
 def literal(node: nodes.Constant) -> str:
@@ -69,7 +71,11 @@ class Expressions:
             name = define_function(node.detail, self.definitions)
             self.may_fail |= node.detail.may_fail
             return f"{name}({', '.join(operands)})"
-        return self._quick_division(node, operands) or formulas.in_cpp(node, operands)
+        if quick := self._quick_division(node, operands):
+            return quick
+        if node.function in _SLOW_ON_ZERO and node.dtype.kind == "f" and node.length:
+            operands = [f"(slots.has(i) ? {each} : 1)" for each in operands]
+        return formulas.in_cpp(node, operands)
 
     def _quick_division(self, node: Apply, operands: Sequence[str]) -> str | None:
         """A tile is divided by a scalar through its reciprocal, and indices need no rules for signs."""
