@@ -70,6 +70,8 @@ class _TunableKernel:
         self._untuned = target and UntunedKernel(workload, target)
 
     def fit(self, entry: Entry, query: Query) -> Knobs | None:
+        if not self._workload.can_use(entry, query):
+            return None
         if entry.region:
             # Other knobs than a rule's own were never timed.
             return self._workload.restricted(entry.knobs, query) if self.allows(entry.knobs, query) else None
@@ -92,7 +94,8 @@ class _TunableKernel:
         return False
 
     def guess(self, query: Query) -> Knobs:
-        return self._workload.restricted(self._first_guess(query), query)
+        knobs = self._workload.untuned_knobs(self._dtype, query, self._target) or self._first_guess(query)
+        return self._workload.restricted(knobs, query)
 
     def _first_guess(self, query: Query) -> Knobs:
         """The workload's own guess, or else the one for any kernel over wrappers."""

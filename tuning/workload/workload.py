@@ -16,7 +16,7 @@ from coopbench.primitives.policy.tile_need import NO_NEED, TileNeed
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.tracing import LaunchSequence
 from coopbench.primitives.wrappers.primitive import Primitive
-from coopbench.results.entries import CallSize, Problem
+from coopbench.results.entries import CallSize, Entry, Problem
 from coopbench.results.policy import Knobs, Policy
 
 from .callbacks import Callback
@@ -170,6 +170,14 @@ class Workload:
     def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
         """Knobs can serve a call of this size if they are valid at any of these."""
         return [size]
+
+    def can_use(self, entry: Entry, query: Query) -> bool:
+        """Whether a stored winner says anything about the knobs for such a call."""
+        return True
+
+    def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
+        """Set by a workload whose own rules give valid knobs for any call, with no need of its space."""
+        return None
 
     def restricted(self, knobs: Knobs, query: Query) -> Knobs:
         """The knobs that are most like these, and that suit the query's facts."""
