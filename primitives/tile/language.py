@@ -80,33 +80,46 @@ def chunks(n: int) -> Iterator[slice]:
         yield slice(0, operator.index(n))
 
 
-def reduce(t: Any, op: Any = "+") -> Any:
+def reduce(t: Any, op: Any = "+", *, dtype: Any = None) -> Any:
     """Fold a tile with an associative operator: a name such as ``"max"``, a function, or a `RawOp`.
 
-    ``t`` may be a tuple of tiles. A function then takes two tuples of their items, and returns one.
+    ``t`` may be a tuple of tiles. A function then takes two tuples of their items, and returns one. With a
+    ``dtype``, the items are converted to it, and a sum or a product does not widen.
     """
-    if ufunc := named_ufunc(op):
-        return tuple(reduce(each, op) for each in t) if isinstance(t, tuple) else ufunc.reduce(_one_axis("reduce", t))
+    ufunc = named_ufunc(op)
+    if ufunc and isinstance(t, tuple):
+        return tuple(reduce(each, op, dtype=dtype) for each in t)
+    t = _converted(t, dtype)
+    if ufunc:
+        return _converted(ufunc.reduce(_one_axis("reduce", t)), dtype)
     if not len(as_columns(t)[0]):
         raise ValueError("an empty tile cannot be reduced with an operator that has no identity.")
     totals = [column[-1] for column in accumulate(t, op, None)]
     return tuple(totals) if isinstance(t, tuple) else totals[0]
 
 
-def scan(t: Any, op: Any = "+", *, exclusive: bool = False, reverse: bool = False, initial: Any = None) -> Any:
+def scan(
+    t: Any, op: Any = "+", *, exclusive: bool = False, reverse: bool = False, initial: Any = None, dtype: Any = None
+) -> Any:
     """The running results of an operator, as for `reduce`, from ``initial`` on if that is given.
 
     An ``exclusive`` scan leaves out each result's own item. A ``reverse`` one starts at the last item, so the
     operator's first argument has the later items.
     """
     step = -1 if reverse else 1
-    columns = [column[::step] for column in as_columns(t)]
+    columns = [column[::step] for column in as_columns(_converted(t, dtype))]
     results = accumulate(tuple(columns) if isinstance(t, tuple) else columns[0], op, initial, needs_start=exclusive)
     count = len(columns[0])
     # With a start, there is one result more than there are items.
     kept = slice(count) if exclusive else slice(len(results[0]) - count, None)
-    results = [result[kept][::step] for result in results]
+    results = [_converted(result[kept][::step], dtype) for result in results]
     return tuple(results) if isinstance(t, tuple) else results[0]
+
+
+def _converted(t: Any, dtype: Any) -> Any:
+    if dtype is None:
+        return t
+    return tuple(_converted(each, dtype) for each in t) if isinstance(t, tuple) else t.astype(parse_dtype(dtype).numpy)
 
 
 def sort(keys: Any, *values: Any, descending: bool = False) -> Any:

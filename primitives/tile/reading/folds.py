@@ -248,32 +248,49 @@ def _unpacked(builder: Builder, result: Scalar | Tile, like: Any) -> Any:
     return tuple(shaped(each.node, shape_of(each)) for each in members)
 
 
-def reduce(builder: Builder, t: Any, op: Any = "+") -> Any:
+def _converted(builder: Builder, t: Any, dtype: Any) -> Any:
+    if isinstance(t, tuple):
+        return tuple(_converted(builder, each, dtype) for each in t)
+    return t if dtype is None else converted(builder, t, parse_dtype(dtype).numpy)
+
+
+def reduce(builder: Builder, t: Any, op: Any = "+", *, dtype: Any = None) -> Any:
     if name := operators.operator_name(op):
         if isinstance(t, tuple):
-            return tuple(reduce(builder, each, name) for each in t)
-        return fold(builder, name, moves.as_tile(builder, t, "tile.reduce"))
-    tile = _as_items(builder, t, "tile.reduce")
+            return tuple(reduce(builder, each, name, dtype=dtype) for each in t)
+        return fold(builder, name, moves.as_tile(builder, t, "tile.reduce"), None, dtype)
+    tile = _as_items(builder, _converted(builder, t, dtype), "tile.reduce")
     _require_items(builder, tile.length, "an empty tile cannot be reduced by your own operator. Test its length first.")
     own = own_operator(builder, op, tile.dtype, takes_tuples=isinstance(t, tuple))
     return _unpacked(builder, Scalar(reduced(builder, tile.node, own)), t)
 
 
 def scan(
-    builder: Builder, t: Any, op: Any = "+", *, exclusive: Any = False, reverse: Any = False, initial: Any = None
+    builder: Builder,
+    t: Any,
+    op: Any = "+",
+    *,
+    exclusive: Any = False,
+    reverse: Any = False,
+    initial: Any = None,
+    dtype: Any = None,
 ) -> Any:
     is_exclusive = as_flag(exclusive, "exclusive")
     if as_flag(reverse, "reverse"):
-        return _flipped(builder, scan(builder, _flipped(builder, t), op, exclusive=exclusive, initial=initial))
+        return _flipped(
+            builder, scan(builder, _flipped(builder, t), op, exclusive=exclusive, initial=initial, dtype=dtype)
+        )
     name = operators.operator_name(op)
     if name and isinstance(t, tuple):
         if initial is not None and not (isinstance(initial, tuple) and len(initial) == len(t)):
             raise ValueError(f"initial= needs a value for each tile. Pass a tuple of {len(t)}.")
         pairs = zip(t, initial or [None] * len(t), strict=True)
-        return tuple(scan(builder, each, name, exclusive=exclusive, initial=start) for each, start in pairs)
-    tile = _as_items(builder, t, "tile.scan")
+        return tuple(
+            scan(builder, each, name, exclusive=exclusive, initial=start, dtype=dtype) for each, start in pairs
+        )
+    tile = _as_items(builder, t if name else _converted(builder, t, dtype), "tile.scan")
     if name:
-        return Tile.of(_named_scan(builder, name, tile, _result_dtype(name, tile, None), is_exclusive, initial))
+        return Tile.of(_named_scan(builder, name, tile, _result_dtype(name, tile, dtype), is_exclusive, initial))
     if is_exclusive and initial is None:
         raise ValueError(operators.NEEDS_INITIAL)
     start = None if initial is None else _start(builder, initial, tile.dtype)

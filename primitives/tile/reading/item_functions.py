@@ -13,7 +13,7 @@ from coopbench.primitives.tile.graph.nodes import Node
 from coopbench.primitives.tile.graph.program import remove_dead_statements
 from coopbench.primitives.tile.interpreter import users_function
 from coopbench.primitives.wrappers.functions import RawOp
-from coopbench.primitives.wrappers.operators import parse_operator
+from coopbench.primitives.wrappers.operators import Operator, parse_operator
 
 from .broadcasting import broadcast
 from .builder import Builder, Scope
@@ -48,7 +48,7 @@ def _read(builder: Builder, dtypes: Sequence[DType], result_of: Callable[..., No
 
 def own_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool) -> nodes.Operator:
     """A function that goes beyond the tile language is left to Numba, as a wrapper's operator is."""
-    if isinstance(op, RawOp):
+    if isinstance(op, RawOp | Operator):
         return op
     try:
         return _read_operator(builder, op, dtype, takes_tuples=takes_tuples)

@@ -27,7 +27,7 @@ from .values import Array, Scalar, Span, UnsupportedError, Unusable
 
 _MOST_DEPTH = 16
 _MOST_PLACES = 4
-_OTHER_LANGUAGES = "coopbench.ops.", "triton.", "jax."
+_OTHER_LANGUAGES = "triton.", "jax."
 
 
 def read_kernel(
@@ -172,7 +172,9 @@ def _readable(callee: Any) -> FunctionType | None:
     module = getattr(callee, "__module__", None) or ""
     if module == composites.__name__:
         return cast(FunctionType, callee)
-    return None if f"{module}.".startswith(_OTHER_LANGUAGES) else users_function(callee)
+    # The functions of `cb.ops` run on the host, but the modules below it have tile code.
+    is_foreign = module == "coopbench.ops" or f"{module}.".startswith(_OTHER_LANGUAGES)
+    return None if is_foreign else users_function(callee)
 
 
 def _bound(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
