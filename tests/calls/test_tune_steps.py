@@ -281,7 +281,7 @@ def test_no_rule_gives_a_row_a_shorter_tile_unless_that_was_checked(kernels, scr
 @pytest.mark.slow
 def test_an_operations_configuration_serves_narrower_rows_with_the_same_kernel(home, scripted, driver):
     softmax = function_on(driver.runtime(), "softmax")
-    found = scripted(lambda knobs, *_: 1 if knobs["threads_per_block"] == 256 else 2)
+    found = scripted(lambda knobs, *_: 1 if knobs["threads_per_block"] == 128 else 2)
 
     def step(width):
         x = DeviceArray((64, width))
@@ -294,7 +294,7 @@ def test_an_operations_configuration_serves_narrower_rows_with_the_same_kernel(h
     for width in range(601, 2000, 100):
         step(width)
     launches = driver.launches[before:]
-    assert {launch.block[0] for launch in launches} == {256} and len({launch.function for launch in launches}) <= 2
+    assert max(launch.block[0] for launch in launches) == 128 and len({launch.function for launch in launches}) <= 2
 
 
 def test_each_call_of_a_step_is_tuned_and_only_the_last_is_left_unlaunched(kernels, scripted, driver, monkeypatch):

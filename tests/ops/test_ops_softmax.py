@@ -7,7 +7,7 @@ from op_support import MID, fresh
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.softmax import cluster_kernel
+from coopbench.ops.softmax import kernels
 from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = [
@@ -38,10 +38,10 @@ def softmax(monkeypatch):
     """The simulator gets clusters of few threads."""
     if not ON_SIMULATOR:
         return cb.ops.softmax
-    monkeypatch.setattr(cluster_kernel, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(kernels, "MAX_BLOCKS", 2)
 
     def choose(workload, *problem):
-        knobs = {"threads_per_block": 32, "items_per_thread": 8, "blocks_per_cluster": 4, "ahead_kib": 1}
+        knobs = {"threads_per_block": 32, "items_per_thread": 8, "blocks_per_cluster": 4, "vector_items": 8}
         return cb.Policy(knobs) if workload.needs_clusters else choose_policy(workload, *problem)
 
     return fresh("softmax", choose)

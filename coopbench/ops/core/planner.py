@@ -120,14 +120,16 @@ class Planner:
         """Whether a result is the first input itself."""
         return self._overlaps.get(result.slot) is Overlap.IN_PLACE
 
-    def policy(self, workload: Workload, dtype: ItemType, size: int, **facts: Any) -> Policy:
+    def policy(
+        self, workload: Workload, dtype: ItemType, size: int, *, goes_by_rows: bool = False, **facts: Any
+    ) -> Policy:
         """The policy to launch with, as it is. Without `facts` about the arrays, the workload restricts no knob.
 
         Lengths among the facts are symbols, and each question about one ties the plan to its answer. So a restriction
-        should ask only where the answer changes the knobs.
+        should ask only where the answer changes the knobs. With `goes_by_rows`, the lookup is told the call's size.
         """
-        # Asking for the call's size ties the plan to it, so that is done only where some winner depends on it.
-        call = CallSize.of(self._x.shape) if has_call_winners(workload.name) else None
+        # Asking for the call's size ties the plan to it, so that is done only where the knobs may depend on it.
+        call = CallSize.of(self._x.shape) if goes_by_rows or has_call_winners(workload.name) else None
         if facts:
             facts["multiprocessors"] = self.multiprocessors
         query = Query(size, call, facts=facts)

@@ -1,19 +1,23 @@
 """The calls that between them launch every kernel of a reduction. Scans and softmaxes share some of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.algorithms.words import MOST_WORD_BYTES
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, size_edges
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, size_edges, sizes
 from coopbench.ops.folds.fold import folding_group
 from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
+from coopbench.ops.workloads.alignment import FEW_ROWS
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.runtime.views import View
 from coopbench.tuning.workload.workload import Workload
 
-from .row_plan import FEW_ROWS, LEAST_BLOCK_BYTES, LINE_BYTES, QUICK_BYTES
+from .row_plan import FEW_ROWS as FEW_LONG_ROWS
+from .row_plan import LEAST_BLOCK_BYTES, LINE_BYTES, QUICK_BYTES
 from .tuning import WORKLOAD
 
 # A thread takes a few items of a very short column, and many of any other. A long one is cut into parts, and the
@@ -31,10 +35,24 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
         yield from at_any_address(scope.rows(short_widths, (1, scope.many), axis=-1, dtype=dtype))
         widths = row_widths(scope, item, widened(dtype), MOST_BYTES // item.size)
         long_widths = [width for width in widths if width > widest]
-        yield from scope.rows(long_widths, (1, *filling, FEW_ROWS, scope.many), axis=-1, dtype=dtype)
+        yield from scope.rows(long_widths, (1, *filling, FEW_LONG_ROWS, scope.many), axis=-1, dtype=dtype)
         # Empty columns are folded as rows.
         yield from at_any_address(scope.columns([0], [4], dtype=dtype))
         yield from column_variants(scope, dtype=dtype)
+
+
+def tile_variants(scope: Scope, widest: int, counts: Iterable[int] = (), **options: Any) -> Iterator[VariantCall]:
+    """Calls on rows that a program takes whole: of each size and alignment, and with few rows, some and many."""
+    item_bytes = scope.item.size
+    steps = powers_of_two(1, widest_vector(item_bytes))
+    all_counts = {1, FEW_ROWS, MOST_SPREAD_ROWS, scope.many, *counts}
+    for size in sizes(1, widest):
+        widths = {size, *(size // step * step - step * odd for step in steps for odd in (0, 1))}
+        for variant in scope.rows(sorted(width for width in widths if width > 0), all_counts, **options):
+            yield variant
+            if variant["x"].shape[1] == size:
+                for step in steps[:-1]:
+                    yield {**variant, "x": variant["x"]._replace(misalignment=step * item_bytes)}
 
 
 def row_widths(scope: Scope, item: ItemType, work: ItemType, most: int) -> set[int]:

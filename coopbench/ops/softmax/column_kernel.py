@@ -1,6 +1,7 @@
 """The softmax of columns. A block summarises its part of them, and then reads it again unless its threads hold it."""
 
 import math
+from enum import Enum
 from typing import Any
 
 from numba import cuda
@@ -11,7 +12,16 @@ from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives.items.dtypes import ItemType
 
-from .kernels import Stage, exponential, join_summaries, summary_type
+from .kernels import exponential, join_summaries, summary_type
+
+
+class Stage(Enum):
+    #: A block has whole columns, and does it all.
+    WHOLE = "whole"
+    #: Each part of a long column writes its summary.
+    SUMMARISE = "summarise"
+    #: Each part of a long column writes its results, from the column's summary.
+    APPLY = "apply"
 
 
 def softmax_columns(shape: ColumnShape, dtype: ItemType, stage: Stage) -> Any:

@@ -1,26 +1,16 @@
-"""The softmax's kernel. A summary of some items is their largest, and the sum of their powers relative to that."""
+"""The softmax of rows. A summary of some items is their largest, and the sum of their powers relative to that."""
 
 import math
-from enum import Enum
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.tile_rows import part_of_row, place_in, row_of
 from coopbench.ops.core.row_sizes import widened, widest_short_row
-from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
-from coopbench.results.policy import Policy
-
-
-class Stage(Enum):
-    #: A group holds a whole row, and does it all.
-    WHOLE = "whole"
-    #: Each part of a long row writes its summary.
-    SUMMARISE = "summarise"
-    #: Each part of a long row writes its results, from the row's summary.
-    APPLY = "apply"
+from coopbench.primitives.policy.cluster import MAX_BLOCKS
+from coopbench.primitives.tile import language as tile
 
 
 def widest_whole_row(item: ItemType) -> int:
@@ -28,9 +18,8 @@ def widest_whole_row(item: ItemType) -> int:
     return 4 * widest_short_row(widened(item).size)
 
 
-def long_part_size(item: ItemType) -> int:
-    """The size whose policy the parts of long rows borrow."""
-    return widest_whole_row(item) // 8
+def widest_cluster_row(item: ItemType) -> int:
+    return MAX_BLOCKS * widest_whole_row(item)
 
 
 def summary_type(item: ItemType) -> ItemType:
@@ -51,49 +40,31 @@ def join_summaries(a: Any, b: Any) -> Any:
     return b.top, b.total + a.total * math.exp(a.top - b.top)
 
 
-def softmax_rows(policy: Policy, dtype: Any, vectors: bool, stage: Stage = Stage.WHOLE) -> Any:
-    group = RowGroup(policy)
-    work = widened(parse_dtype(dtype))
-    real = work.numpy.type
-    # The order of a row's items does not matter, so they need no transposing.
-    algorithm = "vectorize" if vectors else "striped"
-    load = group.wrapper("load", work, memory_dtype=dtype, algorithm=algorithm)
-    store = group.wrapper("store", work, memory_dtype=dtype, algorithm=algorithm)
-    largest = group.wrapper("reduce", work, op="max")
-    add = group.wrapper("sum", work)
-    count = group.items
-    tile = group.tile
-    summarises = stage is Stage.SUMMARISE
-    applies = stage is Stage.APPLY
-    part_width = None if stage is Stage.WHOLE else tile
-    locate = group.locator(part_width)
-    fetch_ahead = group.prefetcher(dtype, part_width)
-    fetches_ahead = fetch_ahead is not None
+def whole_rows() -> Any:
+    def softmax_row(batch: Any, x: Any, out: Any) -> None:
+        at = place_in(batch, tile.program_id())
+        t = tile.load(row_of(x, at))
+        powers = np.exp(t - t.max())
+        tile.store(row_of(out, at), powers * (1 / powers.sum()))
 
-    @cuda.jit
-    def softmax_part(x: Any, out: Any, summaries: Any) -> None:
-        row, part, rank = locate(x.shape[-1])
-        if row >= rows_in(x):
-            return
-        if fetches_ahead:
-            fetch_ahead(x)
-        at = row_index(x, row)
-        items = cuda.local.array(count, real)
-        load(x[at][part * tile :], items, real(-math.inf))
-        top = real(summaries[row]["top"] if applies else largest(items))
+    return softmax_row
+
+
+def summarised_parts(length: int) -> Any:
+    def summarise_part(batch: Any, x: Any, summaries: Any) -> None:
+        row, part = part_of_row(x, length)
+        t = tile.load(x[place_in(batch, row)][part])
+        top = t.max(initial=-np.inf)
         # A part that is all minus infinity must add nothing to its row, and not NaN.
-        shift = real(0) if summarises and top == -math.inf else top
-        for i in range(count):
-            items[i] = math.exp(items[i] - shift)
-        total = real(summaries[row]["total"] if applies else add(items))
-        if summarises:
-            if rank == 0:
-                summaries[cuda.blockIdx.x]["top"] = top
-                summaries[cuda.blockIdx.x]["total"] = total
-            return
-        scale = real(1) / total
-        for i in range(count):
-            items[i] *= scale
-        store(out[at][part * tile :], items)
+        summaries[tile.program_id()] = top, np.exp(t - np.maximum(top, np.finfo(t.dtype).min)).sum()
 
-    return softmax_part
+    return summarise_part
+
+
+def normalised_parts(length: int) -> Any:
+    def normalise_part(batch: Any, x: Any, out: Any, summaries: Any) -> None:
+        row, part = part_of_row(x, length)
+        at, summary = place_in(batch, row), summaries[row]
+        tile.store(out[at][part], np.exp(tile.load(x[at][part]) - summary["top"]) * (1 / summary["total"]))
+
+    return normalise_part

@@ -3,23 +3,30 @@
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.column_grids import column_grid
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_tiles
+from coopbench.ops.algorithms.tile_rows import capacity, launch_rows, part_policy
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import LONG, size_for, widened
+from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
-from coopbench.primitives.policy.cluster import cluster_size
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, tile_size_of
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import ceil_div
-from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.runtime.views import View
 
-from .cluster_kernel import softmax_in_clusters, widest_cluster_row
-from .column_kernel import softmax_columns
-from .kernels import Stage, join_summaries, long_part_size, softmax_rows, summary_type, widest_whole_row
+from .column_kernel import Stage, softmax_columns
+from .kernels import (
+    join_summaries,
+    normalised_parts,
+    summarised_parts,
+    summary_type,
+    whole_rows,
+    widest_cluster_row,
+    widest_whole_row,
+)
 from .segment_kernel import apply_summaries, load_as_summaries
 from .tuning import LONG_WORKLOAD, WORKLOAD
 
@@ -38,36 +45,28 @@ def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def _plan_rows(planner: Planner, x: View, out: View) -> None:
-    count = row_count(x)
     width = x.shape[-1]
-    size = size_for(width, widest_whole_row(x.item))
-    if size == LONG and planner.has_clusters and width <= widest_cluster_row(x.item):
-        _plan_clusters(planner, x, out)
+    if width > (widest_cluster_row if planner.has_clusters else widest_whole_row)(x.item):
+        _plan_parts(planner, x, out)
         return
-    group = RowGroup(planner.policy(WORKLOAD, x.item, long_part_size(x.item) if size == LONG else size, rows=[x, out]))
-    options = {"dtype": x.item, "vectors": group.knobs["vectors"]}
+    workload = WORKLOAD if width <= widest_whole_row(x.item) else LONG_WORKLOAD
+    size = tile_size_of(x, widest_cluster_row(x.item))
+    are_few = workload is WORKLOAD and bool(row_count(x) <= MOST_SPREAD_ROWS)
+    policy = planner.policy(workload, x.item, size, goes_by_rows=are_few, rows=[x, out], commutes=True)
+    launch_rows(planner, policy, whole_rows, {}, {"x": x, "out": out})
+
+
+def _plan_parts(planner: Planner, x: View, out: View) -> None:
+    policy = part_policy(planner, [x, out])
+    options = {"length": capacity(policy.knobs)}
     summary = summary_type(x.item)
-    if size != LONG:
-        no_summaries = planner.temporary(summary, (0,))
-        planner.launch(group.kernel(softmax_rows, **options), group.blocks(count), x, out, no_summaries)
-        return
-    parts = ceil_div(width, group.tile)
-    of_parts = planner.temporary(summary, (count, parts))
-    of_rows = planner.temporary(summary, (count,))
-    summarise = group.kernel(softmax_rows, **options, stage=Stage.SUMMARISE)
-    planner.launch(summarise, count * parts, x, out, of_parts.flattened())
+    of_parts = planner.temporary(summary, (row_count(x), ceil_div(x.shape[-1], options["length"])))
+    of_rows = planner.temporary(summary, (row_count(x),))
+    launch_rows(
+        planner, policy, summarised_parts, options, {"x": x}, {"summaries": of_parts.flattened()}, in_parts=True
+    )
     plan_reduce_of_rows(planner, of_parts, of_rows, Fold(join_summaries, summary))
-    planner.launch(group.kernel(softmax_rows, **options, stage=Stage.APPLY), count * parts, x, out, of_rows)
-
-
-def _plan_clusters(planner: Planner, x: View, out: View) -> None:
-    group = RowGroup(planner.policy(LONG_WORKLOAD, x.item, size_for(x.shape[-1], widest_cluster_row(x.item))))
-    has_vectors = (x.strides[-1] == x.item.size) & (x.misalignment == out.misalignment)
-    has_vectors &= out.strides[-1] == x.item.size
-    for x_pitch, out_pitch in zip(x.strides[:-1], out.strides, strict=False):
-        has_vectors &= (x_pitch - out_pitch) % VECTOR_BYTES == 0
-    kernel = group.kernel(softmax_in_clusters, dtype=x.item, has_vectors=bool(has_vectors))
-    planner.launch(kernel, row_count(x) * cluster_size(group.knobs), x, out, x.misalignment)
+    launch_rows(planner, policy, normalised_parts, options, {"x": x, "out": out}, {"summaries": of_rows}, in_parts=True)
 
 
 def _plan_columns(planner: Planner, x: View, out: View) -> None:

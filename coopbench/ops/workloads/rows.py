@@ -86,8 +86,14 @@ def describe_rows(x: Array, remark: str | None = None) -> str:
     return describe_work(x.size, x.shape[1] if x.ndim == 2 else None, remark)
 
 
-def row_workload(name: str, make: Callable[..., Any], task: RowTask | None = None, **settings: Any) -> RowWorkload:
-    """`settings` are arguments of `cb.autotune`, and further fields of a `RowWorkload`. They must have a `guess`."""
+def row_workload(
+    name: str,
+    make: Callable[..., Any],
+    task: RowTask | None = None,
+    kind: type[RowWorkload] = RowWorkload,
+    **settings: Any,
+) -> RowWorkload:
+    """`settings` are arguments of `cb.autotune`, and further fields of that `kind`. They must have a `guess`."""
     settings = _USUAL_SETTINGS | settings
     if task:
         of_task = {"inputs": task.inputs, "reference": task.reference, "benchmarked": task, "tuned_whole": task}
@@ -98,7 +104,7 @@ def row_workload(name: str, make: Callable[..., Any], task: RowTask | None = Non
     fields: dict[str, Any] = vars(declared) | settings | {"name": f"ops.{name}", "code": "ops"}
     fields["describe"] = Callback("describe", settings["describe"])
     fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in settings["restrictions"]]
-    return RowWorkload(**fields)
+    return kind(**fields)
 
 
 def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:

@@ -1,0 +1,102 @@
+"""How the alignment of a call's rows restricts the knobs of a kernel in the tile language."""
+
+import math
+from collections.abc import Sequence
+
+from coopbench.ops.algorithms.tile_rows import aligned_items, capacity, is_dense, team_size, widest_vector
+from coopbench.ops.core.rows import row_count
+from coopbench.primitives.machine.targets import round_up
+from coopbench.primitives.policy.cluster import CLUSTER
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.rules import WARP
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM, VECTOR
+from coopbench.results.policy import Knobs
+from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES, SKEWED
+
+#: An array with no more rows and items than these takes about as long as one row does.
+FEW_ROWS, FEW_ITEMS = 128, 1 << 21
+
+# A shorter row gains too little from a skew to pay for its extra slot, unless its accesses would be very narrow.
+_LEAST_SKEWED, _LEAST_SKEWED_IF_NARROW = 512, 64
+_NARROW_BYTES = 2
+# The lanes of a program move at least this many consecutive bytes together, if `_SECTOR_LANES` of them can.
+_COALESCED_BYTES = 64
+_SECTOR_LANES = 8
+_LEAST_ITEMS_TO_SHARE = 8
+# A thread's own consecutive items are moved directly only in words of this size or more, and up to this much in all.
+_LEAST_DIRECT_BYTES, _MOST_DIRECT_BYTES = 8, 64
+
+
+def has_few_rows(x: View) -> bool:
+    return bool((row_count(x) <= FEW_ROWS) & (x.size <= FEW_ITEMS))
+
+
+def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool) -> Knobs:
+    """The widest accesses that the rows allow. The knobs then give one kernel for all the widths that they serve."""
+    if VECTOR.name not in knobs:
+        return {}
+    wanted = math.gcd(knobs[VECTOR.name], widest_vector(min(view.item.size for view in rows)))
+    chosen = {**knobs, VECTOR.name: wanted}
+    if not commutes and CLUSTER.name in knobs:
+        chosen[CLUSTER.name] = 1
+    chosen[ANY_WIDTH] = HELD if capacity(chosen) >= size else IN_PASSES
+
+    # A few rows all get the kernel that needs no alignment, which is as quick for them.
+    aligned = 1 if commutes and has_few_rows(rows[0]) else aligned_items(rows, wanted)
+    if aligned < wanted and chosen[ANY_WIDTH] == HELD:
+        chosen[ITEMS.name] = math.ceil(size / team_size(chosen))
+    chosen |= _in_any_order(chosen, size, rows, aligned) if commutes else _in_order(chosen, rows, aligned)
+    return chosen | {ITEMS.name: round_up(chosen[ITEMS.name], chosen[VECTOR.name])}
+
+
+def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -> Knobs:
+    vector = knobs[VECTOR.name]
+    if aligned == vector:
+        return {}
+    access_bytes = aligned * min(view.item.size for view in rows)
+    is_narrow = access_bytes <= _NARROW_BYTES and not has_few_rows(rows[0])
+    if size < (_LEAST_SKEWED_IF_NARROW if is_narrow else _LEAST_SKEWED) or not _are_in_step(rows):
+        return {**_with_lanes(knobs, min(_COALESCED_BYTES // access_bytes, _SECTOR_LANES), 1), VECTOR.name: aligned}
+
+    # The items at the two ends of a skewed row need a thread each, so a few lanes must have shorter vectors.
+    skewed = _with_lanes(knobs, 2 * vector, vector)
+    while 2 * (vector - 1) > (skewed.get("lanes") or skewed[THREADS.name]):
+        vector //= 2
+    return {**skewed, VECTOR.name: vector, ANY_WIDTH: knobs[ANY_WIDTH] + (SKEWED if vector > 1 else "")}
+
+
+def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
+    """Each thread has consecutive items. They go through shared memory, unless they make a few wide accesses."""
+    item_bytes = min(view.item.size for view in rows)
+    is_wide = aligned == knobs[VECTOR.name] or aligned * item_bytes >= _LEAST_DIRECT_BYTES
+    is_few = knobs[ITEMS.name] * max(view.item.size for view in rows) <= _MOST_DIRECT_BYTES
+    if is_wide and is_few and all(map(is_dense, rows)):
+        return {VECTOR.name: aligned}
+    transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
+    return {**_with_lanes(knobs, _SECTOR_LANES, 1), **transposes, VECTOR.name: 1}
+
+
+def _are_in_step(rows: Sequence[View]) -> bool:
+    """Whether all the arrays' rows reach a whole vector after the same count of items."""
+    if not all(view.item.is_real or view.item.kind == "b" for view in rows):
+        return False
+    first = min(rows, key=lambda view: view.item.size)
+    in_step: Size = True
+    for view in rows:
+        in_step &= is_dense(view)
+        pairs = zip((view.misalignment, *view.strides[:-1]), (first.misalignment, *first.strides[:-1]), strict=True)
+        for own, other in pairs:
+            in_step &= (own // view.item.size - other // first.item.size) % widest_vector(first.item.size) == 0
+        in_step &= (view.misalignment == 0) == (first.misalignment == 0)
+    return bool(in_step)
+
+
+def _with_lanes(knobs: Knobs, wanted: int, vector: int) -> Knobs:
+    """With more lanes and fewer items for each, as long as those are enough to bear a thread's fixed costs."""
+    lanes, items = knobs.get("lanes", 0), knobs[ITEMS.name]
+    while 0 < lanes < min(wanted, WARP, knobs[THREADS.name]) and items >= max(2 * vector, _LEAST_ITEMS_TO_SHARE):
+        lanes, items = 2 * lanes, math.ceil(items / 2)
+        knobs = {**knobs, "lanes": lanes, ITEMS.name: items}
+    return knobs

@@ -1,0 +1,227 @@
+"""The workloads of kernels in the tile language: their space, their untuned knobs, and their knobs for other widths.
+
+They have a tile kernel's knobs, but that `lanes` stands for `threads_per_program`, as in the other operations.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from coopbench.ops.algorithms.tile_rows import (
+    capacity,
+    dense_example,
+    lowered_kernel,
+    read_example,
+    team_size,
+    widest_vector,
+)
+from coopbench.ops.core.row_sizes import LONG, size_for
+from coopbench.primitives.block.scan import ALGORITHM as SCAN_ALGORITHM
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import Target, round_up
+from coopbench.primitives.policy.cluster import CLUSTER
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
+from coopbench.primitives.policy.lookup import Query
+from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK, WARP
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile import knobs as own
+from coopbench.primitives.tile.knobs import VECTOR
+from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
+from coopbench.primitives.tile.rules import Rules
+from coopbench.primitives.tile.survey import Survey
+from coopbench.primitives.wrappers.policies import ROOMIEST
+from coopbench.primitives.wrappers.primitive import Primitive
+from coopbench.primitives.wrappers.wrapper import wrap
+from coopbench.results.arguments import power_of_two
+from coopbench.results.entries import Entry
+from coopbench.results.policy import Knobs, Policy
+from coopbench.tuning.space.any_width import ANY_WIDTH, HELD
+
+from .alignment import for_alignment, has_few_rows
+from .rows import RowWorkload, row_workload
+from .samples import DType, RowTask
+
+#: Up to this width there are four sizes to an octave, and beyond it one.
+WIDEST_FINE_SIZE = 1 << 16
+_LEAST_COARSE_SIZE = 8
+#: Up to this many rows leave much of a GPU idle, and so get more threads each.
+MOST_SPREAD_ROWS = 256
+_USUAL_FEW_ROWS, _MANY_ROWS = 128, 1 << 20
+# A GPU starts about a block in a nanosecond, in which its memory moves this much.
+_LEAST_BLOCK_BYTES = 4096
+_ITEMS_OF_PASSES = 4, 8, 16, 32, 64
+_MOST_PASSES_OF_LANES = 4
+
+
+def tile_size_of(x: View, widest_fine_size: int = WIDEST_FINE_SIZE) -> int:
+    """The size under which rows look their knobs up. For a few it is coarse, so a growing width compiles little."""
+    width = x.shape[-1]
+    if has_few_rows(x) or width > widest_fine_size:
+        return max(power_of_two(width), _LEAST_COARSE_SIZE)
+    return size_for(width, widest_fine_size)
+
+
+@dataclass(frozen=True)
+class UnorderedTiles(Primitive):
+    """Tells the tuner a tile kernel's knobs, as a wrapper does its own. No kernel calls it."""
+
+    name = "tile kernel"
+    knobs: ClassVar[tuple[Knob, ...]] = VECTOR, CLUSTER, own.LOAD_MODIFIER, own.STORE_MODIFIER, own.REDUCE_ALGORITHM
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        return 0
+
+    def is_duplicate(self, knobs: Knobs) -> bool:
+        vector, widest = knobs[VECTOR.name], widest_vector(self.dtype.size)
+        has_other_vector = vector not in (widest, widest // 2) or knobs[ITEMS.name] % vector != 0
+        has_idle_knobs = self.lanes and any(knobs[each.name] != each.default for each in self.knobs_of_blocks)
+        return bool(has_other_vector or has_idle_knobs)
+
+    @property
+    def knobs_of_blocks(self) -> Sequence[Knob]:
+        return CLUSTER, own.REDUCE_ALGORITHM
+
+
+@dataclass(frozen=True)
+class ScannedTiles(UnorderedTiles):
+    knobs: ClassVar[tuple[Knob, ...]] = (
+        VECTOR,
+        own.LOAD_ALGORITHM,
+        own.STORE_ALGORITHM,
+        own.LOAD_MODIFIER,
+        own.STORE_MODIFIER,
+        SCAN_ALGORITHM,
+    )
+
+    def scratch_bytes(self, knobs: Knobs) -> int:
+        is_direct = knobs[own.LOAD_ALGORITHM.name] == knobs[own.STORE_ALGORITHM.name] == "vectorize"
+        return 0 if is_direct else self.tile_size(knobs) * self.dtype.size
+
+    @property
+    def knobs_of_blocks(self) -> Sequence[Knob]:
+        return (SCAN_ALGORITHM,)
+
+
+def kernel_for_tuner(function: Any, kind: type[UnorderedTiles], policy: Policy, dtype: Any) -> Any:
+    """A workload's `make`, for dense and aligned rows that the policy's tile holds."""
+    item = parse_dtype(dtype)
+    knobs = wrap(kind(item, lanes=policy.knobs.get("lanes") or None), None, None, {"policy": policy}).policy.knobs
+    vector = math.gcd(knobs[VECTOR.name], knobs[ITEMS.name], widest_vector(item.size))
+    knobs = {**policy.knobs, **knobs, VECTOR.name: vector, ANY_WIDTH: HELD}
+    example = dense_example(item, _MANY_ROWS, capacity(knobs))
+    return lowered_kernel(Policy(knobs, arch=policy.arch), lambda: function, {}, example, _MANY_ROWS)
+
+
+def is_sensible(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
+    """Whether a block or its lanes hold a row with little to spare, or else take it in passes of a round length."""
+    team, vector = lanes or threads_per_block, widest_vector(dtype.itemsize)
+    tile = team * items_per_thread
+    if items_per_thread % max(vector // 2, 1) or items_per_thread * max(dtype.itemsize, 4) > 4 * MOST_SLOTS:
+        return False
+    if threads_per_block.bit_count() > 1 if lanes else threads_per_block <= WARP:
+        return False
+    if tile >= size:
+        return tile < 2 * max(size, vector) and (team.bit_count() == 1 or tile <= size * 1.25)
+    is_round = team.bit_count() == 1 and items_per_thread in _ITEMS_OF_PASSES
+    return is_round and not (lanes and size > _MOST_PASSES_OF_LANES * tile)
+
+
+def uses_all_blocks(tile_size: int, size: int, blocks_per_cluster: int = 1) -> bool:
+    return blocks_per_cluster == 1 or tile_size * blocks_per_cluster < 2 * size
+
+
+def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
+    """If the threads held their row, their items change to hold this one. Far from its size, the threads change too."""
+    if capacity(knobs) < tuned_size:
+        return dict(knobs)
+    lanes, threads = knobs.get("lanes", 0), knobs[THREADS.name]
+    team = max(round((lanes or threads) * 2 ** round(math.log2(size / tuned_size))), 1)
+    if team <= WARP:
+        lanes, threads = power_of_two(team), power_of_two(threads) if lanes else USUAL_BLOCK // 2
+    else:
+        lanes, threads = 0, min(round_up(team, WARP), LARGE_BLOCK if threads <= LARGE_BLOCK else threads)
+    shape = {**knobs, "lanes": lanes, THREADS.name: threads, MIN_BLOCKS.name: 0}
+    shape[CLUSTER.name] = 1 if lanes else knobs.get(CLUSTER.name, 1)
+    items = round_up(math.ceil(size / team_size(shape)), knobs[VECTOR.name])
+    return shape | {ITEMS.name: min(items, MOST_SLOTS)}
+
+
+def knobs_by_rule(
+    function: Any, kind: type[UnorderedTiles], item: ItemType, size: int, rows: int, target: Target | None
+) -> dict[str, Any]:
+    """Those of any untuned tile kernel, on dense and aligned rows. The tile `function` takes `x` and `out`."""
+    # More classes of counts would mean more kernels to compile.
+    rows = _USUAL_FEW_ROWS if rows <= MOST_SPREAD_ROWS else _MANY_ROWS
+    example = dense_example(item, rows, round_up(size, min(widest_vector(item.size), power_of_two(size))))
+    by_rule = Rules(Survey.of(read_example(function, example, rows)), target).knobs()
+    usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs)}
+    knobs = {name: by_rule.get(name, default) for name, default in usual.items()}
+
+    threads = by_rule[own.PROGRAM_THREADS.name]
+    knobs["lanes"] = threads if threads <= WARP else 0
+    if knobs["lanes"] and target and rows == _MANY_ROWS:
+        least_threads = power_of_two(threads * _LEAST_BLOCK_BYTES // (size * item.size))
+        knobs[THREADS.name] = max(knobs[THREADS.name], min(least_threads, LARGE_BLOCK))
+    return knobs
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TileRowWorkload(RowWorkload):
+    """At the size `LONG`, if it has that, its kernel is one over the wrappers.
+
+    Attributes:
+        by_rule: Takes a dtype, a size, a count of rows and a target, and gives untuned knobs.
+    """
+
+    by_rule: Callable[[ItemType, int, int, Target | None], Knobs]
+
+    def can_use(self, entry: Entry, query: Query) -> bool:
+        """A winner for many rows says little of a few, and one of an earlier release's kernel says nothing."""
+        if LONG in (query.size, entry.problem.size):
+            return query.size == entry.problem.size
+        if VECTOR.name not in entry.knobs:
+            return False
+        rows, tuned_rows = _rows_of(query), entry.problem.rows or _MANY_ROWS
+        return bool(entry.region) or (rows <= MOST_SPREAD_ROWS) == (tuned_rows <= MOST_SPREAD_ROWS)
+
+    def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
+        if query.size in (None, LONG):
+            return None
+        # Kernels are built ahead for cards with any count of multiprocessors, so only the architecture counts.
+        return _remembered(self.by_rule, dtype, query.size, _rows_of(query), target and Target(target.arch))
+
+    def tile_of(self, knobs: Knobs) -> int:
+        return capacity(knobs)
+
+    def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
+        """A search leaves out tiles that are mostly empty, but such a tile does hold its row."""
+        return [size, capacity(knobs)] if size and size < capacity(knobs) else [size]
+
+
+@functools.lru_cache(maxsize=4096)
+def _remembered(by_rule: Callable[..., Knobs], *problem: Any) -> Knobs:
+    return by_rule(*problem)
+
+
+def _rows_of(query: Query) -> int:
+    """About how many rows of the query's size its call has. With no call, they are many."""
+    if not (call := query.call):
+        return _MANY_ROWS
+    # A call may fold several axes. The least size also stands for narrower rows.
+    size = call.width if query.size == _LEAST_COARSE_SIZE else power_of_two(query.size)
+    return min(max(call.rows * call.width // size, 1), _MANY_ROWS)
+
+
+def tile_workload(
+    name: str, make: Callable[..., Any], task: RowTask, by_rule: Callable[..., Knobs], **settings: Any
+) -> RowWorkload:
+    """`settings` are as for `row_workload`."""
+    usual = {
+        "guess": lambda dtype, size: by_rule(dtype, size, _MANY_ROWS, Target(ROOMIEST)),
+        "constraints": [is_sensible, uses_all_blocks],
+        "rescale": rescaled,
+        "restrictions": [for_alignment],
+    }
+    return row_workload(name, make, task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
