@@ -56,7 +56,8 @@ def _transposing(writer: Writer, knob: Knob, line: Line, length: Node) -> str | 
     """CUB's algorithm, if the line is to go through shared memory so that its accesses are coalesced."""
     algorithm = str(writer.knobs[knob.name])
     is_blocked = writer.layouts.families[length].is_ordered and writer.layouts.of(length).slots > 1
-    if algorithm == "vectorize" or not (is_blocked and line.memory.view and alignment.is_dense(line)):
+    takes_every_item = isinstance(line.step, nodes.Constant) and line.step.value == 1
+    if algorithm == "vectorize" or not (is_blocked and line.memory.view and takes_every_item):
         return None
     return "transpose" if writer.team.is_warp or writer.team.threads % 32 else algorithm
 
