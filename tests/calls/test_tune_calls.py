@@ -96,7 +96,7 @@ def test_the_calls_of_one_kernel_and_dtype_are_one_span_and_the_costliest_come_f
     (floats, integers), notes = spans_in(calls_file)
     assert (floats.name, integers.name) == ("ops.reduce float32", "ops.reduce int32")
     assert [tuple(each.point.values()) for each in floats.samples] == [(40, 100), (12_000, 112), (20, 100), (9000, 100)]
-    assert floats.places == [(112, 64, 1), (112, 16_384, 1), (112, 32, 1), (112, 16_384, 1)]
+    assert floats.places == [(128, 64, 1), (112, 16_384, 1), (128, 32, 1), (112, 16_384, 1)]
     assert not floats.hulls
     assert sorted(note.split(": ")[1][:14] for note in notes) == ["their speed de", "they are empty"]
 

@@ -29,6 +29,7 @@ def _a_compiler_without_raking(shipped, empty_cache, monkeypatch):
 
 def store(workload, size, threads, algorithm, *, winner=True):
     knobs = {"threads_per_block": threads, "items_per_thread": 8, "reduce_algorithm": algorithm, "lanes": 0}
+    knobs |= {"vector_items": 4} if workload.name == "ops.reduce" else {}
     facts = {"source": "measured", "arch": "sm_90", "gpu": FakeDriver().targets[0].gpu, "items": 1, "versions": {}}
     entry = Entry(problem=workload.problem(INT32, size), knobs=knobs, winner=winner, time_ms=2 - winner, **facts)
     tables.store_entries([entry], paths.tables_dir() / "card.json")
@@ -39,7 +40,7 @@ def test_an_operation():
     store(workload, 2048, 256, "raking")
     store(workload, 2560, 320, "warp_reductions")
     reduce = function_on(driver.runtime(), "reduce")
-    x, out = DeviceArray((9, 2048), "i4"), DeviceArray((9,), "i4")
+    x, out = DeviceArray((999, 2048), "i4"), DeviceArray((999,), "i4")
     with pytest.warns(UserWarning, match=REFUSED):
         reduce(x, axis=-1, out=out)
     reduce(x, axis=-1, out=out)
@@ -51,7 +52,7 @@ def test_a_winner_is_not_blamed_for_the_users_own_error():
     store(registry.workloads()["ops.reduce"], 2048, 256, "warp_reductions")
     reduce = function_on(FakeDriver().runtime(), "reduce")
     with pytest.raises(BuildError, match="NVRTC refused"):
-        reduce(DeviceArray((9, 2048), "i4"), BROKEN_OP, axis=-1, out=DeviceArray((9,), "i4"))
+        reduce(DeviceArray((999, 2048), "i4"), BROKEN_OP, axis=-1, out=DeviceArray((999,), "i4"))
     assert tables.passed_over == []
 
 

@@ -10,7 +10,6 @@ from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.core import planner
 from coopbench.ops.reduce import row_plan as reduce_plan
 from coopbench.tuning.space.policy_choice import choose_policy
 
@@ -44,11 +43,8 @@ def test_named_operators_on_long_rows(dtype, op, reference):
         ("int16", "max", (2, 2, LONG)),
     ],
 )
-def test_misaligned_rows_of_narrow_items_are_read_in_words(monkeypatch, dtype, op, shape):
+def test_misaligned_rows_of_narrow_items_are_read_in_vectors(dtype, op, shape):
     """The first and last items of each row decide the result."""
-    if ON_SIMULATOR:
-        monkeypatch.setattr(reduce_plan, "LEAST_BYTES_IN_WORDS", 32)
-        monkeypatch.setattr(planner, "SMALL_TILE", 0)
     x = numbers(dtype, shape[0], shape[1] + 1, shape[2] + 1)
     x[::2, :, 1] = x[1::2, :, -1] = -50 if op == "min" else 50
     reference = {"min": np.min, "max": np.max, "+": np.sum}[op]
@@ -71,7 +67,7 @@ def no_clusters(monkeypatch):
 
 @pytest.mark.usefixtures("no_clusters")
 def test_many_long_rows_are_folded_in_a_second_launch(monkeypatch):
-    monkeypatch.setattr(reduce_plan, "FEW_ROWS", 3)
+    monkeypatch.setattr(reduce_plan, "FEW_LONG_ROWS", 3)
     x = numbers("int32", 4, LONG)
     assert_same(fresh("reduce")(x, axis=-1, initial=7), x.sum(axis=1) + 7)
 

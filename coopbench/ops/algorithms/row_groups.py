@@ -81,22 +81,21 @@ class RowGroup:
 
         return locate
 
-    def prefetcher(self, dtype: Any, part_width: int | None) -> Any:
+    def prefetcher(self, dtype: Any, part_width: int) -> Any:
         """A device function that asks for the part of an array that a block will load `ahead_kib` from now, or None.
 
-        That keeps the memory busy while blocks wait for each other, or where only one fits a multiprocessor.
+        That keeps the memory busy while blocks wait for each other.
         """
         bytes_ahead = self.policy.knobs.get("ahead_kib", 0) * 1024
         blocks_ahead = int(ceil_div(bytes_ahead, self.tile * parse_dtype(dtype).size))
         prefetch = block.prefetch(dtype, policy=self.policy)
         locate = self.locator(part_width, blocks_ahead)
-        step = part_width or 0
 
         @cuda.jit(device=True)
         def fetch_ahead(x: Any) -> None:
             row, part, _ = locate(x.shape[-1])
             if row < rows_in(x):
-                prefetch(x[row_index(x, row)][part * step :])
+                prefetch(x[row_index(x, row)][part * part_width :])
 
         return fetch_ahead if blocks_ahead else None
 

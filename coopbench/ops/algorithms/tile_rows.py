@@ -20,10 +20,10 @@ from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.rules import USUAL_BLOCK
+from coopbench.primitives.policy.rules import USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.arguments import leaves, map_leaves
-from coopbench.primitives.runtime.plan import Scalar
-from coopbench.primitives.runtime.symbols import Size, ceil_div, product, where
+from coopbench.primitives.runtime.plan import Members
+from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as tile_knobs
 from coopbench.primitives.tile import language as tile
@@ -45,6 +45,12 @@ _EXAMPLE_VECTOR_LENGTH = 1 << 62
 # What each thread has of a part.
 _BYTES_OF_PARTS, _MOST_ITEMS_OF_PARTS = 64, 16
 _SIMULATED_THREADS = 4
+_ELASTIC_ALGORITHMS = {
+    "reduce_algorithm": ["butterfly"],
+    "scan_algorithm": ["warp_scans"],
+    "load_algorithm": ["vectorize", "warp_transpose"],
+    "store_algorithm": ["vectorize", "warp_transpose"],
+}
 
 
 def place_in(batch: Any, row: Any) -> Any:
@@ -123,7 +129,7 @@ def launch_rows(
         others: Scalars, vectors, and arrays with the batch axes and one item in each row.
         in_parts: Whether each part of `capacity` items has a program, and not each row. See `part_of_row`.
     """
-    knobs, others = policy.knobs, others or {}
+    knobs, others = policy.knobs, {name: _as_tuples(each) for name, each in (others or {}).items()}
     first = next(leaves(rows.values()))
     batch = first.shape[:-1]
     is_skewed = knobs.get(ANY_WIDTH, "").endswith(SKEWED)
@@ -144,14 +150,14 @@ def launch_rows(
 
     def example_other(value: Any) -> Any:
         if not isinstance(value, View):
-            return value._replace(slot=0) if isinstance(value, Scalar) else value
+            return value._replace(slot=0)
         shape = (*example_batch, 1) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
         return _example(value, shape, _alignment(value, 1), may_be_dense=False)
 
     example = {
         "batch": example_batch,
         **{name: map_leaves(example_rows, each) for name, each in rows.items()},
-        **{name: example_other(each) for name, each in others.items()},
+        **{name: map_leaves(example_other, each) for name, each in others.items()},
     }
     count = product(example_batch) * (_EXAMPLE_PARTS + 1 if in_parts else 1)
     described = {"policy": policy, "write": write, "options": dict(options), "example": example, "programs": count}
@@ -159,8 +165,23 @@ def launch_rows(
     programs = product(batch) * (ceil_div(first.shape[-1], capacity(knobs)) if in_parts else 1)
     threads = knobs[THREADS.name]
     blocks = ceil_div(programs, threads // (knobs.get("lanes") or threads)) * knobs.get(CLUSTER.name, 1)
-    passed = (each for each in leaves([batch, *rows.values(), *others.values()]) if each is not None)
+    passed = leaves([batch, *rows.values(), *others.values()])
+    if not in_parts and planner.target and _is_elastic(knobs, options.get("op", "+")):
+        threads = int(minimum(WARP * ceil_div(first.shape[-1], WARP * knobs[ITEMS.name]), threads))
+        described["is_elastic"] = True
     planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, 1, 1)
+
+
+def _as_tuples(argument: Any) -> Any:
+    return tuple(map(_as_tuples, argument.arguments)) if isinstance(argument, Members) else argument
+
+
+def _is_elastic(knobs: Knobs, op: Any) -> bool:
+    """Whether a block can be launched without the warps that a row leaves idle. The build checks this."""
+    is_one_block = not knobs.get("lanes") and knobs.get(CLUSTER.name, 1) == 1
+    has_warps = knobs[THREADS.name] > WARP and knobs[THREADS.name] % WARP == 0
+    suits = all(knobs.get(name, values[0]) in values for name, values in _ELASTIC_ALGORITHMS.items())
+    return is_one_block and has_warps and suits and isinstance(op, str)
 
 
 def part_policy(planner: Planner, rows: Sequence[View]) -> Policy:
@@ -208,11 +229,17 @@ def dense_example(item: ItemType, rows: int, width: int) -> dict[str, Any]:
 
 
 def lowered_kernel(
-    policy: Policy, write: Write, options: Mapping[str, Any], example: Mapping[str, Any], programs: int
+    policy: Policy,
+    write: Write,
+    options: Mapping[str, Any],
+    example: Mapping[str, Any],
+    programs: int,
+    is_elastic: bool = False,
 ) -> Any:
     knobs = {knob.name: knob.default for knob in tile_knobs.KNOBS} | dict(policy.knobs)
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
     program, of_tiles = read_example(write(**options), example, programs), Policy(knobs, arch=policy.arch)
     lowered = (lower_for_any_width if ANY_WIDTH in knobs else lower)(program, of_tiles, cuda)
     assert lowered and not lowered.temporaries, f"{program.name} cannot be lowered for any width with {knobs}"
+    assert lowered.launched_threads or not is_elastic, f"{program.name} needs all its warps with {knobs}"
     return cuda.jit(lowered.function)

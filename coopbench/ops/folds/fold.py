@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.core.offsets import check_offsets, offsets_input
 from coopbench.ops.core.operation import Operation
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
-from coopbench.ops.workloads.rows import first_guess
+from coopbench.ops.core.row_sizes import widened
 from coopbench.primitives.build.calls import Argument as KernelValue
 from coopbench.primitives.build.identity import identify
 from coopbench.primitives.items.dtypes import BOOL, ItemType, parse_dtype
-from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.arrays.library import device_of, view_of
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import Argument
@@ -26,8 +23,6 @@ from coopbench.primitives.runtime.runtime import default_runtime
 from coopbench.primitives.runtime.scalars import Untyped, converted
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import canonical_operator, parse_operator
-from coopbench.results.policy import Policy
-from coopbench.tuning.workload.workload import Workload
 
 from .promotion import Promotion, promotion_of, widens
 
@@ -164,19 +159,3 @@ def initial_reader(kind: InitialKind) -> Any:
         InitialKind.ARRAY: lambda initial: initial[0, 0],
     }
     return cuda.jit(device=True)(readers[kind])
-
-
-def folding_group(
-    planner: Planner, x: View, work: ItemType, short: Workload, long: Workload, **facts: Any
-) -> tuple[RowGroup, int]:
-    """The group that holds these rows as `work`, from the workload for short ones or for long ones, and its size."""
-    item = work if work.size > widened(x.item).size else x.item
-    widest = widest_short_row(item.size)
-    size = size_for(x.shape[-1], widest)
-    if item.size in (1, 2, 4, 8):
-        # A struct borrows the table of an integer of its width.
-        policy = planner.policy(long if size == LONG else short, item if item.is_real else item.unsigned, size, **facts)
-        return RowGroup(policy), size
-    items_per_thread = min(max(128 // item.size, 1), 8)
-    guess = first_guess(min(size, widest), items_per_thread, min_blocks_per_sm=0)
-    return RowGroup(Policy(short.restricted(guess, Query(size, facts=facts)))), size

@@ -1,4 +1,4 @@
-"""The kernels that fold tiles, and whole long rows."""
+"""The kernels that fold long rows, with a block for each tile."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.row_sizes import LONG, widened
+from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.primitives import warp
@@ -21,37 +21,22 @@ _ON_BYTES_OF_BOOLS = {"max": "|", "|": "|", "min": "min", "&": "min"}
 
 
 def reduce_tiles(
-    policy: Policy,
-    dtype: Any,
-    size: int,
-    op: Any = "+",
-    work: ItemType | None = None,
-    initial_kind: InitialKind = InitialKind.ABSENT,
-    is_empty: bool = False,
-    is_striped: bool = False,
+    policy: Policy, dtype: Any, op: Any = "+", work: ItemType | None = None, is_striped: bool = False
 ) -> Any:
-    """One result for each short row, or for each tile of a long one."""
+    """One result for each tile of a long row."""
     group = RowGroup(policy)
-    work = work or widened(parse_dtype(dtype))
-    is_split = size == LONG
     tile = group.tile
-    locate = group.locator(tile if is_split else None)
-    fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind, is_empty=is_empty)
+    locate = group.locator(tile)
+    fold_tile = _tile_folder(group, dtype, op, work or widened(parse_dtype(dtype)), is_striped)
 
     @cuda.jit
-    def reduce_tile(x: Any, out: Any, initial: Any) -> None:
+    def reduce_tile(x: Any, totals: Any) -> None:
         row, part, rank = locate(x.shape[-1])
         if row >= rows_in(x):
             return
-        at = row_index(x, row)
-        total = fold_tile(x[at][part * tile :])
-        if rank > 0:
-            return
-        if is_split:
-            write_result(out, np.int64(cuda.blockIdx.x), total, initial)
-        else:
-            write_result(out, at, total, initial)
+        total = fold_tile(x[row_index(x, row)][part * tile :])
+        if rank == 0:
+            totals[row, part] = total
 
     return reduce_tile
 

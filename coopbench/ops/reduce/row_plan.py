@@ -3,74 +3,91 @@
 from typing import Any
 
 from coopbench.ops.algorithms.column_grids import ColumnGrid, column_grid
-from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.words import can_unpack
+from coopbench.ops.algorithms.tile_rows import launch_rows
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
-from coopbench.ops.folds.fold import Fold, folding_group
-from coopbench.ops.workloads.restrictions import suits_vectors
+from coopbench.ops.folds.fold import Fold
+from coopbench.ops.folds.rows import (
+    held_type,
+    initial_argument,
+    long_rows_group,
+    program_policy,
+    suits_programs,
+    untabled_policy,
+)
 from coopbench.primitives.block.stamps import state_words
-from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS, cluster_size
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
 from .column_kernel import reduce_columns
-from .kernels import reduce_parts, reduce_tiles
-from .tuning import WORKLOAD
-from .word_kernel import reduce_words
+from .kernels import reduce_parts, reduce_tiles, tile_total_type
+from .row_kernel import empty_rows, reduced_rows
+from .tuning import WORKLOAD, blocks_for_row
 
 #: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
-FEW_ROWS = 1024
+FEW_LONG_ROWS = 1024
 #: Up to this many bytes, an array's long rows get a block or a cluster each, if that keeps the GPU busy enough.
 MOST_CLUSTERED_BYTES = 1 << 26
-#: A shorter row has too few words for its edges not to count.
-LEAST_BYTES_IN_WORDS = 512
-# A block reads this much in the time that passing totals on through memory would take.
+#: A block reads this much in the time that passing totals on through memory would take.
 QUICK_BYTES = 1 << 17
-_WORDS_PER_THREAD = 8
 LINE_BYTES = 128
-# A cluster has at most a block for this much of a row.
-LEAST_BLOCK_BYTES = 1 << 15
+#: The totals of a row's parts go to a warp if they are no more than the first, and to a block if the second.
+SIZES_OF_TOTALS = 256, 1 << 16
 
 
-def plan_rows(planner: Planner, x: View, out: View, fold: Fold) -> None:
-    """Fold `x` along its last axis. `out` has its other axes."""
+def plan_rows(planner: Planner, x: View, out: View, fold: Fold, *, has_totals: bool = False) -> None:
+    """Fold `x` along its last axis. `out` has its other axes. With `has_totals`, it is tiny beside the call's array."""
     x, out = planner.rows([x], [out.with_axis()])
+    width, commutes = x.shape[-1], isinstance(fold.op, str)
+    # Integers that are folded in a wider type take no more room or time to load, so their own policy suits them.
+    is_widened = commutes and x.item.kind in "biu" and fold.work.is_integer
+    item = x.item if is_widened else held_type(x, fold.work)
     if is_columnar(x):
         _plan_columns(planner, x, out, fold)
-        return
-    out = out.without_last_axis()
-    count = row_count(x)
-    width = x.shape[-1]
-    work = fold.work
-    is_named = isinstance(fold.op, str)
-    # Integers that are folded in a wider type take no more room or time to load, so their own policy suits them.
-    is_widened = is_named and x.item.kind in "biu" and work.is_integer
-    tuned_as = x.item if is_widened else work
-    group, size = folding_group(planner, x, tuned_as, WORKLOAD, WORKLOAD, rows=[x], commutes=is_named)
+    elif width == 0:
+        policy = untabled_policy(planner, fold.work, 1, [out], commutes=False)
+        launch_rows(planner, policy, empty_rows, fold.options, {"out": out}, initial_argument(fold))
+    elif has_totals and (size := next((each for each in SIZES_OF_TOTALS if width <= each), None)):
+        _launch_programs(planner, untabled_policy(planner, item, size, [x], commutes), x, out, fold)
+    elif suits_programs(x, item) or (commutes and _suits_clusters(planner, x)):
+        _launch_programs(planner, program_policy(planner, WORKLOAD, item, [x], commutes), x, out, fold)
+    else:
+        _plan_long_rows(planner, x, out.without_last_axis(), fold, item)
+
+
+def _suits_clusters(planner: Planner, x: View) -> bool:
+    """False if the rows are better spread over more blocks than a cluster has."""
+    count, row_bytes = row_count(x), x.shape[-1] * x.item.size
+    if count * row_bytes > MOST_CLUSTERED_BYTES:
+        return False
+    blocks = blocks_for_row(count, row_bytes) if planner.has_clusters else 1
+    return bool((count * blocks >= planner.multiprocessors) | (row_bytes <= blocks * QUICK_BYTES))
+
+
+def _launch_programs(planner: Planner, policy: Policy, x: View, out: View, fold: Fold) -> None:
+    narrow = tile_total_type(fold.op, x.item, fold.work)
+    is_enough = narrow != fold.work and bool(x.shape[-1] <= 1 << 31 - 8 * x.item.size)
+    options = {**fold.options, "narrow": narrow if is_enough else None}
+    launch_rows(planner, policy, reduced_rows, options, {"x": x}, {"out": out, **initial_argument(fold)})
+
+
+def _plan_long_rows(planner: Planner, x: View, out: View, fold: Fold, item: ItemType) -> None:
+    count, commutes = row_count(x), isinstance(fold.op, str)
+    group = long_rows_group(planner, item, WORKLOAD, rows=[x], commutes=commutes)
     options = {"dtype": x.item, "is_striped": group.knobs.get("is_striped", False)}
-    parts = ceil_div(width, group.tile)
-    if is_named and can_unpack(x.item, work) and (in_words := _word_group(planner, x, group)):
-        kernel = in_words.kernel(reduce_words, dtype=x.item, **fold.options)
-        blocks = in_words.blocks(count, cluster_size(in_words.knobs))
-        planner.launch(kernel, blocks, x, out, fold.initial, x.misalignment)
-    elif parts <= 1:
-        kernel = group.kernel(reduce_tiles, **options, **fold.options, size=size, is_empty=not width)
-        planner.launch(kernel, group.blocks(count), x, out, fold.initial)
-    elif is_named and (parts <= group.tile) & (count <= FEW_ROWS):
-        state = planner.plan.state((count, state_words(work.size), parts))
+    parts = ceil_div(x.shape[-1], group.tile)
+    if commutes and (parts <= group.tile) & (count <= FEW_LONG_ROWS):
+        state = planner.plan.state((count, state_words(fold.work.size), parts))
         kernel = group.kernel(reduce_parts, **options, **fold.options)
         planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, fold.initial)
-    else:
-        totals = planner.temporary(work, (*out.shape, parts))
-        of_parts = fold.without_initial()
-        kernel = group.kernel(reduce_tiles, **options, **of_parts.options, size=size)
-        flat_totals = planner.input_rows(totals, 0).flattened()
-        planner.launch(kernel, group.blocks(count, parts), x, flat_totals, of_parts.initial)
-        plan_rows(planner, totals, out, fold)
+        return
+    totals = planner.temporary(fold.work, (*out.shape, parts))
+    kernel = group.kernel(reduce_tiles, **options, op=fold.op, work=fold.work)
+    planner.launch(kernel, group.blocks(count, parts), x, planner.input_rows(totals, len(out.shape)))
+    plan_rows(planner, totals, out, fold, has_totals=True)
 
 
 def _plan_columns(planner: Planner, x: View, out: View, fold: Fold) -> None:
@@ -83,48 +100,9 @@ def _plan_columns(planner: Planner, x: View, out: View, fold: Fold) -> None:
         return
     totals = grid.for_each_part(planner, x, fold.work)
     launch_columns(planner, grid, x, totals, fold.without_initial(), is_striped=is_striped)
-    plan_rows(planner, totals, out.without_last_axis(), fold)
+    plan_rows(planner, totals, out.without_last_axis(), fold, has_totals=True)
 
 
 def launch_columns(planner: Planner, grid: ColumnGrid, x: View, totals: View, fold: Fold, **options: Any) -> None:
     arguments = grid.words(x), grid.slots(totals), fold.initial
     grid.launch(planner, reduce_columns, arguments, dtype=x.item, **fold.options, **options)
-
-
-def _word_group(planner: Planner, x: View, tiled: RowGroup) -> RowGroup | None:
-    """None if the rows are better read in tiles, by the group `tiled`."""
-    if x.strides[-1] != x.item.size:
-        return None
-    row_bytes = x.shape[-1] * x.item.size
-    if x.shape[-1] > tiled.tile:
-        shape = _cluster_shape(planner, x)
-    # A tile that is partial or misaligned is read an item at a time, which is slow for narrow ones.
-    elif x.item.size > 2 or planner.is_small(x) or row_bytes < LEAST_BYTES_IN_WORDS or suits_vectors(tiled.knobs, [x]):
-        shape = None
-    else:
-        shape = {THREADS.name: 128, "lanes": 8 if row_bytes < 4 * LEAST_BYTES_IN_WORDS else 32}
-    knobs = {
-        ITEMS.name: _WORDS_PER_THREAD,
-        MIN_BLOCKS.name: 0,
-        CLUSTER.name: 1,
-        "load_algorithm": "vector_striped",
-        "warp_load_algorithm": "striped",
-        "load_modifier": "default",
-        "reduce_algorithm": "warp_reductions",
-    }
-    return RowGroup(Policy(knobs | shape, arch=planner.arch_name)) if shape else None
-
-
-def _cluster_shape(planner: Planner, x: View) -> dict[str, int] | None:
-    """None if the rows are better spread over more blocks than a cluster has."""
-    count = row_count(x)
-    row_bytes = x.shape[-1] * x.item.size
-    if count * row_bytes > MOST_CLUSTERED_BYTES:
-        return None
-    blocks = MAX_BLOCKS if planner.has_clusters else 1
-    while blocks > 1 and (count * blocks > 4 * planner.multiprocessors) | (row_bytes < blocks * LEAST_BLOCK_BYTES):
-        blocks //= 2
-    leaves_some_idle = count * blocks < planner.multiprocessors
-    if leaves_some_idle & (row_bytes > blocks * QUICK_BYTES):
-        return None
-    return {THREADS.name: 512 if leaves_some_idle else 256, CLUSTER.name: blocks}

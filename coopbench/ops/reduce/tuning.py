@@ -5,16 +5,40 @@ from typing import Any
 
 from numpy.random import Generator
 
-from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.workloads.restrictions import coalescing, enough_lanes, suits_vectors
-from coopbench.ops.workloads.rows import WIDTHS, any_size, first_guess, row_workload
+from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
+from coopbench.ops.workloads.alignment import for_alignment
+from coopbench.ops.workloads.restrictions import coalescing, suits_vectors
+from coopbench.ops.workloads.rows import WIDTHS, first_guess, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
+from coopbench.ops.workloads.tiles import (
+    MOST_SPREAD_ROWS,
+    WIDEST_FINE_SIZE,
+    UnorderedTiles,
+    is_sensible,
+    kernel_for_tuner,
+    knobs_by_rule,
+    tile_workload,
+    uses_all_blocks,
+)
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK
+from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import View
-from coopbench.results.policy import Knobs
+from coopbench.primitives.tile.knobs import VECTOR
+from coopbench.results.policy import Knobs, Policy
 
 from .kernels import reduce_tiles
+from .row_kernel import reduced_rows
 
-# A shorter row could go to one cluster, whose kernel has no knobs. It is prime, so its last tile is partial.
+#: A cluster has at most a block for this much of a row.
+LEAST_BLOCK_BYTES = 1 << 15
+# Rows get clusters until they have about four blocks for each multiprocessor of a large GPU.
+_MOST_CLUSTERED_BLOCKS = 512
+_BYTES_PER_THREAD = 64
+# A shorter row could go to one cluster. It is prime, so its last tile is partial.
 _LEAST_LONG_ITEMS = 2_000_003
 
 
@@ -26,20 +50,56 @@ def _inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, An
     return _SUMS.inputs(rng, dtype, size, max(items, _LEAST_LONG_ITEMS) if size == LONG else items)
 
 
-def _striping(knobs: Knobs, rows: Sequence[View], commutes: bool) -> Knobs:
+def blocks_for_row(rows: Size, row_bytes: Size) -> int:
+    """The cluster that folds one of a few long rows."""
+    blocks = MAX_BLOCKS
+    while blocks > 1 and (rows * blocks > _MOST_CLUSTERED_BLOCKS) | (row_bytes < blocks * LEAST_BLOCK_BYTES):
+        blocks //= 2
+    return blocks
+
+
+def _sum_of_rows(dtype: ItemType) -> Any:
+    return reduced_rows("+", widened(dtype))
+
+
+def _make(policy: Policy, dtype: DType, size: int) -> Any:
+    if size == LONG:
+        return reduce_tiles(policy, dtype)
+    return kernel_for_tuner(_sum_of_rows(parse_dtype(dtype)), UnorderedTiles, policy, dtype)
+
+
+def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    if size == LONG:
+        return first_guess(size)
+    knobs = knobs_by_rule(_sum_of_rows(dtype), UnorderedTiles, dtype, size, rows, target)
+    if target and rows <= MOST_SPREAD_ROWS and size > widest_short_row(dtype.size):
+        # Such a call takes as long as one block needs for its share, so the shares are small.
+        blocks = blocks_for_row(rows, size * dtype.size) if target.arch.has_clusters else 1
+        threads = LARGE_BLOCK if rows * blocks <= _MOST_CLUSTERED_BLOCKS // 4 else USUAL_BLOCK
+        knobs |= {THREADS.name: threads, CLUSTER.name: blocks, ITEMS.name: _BYTES_PER_THREAD // dtype.size}
+    return knobs
+
+
+def _suits_size(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
+    return (fits if size == LONG else is_sensible)(threads_per_block, items_per_thread, lanes, size, dtype)
+
+
+def _for_long_rows(knobs: Knobs, rows: Sequence[View], commutes: bool) -> Knobs:
     """Rows that do not suit vectors need no transposing either, if the order of their items does not matter."""
-    return {"is_striped": True, **enough_lanes(knobs)} if commutes and not suits_vectors(knobs, rows) else {}
+    if VECTOR.name in knobs:
+        return {}
+    return {**coalescing(knobs, rows), **({"is_striped": True} if commutes and not suits_vectors(knobs, rows) else {})}
 
 
 _SUMS = RowTask("reduce", _sums, lambda size: {"axis": -1}, has_exact_sums=True)
-
-WORKLOAD = row_workload(
+WORKLOAD = tile_workload(
     "reduce",
-    reduce_tiles,
+    _make,
     _SUMS,
-    guess=lambda dtype, size: first_guess(size),
+    _by_rule,
     sizes=(*WIDTHS, LONG),
-    size_of=any_size,
+    size_of=lambda dtype, width: size_for(width, WIDEST_FINE_SIZE),
     inputs=_inputs,
-    restrictions=[coalescing, _striping],
+    constraints=[_suits_size, uses_all_blocks],
+    restrictions=[for_alignment, _for_long_rows],
 )

@@ -6,18 +6,17 @@ from typing import Any
 from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.algorithms.words import MOST_WORD_BYTES
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, size_edges, sizes
-from coopbench.ops.folds.fold import folding_group
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, sizes
 from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
+from coopbench.ops.folds.rows import VERY_MANY_ROWS, held_type, long_rows_group
 from coopbench.ops.workloads.alignment import FEW_ROWS
-from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, WIDEST_SIZE
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.runtime.views import View
 from coopbench.tuning.workload.workload import Workload
 
-from .row_plan import FEW_ROWS as FEW_LONG_ROWS
-from .row_plan import LEAST_BLOCK_BYTES, LINE_BYTES, QUICK_BYTES
+from .row_plan import FEW_LONG_ROWS, LINE_BYTES, QUICK_BYTES, SIZES_OF_TOTALS
 from .tuning import WORKLOAD
 
 # A thread takes a few items of a very short column, and many of any other. A long one is cut into parts, and the
@@ -27,49 +26,58 @@ _COLUMN_LENGTHS = 2, 5, 1 << 16, LONG
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
     item = scope.item
-    widest = widest_short_row(item.size)
-    # Long rows get clusters that leave multiprocessors idle or fill them all, then one launch, and then several.
-    filling = [4 * scope.card.multiprocessors // blocks for blocks in powers_of_two(1, MAX_BLOCKS)]
-    short_widths = 0, *size_edges(widest)
     for dtype in sum_dtypes(item):
-        yield from at_any_address(scope.rows(short_widths, (1, scope.many), axis=-1, dtype=dtype))
-        widths = row_widths(scope, item, widened(dtype), MOST_BYTES // item.size)
-        long_widths = [width for width in widths if width > widest]
-        yield from scope.rows(long_widths, (1, *filling, FEW_LONG_ROWS, scope.many), axis=-1, dtype=dtype)
+        yield from at_any_address(scope.rows([0], axis=-1, dtype=dtype))
+        yield from tile_variants(scope, WIDEST_FINE_SIZE, axis=-1, dtype=dtype)
+        # Long rows get clusters, then one launch, then several, and at last a block each.
+        counts = *powers_of_two(1, MOST_SPREAD_ROWS), MOST_SPREAD_ROWS + 1, FEW_LONG_ROWS + 1, VERY_MANY_ROWS
+        yield from at_each_alignment(scope, _long_sizes(item), counts, axis=-1, dtype=dtype)
+        widths = long_widths(scope, item, widened(dtype), MOST_BYTES // item.size)
+        yield from at_any_address(scope.rows(widths, (1, FEW_ROWS + 1, FEW_LONG_ROWS + 1), axis=-1, dtype=dtype))
         # Empty columns are folded as rows.
         yield from at_any_address(scope.columns([0], [4], dtype=dtype))
         yield from column_variants(scope, dtype=dtype)
 
 
-def tile_variants(scope: Scope, widest: int, counts: Iterable[int] = (), **options: Any) -> Iterator[VariantCall]:
-    """Calls on rows that a program takes whole: of each size and alignment, and with few rows, some and many."""
+def tile_variants(scope: Scope, widest: int, **options: Any) -> Iterator[VariantCall]:
+    """Calls on rows that a program takes whole, with few rows, some and many."""
+    return at_each_alignment(scope, sizes(1, widest), (1, FEW_ROWS, MOST_SPREAD_ROWS, scope.many), **options)
+
+
+def _long_sizes(item: ItemType) -> list[int]:
+    return [*sizes(widest_short_row(item.size), WIDEST_FINE_SIZE), *powers_of_two(WIDEST_FINE_SIZE, 64 * WIDEST_SIZE)]
+
+
+def at_each_alignment(
+    scope: Scope, of_sizes: Iterable[int], counts: Iterable[int], **options: Any
+) -> Iterator[VariantCall]:
     item_bytes = scope.item.size
     steps = powers_of_two(1, widest_vector(item_bytes))
-    all_counts = {1, FEW_ROWS, MOST_SPREAD_ROWS, scope.many, *counts}
-    for size in sizes(1, widest):
-        widths = {size, *(size // step * step - step * odd for step in steps for odd in (0, 1))}
-        for variant in scope.rows(sorted(width for width in widths if width > 0), all_counts, **options):
+    for size in of_sizes:
+        widths = {size + 1, *(size // step * step - less for step in steps for less in (0, step))}
+        for variant in scope.rows(sorted(width for width in widths if width > 0), counts, **options):
             yield variant
-            if variant["x"].shape[1] == size:
-                for step in steps[:-1]:
-                    yield {**variant, "x": variant["x"]._replace(misalignment=step * item_bytes)}
+            for step in steps[:-1]:
+                yield {**variant, "x": variant["x"]._replace(misalignment=step * item_bytes)}
 
 
-def row_widths(scope: Scope, item: ItemType, work: ItemType, most: int) -> set[int]:
-    """A width up to `most` for each kernel that folds rows of `item`, or the totals of their tiles as `work`."""
-    widest = widest_short_row(item.size)
-    widths = set(size_edges(widest))
-    for blocks in powers_of_two(1, MAX_BLOCKS):
-        narrowest = blocks * LEAST_BLOCK_BYTES // item.size
-        widths |= {narrowest - 1, narrowest}
+def long_widths(scope: Scope, item: ItemType, work: ItemType, most: int) -> set[int]:
+    """A width up to `most` for each kernel that folds the tiles of long rows, or their totals as `work`."""
+    widths = set()
     for tile in long_tiles(scope, WORKLOAD, item, item):
         # Whole tiles and a partial one, in the narrowest long rows and in those that are too long for one cluster.
-        for least in 0, widest, MAX_BLOCKS * QUICK_BYTES // item.size:
+        for least in widest_short_row(item.size), MAX_BLOCKS * QUICK_BYTES // item.size:
             whole_tiles = (least // tile + 1) * tile
             widths |= {whole_tiles, whole_tiles + 1}
         if tile < most:
-            widths |= {(parts - 1) * tile + 1 for parts in row_widths(scope, work, work, most // tile + 1)}
+            widths |= {(parts - 1) * tile + 1 for parts in counts_of_totals(scope, work, most // tile + 1)}
     return {width for width in widths if width <= most}
+
+
+def counts_of_totals(scope: Scope, work: ItemType, most: int) -> set[int]:
+    """A count of a row's parts for each way in which their totals are folded."""
+    beyond = {SIZES_OF_TOTALS[-1] * 2**bits + odd for bits in range(most.bit_length()) for odd in (0, 1)}
+    return {count for count in (*SIZES_OF_TOTALS, *beyond, *long_widths(scope, work, work, most)) if count <= most}
 
 
 def sum_dtypes(item: ItemType) -> list[ItemType]:
@@ -81,7 +89,7 @@ def sum_dtypes(item: ItemType) -> list[ItemType]:
 def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType) -> set[int]:
     """The tiles in which long rows of `item` may be folded as `work`."""
     row = View.dense(item, (1, LONG))
-    return {folding_group(planner, row, work, workload, workload)[0].tile for planner in scope.planners()}
+    return {long_rows_group(planner, held_type(row, work), workload).tile for planner in scope.planners()}
 
 
 def column_variants(scope: Scope, **options: Any) -> Iterator[VariantCall]:

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.segment_plan import plan_tiles
+from coopbench.ops.algorithms.tile_rows import launch_rows
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.rows import is_columnar, row_count
-from coopbench.ops.folds.fold import Fold, folding_group, plan_fold
+from coopbench.ops.folds.fold import Fold, plan_fold
+from coopbench.ops.folds.rows import held_type, initial_argument, long_rows_group, program_policy, suits_programs
 from coopbench.ops.reduce.row_plan import launch_columns as launch_reduce_of_columns
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.runtime.calls import Call
@@ -18,7 +19,7 @@ from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
 
 from .column_kernel import scan_columns
-from .kernels import scan_tiles
+from .kernels import scan_tiles, scanned_rows
 from .segment_kernel import scan_segments
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
@@ -42,13 +43,16 @@ def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def _plan_rows(planner: Planner, x: View, out: View, fold: Fold, *, exclusive: bool) -> None:
-    count = row_count(x)
-    long_workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
-    group, size = folding_group(planner, x, fold.work, WORKLOAD, long_workload, rows=[x, out])
-    parts = ceil_div(x.shape[-1], group.tile)
-    words_per_tile = state_words(parse_operator(fold.op, fold.work).most_bytes) if size == LONG else 0
-    state = planner.plan.state((count, parts * words_per_tile))
-    kernel = group.kernel(scan_tiles, dtype=x.item, size=size, result=out.item, exclusive=exclusive, **fold.options)
+    item, options = held_type(x, fold.work), {**fold.options, "exclusive": exclusive}
+    if suits_programs(x, item):
+        policy = program_policy(planner, WORKLOAD, item, [x, out], commutes=False)
+        launch_rows(planner, policy, scanned_rows, options, {"x": x, "out": out}, initial_argument(fold))
+        return
+    workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
+    group = long_rows_group(planner, item, workload, rows=[x, out])
+    count, parts = row_count(x), ceil_div(x.shape[-1], group.tile)
+    state = planner.plan.state((count, parts * state_words(parse_operator(fold.op, fold.work).most_bytes)))
+    kernel = group.kernel(scan_tiles, dtype=x.item, result=out.item, **options)
     planner.launch(kernel, group.blocks(count, parts), x, out, state, NEW_STAMP, fold.initial)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.algorithms.tile_rows import capacity, team_size
+from coopbench.ops.core.row_sizes import LONG, widened
 from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import LOOK_BACK_GUESS, first_guess, long_size, row_workload
+from coopbench.ops.workloads.rows import LOOK_BACK_GUESS, first_guess, long_size, row_workload, size_within
 from coopbench.ops.workloads.samples import (
     Array,
     DType,
@@ -16,11 +17,25 @@ from coopbench.ops.workloads.samples import (
     on_few_items,
     widened_array,
 )
+from coopbench.ops.workloads.tiles import (
+    MOST_SPREAD_ROWS,
+    WIDEST_FINE_SIZE,
+    ScannedTiles,
+    kernel_for_tuner,
+    knobs_by_rule,
+    tile_workload,
+)
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
+from coopbench.results.policy import Knobs, Policy
 
-from .kernels import scan_tiles
+from .kernels import scan_tiles, scanned_rows
 
 # No tile of a long row has fewer items for each word of its state.
 _ITEMS_PER_STATE_WORD = 128
+_LEAST_BYTES_PER_THREAD = 32
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
 
@@ -43,9 +58,33 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
     return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= 45_000 // dtype.itemsize
 
 
+def _make(policy: Policy, dtype: DType) -> Any:
+    return kernel_for_tuner(scanned_rows("+", widened(parse_dtype(dtype))), ScannedTiles, policy, dtype)
+
+
+def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    knobs = knobs_by_rule(scanned_rows("+", widened(dtype)), ScannedTiles, dtype, size, rows, target)
+    knobs["scan_algorithm"] = "warp_scans"
+    team = team_size(knobs)
+    if target and rows > MOST_SPREAD_ROWS and team > 1 and knobs[ITEMS.name] * dtype.size < _LEAST_BYTES_PER_THREAD:
+        # With only one vector for each thread, rows that do not fill their tile would leave the memory idle.
+        if capacity(knobs) >= size:
+            knobs["lanes"] = team // 2 if team <= 2 * WARP else 0
+            knobs[THREADS.name] = max(knobs[THREADS.name] // 2, BLOCK_OF_WARPS if knobs["lanes"] else 0)
+        knobs[ITEMS.name] *= 2
+    return knobs
+
+
 _RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)
-_scan_workload = partial(row_workload, make=scan_tiles, task=_RUNNING_SUMS, restrictions=[coalescing])
-_long_rows_workload = partial(_scan_workload, sizes=[LONG], size_of=long_size, tuned_whole=None)
+_long_rows_workload = partial(
+    row_workload,
+    make=scan_tiles,
+    task=_RUNNING_SUMS,
+    restrictions=[coalescing],
+    sizes=[LONG],
+    size_of=long_size,
+    tuned_whole=None,
+)
 _LONG_PINS = {
     "load_algorithm": _TRANSPOSES,
     "store_algorithm": _TRANSPOSES,
@@ -57,7 +96,9 @@ _LONG_PINS = {
     "l2_write_latency_ns": (0, 450, 1000),
 }
 
-WORKLOAD = _scan_workload("scan", guess=lambda dtype, size: first_guess(size, scan_algorithm="warp_scans"))
+WORKLOAD = tile_workload(
+    "scan", _make, _RUNNING_SUMS, _by_rule, size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE)
+)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",
     guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),

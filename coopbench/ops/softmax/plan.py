@@ -65,7 +65,7 @@ def _plan_parts(planner: Planner, x: View, out: View) -> None:
     launch_rows(
         planner, policy, summarised_parts, options, {"x": x}, {"summaries": of_parts.flattened()}, in_parts=True
     )
-    plan_reduce_of_rows(planner, of_parts, of_rows, Fold(join_summaries, summary))
+    plan_reduce_of_rows(planner, of_parts, of_rows, Fold(join_summaries, summary), has_totals=True)
     launch_rows(planner, policy, normalised_parts, options, {"x": x, "out": out}, {"summaries": of_rows}, in_parts=True)
 
 
@@ -80,7 +80,7 @@ def _plan_columns(planner: Planner, x: View, out: View) -> None:
     grid.launch(planner, softmax_columns, [*arrays, grid.slots(of_parts)], dtype=x.item, stage=stage)
     if is_cut:
         of_columns = planner.temporary(summary, x.shape[:-1])
-        plan_reduce_of_rows(planner, of_parts, of_columns, Fold(join_summaries, summary))
+        plan_reduce_of_rows(planner, of_parts, of_columns, Fold(join_summaries, summary), has_totals=True)
         summaries = grid.slots(of_columns.with_axis())
         grid.launch(planner, softmax_columns, [*arrays, summaries], dtype=x.item, stage=Stage.APPLY)
 

@@ -70,10 +70,12 @@ def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -
 def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
     """Each thread has consecutive items. They go through shared memory, unless they make a few wide accesses."""
     item_bytes = min(view.item.size for view in rows)
-    is_wide = aligned == knobs[VECTOR.name] or aligned * item_bytes >= _LEAST_DIRECT_BYTES
-    is_few = knobs[ITEMS.name] * max(view.item.size for view in rows) <= _MOST_DIRECT_BYTES
-    if is_wide and is_few and all(map(is_dense, rows)):
-        return {VECTOR.name: aligned}
+    if all(map(is_dense, rows)) and knobs[ITEMS.name] * max(view.item.size for view in rows) <= _MOST_DIRECT_BYTES:
+        if aligned == knobs[VECTOR.name]:
+            return {}
+        spread = _with_lanes(knobs, WARP, 2 * aligned)
+        if aligned * item_bytes >= _LEAST_DIRECT_BYTES and spread[ITEMS.name] < 4 * aligned:
+            return {**spread, VECTOR.name: aligned}
     transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
     return {**_with_lanes(knobs, _SECTOR_LANES, 1), **transposes, VECTOR.name: 1}
 

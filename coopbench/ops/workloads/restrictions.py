@@ -7,15 +7,12 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.row_groups import group_tile
 from coopbench.ops.core.row_sizes import TILE_BYTES
-from coopbench.primitives.policy.knobs import ITEMS
-from coopbench.primitives.runtime.symbols import Size, ceil_div, where
+from coopbench.primitives.runtime.symbols import Size, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.policy import Knobs
 
 # In a row of this many tiles, a partial one at the end costs little.
 _MANY_TILES = 8
-# This many lanes of four-byte items cover a sector of memory.
-_SECTOR_LANES = 8
 
 
 def suits_vectors(knobs: Knobs, rows: Sequence[View]) -> bool:
@@ -41,16 +38,6 @@ def coalescing(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False) -> K
         if knobs.get(name) in ("direct", "vectorize")
     }
     return changes if changes and (is_ragged or not suits_vectors(knobs, rows)) else {}
-
-
-def enough_lanes(knobs: Knobs) -> dict[str, int]:
-    """For a striped access to cover a sector. Empty if the group has them, or has too few items to spread."""
-    lanes, items = knobs.get("lanes", 0), knobs[ITEMS.name]
-    changes = {}
-    while 0 < lanes < _SECTOR_LANES and items >= 4:
-        lanes, items = 2 * lanes, ceil_div(items, 2)
-        changes = {"lanes": lanes, ITEMS.name: items}
-    return changes
 
 
 def transposes(*, is_timesliced: bool = False) -> dict[str, str]:

@@ -46,6 +46,8 @@ from .samples import DType, RowTask
 #: Up to this width there are four sizes to an octave, and beyond it one.
 WIDEST_FINE_SIZE = 1 << 16
 _LEAST_COARSE_SIZE = 8
+#: Wider rows are worked on in passes, with the same knobs.
+WIDEST_SIZE = 1 << 20
 #: Up to this many rows leave much of a GPU idle, and so get more threads each.
 MOST_SPREAD_ROWS = 256
 _USUAL_FEW_ROWS, _MANY_ROWS = 128, 1 << 20
@@ -59,7 +61,7 @@ def tile_size_of(x: View, widest_fine_size: int = WIDEST_FINE_SIZE) -> int:
     """The size under which rows look their knobs up. For a few it is coarse, so a growing width compiles little."""
     width = x.shape[-1]
     if has_few_rows(x) or width > widest_fine_size:
-        return max(power_of_two(width), _LEAST_COARSE_SIZE)
+        return min(max(power_of_two(width), _LEAST_COARSE_SIZE), WIDEST_SIZE)
     return size_for(width, widest_fine_size)
 
 
@@ -179,8 +181,8 @@ class TileRowWorkload(RowWorkload):
 
     def can_use(self, entry: Entry, query: Query) -> bool:
         """A winner for many rows says little of a few, and one of an earlier release's kernel says nothing."""
-        if LONG in (query.size, entry.problem.size):
-            return query.size == entry.problem.size
+        if query.size == LONG:
+            return entry.problem.size == LONG and VECTOR.name not in entry.knobs
         if VECTOR.name not in entry.knobs:
             return False
         rows, tuned_rows = _rows_of(query), entry.problem.rows or _MANY_ROWS

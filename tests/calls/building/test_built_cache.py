@@ -106,7 +106,7 @@ def test_the_built_clearing_kernel_clears(empty_cache):
 
 def test_a_later_process_need_not_work_out_an_operations_valid_knobs(empty_cache, monkeypatch):
     def lookup(size):
-        workload = registry.workloads()["ops.scan"]
+        workload = registry.workloads()["ops.argsort"]
         return policy_choice.choose_policy(workload, parse_dtype("int32"), size, Target(Arch(90)))
 
     policy = lookup(640)

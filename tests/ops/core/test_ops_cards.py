@@ -101,7 +101,8 @@ class WrapperNotes:
         for wrapper in self._wrappers:
             primitive, knobs = wrapper._primitive, wrapper.policy.knobs
             assert objection([primitive], knobs, arch) is None
-            assert wrapper.threads_per_block == kernel.threads
+            assert wrapper.threads_per_block >= kernel.threads
+            assert wrapper.threads_per_block == kernel.threads or kernel.options.get("is_elastic")
             areas[primitive.lanes] = max(areas.get(primitive.lanes, 0), primitive.block_scratch_bytes(knobs))
         blocks = max((wrapper.blocks_per_cluster for wrapper in self._wrappers), default=1)
         # The wrappers of a kernel with a slab have their scratch within that.

@@ -50,12 +50,12 @@ def test_initial_is_an_argument_and_one_on_the_gpu_is_read_there(driver, monkeyp
     reduce, x, out = on(driver, "reduce"), DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
     for initial in (7, np.int8(-2), 4.0, np.array(5)):
         reduce(x, axis=-1, initial=initial, out=out)
-    assert [launch.words[-1] for launch in driver.launches] == [7, 2**32 - 2, 4, 5]
+    assert [launch.words[-4] for launch in driver.launches] == [7, 2**32 - 2, 4, 5]
     assert len(driver.modules) == 1
     with pytest.raises(ValueError, match="initial=2147483648 is not a value of int32"):
         reduce(x, axis=-1, initial=2**31, out=out)
     reduce(x, axis=-1, initial=(cell := DeviceArray((), "i8")), out=out)
-    assert driver.launches[-1].words[-5] == cell.address
+    assert cell.address in driver.launches[-1].words
     assert driver.calls == driver.launches
 
 
@@ -76,7 +76,7 @@ def test_a_call_waits_for_the_streams_of_x_and_out(driver, given_as, of_x, of_ou
     assert on(driver, "reduce")(x, axis=-1, out=given_as(out), stream=asked) is out
     (launch,) = driver.launches
     assert driver.calls[: driver.calls.index(launch)] == [("wait", used, other) for other in awaited]
-    assert (launch.stream, launch.words[4], launch.words[13]) == (used, x.address, out.address)
+    assert (launch.stream, launch.words[5], launch.words[14]) == (used, x.address, out.address)
 
 
 def test_outputs_that_overlap_or_are_read_only_are_refused(driver):
@@ -92,7 +92,7 @@ def test_outputs_that_overlap_or_are_read_only_are_refused(driver):
 
 
 def test_a_table_that_this_process_stores_takes_effect(home, driver):
-    reduce, x, out = on(driver, "reduce"), DeviceArray((9, 33), "i4"), DeviceArray((9,), "i4")
+    reduce, x, out = on(driver, "reduce"), DeviceArray((9999, 40), "i4"), DeviceArray((9999,), "i4")
     reduce(x, axis=-1, out=out)
     workload, target = registry.workloads()["ops.reduce"], driver.targets[0]
     problem = workload.problem(*workload.parse_problem("int32", 40))

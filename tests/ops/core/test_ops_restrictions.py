@@ -16,32 +16,50 @@ from coopbench.results.entries import Entry
 from coopbench.results.policy import Policy
 from coopbench.tuning.space.policy_choice import lookup_for
 
-VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "warp_load_algorithm": "vectorize"}
+VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "vector_items": 4}
+TRANSPOSES = {"load_algorithm": "warp_transpose", "store_algorithm": "warp_transpose"}
+ROWS = 10_000
+
+
+def store(workload, item, size, knobs):
+    measured = {"source": "measured", "arch": "sm_90", "gpu": card(90).gpu, "items": 1, "versions": {}, "time_ms": 1}
+    entry = Entry(problem=workload.problem(item, size), knobs=knobs, winner=True, **measured)
+    tables.store_entries([entry], paths.tables_dir() / "card.json")
 
 
 @pytest.mark.parametrize(
     ("width", "commutes", "changes"),
     [
         (32, True, {}),
-        (31, False, {"warp_load_algorithm": "transpose"}),
-        (31, True, {"warp_load_algorithm": "transpose", "is_striped": True, "lanes": 8, "items_per_thread": 4}),
+        (30, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 2}),
+        (31, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 1}),
+        (31, False, {"lanes": 8, "items_per_thread": 4, "vector_items": 1, **TRANSPOSES}),
     ],
 )
-def test_a_reduction_has_vectors_only_for_whole_aligned_tiles(width, commutes, changes):
-    facts = {"rows": [View.dense(parse_dtype("float32"), (100, width))], "commutes": commutes}
-    assert registry.workloads()["ops.reduce"].restricted(VECTORS, Query(32, facts=facts)) == VECTORS | changes
+def test_a_reduction_has_the_widest_vectors_that_its_rows_allow(width, commutes, changes):
+    facts = {"rows": [View.dense(parse_dtype("float32"), (ROWS, width))], "commutes": commutes}
+    found = registry.workloads()["ops.reduce"].restricted(VECTORS, Query(32, facts=facts))
+    assert found == VECTORS | {"any_width": "held"} | changes
 
 
-@pytest.mark.parametrize(("misalignment", "load"), [(0, "vectorize"), (4, "transpose")])
-def test_the_lookup_is_asked_about_alignment_and_says_what_it_changed(shipped, misalignment, load):
-    workload, item, target = registry.workloads()["ops.reduce"], parse_dtype("float32"), card(90)
-    measured = {"source": "measured", "arch": "sm_90", "gpu": target.gpu, "items": 1, "versions": {}, "time_ms": 1}
-    entry = Entry(problem=workload.problem(item, 32), knobs=VECTORS, winner=True, **measured)
-    tables.store_entries([entry], paths.tables_dir() / "card.json")
-    rows = View.dense(item, (100, 32))._replace(misalignment=misalignment)
-    policy = lookup_for(workload, item, target).policy(Query(32, facts={"rows": [rows], "commutes": False}))
-    assert policy.knobs["warp_load_algorithm"] == load
-    assert ("vectorize, not transpose" in policy.match) == bool(misalignment)
+@pytest.mark.parametrize(("misalignment", "vector"), [(0, 4), (4, 1)])
+def test_the_lookup_is_asked_about_alignment_and_says_what_it_changed(shipped, misalignment, vector):
+    workload, item = registry.workloads()["ops.reduce"], parse_dtype("float32")
+    store(workload, item, 32, VECTORS)
+    rows = View.dense(item, (ROWS, 32))._replace(misalignment=misalignment)
+    policy = lookup_for(workload, item, card(90)).policy(Query(32, facts={"rows": [rows], "commutes": True}))
+    assert (policy.source, policy.knobs["vector_items"]) == ("measured", vector)
+    assert ("4, not 1" in policy.match) == bool(misalignment)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["reduce", "scan", "softmax"])
+def test_a_winner_of_an_earlier_releases_kernel_is_passed_over_quietly(shipped, name):
+    workload, item = registry.workloads()[f"ops.{name}"], parse_dtype("float32")
+    untuned = lookup_for(workload, item, card(90)).policy(Query(32))
+    earlier = {"lanes": 2, "threads_per_block": 96, "items_per_thread": 16, "warp_load_algorithm": "vectorize"}
+    store(workload, item, 32, earlier)
+    assert lookup_for(workload, item, card(90)).policy(Query(32)).knobs == untuned.knobs
 
 
 def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
@@ -53,7 +71,7 @@ def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
         return given[-1]
 
     def with_vectors(workload, dtype, size, target, call):
-        others = {"min_blocks_per_sm": 1, "chunk_doublings": 0, "counted_items": 8, "vectors": True}
+        others = {"min_blocks_per_sm": 1, "chunk_doublings": 0, "counted_items": 8}
         vectors = {"load_algorithm": "vectorize", "warp_load_algorithm": "vectorize"}
         return Policy(others | workload.guess(dtype, size) | vectors, "measured")
 

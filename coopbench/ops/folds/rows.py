@@ -1,0 +1,115 @@
+"""What the folds of rows share: who takes a row, with which knobs, and how a tile kernel reads its arguments."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.tile_rows import WIDEST_ROW, row_of
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
+from coopbench.ops.core.rows import row_count
+from coopbench.ops.workloads.alignment import for_alignment
+from coopbench.ops.workloads.rows import first_guess
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, tile_size_of
+from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.lookup import Query
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
+from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile import language as tile
+from coopbench.primitives.tile.knobs import VECTOR
+from coopbench.primitives.wrappers.operators import parse_operator
+from coopbench.results.arguments import power_of_two
+from coopbench.results.policy import Policy
+from coopbench.tuning.workload.workload import Workload
+
+from .fold import Fold, InitialKind
+
+#: With this many rows, a GPU is kept busy by a block for each, unless they are so long that the last ones hold it up.
+MANY_ROWS = 2048
+#: With this many, the last ones do not count.
+VERY_MANY_ROWS = 8192
+_TABLED_BYTES = 1, 2, 4, 8
+_BYTES_PER_THREAD = 128
+_USUAL_ITEMS, _MOST_ITEMS = 8, 32
+
+
+def held_type(x: View, work: ItemType) -> ItemType:
+    """The type whose knobs suit a thread that holds the items of `x` as `work`."""
+    return work if work.size > widened(x.item).size else x.item
+
+
+def suits_programs(x: View, item: ItemType) -> bool:
+    """Whether rows are short enough, or many enough, for each to go to one program."""
+    count, width = row_count(x), x.shape[-1]
+    widest = WIDEST_ROW if count >= VERY_MANY_ROWS else WIDEST_FINE_SIZE if count >= MANY_ROWS else 0
+    return bool(width <= max(widest, widest_short_row(item.size)))
+
+
+def program_policy(
+    planner: Planner, workload: Workload, item: ItemType, rows: Sequence[View], commutes: bool
+) -> Policy:
+    """For a tile kernel that has a program for each row."""
+    size = tile_size_of(rows[0])
+    if item.size not in _TABLED_BYTES:
+        return untabled_policy(planner, item, size, rows, commutes)
+    are_few = bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
+    return planner.policy(workload, _tabled(item), size, goes_by_rows=are_few, rows=rows, commutes=commutes)
+
+
+def untabled_policy(planner: Planner, item: ItemType, size: int, rows: Sequence[View], commutes: bool) -> Policy:
+    """For large structs, and for rows whose time does not count. It moves an item at a time."""
+    most_items = _USUAL_ITEMS if size <= USUAL_BLOCK * _USUAL_ITEMS else _MOST_ITEMS
+    items = min(max(_BYTES_PER_THREAD // item.size, 1), most_items, size)
+    most_threads = min(USUAL_BLOCK, max(widest_short_row(item.size) // items, 2 * WARP))
+    threads = min(power_of_two(math.ceil(size / items)), most_threads)
+    lanes = threads if threads <= WARP else 0
+    if planner.target is None:
+        threads = lanes = min(threads, 4)
+    elif lanes:
+        threads = BLOCK_OF_WARPS
+    knobs = {"lanes": lanes, THREADS.name: threads, ITEMS.name: items, VECTOR.name: 1}
+    return Policy(for_alignment(knobs, size, rows, commutes), arch=planner.arch_name)
+
+
+def long_rows_group(planner: Planner, item: ItemType, workload: Workload, **facts: Any) -> RowGroup:
+    """The block that takes a part of a long row."""
+    if item.size in _TABLED_BYTES:
+        return RowGroup(planner.policy(workload, _tabled(item), LONG, **facts))
+    items = min(max(_BYTES_PER_THREAD // item.size, 1), _USUAL_ITEMS)
+    guess = first_guess(widest_short_row(item.size), items, min_blocks_per_sm=0)
+    return RowGroup(Policy(workload.restricted(guess, Query(LONG, facts=facts))))
+
+
+def _tabled(item: ItemType) -> ItemType:
+    """A struct borrows the table of an integer of its width."""
+    return item if item.is_real else item.unsigned
+
+
+def initial_argument(fold: Fold) -> dict[str, Any]:
+    """For a tile kernel, which has the parameter only if it reads it."""
+    if fold.initial_kind is InitialKind.ABSENT:
+        return {}
+    return {"initial": fold.initial.flattened() if isinstance(fold.initial, View) else fold.initial}
+
+
+def initial_getter(kind: InitialKind, work: ItemType) -> Any:
+    """A function for a tile kernel, from its parameter `initial` to a scalar. A struct is the tuple of its fields."""
+    dtype = work.numpy
+    if kind is InitialKind.ARRAY:
+        return lambda initial: initial[0].astype(dtype)
+    return (lambda initial: initial) if work.is_struct else (lambda initial: np.copy(initial).astype(dtype))
+
+
+def operator_for_tiles(op: Any, work: ItemType) -> Any:
+    """The user's own is compiled by Numba, so that it computes alike in every kernel."""
+    return op if isinstance(op, str) else parse_operator(op, work)
+
+
+def row_reader(work: ItemType) -> Any:
+    """A function for a tile kernel, from its parameter `x` and a row's index to the items that it folds."""
+    dtype = work.numpy
+    return lambda x, at: tile.load(row_of(x, at), dtype)
