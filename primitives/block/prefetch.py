@@ -22,8 +22,9 @@ class Prefetch(Primitive):
 
     def call(self, knobs: Knobs, src: Argument) -> CppCall:
         body = f"""
-            const unsigned bytes = coopbench::clamp(src.size, {tile_size(knobs)}) * {self.dtype.size};
+            const int count = coopbench::clamp(src.size, {tile_size(knobs)}), bytes = count * {self.dtype.size};
             if (src.stride == {self.dtype.size}) coopbench::prefetch(src.data, bytes, tid, B);
+            if (src.stride == -{self.dtype.size}) coopbench::prefetch(src.data + 1 - count, bytes, tid, B);
         """
         return CppCall((calls.span("src", src, self.dtype, writes=False),), "", body, storage="cub::NullType")
 

@@ -68,6 +68,11 @@ def store(a: Any, t: Any) -> None:
     a[:] = saturated(t, a.dtype)
 
 
+def prefetch(a: Any) -> None:
+    """Start to bring a 1-D array into the L2 cache, for a later program. It changes only the speed."""
+    _one_axis("prefetch", a)
+
+
 def arange(*bounds: int, dtype: Any = None) -> Tile:
     """The indices from 0 to ``n - 1``, as int64 unless ``dtype`` is given. It also takes the bounds of a ``range``."""
     indices = range(*bounds)

@@ -176,3 +176,17 @@ def test_an_array_of_no_axes_is_a_scalar():
         total[()] = (tile.load(x) * scale).sum()
 
     check(kernel, 1, normal(8), np.array(3, np.float32), np.array(0, np.float32))
+
+
+def test_folds_in_a_given_dtype_and_a_prefetch():
+    @tile.jit
+    def kernel(x, totals, running):
+        row = tile.program_id()
+        tile.prefetch(x[min(row + 1, len(x) - 1)])
+        totals[row] = tile.reduce(tile.load(x[row]), dtype=np.int8)
+        tile.store(running[row], tile.scan(tile.load(x[row]), dtype=np.int8))
+
+    x = integers(0, 100, (3, 21), "int8")
+    _, totals, running = check(kernel, 3, x, np.zeros(3, np.int64), np.zeros(x.shape, np.int64))
+    np.testing.assert_array_equal(running, x.cumsum(1, dtype=np.int8))
+    np.testing.assert_array_equal(totals, running[:, -1])

@@ -40,9 +40,14 @@ def join_summaries(a: Any, b: Any) -> Any:
     return b.top, b.total + a.total * math.exp(a.top - b.top)
 
 
-def whole_rows() -> Any:
+def whole_rows(rows_ahead: int = 0) -> Any:
+    """A prefetch keeps the memory busy where few blocks fit a multiprocessor, or where they wait for each other."""
+
     def softmax_row(batch: Any, x: Any, out: Any) -> None:
-        at = place_in(batch, tile.program_id())
+        row, last = tile.program_id(), tile.num_programs() - 1
+        if rows_ahead and row + rows_ahead <= last:
+            tile.prefetch(row_of(x, place_in(batch, min(row + rows_ahead, last))))
+        at = place_in(batch, row)
         t = tile.load(row_of(x, at))
         powers = np.exp(t - t.max())
         tile.store(row_of(out, at), powers * (1 / powers.sum()))

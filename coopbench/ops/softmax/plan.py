@@ -53,7 +53,8 @@ def _plan_rows(planner: Planner, x: View, out: View) -> None:
     size = tile_size_of(x, widest_cluster_row(x.item))
     are_few = workload is WORKLOAD and bool(row_count(x) <= MOST_SPREAD_ROWS)
     policy = planner.policy(workload, x.item, size, goes_by_rows=are_few, rows=[x, out], commutes=True)
-    launch_rows(planner, policy, whole_rows, {}, {"x": x, "out": out})
+    rows_ahead = ceil_div(policy.knobs.get("ahead_kib", 0) * 1024, capacity(policy.knobs) * x.item.size)
+    launch_rows(planner, policy, whole_rows, {"rows_ahead": rows_ahead}, {"x": x, "out": out})
 
 
 def _plan_parts(planner: Planner, x: View, out: View) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.rows import LANES, row_workload, size_within
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.tiles import (
+    MOST_SPREAD_ROWS,
     UnorderedTiles,
     is_sensible,
     kernel_for_tuner,
@@ -42,7 +44,9 @@ def _make(policy: Policy, dtype: DType) -> Any:
 
 
 def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    return knobs_by_rule(whole_rows(), UnorderedTiles, dtype, size, rows, target) | {"ahead_kib": 0}
+    knobs = knobs_by_rule(whole_rows(), UnorderedTiles, dtype, size, rows, target)
+    gains = rows > MOST_SPREAD_ROWS and size > _LEAST_PREFETCHED
+    return knobs | {"ahead_kib": _AHEAD_KIB[1] if gains else 0}
 
 
 def _prefetch_can_gain(ahead_kib: int, size: int) -> bool:
@@ -65,6 +69,10 @@ def _fits_registers(tile_size: int, items_per_thread: int, dtype: DType) -> bool
 
 def _cluster_holds_row(tile_size: int, blocks_per_cluster: int, size: int) -> bool:
     return size <= tile_size * blocks_per_cluster <= size * 1.25
+
+
+def _has_whole_vectors(vector_items: int, dtype: DType) -> bool:
+    return vector_items == widest_vector(dtype.itemsize)
 
 
 def _cluster_guess(dtype: ItemType, size: int) -> dict[str, Any]:
@@ -111,7 +119,7 @@ LONG_WORKLOAD = row_workload(
         "load_modifier": ("default", "cs"),
         "store_modifier": ("default", "cs"),
     },
-    constraints=[_fits_registers, _cluster_holds_row],
+    constraints=[_fits_registers, _cluster_holds_row, _has_whole_vectors],
     restrictions=[for_alignment],
     **_SETTINGS,
 )

@@ -183,6 +183,11 @@ class Load(Statement):
 
 
 @dataclass(eq=False, repr=False)
+class Prefetch(Statement):
+    line: Line
+
+
+@dataclass(eq=False, repr=False)
 class Gather(Statement):
     """The item at `index`, or with an `op`, the fold of `count` items from there on."""
 

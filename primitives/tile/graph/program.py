@@ -86,6 +86,6 @@ def _changes(statement: Statement, variables: set[Node], memories: set[Memory]) 
 
 
 def _has_effect(statement: Statement) -> bool:
-    if isinstance(statement, nodes.Check | nodes.Print | nodes.If | nodes.Loop | nodes.Jump):
+    if isinstance(statement, nodes.Check | nodes.Print | nodes.Prefetch | nodes.If | nodes.Loop | nodes.Jump):
         return True
     return any(memory.view for memory in nodes.memories_written(statement))

@@ -119,6 +119,8 @@ class StatementWriter:
                 self._loop(statement)
             case nodes.Jump():
                 self._source.add(statement.keyword)
+            case nodes.Prefetch():
+                transfers.prefetch(writer, statement.line)
             case nodes.Print():
                 parts = [repr(each) if isinstance(each, str) else writer.value(each) for each in statement.parts]
                 with self._source.block("if is_leader"):

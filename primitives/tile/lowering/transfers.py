@@ -11,7 +11,7 @@ from coopbench.primitives.policy.knobs import Knob
 from coopbench.primitives.tile import knobs, operators
 from coopbench.primitives.tile.graph import alignment, formulas, nodes, skew
 from coopbench.primitives.tile.graph.formulas import cpp_type
-from coopbench.primitives.tile.graph.nodes import FLOAT32, Line, Node
+from coopbench.primitives.tile.graph.nodes import FLOAT32, INT64, Line, Node
 
 from . import own_items
 from .barriers import Access
@@ -22,6 +22,8 @@ from .writer import Window, Writer
 
 # On the simulator, the programs of a block run side by side.
 _ADDING = threading.Lock()
+# More would only push other lines out of the cache.
+_MOST_PREFETCHED_BYTES = 1 << 20
 _TOO_LONG = (
     "a tile whose length depends on data is too long for the buffer that it must go through. Bound its length, as in "
     "x[start:stop][:4096], or slice it in a loop over a range."
@@ -93,6 +95,21 @@ def load(writer: Writer, line: Line, length: Node) -> str:
     writer.access(Access(line.memory, "read", (line, window.layout)))
     writer.source.add(text)
     return out
+
+
+def prefetch(writer: Writer, line: Line) -> None:
+    """Each block of a cluster asks for its share. A line with gaps is left alone."""
+    if not alignment.is_dense(line):
+        return
+    step, blocks = Step(writer, None), writer.team.blocks
+    address = step.address(line, writes=False)
+    step.parameter("count", "scalar", INT64, writer.value(line.length))
+    step.parameter("share", "scalar", INT64, "block_rank" if blocks > 1 else "0")
+    body = f"""
+        const int bytes = coopbench::clamp(count[0] * {address.stride} / {blocks}, {_MOST_PREFETCHED_BYTES});
+        coopbench::prefetch({address.first} + share[0] * bytes, bytes, tid, B);
+    """
+    writer.source.add(step.call(f"prefetch_{line.memory.name}", body, lambda call: None))
 
 
 def check_room(writer: Writer, line: Line) -> None:

@@ -125,6 +125,12 @@ def store(builder: Builder, a: Any, t: Any) -> None:
         builder.add(nodes.Store(line, builder.cast(tile.node, a.dtype)))
 
 
+def prefetch(builder: Builder, a: Any) -> None:
+    if not isinstance(a, Array):
+        raise TypeError(f"tile.prefetch takes a 1-D part of an argument, such as x[row]; got {describe(a)}.")
+    builder.add(nodes.Prefetch(moves.line_of(a)))
+
+
 def assigned(builder: Builder, value: Any, dtype: DType, shape: tuple[Node, ...]) -> Node:
     """A value that is assigned to items of that type and shape."""
     fitted = broadcast_to(builder, value if dtype.names else moves.from_list(builder, value, dtype), shape)

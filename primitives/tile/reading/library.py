@@ -60,6 +60,7 @@ _NEVER_CONSTANT: dict[Any, Reader] = {
     language.num_programs: Reader(tiles.num_programs),
     language.load: Reader(tiles.load),
     language.store: Reader(arrays.store),
+    language.prefetch: Reader(arrays.prefetch),
     language.arange: Reader(tiles.arange),
     language.chunks: Reader(tiles.chunks),
     language.reduce: Reader(folds.reduce),
