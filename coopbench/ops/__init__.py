@@ -11,6 +11,8 @@ from . import registry
 
 if TYPE_CHECKING:
     # Type checkers and editors cannot read the registry.
+    from .argmax.api import argmax as argmax
+    from .argmin.api import argmin as argmin
     from .argsort.api import argsort as argsort
     from .bincount.api import bincount as bincount
     from .kth.api import kth as kth

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.operation import Operation, with_arrays_apart, with_arrays_joined
 from coopbench.ops.core.torch_rules import HALF_DTYPES, Arguments, rules_of
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
 from coopbench.primitives.runtime.arrays.torch_state import is_tracked
@@ -20,9 +20,11 @@ from .shapes import describe_results
 def call(name: str, arguments: dict[str, Any]) -> Any:
     """`arguments` has every parameter of the operation, and is used up."""
     operation = registry.operations()[name]
+    if arguments.get("map") is not None:
+        arguments = with_arrays_apart(arguments)
     x = arguments["x"]
     if not isinstance(x, Tensor):
-        return registry.callers()[name].method(**arguments)
+        return registry.callers()[name].method(**with_arrays_joined(arguments))
     if torch.jit.is_tracing():
         raise RuntimeError(
             f"torch.jit.trace cannot record {name}, and would keep its result as a constant. "
@@ -36,7 +38,7 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
     outs = out if isinstance(out, tuple | list | None) else [out]
     tensors = [value for value in (*arguments.values(), *(outs or ())) if isinstance(value, Tensor)]
     if not any(is_tracked(each) or transforms.is_in_graph(each) or has_tangent(each) for each in tensors):
-        return registry.callers()[name].method(**arguments, out=out, stream=stream)
+        return registry.callers()[name].method(**with_arrays_joined(arguments), out=out, stream=stream)
     if stream is not None:
         raise ValueError(
             f"{name} cannot take stream= when PyTorch records the call, for a gradient, vmap or a graph. "

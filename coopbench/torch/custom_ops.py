@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from coopbench.ops import registry
-from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.functions import ufunc_name
+from coopbench.ops.core.operation import Operation, with_arrays_joined
 from coopbench.ops.core.torch_rules import Arguments, rules_of, torch_dtype
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.wrappers.operators import canonical_operator
@@ -34,7 +35,7 @@ def call(operation: Operation, arguments: Arguments) -> list[Tensor]:
 def run_kernels(operation: Operation, arguments: Arguments) -> list[Tensor]:
     """On plain tensors. This gives all the results, with the count if there is one."""
     count = {"count": arguments["x"].new_empty((), dtype=torch.int64)} if "count" in arguments else {}
-    returned = registry.callers()[operation.name].method(**{**arguments, **count})
+    returned = registry.callers()[operation.name].method(**with_arrays_joined({**arguments, **count}))
     results = returned if isinstance(returned, tuple) else (returned,)
     return [*results, *count.values()]
 
@@ -73,6 +74,8 @@ def _for_json(name: str, value: Any) -> Any:
     if name == "op":
         op = canonical_operator(value)
         return op if isinstance(op, str) else handles.handle_of(op)
+    if name in ("map", "key") and value is not None:
+        return ufunc_name(value) or handles.handle_of(value)
     return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value
 
 

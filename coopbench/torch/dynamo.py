@@ -22,7 +22,8 @@ _JITTED_TYPES = type(cuda.jit(device=True)(lambda: None)), type(numba.njit(lambd
 
 
 def add_to_graph(name: str, arguments: dict[str, Any]) -> Any:
-    if not isinstance(arguments["x"], torch.Tensor):
+    x = arguments["x"]
+    if not all(isinstance(each, torch.Tensor) for each in (x if type(x) is tuple else (x,))):
         return _call_on_another_array(name, arguments)
     if arguments["stream"] is not None:
         return _call_on_named_stream(name, arguments)

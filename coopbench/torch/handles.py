@@ -34,7 +34,7 @@ def resolve(value: Any) -> Any:
         return value
     if value not in _objects:
         raise RuntimeError(
-            "this graph calls a tile kernel, Python operator or RawOp of the process that traced it. Trace it again in "
+            "this graph calls a tile kernel, Python function or RawOp of the process that traced it. Trace it again in "
             'this process. A named operator, such as "+", works in any.'
         )
     return _objects[value]

@@ -57,17 +57,25 @@ def _running(row, op, initial):
     return row.new_tensor(list(itertools.accumulate(row.tolist(), getattr(op, "py_func", op))))
 
 
+def _applied(function, x):
+    """The tests' functions work on whole tensors too."""
+    if function is None:
+        return x
+    function = getattr(torch, function) if isinstance(function, str) else function
+    return function(*x) if isinstance(x, tuple) else function(x)
+
+
 def _converted(x, op, dtype):
     if dtype is None and canonical_operator(op) in _IDENTITIES and not x.is_floating_point():
         return x.long()
     return x if dtype is None else x.to(getattr(torch, parse_dtype(dtype).name))
 
 
-def reduce(x, op="+", *, axis=None, keepdims=False, offsets=None, initial=None, dtype=None):
+def reduce(x, op="+", *, axis=None, keepdims=False, offsets=None, initial=None, dtype=None, map=None):
     def total(row, number):
         return [_running(row, op, initial)[-1:]]
 
-    x = _converted(x, op, dtype)
+    x = _converted(_applied(map, x), op, dtype)
     if offsets is not None and len(offsets) == 1:
         return x[:0]
     if offsets is not None:
@@ -80,13 +88,24 @@ def reduce(x, op="+", *, axis=None, keepdims=False, offsets=None, initial=None, 
     return _by_rows(total, -1, rows)[0].reshape(shape)
 
 
-def scan(x, op="+", *, axis=None, offsets=None, exclusive=False, initial=None, dtype=None):
+def scan(x, op="+", *, axis=None, offsets=None, exclusive=False, reverse=False, initial=None, dtype=None, map=None):
     def running(row, number):
-        prefixes = _running(row, op, initial)
-        return [prefixes[:-1] if exclusive else prefixes[len(prefixes) - len(row) :]]
+        prefixes = _running(row.flip(0) if reverse else row, op, initial)
+        results = prefixes[:-1] if exclusive else prefixes[len(prefixes) - len(row) :]
+        return [results.flip(0) if reverse else results]
 
-    x = _converted(x, op, dtype)
+    x = _converted(_applied(map, x), op, dtype)
     return _item_for_item(running, axis or 0, offsets, x.flatten() if axis is None else x)
+
+
+def argmax(x, *, axis=None, keepdims=False, offsets=None):
+    if offsets is None:
+        return x.argmax(axis, keepdims)
+    return _by_segments(lambda row, number: [row.argmax()[None] if len(row) else torch.tensor([-1])], offsets, x)[0]
+
+
+def argmin(x, **options):
+    return argmax(-x, **options)
 
 
 def softmax(x, *, axis=-1, offsets=None):

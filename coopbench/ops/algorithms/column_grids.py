@@ -11,6 +11,7 @@ from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimu
 from coopbench.primitives.runtime.views import View
 
 from .column_groups import ColumnShape
+from .item_maps import ItemMap
 from .words import MOST_WORD_BYTES, can_unpack, word_of
 
 MOST_THREADS = 256
@@ -72,13 +73,19 @@ def column_grid(
     *,
     least_blocks: int,
     prefers_one_turn: bool = False,
+    item_map: ItemMap | None = None,
 ) -> ColumnGrid:
-    """The kernel loads or stores `arrays`. If it would have fewer than `least_blocks`, columns are cut into parts."""
+    """The kernel loads or stores `arrays`. If it would have fewer than `least_blocks`, columns are cut into parts.
+
+    An `item_map` takes the first of the arrays.
+    """
     x = arrays[0]
     length = x.shape[-1]
-    vector = _vector_for(arrays, work)
+    vector = _vector_for(arrays, work, len(item_map.dtypes) if item_map else 0)
     threads = min(max(power_of_two_up_to(_SHARED_BYTES // (vector * work.size)), 32), MOST_THREADS)
     held_bytes = vector * max(view.item.size for view in arrays) if vector > 1 else work.size
+    if item_map:
+        held_bytes = vector * max(work.size, sum(item.size for item in item_map.dtypes))
     items = min(max(_BYTES_PER_TURN // held_bytes, 1), _MOST_ITEMS)
     while items >= 4 and length <= items // 4:
         items //= 4
@@ -103,11 +110,13 @@ def column_grid(
     return ColumnGrid(shape, across_bits, column_blocks, ceil_div(length, part_length), part_length)
 
 
-def _vector_for(arrays: Sequence[View], work: ItemType) -> int:
-    if not all(can_unpack(view.item, work) for view in arrays):
+def _vector_for(arrays: Sequence[View], work: ItemType, mapped: int) -> int:
+    if any(view.item.kind not in "biuf" for view in arrays[:mapped]):
+        return 1
+    if not all(can_unpack(view.item, work) for view in arrays[mapped:]):
         return 1
     # A thread also holds a few values of the type `work` for each of its columns.
-    vector = min(MOST_WORD_BYTES // max(view.item.size for view in arrays), 32 // work.size)
+    vector = min(MOST_WORD_BYTES // max(view.item.size for view in arrays), power_of_two_up_to(max(32 // work.size, 1)))
     while vector > 1 and not all(_has_words(view, vector) for view in arrays):
         vector //= 2
     return vector

@@ -4,6 +4,7 @@ Neighbouring threads take neighbouring columns, so their accesses coalesce. A bl
 which share each column. A column that is long, in an array with few, is also cut into parts for several blocks.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from coopbench.primitives import warp
 from coopbench.primitives.items.dtypes import ItemType
 
 from .bools import converting_load
+from .item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
 from .words import word_of
 
 
@@ -56,6 +58,21 @@ class ColumnGroup:
         word = self.word(dtype)
         memory_dtype = word if self._shape.vector > 1 else dtype
         return converting_load(make, word, memory_dtype) if factory == "load" else make(word, memory_dtype)
+
+    def reader(self, dtype: ItemType, item_map: ItemMap | None) -> tuple[Loader, Any, int, Any]:
+        """A loader, its unpacker, and the length and dtype of the local array between the two."""
+        count, vector, work = self._shape.items, self._shape.vector, self._work
+        if item_map is None:
+            return plain_loader(self.transfer("load", dtype)), self.unpacker(dtype), count, self.word(dtype).numpy
+
+        @cuda.jit(device=True, forceinline=True)
+        def unpack(mapped: Any, slot: int, items: Any) -> None:
+            for i in range(count):
+                items[i] = mapped[i * vector + slot]
+
+        make_load = functools.partial(self.own, "load", algorithm="direct", cache_modifier="default")
+        loader = mapping_loader(item_map, work, make_load, Arrangement(1, vector=vector))
+        return loader, unpack, count * vector, work.numpy
 
     def unpacker(self, dtype: ItemType) -> Any:
         """A device function `unpack(words, slot, items)`, which takes one column's items out of the words."""

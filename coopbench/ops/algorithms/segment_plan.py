@@ -1,9 +1,10 @@
 """The launches that come first in any call with offsets. segments.py has the terms."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.rows import backwards
 from coopbench.primitives.block.segmented_scan import tail_bytes
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
@@ -12,12 +13,13 @@ from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
 
 from . import segments
+from .item_maps import passed, source_argument
 
 
 class Tiles(NamedTuple):
-    """There is a block for each tile of `x`, and each of its threads has `items`."""
+    """There is a block for each tile of the `arrays`, and each of its threads has `items`."""
 
-    x: View
+    arrays: Sequence[View]
     bounds: View
     firsts: View
     blocks: Size
@@ -28,15 +30,18 @@ class Tiles(NamedTuple):
 
     def launch(self, planner: Planner, make: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """The kernel's first parameters are `x`, `bounds` and `firsts`."""
-        kernel = planner.kernel(make, segments.THREADS, dtype=self.x.item, count=self.items, **options)
-        planner.launch(kernel, self.blocks, self.x, self.bounds, self.firsts, *arguments)
+        kernel = planner.kernel(make, segments.THREADS, dtype=self.arrays[0].item, count=self.items, **options)
+        x = passed(source_argument(options.get("item_map"), self.arrays))
+        planner.launch(kernel, self.blocks, x, self.bounds, self.firsts, *arguments)
 
 
-def plan_bounds(planner: Planner, length: Size, offsets: View) -> View:
+def plan_bounds(planner: Planner, length: Size, offsets: View, *, is_mirrored: bool = False) -> View:
+    """With `is_mirrored`, they are those of the array backwards."""
     bounds = planner.temporary(INT32 if length < 2**31 else INT64, offsets.shape)
     blocks = ceil_div(bounds.size, segments.BOUNDS_PER_BLOCK)
-    kernel = planner.kernel(segments.bounds_of_offsets, segments.THREADS, dtype=offsets.item, place=bounds.item)
-    planner.launch(kernel, blocks, planner.input_vector(offsets), length, bounds)
+    options = {"dtype": offsets.item, "place": bounds.item, "is_mirrored": is_mirrored}
+    kernel = planner.kernel(segments.bounds_of_offsets, segments.THREADS, **options)
+    planner.launch(kernel, blocks, planner.input_vector(offsets), length, backwards(bounds) if is_mirrored else bounds)
     return bounds
 
 
@@ -48,8 +53,11 @@ def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View
     return firsts
 
 
-def plan_tiles(planner: Planner, x: View, offsets: View, work: ItemType) -> Tiles:
-    items = segments.items_per_thread(x.item, work)
-    bounds = plan_bounds(planner, x.size, offsets)
-    firsts = plan_firsts(planner, x.size, bounds, segments.THREADS * items)
-    return Tiles(x, bounds, firsts, firsts.size - 1, items)
+def plan_tiles(
+    planner: Planner, arrays: Sequence[View], offsets: View, work: ItemType, *, is_mirrored: bool = False
+) -> Tiles:
+    length = arrays[0].size
+    items = segments.items_per_thread(*(view.item for view in arrays), work)
+    bounds = plan_bounds(planner, length, offsets, is_mirrored=is_mirrored)
+    firsts = plan_firsts(planner, length, bounds, segments.THREADS * items)
+    return Tiles(arrays, bounds, firsts, firsts.size - 1, items)

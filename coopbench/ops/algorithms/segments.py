@@ -18,6 +18,7 @@ from coopbench.primitives.items.dtypes import INT64, ItemType
 from coopbench.primitives.thread.assertion import assertion
 
 from .bools import converting_load
+from .item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
 
 THREADS = 128
 #: A thread has a bit of one word for each of its items. An odd count keeps threads' items in different banks.
@@ -46,7 +47,7 @@ def segment_end(bounds: Any, segment: int, length: int) -> Any:
     return np.int64(bounds[np.uint64(segment)]) if segment < bounds.size else length
 
 
-def bounds_of_offsets(dtype: ItemType, place: ItemType, arch: str | None) -> Any:
+def bounds_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch: str | None) -> Any:
     """The kernel fails if the offsets are wrong, so no later one can be led out of bounds by them."""
     tiles = SegmentTiles(_BOUNDS_PER_THREAD, arch)
     load = tiles.wrapper("load", INT64, "striped", memory_dtype=dtype, cache_modifier="default")
@@ -64,6 +65,8 @@ def bounds_of_offsets(dtype: ItemType, place: ItemType, arch: str | None) -> Any
         for i in range(_BOUNDS_PER_THREAD):
             check_range((0 <= own[i] <= length) & (0 <= following[i] <= length))
             check_order(own[i] <= following[i])
+            if is_mirrored:
+                own[i] = length - own[i]
         store(bounds[start:], own)
 
     return check_offsets
@@ -106,8 +109,10 @@ class SegmentTiles:
         algorithm = "warp_transpose" if self._items > 1 else "direct"
         return self.wrapper(factory, dtype, algorithm, memory_dtype=memory_dtype, cache_modifier="default")
 
-    def load(self, dtype: ItemType, memory_dtype: ItemType) -> Any:
-        return converting_load(functools.partial(self.transfer, "load"), dtype, memory_dtype)
+    def loader(self, work: ItemType, dtype: ItemType, item_map: ItemMap | None) -> Loader:
+        if item_map is None:
+            return plain_loader(converting_load(functools.partial(self.transfer, "load"), work, dtype))
+        return mapping_loader(item_map, work, lambda item: self.transfer("load", item, item), Arrangement(THREADS))
 
     def scan(self, work: ItemType, op: Any, *, exclusive: bool = False) -> Any:
         return self.wrapper("segmented_look_back_scan", work, "warp_scans", op=op, exclusive=exclusive, **_NO_DELAYS)

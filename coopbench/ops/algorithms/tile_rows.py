@@ -211,7 +211,7 @@ def _alignment(view: View, vector: int) -> int:
     return divisor_of(bits | vector * item_bytes)
 
 
-def _example(view: View, shape: Sequence[int], alignment: int, *, may_be_dense: bool = True) -> View:
+def _example(view: View, shape: Sequence[Size], alignment: int, *, may_be_dense: bool = True) -> View:
     step = view.item.size if may_be_dense and is_dense(view) else VECTOR_BYTES * view.item.size
     strides = *(VECTOR_BYTES * view.item.size for _ in shape[1:]), step
     return View(view.item, tuple(shape), strides, misalignment=alignment % VECTOR_BYTES)

@@ -18,6 +18,7 @@ from coopbench.primitives.runtime.views import Shape, View
 from coopbench.tuning.space import policy_choice
 from coopbench.tuning.workload.workload import Workload
 
+from . import functions
 from .planner import Planner
 
 #: What an operation makes of its public arguments: its inputs by name, its counts, its options, `out` and `stream`.
@@ -25,6 +26,27 @@ from .planner import Planner
 Parsed = tuple[dict[str, Any], tuple[Any, ...], tuple[Hashable, ...], Any, Any]
 #: The names of a call's inputs, its options, and its overlaps.
 CallKind = tuple[tuple[str, ...], tuple[Hashable, ...], tuple[Overlap, ...]]
+
+
+#: If `x` is a tuple of arrays, the first is the input "x", and the others have these names.
+FURTHER_ARRAYS = tuple(f"x{number}" for number in range(1, 8))
+
+
+def with_arrays_apart(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Public arguments, with a name for each array of a tuple `x`."""
+    if type(x := arguments["x"]) is not tuple:
+        return dict(arguments)
+    if not 0 < len(x) <= len(FURTHER_ARRAYS) + 1:
+        raise ValueError(f"x is a tuple of {len(x)} arrays. Pass from 1 to {len(FURTHER_ARRAYS) + 1}.")
+    others = {name: value for name, value in arguments.items() if name != "x"}
+    return {**dict(zip(("x", *FURTHER_ARRAYS), x, strict=False)), **others}
+
+
+def with_arrays_joined(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `with_arrays_apart`."""
+    further = [arguments[name] for name in FURTHER_ARRAYS if arguments.get(name) is not None]
+    joined = {name: value for name, value in arguments.items() if name not in FURTHER_ARRAYS}
+    return joined | {"x": (arguments["x"], *further)} if further else joined
 
 
 class Output(NamedTuple):
@@ -73,7 +95,7 @@ class Operation:
         self, arguments: Mapping[str, Any], out: Sequence[View] = (), overlaps: tuple[Overlap, ...] = ()
     ) -> Call:
         """The call with these public arguments, among which a `View` may stand for an array."""
-        inputs, counts, options, _, _ = self.parse(**arguments)
+        inputs, counts, options, _, _ = self.parse(**with_arrays_joined(arguments))
         return self.describe_values((tuple(inputs), options, overlaps), counts, [*inputs.values(), *out])
 
     def describe_values(self, kind: CallKind, counts: Sequence[Size], values: Sequence[Any]) -> Call:
@@ -93,7 +115,8 @@ class Operation:
     def as_stated(self, call: Call) -> Call:
         """With only the arguments that a user would give for it, for a recording or a message."""
         arguments = {**call.arguments, **self.stated_options(call)}
-        stated = {name: value for name, value in arguments.items() if value != self.parameters[name].default}
+        defaults = {name: parameter.default for name, parameter in self.parameters.items()}
+        stated = {name: functions.as_stated(each) for name, each in arguments.items() if each != defaults.get(name)}
         return replace(call, arguments=stated)
 
     def _plan(self, call: Call, target: Target | None) -> Plan:

@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.primitives.runtime.symbols import Size, maximum, product, where
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 
 #: The kernels take up to this many.
 MOST_BATCH_AXES = 4
@@ -29,6 +29,14 @@ def is_columnar(x: View) -> Size:
     for length, pitch in zip(x.shape[:-1], x.strides, strict=False):
         is_closer |= (length > 1) & (_distance(pitch) < stride)
     return is_closer & (x.shape[-1] > 1)
+
+
+def backwards(view: View) -> View:
+    """With its last axis reversed."""
+    *pitches, stride = view.strides
+    reach = stride * (view.shape[-1] - 1)
+    misalignment = (view.misalignment + reach) % VECTOR_BYTES
+    return view._replace(strides=(*pitches, -stride), offset=view.offset + reach, misalignment=misalignment)
 
 
 def memory_order(view: View, axes: Sequence[int]) -> list[int]:

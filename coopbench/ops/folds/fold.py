@@ -2,19 +2,20 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms.item_maps import ItemMap, source_argument
+from coopbench.ops.core.functions import OwnFunction, as_stated, parse_item_function
 from coopbench.ops.core.offsets import check_offsets, offsets_input
-from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.operation import FURTHER_ARRAYS, Operation, with_arrays_apart
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import widened
 from coopbench.primitives.build.calls import Argument as KernelValue
-from coopbench.primitives.build.identity import identify
 from coopbench.primitives.items.dtypes import BOOL, ItemType, parse_dtype
 from coopbench.primitives.runtime.arrays.library import device_of, view_of
 from coopbench.primitives.runtime.calls import Call
@@ -29,38 +30,33 @@ from .promotion import Promotion, promotion_of, widens
 _ON_HOST = int, float, complex, tuple, np.generic, np.ndarray
 
 
-class OwnOperator:
-    """The user's function or `RawOp` in a cache's key. Two are equal while the code and what it reads are."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        self._key = identify(function).key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, OwnOperator) and self._key == other._key
-
-
 def fold_arguments(
-    x: Any, op: Any, offsets: Any, initial: Any, dtype: Any
-) -> tuple[dict[str, Any], str | OwnOperator, ItemType | Promotion]:
-    """A call's inputs, its operator, and the result's dtype or what decides it."""
+    x: Any, op: Any, offsets: Any, initial: Any, dtype: Any, item_function: Any
+) -> tuple[dict[str, Any], str | OwnFunction, ItemType | Promotion, str | OwnFunction | None]:
+    """A call's inputs, its operator, the result's dtype or what decides it, and its `map`."""
     if type(op) is not str:
         op = canonical_operator(op)
-        op = op if isinstance(op, str) else OwnOperator(op)
+        op = op if isinstance(op, str) else OwnFunction(op)
     if dtype is not None:
         dtype = parse_dtype(dtype)
+
     inputs = {"x": x}
+    if item_function is not None:
+        item_function = parse_item_function("map", item_function)
+        inputs = with_arrays_apart(inputs)
+        x = inputs["x"]
+    elif type(x) is tuple:
+        raise TypeError(
+            "x is a tuple, which needs map= to make one item of its arrays' items. Pass that, or one array."
+        )
     if initial is not None:
-        inputs["initial"] = _initial_input(x, initial, dtype)
+        inputs["initial"] = _initial_input(x, initial, dtype, is_mapped=item_function is not None)
     if offsets is not None:
         inputs["offsets"] = offsets_input(x, offsets)
-    return inputs, op, promotion_of(type(x)) if dtype is None else dtype
+    return inputs, op, promotion_of(type(x)) if dtype is None else dtype, item_function
 
 
-def _initial_input(x: Any, initial: Any, dtype: ItemType | None) -> Any:
+def _initial_input(x: Any, initial: Any, dtype: ItemType | None, *, is_mapped: bool) -> Any:
     """`initial` as one of a call's inputs. One that lies on `x`'s GPU is read there, so the call need not wait."""
     if isinstance(initial, View):
         return initial
@@ -69,9 +65,14 @@ def _initial_input(x: Any, initial: Any, dtype: ItemType | None) -> Any:
     layout, layout_of_x = _layout_of(initial), _layout_of(x)
     if layout and layout_of_x and device_of(layout) == device_of(layout_of_x) and math.prod(initial.shape) == 1:
         result = dtype or view_of(layout_of_x).item
-        if KernelValue("initial", view_of(layout).item).converts_to(result.numpy):
+        # What a map returns is not known yet, so the plan checks that.
+        if (is_mapped and dtype is None) or _converts(view_of(layout).item, result):
             return initial
     return Untyped(initial.tolist() if hasattr(initial, "tolist") else initial)
+
+
+def _converts(initial: ItemType, result: ItemType) -> bool:
+    return KernelValue("initial", initial).converts_to(result.numpy)
 
 
 def _layout_of(array: Any) -> Any:
@@ -84,14 +85,36 @@ def _layout_of(array: Any) -> Any:
 
 def operator_of(call: Call) -> Any:
     """A canonical name, or the user's own function or `RawOp`."""
-    op = call["op"]
-    return op.function if isinstance(op, OwnOperator) else canonical_operator(op)
+    return canonical_operator(as_stated(call["op"]))
+
+
+def arrays_of(call: Call) -> list[View]:
+    """Those of `x`, which may be a tuple."""
+    return [call[name] for name in ("x", *FURTHER_ARRAYS) if call[name]]
+
+
+def item_map_of(call: Call) -> ItemMap | None:
+    return call["map"] and ItemMap(call["map"], tuple(view.item for view in arrays_of(call)))
+
+
+def folded_type(call: Call) -> ItemType:
+    """That of the items that the operator takes, before any is widened."""
+    item_map, result = item_map_of(call), call["dtype"]
+    if item_map and isinstance(result, ItemType) and result.is_struct:
+        item_map.giving(result)
+        return result
+    item: ItemType = item_map.result if item_map else call["x"].item
+    return item
 
 
 def result_type(call: Call) -> ItemType:
     """This refuses a fold that cannot work."""
     check_offsets(call)
-    item, op = call["x"].item, operator_of(call)
+    x, *others = arrays_of(call)
+    for other in others:
+        if len(other.shape) != len(x.shape) or other.shape != x.shape:
+            raise ValueError(f"x has arrays of the shapes {x.shape} and {other.shape}. Broadcast them to one.")
+    item, op = folded_type(call), operator_of(call)
     result: ItemType | Promotion = call["dtype"]
     if isinstance(result, Promotion):
         result = result.result(op, item, call.out[0].item if call.out else None)
@@ -108,11 +131,12 @@ def _work_type(op: Any, result: ItemType) -> ItemType:
 def _stated_options(call: Call) -> Mapping[str, Any]:
     """A record has to state a dtype that the arrays' library decided."""
     op = operator_of(call)
-    has_dtype = isinstance(call["dtype"], ItemType) or widens(op, call["x"].item)
+    has_dtype = isinstance(call["dtype"], ItemType) or widens(op, folded_type(call))
     return {"op": op, "dtype": result_type(call) if has_dtype else None}
 
 
-fold_operation = functools.partial(Operation, input_names=("x", "initial", "offsets"), stated_options=_stated_options)
+_INPUT_NAMES = "x", *FURTHER_ARRAYS, "initial", "offsets"
+fold_operation = functools.partial(Operation, input_names=_INPUT_NAMES, stated_options=_stated_options)
 
 
 class InitialKind(Enum):
@@ -125,30 +149,52 @@ class InitialKind(Enum):
 
 
 class Fold(NamedTuple):
-    """What a kernel computes. `work` is the type to compute in, and `initial` is its argument of that name."""
+    """What a kernel computes.
+
+    Attributes:
+        work: The type to compute in.
+        initial: The kernel's argument of that name.
+        item_map: Makes the items to fold from those of the arrays.
+        place_of: If set, the results are indices, which it gives for totals. Numba and tile kernels can both call it.
+    """
 
     op: Any
     work: ItemType
     initial_kind: InitialKind = InitialKind.ABSENT
     initial: Argument = 0
+    item_map: ItemMap | None = None
+    place_of: Callable[[Any], Any] | None = None
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"op": self.op, "work": self.work, "initial_kind": self.initial_kind}
+        options = {"op": self.op, "work": self.work, "initial_kind": self.initial_kind, "item_map": self.item_map}
+        return options | {"place_of": self.place_of} if self.place_of else options
 
-    def without_initial(self) -> "Fold":
+    def source(self, arrays: Sequence[View]) -> Any:
+        """A kernel's parameter `x`."""
+        return source_argument(self.item_map, arrays)
+
+    def of_parts(self) -> "Fold":
         """For the parts of a row, whose totals are folded again."""
-        return Fold(self.op, self.work)
+        return Fold(self.op, self.work, item_map=self.item_map)
+
+    def of_totals(self) -> "Fold":
+        return self._replace(item_map=None)
 
 
 def plan_fold(planner: Planner, call: Call, result: ItemType) -> Fold:
     op, initial = operator_of(call), call["initial"]
     work = _work_type(op, result)
+    fold = Fold(op, work, item_map=item_map_of(call))
     if initial is None:
-        return Fold(op, work)
-    if isinstance(initial, View):
-        return Fold(op, work, InitialKind.ARRAY, planner.input_rows(initial, 0))
-    return Fold(op, work, InitialKind.VALUE, converted(planner.plan, initial.slot, work, "initial"))
+        return fold
+    if not isinstance(initial, View):
+        return fold._replace(
+            initial_kind=InitialKind.VALUE, initial=converted(planner.plan, initial.slot, work, "initial")
+        )
+    if not _converts(initial.item, result):
+        raise ValueError(f"initial has dtype {initial.item}, and the result has {result}. Convert it, or pass dtype=.")
+    return fold._replace(initial_kind=InitialKind.ARRAY, initial=planner.input_rows(initial, 0))
 
 
 def initial_reader(kind: InitialKind) -> Any:

@@ -1,13 +1,15 @@
 """What the folds of rows share: who takes a row, with which knobs, and how a tile kernel reads its arguments."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from coopbench.ops.algorithms.item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.tile_rows import WIDEST_ROW, row_of
+from coopbench.ops.algorithms.tile_rows import WIDEST_ROW
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
 from coopbench.ops.core.rows import row_count
@@ -19,7 +21,6 @@ from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.tile import language as tile
 from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.arguments import power_of_two
@@ -37,9 +38,14 @@ _BYTES_PER_THREAD = 128
 _USUAL_ITEMS, _MOST_ITEMS = 8, 32
 
 
-def held_type(x: View, work: ItemType) -> ItemType:
-    """The type whose knobs suit a thread that holds the items of `x` as `work`."""
-    return work if work.size > widened(x.item).size else x.item
+def widest_item(arrays: Sequence[View]) -> ItemType:
+    return max((view.item for view in arrays), key=lambda item: item.size)
+
+
+def held_type(arrays: Sequence[View], work: ItemType) -> ItemType:
+    """The type whose knobs suit a thread that holds the arrays' items as `work`."""
+    item = widest_item(arrays)
+    return work if work.size > widened(item).size else item
 
 
 def suits_programs(x: View, item: ItemType) -> bool:
@@ -109,7 +115,10 @@ def operator_for_tiles(op: Any, work: ItemType) -> Any:
     return op if isinstance(op, str) else parse_operator(op, work)
 
 
-def row_reader(work: ItemType) -> Any:
-    """A function for a tile kernel, from its parameter `x` and a row's index to the items that it folds."""
-    dtype = work.numpy
-    return lambda x, at: tile.load(row_of(x, at), dtype)
+def tile_loader(group: RowGroup, dtype: ItemType, work: ItemType, item_map: ItemMap | None, fill: Any = None) -> Loader:
+    """For a block's part of a long row. With a `fill`, its items are striped."""
+    algorithm = None if fill is None else "striped"
+    if item_map is None:
+        return plain_loader(group.load(work, dtype, algorithm), fill)
+    make_load = functools.partial(group.wrapper, "load", algorithm=algorithm)
+    return mapping_loader(item_map, work, make_load, Arrangement(group.size, fill is not None), fill)

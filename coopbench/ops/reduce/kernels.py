@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms.item_maps import ItemMap, mapped_type
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
+from coopbench.ops.folds.rows import tile_loader
 from coopbench.primitives import warp
 from coopbench.primitives.items.dtypes import BOOL, INT32, UINT8, ItemType, parse_dtype
 from coopbench.primitives.wrappers.operators import parse_operator
@@ -21,20 +23,26 @@ _ON_BYTES_OF_BOOLS = {"max": "|", "|": "|", "min": "min", "&": "min"}
 
 
 def reduce_tiles(
-    policy: Policy, dtype: Any, op: Any = "+", work: ItemType | None = None, is_striped: bool = False
+    policy: Policy,
+    dtype: Any,
+    op: Any = "+",
+    work: ItemType | None = None,
+    item_map: ItemMap | None = None,
+    is_striped: bool = False,
 ) -> Any:
     """One result for each tile of a long row."""
     group = RowGroup(policy)
     tile = group.tile
     locate = group.locator(tile)
-    fold_tile = _tile_folder(group, dtype, op, work or widened(parse_dtype(dtype)), is_striped)
+    item = parse_dtype(dtype)
+    lead, fold_tile = _tile_folder(group, item, op, work or widened(item), item_map, is_striped)
 
     @cuda.jit
     def reduce_tile(x: Any, totals: Any) -> None:
-        row, part, rank = locate(x.shape[-1])
-        if row >= rows_in(x):
+        row, part, rank = locate(lead(x).shape[-1])
+        if row >= rows_in(lead(x)):
             return
-        total = fold_tile(x[row_index(x, row)][part * tile :])
+        total = fold_tile(x, row_index(lead(x), row), part * tile)
         if rank == 0:
             totals[row, part] = total
 
@@ -42,21 +50,28 @@ def reduce_tiles(
 
 
 def reduce_parts(
-    policy: Policy, dtype: Any, op: str, work: ItemType, initial_kind: InitialKind, is_striped: bool
+    policy: Policy,
+    dtype: ItemType,
+    op: str,
+    work: ItemType,
+    initial_kind: InitialKind,
+    item_map: ItemMap | None,
+    is_striped: bool,
+    place_of: Any = None,
 ) -> Any:
     """One result for each long row. The block with a row's last tile also folds all the tiles' totals."""
     group = RowGroup(policy)
     tile = group.tile
     locate = group.locator(tile)
-    fold_tile = _tile_folder(group, dtype, op, work, is_striped)
-    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind)
+    lead, fold_tile = _tile_folder(group, dtype, op, work, item_map, is_striped)
+    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind, place_of)
     publish, gather = grid_reduce(policy, op, work)
 
     @cuda.jit
     def reduce_part(x: Any, state: Any, out: Any, stamp: int, initial: Any) -> None:
-        row, part, rank = locate(x.shape[-1])
-        at = row_index(x, row)
-        total = fold_tile(x[at][part * tile :])
+        row, part, rank = locate(lead(x).shape[-1])
+        at = row_index(lead(x), row)
+        total = fold_tile(x, at, part * tile)
         if rank == 0:
             publish(state[row], stamp, part, total)
         if part == state.shape[2] - 1:
@@ -76,42 +91,56 @@ def tile_total_type(op: Any, dtype: ItemType, work: ItemType) -> ItemType:
     return INT32 if is_narrow_sum and work.is_integer and work.size > INT32.size else work
 
 
-def _tile_folder(group: RowGroup, dtype: Any, op: Any, work: ItemType, is_striped: bool) -> Any:
-    """A device function that gives the group's first thread the fold of an array's first tile.
+def _tile_folder(
+    group: RowGroup, dtype: ItemType, op: Any, work: ItemType, item_map: ItemMap | None, is_striped: bool
+) -> tuple[Any, Any]:
+    """A loader's `lead`, and a device function that gives the group's first thread the fold of a row's tile.
 
-    A striped load coalesces at any width and alignment, but only an operator that commutes can take its order.
+    That takes `x`, the row's index and the tile's start. A striped load coalesces at any width and alignment, but only
+    an operator that commutes can take its order.
     """
-    dtype = parse_dtype(dtype)
-    if dtype == work == BOOL and op in _ON_BYTES_OF_BOOLS:
-        fold_bytes = _tile_folder(group, UINT8, _ON_BYTES_OF_BOOLS[op], UINT8, is_striped)
-        return cuda.jit(device=True)(lambda tile: fold_bytes(tile.view(np.uint8)) != 0)
-    if (narrow := tile_total_type(op, dtype, work)) != work:
-        fold_narrow = _tile_folder(group, dtype, op, narrow, is_striped)
-        as_work = work.numpy.type
-        return cuda.jit(device=True)(lambda tile: as_work(fold_narrow(tile)))
-    load = group.load(work, dtype, "striped" if is_striped else None)
-    combine = group.wrapper("reduce", work, op=op, broadcast=False)
-    padded = BOOL if dtype == BOOL else work
-    identity = padded.numpy.type(parse_operator(op, padded).python_identity(padded)) if is_striped else 0
-    count = group.items
-    item = work.numpy
+    if dtype == work == BOOL and op in _ON_BYTES_OF_BOOLS and item_map is None:
+        lead, fold_bytes = _tile_folder(group, UINT8, _ON_BYTES_OF_BOOLS[op], UINT8, None, is_striped)
+        return lead, cuda.jit(device=True)(lambda x, at, start: fold_bytes(x[at][start:].view(np.uint8), (), 0) != 0)
+    folded = mapped_type(dtype, item_map, work)
+    narrow, as_work = tile_total_type(op, folded, work), work.numpy.type
+    padded = BOOL if folded == BOOL else narrow
+    identity = padded.numpy.type(parse_operator(op, padded).python_identity(padded)) if is_striped else None
+    lead, pick, load = tile_loader(group, dtype, narrow, item_map, identity)
+    combine = group.wrapper("reduce", narrow, op=op, broadcast=False)
+    count, item, is_narrow = group.items, narrow.numpy, narrow != work
 
     @cuda.jit(device=True)
-    def fold_tile(tile: Any) -> Any:
+    def fold_tile(x: Any, at: Any, start: int) -> Any:
         items = cuda.local.array(count, item)
-        if is_striped:
-            load(tile, items, identity)
-            return combine(items)
-        valid = load(tile, items)
-        return combine(items, valid=valid)
+        valid = load(pick(pick(x, at), slice(start, None)), items, start, 1)
+        return combine(items) if is_striped else combine(items, valid=valid)
 
-    return fold_tile
+    return lead, cuda.jit(device=True)(
+        lambda x, at, start: as_work(fold_tile(x, at, start))
+    ) if is_narrow else fold_tile
 
 
 def result_writer(
-    threads: int, arch: str | None, op: Any, work: ItemType, initial_kind: InitialKind, *, is_empty: bool = False
+    threads: int,
+    arch: str | None,
+    op: Any,
+    work: ItemType,
+    initial_kind: InitialKind,
+    place_of: Any = None,
+    *,
+    is_empty: bool = False,
 ) -> Any:
     """A device function that writes a row's result."""
+    if place_of:
+        find_place = cuda.jit(device=True)(place_of)
+
+        @cuda.jit(device=True)
+        def write_place(out: Any, index: Any, total: Any, initial: Any) -> None:
+            out[index] = -1 if is_empty else find_place(total)
+
+        return write_place
+
     # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
     # gives the initial value or the identity alone, which is an empty row's result.
     factory = warp.exclusive_scan if is_empty else warp.inclusive_scan

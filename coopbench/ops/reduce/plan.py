@@ -6,57 +6,65 @@ from coopbench.ops.algorithms.segment_plan import Tiles, plan_tiles
 from coopbench.ops.core.axes import axis_numbers
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import memory_order, with_fewest_axes
-from coopbench.ops.folds.fold import Fold, plan_fold
+from coopbench.ops.folds.fold import Fold, arrays_of, plan_fold
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.views import View
 
 from .row_plan import plan_rows
-from .segment_kernel import MakeLoad, plain_load, reduce_segments
+from .segment_kernel import reduce_segments
 
 
 def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    x, offsets = call["x"], call["offsets"]
-    (out,) = results
-    fold = plan_fold(planner, call, out.item)
+    fold = plan_fold(planner, call, results[0].item)
+    plan_along(planner, call, arrays_of(call), results[0], fold)
+
+
+def plan_along(planner: Planner, call: Call, arrays: Sequence[View], out: View, fold: Fold) -> None:
+    """Along the call's `axis` or `offsets`."""
     if not out.size:
         return
-    if offsets:
+    if call["offsets"]:
         out = planner.output_vector(out)
-        tiles = plan_tiles(planner, planner.input_vector(x), offsets, fold.work)
+        tiles = plan_tiles(planner, [*map(planner.input_vector, arrays)], call["offsets"], fold.work)
         plan_segments(planner, tiles, out, fold, first_wanted=1)
         return
-    folded = axis_numbers(x, call["axis"])
-    kept = [axis for axis in range(len(x.shape)) if axis not in folded]
-    _plan_last_axes(planner, x.permuted([*kept, *folded]), out.permuted(kept) if call["keepdims"] else out, fold)
+    folded = axis_numbers(arrays[0], call["axis"])
+    kept = [axis for axis in range(len(arrays[0].shape)) if axis not in folded]
+    arrays = [view.permuted([*kept, *folded]) for view in arrays]
+    _plan_last_axes(planner, arrays, out.permuted(kept) if call["keepdims"] else out, fold)
 
 
-def _plan_last_axes(planner: Planner, x: View, out: View, fold: Fold) -> None:
-    """Fold the axes of `x` that `out` lacks. Those that no one stride walks are folded one after another."""
-    kept = len(out.shape)
-    batch = x.permuted(range(kept))
+def _plan_last_axes(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:
+    """Fold the axes that `out` lacks. Those that no one stride walks are folded one after another."""
+    kept, count = len(out.shape), len(arrays[0].shape)
     # Only a named operator is known to commute.
     commutes = isinstance(fold.op, str)
-    if matrix := x.permuted(range(kept, len(x.shape))).as_matrix(0):
-        x = batch.with_axis(matrix.shape[1], matrix.strides[1])
-    elif x.size == 0:
-        x = batch.with_axis(0)
+    matrices = [matrix for view in arrays if (matrix := view.permuted(range(kept, count)).as_matrix(0))]
+    if len(matrices) == len(arrays):
+        pairs = zip(arrays, matrices, strict=True)
+        arrays = [view.permuted(range(kept)).with_axis(matrix.shape[1], matrix.strides[1]) for view, matrix in pairs]
+    elif arrays[0].size == 0:
+        arrays = [view.permuted(range(kept)).with_axis(0) for view in arrays]
+    elif fold.place_of:
+        # An item's place counts through all the axes in C order.
+        arrays = [planner.input_vector(view) for view in arrays]
     else:
-        (x,) = with_fewest_axes([x], kept, len(x.shape), may_reorder=commutes)
+        arrays = with_fewest_axes(arrays, kept, count, may_reorder=commutes)
+    x = arrays[0]
     axes = range(len(x.shape))
     if len(axes) == kept + 1:
-        plan_rows(planner, x, out, fold)
+        plan_rows(planner, arrays, out, fold)
         return
+
     first = max(axes[kept:], key=lambda axis: x.shape[axis]) if commutes else axes[-1]
     others = [axis for axis in axes if axis != first]
     order = memory_order(x, others)
     totals = planner.temporary(fold.work, x.permuted(order).shape)
-    plan_rows(planner, x.permuted([*order, first]), totals, fold.without_initial())
-    _plan_last_axes(planner, totals.permuted([order.index(axis) for axis in others]), out, fold)
+    plan_rows(planner, [view.permuted([*order, first]) for view in arrays], totals, fold.of_parts())
+    _plan_last_axes(planner, [totals.permuted([order.index(axis) for axis in others])], out, fold.of_totals())
 
 
-def plan_segments(
-    planner: Planner, tiles: Tiles, out: View, fold: Fold, *, first_wanted: int, make_load: MakeLoad = plain_load
-) -> None:
+def plan_segments(planner: Planner, tiles: Tiles, out: View, fold: Fold, *, first_wanted: int) -> None:
     arguments = out, first_wanted, tiles.state(planner, fold.op, fold.work), NEW_STAMP, fold.initial
-    tiles.launch(planner, reduce_segments, *arguments, **fold.options, make_load=make_load)
+    tiles.launch(planner, reduce_segments, *arguments, **fold.options)

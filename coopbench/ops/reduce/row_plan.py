@@ -1,8 +1,10 @@
 """The launches that fold rows, or columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from coopbench.ops.algorithms.column_grids import ColumnGrid, column_grid
+from coopbench.ops.algorithms.item_maps import mapped_type, passed
 from coopbench.ops.algorithms.tile_rows import launch_rows
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
@@ -14,6 +16,7 @@ from coopbench.ops.folds.rows import (
     program_policy,
     suits_programs,
     untabled_policy,
+    widest_item,
 )
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import ItemType
@@ -38,24 +41,31 @@ LINE_BYTES = 128
 SIZES_OF_TOTALS = 256, 1 << 16
 
 
-def plan_rows(planner: Planner, x: View, out: View, fold: Fold, *, has_totals: bool = False) -> None:
-    """Fold `x` along its last axis. `out` has its other axes. With `has_totals`, it is tiny beside the call's array."""
-    x, out = planner.rows([x], [out.with_axis()])
+def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, has_totals: bool = False) -> None:
+    """Fold along the arrays' last axis. `out` has their other axes. `has_totals` is for `plan_totals`."""
+    *arrays, out = planner.rows(arrays, [out.with_axis()])
+    x = arrays[0]
     width, commutes = x.shape[-1], isinstance(fold.op, str)
-    # Integers that are folded in a wider type take no more room or time to load, so their own policy suits them.
-    is_widened = commutes and x.item.kind in "biu" and fold.work.is_integer
-    item = x.item if is_widened else held_type(x, fold.work)
+    # Items that are folded as wider integers take no more room or time to load, so their own policy suits them.
+    is_widened = commutes and fold.work.is_integer and (fold.item_map or x.item.kind in "biu")
+    item = widest_item(arrays) if is_widened else held_type(arrays, fold.work)
     if is_columnar(x):
-        _plan_columns(planner, x, out, fold)
+        _plan_columns(planner, arrays, out, fold)
     elif width == 0:
         policy = untabled_policy(planner, fold.work, 1, [out], commutes=False)
-        launch_rows(planner, policy, empty_rows, fold.options, {"out": out}, initial_argument(fold))
+        options = {"op": fold.op, "work": fold.work, "initial_kind": fold.initial_kind}
+        launch_rows(planner, policy, empty_rows, options, {"out": out}, initial_argument(fold))
     elif has_totals and (size := next((each for each in SIZES_OF_TOTALS if width <= each), None)):
-        _launch_programs(planner, untabled_policy(planner, item, size, [x], commutes), x, out, fold)
+        _launch_programs(planner, untabled_policy(planner, item, size, arrays, commutes), arrays, out, fold)
     elif suits_programs(x, item) or (commutes and _suits_clusters(planner, x)):
-        _launch_programs(planner, program_policy(planner, WORKLOAD, item, [x], commutes), x, out, fold)
+        _launch_programs(planner, program_policy(planner, WORKLOAD, item, arrays, commutes), arrays, out, fold)
     else:
-        _plan_long_rows(planner, x, out.without_last_axis(), fold, item)
+        _plan_long_rows(planner, arrays, out.without_last_axis(), fold, item)
+
+
+def plan_totals(planner: Planner, totals: View, out: View, fold: Fold) -> None:
+    """Fold the totals of the parts of rows."""
+    plan_rows(planner, [totals], out, fold.of_totals(), has_totals=True)
 
 
 def _suits_clusters(planner: Planner, x: View) -> bool:
@@ -67,42 +77,49 @@ def _suits_clusters(planner: Planner, x: View) -> bool:
     return bool((count * blocks >= planner.multiprocessors) | (row_bytes <= blocks * QUICK_BYTES))
 
 
-def _launch_programs(planner: Planner, policy: Policy, x: View, out: View, fold: Fold) -> None:
-    narrow = tile_total_type(fold.op, x.item, fold.work)
-    is_enough = narrow != fold.work and bool(x.shape[-1] <= 1 << 31 - 8 * x.item.size)
+def _launch_programs(planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold) -> None:
+    item = mapped_type(arrays[0].item, fold.item_map, fold.work)
+    narrow = tile_total_type(fold.op, item, fold.work)
+    is_enough = narrow != fold.work and bool(arrays[0].shape[-1] <= 1 << 31 - 8 * item.size)
     options = {**fold.options, "narrow": narrow if is_enough else None}
-    launch_rows(planner, policy, reduced_rows, options, {"x": x}, {"out": out, **initial_argument(fold)})
+    launch_rows(
+        planner, policy, reduced_rows, options, {"x": fold.source(arrays)}, {"out": out, **initial_argument(fold)}
+    )
 
 
-def _plan_long_rows(planner: Planner, x: View, out: View, fold: Fold, item: ItemType) -> None:
+def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, item: ItemType) -> None:
+    x, source = arrays[0], passed(fold.source(arrays))
     count, commutes = row_count(x), isinstance(fold.op, str)
-    group = long_rows_group(planner, item, WORKLOAD, rows=[x], commutes=commutes)
+    group = long_rows_group(planner, item, WORKLOAD, rows=arrays, commutes=commutes)
     options = {"dtype": x.item, "is_striped": group.knobs.get("is_striped", False)}
     parts = ceil_div(x.shape[-1], group.tile)
     if commutes and (parts <= group.tile) & (count <= FEW_LONG_ROWS):
         state = planner.plan.state((count, state_words(fold.work.size), parts))
         kernel = group.kernel(reduce_parts, **options, **fold.options)
-        planner.launch(kernel, count * parts, x, state, out, NEW_STAMP, fold.initial)
+        planner.launch(kernel, count * parts, source, state, out, NEW_STAMP, fold.initial)
         return
     totals = planner.temporary(fold.work, (*out.shape, parts))
-    kernel = group.kernel(reduce_tiles, **options, op=fold.op, work=fold.work)
-    planner.launch(kernel, group.blocks(count, parts), x, planner.input_rows(totals, len(out.shape)))
-    plan_rows(planner, totals, out, fold, has_totals=True)
+    kernel = group.kernel(reduce_tiles, **options, op=fold.op, work=fold.work, item_map=fold.item_map)
+    planner.launch(kernel, group.blocks(count, parts), source, planner.input_rows(totals, len(out.shape)))
+    plan_totals(planner, totals, out, fold)
 
 
-def _plan_columns(planner: Planner, x: View, out: View, fold: Fold) -> None:
+def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:
     """`out` has one item in each column."""
-    grid = column_grid(planner, [x], fold.work, least_blocks=planner.multiprocessors * 3 // 2)
+    x, least_blocks = arrays[0], planner.multiprocessors * 3 // 2
+    grid = column_grid(planner, arrays, fold.work, least_blocks=least_blocks, item_map=fold.item_map)
     # In stretches, the levels of a narrow array would each read a small piece of another cache line.
     is_striped = isinstance(fold.op, str) and bool((x.strides[-1] < LINE_BYTES) & (x.strides[-1] > -LINE_BYTES))
     if grid.parts == 1:
-        launch_columns(planner, grid, x, out, fold, is_striped=is_striped)
+        launch_columns(planner, grid, arrays, out, fold, is_striped=is_striped)
         return
     totals = grid.for_each_part(planner, x, fold.work)
-    launch_columns(planner, grid, x, totals, fold.without_initial(), is_striped=is_striped)
-    plan_rows(planner, totals, out.without_last_axis(), fold, has_totals=True)
+    launch_columns(planner, grid, arrays, totals, fold.of_parts(), is_striped=is_striped)
+    plan_totals(planner, totals, out.without_last_axis(), fold)
 
 
-def launch_columns(planner: Planner, grid: ColumnGrid, x: View, totals: View, fold: Fold, **options: Any) -> None:
-    arguments = grid.words(x), grid.slots(totals), fold.initial
-    grid.launch(planner, reduce_columns, arguments, dtype=x.item, **fold.options, **options)
+def launch_columns(
+    planner: Planner, grid: ColumnGrid, arrays: Sequence[View], totals: View, fold: Fold, **options: Any
+) -> None:
+    arguments = passed(fold.source([*map(grid.words, arrays)])), grid.slots(totals), fold.initial
+    grid.launch(planner, reduce_columns, arguments, dtype=arrays[0].item, **fold.options, **options)

@@ -1,12 +1,12 @@
 """The kernel that folds the segments of a ragged array. It scans them, and keeps each one's last running value."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.segments import THREADS, SegmentTiles, segment_end
 from coopbench.ops.folds.fold import InitialKind
 from coopbench.primitives.items.dtypes import ItemType
@@ -14,12 +14,6 @@ from coopbench.primitives.items.dtypes import ItemType
 from .kernels import result_writer
 
 _MOST_SHARED_BYTES = 1 << 15
-#: From a kernel's tiles, `x`'s dtype and the type to compute in to a device function that is called as a load is.
-MakeLoad = Callable[[SegmentTiles, ItemType, ItemType], Any]
-
-
-def plain_load(tiles: SegmentTiles, dtype: ItemType, work: ItemType) -> Any:
-    return tiles.load(work, dtype)
 
 
 def reduce_segments(
@@ -27,42 +21,46 @@ def reduce_segments(
     work: ItemType,
     op: Any,
     initial_kind: InitialKind,
-    make_load: MakeLoad,
+    item_map: ItemMap | None,
     count: int,
     arch: str | None,
+    place_of: Any = None,
 ) -> Any:
     """`out` gets the results of the segments from `first_wanted` on."""
     tiles = SegmentTiles(count, arch)
     locate = tiles.locator(dtype)
     find_heads = tiles.head_finder()
-    load = make_load(tiles, dtype, work)
+    lead, pick, load = tiles.loader(work, dtype, item_map)
     scan = tiles.scan(work, op)
-    write_totals = _total_writer(op, work, initial_kind, count, arch)
+    write_totals = _total_writer(op, work, initial_kind, place_of, count, arch)
     item = work.numpy
 
     @cuda.jit
     def reduce_tile(
         x: Any, bounds: Any, firsts: Any, out: Any, first_wanted: int, state: Any, stamp: int, initial: Any
     ) -> None:
-        tile = locate(x, firsts)
+        tile = locate(lead(x), firsts)
         start, end, _, _ = tile
         heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
-        find_heads(bounds, x.size, tile, heads)
-        valid = load(x[start:end], items)
+        find_heads(bounds, lead(x).size, tile, heads)
+        valid = load(pick(x, slice(start, end)), items, start, 1)
         scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp)
-        write_totals(items, bounds, x.size, tile, out, first_wanted, initial)
+        write_totals(items, bounds, lead(x).size, tile, out, first_wanted, initial)
 
     return reduce_tile
 
 
-def _total_writer(op: Any, work: ItemType, initial_kind: InitialKind, count: int, arch: str | None) -> Any:
+def _total_writer(
+    op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any, count: int, arch: str | None
+) -> Any:
     """A device function for the whole block, which writes the results of the segments that end in its tile.
 
     The running values go through shared memory, to a thread for each segment. Those of large structs take two turns.
     """
-    write_result = result_writer(THREADS, arch, op, work, initial_kind)
-    write_empty = _empty_writer(op, work, initial_kind, arch)
+    write_result = result_writer(THREADS, arch, op, work, initial_kind, place_of)
+    write_empty = _empty_writer(op, work, initial_kind, place_of, arch)
+    gives_places = place_of is not None
     item = work.numpy
     turns = math.ceil(THREADS * count * work.size / _MOST_SHARED_BYTES)
     threads_per_turn = THREADS // turns
@@ -89,21 +87,24 @@ def _total_writer(op: Any, work: ItemType, initial_kind: InitialKind, count: int
             segment = max(first_segment, first_wanted) + cuda.threadIdx.x
             while segment <= end_segment and segment - first_wanted < out.size:
                 own_end = segment_end(bounds, segment, length)
+                own_start = segment_end(bounds, segment - 1, length)
                 place = np.uint64(segment - first_wanted)
-                if own_end == segment_end(bounds, segment - 1, length):
+                if own_end == own_start:
                     if segment < end_segment:
                         write_empty(out, place, initial)
                 elif start < own_end <= end:
                     write_result(out, place, running[np.uint32(own_end - 1 - start)], initial)
+                    if gives_places:
+                        out[place] -= own_start
                 segment += THREADS
 
     return write_totals
 
 
-def _empty_writer(op: Any, work: ItemType, initial_kind: InitialKind, arch: str | None) -> Any:
-    """A device function that writes the initial value, or else the identity, or else zeros."""
-    has_value = isinstance(op, str) or initial_kind is not InitialKind.ABSENT
-    write = result_writer(THREADS, arch, op, work, initial_kind, is_empty=has_value)
+def _empty_writer(op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any, arch: str | None) -> Any:
+    """A device function that writes the initial value, or else the identity, or else zeros. A place is -1."""
+    has_value = isinstance(op, str) or initial_kind is not InitialKind.ABSENT or place_of is not None
+    write = result_writer(THREADS, arch, op, work, initial_kind, place_of, is_empty=has_value)
     item = work.numpy
     item_bytes = work.size
 

@@ -25,18 +25,23 @@ _COLUMN_LENGTHS = 2, 5, 1 << 16, LONG
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
-    item = scope.item
-    for dtype in sum_dtypes(item):
-        yield from at_any_address(scope.rows([0], axis=-1, dtype=dtype))
-        yield from tile_variants(scope, WIDEST_FINE_SIZE, axis=-1, dtype=dtype)
-        # Long rows get clusters, then one launch, then several, and at last a block each.
-        counts = *powers_of_two(1, MOST_SPREAD_ROWS), MOST_SPREAD_ROWS + 1, FEW_LONG_ROWS + 1, VERY_MANY_ROWS
-        yield from at_each_alignment(scope, _long_sizes(item), counts, axis=-1, dtype=dtype)
-        widths = long_widths(scope, item, widened(dtype), MOST_BYTES // item.size)
-        yield from at_any_address(scope.rows(widths, (1, FEW_ROWS + 1, FEW_LONG_ROWS + 1), axis=-1, dtype=dtype))
+    for dtype in sum_dtypes(scope.item):
+        yield from fold_variants(scope, widened(dtype), dtype=dtype)
         # Empty columns are folded as rows.
+        yield from at_any_address(scope.rows([0], axis=-1, dtype=dtype))
         yield from at_any_address(scope.columns([0], [4], dtype=dtype))
-        yield from column_variants(scope, dtype=dtype)
+
+
+def fold_variants(scope: Scope, work: ItemType, **options: Any) -> Iterator[VariantCall]:
+    """Calls on rows and columns that have items, which are folded as `work`."""
+    item = scope.item
+    yield from tile_variants(scope, WIDEST_FINE_SIZE, axis=-1, **options)
+    # Long rows get clusters, then one launch, then several, and at last a block each.
+    counts = *powers_of_two(1, MOST_SPREAD_ROWS), MOST_SPREAD_ROWS + 1, FEW_LONG_ROWS + 1, VERY_MANY_ROWS
+    yield from at_each_alignment(scope, _long_sizes(item), counts, axis=-1, **options)
+    widths = long_widths(scope, item, work, MOST_BYTES // item.size)
+    yield from at_any_address(scope.rows(widths, (1, FEW_ROWS + 1, FEW_LONG_ROWS + 1), axis=-1, **options))
+    yield from column_variants(scope, **options)
 
 
 def tile_variants(scope: Scope, widest: int, **options: Any) -> Iterator[VariantCall]:
@@ -89,7 +94,7 @@ def sum_dtypes(item: ItemType) -> list[ItemType]:
 def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType) -> set[int]:
     """The tiles in which long rows of `item` may be folded as `work`."""
     row = View.dense(item, (1, LONG))
-    return {long_rows_group(planner, held_type(row, work), workload).tile for planner in scope.planners()}
+    return {long_rows_group(planner, held_type([row], work), workload).tile for planner in scope.planners()}
 
 
 def column_variants(scope: Scope, **options: Any) -> Iterator[VariantCall]:

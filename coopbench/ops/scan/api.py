@@ -19,22 +19,26 @@ def scan(
     axis: int | None = None,
     offsets: Any = None,
     exclusive: bool = False,
+    reverse: bool = False,
     initial: Any = None,
     dtype: Any = None,
+    map: Any = None,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
     """Running results over a whole array, along one axis, or in each segment.
 
     With ``axis=None`` the result is 1-D, as in NumPy. An ``exclusive`` scan leaves out each result's own item.
-    The other arguments are as for `reduce`.
+    A ``reverse`` one starts at the last item, so the operator's first argument has the later items. The
+    other arguments are as for `reduce`.
     """
-    if type(exclusive) is not bool:
+    if type(exclusive) is not bool or type(reverse) is not bool:
         exclusive = parse_flag("exclusive", exclusive)
+        reverse = parse_flag("reverse", reverse)
     if axis is not None and type(axis) is not int:
         axis = parse_axis(axis)
-    inputs, op, dtype = fold_arguments(x, op, offsets, initial, dtype)
-    return inputs, (), (op, axis, exclusive, dtype), out, stream
+    inputs, op, dtype, map = fold_arguments(x, op, offsets, initial, dtype, map)
+    return inputs, (), (op, axis, exclusive, reverse, dtype, map), out, stream
 
 
 def outputs(call: Call) -> list[Output]:

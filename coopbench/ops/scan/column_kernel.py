@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.column_groups import ColumnGroup, ColumnShape, locate_column
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.primitives.items.dtypes import ItemType
@@ -19,14 +20,14 @@ def scan_columns(
     work: ItemType,
     result: ItemType,
     initial_kind: InitialKind,
+    item_map: ItemMap | None,
     exclusive: bool,
 ) -> Any:
     """`running` has each column's running value at the end of each part, if it has several."""
     group = ColumnGroup(shape, work)
-    load = group.transfer("load", dtype)
+    (_, pick, load), unpack, word_count, word_in = group.reader(dtype, item_map)
     # If the results' columns are rows in memory, a thread's stretch is written in vectors.
     store = group.transfer("store", result, "vectorize" if shape.vector == 1 and result.is_real else "direct")
-    unpack = group.unpacker(dtype)
     pack = group.packer(result)
     fold = group.own("reduce", work, op=op)
     scan = group.own("exclusive_scan" if exclusive else "inclusive_scan", work, op=op)
@@ -38,15 +39,15 @@ def scan_columns(
     identity = work.numpy.type(parse_operator(op, work).python_identity(work)) if starts_from_identity else 0
     may_start_from_nothing = not (has_initial or starts_from_identity)
     threads, count, vector, _ = shape
-    item, word_in, word_out = work.numpy, group.word(dtype).numpy, group.word(result).numpy
+    item, word_out = work.numpy, group.word(result).numpy
 
     @cuda.jit
     def scan_column(
         x: Any, out: Any, running: Any, initial: Any, across_bits: int, column_blocks: int, part_length: int
     ) -> None:
         column, part, level = locate_column(across_bits, column_blocks)
-        is_idle = column >= rows_in(x)
-        at = row_index(x, 0 if is_idle else column)
+        is_idle = column >= rows_in(out)
+        at = row_index(out, 0 if is_idle else column)
         # The first level's threads carry the running values from turn to turn.
         carried = cuda.local.array(vector, item)
         for slot in range(vector):
@@ -57,18 +58,18 @@ def scan_columns(
             elif starts_from_identity:
                 carried[slot] = identity
 
-        loaded = cuda.local.array(count, word_in)
+        loaded = cuda.local.array(word_count, word_in)
         scanned = cuda.local.array(count, word_out)
         items = cuda.local.array(count, item)
         totals = cuda.local.array(vector, item)
         before = cuda.local.array(vector, item)
         turn_start = part * part_length
-        part_end = min(turn_start + part_length, x.shape[-1])
+        part_end = min(turn_start + part_length, out.shape[-1])
         end = 0 if is_idle else part_end
         while turn_start < part_end:
             start = turn_start + level * count
             is_first = may_start_from_nothing and start == 0
-            valid = load(x[at][start:end], loaded)
+            valid = load(pick(pick(x, at), slice(start, end)), loaded, start, 1)
             for slot in range(vector):
                 unpack(loaded, slot, items)
                 totals[slot] = fold(items, valid=valid)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.segments import SegmentTiles
 from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.primitives.items.dtypes import ItemType
@@ -16,6 +17,7 @@ def scan_segments(
     result: ItemType,
     op: Any,
     initial_kind: InitialKind,
+    item_map: ItemMap | None,
     exclusive: bool,
     count: int,
     arch: str | None,
@@ -23,7 +25,7 @@ def scan_segments(
     tiles = SegmentTiles(count, arch)
     locate = tiles.locator(dtype)
     find_heads = tiles.head_finder()
-    load = tiles.load(work, dtype)
+    lead, pick, load = tiles.loader(work, dtype, item_map)
     store = tiles.transfer("store", work, result)
     scan = tiles.scan(work, op, exclusive=exclusive)
     read_initial = initial_reader(initial_kind)
@@ -31,12 +33,12 @@ def scan_segments(
 
     @cuda.jit
     def scan_tile(x: Any, bounds: Any, firsts: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
-        tile = locate(x, firsts)
+        tile = locate(lead(x), firsts)
         start, end, _, _ = tile
         heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
-        find_heads(bounds, x.size, tile, heads)
-        valid = load(x[start:end], items)
+        find_heads(bounds, lead(x).size, tile, heads)
+        valid = load(pick(x, slice(start, end)), items, start, 1)
         scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp, initial=read_initial(initial))
         store(out[start:end], items)
 

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.column_grids import column_grid
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.algorithms.tile_rows import capacity, launch_rows, part_policy
 from coopbench.ops.core.axes import with_axis_last
+from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
-from coopbench.ops.reduce.row_plan import plan_rows as plan_reduce_of_rows
+from coopbench.ops.reduce.row_plan import plan_totals
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, tile_size_of
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import ceil_div
@@ -27,7 +29,7 @@ from .kernels import (
     widest_cluster_row,
     widest_whole_row,
 )
-from .segment_kernel import apply_summaries, load_as_summaries
+from .segment_kernel import apply_summaries, as_summary
 from .tuning import LONG_WORKLOAD, WORKLOAD
 
 
@@ -66,7 +68,7 @@ def _plan_parts(planner: Planner, x: View, out: View) -> None:
     launch_rows(
         planner, policy, summarised_parts, options, {"x": x}, {"summaries": of_parts.flattened()}, in_parts=True
     )
-    plan_reduce_of_rows(planner, of_parts, of_rows, Fold(join_summaries, summary), has_totals=True)
+    plan_totals(planner, of_parts, of_rows, Fold(join_summaries, summary))
     launch_rows(planner, policy, normalised_parts, options, {"x": x, "out": out}, {"summaries": of_rows}, in_parts=True)
 
 
@@ -81,15 +83,15 @@ def _plan_columns(planner: Planner, x: View, out: View) -> None:
     grid.launch(planner, softmax_columns, [*arrays, grid.slots(of_parts)], dtype=x.item, stage=stage)
     if is_cut:
         of_columns = planner.temporary(summary, x.shape[:-1])
-        plan_reduce_of_rows(planner, of_parts, of_columns, Fold(join_summaries, summary), has_totals=True)
+        plan_totals(planner, of_parts, of_columns, Fold(join_summaries, summary))
         summaries = grid.slots(of_columns.with_axis())
         grid.launch(planner, softmax_columns, [*arrays, summaries], dtype=x.item, stage=Stage.APPLY)
 
 
 def _plan_segments(planner: Planner, x: View, offsets: View, out: View) -> None:
     summary = summary_type(x.item)
-    tiles = plan_tiles(planner, x, offsets, summary)
+    tiles = plan_tiles(planner, [x], offsets, summary)
     summaries = planner.temporary(summary, (tiles.bounds.size + 1,))
-    fold = Fold(join_summaries, summary)
-    plan_reduce_of_segments(planner, tiles, summaries, fold, first_wanted=0, make_load=load_as_summaries)
+    fold = Fold(join_summaries, summary, item_map=ItemMap(OwnFunction(as_summary), (x.item,)))
+    plan_reduce_of_segments(planner, tiles, summaries, fold, first_wanted=0)
     tiles.launch(planner, apply_summaries, summaries, out)

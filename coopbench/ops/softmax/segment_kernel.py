@@ -1,6 +1,5 @@
 """The softmax of a ragged array. A reduction summarises each segment, and then each item looks its own up."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,23 +12,9 @@ from coopbench.primitives.items.dtypes import INT32, ItemType
 from .kernels import exponential
 
 
-def load_as_summaries(tiles: SegmentTiles, dtype: ItemType, summary: ItemType) -> Any:
-    """A device function that loads a tile, with each item as a summary of itself."""
-    real = widened(dtype).numpy.type
-    load = tiles.transfer("load", widened(dtype), dtype)
-    count = load.items_per_thread
-
-    @cuda.jit(device=True, forceinline=True)
-    def load_summaries(src: Any, summaries: Any) -> Any:
-        items = cuda.local.array(count, real)
-        valid = load(src, items)
-        for i in range(count):
-            summaries[i]["top"] = items[i]
-            # As in a row, infinity makes every result NaN.
-            summaries[i]["total"] = real(math.nan) if items[i] == math.inf else real(1)
-        return valid
-
-    return load_summaries
+def as_summary(item: Any) -> Any:
+    """An item map. As in a row, infinity makes every result NaN."""
+    return item, np.where(item == np.inf, item - item, 1)
 
 
 def apply_summaries(dtype: ItemType, count: int, arch: str | None) -> Any:

@@ -19,12 +19,12 @@ from .broadcasting import broadcast
 from .builder import Builder, Scope
 from .elementwise import field
 from .scalars import as_node
-from .values import Scalar, Tile, UnsupportedError, describe, dtype_of, is_python, shaped
+from .values import Method, Reader, Scalar, Tile, UnsupportedError, describe, dtype_of, is_python, shaped
 
 _ALLOWED = nodes.Assign, nodes.If, nodes.Loop, nodes.Jump, nodes.Check
 
 
-def _read(builder: Builder, dtypes: Sequence[DType], result_of: Callable[..., Node]) -> nodes.ItemFunction:
+def read_function(builder: Builder, dtypes: Sequence[DType], result_of: Callable[..., Node]) -> nodes.ItemFunction:
     """Its parameters end with the kernel's own scalars that it reads, if any."""
     outer = builder.scopes, builder.is_in_item_function
     scope = Scope(nodes.next_number(), False, [None])
@@ -44,6 +44,17 @@ def _read(builder: Builder, dtypes: Sequence[DType], result_of: Callable[..., No
     if not all(isinstance(each, _ALLOWED) for each in statements) or any(each.length for each in used):
         raise UnsupportedError("a function of single items cannot use arrays or tiles. Pass their items to it.")
     return nodes.ItemFunction([*parameters, *(each for each in used if not is_within(each))], scope.block, result)
+
+
+def as_callable(function: nodes.ItemFunction) -> Method:
+    """A function that has been read already, for a kernel to call on tiles of its parameters' dtypes."""
+
+    def applied(builder: Builder, *tiles: Tile) -> Scalar | Tile:
+        values, shape = broadcast(builder, tiles)
+        operands = (each.node for each in values)
+        return shaped(builder.apply("call", *operands, dtype=function.result.dtype, detail=function), shape)
+
+    return Method("the function", Reader(applied))
 
 
 def own_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: bool) -> nodes.Operator:
@@ -75,7 +86,7 @@ def _read_operator(builder: Builder, op: Any, dtype: DType, *, takes_tuples: boo
             raise TypeError(f"the operator returns {describe(result)}. Return one number.")
         return as_node(builder, result, dtype)
 
-    function = _read(builder, [dtype, dtype], combined)
+    function = read_function(builder, [dtype, dtype], combined)
     if len(function.parameters) > 2:
         raise UnsupportedError(
             "an operator cannot read the kernel's variables. Fold a tuple, with np.full(len(t), value) as one member."
@@ -100,7 +111,7 @@ def vectorized(builder: Builder, function: Any, otypes: Any, *given: Any) -> Any
         strong = tuple(Scalar(as_node(builder, each)) if is_python(each) else each for each in members)
         return as_node(builder, strong, struct) if gives_tuple else as_node(builder, strong[0], struct[0])
 
-    read = _read(builder, [tile.dtype for tile in tiles], result_of)
+    read = read_function(builder, [tile.dtype for tile in tiles], result_of)
     if not read.parameters:
         return Scalar(read.result)
     operands = *(tile.node for tile in tiles), *read.parameters[len(tiles) :]

@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, cast
 
 from coopbench.primitives.items.dtypes import BOOL
+from coopbench.primitives.items.structs import DType
 from coopbench.primitives.runtime import plan
 from coopbench.primitives.runtime.arguments import is_tuple, make_tuple, tuple_class
 from coopbench.primitives.runtime.scalars import decode
@@ -14,16 +15,19 @@ from coopbench.primitives.runtime.symbols import Size, Symbol
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.chunks.proof import suits_any_chunks
 from coopbench.primitives.tile.graph import nodes
-from coopbench.primitives.tile.graph.nodes import INT64, Memory
+from coopbench.primitives.tile.graph.formulas import is_narrow_float
+from coopbench.primitives.tile.graph.nodes import FLOAT32, INT64, Memory
 from coopbench.primitives.tile.graph.program import Overlaps, Program, remove_dead_statements
 from coopbench.primitives.tile.interpreter import users_function
 
 from . import composites, library, syntax
 from .builder import Builder
+from .elementwise import converted
+from .item_functions import read_function
 from .scalars import as_node
 from .statements import StatementReader
 from .syntax import Function
-from .values import Array, Scalar, Span, UnsupportedError, Unusable
+from .values import Array, Scalar, Span, UnsupportedError, Unusable, describe
 
 _MOST_DEPTH = 16
 _MOST_PLACES = 4
@@ -61,9 +65,7 @@ def _read(
         arrays = [name for name, value in variables.items() if isinstance(value, Array)]
         calls.read(function, variables, function.body)
     except Exception as error:
-        kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
-        places = list(dict.fromkeys(getattr(error, "__notes__", [str(builder.place)])))
-        raise kind("\n  ".join([str(error), *places[:_MOST_PLACES]])) from None
+        raise _with_places(error, [str(builder.place)]) from None
     for axis in (1, 2):
         if axis not in builder.axes_read and grid[axis] > 1:
             raise ValueError(
@@ -75,6 +77,41 @@ def _read(
     if not body:
         _refuse_lost_result(function, arrays)
     return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, builder.chunk)
+
+
+def read_item_function(
+    function: Any, dtypes: Sequence[DType], result: DType | None, *, widens_halves: bool
+) -> nodes.ItemFunction:
+    """A function of single items, outside any kernel. A tuple that it returns fills a `result` that is a struct."""
+    builder = Builder(nodes.Place("", 0, "", ""), (1, 1, 1), {})
+    _Calls(builder)
+
+    def result_of(*items: Scalar) -> nodes.Node:
+        is_widened = [widens_halves and is_narrow_float(item.dtype) for item in items]
+        pairs = zip(items, is_widened, strict=True)
+        found = builder.call(
+            function, [converted(builder, item, FLOAT32) if wide else item for item, wide in pairs], {}
+        )
+        if isinstance(found, tuple) and result and len(found) == len(result.names or ()):
+            return as_node(builder, found, result)
+        if found is None or isinstance(found, tuple):
+            raise TypeError(
+                f"the function returns {describe(found)}. Return one number, or pass a dtype= with a field for each."
+            )
+        return builder.cast(own := as_node(builder, found), result or own.dtype)
+
+    try:
+        return read_function(builder, dtypes, result_of)
+    except Exception as error:
+        raise _with_places(error, []) from None
+
+
+def _with_places(error: Exception, usual: Sequence[str]) -> Exception:
+    """An error of Python's own kind, whose message names the user's lines."""
+    kind = next(each for each in type(error).__mro__ if each.__module__ == "builtins")
+    places = list(dict.fromkeys(getattr(error, "__notes__", usual)))
+    made: Exception = kind("\n  ".join([str(error), *places[:_MOST_PLACES]]))
+    return made
 
 
 def _refuse_lost_result(function: Function, arrays: Sequence[str]) -> None:

@@ -188,7 +188,7 @@ def test_a_build_fails_if_the_code_of_every_call_is_gone(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["ops.shuffle"], "not an operation. Use ops.*, or one of ops.argsort"),
+        (["ops.shuffle"], "not an operation. Use ops.*, or one of ops.argmax"),
         (["kernels"], "not a workload"),
         (["ops.softmax", "--dtype", "int32"], "ops.softmax does not take int32"),
         (["ops.sort", "--dtype", "float33"], "not a dtype"),

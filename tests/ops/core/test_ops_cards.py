@@ -23,7 +23,7 @@ from coopbench.tuning.space.policy_choice import choose_policy
 
 ARCHS = (75, 80, 86, 89, 100, 120)
 CALLS_OF_EACH_KIND = 2
-RAGGED = ("reduce", "scan", "softmax", "sort", "argsort", "topk")
+RAGGED = ("reduce", "argmax", "scan", "softmax", "sort", "argsort", "topk")
 #: Each operation, and whether it has offsets.
 KINDS = [*((name, False) for name in registry.operations()), *((name, True) for name in RAGGED)]
 FLOATS = ("float16", "bfloat16", "float32", "float64")

@@ -107,6 +107,8 @@ def test_a_table_that_this_process_stores_takes_effect(home, driver):
 
 def test_each_folder_is_a_public_function_that_can_be_pickled():
     assert cb.ops.__all__ == [
+        "argmax",
+        "argmin",
         "argsort",
         "bincount",
         "kth",

@@ -1,0 +1,75 @@
+"""The fold that finds the place of the first best item. As in NumPy, a NaN is better than any number."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from coopbench.ops.algorithms.item_maps import ItemMap
+from coopbench.ops.core.axes import axis_numbers
+from coopbench.ops.core.functions import OwnFunction
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.row_sizes import widened
+from coopbench.ops.folds.fold import Fold
+from coopbench.ops.reduce.plan import plan_along
+from coopbench.primitives.items.dtypes import INT32, UINT64, ItemType, parse_dtype
+from coopbench.primitives.runtime.calls import Call
+from coopbench.primitives.runtime.views import View
+
+_RANKED = parse_dtype(np.dtype([("rank", "u8"), ("place", "i8")], align=True))
+_LAST_PACKED_PLACE = np.uint64(2**32 - 1)
+
+
+def work_types(item: ItemType) -> list[ItemType]:
+    """Those that items of this type may be folded as."""
+    return [UINT64, _RANKED] if item.size <= 4 else [_RANKED]
+
+
+def plan_places(planner: Planner, call: Call, results: Sequence[View], *, largest: bool) -> None:
+    x = call["x"]
+    length = x.size if call["offsets"] else x.permuted(axis_numbers(x, call["axis"])).size
+    is_packed = x.item.size <= 4 and bool(length <= int(_LAST_PACKED_PLACE))
+    item_map = ItemMap(_ranker(x.item, largest, is_packed), (x.item,), takes_place=True)
+    if is_packed:
+        # A named operator may take the items in any order, which is quicker.
+        fold = Fold("max", UINT64, item_map=item_map, place_of=_packed_place)
+    else:
+        fold = Fold(_better, _RANKED, item_map=item_map, place_of=_place)
+    plan_along(planner, call, [x], results[0], fold)
+
+
+@functools.cache
+def _ranker(item: ItemType, largest: bool, is_packed: bool) -> OwnFunction:
+    """An item map. A rank is an unsigned number, which is the greater the better its item is."""
+    is_float = item.kind == "f"
+    wide = widened(item) if is_float or item.size >= 4 else INT32
+    number, word = wide.numpy.type, wide.unsigned.numpy.type
+    bits = 8 * wide.size
+    sign, all_bits = word(1 << bits - 1 if wide.kind != "u" else 0), word(2**bits - 1)
+    signed = np.dtype(f"int{bits}").type
+
+    def rank_of(value: Any) -> Any:
+        if not is_float:
+            return number(value).view(word) ^ (sign if largest else ~sign)
+        # Either sum makes the two zeros one.
+        key = number(0) + number(value) if largest else number(0) - number(value)
+        flips = (key.view(signed) >> bits - 1).view(word) | sign
+        return np.where(key != key, all_bits, key.view(word) ^ flips)
+
+    def packed(value: Any, place: Any) -> Any:
+        return np.uint64(rank_of(value)) << np.uint64(32) | np.uint64(~np.uint32(place))
+
+    return OwnFunction(packed if is_packed else lambda value, place: (rank_of(value), place))
+
+
+def _packed_place(total: Any) -> Any:
+    return np.int64(_LAST_PACKED_PLACE - (total & _LAST_PACKED_PLACE))
+
+
+def _better(first: Any, second: Any) -> Any:
+    return (second.rank, second.place) if second.rank > first.rank else (first.rank, first.place)
+
+
+def _place(total: Any) -> Any:
+    return total["place"]

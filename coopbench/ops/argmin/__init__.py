@@ -1,0 +1,1 @@
+"""`cb.ops.argmin`, which is `argmax` with the ranks reversed."""
