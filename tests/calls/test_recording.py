@@ -51,6 +51,10 @@ def widest(left, right):
     return left if left["high"] > right["high"] else right
 
 
+def weighted(value, weight):
+    return value * weight
+
+
 def in_place(sort):
     x = DeviceArray((9, 100))
     sort(x, descending=np.True_, out=x)
@@ -70,6 +74,8 @@ CALLS = {
     "scan": lambda scan: scan(
         DeviceArray((50,), "i2"), np.maximum, offsets=DeviceArray((4,), "i8"), dtype="i4", out=DeviceArray((50,), "i4")
     ),
+    "argmax": lambda argmax: argmax(DeviceArray((9, 33)), axis=0, out=DeviceArray((33,), "i8")),
+    "kth": lambda kth: kth(DeviceArray((9, 33)), 4, key=np.abs, out=(DeviceArray((9,)), DeviceArray((9,), "i8"))),
     "runs": lambda runs: runs(
         DeviceArray((50,)), count=DeviceArray((1,), "i8"), out=(DeviceArray((50,)), DeviceArray((51,), "i8"))
     ),
@@ -79,6 +85,8 @@ DESCRIPTIONS = {
     "sort": "ops.sort(x=float32[9, 100], descending=True, out=in place)",
     "reduce": "ops.reduce(x=struct64[9, 33], initial=given, op=widest, axis=(1,), out=given)",
     "scan": "ops.scan(x=int16[50], offsets=int64[4], op=max, dtype=int32, out=given)",
+    "argmax": "ops.argmax(x=float32[9, 33], axis=0, out=given)",
+    "kth": "ops.kth(x=float32[9, 33], k=4, key=absolute, out=given)",
     "runs": "ops.runs(x=float32[50], count=int64[1], out=given)",
 }
 
@@ -88,6 +96,15 @@ def test_a_sum_is_recorded_with_the_dtype_that_its_library_gave_it(calls_file, d
     assert on(driver, "reduce")(np.ones((9, 33), np.uint8), axis=-1).dtype == np.uint32
     call = only_call(calls_file)
     assert description_of(call) == "ops.reduce(x=uint8[9, 33], axis=-1, dtype=uint32)"
+
+
+def test_a_map_of_several_arrays_is_recorded(calls_file, driver):
+    arrays = DeviceArray((9, 33)), DeviceArray((9, 33), "i2")
+    on(driver, "scan")(arrays, axis=-1, map=weighted, reverse=True, out=DeviceArray((9, 33)))
+    call = pickle.loads(cloudpickle.dumps(only_call(calls_file)))
+    assert "x1=int16[9, 33]" in description_of(call)
+    (launch,) = call.plan(driver.targets[0]).build().launches
+    assert launch.kernel.cubin.image == driver.modules[driver.launches[0].function]
 
 
 def converted_words(call, plan, count_address=0):

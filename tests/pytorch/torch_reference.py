@@ -112,25 +112,26 @@ def softmax(x, *, axis=-1, offsets=None):
     return _item_for_item(lambda row, number: [row.softmax(0)], axis, offsets, x)
 
 
-def sort(x, *, axis=-1, offsets=None, values=None, descending=False, return_indices=False):
+def sort(x, *, axis=-1, offsets=None, values=None, descending=False, return_indices=False, key=None):
     def in_order(*rows_and_number):
         *rows, _ = rows_and_number
-        order = rows[0].argsort(stable=True, descending=descending)
+        order = _applied(key, rows[0]).argsort(stable=True, descending=descending)
         return [row[order] for row in rows] + ([order] if return_indices else [])
 
     return _item_for_item(in_order, axis, offsets, *([x] if values is None else [x, values]))
 
 
-def argsort(x, *, axis=-1, offsets=None, descending=False):
-    return sort(x, axis=axis, offsets=offsets, descending=descending, return_indices=True)[1]
+def argsort(x, *, axis=-1, offsets=None, descending=False, key=None):
+    return sort(x, axis=axis, offsets=offsets, descending=descending, return_indices=True, key=key)[1]
 
 
-def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None):
+def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None, key=None):
     def best(row, number):
         valid = row if lengths is None else row[: torch.as_tensor(lengths).flatten()[number]]
-        keys, order = valid.sort(stable=True, descending=largest)
+        order = _applied(key, valid).argsort(stable=True, descending=largest)
+        keys = valid[order]
         padding = 0, max(k - len(valid), 0)
-        worst = -math.inf if largest else math.nan
+        worst = 0 if key else -math.inf if largest else math.nan
         pad = torch.nn.functional.pad
         return [pad(keys[:k], padding, value=worst if padding[1] else 0), pad(order[:k], padding, value=-1)]
 
@@ -139,8 +140,9 @@ def topk(x, k, *, axis=-1, offsets=None, largest=True, sorted=True, lengths=None
     return tuple(result.reshape(-1, k) for result in _by_segments(best, offsets, x))
 
 
-def kth(x, k, *, axis=-1):
-    return tuple(result.select(axis, k) if x.ndim else result for result in sort(x, axis=axis, return_indices=True))
+def kth(x, k, *, axis=-1, key=None):
+    in_order = sort(x, axis=axis, return_indices=True, key=key)
+    return tuple(result.select(axis, k) if x.ndim else result for result in in_order)
 
 
 def _at_capacity(result, capacity, padding):

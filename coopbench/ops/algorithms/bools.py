@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.primitives import block
-from coopbench.primitives.items.dtypes import BOOL, UINT8, ItemType
-
-THREADS = 256
-_ITEMS = 16
-TILE = THREADS * _ITEMS
+from coopbench.primitives.items.dtypes import BOOL, ItemType
 
 
 def converting_load(make_load: Callable[[ItemType, ItemType], Any], dtype: ItemType, memory_dtype: ItemType) -> Any:
@@ -33,21 +28,3 @@ def converting_load(make_load: Callable[[ItemType, ItemType], Any], dtype: ItemT
         return valid
 
     return load_bools
-
-
-def copy_as_numbers(arch: str | None) -> Any:
-    """The kernel copies a vector of bools to one of bytes, with a block for each tile."""
-    plain: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
-    load = block.load(UINT8, THREADS, _ITEMS, "vector_striped", **plain)
-    store = block.store(UINT8, THREADS, _ITEMS, "vector_striped", **plain)
-
-    @cuda.jit
-    def copy_tile(bools: Any, numbers: Any) -> None:
-        start = np.int64(cuda.blockIdx.x) * TILE
-        items = cuda.local.array(_ITEMS, np.uint8)
-        load(bools[start:], items)
-        for i in range(_ITEMS):
-            items[i] = items[i] != 0
-        store(numbers[start:], items)
-
-    return copy_tile

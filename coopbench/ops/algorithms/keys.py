@@ -7,15 +7,16 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.core.axes import axis_number
+from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.rows import memory_order
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
-from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.thread.assertion import assertion
 from coopbench.results.policy import Policy
 
-from . import bools
+from .item_maps import ItemMap
+from .keyed import key_type, plan_map
 
 #: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
 UNUSED_MATRIX = View.dense(INT64, (0, 0))
@@ -97,10 +98,12 @@ def length_checker(has_lengths: bool, policy: Policy) -> Any:
     return check_length
 
 
-def check_keys(x: View, operation: str, axis: int) -> None:
-    axis_number(x, axis)
-    if not (x.item.is_real or x.item == BOOL):
-        raise ValueError(f"{operation} needs integers or floats; got {x.item}.")
+def check_keys(call: Call, operation: str) -> None:
+    axis_number(call["x"], call["axis"])
+    item = key_type(call)
+    if not (item.is_real or item == BOOL) or item.is_fp8:
+        remedy = "Return one from key=." if call["key"] else "Pass key=, a function that gives one for each item."
+        raise ValueError(f"{operation} needs integers or floats; got {item}. {remedy}")
 
 
 def as_keys(result: View) -> View:
@@ -111,13 +114,11 @@ def input_keys(planner: Planner, x: View) -> View:
     """The kernels order bytes, and all true bools must tie. So bools become zeros and ones, in the same layout."""
     if x.item != BOOL or x.size == 0:
         return as_keys(x)
-    axes = range(len(x.shape))
-    order = memory_order(x, axes)
-    source = as_keys(x).permuted(order)
-    numbers = planner.temporary(UINT8, source.shape)
-    kernel = planner.kernel(bools.copy_as_numbers, bools.THREADS)
-    planner.launch(kernel, ceil_div(x.size, bools.TILE), planner.input_vector(source), planner.input_vector(numbers))
-    return numbers.permuted([order.index(axis) for axis in axes])
+    return plan_map(planner, x, ItemMap(OwnFunction(_as_it_is), (BOOL,)), UINT8)
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
 
 
 def ordered_zero(item: ItemType) -> int:

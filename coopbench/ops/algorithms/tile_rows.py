@@ -8,7 +8,6 @@ the real call too.
 A kernel's first parameter, `batch`, has the lengths of the batch axes. It picks its rows with `place_in` and `row_of`.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -98,20 +97,6 @@ def widest_vector(item_bytes: int) -> int:
     return max(VECTOR_BYTES // item_bytes, 1) if item_bytes.bit_count() == 1 else 1
 
 
-def aligned_items(rows: Sequence[View], most: int) -> int:
-    """The most items at a multiple of which all the rows start and end."""
-
-    def are_aligned(items: int) -> Size:
-        aligned = rows[0].shape[-1] % items == 0
-        for view in rows:
-            aligned &= is_dense(view) & (address_bits(view) % math.gcd(items * view.item.size, VECTOR_BYTES) == 0)
-        return aligned
-
-    while most > 1 and not are_aligned(most):
-        most //= 2
-    return most
-
-
 def launch_rows(
     planner: Planner,
     policy: Policy,
@@ -139,8 +124,8 @@ def launch_rows(
     example_batch = (1 << _EXAMPLE_ROW_BITS // len(batch),) * len(batch)
     vector = 1 if is_skewed else knobs[tile_knobs.VECTOR.name]
     if in_parts:
-        # The last part may have any whole number of vectors.
-        width = _EXAMPLE_PARTS * capacity(knobs) + vector
+        # The last part may have any length.
+        width = _EXAMPLE_PARTS * capacity(knobs) + 1
     else:
         width = capacity(knobs) if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
@@ -187,7 +172,8 @@ def _is_elastic(knobs: Knobs, op: Any) -> bool:
 def part_policy(planner: Planner, rows: Sequence[View]) -> Policy:
     """For a kernel that streams through rows in parts."""
     item_bytes = max(view.item.size for view in rows)
-    vector = aligned_items(rows, widest_vector(min(view.item.size for view in rows)))
+    are_aligned = all(is_dense(view) & (address_bits(view) % VECTOR_BYTES == 0) for view in rows)
+    vector = widest_vector(min(view.item.size for view in rows)) if are_aligned else 1
     items = round_up(max(min(_BYTES_OF_PARTS // item_bytes, _MOST_ITEMS_OF_PARTS), 1), vector)
     threads = USUAL_BLOCK if planner.target else _SIMULATED_THREADS
     knobs = {THREADS.name: threads, ITEMS.name: items, tile_knobs.VECTOR.name: vector}

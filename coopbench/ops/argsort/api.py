@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from coopbench.ops.algorithms.keyed import plan_keys
 from coopbench.ops.algorithms.keys import SortedRows, check_keys
 from coopbench.ops.core.axes import parse_axis
+from coopbench.ops.core.functions import parse_item_function
 from coopbench.ops.core.offsets import check_offsets, offsets_input
 from coopbench.ops.core.operation import Operation, Output
 from coopbench.ops.core.planner import Planner
@@ -21,6 +23,7 @@ def argsort(
     axis: int = -1,
     offsets: Any = None,
     descending: bool = False,
+    key: Any = None,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
@@ -28,22 +31,23 @@ def argsort(
     if type(axis) is not int or type(descending) is not bool:
         axis = parse_axis(axis)
         descending = parse_flag("descending", descending)
+    key = None if key is None else parse_item_function("key", key)
     inputs = {"x": x}
     if offsets is not None:
         inputs["offsets"] = offsets_input(x, offsets)
-    return inputs, (), (axis, descending), out, stream
+    return inputs, (), (axis, descending, key), out, stream
 
 
 def outputs(call: Call) -> list[Output]:
     check_offsets(call)
-    check_keys(call["x"], "argsort", call["axis"])
+    check_keys(call, "argsort")
     return [Output(INT64, call["x"].shape)]
 
 
 def plan_argsort(planner: Planner, call: Call, results: Sequence[View]) -> None:
     """Its kernels are the sort's."""
     to = SortedRows(call["descending"], indices=results[0])
-    plan_along(planner, call["x"], to, call["axis"], call["offsets"])
+    plan_along(planner, plan_keys(planner, call), to, call["axis"], call["offsets"])
 
 
 OPERATION = Operation(argsort, outputs, plan_argsort, input_names=("x", "offsets"))

@@ -168,7 +168,7 @@ class Planner:
         """
         inputs = [view if view.is_aligned else self.dense_input(view) for view in inputs]
         results = [
-            view if self._is_writable(view, in_place and not number) else self.dense_output(view)
+            view if self.is_writable(view, in_place and not number) else self.dense_output(view)
             for number, view in enumerate(results)
         ]
         if arranged := with_fewest_batch_axes([*inputs, *results]):
@@ -185,7 +185,7 @@ class Planner:
 
     def output_rows(self, view: View, split: int, *, in_place: bool = False) -> View:
         """A result as a matrix. With `in_place`, the kernels allow it to be the first input itself."""
-        if self._is_writable(view, in_place) and (rows := view.as_matrix(split)):
+        if self.is_writable(view, in_place) and (rows := view.as_matrix(split)):
             return rows
         return self.input_rows(self.dense_output(view), split)
 
@@ -207,7 +207,8 @@ class Planner:
         self._copies_back.append((dense, view))
         return dense
 
-    def _is_writable(self, result: View, in_place: bool) -> bool:
+    def is_writable(self, result: View, in_place: bool = False) -> bool:
+        """Whether a kernel may write a result where it lies."""
         overlap = self._overlaps.get(result.slot, Overlap.NONE)
         is_safe = overlap is Overlap.NONE or (overlap is Overlap.IN_PLACE and in_place)
         return is_safe and bool(result.is_aligned)
@@ -232,6 +233,6 @@ class Planner:
         self.launch(kernel, product([*source.shape[:-2], *squares]), source, target, *squares)
 
     def finish(self) -> None:
-        # A temporary may stand in for an earlier one.
-        for source, target in reversed(self._copies_back):
-            self.copy(source, target)
+        """Copy the results that have stand-ins so far. A temporary may stand in for an earlier one."""
+        while self._copies_back:
+            self.copy(*self._copies_back.pop())

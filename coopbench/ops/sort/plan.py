@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from coopbench.ops.algorithms.keyed import plan_keys
 from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
@@ -21,10 +22,18 @@ from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
 
 
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    keys, along = plan_keys(planner, call), (call["axis"], call["offsets"])
     to = SortedRows(call["descending"], as_keys(results[0]), results[-1] if call["return_indices"] else None)
+    if call["key"]:
+        # The items are moved as values are. If there are values too, those take a sort of their own.
+        to = to._replace(keys=None, values=_as_words(call["x"]), moved=_as_words(results[0]))
+        plan_along(planner, keys, to, *along)
+        if not call["values"]:
+            return
+        to = SortedRows(to.descending)
     if call["values"]:
         to = to._replace(values=_as_words(call["values"]), moved=_as_words(results[1]))
-    plan_along(planner, call["x"], to, call["axis"], call["offsets"])
+    plan_along(planner, keys, to, *along)
 
 
 def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: View | None) -> None:

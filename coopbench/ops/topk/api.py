@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from coopbench.ops.algorithms.keyed import taking_key
 from coopbench.ops.algorithms.keys import check_keys
 from coopbench.ops.core.axes import axis_number, parse_axis, parse_count, with_axis_last
+from coopbench.ops.core.functions import parse_item_function
 from coopbench.ops.core.offsets import beside, check_offsets, offsets_input, on_host
 from coopbench.ops.core.operation import Operation, Output
 from coopbench.primitives.items.dtypes import INT64
@@ -25,12 +27,14 @@ def topk(
     largest: bool = True,
     sorted: bool = True,
     lengths: Any = None,
+    key: Any = None,
     out: Any = None,
     stream: Any = None,
 ) -> Any:
     """The ``k`` largest or smallest items of each row along ``axis``, best first, and their int64 indices.
 
-    Of equal items the earlier comes first, and NaN counts as the largest. ``out`` is a tuple of two arrays.
+    Of equal items the earlier comes first, and NaN counts as the largest. The result is a tuple of
+    ``values`` and ``indices``, and so is ``out``.
 
     Args:
         offsets: For a 1-D ``x``, n + 1 rising integers that bound n segments. The results have a row for each,
@@ -38,22 +42,24 @@ def topk(
         sorted: If false, the same items come sooner, in an order that is unspecified but the same in every run.
         lengths: An array of integers, with the count of each row's items that are valid. A row with fewer than
             ``k`` ends in indices of -1, whose keys are the worst that the dtype has.
+        key: As for `sort`. The results are then the items, and not their keys. Those at indices of -1 are zeros.
     """
     if type(k) is not int or type(axis) is not int or type(largest) is not bool or type(sorted) is not bool:
         k = parse_count("k", k)
         axis = parse_axis(axis)
         largest = parse_flag("largest", largest)
         sorted = parse_flag("sorted", sorted)
+    key = None if key is None else parse_item_function("key", key)
     inputs = {"x": x} if lengths is None else {"x": x, "lengths": _lengths_input(x, lengths, axis)}
     if offsets is not None:
         inputs["offsets"] = offsets_input(x, offsets)
-    return inputs, (k,), (axis, largest, sorted), out, stream
+    return inputs, (k,), (axis, largest, sorted, key), out, stream
 
 
 def outputs(call: Call) -> list[Output]:
     x, k, axis, lengths, offsets = (call[name] for name in ("x", "k", "axis", "lengths", "offsets"))
     check_offsets(call)
-    check_keys(x, "topk", axis)
+    check_keys(call, "topk")
     shape = _ragged_shape(offsets, k, lengths) if offsets else _dense_shape(x, k, axis, lengths)
     return [Output(x.item, shape), Output(INT64, shape)]
 
@@ -101,4 +107,6 @@ def _check_lengths(rows: Shape, lengths: View) -> None:
 
 
 _WORKLOADS = WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD, CHUNKED_WORKLOAD
-OPERATION = Operation(topk, outputs, plan_topk, _WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",))
+OPERATION = Operation(
+    topk, outputs, taking_key(plan_topk), _WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",)
+)

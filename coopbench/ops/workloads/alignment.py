@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.tile_rows import aligned_items, capacity, is_dense, team_size, widest_vector
+from coopbench.ops.algorithms.tile_rows import address_bits, capacity, is_dense, team_size, widest_vector
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM, VECTOR
 from coopbench.results.policy import Knobs
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES, SKEWED
@@ -44,7 +44,7 @@ def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool)
     chosen[ANY_WIDTH] = HELD if capacity(chosen) >= size else IN_PASSES
 
     # A few rows all get the kernel that needs no alignment, which is as quick for them.
-    aligned = 1 if commutes and has_few_rows(rows[0]) else aligned_items(rows, wanted)
+    aligned = 1 if commutes and has_few_rows(rows[0]) else _aligned_items(rows, wanted)
     if aligned < wanted and chosen[ANY_WIDTH] == HELD:
         chosen[ITEMS.name] = math.ceil(size / team_size(chosen))
     chosen |= _in_any_order(chosen, size, rows, aligned) if commutes else _in_order(chosen, rows, aligned)
@@ -78,6 +78,20 @@ def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
             return {**spread, VECTOR.name: aligned}
     transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
     return {**_with_lanes(knobs, _SECTOR_LANES, 1), **transposes, VECTOR.name: 1}
+
+
+def _aligned_items(rows: Sequence[View], most: int) -> int:
+    """The most items at a multiple of which all the rows start and end."""
+
+    def are_aligned(items: int) -> Size:
+        aligned = rows[0].shape[-1] % items == 0
+        for view in rows:
+            aligned &= is_dense(view) & (address_bits(view) % math.gcd(items * view.item.size, VECTOR_BYTES) == 0)
+        return aligned
+
+    while most > 1 and not are_aligned(most):
+        most //= 2
+    return most
 
 
 def _are_in_step(rows: Sequence[View]) -> bool:
