@@ -8,6 +8,7 @@ from torch import Tensor
 
 from coopbench.ops import registry
 from coopbench.ops.core.operation import Operation, with_arrays_apart, with_arrays_joined
+from coopbench.ops.core.results import result_class
 from coopbench.ops.core.torch_rules import HALF_DTYPES, Arguments, rules_of
 from coopbench.primitives.runtime.arrays.torch_modes import has_tangent
 from coopbench.primitives.runtime.arrays.torch_state import is_tracked
@@ -49,7 +50,9 @@ def call(name: str, arguments: dict[str, Any]) -> Any:
         results = _apply_counted(operation, arguments, outs)
     else:
         results = _copied(transforms.apply(operation, arguments), outs)
-    return results[0] if len(results) == 1 else tuple(results)
+    if len(results) == 1:
+        return results[0]
+    return result_class(operation.pair, len(results), arguments.get("values") is not None)(*results)
 
 
 def _apply_counted(operation: Operation, arguments: Arguments, outs: Sequence[Any] | None) -> Sequence[Tensor]:

@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 from coopbench.ops import registry
 from coopbench.ops.core.functions import ufunc_name
 from coopbench.ops.core.operation import Operation, with_arrays_joined
+from coopbench.ops.core.results import RESULT_CLASSES
 from coopbench.ops.core.torch_rules import Arguments, rules_of, torch_dtype
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.wrappers.operators import canonical_operator
@@ -121,3 +123,6 @@ def _register(operation: Operation) -> None:
 
 for _operation in registry.operations().values():
     _register(_operation)
+for _kind in RESULT_CLASSES:
+    # An exported program that returns such a tuple can then be saved.
+    _pytree._register_namedtuple(_kind, serialized_type_name=f"coopbench.{_kind.__name__}")

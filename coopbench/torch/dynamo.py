@@ -13,11 +13,14 @@ import numpy as np
 import torch
 from numba import cuda
 
+from coopbench.ops import registry
+from coopbench.ops.core.results import result_class
 from coopbench.primitives.wrappers.functions import RawOp
 
 from . import calls, handles
 
 _GRAPH_TYPES = torch.Tensor, torch.dtype, bool, int, float, complex, str, type(None)
+_PAIRS = {name: operation.pair for name, operation in registry.operations().items()}
 _JITTED_TYPES = type(cuda.jit(device=True)(lambda: None)), type(numba.njit(lambda: None))
 
 
@@ -32,11 +35,12 @@ def add_to_graph(name: str, arguments: dict[str, Any]) -> Any:
     results = _node(name, given.pop("out"), **given)
     out = arguments["out"]
     is_trimmed = "count" in arguments and arguments["count"] is None
-    if out is None or is_trimmed:
-        return results
-    # The caller gets the very objects that it passed.
-    outs = (out,) if isinstance(out, torch.Tensor) else tuple(out)
-    return outs[0] if len(outs) == 1 else outs
+    if out is not None and not is_trimmed:
+        # The caller gets the very objects that it passed.
+        results = (out,) if isinstance(out, torch.Tensor) else tuple(out)
+    if len(results) == 1:
+        return results[0]
+    return result_class(_PAIRS[name], len(results), arguments.get("values") is not None)(*results)
 
 
 # If the node cannot join the graph, it runs between two graphs, and Dynamo must not look inside it then either.
@@ -46,7 +50,8 @@ _untraced_call = torch.compiler.disable(calls.call)
 @torch.compiler.allow_in_graph
 def _node(name: str, out: Any, **others: Any) -> Any:
     arguments = {**others, "out": out}
-    return _untraced_call(name, {keyword: handles.resolve(value) for keyword, value in arguments.items()})
+    results = _untraced_call(name, {keyword: handles.resolve(value) for keyword, value in arguments.items()})
+    return tuple(results) if isinstance(results, tuple) else (results,)
 
 
 @torch.compiler.disable

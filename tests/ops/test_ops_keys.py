@@ -1,6 +1,7 @@
-"""`key=` against NumPy."""
+"""`key=` against NumPy, and the names of the results' fields."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -74,3 +75,14 @@ def test_a_key_must_be_a_real_number():
     with pytest.raises(ValueError, match=r"got complex128\. Return one from key="):
         cb.ops.sort(np.ones(3, complex), key=np.square)
     assert cb.ops.argsort(np.array([3j, 1, -2]), key=abs).tolist() == [1, 2, 0]
+
+
+def test_results_that_are_tuples_have_names_and_can_be_pickled():
+    x = np.array([3, 1, 1])
+    best = cb.ops.topk(x, 1)
+    assert (best.values.tolist(), best.indices.tolist()) == ([3], [0])
+    assert cb.ops.kth(x, 0)._asdict() == {"values": 1, "indices": 1}
+    assert cb.ops.sort(x, return_indices=True)._fields == ("values", "indices")
+    assert cb.ops.sort(x, values=-x).values.tolist() == [-1, -1, -3]
+    assert cb.ops.sort(x, values=x, return_indices=True)._fields == ("keys", "values", "indices")
+    assert pickle.loads(pickle.dumps(cb.ops.runs(x))).offsets.tolist() == [0, 1, 3]

@@ -4,6 +4,7 @@ import importlib.util
 import pytest
 
 from coopbench.ops import registry
+from coopbench.ops.core.results import result_class
 
 if not importlib.util.find_spec("torch"):
     collect_ignore_glob = ["test_*.py"]
@@ -38,8 +39,12 @@ def stand_in_for(operation):
             kwargs["dtype"] = out.dtype
         results = getattr(torch_reference, operation.name)(*args, **kwargs)
         if out is not None:
-            return tree_map(torch.Tensor.copy_, out, results)
-        return tree_map(lambda result: result.new_empty(result.shape).copy_(result), results)
+            results = tree_map(torch.Tensor.copy_, tuple(out) if isinstance(out, tuple) else out, results)
+        else:
+            results = tree_map(lambda result: result.new_empty(result.shape).copy_(result), results)
+        if not isinstance(results, tuple):
+            return results
+        return result_class(operation.pair, len(results), kwargs.get("values") is not None)(*results)
 
     return method
 

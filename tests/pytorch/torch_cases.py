@@ -33,6 +33,10 @@ def without_padding(results):
     return keys.clamp(min=-1), indices
 
 
+def from_a_third(item):
+    return abs(item - 0.35)
+
+
 CASES = {
     "softmax": Case(lambda ops, x: ops.softmax(x), [(3, 4)]),
     "softmax-columns": Case(lambda ops, x: ops.softmax(x, axis=0), [(3, 4)]),
@@ -61,6 +65,10 @@ CASES = {
     "scan-0d": Case(lambda ops, x: ops.scan(x, axis=0), [()]),
     "scan-segments": Case(lambda ops, x, first: ops.scan(x, offsets=on(x, OFFSETS), initial=first), [(9,), ()]),
     "scan-segments-exclusive": Case(lambda ops, x: ops.scan(x, offsets=OFFSETS, exclusive=True), [(9,)]),
+    "scan-reverse": Case(lambda ops, x: ops.scan(x, axis=0, reverse=True, exclusive=True), [(3, 4)]),
+    "scan-segments-reverse": Case(lambda ops, x: ops.scan(x, offsets=OFFSETS, reverse=True), [(9,)]),
+    "sort-key": Case(lambda ops, x, v: ops.sort(x, values=v, key=from_a_third), [(3, 4), (3, 4)]),
+    "topk-key": Case(lambda ops, x: ops.topk(x, 2, key=torch.neg), [(3, 4)]),
 }
 
 

@@ -25,9 +25,12 @@ from coopbench.tuning.space.policy_choice import ChoosePolicy, choose_untuned_po
 from .operation import CallKind, Operation, Parsed
 from .planner import WinnerBuildError
 from .public_function import public_function
+from .results import result_class
 
 _SEQUENCES = tuple, list
 _ONLY_X = ("x",)
+# This is quicker than a named tuple's own constructor.
+_new_tuple: Any = tuple.__new__
 
 
 class OperationCaller:
@@ -40,6 +43,7 @@ class OperationCaller:
     def __init__(self, operation: Operation, runtime: Runtime | None = None) -> None:
         self.operation = operation
         self.parse = operation.parse
+        self._pair = operation.pair
         self._runtime = runtime or default_runtime()
         self._arrays = self._runtime.arrays
         self._readers = self._arrays.by_class
@@ -74,7 +78,7 @@ class OperationCaller:
                     words.append(address)
                 if status := binding.program.queue(words, binding.sizes, own_stream):
                     binding.program.finish(status, words, binding.sizes, own_stream)
-                return results[0] if len(results) == 1 else tuple(results)
+                return results[0] if len(results) == 1 else _new_tuple(self._pair, results)
         elif stream is None and len(inputs) == 1 and type(out) is type(first):
             read = self._readers[type(first)]
             address, layout, own_stream = read(first)
@@ -102,7 +106,9 @@ class OperationCaller:
             binding.launch(values, words, handle)
         else:
             results += self._run_with_loans(names, options, counts, values, stream)
-        return results[0] if len(results) == 1 else tuple(results)
+        if len(results) == 1:
+            return results[0]
+        return _new_tuple(result_class(self._pair, len(results), "values" in inputs), results)
 
     def _run_with_loans(
         self, names: tuple[str, ...], options: Hashable, counts: Sequence[Any], values: Sequence[Any], stream: Any

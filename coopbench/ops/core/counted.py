@@ -49,7 +49,7 @@ class CountingCaller(OperationCaller):
                 # The first result has room for an item each. Another may have more, as offsets have one more.
                 spare = arrays[0].shape[0] - cell.read()
                 kept = [self._without_last(array, spare, stream, is_given=bool(given)) for array in arrays]
-                return tuple(kept) if isinstance(results, tuple) else kept[0]
+                return self._pair(*kept) if isinstance(results, tuple) else kept[0]
         except CapturedWaitError:
             raise ValueError(
                 f"{self.operation.name} waits for the length of its result, so it cannot be captured in a CUDA graph. "

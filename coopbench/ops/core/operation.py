@@ -20,6 +20,7 @@ from coopbench.tuning.workload.workload import Workload
 
 from . import functions
 from .planner import Planner
+from .results import ValuesAndIndices
 
 #: What an operation makes of its public arguments: its inputs by name, its counts, its options, `out` and `stream`.
 #: The counts and the options are in the order of their parameters. Every call makes one, so it is a plain tuple.
@@ -66,6 +67,7 @@ class Operation:
         count_names: The integers that change from call to call, and that a plan may depend on. All other
             parameters are options, which the kernels are compiled for.
         stated_options: Gives those options of a call that a user would state otherwise than `parse` has them.
+        pair: The named tuple of a call that has two results.
         lookup_for: Gives each kernel's lookup. Whoever plans many calls keeps those.
         choose_policy: Stands in for the tables, as a study's candidate does.
     """
@@ -77,6 +79,7 @@ class Operation:
     input_names: tuple[str, ...] = ("x",)
     count_names: tuple[str, ...] = ()
     stated_options: Callable[[Call], Mapping[str, Any]] = lambda call: {}
+    pair: type = ValuesAndIndices
     lookup_for: policy_choice.LookupFor = policy_choice.lookup_for
     choose_policy: policy_choice.ChoosePolicy | None = None
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from coopbench.ops.core.counted import check_count
 from coopbench.ops.core.operation import Operation, Output
+from coopbench.ops.core.results import ValuesAndOffsets
 from coopbench.primitives.items.dtypes import BOOL, INT64
 from coopbench.primitives.runtime.calls import Call
 
@@ -33,4 +34,4 @@ def outputs(call: Call) -> list[Output]:
     return [Output(x.item, (x.size,)), Output(INT64, (x.size + 1,))]
 
 
-OPERATION = Operation(runs, outputs, plan_runs, (WORKLOAD,), input_names=("x", "count"))
+OPERATION = Operation(runs, outputs, plan_runs, (WORKLOAD,), input_names=("x", "count"), pair=ValuesAndOffsets)
