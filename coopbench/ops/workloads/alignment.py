@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.tile_rows import address_bits, capacity, is_dense, team_size, widest_vector
+from coopbench.ops.core.row_sizes import TILE_BYTES
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
@@ -41,14 +42,15 @@ def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool)
     chosen = {**knobs, VECTOR.name: wanted}
     if not commutes and CLUSTER.name in knobs:
         chosen[CLUSTER.name] = 1
-    chosen[ANY_WIDTH] = HELD if capacity(chosen) >= size else IN_PASSES
 
     # A few rows all get the kernel that needs no alignment, which is as quick for them.
     aligned = 1 if commutes and has_few_rows(rows[0]) else _aligned_items(rows, wanted)
-    if aligned < wanted and chosen[ANY_WIDTH] == HELD:
+    if aligned < wanted and capacity(chosen) >= size:
         chosen[ITEMS.name] = math.ceil(size / team_size(chosen))
     chosen |= _in_any_order(chosen, size, rows, aligned) if commutes else _in_order(chosen, rows, aligned)
-    return chosen | {ITEMS.name: round_up(chosen[ITEMS.name], chosen[VECTOR.name])}
+    chosen[ITEMS.name] = round_up(chosen[ITEMS.name], chosen[VECTOR.name])
+    mode = HELD if capacity(chosen) >= size else IN_PASSES
+    return chosen | {ANY_WIDTH: mode + SKEWED if chosen[VECTOR.name] > aligned else mode}
 
 
 def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -> Knobs:
@@ -62,22 +64,25 @@ def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -
 
     # The items at the two ends of a skewed row need a thread each, so a few lanes must have shorter vectors.
     skewed = _with_lanes(knobs, 2 * vector, vector)
-    while 2 * (vector - 1) > (skewed.get("lanes") or skewed[THREADS.name]):
+    while vector > aligned and 2 * (vector - 1) > (skewed.get("lanes") or skewed[THREADS.name]):
         vector //= 2
-    return {**skewed, VECTOR.name: vector, ANY_WIDTH: knobs[ANY_WIDTH] + (SKEWED if vector > 1 else "")}
+    return {**skewed, VECTOR.name: vector}
 
 
 def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
     """Each thread has consecutive items. They go through shared memory, unless they make a few wide accesses."""
     item_bytes = min(view.item.size for view in rows)
-    if all(map(is_dense, rows)) and knobs[ITEMS.name] * max(view.item.size for view in rows) <= _MOST_DIRECT_BYTES:
+    widest_bytes = max(view.item.size for view in rows)
+    if all(map(is_dense, rows)) and knobs[ITEMS.name] * widest_bytes <= _MOST_DIRECT_BYTES:
         if aligned == knobs[VECTOR.name]:
             return {}
         spread = _with_lanes(knobs, WARP, 2 * aligned)
         if aligned * item_bytes >= _LEAST_DIRECT_BYTES and spread[ITEMS.name] < 4 * aligned:
             return {**spread, VECTOR.name: aligned}
     transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
-    return {**_with_lanes(knobs, _SECTOR_LANES, 1), **transposes, VECTOR.name: 1}
+    spread = _with_lanes(knobs, _SECTOR_LANES, 1)
+    most_items = max(TILE_BYTES // (spread[THREADS.name] * widest_bytes), 1)
+    return {**spread, **transposes, ITEMS.name: min(spread[ITEMS.name], most_items), VECTOR.name: 1}
 
 
 def _aligned_items(rows: Sequence[View], most: int) -> int:
