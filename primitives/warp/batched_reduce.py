@@ -32,6 +32,8 @@ ALGORITHM = Knob(
 
 @dataclass(frozen=True)
 class BatchedReduce(OperatorPrimitive):
+    sync_physical_warp: bool = False
+
     name = "warp.batched_reduce"
     workload = "batched_reduce"
     knobs = (ALGORITHM,)
@@ -59,7 +61,7 @@ class BatchedReduce(OperatorPrimitive):
         macros: tuple[str, ...] = ()
         if knobs[ALGORITHM.name] == "batched" and self._can_batch:
             macros = (BATCHED_REDUCE_MACRO,)
-            aliases += "using Collective = cub::WarpReduceBatched<T, N, B>;"
+            aliases += f"using Collective = cub::WarpReduceBatched<T, N, B, {str(self.sync_physical_warp).lower()}>;"
             body = f"""
                 T found[{totals_per_lane}];
                 Collective(temp).ReduceToStriped(items, found, Op{{}});
@@ -95,13 +97,18 @@ def batched_reduce(
     threads_per_warp: int = 32,
     op: Any = "+",
     commutative: bool = False,
+    sync_physical_warp: bool = False,
     **options: Unpack[Options],
 ) -> Wrapper:
     """Fold each slot of ``items`` over a logical warp's lanes: ``reduce(items, totals)``.
 
     The totals are striped: that of slot ``i`` goes to ``totals[i // lanes]`` in lane ``i % lanes``. So ``totals`` is a
     local array of ``items_per_thread / threads_per_warp`` items, rounded up. Its spare slots stay as they were.
+
+    With ``sync_physical_warp``, you promise that all 32 threads of a warp make each call together, unless they have
+    exited. The logical warps then share one mask for their shuffles, which takes fewer instructions.
     """
     item = parse_dtype(dtype)
-    primitive = BatchedReduce(item, parse_operator(op, item, commutative), lanes=parse_lanes(threads_per_warp))
+    operator = parse_operator(op, item, commutative)
+    primitive = BatchedReduce(item, operator, bool(sync_physical_warp), lanes=parse_lanes(threads_per_warp))
     return wrap(primitive, threads_per_block, items_per_thread, options, algorithm=algorithm)

@@ -144,8 +144,10 @@ def test_exchange(algorithm, items):
         ("float32", 16, 20, "+", np.sum, "separate"),
     ],
 )
-def test_each_slot_is_folded_over_the_lanes(dtype, lanes, count, op, reference, algorithm):
-    reduce = cb.warp.batched_reduce(dtype, 32, count, algorithm, threads_per_warp=lanes, op=op)
+@pytest.mark.parametrize("together", [False, True])
+def test_each_slot_is_folded_over_the_lanes(dtype, lanes, count, op, reference, algorithm, together):
+    options = {"threads_per_warp": lanes, "op": op, "sync_physical_warp": together}
+    reduce = cb.warp.batched_reduce(dtype, 32, count, algorithm, **options)
     item, totals_per_lane = np.dtype(dtype), -(-count // lanes)
 
     @cuda.jit
