@@ -1,9 +1,11 @@
 """`cb.ops.sort` against NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numba import cuda
-from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, with_knobs
+from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, to_host, with_knobs
 from patterns import PATTERNS, patterned
 from support import ON_SIMULATOR, assert_same, random_items
 
@@ -15,6 +17,7 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.builder import SpaceBuilder
+from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
 
@@ -112,6 +115,32 @@ def test_a_long_sort_does_not_depend_on_the_order_in_which_blocks_start(monkeypa
 def test_a_sort_of_more_tiles_than_run_at_once():
     x = random_items("int32", 3 << 22).reshape(3, -1) & 0x7FFF00FF
     assert_same(cb.ops.sort(x), np.sort(x))
+
+
+def with_sweeps(**knobs):
+    def choose(*problem):
+        policy = choose_policy(*problem)
+        return replace(policy, knobs={**policy.knobs, "threads_per_block": 128, "items_per_thread": 9, **knobs})
+
+    return choose
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("dtype", "digit_bits", "key_store"), [("float32", 7, "direct"), ("int64", 10, "direct"), ("int32", 8, "aligned")]
+)
+def test_a_long_sort_with_other_digits_or_stores(dtype, digit_bits, key_store):
+    x = random_items(dtype, 1300 if ON_SIMULATOR else LONG)[None]
+    x[:, ::3] *= -1
+    sort = fresh("sort", with_sweeps(digit_bits=digit_bits, key_store=key_store))
+    assert_same(sort(x, descending=True), np.sort(x)[:, ::-1])
+
+
+def test_a_long_sort_in_place_or_with_indices_passes_over_the_knobs_that_do_not_suit_it():
+    x, sort = keys("float32", 1, SORTED), fresh("sort", with_sweeps(digit_bits=7, key_store="aligned"))
+    on_gpu = x.copy() if ON_SIMULATOR else cuda.to_device(x)
+    check_sort(x, *sort(x, return_indices=True))
+    np.testing.assert_array_equal(to_host(sort(on_gpu, out=on_gpu)), np.sort(x))
 
 
 def test_a_long_sort_of_keys_alone_or_with_values_alone():

@@ -1,4 +1,4 @@
-"""The launches that sort long rows: their digits are counted, and then there is a pass for each byte."""
+"""The launches that sort long rows: their digits are counted, and then there is a pass for each digit."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +11,9 @@ from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
 from coopbench.primitives.runtime.views import View
 
-from .digit_counts import DIGITS, count_digits
-from .digit_counts import THREADS as COUNTING_THREADS
-from .onesweep import STATUS_BITS
+from .digit_counts import DIGIT_BITS, count_digits, sweeps_of
 from .sweep_kernels import move_keys
+from .tile_writers import STATUS_BITS
 from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD
 
 #: Places in a row up to this wide fit a 32-bit look-back word.
@@ -30,9 +29,19 @@ class Buffers(NamedTuple):
     origins: View
 
 
-def sweeping_group(planner: Planner, x: View, to: SortedRows) -> RowGroup:
+def sweeping_group(planner: Planner, x: View, to: SortedRows, *, is_ragged: bool = False) -> RowGroup:
     workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
-    return RowGroup(planner.policy(workload, x.item, LONG, is_indexed=to.is_indexed))
+    # A sort in place needs an even count of passes, and a single-byte key's buffers allow only one.
+    needs_bytes = is_ragged or _is_in_place(planner, x, to) or x.item.size == 1 or place_type(x.shape[1]) != INT32
+    return RowGroup(planner.policy(workload, x.item, LONG, is_indexed=to.is_indexed, needs_bytes=needs_bytes))
+
+
+def _is_in_place(planner: Planner, x: View, to: SortedRows) -> bool:
+    return to.keys is not None and (to.keys is x or planner.is_input(to.keys))
+
+
+def _digit_bits(group: RowGroup) -> int:
+    return int(group.knobs.get("digit_bits", DIGIT_BITS))
 
 
 def place_type(width: Size) -> ItemType:
@@ -46,20 +55,23 @@ def plan_long_rows(planner: Planner, x: View, to: SortedRows, buffers: Buffers |
     group = sweeping_group(planner, x, to)
     parts = ceil_div(width, group.tile)
     place = place_type(width)
+    digit_bits = _digit_bits(group)
+    digits, sweeps = 1 << digit_bits, sweeps_of(key, digit_bits)
     counts, varying, words = planner.zeros(
-        (place, (count, key.size, DIGITS)), (INT32, (count,)), (place.unsigned, (count, parts * DIGITS))
+        (place, (count, sweeps, digits)), (INT32, (count,)), (place.unsigned, (count, parts * digits))
     )
     items_per_thread = group.knobs["counted_items"]
-    tiles = ceil_div(width, COUNTING_THREADS * items_per_thread)
+    tiles = ceil_div(width, digits * items_per_thread)
     counting_parts = minimum(tiles, ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count))
     options = {"dtype": key, "descending": to.descending, "items_per_thread": items_per_thread}
-    kernel = planner.kernel(count_digits, COUNTING_THREADS, **options)
+    kernel = planner.kernel(count_digits, digits, digit_bits=digit_bits, **options)
     planner.launch(kernel, count * counting_parts, x.seen_as(key.unsigned), counts, varying, counting_parts)
-    plan_sweeps(planner, move_keys, count * parts, x, to, [counts, varying, words], buffers)
+    plan_sweeps(planner, group, move_keys, count * parts, x, to, [counts, varying, words], buffers)
 
 
 def plan_sweeps(
     planner: Planner,
+    group: RowGroup,
     make: Callable[..., Any],
     blocks: Size,
     x: View,
@@ -67,7 +79,7 @@ def plan_sweeps(
     state: Sequence[View],
     buffers: Buffers | None = None,
 ) -> None:
-    """A launch for each byte. The kernel takes `state` after the keys' arrays."""
+    """A launch for each digit. The kernel takes `state` after the keys' arrays."""
     key = x.item
     bits = key.unsigned
     place = place_type(x.shape[1])
@@ -77,9 +89,9 @@ def plan_sweeps(
         planner.temporary(place, (2, *x.shape) if has_several_passes and to.is_indexed else (2, 0, 0)),
     )
     keys = to.keys.seen_as(bits) if to.keys else planner.temporary(bits, x.shape)
-    is_in_place = to.keys is x or planner.is_input(keys)
+    is_in_place = _is_in_place(planner, x, to)
     options = {"descending": to.descending, "place": place, "is_in_place": is_in_place, **to.options}
-    kernel = sweeping_group(planner, x, to).kernel(make, dtype=key, **options)
+    kernel = group.kernel(make, dtype=key, **options)
     arrays = x.seen_as(bits), *buffers, *to._replace(keys=keys).arguments(x)
-    for byte in range(key.size):
-        planner.launch(kernel, blocks, *arrays, *state, byte)
+    for sweep in range(sweeps_of(key, _digit_bits(group))):
+        planner.launch(kernel, blocks, *arrays, *state, sweep)

@@ -1,7 +1,7 @@
-"""One pass of the sort of long rows, which goes a byte at a time from the least significant.
+"""One pass of the sort of long rows, which goes a digit at a time from the least significant.
 
 A pass reads and writes each key once. Each tile ranks its keys, and learns where each digit's go by looking back at
-the tiles before it. This is the Onesweep of Adinets and Merrill. A byte that is the same in all of a row's keys
+the tiles before it. This is the Onesweep of Adinets and Merrill. A digit that is the same in all of a row's keys
 needs no pass, and that row's blocks end at once.
 
 CUDA does not promise to start blocks in order, so an earlier tile may have no block yet. A thread that has waited
@@ -24,17 +24,18 @@ from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.primitives import block, warp
 from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.thread.relaxed import relaxed_load, relaxed_store
 from coopbench.results.policy import Policy
 
-from .digit_counts import DIGIT_BITS, DIGITS, digit_reader
+from .digit_counts import DIGIT_BITS, digit_reader
+from .tile_writers import STATUS_BITS, aligned_writer, largest_place, tile_writer
 
-WARP = 32
-STATUS_BITS = 2
 #: How often a thread reads earlier tiles' words before it stops waiting for them. That takes some milliseconds.
 MOST_POLLS = 8192
 # For a policy that names none. With digits this wide, CUB's default needs more shared memory than some GPUs have.
 _RANKING = {"rank_algorithm": "match", "inner_scan": "warp_scans", "bank_size": "four_byte", "parts": 1, "window": 2}
+_SWEEPING = {"digit_bits": DIGIT_BITS, "key_store": "direct"}
 
 
 def tile_mover(
@@ -58,21 +59,24 @@ def tile_mover(
     """
     key = parse_dtype(dtype)
     is_indexed = writes_indices or moves_values
-    knobs = {**_RANKING, **policy.knobs}
+    knobs = {**_RANKING, **_SWEEPING, **policy.knobs}
     policy = replace(policy, knobs=knobs)
     group = RowGroup(policy)
-    digit_of = digit_reader(key, descending)
+    digit_bits, is_aligned = knobs["digit_bits"], knobs["key_store"] == "aligned"
+    digits = 1 << digit_bits
+    digit_of = digit_reader(key, descending, digit_bits)
     bits = key.unsigned.numpy
     index = place.numpy.type
-    rank_digits = group.wrapper("radix_rank", np.uint32, radix_bits=DIGIT_BITS, warp_striped=True)
+    rank_digits = group.wrapper("radix_rank", np.uint32, radix_bits=digit_bits, warp_striped=True)
     arrange = group.wrapper("exchange", bits, pattern="scatter_to_striped", warp_time_slicing=False)
     load = warp.load(bits, policy=policy, algorithm="striped")
     load_origins = warp.load(index, policy=load.policy)
     arrange_origins = block.exchange(index, policy=arrange.policy, pattern="scatter_to_striped")
-    write_for_next = _tile_writer(group, digit_of, place, writes_indices=is_indexed)
-    write_last = _tile_writer(
+    write_for_next = tile_writer(group, digit_of, place, writes_indices=is_indexed)
+    write_last = tile_writer(
         group, digit_of, place, writes_indices=writes_indices, moves_values=moves_values, is_last=True
     )
+    write_runs = aligned_writer(group, digit_of, key, place)
     publish_counts, find_offsets = _look_back(policy, place, digit_of)
     count = group.items
     tile = group.tile
@@ -95,23 +99,23 @@ def tile_mover(
         counts: Any,
         varying: Any,
         words: Any,
-        byte: int,
+        sweep: int,
     ) -> None:
         rank = np.int64(cuda.threadIdx.x)
         # A bit for each pass that runs. There must be one, and in place the first must not write `keys`.
         passes = max(varying[slot], 1)
         if is_in_place and cuda.popc(passes) & 1:
             passes |= passes + 1
-        if not passes >> byte & 1:
+        if not passes >> sweep & 1:
             return
-        earlier_passes = cuda.popc(passes & (1 << byte) - 1)
-        later_passes = cuda.popc(passes >> byte + 1)
+        earlier_passes = cuda.popc(passes & (1 << sweep) - 1)
+        later_passes = cuda.popc(passes >> sweep + 1)
         side = later_passes & 1
-        shift = byte * DIGIT_BITS
+        shift = sweep * digit_bits
 
         # For each digit: the rank of its first key in the tile, and what turns such a rank into a place in the row.
-        first_ranks = cuda.shared.array(DIGITS, np.int32)
-        offsets = cuda.shared.array(DIGITS, index)
+        first_ranks = cuda.shared.array(digits, np.int32)
+        offsets = cuda.shared.array(digits, index)
         items = cuda.local.array(count, bits)
         ranks = cuda.local.array(count, np.uint32)
         run_start = part * tile + rank // WARP * WARP * count
@@ -129,10 +133,15 @@ def tile_mover(
         if valid < tile:
             # Padding gets the last digit, and so ranks after every key.
             for i in range(count):
-                ranks[i] = ranks[i] if np.int32(i * WARP + lane) < valid_in_run else np.uint32(DIGITS - 1)
+                ranks[i] = ranks[i] if np.int32(i * WARP + lane) < valid_in_run else np.uint32(digits - 1)
         rank_digits(ranks, ranks, prefixes=first_ranks)
-        publish_counts(words[row, first_word:], part, earlier_passes, first_ranks, counts[slot, byte], offsets)
-        arrange(items, items, ranks)
+        publish_counts(words[row, first_word:], part, earlier_passes, first_ranks, counts[slot, sweep], offsets)
+        if is_aligned:
+            ranked = cuda.shared.array(tile, bits)
+            for i in range(count):
+                ranked[ranks[i]] = items[i]
+        else:
+            arrange(items, items, ranks)
         sources = cuda.local.array(count, index)
         if is_indexed:
             if earlier_passes:
@@ -142,10 +151,15 @@ def tile_mover(
                     sources[i] = run_start + i * WARP + lane
             arrange_origins(sources, sources, ranks)
         source = x if earlier_passes == 0 else keys if side else spare_keys
-        fallback = source[row, begin:], shift, counts[slot, byte]
+        fallback = source[row, begin:], shift, counts[slot, sweep]
         find_offsets(words[row, first_word:], part, earlier_passes, first_ranks, offsets, fallback)
 
-        if not later_passes:
+        if is_aligned:
+            if side:
+                write_runs(ranked, offsets, shift, valid, begin, spare_keys[row])
+            else:
+                write_runs(ranked, offsets, shift, valid, begin, keys[row])
+        elif not later_passes:
             write_last(items, sources, offsets, shift, valid, row, begin, keys[row], indices, values, moved)
         elif side:
             write_for_next(
@@ -157,64 +171,6 @@ def tile_mover(
     return move_tile
 
 
-def _tile_writer(
-    group: RowGroup,
-    digit_of: Any,
-    place: ItemType,
-    *,
-    writes_indices: bool,
-    moves_values: bool = False,
-    is_last: bool = False,
-) -> Any:
-    """A device function that writes a tile's keys, which are striped in the order of their ranks, to their places."""
-    count = group.items
-    threads = group.threads
-    tile = group.tile
-    index = place.unsigned.numpy.type
-    place_mask = index(_largest_place(place))
-
-    @cuda.jit(device=True, forceinline=True)
-    def write_tile(
-        items: Any,
-        sources: Any,
-        offsets: Any,
-        shift: int,
-        valid: int,
-        row: int,
-        begin: int,
-        keys: Any,
-        indices: Any,
-        values: Any,
-        moved: Any,
-    ) -> None:
-        def write(i: int) -> None:
-            to = index(begin + offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
-            keys[to] = items[i]
-            # The last pass widens each index to 64 bits. The mask changes no index, but without it ptxas keeps each in
-            # a pair of registers all through the look-back and spills, which costs an argsort 15%.
-            source = index(sources[i]) & place_mask if is_last else sources[i]
-            if writes_indices:
-                indices[row, to] = source
-            if moves_values:
-                moved[row, to] = values[row, index(begin + source)]
-
-        # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
-        if valid == tile:
-            for i in range(count):
-                write(i)
-        else:
-            for i in range(count):
-                if np.int32(i * threads + cuda.threadIdx.x) < valid:
-                    write(i)
-
-    return write_tile
-
-
-def _largest_place(place: ItemType) -> int:
-    """All the bits of a look-back word but its status."""
-    return (1 << 8 * place.size - STATUS_BITS) - 1
-
-
 def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any]:
     """The two halves of a tile's look-back, as device functions for the whole block. Other work goes between them.
 
@@ -223,7 +179,8 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
     """
     group = RowGroup(policy)
     tile = group.tile
-    digits_per_thread = math.ceil(DIGITS / group.threads)
+    digits = 1 << policy.knobs["digit_bits"]
+    digits_per_thread = math.ceil(digits / group.threads)
     #: How many earlier tiles' words a thread asks for at once.
     window = policy.knobs["window"]
     word = place.unsigned.numpy.type
@@ -234,7 +191,7 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
     scan_policy = Policy({**policy.knobs, ITEMS.name: digits_per_thread}, arch=policy.arch)
     sum_before = block.exclusive_sum(place, algorithm="warp_scans", policy=scan_policy)
     value_bits = word(8 * place.size - STATUS_BITS)
-    value_mask = word(_largest_place(place))
+    value_mask = word(largest_place(place))
     status_mask = (1 << STATUS_BITS) - 1
     # A word's status, counted from its pass's first.
     has_count = 0
@@ -248,7 +205,7 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
     @cuda.jit(device=True)
     def count_of(first_ranks: Any, digit: Any) -> Any:
         """Padding counts too, but only a row's last tile has any, and no tile looks back at that."""
-        end = first_ranks[np.uint32(digit + 1)] if digit < DIGITS - 1 else tile
+        end = first_ranks[np.uint32(digit + 1)] if digit < digits - 1 else tile
         return word(end - first_ranks[digit])
 
     @cuda.jit(device=True)
@@ -258,17 +215,17 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         starts = cuda.local.array(digits_per_thread, index)
         if part == 0:
             for turn in range(digits_per_thread):
-                starts[turn] = counts[np.uint32(first_digit + turn)] if first_digit + turn < DIGITS else 0
+                starts[turn] = counts[np.uint32(first_digit + turn)] if first_digit + turn < digits else 0
             sum_before(starts, starts)
         for turn in range(digits_per_thread):
             digit = np.uint32(first_digit + turn)
-            if digit < DIGITS:
+            if digit < digits:
                 count = count_of(first_ranks, digit)
                 if part == 0:
                     offsets[digit] = starts[turn] - first_ranks[digit]
                     store_word(words, digit, tag(earlier_passes, has_place) | word(word(starts[turn]) + count))
                 else:
-                    store_word(words, part * DIGITS + digit, tag(earlier_passes, has_count) | count)
+                    store_word(words, part * digits + digit, tag(earlier_passes, has_count) | count)
 
     @cuda.jit(device=True)
     def place_after(words: Any, part: Any, earlier_passes: int, digit: Any, fallback: Any) -> Any:
@@ -276,7 +233,7 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         keys, shift, counts = fallback
         end = word(0)
         while part >= 0:
-            loaded = load_word(words, np.int64(part) * DIGITS + digit)
+            loaded = load_word(words, np.int64(part) * digits + digit)
             known_end = word(loaded ^ tag(earlier_passes, has_place))
             if known_end <= value_mask:
                 return word(end + known_end)
@@ -301,7 +258,7 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         count_tag = tag(earlier_passes, has_count)
         while True:
             for i in range(window):
-                loaded[i] = load_word(words, np.int64(max(np.int32(next_part - i), np.int32(0))) * DIGITS + digit)
+                loaded[i] = load_word(words, np.int64(max(np.int32(next_part - i), np.int32(0))) * digits + digit)
             polls_left = np.int32(polls_left - 1)
             for i in range(window):
                 count = word(loaded[i] ^ count_tag)
@@ -319,13 +276,13 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
     def find_offsets(words: Any, part: int, earlier_passes: int, first_ranks: Any, offsets: Any, fallback: Any) -> None:
         def publish_place(digit: Any, start: Any, count: Any) -> None:
             end = word(start + count)
-            store_word(words, part * DIGITS + digit, tag(earlier_passes, has_place) | end & value_mask)
+            store_word(words, part * digits + digit, tag(earlier_passes, has_place) | end & value_mask)
             offsets[digit] = index(start) - first_ranks[digit]
 
         has_given_up = False
         for turn in range(digits_per_thread):
             digit = np.uint32(cuda.threadIdx.x * digits_per_thread + turn)
-            if digit < DIGITS and part > 0:
+            if digit < digits and part > 0:
                 # Later tiles wait for this tile's place, so its count is read before the look-back.
                 count = count_of(first_ranks, digit)
                 start, is_found = find_start(words, part, earlier_passes, digit)
@@ -336,7 +293,7 @@ def _look_back(policy: Policy, place: ItemType, digit_of: Any) -> tuple[Any, Any
         # Each later tile waits for the loop above, so the rare path is kept out of it.
         if cuda.syncthreads_or(np.int32(has_given_up)):
             digit = np.uint32(cuda.threadIdx.x)
-            while digit < DIGITS:
+            while digit < digits:
                 start = place_after(words, np.int32(part - 1), earlier_passes, digit, fallback)
                 publish_place(digit, start, count_of(first_ranks, digit))
                 digit = np.uint32(digit + cuda.blockDim.x)

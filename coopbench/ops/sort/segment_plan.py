@@ -63,7 +63,7 @@ def _plan_long(
 ) -> None:
     key = x.item
     length = x.shape[1]
-    group = long_plan.sweeping_group(planner, x, to)
+    group = long_plan.sweeping_group(planner, x, to, is_ragged=True)
     place = long_plan.place_type(length)
     most_tiles = length // group.tile + listed.size
     tiles = planner.temporary(INT64, (most_tiles, TILE_COLUMNS))
@@ -79,7 +79,7 @@ def _plan_long(
     kernel = planner.kernel(count_segment_digits, DIGITS, dtype=key, descending=to.descending, segment_tile=group.tile)
     planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
     blocks = _enough_blocks(planner, group.threads, most_tiles)
-    long_plan.plan_sweeps(planner, move_segment_keys, blocks, x, to, [*state, words, tickets])
+    long_plan.plan_sweeps(planner, group, move_segment_keys, blocks, x, to, [*state, words, tickets])
 
 
 def _enough_blocks(planner: Planner, threads: int, most: Size) -> Size:

@@ -31,11 +31,11 @@ def move_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
         counts: Any,
         varying: Any,
         words: Any,
-        byte: int,
+        sweep: int,
     ) -> None:
         row, part, _ = locate(x.shape[1])
         arrays = x, spare_keys, origins, keys, indices, values, moved
-        move_tile(*arrays, row, 0, x.shape[1], part, row, 0, counts, varying, words, byte)
+        move_tile(*arrays, row, 0, x.shape[1], part, row, 0, counts, varying, words, sweep)
 
     return move_part
 
@@ -43,7 +43,7 @@ def move_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
 def move_segment_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
     """The arrays have one row, whose long segments have the first `tile_total[0]` of `tiles`.
 
-    The blocks take those in order, so a tile only waits for blocks that are running. `tickets[byte]` counts them.
+    The blocks take those in order, so a tile only waits for blocks that are running. `tickets[sweep]` counts them.
     """
     move_tile = tile_mover(policy, dtype, **options)
 
@@ -62,13 +62,13 @@ def move_segment_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
         varying: Any,
         words: Any,
         tickets: Any,
-        byte: int,
+        sweep: int,
     ) -> None:
         taken = cuda.shared.array(1, np.int64)
         arrays = x, spare_keys, origins, keys, indices, values, moved
         while tile_total[0]:
             if cuda.threadIdx.x == 0:
-                taken[0] = cuda.atomic.add(tickets, byte, 1)
+                taken[0] = cuda.atomic.add(tickets, sweep, 1)
             cuda.syncthreads()
             number = taken[0]
             if number >= tile_total[0]:
@@ -78,7 +78,7 @@ def move_segment_keys(policy: Policy, dtype: Any, **options: Any) -> Any:
             part = entry[PART]
             begin = entry[BEGIN]
             first_word = (number - part) * DIGITS
-            move_tile(*arrays, 0, begin, begin + entry[LENGTH], part, slot, first_word, counts, varying, words, byte)
+            move_tile(*arrays, 0, begin, begin + entry[LENGTH], part, slot, first_word, counts, varying, words, sweep)
             cuda.syncthreads()
 
     return move_parts

@@ -21,13 +21,13 @@ from coopbench.ops.workloads.samples import (
     random_rows,
     widened_array,
 )
-from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.key_patterns import mix_in_patterns_by_stretch
 
-from .digit_counts import DIGITS
+from .digit_counts import DIGIT_BITS, sweeps_of
 from .kernels import argsort_tiles, sort_tiles
 from .sweep_kernels import move_keys
 
@@ -104,8 +104,25 @@ def _room_for_indices(knobs: Knobs, is_indexed: bool) -> Knobs:
     return {MIN_BLOCKS.name: knobs[MIN_BLOCKS.name] * 2 // 3} if is_indexed else {}
 
 
-def _pass_tile_suits(tile_size: int, dtype: DType) -> bool:
-    return tile_size >= DIGITS * _KEYS_PER_WORD and tile_size * dtype.itemsize <= 45_000
+def _plain_sweeps(knobs: Knobs, is_indexed: bool, needs_bytes: bool) -> Knobs:
+    """Only keys alone can be stored aligned."""
+    plain: dict[str, Any] = {"digit_bits": DIGIT_BITS} if needs_bytes else {}
+    plain |= {"key_store": "direct"} if needs_bytes or is_indexed else {}
+    return {name: value for name, value in plain.items() if name in knobs}
+
+
+def _pass_tile_suits(tile_size: int, dtype: DType, digit_bits: int = DIGIT_BITS, key_store: str = "direct") -> bool:
+    """Keys that are stored aligned cannot share their memory with the ranking."""
+    most_bytes = 28_000 if key_store == "aligned" else 45_000
+    return tile_size >= _KEYS_PER_WORD << digit_bits and tile_size * dtype.itemsize <= most_bytes
+
+
+def _sweeps_can_gain(dtype: DType, digit_bits: int = DIGIT_BITS, key_store: str = "direct") -> bool:
+    """A digit of another width than a byte must save a pass over the next narrower one."""
+    key = parse_dtype(dtype)
+    if digit_bits == DIGIT_BITS:
+        return key_store == "direct" or key.size >= 4
+    return key.size >= 4 and sweeps_of(key, digit_bits) < sweeps_of(key, digit_bits - 1)
 
 
 _SORT = RowTask("sort", _sorted, has_patterns=True)
@@ -131,8 +148,8 @@ _long_rows_workload = partial(
     size_of=long_size,
     stands_for=("ops.long_sort", "ops.small_long_sort"),
     rtol=0,
-    constraints=_pass_tile_suits,
-    restrictions=[_room_for_indices],
+    constraints=[_pass_tile_suits, _sweeps_can_gain],
+    restrictions=[_room_for_indices, _plain_sweeps],
     pin={
         "threads_per_block": (128, 192, 256, 384, 512),
         "items_per_thread": (5, 9, 11, 17, 22, 27, 33),
@@ -162,7 +179,12 @@ LONG_WORKLOAD = _long_rows_workload(
     "long_sort",
     guess=_pass_guess,
     inputs=_long_inputs,
-    knobs={"window": _WINDOWS, "counted_items": (16, 4, 8)},
+    knobs={
+        "window": _WINDOWS,
+        "counted_items": (16, 4, 8),
+        "digit_bits": (DIGIT_BITS, 7, 10),
+        "key_store": ("direct", "aligned"),
+    },
 )
 SMALL_LONG_WORKLOAD = _long_rows_workload(
     "small_long_sort",
