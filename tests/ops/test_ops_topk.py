@@ -80,6 +80,18 @@ def test_each_way_with_lengths(topk, way):
     check_topk(topk, x, k, largest=number % 2 == 1, is_sorted=number % 3 == 0, lengths=lengths)
 
 
+@pytest.mark.parametrize(("dtype", "largest"), [("bfloat16", True), ("int64", False)])
+def test_rows_that_are_narrowed_down_need_no_array_of_their_keys(topk, monkeypatch, dtype, largest):
+    monkeypatch.setattr(topk_plan, "plan_keys", None)
+    width, k = WAYS["best_chunks"][ON_SIMULATOR]
+    x, lengths = keys(dtype, 2, width), np.array([width - 3, k - 1])
+    found, indices = topk(x, k, largest=largest, key=abs, lengths=lengths)
+    for row, length, items, places in zip(x, lengths, found, indices, strict=True):
+        best = in_order([abs(row[:length])], largest)[0][:k]
+        assert places.tolist() == [*best, -1][:k]
+        assert_same(items[: len(best)], row[best])
+
+
 @on_gpu
 @pytest.mark.parametrize("k", [1, 64, 65, 2048, 2049, 4096, 4097])
 def test_many_rows_at_each_limit_of_k(k):

@@ -1,7 +1,6 @@
 """The argument `key`. The keys go to a temporary, which is ordered as any array is, and the items follow them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,17 +59,18 @@ def _mapped_parts(item_map: ItemMap, result: ItemType, length: int) -> Any:
 
 
 def taking_key(plan: PlanCall) -> PlanCall:
-    """For an operation whose results are some items and their indices, which may lack the axis."""
+    """For an operation whose results are some items and their indices, which may lack the axis.
+
+    With a `key`, `plan` writes the keys in place of the items.
+    """
 
     def plan_with_key(planner: Planner, call: Call, results: Sequence[View]) -> None:
         items, given = results
         if not call["key"] or not items.size:
             plan(planner, call, results)
             return
-        keys = plan_keys(planner, call)
         indices = given if planner.is_writable(given) else planner.temporary(given.item, given.shape)
-        of_keys = replace(call, arguments={**call.arguments, "x": keys})
-        plan(planner, of_keys, [planner.temporary(keys.item, items.shape), indices])
+        plan(planner, call, [planner.temporary(key_type(call), items.shape), indices])
         planner.finish()
         _plan_gather(planner, call, indices, items)
         if indices is not given:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from coopbench.ops.algorithms.keyed import plan_keys
 from coopbench.ops.algorithms.keys import input_keys
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.slabs import column_group, has_long_columns, widest_slab
@@ -29,7 +30,7 @@ def plan_kth(planner: Planner, call: Call, results: Sequence[View]) -> None:
     k = call["k"]
     if not results[0].size:
         return
-    x = with_axis_last(input_keys(planner, call["x"]), call["axis"])
+    x = with_axis_last(input_keys(planner, plan_keys(planner, call)), call["axis"])
     key = x.item
     keys, indices = (result.with_axis() for result in results)
     x, keys, indices = planner.rows([x.seen_as(key.unsigned)], [keys.seen_as(key.unsigned), indices])

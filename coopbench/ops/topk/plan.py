@@ -11,10 +11,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from coopbench.ops.algorithms.item_maps import ItemMap, passed
+from coopbench.ops.algorithms.keyed import plan_keys
 from coopbench.ops.algorithms.keys import UNUSED_MATRIX, WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys, last_key
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns, widest_slab
+from coopbench.ops.algorithms.tile_rows import is_dense
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
@@ -23,7 +26,7 @@ from coopbench.ops.sort import plan as sort_plan
 from coopbench.ops.sort.segment_plan import plan_segments as plan_sort_of_segments
 from coopbench.ops.workloads.rows import RowWorkload
 from coopbench.primitives.block.topk import MAX_K, MAX_LENGTH
-from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.items.dtypes import BOOL, INT64, UINT64, ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
@@ -73,8 +76,9 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
     axis, largest, is_sorted = call["axis"], call["largest"], call["sorted"]
     if not results[0].size:
         return
-    padding = last_key(given.item, descending=largest)
-    x = input_keys(planner, given)
+    padding = last_key(results[0].item, descending=largest)
+    keyed_chunk_items = _keyed_chunk_items(planner, call, results[0])
+    x = given if keyed_chunk_items else input_keys(planner, plan_keys(planner, call))
     if offsets:
         _plan_segments(planner, x, offsets, results, padding, largest=largest)
         return
@@ -84,12 +88,26 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
     x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
     lengths = Lengths(counts[0].without_last_axis(), padding) if counts else WHOLE_ROWS
     task = _Topk(x, keys, indices, largest, is_sorted, padding, lengths)
-    if _is_sorted_sooner(x, k, is_sorted=is_sorted):
+    if keyed_chunk_items:
+        item_map = ItemMap(call["key"], (x.item,))
+        task = _plan_best_chunks(planner, task._replace(chunked=keys.item), keyed_chunk_items, item_map)
+        _launch_selection(planner, task)
+    elif _is_sorted_sooner(x, k, is_sorted=is_sorted):
         sort_plan.plan_short_rows(planner, x, SortedRows(largest, keys, indices), lengths)
     elif k <= MAX_K:
         _plan_selection(planner, task)
     else:
         _plan_radix_select(planner, task)
+
+
+def _keyed_chunk_items(planner: Planner, call: Call, best: View) -> int | None:
+    """The size of the chunks, if rows are narrowed down. Their keys are then worked out as they are read."""
+    if not call["key"] or call["offsets"] or BOOL in (best.item, call["x"].item) or not call["x"].item.is_real:
+        return None
+    x, best = with_axis_last(call["x"], call["axis"]), with_axis_last(best, call["axis"])
+    if not is_dense(x) or best.shape[-1] > MAX_K:
+        return None
+    return _row_chunk_items(planner, _Topk(View.dense(best.item, x.shape), best, best, True, True, 0))
 
 
 def _is_sorted_sooner(x: View, k: Size, *, is_sorted: bool) -> bool:
@@ -122,29 +140,34 @@ def _few_rows_workload(task: _Topk) -> tuple[RowWorkload, ItemType]:
     return (CHUNKED_WORKLOAD, task.chunked) if task.chunked else (FEW_ROWS_WORKLOAD, task.x.item)
 
 
+def _row_chunk_items(planner: Planner, task: _Topk) -> int | None:
+    """None, unless it pays to narrow the rows down."""
+    if not _may_narrow(planner, task.x):
+        return None
+    width, chunk_items, most_k = task.x.shape[-1], _chunk_items(task), long_k_size(task.k)
+    blocks = planner.policy(*_few_rows_workload(task), most_k, x=task.x).knobs.get(CLUSTER.name, 1)
+    left = width // chunk_items + task.k * chunk_items
+    spared = (width - left) // blocks - task.x.size // planner.multiprocessors
+    if not (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
+        return None
+    policy = planner.policy(CHUNKED_WORKLOAD, task.chunked or task.x.item, most_k)
+    return _chunk_items(task, policy.knobs["chunk_doublings"])
+
+
 def _plan_selection(planner: Planner, task: _Topk) -> None:
-    width = task.x.shape[-1]
     if _narrows_columns(planner, task):
         task = _plan_best_chunks(planner, task, _chunk_items(task))
-    elif _may_narrow(planner, task.x):
-        chunk_items = _chunk_items(task)
-        most_k = long_k_size(task.k)
-        blocks = planner.policy(*_few_rows_workload(task), most_k, x=task.x).knobs.get(CLUSTER.name, 1)
-        left = width // chunk_items + task.k * chunk_items
-        spared = (width - left) // blocks - task.x.size // planner.multiprocessors
-        if (spared > LEAST_SPARED_ITEMS) | (width > MAX_LENGTH):
-            task = task._replace(chunked=task.chunked or task.x.item)
-            doublings = planner.policy(*_few_rows_workload(task), most_k).knobs["chunk_doublings"]
-            task = _plan_best_chunks(planner, task, _chunk_items(task, doublings))
+    elif chunk_items := _row_chunk_items(planner, task):
+        task = _plan_best_chunks(planner, task._replace(chunked=task.chunked or task.x.item), chunk_items)
     _launch_selection(planner, task)
 
 
-def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
+def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int, item_map: ItemMap | None = None) -> _Topk:
     """Gives what is left to do, which is the same task on the chosen chunks."""
-    key = task.x.item
+    key = task.keys.item
     *batch, width = task.x.shape
     count = row_count(task.x)
-    inputs = task.x.seen_as(key.unsigned), task.lengths.counts
+    inputs = passed((task.x,) if item_map else task.x.seen_as(key.unsigned)), task.lengths.counts
     options = {"key": key, "chunk_items": chunk_items, "has_lengths": task.lengths.are_given, "padding": task.padding}
 
     ratings = planner.temporary(key.unsigned, (*batch, ceil_div(width, chunk_items)))
@@ -154,7 +177,7 @@ def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
         planner.launch(rate, ceil_div(ratings.size, rate.threads), *inputs, ratings)
     else:
         parts = ceil_div(ratings.shape[-1], chunks.chunks_per_rating_block(chunk_items))
-        rate = planner.kernel(chunks.rate_chunks, chunks.RATING_THREADS, **rating_options)
+        rate = planner.kernel(chunks.rate_chunks, chunks.RATING_THREADS, item_map=item_map, **rating_options)
         planner.launch(rate, count * parts, *inputs, ratings, parts)
 
     chosen = planner.temporary(INT64, task.keys.shape)
@@ -166,7 +189,7 @@ def _plan_best_chunks(planner: Planner, task: _Topk, chunk_items: int) -> _Topk:
     survivors = planner.temporary(key.unsigned, (*batch, task.k * chunk_items))
     origins = planner.temporary(INT64, survivors.shape)
     parts = ceil_div(task.k, chunks.GATHERED_CHUNKS)
-    gather = Kernel(chunks.gather_chunks, chunks.GATHERING_THREADS, options)
+    gather = planner.kernel(chunks.gather_chunks, chunks.GATHERING_THREADS, item_map=item_map, **options)
     planner.launch(gather, count * parts, *inputs, chosen, survivors, origins, parts)
     # Sorting puts the padding of short rows last.
     is_sorted = task.is_sorted or task.lengths.are_given
