@@ -21,7 +21,11 @@ CUDA_IN_CPP = """
 #include <vector>
 using std::max, std::min;
 #define COOPBENCH_INLINE inline
-namespace cuda { namespace std = ::std; }
+namespace cuda {
+namespace std = ::std;
+template <class = void> struct minimum { template <class T> T operator()(T a, T b) const { return min(a, b); } };
+template <class = void> struct maximum { template <class T> T operator()(T a, T b) const { return max(a, b); } };
+}
 namespace cub {
 struct NullType {};
 using CacheLoadModifier = int;
@@ -71,7 +75,7 @@ template <class T> T __shfl_sync(unsigned, T value, int lane, int width) {
   warp_barrier->arrive_and_wait();
   return value;
 }
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance, int width) {
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance, int width = 32) {
   return __shfl_sync(mask, value, this_lane ^ distance, width);
 }
 template <class Work> void on_each_lane(int lanes, Work work) {

@@ -48,6 +48,7 @@
 #include "topk.cuh"
 #include "topk_array.cuh"
 #include "warp_topk.cuh"
+#include "halving_topk.cuh"
 #include "segments.cuh"
 #include "tile_steps.cuh"
 

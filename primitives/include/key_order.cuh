@@ -14,8 +14,9 @@ struct KeyOrder {
   static constexpr Ordinal INFINITY_BITS = (SIGN - 1) >> MANTISSA_BITS << MANTISSA_BITS;
   static constexpr Ordinal LAST = is_float<T> ? 2 * INFINITY_BITS + 1 : 2 * SIGN - 1;
 
-  static COOPBENCH_INLINE Ordinal ordinal(T key) {
-    const Ordinal bits = bit_cast<Bits>(key);
+  static COOPBENCH_INLINE Ordinal ordinal(T key) { return ordinal_of_bits(bit_cast<Bits>(key)); }
+
+  static COOPBENCH_INLINE Ordinal ordinal_of_bits(Ordinal bits) {
     if constexpr (is_float<T>) {
       // Floats count up from minus infinity. A negative NaN wraps round, and so lands above infinity too.
       return directed(min(bits & SIGN ? INFINITY_BITS + SIGN - bits : INFINITY_BITS + bits, Ordinal(LAST)));
@@ -32,6 +33,14 @@ struct KeyOrder {
     } else {
       return bit_cast<T>(Bits(cuda::std::is_signed_v<T> ? rising ^ SIGN : rising));
     }
+  }
+
+  // A key with the lesser of two keys' ordinals. Keys of a half type are passed as floats.
+  template <class Real>
+  static COOPBENCH_INLINE Real better(Real a, Real b) {
+    if constexpr (DESCENDING) return Maximum<Real>{}(a, b);
+    else if constexpr (is_float<T>) return fmin(a, b);
+    else return a < b ? a : b;
   }
 
   static COOPBENCH_INLINE bool is_zero(Ordinal ordinal) { return is_float<T> && directed(ordinal) == INFINITY_BITS; }

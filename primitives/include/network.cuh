@@ -39,6 +39,16 @@ COOPBENCH_INLINE LongWord<PARTS> shuffle_xor(unsigned lanes, LongWord<PARTS> wor
   return word;
 }
 
+// Whichever of `a` and `b` was not chosen, by two multiply-adds for each 32 bits.
+COOPBENCH_INLINE unsigned other_of(unsigned a, unsigned b, unsigned chosen, unsigned one) { return chosen * -one + (a * one + b); }
+
+template <int PARTS>
+COOPBENCH_INLINE LongWord<PARTS> other_of(LongWord<PARTS> a, LongWord<PARTS> b, LongWord<PARTS> chosen, unsigned one) {
+#pragma unroll
+  for (int i = 0; i < PARTS; ++i) a.parts[i] = other_of(a.parts[i], b.parts[i], chosen.parts[i], one);
+  return a;
+}
+
 // With MULTIPLY_ADD, two in three of a thread's maxima are `a + b - min`. Multiply-adds run on a pipe of their own.
 template <class Word, int N, class Group, bool MULTIPLY_ADD = false>
 struct SortingNetwork {
@@ -81,6 +91,18 @@ struct SortingNetwork {
     }
   }
 
+  // For a logical warp with two sorted tiles. `words` gets the lesser half of all their words, in order.
+  COOPBENCH_INLINE void keep_least(Word (&words)[N], const Word (&others)[N]) {
+    static_assert(Group::WARPS == 1 && IS_POWER_OF_TWO);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      Word mirrored = others[N - 1 - i];
+      if constexpr (Group::SIZE > 1) mirrored = shuffle_xor(group.lanes(), mirrored, Group::SIZE - 1);
+      words[i] = lesser_or_greater(true, words[i], mirrored);
+    }
+    merge_within_warp(words, Group::SIZE / 2);
+  }
+
  private:
   static constexpr bool IS_POWER_OF_TWO = (Group::SIZE & (Group::SIZE - 1)) == 0;
   static constexpr int LEVELS_IN_WARP = Group::SIZE == 1 ? 0 : cub::Log2<(Group::SIZE < 32 ? Group::SIZE : 32)>::VALUE;
@@ -92,7 +114,7 @@ struct SortingNetwork {
     words[low] = lesser_or_greater(true, a, b);
     words[high] = lesser_or_greater(false, a, b);
     if constexpr (MULTIPLY_ADD) {
-      if (low % 3) words[high] = words[low] * -one + (a * one + b);
+      if (low % 3) words[high] = other_of(a, b, words[low], one);
     }
   }
 

@@ -272,11 +272,11 @@ struct TopK {
     Real best = Real(Order::key(Order::LAST));
     if (counting == ALL) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) best = better(best, Real(items[i]));
+      for (int i = 0; i < N; ++i) best = Order::better(best, Real(items[i]));
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (counting >> i & 1) best = better(best, Real(items[i]));
+        if (counting >> i & 1) best = Order::better(best, Real(items[i]));
       }
     }
     typename Warp::TempStorage no_totals;
@@ -316,12 +316,6 @@ struct TopK {
       }
       if (limit == progress.threshold.ordinal) return false;
     }
-  }
-
-  static COOPBENCH_INLINE Real better(Real a, Real b) {
-    if constexpr (LARGEST) return Maximum<Real>{}(a, b);
-    else if constexpr (is_float<T>) return fmin(a, b);
-    else return a < b ? a : b;
   }
 
   // Marks every item that passes the threshold, and perhaps a few more, with one comparison each.

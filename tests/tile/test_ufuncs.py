@@ -39,7 +39,6 @@ __half2 __floats2half2_rn(float a, float b) { return {__half(a), __half(b)}; }
 __half2 __floats2bfloat162_rn(float a, float b) {
   return {std::bit_cast<__half>(__nv_bfloat16(a)), std::bit_cast<__half>(__nv_bfloat16(b))};
 }
-namespace cuda { template <class = void> struct minimum; template <class = void> struct maximum; }
 #include "conversions.cuh"
 #include "operators.cuh"
 #include "tile_steps.cuh"

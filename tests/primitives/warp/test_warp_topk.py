@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from host_cpp import compile_for_host
-from support import cuda, launch, rank, read_blocked, stable_order
+from support import cuda, launch, rank, read_blocked
+from warp_topk_support import check, tiles_of
 
 import coopbench as cb
 from coopbench.primitives.items.dtypes import parse_dtype
@@ -18,27 +19,6 @@ CASES = [
 ]
 
 
-def tiles_of(dtype, size):
-    """Keys that are close together, keys that are far apart, and many ties among the type's extremes."""
-    rng, dtype = np.random.default_rng(0), np.dtype(dtype)
-    any_bits = rng.integers(0, 256, size * dtype.itemsize, "u1").view(dtype)
-    if dtype.kind == "f":
-        extremes = np.array([0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf, 1], dtype)
-    else:
-        extremes = np.array([np.iinfo(dtype).min + step for step in (0, 1)] + [np.iinfo(dtype).max, 0], dtype)
-    return np.stack([rng.uniform(50, 100, size).astype(dtype), any_bits, rng.choice(extremes, size), any_bits[::-1]])
-
-
-def check(tile, valid, largest, count, keys, indices):
-    """The results were zeros before the call."""
-    with np.errstate(invalid="ignore"):
-        comparable = tile.astype("f8") if tile.dtype.kind not in "iu" else tile
-    best = stable_order(comparable[: max(valid, 0)], largest)[: len(keys)]
-    assert count == len(best)
-    np.testing.assert_array_equal(indices, np.r_[best, [0] * (len(keys) - count)])
-    assert keys.tobytes() == tile[best].tobytes().ljust(keys.nbytes, b"\0")
-
-
 @pytest.fixture(scope="module")
 def on_host():
     source = "".join(
@@ -53,7 +33,7 @@ def on_host():
         for number, (dtype, lanes, items, largest) in enumerate(CASES)
         for cpp in [parse_dtype(dtype).cpp]
     )
-    return compile_for_host(["items.cuh", "tiles.cuh", "key_order.cuh", "warp_topk.cuh"], source)
+    return compile_for_host(["items.cuh", "operators.cuh", "tiles.cuh", "key_order.cuh", "warp_topk.cuh"], source)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
