@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from op_support import MID, fresh, in_order, keys, with_knobs
+from op_support import MID, fresh, in_order, keys, to_host, with_knobs
 from patterns import KEY_TYPES, PATTERNS, patterned
-from support import ON_SIMULATOR, assert_same
+from support import ON_SIMULATOR, assert_same, cuda
 
 import coopbench as cb
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.topk import halving, restrictions
 from coopbench.ops.topk import plan as topk_plan
-from coopbench.ops.topk import restrictions
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
 
@@ -90,6 +91,53 @@ def test_rows_that_are_narrowed_down_need_no_array_of_their_keys(topk, monkeypat
         best = in_order([abs(row[:length])], largest)[0][:k]
         assert places.tolist() == [*best, -1][:k]
         assert_same(items[: len(best)], row[best])
+
+
+@pytest.fixture
+def by_halving(monkeypatch):
+    """Any rows are many, and a call that goes another way fails."""
+    monkeypatch.setattr(halving, "LEAST_ROWS_PER_MULTIPROCESSOR", 0)
+    monkeypatch.setattr(halving, "BUSY_THREADS", 0)
+    monkeypatch.setattr(Planner, "is_small", lambda *arguments: False)
+    monkeypatch.setattr(topk_plan, "_is_sorted_sooner", None)
+    return fresh("topk")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width", "k", "largest"),
+    [
+        ("bfloat16", 77, 16, True),
+        ("float32", 601, 70, False),
+        pytest.param("float16", 9, 9, False, marks=on_gpu),
+        pytest.param("bfloat16", 1001, 16, False, marks=on_gpu),
+        pytest.param("float16", 30_001, 32, True, marks=on_gpu),
+        pytest.param("float32", 4096, 512, True, marks=on_gpu),
+        pytest.param("int8", 2500, 1, True, marks=on_gpu),
+        pytest.param("uint32", 255, 17, False, marks=on_gpu),
+    ],
+)
+def test_halving_on_patterned_rows(by_halving, dtype, width, k, largest):
+    x = np.array([patterned(pattern, dtype, width) for pattern in (PATTERNS[::5] if ON_SIMULATOR else PATTERNS)])
+    check_topk(by_halving, x, k, largest=largest)
+    check_topk(by_halving, x, k, largest=largest, lengths=np.resize([k - 1, width, 0, width * 2 // 3], len(x)))
+
+
+def test_halving_of_rows_with_two_batch_axes_and_gaps(by_halving):
+    x = keys("float32", 2, 3, 50)
+    found, indices = by_halving((x if ON_SIMULATOR else cuda.to_device(x))[:, :2, 1:44], 5)
+    assert_same(to_host(indices), np.array([in_order(rows, True)[:, :5] for rows in x[:, :2, 1:44]]))
+    assert_same(to_host(found), np.take_along_axis(x[:, :2, 1:44], to_host(indices), 2))
+
+
+@on_gpu
+@pytest.mark.parametrize(("rows", "width", "k"), [(30_001, 40, 16), (4001, 1001, 16), (2001, 4096, 512)])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_many_rows_with_the_shipped_knobs(dtype, rows, width, k):
+    x = keys(dtype, 101, width)
+    found, indices = cb.ops.topk(np.resize(x, (rows, width)), k)
+    best = in_order(x, True)[:, :k]
+    assert_same(indices, np.resize(best, (rows, k)))
+    assert found.tobytes() == np.resize(np.take_along_axis(x, best, 1), (rows, k)).tobytes()
 
 
 @on_gpu

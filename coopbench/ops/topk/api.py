@@ -15,7 +15,7 @@ from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
 
 from .plan import plan_topk
-from .tuning import CHUNKED_WORKLOAD, FEW_ROWS_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .tuning import WORKLOADS
 
 
 def topk(
@@ -106,7 +106,6 @@ def _check_lengths(rows: Shape, lengths: View) -> None:
         )
 
 
-_WORKLOADS = WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD, CHUNKED_WORKLOAD
 OPERATION = Operation(
-    topk, outputs, taking_key(plan_topk), _WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",)
+    topk, outputs, taking_key(plan_topk), WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",)
 )

@@ -1,6 +1,7 @@
 """The launches of a top-k, which depend on k and on the count and width of the rows.
 
-- A short row of which much is wanted is sorted.
+- Many rows get a few lanes each, which halve their best chunks. See halving.py.
+- Otherwise, a short row of which much is wanted is sorted.
 - Up to `MAX_K` items are selected by one block for each row, or by a cluster if the rows are few.
 - If even those leave most of the GPU idle, each row is first narrowed down to its best k chunks.
 - More items are selected by radix passes over the whole array, and then sorted.
@@ -32,12 +33,14 @@ from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import View
 
-from . import chunks, column_kernels, radix_select, segment_kernel
+from . import chunks, column_kernels, halving, radix_select, segment_kernel
 from .kernels import row_selector, select_best
 from .radix_plan import plan_ranges
 from .tuning import (
     CHUNKED_WORKLOAD,
     FEW_ROWS_WORKLOAD,
+    HALVING_WORKLOAD,
+    LARGE_HALVING_WORKLOAD,
     LONG_WORKLOAD,
     MOST_SHORT_K,
     NARROWEST,
@@ -92,6 +95,9 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
         item_map = ItemMap(call["key"], (x.item,))
         task = _plan_best_chunks(planner, task._replace(chunked=keys.item), keyed_chunk_items, item_map)
         _launch_selection(planner, task)
+    elif group := _halving_group(planner, x, k):
+        kernel = group.kernel(halving.select_by_halving, dtype=x.item, largest=largest, padding=lengths.padding)
+        planner.launch(kernel, group.blocks(row_count(x)), x, lengths.counts, keys, indices)
     elif _is_sorted_sooner(x, k, is_sorted=is_sorted):
         sort_plan.plan_short_rows(planner, x, SortedRows(largest, keys, indices), lengths)
     elif k <= MAX_K:
@@ -108,6 +114,15 @@ def _keyed_chunk_items(planner: Planner, call: Call, best: View) -> int | None:
     if not is_dense(x) or best.shape[-1] > MAX_K:
         return None
     return _row_chunk_items(planner, _Topk(View.dense(best.item, x.shape), best, best, True, True, 0))
+
+
+def _halving_group(planner: Planner, x: View, k: Size) -> RowGroup | None:
+    if not halving.suits(planner, x, k):
+        return None
+    workload = HALVING_WORKLOAD if k <= halving.MOST_SMALL_K else LARGE_HALVING_WORKLOAD
+    size = size_for(maximum(x.shape[-1], halving.TUNED_K), halving.WIDEST_FOR_SMALL_K)
+    policy = planner.policy(workload, x.item, size, x=x, k=k)
+    return RowGroup(policy) if policy.knobs.get("halves") else None
 
 
 def _is_sorted_sooner(x: View, k: Size, *, is_sorted: bool) -> bool:

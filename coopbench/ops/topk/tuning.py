@@ -1,6 +1,7 @@
-"""The workloads that tune the selection in short rows, in many long ones, in few and in a huge one."""
+"""The workloads that tune the selection by warps, and by blocks in short rows, long ones, few and a huge one."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
-from coopbench.ops.workloads.rows import describe_rows, row_workload, size_within
+from coopbench.ops.workloads.rows import RowWorkload, describe_rows, row_workload, size_within
 from coopbench.ops.workloads.samples import (
     Array,
     DType,
@@ -26,6 +27,7 @@ from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size, maximum
 from coopbench.results.policy import Policy
 
+from . import halving
 from .kernels import select_best
 from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows, for_slabs
 
@@ -44,6 +46,8 @@ _HUGE_WIDTH = 1 << 24
 # A study of few rows has so few tiles for each block that all counts of spare candidates take the same time.
 # Where a block has four tiles, this count is faster than 1,024 or 8,192.
 _USUAL_SPARE = 4096
+# Enough for a GPU of 256 multiprocessors.
+_LEAST_HALVED_ROWS, _LEAST_HALVED_ITEMS = 256 * halving.LEAST_ROWS_PER_MULTIPROCESSOR, 1 << 22
 # More than a selection needs beside its candidates.
 _OTHER_SCRATCH_BYTES = 8192
 
@@ -82,6 +86,16 @@ def _short_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[s
 
 def _few_rows_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     return _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size, has_patterns_in_few_rows(items))
+
+
+def _halving_inputs(task: RowTask, rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+    """Even the check has enough rows for the call to go by halving."""
+    items = max(items, _LEAST_HALVED_ITEMS, _LEAST_HALVED_ROWS * size)
+    return task.with_outputs(random_rows(rng, dtype, size, items, has_patterns=True), size)
+
+
+def select_in_many_rows(policy: Policy, dtype: DType) -> Any:
+    return halving.select_by_halving(policy, dtype)
 
 
 def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
@@ -166,6 +180,47 @@ _clustered_workload = partial(
     restrictions=[for_few_rows, for_slabs],
 )
 
+
+def _halving_workload(
+    name: str, k_for: Callable[[int], int], narrowest: int, widest: int, **settings: Any
+) -> RowWorkload:
+    """`k_for` gives the k that a width is tuned with. The call's k decides the items for each thread."""
+    task = RowTask("topk", _best, lambda size: {"k": k_for(size)})
+    return _topk_workload(
+        name,
+        select_in_many_rows,
+        task,
+        guess=lambda dtype, size: {THREADS.name: 64, "multiply_add": True},
+        dtypes=["float16", "float32"],
+        takes=halving.takes,
+        benchmarked=RowTask("topk", _best, lambda size: {"k": k_for(narrowest)}),
+        size_of=lambda dtype, width: size_within(width, widest, narrowest),
+        inputs=partial(_halving_inputs, task),
+        pin={THREADS.name: (64, 128), ITEMS.name: (4,), MIN_BLOCKS.name: (0,)},
+        constraints=[],
+        restrictions=[halving.for_rows],
+        rescale=lambda knobs, tuned_size, size: knobs,
+        **settings,
+    )
+
+
+_HALVING_KNOBS = {"halves": (True, False), "chunk_doublings": (0, -1, 1)}
+HALVING_WORKLOAD = _halving_workload(
+    "halving_topk",
+    lambda size: halving.TUNED_K,
+    halving.TUNED_K,
+    halving.WIDEST_FOR_SMALL_K,
+    sizes=(64, 512, 8192),
+    knobs={**_HALVING_KNOBS, "lanes": (4, 2, 8, 16)},
+)
+LARGE_HALVING_WORKLOAD = _halving_workload(
+    "large_halving_topk",
+    lambda size: min(max(size // 8, 2 * halving.MOST_SMALL_K), halving.MOST_K),
+    8 * halving.MOST_SMALL_K,
+    halving.WIDEST_FOR_LARGE_K,
+    sizes=(4096,),
+    knobs={**_HALVING_KNOBS, "lanes": (4,)},
+)
 WORKLOAD = _topk_workload(
     "topk",
     select_in_short_rows,
@@ -179,6 +234,8 @@ WORKLOAD = _topk_workload(
     constraints=[_fits_registers, _suits_short_row],
     restrictions=[for_slabs],
     reference=_BEST_FEW.reference,
+    # These knobs have no `halves`, so the study's call does not go by halving.
+    stands_for=["ops.halving_topk"],
 )
 LONG_WORKLOAD = _workload_by_k(
     "long_topk",
@@ -207,3 +264,4 @@ CHUNKED_WORKLOAD = _clustered_workload(
     knobs={**_SPARE, "chunk_doublings": (0, -1, 1)},
     constraints=_LONG_CONSTRAINTS,
 )
+WORKLOADS = WORKLOAD, LONG_WORKLOAD, FEW_ROWS_WORKLOAD, CHUNKED_WORKLOAD, HALVING_WORKLOAD, LARGE_HALVING_WORKLOAD

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator
 
 from coopbench.ops.core.row_sizes import widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two, sizes
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, sizes
 from coopbench.ops.sort import variants as sort
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.views import View
 
-from . import chunks
+from . import chunks, halving
 from .radix_plan import MOST_COUNTED_COLUMNS
 from .restrictions import most_clusters
 from .tuning import MOST_SHORT_K, NARROWEST, TUNED_K, long_k_size
@@ -36,8 +37,22 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
     # The radix passes count the digits of a few columns at once.
     counts = powers_of_two(1, MOST_COUNTED_COLUMNS)
     yield from _along_any_axis(scope, [scope.many, WIDELY_COUNTED], counts, [MAX_K + 1])
+    yield from _halvings(scope)
     yield from _short_selections(scope)
     yield from _long_selections(scope)
+
+
+def _halvings(scope: Scope) -> Iterator[VariantCall]:
+    """At the most rows that get each count of lanes, and with more."""
+    busy_threads = halving.BUSY_THREADS * scope.card.multiprocessors
+    counts = [*(busy_threads // lanes - 1 for lanes in powers_of_two(2, WARP // 2)), scope.many]
+    for k in 1, *powers_of_two(halving.SHORTEST_LIST, halving.MOST_K):
+        # The least k that gets a list also suits the narrowest rows.
+        least_k = k // 2 + 1
+        yield from scope.rows(sizes(least_k, halving.WIDEST_FOR_SMALL_K), counts, k=least_k)
+    # The most rows that are sorted where more would go by halving.
+    for width in range(halving.SHORTEST_LIST, halving.TUNED_K + 1):
+        yield from at_any_address(scope.rows([width], [scope.most_small // width], k=width))
 
 
 def _short_selections(scope: Scope) -> Iterator[VariantCall]:

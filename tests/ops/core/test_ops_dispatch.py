@@ -32,7 +32,7 @@ def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
     operation = registry.operations()["topk"]
     counting = replace(operation, plan=lambda *arguments: plans.append(operation.plan(*arguments)))
     topk = registry.new_caller(counting, driver.runtime()).function
-    for rows, width, k in ((9, 2048, 32), (1, 2047, 1), (7000, 1793, 17)):
+    for rows, width, k in ((9, 2048, 32), (1, 2047, 1), (100, 1793, 17)):
         x = DeviceArray((rows, width))
         topk(x, k, out=(DeviceArray((rows, k)), DeviceArray((rows, k), "i8")))
         launch = driver.launches[-1]

@@ -51,7 +51,8 @@ def test_a_study_is_reported_with_its_real_inputs(name):
 def test_a_benchmark_describes_its_own_rows(name):
     workload = EVERY_WORKLOAD[name]
     benchmark = make_benchmark(workload, workload.dtypes[0], 1000, ITEMS, Target(Arch(90)))
-    k = ", k = 32" if "topk" in name else ""
+    own_ks = {"ops.halving_topk": 16, "ops.large_halving_topk": 64}
+    k = f", k = {own_ks.get(name, 32)}" if "topk" in name else ""
     assert benchmark.workload.describe_work(benchmark.case.arguments) == f"262,000 items: 262 rows of 1,000{k}"
 
 
