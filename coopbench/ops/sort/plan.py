@@ -11,6 +11,7 @@ from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
+from coopbench.ops.workloads.alignment import has_few_rows
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 
@@ -18,7 +19,7 @@ from .column_plan import plan_long_columns, plan_short_columns
 from .kernels import sort_tiles
 from .long_plan import plan_long_rows
 from .segment_plan import plan_segments
-from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD
+from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD, few_rows_size
 
 
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -77,12 +78,24 @@ def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths 
     size = size_for(x.shape[-1], widest_short_row(x.item.size))
     if plan_short_columns(planner, x, to, lengths, size):
         return
-    # A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy.
-    is_small = planner.is_small(x, tiles_per_multiprocessor=1)
-    workload = SMALL_WORKLOAD if is_small else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
-    group = RowGroup(planner.policy(workload, x.item, size, rows=[x]))
+    if has_few_short_rows(planner, x):
+        policy = planner.policy(SMALL_WORKLOAD, x.item, few_rows_size(x.shape[-1]), rows=[x], are_few=True)
+    else:
+        workload = SMALL_WORKLOAD if _is_small(planner, x) else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
+        policy = planner.policy(workload, x.item, size, rows=[x])
+    group = RowGroup(policy)
     kernel = group.kernel(sort_tiles, dtype=x.item, descending=to.descending, padding=lengths.padding, **to.options)
     planner.launch(kernel, group.blocks(row_count(x)), x, lengths.counts, *to.arguments(x))
+
+
+def has_few_short_rows(planner: Planner, x: View) -> bool:
+    """Such rows often grow from call to call, so they get fewer sizes of kernel, each of which takes any alignment."""
+    return _is_small(planner, x) and has_few_rows(x)
+
+
+def _is_small(planner: Planner, x: View) -> bool:
+    """A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy."""
+    return planner.is_small(x, tiles_per_multiprocessor=1)
 
 
 def _as_words(view: View) -> View:

@@ -1,6 +1,7 @@
 """The workloads that tune the sorts of short rows and the whole sort of a long row, and their references."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.algorithms.row_groups import group_knobs
-from coopbench.ops.core.row_sizes import LONG, threads_for
+from coopbench.ops.core.row_sizes import LONG, threads_for, widest_short_row
+from coopbench.ops.workloads.alignment import FEW_ROWS
 from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import LANES, first_guess, fits, long_size, row_workload
+from coopbench.ops.workloads.rows import LANES, first_guess, fits, long_size, row_workload, size_within
 from coopbench.ops.workloads.samples import (
     FEW_ITEMS,
     Array,
@@ -24,6 +26,8 @@ from coopbench.ops.workloads.samples import (
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.key_patterns import mix_in_patterns_by_stretch
 
@@ -37,6 +41,26 @@ _ODD_COUNTS = (25, 29, 33, 41)
 _KEYS_PER_WORD = 2
 _WINDOWS = (2, 1, 4, 8)
 _THREADS_FOR_WARPS = 64
+# A few rows are rounded up to these sizes. The narrower they are, the more of a call's time is its launch.
+_FEW_ROWS_SIZES = 8, 32, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192
+# A thread loads this many consecutive items of a few rows as soon as its warp could transpose them.
+_MOST_DIRECT_ITEMS = 8
+
+
+def few_rows_size(width: Size) -> int:
+    return next(size for size in _FEW_ROWS_SIZES if width <= size)
+
+
+def _small_size(dtype: ItemType, width: int) -> int | None:
+    """The size that a study's own call looks up."""
+    size = size_within(width, widest_short_row(dtype.size))
+    return few_rows_size(size) if size and FEW_ITEMS // size <= FEW_ROWS else size
+
+
+def _for_alignment(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False, are_few: bool = False) -> Knobs:
+    if are_few and knobs[ITEMS.name] <= _MOST_DIRECT_ITEMS:
+        return {}
+    return coalescing(knobs, rows, is_ragged or are_few)
 
 
 def _sorted(rows: Array, return_indices: bool = False) -> dict[str, Array]:
@@ -137,7 +161,7 @@ _short_rows_workload = partial(
     },
     # A warp's radix sort never beats its network.
     constraints=[fits, lambda method, lanes: method != "radix" or not lanes],
-    restrictions=[coalescing],
+    restrictions=[_for_alignment],
     rtol=0,
 )
 _long_rows_workload = partial(
@@ -172,6 +196,7 @@ SMALL_WORKLOAD = _indexed_workload(
     dtypes=["float32"],
     sizes=(128, 1024, 8192),
     inputs=_small_inputs,
+    size_of=_small_size,
     rescale=_small_rescaled,
 )
 # `counted_items` is for the launch that counts the digits: the keys that a thread of it takes at a time.

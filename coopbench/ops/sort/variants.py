@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from coopbench.ops.algorithms.slabs import WARP
 from coopbench.ops.core.row_sizes import widest_short_row
 from coopbench.ops.core.variants import Scope, VariantCall, at_any_address, powers_of_two, size_edges, sizes
+from coopbench.ops.workloads.alignment import FEW_ROWS
 
 from .long_plan import WIDEST_NARROW_ROW
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_short_row(scope.item.size)
-    yield from at_any_address(scope.rows([*size_edges(widest), WIDEST_NARROW_ROW + 1], (1, 2, scope.many)))
+    counts = 1, 2, FEW_ROWS + 1, scope.many
+    yield from at_any_address(scope.rows([*size_edges(widest), WIDEST_NARROW_ROW + 1], counts))
     for size in sizes(2, widest):
         # Columns too few for slabs may still be too many for the policy of small arrays.
         most_without_slabs = scope.most_small // size - 1
-        yield from scope.columns([size], [most_without_slabs, *slab_counts(scope)])
+        yield from scope.columns([size], [FEW_ROWS + 1, most_without_slabs, *slab_counts(scope)])
     # Long columns are sorted as rows, and the indices of up to a warp of them go back together.
     yield from scope.columns([widest + 1, scope.many, WIDEST_NARROW_ROW + 1], powers_of_two(2, WARP))
 
