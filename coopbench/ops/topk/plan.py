@@ -47,6 +47,7 @@ from .tuning import (
     WORKLOAD,
     long_k_size,
     short_k_size,
+    short_row_size,
 )
 
 #: The launches that choose chunks pay if they relieve each block of more items than this.
@@ -220,7 +221,8 @@ def _launch_selection(planner: Planner, task: _Topk) -> None:
         most_k = short_k_size(task.k)
         # So few candidates are sorted sooner than exactly k of them are selected.
         task = task._replace(is_sorted=True)
-        workload, dtype, size = WORKLOAD, x.item, size_for(maximum(width, NARROWEST), widest)
+        are_few = sort_plan.has_few_short_rows(planner, x)
+        workload, dtype, size = WORKLOAD, x.item, short_row_size(width, widest, are_few=are_few)
     else:
         size = most_k = long_k_size(task.k)
         workload, dtype = _few_rows_workload(task) if count <= planner.multiprocessors else (LONG_WORKLOAD, x.item)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.core.row_sizes import threads_for, widest_short_row
+from coopbench.ops.core.row_sizes import size_for, threads_for, widest_short_row
 from coopbench.ops.sort.tuning import taken_in_order
 from coopbench.ops.workloads.rows import RowWorkload, describe_rows, row_workload, size_within
 from coopbench.ops.workloads.samples import (
@@ -36,6 +36,7 @@ TUNED_K = 32
 MOST_SHORT_K = 64
 #: Narrower rows are sorted sooner.
 NARROWEST = 192
+_USUAL_SHORT_TILE = 2048
 _LEAST_LONG_K = 128
 # Vocabularies' sizes. The odd one makes rows begin at every alignment.
 _MANY_ROWS_WIDTH = 50_257
@@ -55,6 +56,14 @@ _OTHER_SCRATCH_BYTES = 8192
 def short_k_size(k: Size) -> int:
     """The k that a kernel for short rows is built for."""
     return TUNED_K if k <= TUNED_K else MOST_SHORT_K
+
+
+def short_row_size(width: Size, widest: int, *, are_few: bool) -> int:
+    """A few rows get one size to an octave, and one for all the widths that take several tiles."""
+    width = maximum(width, NARROWEST)
+    if not are_few:
+        return size_for(width, widest)
+    return 1 << int((width - 1).bit_length()) if width <= _USUAL_SHORT_TILE else widest
 
 
 def long_k_size(k: Size) -> int:

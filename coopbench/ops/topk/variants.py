@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from coopbench.ops.core.row_sizes import widest_short_row
 from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, sizes
 from coopbench.ops.sort import variants as sort
+from coopbench.ops.workloads.alignment import FEW_ROWS
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.policy.rules import WARP
@@ -60,7 +61,7 @@ def _short_selections(scope: Scope) -> Iterator[VariantCall]:
     slab_counts = 2 * scope.card.multiprocessors, *sort.slab_counts(scope)
     for k in *_SHORT_KS, *_LEAST_LONG_KS:
         widths = [width for width in sizes(NARROWEST, widest) if width >= 4 * k]
-        yield from scope.rows(widths, k=k)
+        yield from scope.rows(widths, (1, FEW_ROWS + 1), k=k)
         yield from scope.columns(widths, slab_counts, k=k)
         yield from _along_any_axis(scope, powers_of_two(4 * k, widest), _row_counts(scope), [k])
 
@@ -84,7 +85,9 @@ def _long_selections(scope: Scope) -> Iterator[VariantCall]:
 def _row_counts(scope: Scope) -> set[int]:
     """The fewest rows that get each size of cluster, and each of the groups for more rows than multiprocessors."""
     most = [most_clusters(scope.card.multiprocessors, blocks) for blocks in powers_of_two(1, MAX_BLOCKS)]
-    return {1, *(count + 1 for count in most), 4 * scope.card.multiprocessors}
+    # Rows that are narrowed down may be too many, or too large, for the sizes of a few short rows.
+    not_few = scope.card.multiprocessors // 2, FEW_ROWS + 1
+    return {1, *(count + 1 for count in most), *not_few, 4 * scope.card.multiprocessors}
 
 
 def _along_any_axis(scope: Scope, widths: list[int], counts: Iterable[int], ks: Iterable[int]) -> Iterator[VariantCall]:

@@ -1,0 +1,42 @@
+"""Which kernels the sorts and top-k launch."""
+
+import pytest
+
+from coopbench.calls.building.operation_kernels import kernel_key, launches_of
+from coopbench.ops import registry
+from coopbench.ops.topk.halving import select_by_halving
+from coopbench.primitives.items.dtypes import parse_dtype
+from coopbench.primitives.machine.targets import Arch, Target
+from coopbench.primitives.runtime.views import View
+
+H200 = Target(Arch(90), "NVIDIA H200", multiprocessors=132)
+
+
+def launches(name, dtype, shape, **options):
+    call = registry.operations()[name].describe({"x": View.dense(parse_dtype(dtype), shape), **options})
+    return launches_of(call, H200, H200.multiprocessors)
+
+
+@pytest.mark.parametrize(("name", "most"), [("sort", 19), ("topk", 13)])
+def test_a_few_rows_that_grow_need_few_kernels(name, most):
+    widths = {*range(1, 40), *(int(1.07**step) for step in range(181)), *(1 << bits for bits in range(14))}
+    options = {width: {"k": min(width, 50)} if name == "topk" else {} for width in widths}
+    keys = {kernel_key(each) for width in widths for each in launches(name, "float32", (8, width), **options[width])}
+    assert len(keys) <= most
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "k", "halves"),
+    [
+        ("bfloat16", (1 << 20, 40), 16, True),
+        ("float32", (2236, 30_000), 16, True),
+        ("float32", (4096, 4096), 512, True),
+        ("float32", (4096, 4096), 513, False),
+        ("float32", (1 << 20, 33), 32, False),
+        ("float32", (1000, 4096), 16, False),
+        ("int64", (4096, 4096), 16, False),
+    ],
+)
+def test_many_rows_of_which_little_is_wanted_go_by_halving(dtype, shape, k, halves):
+    (launch,) = launches("topk", dtype, shape, k=k)
+    assert (launch.kernel.make is select_by_halving) == halves
