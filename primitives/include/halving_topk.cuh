@@ -9,21 +9,31 @@
 
 namespace coopbench {
 
+// For items that are their own keys. Another such functor may give a float for a `Key` of a half type. Rounding keeps
+// the order, so only the best of a chunk is then rounded.
+template <class T>
+struct Itself {
+  using Key = T;
+
+  COOPBENCH_INLINE T operator()(T item) const { return item; }
+};
+
 // SIZE consecutive items, which are loaded in vectors. Narrow ones stay packed.
-template <class T, int SIZE, bool LARGEST>
+template <class T, int SIZE>
 struct alignas(SIZE * sizeof(T) < 16 ? SIZE * sizeof(T) : 16) Chunk {
-  using Order = KeyOrder<T, LARGEST>;
-  using Bits = typename Order::Bits;
+  using Bits = typename cub::Traits<T>::UnsignedBits;
   using Word = cuda::std::conditional_t<(sizeof(T) < 4 && SIZE * sizeof(T) >= 4), unsigned, Bits>;
   static constexpr int ITEMS_PER_WORD = sizeof(Word) / sizeof(T);
 
   Word words[SIZE / ITEMS_PER_WORD];
 
-  // The least ordinal of COUNT items.
-  template <int COUNT>
-  COOPBENCH_INLINE typename Order::Ordinal best_from(int first) const {
+  // The least ordinal of the keys of COUNT items.
+  template <int COUNT, bool LARGEST, class KeyOf>
+  COOPBENCH_INLINE auto best_from(int first) const {
+    using Key = typename KeyOf::Key;
+    using Order = KeyOrder<Key, LARGEST>;
 #if __CUDA_ARCH__ >= 800
-    if constexpr (is_half<T> && COUNT > 1) {
+    if constexpr (is_half<T> && COUNT > 1 && cuda::std::is_same_v<KeyOf, Itself<T>>) {
       using Pair = cuda::std::conditional_t<cuda::std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
       const auto better = [](Pair a, Pair b) { return LARGEST ? __hmax2_nan(a, b) : __hmin2(a, b); };
       Pair best = bit_cast<Pair>(words[first / 2]);
@@ -32,17 +42,11 @@ struct alignas(SIZE * sizeof(T) < 16 ? SIZE * sizeof(T) : 16) Chunk {
       return Order::ordinal_of_bits(bit_cast<unsigned>(better(best, __lowhigh2highlow(best))) >> 16);
     }
 #endif
-    if constexpr (is_half<T>) {
-      auto best = Order::ordinal(item(first));
+    using Real = cuda::std::conditional_t<is_half<Key> && (COUNT > 1), float, Key>;
+    Real best = Real(KeyOf{}(item(first)));
 #pragma unroll
-      for (int i = 1; i < COUNT; ++i) best = min(best, Order::ordinal(item(first + i)));
-      return best;
-    } else {
-      T best = item(first);
-#pragma unroll
-      for (int i = 1; i < COUNT; ++i) best = Order::better(best, item(first + i));
-      return Order::ordinal(best);
-    }
+    for (int i = 1; i < COUNT; ++i) best = Order::better(best, Real(KeyOf{}(item(first + i))));
+    return Order::ordinal(Key(best));
   }
 
   COOPBENCH_INLINE T item(int i) const {
@@ -61,7 +65,8 @@ struct LanesInStep : Group<LANES, true> {
 };
 
 // The list has N words in each lane. CHUNK is a power of two. All of a physical warp's threads make each call.
-template <class T, int N, int LANES, int CHUNK, bool LARGEST, bool MULTIPLY_ADD>
+// Items rank by what `KeyOf` makes of them, and the results are the items themselves.
+template <class T, int N, int LANES, int CHUNK, bool LARGEST, bool MULTIPLY_ADD, class KeyOf = Itself<T>>
 struct HalvingTopK {
   static constexpr int CAPACITY = N * LANES;
   // Positions have 16 bits.
@@ -88,10 +93,11 @@ struct HalvingTopK {
 
  private:
   using Group = LanesInStep<LANES>;
-  using Order = KeyOrder<T, LARGEST>;
+  using Key = typename KeyOf::Key;
+  using Order = KeyOrder<Key, LARGEST>;
   using Ordinal = typename Order::Ordinal;
   // A chunk's best ordinal, above its position.
-  using Word = cuda::std::conditional_t<sizeof(T) <= 2, unsigned, LongWord<1 + sizeof(Ordinal) / 4>>;
+  using Word = cuda::std::conditional_t<sizeof(Key) <= 2, unsigned, LongWord<1 + sizeof(Ordinal) / 4>>;
   using Network = SortingNetwork<Word, N, Group, MULTIPLY_ADD>;
 
   static constexpr int NOWHERE = 0xFFFF;
@@ -106,7 +112,7 @@ struct HalvingTopK {
 
   COOPBENCH_INLINE HalvingTopK(Group& group, Span<T> src, int size)
       : group(group),
-        begin(reinterpret_cast<size_t>(src.data) % alignof(Chunk<T, CHUNK, LARGEST>) / sizeof(T)),
+        begin(reinterpret_cast<size_t>(src.data) % alignof(Chunk<T, CHUNK>) / sizeof(T)),
         end(begin + size),
         items{untraced(&src[-begin]), end, src.stride} {}
 
@@ -148,7 +154,7 @@ struct HalvingTopK {
     else network.keep_least(list, words);
   }
 
-  // The keys are read again, since an ordinal would not give back the sign of a zero, or the bits of a NaN.
+  // The items are read again, since an ordinal would not give back the sign of a zero, or the bits of a NaN.
   template <class Index>
   COOPBENCH_INLINE void write(TempStorage& temp, Span<T> keys, Span<Index> indices, int count) const {
     unsigned found[N];
@@ -185,7 +191,7 @@ struct HalvingTopK {
   // Gives a word for each of the equal parts of the chunks of SIZE items that lie `steps` past position `start`.
   template <int SIZE, int PARTS>
   COOPBENCH_INLINE void rate(int start, const int (&steps)[N], Word (&words)[PARTS][N]) const {
-    using Loaded = Chunk<T, SIZE, LARGEST>;
+    using Loaded = Chunk<T, SIZE>;
     constexpr int PART = SIZE / PARTS;
     const bool has_vectors = SIZE == 1 || items.stride == sizeof(T);
     const unsigned whole_starts = has_vectors ? max(end - begin - SIZE + 1, 0) : 0;
@@ -203,7 +209,9 @@ struct HalvingTopK {
     for (int i = 0; i < N; ++i) {
 #pragma unroll
       for (int part = 0; part < PARTS; ++part) {
-        const Word word = word_of(chunks[i].template best_from<PART>(part * PART), positions[i] + part * PART);
+        // With the word made inside the choice, each slot would get a branch.
+        const Ordinal best = chunks[i].template best_from<PART, LARGEST, KeyOf>(part * PART);
+        const Word word = word_of(best, positions[i] + part * PART);
         words[part][i] = is_whole[i] ? word : no_word();
       }
     }
@@ -221,7 +229,7 @@ struct HalvingTopK {
     if (first >= last) return no_word();
     Ordinal best = Order::LAST;
 #pragma unroll 1
-    for (int at = first; at < last; ++at) best = min(best, Order::ordinal(items[at]));
+    for (int at = first; at < last; ++at) best = min(best, Order::ordinal(Key(KeyOf{}(items[at]))));
     return word_of(best, position);
   }
 
@@ -240,8 +248,8 @@ struct HalvingTopK {
   static COOPBENCH_INLINE int at_most(unsigned long long size, int most) { return size < unsigned(most) ? size : most; }
 
   static COOPBENCH_INLINE Word word_of(Ordinal ordinal, unsigned position) {
-    if constexpr (sizeof(T) <= 2) return (ordinal << 16) + position;
-    else if constexpr (sizeof(T) == 4) return {position, ordinal};
+    if constexpr (sizeof(Key) <= 2) return (ordinal << 16) + position;
+    else if constexpr (sizeof(Key) == 4) return {position, ordinal};
     else return {position, unsigned(ordinal), unsigned(ordinal >> 32)};
   }
 
@@ -249,7 +257,7 @@ struct HalvingTopK {
   static COOPBENCH_INLINE Word no_word() { return word_of(~Ordinal(0), NOWHERE); }
 
   static COOPBENCH_INLINE int position_of(Word word) {
-    if constexpr (sizeof(T) <= 2) return word & 0xFFFF;
+    if constexpr (sizeof(Key) <= 2) return word & 0xFFFF;
     else return word.parts[0];
   }
 };

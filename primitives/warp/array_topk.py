@@ -55,9 +55,10 @@ class ArrayTopK(Primitive):
     def call(self, knobs: Knobs, src: Argument, keys: Argument, indices: Argument) -> CppCall:
         parameters = calls.span("src", src, self.dtype, writes=False), *result_arrays(self.dtype, keys, indices)
         aliases = f"""
+            {self._key_declarations()}
             using Collective = coopbench::HalvingTopK<
                 {self.dtype.cpp}, {knobs[ITEMS.name]}, B, {CHUNK_ITEMS.cpp(knobs)},
-                {FLAG[self.largest]}, {MULTIPLY_ADD.cpp(knobs)}>;
+                {FLAG[self.largest]}, {MULTIPLY_ADD.cpp(knobs)}, KeyOf>;
         """
         # The barriers let any lane write `src` before the call, and read the results after it.
         body = """
@@ -70,11 +71,17 @@ class ArrayTopK(Primitive):
     def simulate(self, knobs: Knobs, src: Array, keys: Array, indices: Array) -> int:
         if src.size > MAX_LENGTH:
             raise ValueError(f"src has {src.size:,} items, and a warp takes at most {MAX_LENGTH:,}. Use block.topk.")
-        order = simulation.stable_order(src, is_float=self.dtype.kind == "f", descending=self.largest)
-        best = order[: min(self.tile_size(knobs), keys.size, indices.size)]
+        best = self._order(src)[: min(self.tile_size(knobs), keys.size, indices.size)]
         keys[: best.size] = src[best]
         indices[: best.size] = best
         return int(best.size)
+
+    def _key_declarations(self) -> str:
+        """They declare the functor `KeyOf`. A subclass may rank the items by other keys than themselves."""
+        return f"using KeyOf = coopbench::Itself<{self.dtype.cpp}>;"
+
+    def _order(self, src: Array) -> Array:
+        return simulation.stable_order(src, is_float=self.dtype.kind == "f", descending=self.largest)
 
 
 def array_topk(

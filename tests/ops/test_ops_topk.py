@@ -122,6 +122,21 @@ def test_halving_on_patterned_rows(by_halving, dtype, width, k, largest):
     check_topk(by_halving, x, k, largest=largest, lengths=np.resize([k - 1, width, 0, width * 2 // 3], len(x)))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "key"),
+    [("bfloat16", abs), ("float32", lambda item: -item), ("int8", lambda item: np.float32(item) * item)],
+    ids=["abs", "negative", "wider"],
+)
+def test_halving_needs_no_array_of_the_keys(by_halving, monkeypatch, dtype, key):
+    monkeypatch.setattr(topk_plan, "plan_keys", None)
+    x, lengths, k = keys(dtype, 3, 203), np.array([203, 150, 4]), 5
+    found, indices = by_halving(x, k, key=key, lengths=lengths)
+    for row, length, items, places in zip(x, lengths, found, indices, strict=True):
+        best = in_order([key(row[:length])], True)[0][:k]
+        assert places.tolist() == [*best, -1][:k]
+        assert items.tobytes() == row[best].tobytes().ljust(items.nbytes, b"\0")
+
+
 def test_halving_of_rows_with_two_batch_axes_and_gaps(by_halving):
     x = keys("float32", 2, 3, 50)
     found, indices = by_halving((x if ON_SIMULATOR else cuda.to_device(x))[:, :2, 1:44], 5)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from coopbench.ops.algorithms.keyed import taking_key
 from coopbench.ops.algorithms.keys import check_keys
 from coopbench.ops.core.axes import axis_number, parse_axis, parse_count, with_axis_last
 from coopbench.ops.core.functions import parse_item_function
@@ -106,6 +105,4 @@ def _check_lengths(rows: Shape, lengths: View) -> None:
         )
 
 
-OPERATION = Operation(
-    topk, outputs, taking_key(plan_topk), WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",)
-)
+OPERATION = Operation(topk, outputs, plan_topk, WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",))

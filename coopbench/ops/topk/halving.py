@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.keys import length_checker, length_reader
 from coopbench.ops.algorithms.tile_rows import is_dense
 from coopbench.ops.core.planner import Planner
@@ -17,7 +18,10 @@ from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, where
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.warp.array_topk import CHUNK_ITEMS
+from coopbench.primitives.wrappers.wrapper import wrap
 from coopbench.results.policy import Knobs, Policy
+
+from .keyed_topk import KeyedTopK
 
 #: The knob `lanes` is for this k.
 TUNED_K = 16
@@ -36,7 +40,7 @@ _MOST_THREAD_BYTES = 256
 
 
 def takes(key: ItemType) -> bool:
-    return key.size <= 4
+    return key.is_real and not key.is_fp8 and key.size <= 4
 
 
 def suits(planner: Planner, x: View, k: Size) -> bool:
@@ -74,16 +78,26 @@ def _chunk_items(key: ItemType, width: int, lanes: int, items: int, doublings: i
     return max(min(int(min(balanced, most) * 2.0**doublings), most, max(CHUNK_ITEMS.searched)), 1)
 
 
-def select_by_halving(policy: Policy, dtype: Any, largest: bool = True, padding: float | None = None) -> Any:
-    """With `padding`, only the first `lengths[row]` items count. Missing results get that key and the index -1."""
-    key, lanes = parse_dtype(dtype), policy.knobs["lanes"]
+def select_by_halving(
+    policy: Policy, dtype: Any, largest: bool = True, padding: float | None = None, item_map: ItemMap | None = None
+) -> Any:
+    """With `padding`, only the first `lengths[row]` items count. Missing results get that item and the index -1.
+
+    With an `item_map`, the items rank by what that gives.
+    """
+    item, lanes = parse_dtype(dtype), policy.knobs["lanes"]
     chunk_items = policy.knobs.get(CHUNK_ITEMS.name, CHUNK_ITEMS.default)
-    topk = warp.array_topk(key, threads_per_warp=lanes, largest=largest, chunk_items=chunk_items, policy=policy)
+    if item_map:
+        key = item_map.result
+        keyed = KeyedTopK(item, largest, lanes=lanes, key=key, function=item_map.giving(widened(key)))
+        topk = wrap(keyed, None, None, {"policy": policy}, chunk_items=chunk_items)
+    else:
+        topk = warp.array_topk(item, threads_per_warp=lanes, largest=largest, chunk_items=chunk_items, policy=policy)
     rows_per_block = topk.threads_per_block // lanes
     has_lengths = padding is not None
     length_of = length_reader(has_lengths)
     check_length = length_checker(has_lengths, topk.policy)
-    missing_key = widened(key).numpy.type(padding or 0)
+    missing_key = widened(item).numpy.type(padding or 0)
 
     @cuda.jit
     def select_in_rows(x: Any, lengths: Any, keys: Any, indices: Any) -> None:

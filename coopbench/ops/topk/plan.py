@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from coopbench.ops.algorithms.item_maps import ItemMap, passed
-from coopbench.ops.algorithms.keyed import plan_keys
+from coopbench.ops.algorithms.keyed import key_type, plan_keys, taking_key
 from coopbench.ops.algorithms.keys import UNUSED_MATRIX, WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys, last_key
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segment_plan import plan_bounds
@@ -76,35 +76,46 @@ class _Topk(NamedTuple):
 
 
 def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    given, lengths, offsets = call["x"], call["lengths"], call["offsets"]
-    axis, largest, is_sorted = call["axis"], call["largest"], call["sorted"]
     if not results[0].size:
         return
-    padding = last_key(results[0].item, descending=largest)
+    x = with_axis_last(call["x"], call["axis"])
+    can_map = call["key"] and not call["offsets"] and halving.takes(key_type(call))
+    if can_map and (group := _halving_group(planner, x, call["k"])):
+        _launch_halving(planner, group, _task_on_rows(planner, call, x, results, 0), ItemMap(call["key"], (x.item,)))
+    else:
+        taking_key(_plan_best_keys)(planner, call, results)
+
+
+def _plan_best_keys(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    """The first result gets keys, whether or not the items are their own."""
+    padding = last_key(results[0].item, descending=call["largest"])
     keyed_chunk_items = _keyed_chunk_items(planner, call, results[0])
-    x = given if keyed_chunk_items else input_keys(planner, plan_keys(planner, call))
-    if offsets:
-        _plan_segments(planner, x, offsets, results, padding, largest=largest)
+    x = call["x"] if keyed_chunk_items else input_keys(planner, plan_keys(planner, call))
+    if call["offsets"]:
+        _plan_segments(planner, x, call["offsets"], results, padding, largest=call["largest"])
         return
-    x, keys, indices = (with_axis_last(view, axis) for view in (x, *map(as_keys, results)))
-    k = keys.shape[-1]
-    inputs = [x, lengths.with_axis()] if lengths else [x]
-    x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
-    lengths = Lengths(counts[0].without_last_axis(), padding) if counts else WHOLE_ROWS
-    task = _Topk(x, keys, indices, largest, is_sorted, padding, lengths)
+    task = _task_on_rows(planner, call, with_axis_last(x, call["axis"]), results, padding)
     if keyed_chunk_items:
         item_map = ItemMap(call["key"], (x.item,))
-        task = _plan_best_chunks(planner, task._replace(chunked=keys.item), keyed_chunk_items, item_map)
+        task = _plan_best_chunks(planner, task._replace(chunked=task.keys.item), keyed_chunk_items, item_map)
         _launch_selection(planner, task)
-    elif group := _halving_group(planner, x, k):
-        kernel = group.kernel(halving.select_by_halving, dtype=x.item, largest=largest, padding=lengths.padding)
-        planner.launch(kernel, group.blocks(row_count(x)), x, lengths.counts, keys, indices)
-    elif _is_sorted_sooner(x, k, is_sorted=is_sorted):
-        sort_plan.plan_short_rows(planner, x, SortedRows(largest, keys, indices), lengths)
-    elif k <= MAX_K:
+    elif group := _halving_group(planner, task.x, task.k):
+        _launch_halving(planner, group, task)
+    elif _is_sorted_sooner(task.x, task.k, is_sorted=task.is_sorted):
+        sort_plan.plan_short_rows(planner, task.x, SortedRows(task.largest, task.keys, task.indices), task.lengths)
+    elif task.k <= MAX_K:
         _plan_selection(planner, task)
     else:
         _plan_radix_select(planner, task)
+
+
+def _task_on_rows(planner: Planner, call: Call, x: View, results: Sequence[View], padding: float) -> _Topk:
+    """`x` has the call's axis last."""
+    keys, indices = (with_axis_last(as_keys(result), call["axis"]) for result in results)
+    inputs = [x, call["lengths"].with_axis()] if call["lengths"] else [x]
+    x, *counts, keys, indices = planner.rows(inputs, [keys, indices])
+    lengths = Lengths(counts[0].without_last_axis(), padding) if counts else WHOLE_ROWS
+    return _Topk(x, keys, indices, call["largest"], call["sorted"], padding, lengths)
 
 
 def _keyed_chunk_items(planner: Planner, call: Call, best: View) -> int | None:
@@ -124,6 +135,12 @@ def _halving_group(planner: Planner, x: View, k: Size) -> RowGroup | None:
     size = size_for(maximum(x.shape[-1], halving.TUNED_K), halving.WIDEST_FOR_SMALL_K)
     policy = planner.policy(workload, x.item, size, x=x, k=k)
     return RowGroup(policy) if policy.knobs.get("halves") else None
+
+
+def _launch_halving(planner: Planner, group: RowGroup, task: _Topk, item_map: ItemMap | None = None) -> None:
+    meaning = {"largest": task.largest, "padding": task.lengths.padding, "item_map": item_map}
+    kernel = group.kernel(halving.select_by_halving, dtype=task.x.item, **meaning)
+    planner.launch(kernel, group.blocks(row_count(task.x)), task.x, task.lengths.counts, task.keys, task.indices)
 
 
 def _is_sorted_sooner(x: View, k: Size, *, is_sorted: bool) -> bool:

@@ -1,5 +1,6 @@
 """Which kernels the sorts and top-k launch."""
 
+import numpy as np
 import pytest
 
 from coopbench.calls.building.operation_kernels import kernel_key, launches_of
@@ -40,3 +41,11 @@ def test_a_few_rows_that_grow_need_few_kernels(name, most):
 def test_many_rows_of_which_little_is_wanted_go_by_halving(dtype, shape, k, halves):
     (launch,) = launches("topk", dtype, shape, k=k)
     assert (launch.kernel.make is select_by_halving) == halves
+
+
+def test_each_key_function_gets_a_kernel_of_its_own_and_no_temporary():
+    x = View.dense(parse_dtype("bfloat16"), (8192, 200))
+    calls = [registry.operations()["topk"].describe({"x": x, "k": 4, "key": key}) for key in (abs, np.negative)]
+    plans = [call.plan(H200).build() for call in calls]
+    assert [(len(plan.launches), plan.workspace_bytes) for plan in plans] == [(1, 0), (1, 0)]
+    assert plans[0].launches[0].kernel.cubin.image != plans[1].launches[0].kernel.cubin.image

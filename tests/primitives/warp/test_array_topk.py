@@ -55,6 +55,13 @@ def on_host():
         for number, (dtype, lanes, items, chunk, largest) in enumerate(CASES)
         for cpp in [parse_dtype(dtype).cpp]
     )
+    source += """
+        struct Size { using Key = __half; float operator()(float item) const { return std::abs(item); } };
+        extern "C" void by_size(float* src, long size, float* items, int* indices) {
+          using TopK = HalvingTopK<float, 2, 4, 8, true, false, Size>;
+          TopK::TempStorage temp;
+          on_each_lane(4, [&](int lane) { TopK::find<int>(temp, lane, {src, size, 4}, {items, 8, 4}, {indices, 8, 4}); });
+        }"""  # noqa: E501
     return compile_for_host(["items.cuh", "operators.cuh", "tiles.cuh"], ON_HOST + source)
 
 
@@ -70,6 +77,14 @@ def test_the_algorithm_on_the_host(case, on_host):
                 src, keys, indices = tile[part], np.zeros(k, dtype), np.zeros(k, "i4")
                 count = on_host(f"case_{CASES.index(case)}", src, src.size, src.strides[0], keys, indices, k)
                 check(src, src.size, largest, count, keys, indices)
+
+
+def test_items_whose_keys_round_to_the_same_half_tie(on_host):
+    src = np.random.default_rng(0).uniform(1, 1.01, 201).astype("f4") * np.resize(np.float32([1, -1]), 201)
+    items, indices = np.zeros(8, "f4"), np.zeros(8, "i4")
+    on_host("by_size", src, src.size, items, indices)
+    np.testing.assert_array_equal(indices, np.argsort(-abs(src).astype("f2"), kind="stable")[:8])
+    np.testing.assert_array_equal(items, src[indices])
 
 
 @pytest.mark.kernel
