@@ -49,6 +49,7 @@ _HUGE_WIDTH = 1 << 24
 _USUAL_SPARE = 4096
 # Enough for a GPU of 256 multiprocessors.
 _LEAST_HALVED_ROWS, _LEAST_HALVED_ITEMS = 256 * halving.LEAST_ROWS_PER_MULTIPROCESSOR, 1 << 22
+_USUAL_HALVING = {THREADS.name: 64, "multiply_add": True}
 # More than a selection needs beside its candidates.
 _OTHER_SCRATCH_BYTES = 8192
 
@@ -139,6 +140,14 @@ def _few_rows_guess(dtype: ItemType, size: int) -> dict[str, int]:
     return {THREADS.name: 512, ITEMS.name: _most_items(dtype), CLUSTER.name: MAX_BLOCKS, "spare": _USUAL_SPARE}
 
 
+def _halving_guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    """A block selects 4-byte keys at nearly the memory's speed from a width of 2,048 on.
+
+    Halving reads its best chunks a second time, so it can match that only once they are a small part of the row.
+    """
+    return {**_USUAL_HALVING, "halves": dtype.size < 4 or not 2048 <= size <= 5120}
+
+
 def _fits_registers(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
     words = items_per_thread * max(dtype.itemsize // 4, 1)
     return words <= 64 and threads_per_block * words <= 32_768
@@ -199,7 +208,6 @@ def _halving_workload(
         name,
         select_in_many_rows,
         task,
-        guess=lambda dtype, size: {THREADS.name: 64, "multiply_add": True},
         dtypes=["float16", "float32"],
         takes=halving.takes,
         benchmarked=RowTask("topk", _best, lambda size: {"k": k_for(narrowest)}),
@@ -219,7 +227,8 @@ HALVING_WORKLOAD = _halving_workload(
     lambda size: halving.TUNED_K,
     halving.TUNED_K,
     halving.WIDEST_FOR_SMALL_K,
-    sizes=(64, 512, 8192),
+    guess=_halving_guess,
+    sizes=(64, 512, 2048, 8192),
     knobs={**_HALVING_KNOBS, "lanes": (4, 2, 8, 16)},
 )
 LARGE_HALVING_WORKLOAD = _halving_workload(
@@ -227,6 +236,7 @@ LARGE_HALVING_WORKLOAD = _halving_workload(
     lambda size: min(max(size // 8, 2 * halving.MOST_SMALL_K), halving.MOST_K),
     8 * halving.MOST_SMALL_K,
     halving.WIDEST_FOR_LARGE_K,
+    guess=lambda dtype, size: _USUAL_HALVING,
     sizes=(4096,),
     knobs={**_HALVING_KNOBS, "lanes": (4,)},
 )

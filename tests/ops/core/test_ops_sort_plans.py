@@ -35,6 +35,7 @@ def test_a_few_rows_that_grow_need_few_kernels(name, most):
         ("float32", (4096, 4096), 513, False),
         ("float32", (1 << 20, 33), 32, False),
         ("float32", (1000, 4096), 16, False),
+        ("float32", (32_768, 2048), 32, False),
         ("int64", (4096, 4096), 16, False),
     ],
 )
