@@ -59,7 +59,7 @@ def list_length(k: Size) -> int:
 
 def for_rows(knobs: Knobs, x: View, size: int, multiprocessors: int, k: Size = TUNED_K) -> Knobs:
     """The lanes that hold a list of `k`, and the chunks that suit the width."""
-    if not knobs.get("halves"):
+    if not knobs["halves"]:
         return {}
     length = list_length(k)
     lanes = min(knobs["lanes"] * max(length // TUNED_K, 1), WARP)

@@ -134,7 +134,7 @@ def _halving_group(planner: Planner, x: View, k: Size) -> RowGroup | None:
     workload = HALVING_WORKLOAD if k <= halving.MOST_SMALL_K else LARGE_HALVING_WORKLOAD
     size = size_for(maximum(x.shape[-1], halving.TUNED_K), halving.WIDEST_FOR_SMALL_K)
     policy = planner.policy(workload, x.item, size, x=x, k=k)
-    return RowGroup(policy) if policy.knobs.get("halves") else None
+    return RowGroup(policy) if policy.knobs["halves"] else None
 
 
 def _launch_halving(planner: Planner, group: RowGroup, task: _Topk, item_map: ItemMap | None = None) -> None:

@@ -253,8 +253,6 @@ WORKLOAD = _topk_workload(
     constraints=[_fits_registers, _suits_short_row],
     restrictions=[for_slabs],
     reference=_BEST_FEW.reference,
-    # These knobs have no `halves`, so the study's call does not go by halving.
-    stands_for=["ops.halving_topk"],
 )
 LONG_WORKLOAD = _workload_by_k(
     "long_topk",

@@ -68,6 +68,7 @@ def drawn_knobs(workload, dtype, size, count):
         accesses = {name: generator.choice(["direct", "vectorize"]) for name in stored if "load_algorithm" in name}
         items = stored["items_per_thread"] + generator.randrange(3)
         others = {"vectors": number % 2 == 0, "load_modifier": ("cs", "default")[number % 2]}
+        others["chunk_doublings"] = number - 1
         yield builder.nearest(stored | accesses | others | {"items_per_thread": items})
 
 
@@ -90,6 +91,7 @@ CALLS = [
     call_of("sort", "bfloat16", (1835, 2365)),
     call_of("kth", "float32", (2000, 901), k=450),
     call_of("topk", "float32", (200, 20_001), k=100),
+    call_of("topk", "bfloat16", (9000, 301), k=9),
     call_of("runs", "int32", (2_000_000,), {"count": None}),
 ]
 
@@ -117,6 +119,8 @@ def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_sto
         ("ops.sort", 640, "sort", {}),
         ("ops.argsort", 640, "sort", {"return_indices": True}),
         ("ops.small_sort", 640, "sort", {"return_indices": True}),
+        ("ops.halving_topk", 640, "topk", {"k": 16}),
+        ("ops.large_halving_topk", 640, "topk", {"k": 80}),
         ("ops.kth", 640, "kth", {"k": 320}),
     ],
 )
