@@ -212,3 +212,7 @@ class Shim:
     @property
     def shares_scratch(self) -> bool:
         return self.scratch_bytes > 0 and not self.call.own_storage
+
+
+class InterleavedShim(Shim):
+    """Neighbouring threads belong to neighbouring groups of `lanes`. All the groups share the block's barrier."""

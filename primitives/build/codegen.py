@@ -8,7 +8,7 @@ import math
 import textwrap
 from collections.abc import Iterable
 
-from coopbench.primitives.build.calls import Parameter, Shim
+from coopbench.primitives.build.calls import InterleavedShim, Parameter, Shim
 
 SCRATCH_ALIGNMENT = 16
 
@@ -68,7 +68,9 @@ def _function(shim: Shim) -> str:
     call = shim.call
     formals = [formal for parameter in call.parameters for formal in _formals(parameter)]
     lines = [f"using namespace {shim.symbol}_types;", "const unsigned rank = cub::RowMajorTid(X, Y, Z);"]
-    if shim.lanes:
+    if isinstance(shim, InterleavedShim):
+        lines += ["const int tid = rank / GROUPS, group = rank % GROUPS;", "const auto sync = [] { __syncthreads(); };"]
+    elif shim.lanes:
         lines.append("const int tid = rank % B, group = rank / B;")
         lines.append("const auto sync = [] { __syncwarp(coopbench::warp_mask<B>()); };")
     else:

@@ -39,6 +39,7 @@
 
 #include "butterfly.cuh"
 #include "cluster.cuh"
+#include "columns.cuh"
 #include "group.cuh"
 #include "key_order.cuh"
 #include "network.cuh"

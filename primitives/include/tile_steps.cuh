@@ -58,6 +58,14 @@ struct SkewedWindow {
 template <int RUNS>
 COOPBENCH_INLINE int first_run(unsigned thread) { return thread + thread / 32 * 32 * (RUNS - 1); }
 
+// The address of an argument's items. The compiler cannot tell where those of an array with gaps lie.
+COOPBENCH_INLINE char* in_global(void* data) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(data));
+#endif
+  return static_cast<char*>(data);
+}
+
 template <int WORD, cub::CacheLoadModifier MODIFIER, class T>
 COOPBENCH_INLINE T read(const char* address) {
   Word<WORD> words[sizeof(T) / WORD];
@@ -179,6 +187,45 @@ struct Transfer {
         if (slots.has(i) && !slots.has(i / VECTOR * VECTOR + VECTOR - 1)) visit(i);
       }
     }
+  }
+};
+
+// The same for a column, whose items are moved one by one, and whose stride is not a constant.
+//
+// A thread that has all its items takes a branch of its own. That saves their guards, and keeps the compiler from
+// putting loads off to save registers, which would leave few of them on their way where columns are few.
+template <int WORD>
+struct ColumnTransfer {
+  template <cub::CacheLoadModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void load(const Slots& slots, const char* first, long long stride, T (&items)[N]) {
+    walk(slots, first, stride, [&](int i, const char* address, bool is_valid) {
+      items[i] = T{};
+      if (is_valid) items[i] = read<WORD, MODIFIER, T>(address);
+    });
+  }
+
+  template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void store(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
+    walk(slots, first, stride, [&](int i, char* address, bool is_valid) {
+      if (is_valid) write<WORD, MODIFIER>(address, items[i]);
+    });
+  }
+
+ private:
+  template <class Slots, class Byte, class Move>
+  static COOPBENCH_INLINE void walk(const Slots& slots, Byte* first, long long stride, Move move) {
+    const auto each = [&](bool has_all) {
+      Byte* address = first + slots.start * stride;
+      // The compiler would otherwise keep each slot's offset in registers, from one pass to the next.
+      const long long step = untraced(stride);
+#pragma unroll
+      for (int i = 0; i < Slots::COUNT; ++i) {
+        move(i, address, has_all || slots.has(i));
+        address += (slots.offset(i + 1) - slots.offset(i)) * step;
+      }
+    };
+    if (slots.has(Slots::COUNT - 1)) each(true);
+    else each(false);
   }
 };
 

@@ -26,7 +26,8 @@ PROGRAM_THREADS = Knob(
     range(1, MAX_THREADS + 1),
     default=256,
     searched=(*LANES, *THREADS.searched[1:]),
-    doc="The threads of a block that run one program: a power of two up to 32, or the whole block.",
+    doc="The threads of a block that run one program: a power of two up to 32, or the whole block. Programs "
+    "that take columns may have any power of two.",
 )
 CLUSTER = replace(cluster.CLUSTER, doc="The blocks that run one program together. It is 1 before sm_90.")
 ITEMS = replace(
@@ -83,11 +84,12 @@ WRAPPERS_KNOBS = *Scan.knobs, *Sort.knobs, SPARE, SELECT_BITS, DOUBLE_BUFFER
 
 
 class Team(NamedTuple):
-    """Those who run one program: a logical warp, or one or more whole blocks.
+    """Those who run one program: a logical warp, one or more whole blocks, or threads that are spread over a block.
 
     Attributes:
         threads: In each of its blocks.
         is_elastic: Whether each warp has consecutive items, so that a short tile can do without the last warps.
+        is_interleaved: Whether neighbouring threads belong to neighbouring programs, as suits columns.
     """
 
     threads: int
@@ -95,18 +97,20 @@ class Team(NamedTuple):
     blocks: int
     is_warp: bool
     is_elastic: bool
+    is_interleaved: bool
 
     @classmethod
-    def of(cls, chosen: Knobs, *, needs_block: bool, for_any_width: bool = False) -> "Team":
+    def of(cls, chosen: Knobs, *, needs_block: bool, takes_columns: bool, for_any_width: bool) -> "Team":
         threads, block_threads, blocks = (chosen[each.name] for each in (PROGRAM_THREADS, THREADS, CLUSTER))
-        is_warp = threads in LANES and blocks == 1 and not needs_block
-        if block_threads % threads if is_warp else block_threads != threads:
+        is_interleaved = takes_columns and threads.bit_count() == 1 and threads < block_threads and blocks == 1
+        is_warp = threads in LANES and blocks == 1 and not (needs_block or is_interleaved)
+        if block_threads % threads if is_warp or is_interleaved else block_threads != threads:
             raise ValueError(
                 f"threads_per_program={threads} does not go with threads_per_block={block_threads} in this kernel. "
                 "Use the whole block, or a power of two up to 32 that divides it."
             )
-        is_elastic = for_any_width and threads > WARP and threads % WARP == 0
-        return cls(threads, block_threads, blocks, is_warp, is_elastic)
+        is_elastic = for_any_width and threads > WARP and threads % WARP == 0 and not is_interleaved
+        return cls(threads, block_threads, blocks, is_warp, is_elastic, is_interleaved)
 
     @property
     def size(self) -> int:

@@ -36,7 +36,7 @@ def objection(survey: Survey, chosen: Knobs, arch: Arch | None) -> str | None:
 
 def alignment_note(survey: Survey) -> str:
     """Ends the description of a call's arguments, since rows that are aligned otherwise want other knobs."""
-    return f"; by {survey.vector_items}"
+    return f"{'; columns' * survey.takes_columns}; by {survey.vector_items}"
 
 
 class TileTunable:
@@ -89,7 +89,7 @@ class TileTunable:
             is_warp = threads in LANES and self._survey.allows_warps and chosen[CLUSTER.name] == 1
             chosen[THREADS.name] = self._rules.block_of_warps(threads) if is_warp else threads
         elif PROGRAM_THREADS.name not in pinned and (
-            threads not in LANES or block_threads % threads or CLUSTER.name in pinned
+            not self._survey.may_share_block(threads) or block_threads % threads or CLUSTER.name in pinned
         ):
             chosen[PROGRAM_THREADS.name] = block_threads
         if CLUSTER.name not in pinned and chosen[PROGRAM_THREADS.name] != chosen[THREADS.name]:

@@ -20,6 +20,10 @@ _MOST_USUAL_ITEMS = 32
 _MOST_HELD_ITEMS = 40
 _ITEMS_OF_SCANS = 8
 _ITEMS_OF_SORTS = 16
+_ITEMS_OF_COLUMNS = 16
+# Fewer long columns than this would fill too few blocks.
+_LEAST_LONG_COLUMNS = 128
+_SECTOR_BYTES = 32
 # The lanes of a program move at least this many consecutive bytes together.
 _COALESCED_BYTES = 64
 # A shorter tile gains too little from a skew to pay for its extra slot.
@@ -74,6 +78,8 @@ class Rules:
                 threads = max(threads, BLOCK_OF_WARPS if survey.has_topk else WARP)
             shape = {ITEMS.name: MOST_SLOTS, VECTOR.name: self._vector}
             return {PROGRAM_THREADS.name: threads, THREADS.name: threads} | shape
+        if survey.takes_columns and (side_by_side := self._side_by_side()):
+            return side_by_side
         threads, blocks, items = self._team()
         is_warp = threads <= WARP and survey.allows_warps
         threads = max(threads, fewest if is_warp else 2 * WARP)
@@ -91,6 +97,23 @@ class Rules:
             LOAD_ALGORITHM.name: algorithm,
             STORE_ALGORITHM.name: algorithm,
         }
+
+    def _side_by_side(self) -> dict[str, Any] | None:
+        """None if the programs are so few that each needs a whole block or more to keep the GPU busy."""
+        survey = self._survey
+        items = max(min(self._items_of(_BYTES_PER_THREAD), _ITEMS_OF_COLUMNS, power_of_two(survey.size)), self._vector)
+        levels = power_of_two(math.ceil(survey.size / items))
+        if not survey.is_best_held:
+            levels = min(levels, power_of_two(math.ceil(self.busy_threads / survey.programs)))
+        # A wide block would leave multiprocessors idle if the columns are few, so it then takes a sector of each row.
+        is_wide = survey.programs * WARP >= self.busy_threads // 4
+        piece_bytes = _COALESCED_BYTES if is_wide else _SECTOR_BYTES
+        across = min(max(piece_bytes // power_of_two(survey.narrowest_bytes), 2), survey.programs)
+        if levels > WARP and survey.programs < _LEAST_LONG_COLUMNS:
+            return None
+        levels = min(levels, MAX_THREADS // across, WARP if is_wide else MAX_THREADS)
+        block = max(levels * across, min(USUAL_BLOCK, levels * survey.programs), WARP)
+        return {PROGRAM_THREADS.name: levels, THREADS.name: block, ITEMS.name: items, VECTOR.name: self._vector}
 
     def block_of_warps(self, lanes: int) -> int:
         """Few programs are spread over the multiprocessors."""

@@ -11,6 +11,7 @@ from coopbench.results.policy import Knobs
 from . import knobs
 from .graph import nodes
 from .graph.alignment import run_items
+from .graph.columns import is_column, takes_columns
 from .graph.families import Family, find_families
 from .graph.log_sum_exp import maximum_within
 from .graph.program import Program
@@ -55,10 +56,13 @@ def held_length(family: Family, ranges: Ranges) -> Size:
     )
 
 
-def needs_block(program: Program, chosen: Knobs) -> bool:
-    """Whether a program that has a whole block of 32 threads or fewer uses a block's wrappers, and not a warp's."""
-    is_whole_block = chosen[knobs.PROGRAM_THREADS.name] == chosen[knobs.THREADS.name]
-    return is_whole_block and not Survey.of(program).allows_warps
+def team_of(program: Program, chosen: Knobs, *, for_any_width: bool = False) -> knobs.Team:
+    survey = Survey.of(program)
+    # A program that has a whole block of 32 threads or fewer may still need a block's wrappers, and not a warp's.
+    needs_block = chosen[knobs.PROGRAM_THREADS.name] == chosen[knobs.THREADS.name] and not survey.allows_warps
+    return knobs.Team.of(
+        chosen, needs_block=needs_block, takes_columns=survey.takes_columns, for_any_width=for_any_width
+    )
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,7 @@ class Survey:
         is_chunked: Whether that tile is a chunk of `tile.chunks`.
         is_ordered: Whether a step needs each thread's items of that tile to be consecutive.
         is_any_ordered: Whether that is so for any tile.
+        takes_columns: Whether programs that share a block run side by side, as graph/columns.py explains.
     """
 
     size: int
@@ -101,6 +106,7 @@ class Survey:
     has_topk: bool
     allows_warps: bool
     allows_clusters: bool
+    takes_columns: bool
 
     @property
     def usual_vector(self) -> int:
@@ -121,6 +127,10 @@ class Survey:
     def is_best_held(self) -> bool:
         """Whether the longest tile would be read twice if it were worked on in passes."""
         return self.is_reread and not self.is_chunked
+
+    def may_share_block(self, threads: int) -> bool:
+        """Whether a block can have several programs of so many threads, if it can have several at all."""
+        return threads.bit_count() == 1 if self.takes_columns else threads in knobs.LANES
 
     @classmethod
     @functools.lru_cache(maxsize=16)
@@ -143,7 +153,9 @@ class Survey:
         is_any_ordered = any(family.is_ordered for family in families)
         allows_warps = all(_suits_warp(family, ranges) for family in families)
         in_warps = [family for family in families if allows_warps and family.having(nodes.TopK)]
-        vector_items, anchor = run_items(main.lines, ranges), find_anchor(main, program, ranges)
+        has_columns = takes_columns(program, main, ranges)
+        rows = [line for line in main.lines if not (has_columns and is_column(line, ranges))]
+        vector_items, anchor = run_items(rows, ranges), find_anchor(main, program, ranges)
         return cls(
             size=size_of(main) if families else 1,
             programs=power_of_two(program.program_count),
@@ -163,6 +175,7 @@ class Survey:
             has_topk=bool(main.having(nodes.TopK)),
             allows_warps=allows_warps,
             allows_clusters=not is_any_ordered and not has_ordered_scatter,
+            takes_columns=has_columns,
         )
 
 

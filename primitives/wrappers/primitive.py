@@ -35,6 +35,8 @@ class Primitive(ABC):
     fixed_tile: ClassVar[bool] = False
     #: Whether its items may be FP8, which can be moved and converted but not compared or added.
     takes_fp8: ClassVar[bool] = False
+    #: Whether its `lanes` are spread over the block, so that neighbouring threads belong to neighbouring groups.
+    is_interleaved: ClassVar[bool] = False
     #: Takes the knobs, then the `Argument`s of a call in a kernel, under the names that the kernel uses.
     call: ClassVar[Callable[..., CppCall]]
     #: A call on the CPU, for a whole group at once. It takes the knobs, then each parameter by name:

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar
 
 from coopbench.primitives import frontends
 from coopbench.primitives.build import calls
-from coopbench.primitives.build.calls import Argument, CallError, Shim
+from coopbench.primitives.build.calls import Argument, CallError, InterleavedShim, Shim
 from coopbench.primitives.build.needs import Block, CallSite
 from coopbench.primitives.frontends.protocol import Collective
 from coopbench.primitives.frontends.traits import NO_REPAIR, Repair, Traits
@@ -170,7 +170,8 @@ class Wrapper(Collective):
                 call = replace(call, parameters=(*call.parameters, own))
         except CallError as error:
             raise CallError(f"{self}: {error}") from None
-        return Shim(call, block_dim(knobs), primitive.lanes, primitive.block_scratch_bytes(knobs))
+        kind = InterleavedShim if primitive.is_interleaved else Shim
+        return kind(call, block_dim(knobs), primitive.lanes, primitive.block_scratch_bytes(knobs))
 
     def _block(self) -> Block:
         return Block(block_dim(self._policy.knobs), str(self))

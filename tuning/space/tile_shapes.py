@@ -19,6 +19,7 @@ from coopbench.results.policy import Knobs
 SHAPE_NAMES = tuple(knob.name for knob in SHAPE_KNOBS)
 
 _BLOCKS_OF_WARPS = 32, 64, 128, 256, 512
+_BLOCKS_OF_COLUMNS = 64, 128, 256, 512, 1024
 _ITEMS_OF_PASSES = 4, 8, 16, 32
 # A team whose size is no power of two is worth trying only if a tile fills this share of its slots.
 _TIGHT_FILL = 0.9
@@ -79,8 +80,9 @@ def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shap
     vectors = pins.get(VECTOR.name) or sorted(likely)
     team_sizes = pins.get(PROGRAM_THREADS.name) or {*PROGRAM_THREADS.searched, *pins.get(THREADS.name, ())}
     for threads, blocks, vector in itertools.product(team_sizes, pins.get(CLUSTER.name, CLUSTER.searched), vectors):
-        shares_block = threads in LANES and blocks == 1
-        for block_threads in pins.get(THREADS.name) or (_BLOCKS_OF_WARPS if shares_block else [threads]):
+        shares_block = survey.may_share_block(threads) and blocks == 1
+        blocks_of_several = _BLOCKS_OF_COLUMNS if survey.takes_columns else _BLOCKS_OF_WARPS
+        for block_threads in pins.get(THREADS.name) or (blocks_of_several if shares_block else [threads]):
             if block_threads == threads or (shares_block and block_threads % threads == 0):
                 tight = round_up(math.ceil(survey.size / (threads * blocks)), vector)
                 fewer = [items for items in _ITEMS_OF_PASSES if vector <= items < tight]
@@ -101,7 +103,8 @@ def _is_sensible(survey: Survey, shape: Shape) -> bool:
         return shape.team == 1 or (fill > 1 / 2 if is_round else fill >= _TIGHT_FILL)
     if survey.held >= size or not is_round:
         return False
-    if shape.threads < WARP and (shape.threads < 4 or size > _MOST_PASSES_OF_LANES * shape.capacity):
+    has_too_few_lanes = shape.threads < WARP and (shape.threads < 4 or size > _MOST_PASSES_OF_LANES * shape.capacity)
+    if has_too_few_lanes and not survey.takes_columns:
         return False
     return shape.team >= min(size // shape.items, _BUSY_THREADS // survey.programs, 1024) // 16
 
@@ -114,7 +117,9 @@ def registers_for(survey: Survey, shape: Shape) -> int:
 def _doubt(survey: Survey, shape: Shape, untuned: Shape) -> float:
     """How unlikely it is to be the best, in about the octaves by which its items differ from the untuned ones."""
     doubt = abs(math.log2(shape.items / untuned.items)) / 2 + 0.6 * (shape.vector != untuned.vector)
-    if shape.threads in LANES:
+    if survey.takes_columns:
+        doubt += abs(math.log2(shape.block_threads / shape.threads * untuned.threads / untuned.block_threads)) / 2
+    elif shape.threads in LANES:
         doubt += abs(math.log2(shape.block_threads / (untuned.block_threads if untuned.threads in LANES else 128))) / 2
     if shape.capacity < survey.size:
         # Passes read such a tile twice, which one that a block can hold has no need of.

@@ -15,7 +15,7 @@ from coopbench.primitives.tile import knobs as own
 from coopbench.primitives.tile.graph import alignment, nodes
 from coopbench.primitives.tile.lowering.kernel import Lowered, lower
 from coopbench.primitives.tile.lowering.layouts import Layout, Layouts
-from coopbench.primitives.tile.survey import Survey, needs_block
+from coopbench.primitives.tile.survey import Survey, team_of
 from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.tile_workload import TileWorkload
@@ -157,7 +157,7 @@ class TileSpace:
 
     def _lay_out(self, shape: Shape) -> tuple[int, own.Team, tuple[Layout, ...]]:
         """The length of a chunk, the team, and each family's layout. Between them they decide the shape's code."""
-        team = own.Team.of(shape.knobs, needs_block=needs_block(self._program, shape.knobs))
+        team = team_of(self._program, shape.knobs)
         layouts = Layouts(self._program, team, shape.knobs)
         of_families = {family: layouts.of(length) for length, family in layouts.families.items()}
         return layouts.chunk, team, tuple(of_families.values())
@@ -185,7 +185,7 @@ class TileSpace:
 
     def _kind_of(self, shape: Shape) -> _Kind:
         _, team, layouts = self._layouts(shape)
-        key = team.is_warp, team.blocks > 1, *((each.is_long, each.slots > 1) for each in layouts)
+        key = team.is_warp, team.is_interleaved, team.blocks > 1, *((each.is_long, each.slots > 1) for each in layouts)
         if key not in self._kinds:
             plain = {knob.name: knob.default for knob in own.KNOBS} | shape.knobs
             lowered = self._lower(plain)
@@ -198,7 +198,7 @@ class TileSpace:
             ]
             steps = zip(_MODIFIERS, (nodes.Load, nodes.Store), strict=True)
             idle += [knob for knob, step in steps if not self._has_own_lines(step)]
-            if team.is_warp or not self._has_reduction():
+            if team.is_warp or team.is_interleaved or not self._has_reduction():
                 idle.append(own.REDUCE_ALGORITHM)
             uses = [use for use in lowered.uses if use.free]
             self._kinds[key] = _Kind([each.slots for each in layouts], uses, idle)

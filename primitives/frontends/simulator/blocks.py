@@ -13,7 +13,7 @@ import numpy as np
 from numba.cuda.simulator.kernel import BlockManager, BlockThread, _get_kernel_context
 from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
-from coopbench.primitives.build.calls import Shim
+from coopbench.primitives.build.calls import InterleavedShim, Shim
 from coopbench.primitives.build.needs import cluster_grid_error
 
 from .repairs import RepairedCalls
@@ -115,14 +115,19 @@ class SimulatedBlock(BlockManager):
         """Whether it is a part of an argument. A struct's field does not count, since its length is a constant."""
         return any(np.may_share_memory(array, each) for each in self._arrays)
 
-    def group(self, lanes: int | None, rank: int) -> tuple[Meeting, int]:
+    def group(self, shim: Shim, rank: int) -> tuple[Meeting, int]:
         """The logical warp or the block that a thread makes a call with, and its rank there."""
-        size = lanes or len(self._threads)
-        key = lanes, rank // size
+        count = len(self._threads)
+        size = shim.lanes or count
+        if isinstance(shim, InterleavedShim):
+            ranks = range(rank % (count // size), count, count // size)
+        else:
+            ranks = range(rank - rank % size, rank - rank % size + size)
+        key = shim.lanes, ranks
         if key not in self._groups:
-            members = [thread for thread in self._threads if thread.thread_id // size == rank // size]
+            members = [thread for thread in self._threads if thread.thread_id in ranks]
             self._groups.setdefault(key, Meeting("thread of the group", size, members))
-        return self._groups[key], rank % size
+        return self._groups[key], ranks.index(rank)
 
     def cluster(self, size: int, wrapper: object) -> tuple[Meeting, int]:
         """Its cluster, and its rank there. The first block starts the others, if it has not yet."""

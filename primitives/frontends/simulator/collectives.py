@@ -44,7 +44,7 @@ def _call_together(wrapper: Collective, arguments: Mapping[str, Any], thread: Si
             raise not_a_local_array(wrapper, parameter)
         if parameter.kind in ("items", "storage"):
             check_length(wrapper, parameter, len(arguments[parameter.name]))
-    group, rank = block.group(shim.lanes, thread.thread_id)
+    group, rank = block.group(shim, thread.thread_id)
     return group.meet(rank, wrapper, shim, arguments, functools.partial(_run, wrapper, shim, block))
 
 

@@ -15,7 +15,7 @@ from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.graph.ranges import Ranges
 from coopbench.primitives.tile.knobs import Team
-from coopbench.primitives.tile.survey import needs_block
+from coopbench.primitives.tile.survey import team_of
 from coopbench.primitives.wrappers.probe import WrapperUse
 from coopbench.results.policy import Knobs, Policy
 
@@ -74,7 +74,7 @@ def lower(program: Program, policy: Policy, cuda: Any, hidden: Mapping[nodes.Nod
 
     `hidden` has the values of the nodes that stand for a call's width. They decide the launch, and none of the code.
     """
-    team = Team.of(policy.knobs, needs_block=needs_block(program, policy.knobs), for_any_width=bool(hidden))
+    team = team_of(program, policy.knobs, for_any_width=bool(hidden))
     writer = Writer(program, team, policy)
     source = writer.source
     source.head += _preamble(program, team)
@@ -98,10 +98,8 @@ def _preamble(program: Program, team: Team) -> list[str]:
     # As unsigned numbers, the compiler knows that these need none of Python's rules for negative ones.
     thread, block, y, z = (f"np.int64(np.uint32(cuda.{each}))" for each in _INDICES)
     if team.per_block > 1:
-        lines = [
-            f"team = {thread} >> {team.threads.bit_length() - 1}",
-            f"program_0 = {block} * {team.per_block} + team",
-        ]
+        own = f"% {team.per_block}" if team.is_interleaved else f">> {team.threads.bit_length() - 1}"
+        lines = [f"team = {thread} {own}", f"program_0 = {block} * {team.per_block} + team"]
         lines += ["if program_0 >= programs_0:", "    return"]
     elif team.blocks > 1:
         lines = [f"program_0 = {block} // {team.blocks}", f"block_rank = {block} % {team.blocks}"]
@@ -111,5 +109,6 @@ def _preamble(program: Program, team: Team) -> list[str]:
         lines = [f"program_0 = {block}"]
     lines += [f"program_1 = {y}", f"program_2 = {z}"]
     if any(isinstance(each, nodes.Atomic | nodes.Print) for each in program.statements()):
-        lines.append(f"is_leader = cuda.threadIdx.x % {team.threads} == 0{' and block_rank == 0' * (team.blocks > 1)}")
+        is_first = f"< {team.per_block}" if team.is_interleaved else f"% {team.threads} == 0"
+        lines.append(f"is_leader = cuda.threadIdx.x {is_first}{' and block_rank == 0' * (team.blocks > 1)}")
     return lines

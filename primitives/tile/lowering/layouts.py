@@ -10,6 +10,7 @@ from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimu
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import run_items
+from coopbench.primitives.tile.graph.columns import is_column
 from coopbench.primitives.tile.graph.families import Family, find_families, tiles_of
 from coopbench.primitives.tile.graph.formulas import COMPARISONS
 from coopbench.primitives.tile.graph.nodes import Line, Node
@@ -128,7 +129,9 @@ class Layouts:
 
     def _runs(self, family: Family, held: Size) -> tuple[int, Line | None]:
         """The length of a family's runs, and their anchor if a skew makes them longer."""
-        aligned = min(self._vector, run_items(family.lines, self.ranges))
+        # Neighbouring programs make a column's accesses coalesce, whatever the runs are.
+        rows = [line for line in family.lines if not (self._team.is_interleaved and is_column(line, self.ranges))]
+        aligned = min(self._vector, run_items(rows, self.ranges))
         anchor = find_anchor(family, self._program, self.ranges) if aligned < self._vector else None
         run = min(self._vector, widest_run(anchor)) if anchor else aligned
         # The items at a skewed tile's two ends need a thread each.

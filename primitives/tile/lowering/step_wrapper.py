@@ -48,6 +48,10 @@ class StepPrimitive(Primitive):
         return repr(self)
 
 
+class InterleavedStep(StepPrimitive):
+    is_interleaved = True
+
+
 class StepWrapper(Wrapper):
     _primitive: StepPrimitive
 

@@ -51,6 +51,8 @@ def _transfer(writer: Writer, line: Line, window: Window) -> str:
     """The C++ class that moves a thread's items of the line."""
     vector = _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
+    if writer.team.is_interleaved and not alignment.is_dense(line):
+        return f"tile::ColumnTransfer<{item_word}>"
     return f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
 
 
@@ -59,7 +61,11 @@ def _transposing(writer: Writer, knob: Knob, line: Line, length: Node) -> str | 
     algorithm = str(writer.knobs[knob.name])
     is_blocked = writer.layouts.families[length].is_ordered and writer.layouts.of(length).slots > 1
     takes_every_item = isinstance(line.step, nodes.Constant) and line.step.value == 1
-    if algorithm == "vectorize" or not (is_blocked and line.memory.view and takes_every_item):
+    if (
+        algorithm == "vectorize"
+        or writer.team.is_interleaved
+        or not (is_blocked and line.memory.view and takes_every_item)
+    ):
         return None
     return "transpose" if writer.team.is_warp or writer.team.threads % 32 else algorithm
 

@@ -20,13 +20,15 @@ from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.knobs import CLUSTER, REDUCE_ALGORITHM, Team
 from coopbench.primitives.wrappers.primitive import ELASTIC
 from coopbench.primitives.wrappers.probe import ProbePolicy
+from coopbench.primitives.wrappers.wrapper import Wrapper
 from coopbench.results.policy import Policy
 
 from .barriers import Access, Barriers
 from .buffers import Buffers
+from .columns import column_primitive
 from .layouts import ONE_ITEM, Layout, Layouts
 from .source import Source, is_plain
-from .step_wrapper import StepPrimitive, StepWrapper
+from .step_wrapper import InterleavedStep, StepPrimitive, StepWrapper
 
 _WRAPPERS_DEFAULTS = {"scan_algorithm": "warp_scans"}
 # What Python computes from int64s and bools just as NumPy does.
@@ -238,9 +240,15 @@ class Writer:
             self.barriers.pending = []
 
     def step(self, wanted_name: str, call: CppCall, in_numpy: Callable[..., Any]) -> str:
-        primitive = StepPrimitive(BOOL, call, in_numpy, lanes=self.team.threads if self.team.is_warp else None)
-        shape = {THREADS.name: self.team.block_threads, ITEMS.name: 1, MIN_BLOCKS.name: self.knobs[MIN_BLOCKS.name]}
-        return self.source.refer_to(wanted_name, StepWrapper(primitive, Policy(shape), bounds_given=True))
+        team = self.team
+        kind = InterleavedStep if team.is_interleaved else StepPrimitive
+        primitive = kind(BOOL, call, in_numpy, lanes=team.threads if team.is_warp or team.is_interleaved else None)
+        return self.source.refer_to(wanted_name, StepWrapper(primitive, self._shape(1), bounds_given=True))
+
+    def _shape(self, slots: int) -> Policy:
+        """For a wrapper that has no knobs of its own."""
+        bound = self.knobs[MIN_BLOCKS.name]
+        return Policy({THREADS.name: self.team.block_threads, ITEMS.name: slots, MIN_BLOCKS.name: bound})
 
     def policy(self, slots: int) -> Policy:
         """For wrappers whose threads have so many items each."""
@@ -248,6 +256,9 @@ class Writer:
 
     def wrapper(self, factory: str, dtype: DType, slots: int, *, lanes: int | None = None, **options: Any) -> str:
         """Of the team's own scope, or for logical warps of so many `lanes`. A knob that is not chosen is looked up."""
+        if self.team.is_interleaved:
+            primitive = column_primitive(factory, dtype, options["op"], self.team.threads)
+            return self.source.refer_to(f"column_{factory}", Wrapper(primitive, self._shape(slots), bounds_given=True))
         lanes = lanes or (self.team.threads if self.team.is_warp else None)
         if lanes:
             options["threads_per_warp"] = lanes
