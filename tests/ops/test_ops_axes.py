@@ -11,8 +11,9 @@ from op_support import AFFINE, affine_maps, in_order, keys, numbers, running_map
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.algorithms import column_grids, slabs
+from coopbench.ops.algorithms import slabs
 from coopbench.ops.core import planner
+from coopbench.ops.workloads import columns
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles", "small_blocks")]
 
@@ -24,7 +25,7 @@ def small_blocks():
     """On the simulator, the GPU is made small, so that a small array takes each way."""
     with pytest.MonkeyPatch.context() as patch:
         if ON_SIMULATOR:
-            patch.setattr(column_grids, "MOST_THREADS", 16)
+            patch.setattr(columns, "MOST_THREADS", 16)
             patch.setattr(planner, "_USUAL_MULTIPROCESSORS", 4)
             patch.setattr(planner, "SMALL_TILE", 8)
             patch.setattr(slabs, "WIDEST_COLUMN_WITHOUT_SLAB", 8)
@@ -36,6 +37,7 @@ COLUMNS = {
     "many_short": ((301, 3, 1000), (3, 3, 8)),
     "shared_by_levels": ((3, 700, 136), (2, 45, 8)),
     "odd": ((2, 333, 37), (2, 21, 3)),
+    "one_word_wide": ((3, 5000, 2), (2, 70, 2)),
     "in_parts": ((1, 200_003, 8), (1, 1201, 2)),
 }
 

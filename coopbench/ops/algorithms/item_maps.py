@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.tile_rows import row_of
 from coopbench.ops.core.functions import OwnFunction
 from coopbench.primitives.build.calls import CppCall, Parameter
 from coopbench.primitives.items.dtypes import BOOL, INT64, ItemType, parse_dtype
@@ -23,7 +22,7 @@ from coopbench.primitives.tile.reading.item_functions import as_callable
 from coopbench.primitives.tile.reading.kernel import read_item_function
 from coopbench.results.policy import Policy
 
-from .words import word_of
+from .shares import Share
 
 _KEPT_FUNCTIONS = 256
 # Only a function that Numba itself inlines may return a view of an array.
@@ -64,21 +63,27 @@ def mapped_type(dtype: ItemType, item_map: ItemMap | None, work: ItemType) -> It
     return dtype if item_map is None else work if work.is_struct else item_map.result
 
 
-def row_reader(item_map: ItemMap | None, work: ItemType) -> Any:
-    """A function for a tile kernel, from its parameter `x` and a row's index to a tile of `work`.
+def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
+    """A function for a tile kernel, from its parameter `x`, an index and a slice to the share's tiles of `work`.
 
-    With an item map, `x` is a tuple of arrays. The function takes a slice too, for a part of the row.
+    With an item map, `x` is a tuple of arrays.
     """
     if item_map is None:
-        return lambda x, at: tile.load(row_of(x, at), work.numpy)
+        return share.loader(0, work.numpy)
     function: Any = as_callable(item_map.giving(work))
-    takes_place = item_map.takes_place
+    loads, takes_place = (
+        tuple(share.loader(number, None) for number in range(len(item_map.dtypes))),
+        item_map.takes_place,
+    )
 
-    def read_row(x: Any, at: Any, part: Any = slice(None)) -> Any:
-        tiles = [tile.load(row_of(each, at)[part], each.dtype) for each in x]
-        return function(*tiles, tile.arange(len(tiles[0]))) if takes_place else function(*tiles)
+    def read_rows(x: Any, at: Any, part: Any) -> Any:
+        of_arrays = [load(each, at, part) for load, each in zip(loads, x, strict=True)]
+        if not takes_place:
+            return [function(*tiles) for tiles in zip(*of_arrays, strict=True)]
+        places = tile.arange(len(of_arrays[0][0])) + (0 if part.start is None else part.start)
+        return [function(*tiles, places) for tiles in zip(*of_arrays, strict=True)]
 
-    return read_row
+    return read_rows
 
 
 def source_argument(item_map: ItemMap | None, arrays: Sequence[View]) -> Any:
@@ -97,7 +102,7 @@ class Loader(NamedTuple):
     Attributes:
         lead: Takes `x`, and gives its first array.
         pick: Takes `x` and an index or a slice, and applies that to each array.
-        load: Is called as a load is, and then takes the index of the first item in its row and the step to the next.
+        load: Is called as a load is, and then takes the index of the first item in its row.
     """
 
     lead: Any
@@ -110,16 +115,14 @@ class Arrangement(NamedTuple):
 
     Attributes:
         threads: Those that share the tile.
-        vector: If more than one, the arrays hold words, and each word has an item of so many rows.
     """
 
     threads: int
     is_striped: bool = False
-    vector: int = 1
 
 
 def plain_loader(load: Any, fill: Any = None) -> Loader:
-    loads = (lambda x, items, first, step: load(x, items), lambda x, items, first, step: load(x, items, fill))
+    loads = (lambda x, items, first: load(x, items), lambda x, items, first: load(x, items, fill))
     return Loader(_inlined(lambda x: x), _inlined(lambda x, index: x[index]), _inlined(loads[fill is not None]))
 
 
@@ -127,24 +130,23 @@ def mapping_loader(
     item_map: ItemMap, work: ItemType, make_load: Callable[[ItemType], Any], arrangement: Arrangement, fill: Any = None
 ) -> Loader:
     """`make_load` gives the wrapper that loads an array of that type as it is. Spare slots get `fill`, or zeros."""
-    vector = arrangement.vector
-    kinds = [word_of(item, vector) if vector > 1 else item for item in item_map.dtypes]
+    kinds = item_map.dtypes
     loads = list(map(make_load, kinds))
     count, numbers = loads[0].items_per_thread, range(len(kinds))
     scope = {
         "cuda": cuda,
         "np": np,
-        "apply": _applier(item_map, work, kinds, loads[0].policy, count, arrangement, fill),
+        "apply": _applier(item_map, work, loads[0].policy, count, arrangement, fill),
         **{f"load_{number}": loads[number] for number in numbers},
         **{f"kind_{number}": kinds[number].numpy for number in numbers},
     }
     own_first = f"np.int64(np.uint32(cuda.threadIdx.x) % {arrangement.threads})"
     lines = [
-        "def load_mapped(x, items, first, step):",
+        "def load_mapped(x, items, first):",
         *(f"raw_{number} = cuda.local.array({count}, kind_{number})" for number in numbers),
         *(f"valid = load_{number}(x[{number}], raw_{number})" for number in numbers),
         f"own = {own_first} * {1 if arrangement.is_striped else count}",
-        f"apply({''.join(f'raw_{number}, ' for number in numbers)}items, valid - own, first + own * step, step)",
+        f"apply({''.join(f'raw_{number}, ' for number in numbers)}items, valid - own, first + own)",
         "return valid",
     ]
     picks = "".join(f"x[{number}][index], " for number in numbers)
@@ -155,45 +157,39 @@ def mapping_loader(
 def _applier(
     item_map: ItemMap,
     work: ItemType,
-    kinds: Sequence[ItemType],
     policy: Policy,
     count: int,
     arrangement: Arrangement,
     fill: Any,
 ) -> StepWrapper:
     """A wrapper for each thread by itself. `left` and `first` count from the thread's own first item."""
-    function, vector, dtypes = item_map.giving(work), arrangement.vector, item_map.dtypes
+    function, dtypes = item_map.giving(work), item_map.dtypes
     spacing = arrangement.threads if arrangement.is_striped else 1
     filler = np.zeros((), work.numpy)[()] if fill is None else np.array(fill).astype(work.numpy)[()]
     parameters = (
-        *(Parameter(f"raw{number}", "items", kind, kind.cpp, count) for number, kind in enumerate(kinds)),
-        Parameter("out", "items", work, work.cpp, count * vector, writes=True),
-        *(Parameter(name, "scalar", INT64, INT64.cpp) for name in ("left", "first", "step")),
+        *(Parameter(f"raw{number}", "items", kind, kind.cpp, count) for number, kind in enumerate(dtypes)),
+        Parameter("out", "items", work, work.cpp, count, writes=True),
+        *(Parameter(name, "scalar", INT64, INT64.cpp) for name in ("left", "first")),
     )
     definitions: dict[str, str] = {}
     name = cpp.define_function(function, definitions)
-    operands = [f"tile::item(items{number}, i)" for number in range(len(dtypes))]
-    operands += ["first[0] + offset * step[0]"] * item_map.takes_place
-    unpacked = "".join(
-        f"{item.cpp} items{number}[{count * vector}]; memcpy(items{number}, raw{number}, sizeof(raw{number}));\n"
-        for number, item in enumerate(dtypes)
-    )
+    operands = [f"tile::item(raw{number}, i)" for number in range(len(dtypes))]
+    operands += ["first[0] + offset"] * item_map.takes_place
     body = f"""
-        {unpacked}
         #pragma unroll
-        for (int i = 0; i < {count * vector}; ++i) {{
-            const int offset = i / {vector} * {spacing};
+        for (int i = 0; i < {count}; ++i) {{
+            const int offset = i * {spacing};
             out[i] = {cpp.literal(nodes.Constant(filler, dtype=work.numpy))};
             if (offset < int(left[0])) out[i] = {name}({", ".join(operands)});
         }}
     """
 
     def in_numpy(arguments: Mapping[str, Any]) -> None:
-        left, first, step = (int(arguments[each][0, 0]) for each in ("left", "first", "step"))
-        for slot in range(count * vector):
-            offset = slot // vector * spacing
+        left, first = (int(arguments[each][0, 0]) for each in ("left", "first"))
+        for slot in range(count):
+            offset = slot * spacing
             items = [arguments[f"raw{number}"][0].view(item.numpy)[slot] for number, item in enumerate(dtypes)]
-            items += [np.int64(first + offset * step)] * item_map.takes_place
+            items += [np.int64(first + offset)] * item_map.takes_place
             arguments["out"][0, slot] = evaluation.call(function, *items) if offset < left else filler
 
     call = CppCall(parameters, "\n".join([cpp.NAMESPACE, *definitions.values()]), body, storage="cub::NullType")

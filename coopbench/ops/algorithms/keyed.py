@@ -13,10 +13,10 @@ from coopbench.ops.core.rows import memory_order, row_index
 from coopbench.primitives.items.dtypes import BOOL, UINT8, ItemType
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.tile import language as tile
 
 from .item_maps import ItemMap, row_reader
-from .tile_rows import capacity, launch_rows, part_of_row, part_policy, place_in
+from .shares import Share
+from .tile_rows import capacity, launch_rows, part_policy
 
 PlanCall = Callable[[Planner, Call, Sequence[View]], None]
 
@@ -42,18 +42,19 @@ def plan_map(planner: Planner, x: View, item_map: ItemMap, result: ItemType) -> 
     mapped = planner.temporary(result, x.permuted(order).shape)
     source, target = planner.input_rows(x.permuted(order), 0), planner.input_rows(mapped, 0)
     policy = part_policy(planner, [source, target])
-    options = {"item_map": item_map, "result": result, "length": capacity(policy.knobs)}
-    launch_rows(planner, policy, _mapped_parts, options, {"x": (source,), "out": target}, in_parts=True)
+    options = {"item_map": item_map, "result": result}
+    launch_rows(
+        planner, policy, _mapped_parts, options, {"x": (source,), "out": target}, part_length=capacity(policy.knobs)
+    )
     return mapped.permuted([order.index(axis) for axis in axes])
 
 
-def _mapped_parts(item_map: ItemMap, result: ItemType, length: int) -> Any:
-    read = row_reader(item_map, result)
+def _mapped_parts(item_map: ItemMap, result: ItemType, share: Share) -> Any:
+    locate, read, write = share.locator(), row_reader(share, item_map, result), share.storer()
 
-    def map_part(batch: Any, x: Any, out: Any) -> None:
-        row, part = part_of_row(out, length)
-        at = place_in(batch, row)
-        tile.store(out[at][part], read(x, at, part))
+    def map_part(sizes: Any, x: Any, out: Any) -> None:
+        at, _, part = locate(sizes, out)
+        write(out, at, part, read(x, at, part))
 
     return map_part
 

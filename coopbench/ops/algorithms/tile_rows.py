@@ -5,9 +5,10 @@ describes an example call: one that is larger than any other, and whose arrays a
 need. The kernel is lowered for that, when it is built. Whatever the lowering concludes from the example then holds for
 the real call too.
 
-A kernel's first parameter, `batch`, has the lengths of the batch axes. It picks its rows with `place_in` and `row_of`.
+A kernel's first parameter, `sizes`, has the lengths of the batch axes. It finds its rows as shares.py says.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
@@ -15,6 +16,7 @@ from typing import Any
 from numba import cuda
 
 from coopbench.ops.core.planner import Kernel, Planner
+from coopbench.ops.core.rows import is_columnar
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
@@ -25,7 +27,6 @@ from coopbench.primitives.runtime.plan import Members
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as tile_knobs
-from coopbench.primitives.tile import language as tile
 from coopbench.primitives.tile.graph.program import Program
 from coopbench.primitives.tile.graph.ranges import divisor_of
 from coopbench.primitives.tile.lowering.kernel import lower
@@ -33,13 +34,19 @@ from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, SKEWED, lower_for_any_width
 
+from .shares import WHOLE_ROW, Share, word_of
+
 #: Takes a kernel's options, and gives its function in the tile language.
 Write = Callable[..., Any]
+Grid = tuple[Size, Size, Size]
 
+#: The knob of a policy for columns that counts those of a program.
+COLUMNS = "columns_per_program"
 #: A program takes no longer row than this.
 WIDEST_ROW = 1 << 30
 _EXAMPLE_ROW_BITS = 36
 _EXAMPLE_PARTS = 1 << 24
+_EXAMPLE_TURNS = 1 << 20
 _EXAMPLE_VECTOR_LENGTH = 1 << 62
 # What each thread has of a part.
 _BYTES_OF_PARTS, _MOST_ITEMS_OF_PARTS = 64, 16
@@ -50,25 +57,6 @@ _ELASTIC_ALGORITHMS = {
     "load_algorithm": ["vectorize", "warp_transpose"],
     "store_algorithm": ["vectorize", "warp_transpose"],
 }
-
-
-def place_in(batch: Any, row: Any) -> Any:
-    """In a tile kernel, the index of a row from its number."""
-    if len(batch) == 1:
-        return (row,)
-    return (*place_in(batch[:-1], row // batch[-1]), row % batch[-1])
-
-
-def row_of(array: Any, at: Any) -> Any:
-    """In a tile kernel, the row at an index. The array may have the further axis that `_from_aligned_start` adds."""
-    return array[at] if array.ndim == len(at) + 1 else array[1][at]
-
-
-def part_of_row(x: Any, length: int) -> Any:
-    """In a tile kernel with a program for each part of that length, the number of its row and its slice of that."""
-    parts = (x.shape[-1] + length - 1) // length
-    start = tile.program_id() % parts * length
-    return tile.program_id() // parts, slice(start, start + length)
 
 
 def team_size(knobs: Knobs) -> int:
@@ -105,56 +93,103 @@ def launch_rows(
     rows: Mapping[str, Any],
     others: Mapping[str, Any] | None = None,
     *,
-    in_parts: bool = False,
+    part_length: Size | None = None,
 ) -> None:
-    """The kernel's parameters are `batch`, the `rows` and the `others`.
+    """The kernel's parameters are `sizes`, the `rows` and the `others`.
 
     Args:
         rows: The arrays, or tuples of them, whose rows are the tiles. They have one shape.
-        others: Scalars, vectors, and arrays with the batch axes and one item in each row.
-        in_parts: Whether each part of `capacity` items has a program, and not each row. See `part_of_row`.
+        others: Scalars, vectors, and arrays with the batch axes and an item for each row or part.
+        part_length: If given, each such part of a row has a program. Unless the rows are columns, it is the `capacity`.
     """
     knobs, others = policy.knobs, {name: _as_tuples(each) for name, each in (others or {}).items()}
-    first = next(leaves(rows.values()))
-    batch = first.shape[:-1]
-    is_skewed = knobs.get(ANY_WIDTH, "").endswith(SKEWED)
-    if is_skewed:
+    share = _share(knobs, rows, is_part=part_length is not None)
+    if share.rows > 1:
+        rows = {name: map_leaves(functools.partial(_as_words, count=share.rows), each) for name, each in rows.items()}
+        others = {name: _by_slots(each, share.rows) for name, each in others.items()}
+    *batch, width = next(leaves(rows.values())).shape
+    if knobs.get(ANY_WIDTH, "").endswith(SKEWED):
         rows = {name: map_leaves(_from_aligned_start, each) for name, each in rows.items()}
+    described = {"policy": policy, "write": write, "options": {**options, "share": share}}
+    described |= _example_call(knobs, share, len(batch), rows, others)
 
-    example_batch = (1 << _EXAMPLE_ROW_BITS // len(batch),) * len(batch)
-    vector = 1 if is_skewed else knobs[tile_knobs.VECTOR.name]
-    if in_parts:
+    threads, parts = knobs[THREADS.name], 1 if part_length is None else ceil_div(width, part_length)
+    programs, layers = (product(batch), parts) if share.has_given_part else (product(batch) * parts, 1)
+    blocks = ceil_div(programs, threads // (knobs.get("lanes") or threads)) * knobs.get(CLUSTER.name, 1)
+    sizes = (*batch, part_length) if share.has_given_part else tuple(batch)
+    if not share.is_part and planner.target and _is_elastic(knobs, options.get("op", "+")):
+        threads = int(minimum(WARP * ceil_div(width, WARP * knobs[ITEMS.name]), threads))
+        described["is_elastic"] = True
+    passed = leaves([sizes, *rows.values(), *others.values()])
+    planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, layers, 1, layers=layers)
+
+
+def for_each_part(planner: Planner, x: View, item: ItemType, part_length: Size) -> View:
+    """A temporary with an item for each part of each row. It has columns if `x` does."""
+    *batch, width = x.shape
+    if not is_columnar(x):
+        return planner.temporary(item, (*batch, ceil_div(width, part_length)))
+    return planner.temporary(item, (ceil_div(width, part_length), *batch)).permuted([*range(1, len(x.shape)), 0])
+
+
+def _share(knobs: Knobs, rows: Mapping[str, Any], *, is_part: bool) -> Share:
+    if COLUMNS not in knobs:
+        return Share(fixed_part=capacity(knobs)) if is_part else WHOLE_ROW
+    dtypes = tuple(view.item for view in leaves(rows.values())) if knobs[COLUMNS] > 1 else ()
+    return Share(has_given_part=is_part, rows=knobs[COLUMNS], dtypes=dtypes)
+
+
+def _in_groups(view: View, count: int) -> View:
+    """With only the first of each `count` neighbouring rows."""
+    *outer, rows, length = view.shape
+    *pitches, step, stride = view.strides
+    return view._replace(shape=(*outer, rows // count, length), strides=(*pitches, step * count, stride))
+
+
+def _as_words(view: View, count: int) -> View:
+    return _in_groups(view, count)._replace(item=word_of(view.item, count))
+
+
+def _by_slots(value: Any, count: int) -> Any:
+    """An array with the batch axes gets one more, which picks one of a program's rows."""
+    if not isinstance(value, View) or (axes := len(value.shape)) == 1:
+        return value
+    return _in_groups(value, count).with_axis(count, value.strides[-2]).permuted([*range(axes - 1), axes, axes - 1])
+
+
+def _example_call(
+    knobs: Knobs, share: Share, batch_axes: int, rows: Mapping[str, Any], others: Mapping[str, Any]
+) -> dict[str, Any]:
+    is_skewed, vector = knobs.get(ANY_WIDTH, "").endswith(SKEWED), knobs[tile_knobs.VECTOR.name]
+    batch, parts = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, _EXAMPLE_PARTS + 1 if share.is_part else 1
+    part = capacity(knobs) * (_EXAMPLE_TURNS if share.has_given_part else 1)
+    if share.is_part:
         # The last part may have any length.
-        width = _EXAMPLE_PARTS * capacity(knobs) + 1
+        width = _EXAMPLE_PARTS * part + (vector if share.has_given_part else 1)
     else:
         width = capacity(knobs) if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
     def example_rows(view: View) -> View:
-        shape = *view.shape[: -len(batch) - 1], *example_batch, width
-        return _example(view, shape, VECTOR_BYTES if is_skewed else _alignment(view, vector))
+        shape = *view.shape[: -batch_axes - 1], *batch, width
+        is_column = COLUMNS in knobs and (share.rows > 1 or not is_dense(view))
+        alignment = VECTOR_BYTES if is_skewed else _alignment(view, 1 if is_column else vector)
+        example = _example(view, shape, alignment, may_be_dense=not is_column)
+        *pitches, stride = example.strides
+        return example._replace(strides=(*pitches, 2 * stride)) if is_column else example
 
     def example_other(value: Any) -> Any:
         if not isinstance(value, View):
             return value._replace(slot=0)
-        shape = (*example_batch, 1) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
+        shape = (*batch, *value.shape[batch_axes:-1], parts) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
         return _example(value, shape, _alignment(value, 1), may_be_dense=False)
 
     example = {
-        "batch": example_batch,
+        "sizes": (*batch, part) if share.has_given_part else batch,
         **{name: map_leaves(example_rows, each) for name, each in rows.items()},
         **{name: map_leaves(example_other, each) for name, each in others.items()},
     }
-    count = product(example_batch) * (_EXAMPLE_PARTS + 1 if in_parts else 1)
-    described = {"policy": policy, "write": write, "options": dict(options), "example": example, "programs": count}
-
-    programs = product(batch) * (ceil_div(first.shape[-1], capacity(knobs)) if in_parts else 1)
-    threads = knobs[THREADS.name]
-    blocks = ceil_div(programs, threads // (knobs.get("lanes") or threads)) * knobs.get(CLUSTER.name, 1)
-    passed = leaves([batch, *rows.values(), *others.values()])
-    if not in_parts and planner.target and _is_elastic(knobs, options.get("op", "+")):
-        threads = int(minimum(WARP * ceil_div(first.shape[-1], WARP * knobs[ITEMS.name]), threads))
-        described["is_elastic"] = True
-    planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, 1, 1)
+    grid = (product(batch), parts, 1) if share.has_given_part else (product(batch) * parts, 1, 1)
+    return {"example": example, "grid": grid}
 
 
 def _as_tuples(argument: Any) -> Any:
@@ -166,7 +201,7 @@ def _is_elastic(knobs: Knobs, op: Any) -> bool:
     is_one_block = not knobs.get("lanes") and knobs.get(CLUSTER.name, 1) == 1
     has_warps = knobs[THREADS.name] > WARP and knobs[THREADS.name] % WARP == 0
     suits = all(knobs.get(name, values[0]) in values for name, values in _ELASTIC_ALGORITHMS.items())
-    return is_one_block and has_warps and suits and isinstance(op, str)
+    return is_one_block and has_warps and suits and isinstance(op, str) and COLUMNS not in knobs
 
 
 def part_policy(planner: Planner, rows: Sequence[View]) -> Policy:
@@ -203,15 +238,15 @@ def _example(view: View, shape: Sequence[Size], alignment: int, *, may_be_dense:
     return View(view.item, tuple(shape), strides, misalignment=alignment % VECTOR_BYTES)
 
 
-def read_example(function: FunctionType, example: Mapping[str, Any], programs: int) -> Program:
+def read_example(function: FunctionType, example: Mapping[str, Any], grid: Grid) -> Program:
     """A result may be its input, since each program stores an item only once its threads have loaded that."""
-    return read_kernel(function, example, (programs, 1, 1), {})
+    return read_kernel(function, example, grid, {})
 
 
 def dense_example(item: ItemType, rows: int, width: int) -> dict[str, Any]:
-    """For a kernel with the parameters `batch`, `x` and `out`."""
+    """For a kernel with the parameters `sizes`, `x` and `out`."""
     x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
-    return {"batch": (rows,), "x": x, "out": x}
+    return {"sizes": (rows,), "x": x, "out": x}
 
 
 def lowered_kernel(
@@ -219,13 +254,14 @@ def lowered_kernel(
     write: Write,
     options: Mapping[str, Any],
     example: Mapping[str, Any],
-    programs: int,
+    grid: Grid,
     is_elastic: bool = False,
 ) -> Any:
     knobs = {knob.name: knob.default for knob in tile_knobs.KNOBS} | dict(policy.knobs)
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
-    program, of_tiles = read_example(write(**options), example, programs), Policy(knobs, arch=policy.arch)
-    lowered = (lower_for_any_width if ANY_WIDTH in knobs else lower)(program, of_tiles, cuda)
+    program, of_tiles = read_example(write(**options), example, grid), Policy(knobs, arch=policy.arch)
+    # The length of a part is unknown to the lowering as it is.
+    lowered = (lower if options.get("share", WHOLE_ROW).is_part else lower_for_any_width)(program, of_tiles, cuda)
     assert lowered and not lowered.temporaries, f"{program.name} cannot be lowered for any width with {knobs}"
     assert lowered.launched_threads or not is_elastic, f"{program.name} needs all its warps with {knobs}"
     return cuda.jit(lowered.function)

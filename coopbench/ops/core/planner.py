@@ -153,13 +153,18 @@ class Planner:
     def clear(self, words: View) -> None:
         self.launch(Kernel(copy.clear_words, copy.THREADS, {}), copy.blocks_for(words.size), words)
 
-    def launch(self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size = 0) -> None:
-        """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own."""
+    def launch(
+        self, kernel: Kernel, blocks: Size, *arguments: Argument, shared_bytes: Size = 0, layers: Size = 1
+    ) -> None:
+        """There must be at least one block. `shared_bytes` is for a kernel with dynamic shared memory of its own.
+
+        `layers` is the length of the grid's second axis.
+        """
         if blocks > _MAX_BLOCKS:
             raise TooManyBlocksError(
                 f"the array needs {blocks:,} blocks, and a launch has at most {_MAX_BLOCKS:,}. Split it."
             )
-        self.plan.launches.append(Launch(kernel, (blocks, 1, 1), (kernel.threads, 1, 1), arguments, shared_bytes))
+        self.plan.launches.append(Launch(kernel, (blocks, layers, 1), (kernel.threads, 1, 1), arguments, shared_bytes))
 
     def rows(self, inputs: Sequence[View], results: Sequence[View], *, in_place: bool = False) -> list[View]:
         """The inputs and then the results, as rows along their last axes, with the same few batch axes.

@@ -16,7 +16,7 @@ from coopbench.ops.core.rows import row_count
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.rows import first_guess
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, tile_size_of
-from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
@@ -64,6 +64,11 @@ def program_policy(
         return untabled_policy(planner, item, size, rows, commutes)
     are_few = bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
     return planner.policy(workload, _tabled(item), size, goes_by_rows=are_few, rows=rows, commutes=commutes)
+
+
+def column_policy(planner: Planner, workload: Workload, rows: Sequence[View], work: ItemType) -> Policy:
+    item = rows[0].item
+    return planner.policy(workload, _tabled(item) if item.size in _TABLED_BYTES else UINT64, LONG, rows=rows, work=work)
 
 
 def untabled_policy(planner: Planner, item: ItemType, size: int, rows: Sequence[View], commutes: bool) -> Policy:

@@ -113,7 +113,7 @@ def _tile_folder(
     @cuda.jit(device=True)
     def fold_tile(x: Any, at: Any, start: int) -> Any:
         items = cuda.local.array(count, item)
-        valid = load(pick(pick(x, at), slice(start, None)), items, start, 1)
+        valid = load(pick(pick(x, at), slice(start, None)), items, start)
         return combine(items) if is_striped else combine(items, valid=valid)
 
     return lead, cuda.jit(device=True)(

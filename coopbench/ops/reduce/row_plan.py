@@ -1,15 +1,14 @@
 """The launches that fold rows, or columns."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from coopbench.ops.algorithms.column_grids import ColumnGrid, column_grid
 from coopbench.ops.algorithms.item_maps import mapped_type, passed
-from coopbench.ops.algorithms.tile_rows import launch_rows
+from coopbench.ops.algorithms.tile_rows import for_each_part, launch_rows
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import (
+    column_policy,
     held_type,
     initial_argument,
     long_rows_group,
@@ -18,17 +17,17 @@ from coopbench.ops.folds.rows import (
     untabled_policy,
     widest_item,
 )
+from coopbench.ops.workloads.columns import part_length
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
-from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
-from .column_kernel import reduce_columns
 from .kernels import reduce_parts, reduce_tiles, tile_total_type
 from .row_kernel import empty_rows, reduced_rows
-from .tuning import WORKLOAD, blocks_for_row
+from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 
 #: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
 FEW_LONG_ROWS = 1024
@@ -36,7 +35,6 @@ FEW_LONG_ROWS = 1024
 MOST_CLUSTERED_BYTES = 1 << 26
 #: A block reads this much in the time that passing totals on through memory would take.
 QUICK_BYTES = 1 << 17
-LINE_BYTES = 128
 #: The totals of a row's parts go to a warp if they are no more than the first, and to a block if the second.
 SIZES_OF_TOTALS = 256, 1 << 16
 
@@ -77,14 +75,15 @@ def _suits_clusters(planner: Planner, x: View) -> bool:
     return bool((count * blocks >= planner.multiprocessors) | (row_bytes <= blocks * QUICK_BYTES))
 
 
-def _launch_programs(planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold) -> None:
+def _launch_programs(
+    planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, length: Size | None = None
+) -> None:
     item = mapped_type(arrays[0].item, fold.item_map, fold.work)
     narrow = tile_total_type(fold.op, item, fold.work)
     is_enough = narrow != fold.work and bool(arrays[0].shape[-1] <= 1 << 31 - 8 * item.size)
     options = {**fold.options, "narrow": narrow if is_enough else None}
-    launch_rows(
-        planner, policy, reduced_rows, options, {"x": fold.source(arrays)}, {"out": out, **initial_argument(fold)}
-    )
+    others = {"out": out, **initial_argument(fold)}
+    launch_rows(planner, policy, reduced_rows, options, {"x": fold.source(arrays)}, others, part_length=length)
 
 
 def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, item: ItemType) -> None:
@@ -106,20 +105,16 @@ def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: F
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:
     """`out` has one item in each column."""
-    x, least_blocks = arrays[0], planner.multiprocessors * 3 // 2
-    grid = column_grid(planner, arrays, fold.work, least_blocks=least_blocks, item_map=fold.item_map)
-    # In stretches, the levels of a narrow array would each read a small piece of another cache line.
-    is_striped = isinstance(fold.op, str) and bool((x.strides[-1] < LINE_BYTES) & (x.strides[-1] > -LINE_BYTES))
-    if grid.parts == 1:
-        launch_columns(planner, grid, arrays, out, fold, is_striped=is_striped)
-        return
-    totals = grid.for_each_part(planner, x, fold.work)
-    launch_columns(planner, grid, arrays, totals, fold.of_parts(), is_striped=is_striped)
-    plan_totals(planner, totals, out.without_last_axis(), fold)
+    policy = column_policy(planner, COLUMN_WORKLOAD, arrays, fold.work)
+    length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors * 3 // 2)
+    if length is not None:
+        plan_totals(planner, plan_parts(planner, policy, arrays, fold, length), out.without_last_axis(), fold)
+    else:
+        _launch_programs(planner, policy, arrays, out, fold)
 
 
-def launch_columns(
-    planner: Planner, grid: ColumnGrid, arrays: Sequence[View], totals: View, fold: Fold, **options: Any
-) -> None:
-    arguments = passed(fold.source([*map(grid.words, arrays)])), grid.slots(totals), fold.initial
-    grid.launch(planner, reduce_columns, arguments, dtype=arrays[0].item, **fold.options, **options)
+def plan_parts(planner: Planner, policy: Policy, arrays: Sequence[View], fold: Fold, length: Size) -> View:
+    """The totals of the columns' parts of that length."""
+    totals = for_each_part(planner, arrays[0], fold.work, length)
+    _launch_programs(planner, policy, arrays, totals, fold.of_parts(), length)
+    return totals

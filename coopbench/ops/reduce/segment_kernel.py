@@ -44,7 +44,7 @@ def reduce_segments(
         heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
         find_heads(bounds, lead(x).size, tile, heads)
-        valid = load(pick(x, slice(start, end)), items, start, 1)
+        valid = load(pick(x, slice(start, end)), items, start)
         scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp)
         write_totals(items, bounds, lead(x).size, tile, out, first_wanted, initial)
 

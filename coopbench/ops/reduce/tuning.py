@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
 from coopbench.ops.workloads.alignment import for_alignment
+from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.restrictions import coalescing, suits_vectors
 from coopbench.ops.workloads.rows import WIDTHS, first_guess, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
@@ -103,3 +104,4 @@ WORKLOAD = tile_workload(
     constraints=[_suits_size, uses_all_blocks],
     restrictions=[for_alignment, _for_long_rows],
 )
+COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

@@ -4,24 +4,23 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from coopbench.ops.algorithms.tile_rows import widest_vector
-from coopbench.ops.algorithms.words import MOST_WORD_BYTES
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
 from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, sizes
 from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
 from coopbench.ops.folds.rows import VERY_MANY_ROWS, held_type, long_rows_group
 from coopbench.ops.workloads.alignment import FEW_ROWS
+from coopbench.ops.workloads.columns import MOST_WORD_BYTES
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, WIDEST_SIZE
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.tuning.workload.workload import Workload
 
-from .row_plan import FEW_LONG_ROWS, LINE_BYTES, QUICK_BYTES, SIZES_OF_TOTALS
+from .row_plan import FEW_LONG_ROWS, QUICK_BYTES, SIZES_OF_TOTALS
 from .tuning import WORKLOAD
 
-# A thread takes a few items of a very short column, and many of any other. A long one is cut into parts, and the
-# totals of a very long one's parts are cut again.
-_COLUMN_LENGTHS = 2, 5, 1 << 16, LONG
+# From so many on, more columns change no kernel.
+_MANY_COLUMNS = 1 << 23
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
@@ -98,7 +97,16 @@ def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType)
 
 
 def column_variants(scope: Scope, **options: Any) -> Iterator[VariantCall]:
-    """A thread takes as many columns at once as divide their count, and a narrow matrix is read in another order."""
-    vectors = powers_of_two(1, 2 * MOST_WORD_BYTES)
-    counts = {count + vector for count in powers_of_two(1, 2 * LINE_BYTES) for vector in (0, *vectors)}
-    return scope.columns(_COLUMN_LENGTHS, counts, **options)
+    """A program takes as many columns as it can move as a word. Their count and length decide its threads."""
+    item = scope.item
+    in_words = powers_of_two(1, max(MOST_WORD_BYTES // item.size, 1))
+    for variant in scope.columns(powers_of_two(2, 16 * LONG), powers_of_two(2, _MANY_COLUMNS), **options):
+        x = variant["x"]
+        matrices, length, count = x.shape
+        # The totals of an odd count of columns have no words either.
+        yield {**variant, "x": View.dense(item, (matrices, length, max(count - 1, 2)))}
+        for columns in in_words:
+            yield {**variant, "x": x._replace(misalignment=columns * item.size % VECTOR_BYTES)}
+            if matrices > 1 and columns > 1:
+                # In matrices that are one word wide, the words of a column have no gaps.
+                yield {**variant, "x": View.dense(item, (count, length, columns))}

@@ -2,17 +2,19 @@
 
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import ItemMap, row_reader
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.tile_rows import place_in, row_of
+from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, totals_of
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.ops.folds.rows import initial_getter, operator_for_tiles, tile_loader
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.tile import language as tile
+from coopbench.primitives.tile import operators
 from coopbench.results.policy import Policy
 
 
@@ -22,15 +24,35 @@ def scanned_rows(
     initial_kind: InitialKind = InitialKind.ABSENT,
     item_map: ItemMap | None = None,
     exclusive: bool = False,
+    share: Share = WHOLE_ROW,
 ) -> Any:
-    """A tile kernel, with a program for each row."""
-    read, combine, dtype = row_reader(item_map, work), operator_for_tiles(op, work), work.numpy
+    """A tile kernel. For parts of rows, `running` has each row's running value at the end of each part."""
+    locate, read, write = share.locator(), row_reader(share, item_map, work), share.storer()
+    combine, dtype = operator_for_tiles(op, work), work.numpy
     has_initial, get_initial = initial_kind is not InitialKind.ABSENT, initial_getter(initial_kind, work)
+    is_part, slots = share.is_part, tuple(range(share.rows))
+    identity = operators.identity(op, dtype) if isinstance(op, str) else None
 
-    def scan_row(batch: Any, x: Any, out: Any, initial: Any = None) -> None:
-        at = place_in(batch, tile.program_id())
-        start = get_initial(initial) if has_initial else None
-        tile.store(row_of(out, at), tile.scan(read(x, at), combine, exclusive=exclusive, initial=start, dtype=dtype))
+    def scan_from(starts: Any, x: Any, out: Any, at: Any, part: Any) -> None:
+        pairs = zip(read(x, at, part), starts, strict=True)
+        tiles = [tile.scan(t, combine, exclusive=exclusive, initial=start, dtype=dtype) for t, start in pairs]
+        write(out, at, part, tiles)
+
+    def scan_row(sizes: Any, x: Any, out: Any, running: Any = None, initial: Any = None) -> None:
+        at, number, part = locate(sizes, out)
+        first = get_initial(initial) if has_initial else None
+        if not is_part:
+            scan_from([first for _ in slots], x, out, at, part)
+            return
+        starts = [totals_of(running, at, slot)[max(number - 1, 0)] for slot in slots]
+        if identity is not None:
+            # One path for all the parts takes fewer registers than two.
+            starts = [np.where(number > 0, start, first if has_initial else identity) for start in starts]
+            scan_from(starts, x, out, at, part)
+        elif number > 0:
+            scan_from(starts, x, out, at, part)
+        else:
+            scan_from([first for _ in slots], x, out, at, part)
 
     return scan_row
 
@@ -70,7 +92,7 @@ def scan_tiles(
             fetch_ahead(lead(x))
         at = row_index(lead(x), row)
         items = cuda.local.array(count, item)
-        valid = load(pick(pick(x, at), slice(part * length, None)), items, 0, 1)
+        valid = load(pick(pick(x, at), slice(part * length, None)), items, 0)
         if is_padding_harmless:
             scan(items, items, state[row], part, stamp=stamp, initial=read_initial(initial))
         else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.column_grids import column_grid
 from coopbench.ops.algorithms.item_maps import passed
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.algorithms.tile_rows import launch_rows
@@ -10,8 +9,16 @@ from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import backwards, is_columnar, row_count
 from coopbench.ops.folds.fold import Fold, arrays_of, plan_fold
-from coopbench.ops.folds.rows import held_type, initial_argument, long_rows_group, program_policy, suits_programs
-from coopbench.ops.reduce.row_plan import launch_columns as launch_reduce_of_columns
+from coopbench.ops.folds.rows import (
+    column_policy,
+    held_type,
+    initial_argument,
+    long_rows_group,
+    program_policy,
+    suits_programs,
+)
+from coopbench.ops.reduce.row_plan import plan_parts
+from coopbench.ops.workloads.columns import part_length
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
@@ -19,10 +26,9 @@ from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
 
-from .column_kernel import scan_columns
 from .kernels import scan_tiles, scanned_rows
 from .segment_kernel import scan_segments
-from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -64,13 +70,13 @@ def _plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, 
 
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, exclusive: bool) -> None:
+    policy = column_policy(planner, COLUMN_WORKLOAD, [*arrays, out], fold.work)
     # Parts make the array be read twice, so they are only for columns that would leave most of the GPU idle.
-    least_blocks = planner.multiprocessors // 2
-    grid = column_grid(planner, [*arrays, out], fold.work, least_blocks=least_blocks, item_map=fold.item_map)
-    totals = grid.for_each_part(planner, out, fold.work, is_needed=bool(grid.parts > 1))
-    if grid.parts > 1:
-        launch_reduce_of_columns(planner, grid, arrays, totals, fold.of_parts())
+    length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors // 2)
+    others = initial_argument(fold)
+    if length is not None:
+        totals = plan_parts(planner, policy, arrays, fold, length)
         _plan_columns(planner, [totals], totals, fold.of_totals(), exclusive=False)
-    arguments = passed(fold.source([*map(grid.words, arrays)])), grid.words(out), grid.slots(totals), fold.initial
-    options = {"dtype": arrays[0].item, "result": out.item, "exclusive": exclusive}
-    grid.launch(planner, scan_columns, arguments, **options, **fold.options)
+        others = {"running": totals, **others}
+    options, rows = {**fold.options, "exclusive": exclusive}, {"x": fold.source(arrays), "out": out}
+    launch_rows(planner, policy, scanned_rows, options, rows, others, part_length=length)

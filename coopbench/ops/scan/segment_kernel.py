@@ -38,7 +38,7 @@ def scan_segments(
         heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
         find_heads(bounds, lead(x).size, tile, heads)
-        valid = load(pick(x, slice(start, end)), items, start, 1)
+        valid = load(pick(x, slice(start, end)), items, start)
         scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp, initial=read_initial(initial))
         store(out[start:end], items)
 

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from coopbench.ops.algorithms.tile_rows import capacity, team_size
 from coopbench.ops.core.row_sizes import LONG, widened
+from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.restrictions import coalescing
 from coopbench.ops.workloads.rows import LOOK_BACK_GUESS, first_guess, long_size, row_workload, size_within
 from coopbench.ops.workloads.samples import (
@@ -99,6 +100,7 @@ _LONG_PINS = {
 WORKLOAD = tile_workload(
     "scan", _make, _RUNNING_SUMS, _by_rule, size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE)
 )
+COLUMN_WORKLOAD = column_workload("column_scan", _RUNNING_SUMS)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",
     guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),

@@ -8,7 +8,7 @@ from coopbench.ops.core.operation import Operation, Output
 from coopbench.primitives.runtime.calls import Call
 
 from .plan import plan_softmax
-from .tuning import LONG_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, WORKLOAD
 
 
 def softmax(x: Any, *, axis: int = -1, offsets: Any = None, out: Any = None, stream: Any = None) -> Any:
@@ -30,4 +30,6 @@ def outputs(call: Call) -> list[Output]:
     return [Output(x.item, x.shape)]
 
 
-OPERATION = Operation(softmax, outputs, plan_softmax, (WORKLOAD, LONG_WORKLOAD), input_names=("x", "offsets"))
+OPERATION = Operation(
+    softmax, outputs, plan_softmax, (WORKLOAD, LONG_WORKLOAD, COLUMN_WORKLOAD), input_names=("x", "offsets")
+)

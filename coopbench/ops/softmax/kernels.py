@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.tile_rows import part_of_row, place_in, row_of
+from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, place_in, row_of, totals_of
 from coopbench.ops.core.row_sizes import widened, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
@@ -40,36 +40,48 @@ def join_summaries(a: Any, b: Any) -> Any:
     return b.top, b.total + a.total * math.exp(a.top - b.top)
 
 
-def whole_rows(rows_ahead: int = 0) -> Any:
-    """A prefetch keeps the memory busy where few blocks fit a multiprocessor, or where they wait for each other."""
+def _softmax(t: Any) -> Any:
+    powers = np.exp(t - t.max())
+    return powers * (1 / powers.sum())
 
-    def softmax_row(batch: Any, x: Any, out: Any) -> None:
+
+def _summary(t: Any) -> Any:
+    top = tile.reduce(t, "max")
+    # A part that is all minus infinity must add nothing to its row, and not NaN.
+    return top, np.where(top == -np.inf, 0, np.exp(t - top).sum())
+
+
+def whole_rows(work: ItemType, rows_ahead: int = 0, share: Share = WHOLE_ROW) -> Any:
+    """A prefetch keeps the memory busy where few blocks fit a multiprocessor, or where they wait for each other."""
+    locate, read, write = share.locator(), share.loader(0, work.numpy), share.storer()
+
+    def softmax_row(sizes: Any, x: Any, out: Any) -> None:
         row, last = tile.program_id(), tile.num_programs() - 1
         if rows_ahead and row + rows_ahead <= last:
-            tile.prefetch(row_of(x, place_in(batch, min(row + rows_ahead, last))))
-        at = place_in(batch, row)
-        t = tile.load(row_of(x, at))
-        powers = np.exp(t - t.max())
-        tile.store(row_of(out, at), powers * (1 / powers.sum()))
+            tile.prefetch(row_of(x, place_in(sizes, min(row + rows_ahead, last))))
+        at, _, part = locate(sizes, x)
+        write(out, at, part, [_softmax(t) for t in read(x, at, part)])
 
     return softmax_row
 
 
-def summarised_parts(length: int) -> Any:
-    def summarise_part(batch: Any, x: Any, summaries: Any) -> None:
-        row, part = part_of_row(x, length)
-        t = tile.load(x[place_in(batch, row)][part])
-        top = t.max(initial=-np.inf)
-        # A part that is all minus infinity must add nothing to its row, and not NaN.
-        summaries[tile.program_id()] = top, np.exp(t - np.maximum(top, np.finfo(t.dtype).min)).sum()
+def summarised_parts(work: ItemType, share: Share) -> Any:
+    locate, read = share.locator(), share.loader(0, work.numpy)
+
+    def summarise_part(sizes: Any, x: Any, summaries: Any) -> None:
+        at, number, part = locate(sizes, x)
+        for slot, summary in enumerate([_summary(t) for t in read(x, at, part)]):
+            totals_of(summaries, at, slot)[number] = summary
 
     return summarise_part
 
 
-def normalised_parts(length: int) -> Any:
-    def normalise_part(batch: Any, x: Any, out: Any, summaries: Any) -> None:
-        row, part = part_of_row(x, length)
-        at, summary = place_in(batch, row), summaries[row]
-        tile.store(out[at][part], np.exp(tile.load(x[at][part]) - summary["top"]) * (1 / summary["total"]))
+def normalised_parts(work: ItemType, share: Share) -> Any:
+    locate, read, write = share.locator(), share.loader(0, work.numpy), share.storer()
+
+    def normalise_part(sizes: Any, x: Any, out: Any, summaries: Any) -> None:
+        at, _, part = locate(sizes, x)
+        pairs = [(t, totals_of(summaries, at, slot)[0]) for slot, t in enumerate(read(x, at, part))]
+        write(out, at, part, [np.exp(t - summary["top"]) * (1 / summary["total"]) for t, summary in pairs])
 
     return normalise_part

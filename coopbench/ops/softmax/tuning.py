@@ -9,6 +9,7 @@ from numpy.random import Generator
 from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.workloads.alignment import for_alignment
+from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import LANES, row_workload, size_within
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.tiles import (
@@ -40,11 +41,11 @@ def _normalised(rows: Array) -> dict[str, Array]:
 
 
 def _make(policy: Policy, dtype: DType) -> Any:
-    return kernel_for_tuner(whole_rows(), UnorderedTiles, policy, dtype)
+    return kernel_for_tuner(whole_rows(widened(parse_dtype(dtype))), UnorderedTiles, policy, dtype)
 
 
 def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    knobs = knobs_by_rule(whole_rows(), UnorderedTiles, dtype, size, rows, target)
+    knobs = knobs_by_rule(whole_rows(widened(dtype)), UnorderedTiles, dtype, size, rows, target)
     gains = rows > MOST_SPREAD_ROWS and size > _LEAST_PREFETCHED
     return knobs | {"ahead_kib": _AHEAD_KIB[1] if gains else 0}
 
@@ -101,6 +102,7 @@ WORKLOAD = tile_workload(
     constraints=[is_sensible, uses_all_blocks, _prefetch_can_gain],
     **_SETTINGS,
 )
+COLUMN_WORKLOAD = column_workload("column_softmax", _SOFTMAX, {"threads_per_sm": 0}, **_SETTINGS)
 LONG_WORKLOAD = row_workload(
     "long_softmax",
     _make,

@@ -37,6 +37,7 @@ from coopbench.primitives.wrappers.wrapper import wrap
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs, Policy
+from coopbench.results.wording import describe_work
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD
 
 from .alignment import for_alignment, has_few_rows
@@ -110,10 +111,10 @@ def kernel_for_tuner(function: Any, kind: type[UnorderedTiles], policy: Policy, 
     """A workload's `make`, for dense and aligned rows that the policy's tile holds."""
     item = parse_dtype(dtype)
     knobs = wrap(kind(item, lanes=policy.knobs.get("lanes") or None), None, None, {"policy": policy}).policy.knobs
-    vector = math.gcd(knobs[VECTOR.name], knobs[ITEMS.name], widest_vector(item.size))
+    vector = math.gcd(knobs.get(VECTOR.name, 1), knobs[ITEMS.name], widest_vector(item.size))
     knobs = {**policy.knobs, **knobs, VECTOR.name: vector, ANY_WIDTH: HELD}
     example = dense_example(item, _MANY_ROWS, capacity(knobs))
-    return lowered_kernel(Policy(knobs, arch=policy.arch), lambda: function, {}, example, _MANY_ROWS)
+    return lowered_kernel(Policy(knobs, arch=policy.arch), lambda: function, {}, example, (_MANY_ROWS, 1, 1))
 
 
 def is_sensible(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
@@ -157,7 +158,7 @@ def knobs_by_rule(
     # More classes of counts would mean more kernels to compile.
     rows = _USUAL_FEW_ROWS if rows <= MOST_SPREAD_ROWS else _MANY_ROWS
     example = dense_example(item, rows, round_up(size, min(widest_vector(item.size), power_of_two(size))))
-    by_rule = Rules(Survey.of(read_example(function, example, rows)), target).knobs()
+    by_rule = Rules(Survey.of(read_example(function, example, (rows, 1, 1))), target).knobs()
     usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs)}
     knobs = {name: by_rule.get(name, default) for name, default in usual.items()}
 
@@ -227,3 +228,16 @@ def tile_workload(
         "restrictions": [for_alignment],
     }
     return row_workload(name, make, task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _AnySizeWorkload(RowWorkload):
+    def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
+        return self.guess(dtype, LONG) if self.guess else None
+
+
+def any_size_workload(name: str, make: Callable[..., Any], task: RowTask, usual: Knobs, **settings: Any) -> RowWorkload:
+    """One policy serves every shape, once its restrictions have fitted it. `usual` are the untuned knobs."""
+    one_size = {"sizes": [LONG], "size_of": lambda dtype, width: LONG, "guess": lambda dtype, size: dict(usual)}
+    alone = {"benchmarked": None, "constraints": (), "describe": lambda x: describe_work(x.size, None, None)}
+    return row_workload(name, make, task, _AnySizeWorkload, **(one_size | alone | settings))

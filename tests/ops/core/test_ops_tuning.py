@@ -29,6 +29,7 @@ from coopbench.tuning.workers import builders
 from coopbench.tuning.workload.workload import CHECKED_ITEMS
 
 TARGET = FakeDriver().targets[0]
+FOLDS = "reduce", "scan", "softmax"
 
 
 @pytest.fixture
@@ -88,6 +89,9 @@ CALLS = [
     call_of("reduce", "float32", (5000, 111), axis=-1),
     call_of("reduce", "int32", (2000, 20_001), axis=-1),
     call_of("softmax", "bfloat16", (9000, 77)),
+    call_of("reduce", "bfloat16", (1000, 1000), axis=0),
+    call_of("scan", "float32", (100_000, 64), axis=0),
+    call_of("softmax", "float32", (64, 128, 512), axis=1),
     call_of("sort", "bfloat16", (1835, 2365)),
     call_of("kth", "float32", (2000, 901), k=450),
     call_of("topk", "float32", (200, 20_001), k=100),
@@ -116,6 +120,9 @@ def test_a_recorded_calls_candidate_launches_what_its_knobs_do_once_they_are_sto
         ("ops.reduce", LONG, "reduce", {"axis": -1}),
         ("ops.scan", 2560, "scan", {"axis": -1}),
         ("ops.softmax", 80, "softmax", {}),
+        ("ops.column_reduce", LONG, "reduce", {"axis": 0}),
+        ("ops.column_scan", LONG, "scan", {"axis": 0}),
+        ("ops.column_softmax", LONG, "softmax", {"axis": 0}),
         ("ops.sort", 640, "sort", {}),
         ("ops.argsort", 640, "sort", {"return_indices": True}),
         ("ops.small_sort", 640, "sort", {"return_indices": True}),
@@ -166,7 +173,9 @@ def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_afte
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("name", ["reduce", "scan", "softmax", "sort", "argsort", "small_sort", "kth"])
+@pytest.mark.parametrize(
+    "name", [*FOLDS, *(f"column_{each}" for each in FOLDS), "sort", "argsort", "small_sort", "kth"]
+)
 def test_a_workloads_whole_call_gives_what_its_reference_does(name):
     workload, size = registry.workloads()[f"ops.{name}"], 32
     case = Case(workload, parse_dtype("float32"), size, 5 * size)
