@@ -50,7 +50,8 @@ struct WarpReduce {
   }
 };
 
-template <class T, int W>
+// With CONVERGED, all the lanes of the physical warp that have not returned make each call together.
+template <class T, int W, bool CONVERGED = false>
 struct WarpScan {
   using Cub = cub::WarpScan<T, W>;
   using TempStorage = typename Cub::TempStorage;
@@ -89,6 +90,16 @@ struct WarpScan {
   template <int N, class Op>
   COOPBENCH_INLINE T lanes_before(const T (&in)[N], Op op, T& aggregate) {
     if constexpr (W == 1) return aggregate = fold(in, op);
+    if constexpr (CONVERGED) {
+      T through = fold(in, op);
+#pragma unroll
+      for (int distance = 1; distance < W; distance *= 2) {
+        const T earlier = cub::ShuffleUp<W>(through, distance, 0, ~0u);
+        if (lane_id() % W >= distance) through = op(earlier, through);
+      }
+      aggregate = cub::ShuffleIndex<W>(through, W - 1, ~0u);
+      return cub::ShuffleUp<W>(through, 1, 0, ~0u);
+    }
     T through;
     Cub(temp).InclusiveScan(fold(in, op), through, op, aggregate);
     return cub::ShuffleUp<W>(through, 1, 0, warp_mask<W>());

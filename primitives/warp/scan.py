@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from coopbench.primitives.block.scan import Scan as BlockScan
+from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.primitives.wrappers.wrapper import Options, Threads, Wrapper, summing, wrap
 from coopbench.results.policy import Knobs
@@ -24,6 +25,12 @@ class Scan(BlockScan):
         return "coopbench::WarpScan<E, B>"
 
 
+@dataclass(frozen=True)
+class ConvergedScan(Scan):
+    def _collective(self, knobs: Knobs) -> str:
+        return "coopbench::WarpScan<E, B, true>"
+
+
 def inclusive_scan(
     dtype: Any,
     threads_per_block: Threads = None,
@@ -32,10 +39,12 @@ def inclusive_scan(
     threads_per_warp: int = 32,
     op: Any = "+",
     initial: Any = None,
+    converged: bool = False,
     **options: Unpack[Options],
 ) -> Wrapper:
-    """`block.inclusive_scan` for each logical warp, without the prefix callback."""
-    primitive = Scan.of(dtype, op, initial, exclusive=False, lanes=parse_lanes(threads_per_warp))
+    """`block.inclusive_scan` for each logical warp, without the prefix callback. ``converged`` is as for `reduce`."""
+    kind = ConvergedScan if parse_flag("converged", converged) else Scan
+    primitive = kind.of(dtype, op, initial, exclusive=False, lanes=parse_lanes(threads_per_warp))
     return wrap(primitive, threads_per_block, items_per_thread, options)
 
 
@@ -47,10 +56,12 @@ def exclusive_scan(
     threads_per_warp: int = 32,
     op: Any = "+",
     initial: Any = None,
+    converged: bool = False,
     **options: Unpack[Options],
 ) -> Wrapper:
     """`block.exclusive_scan` for each logical warp, without the prefix callback."""
-    primitive = Scan.of(dtype, op, initial, exclusive=True, lanes=parse_lanes(threads_per_warp))
+    kind = ConvergedScan if parse_flag("converged", converged) else Scan
+    primitive = kind.of(dtype, op, initial, exclusive=True, lanes=parse_lanes(threads_per_warp))
     return wrap(primitive, threads_per_block, items_per_thread, options)
 
 

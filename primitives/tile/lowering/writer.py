@@ -14,6 +14,7 @@ from coopbench.primitives.items.dtypes import BOOL
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.policy.cluster import cluster_alias
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
 from coopbench.primitives.tile.graph.program import Program
@@ -264,6 +265,8 @@ class Writer:
             options["threads_per_warp"] = lanes
         if factory == "reduce":
             options |= self._reduction_options(lanes, is_named=isinstance(options["op"], str))
+        elif factory.endswith("_scan") and lanes and 1 < lanes < WARP:
+            options["converged"] = self.layouts.are_warps_converged
         options[MIN_BLOCKS.keyword] = self.knobs[MIN_BLOCKS.name]
         make = getattr(warp if lanes else block, factory)
         policy = self.policy(slots)
