@@ -53,6 +53,8 @@
 #include "segments.cuh"
 #include "tile_steps.cuh"
 
+#include "staging.cuh"
+
 // It brings in much of CUB's device layer, which would slow every other build.
 #ifdef COOPBENCH_LOOK_BACK
 #include "look_back.cuh"

@@ -20,7 +20,7 @@ using Wrapping = cuda::std::conditional_t<sizeof(T) == 8, unsigned long long, un
 // The tile's length is a multiple of GRANULE, so so many slots are all valid or all spare. The first SURE are valid.
 template <int THREADS, int SLOTS, int RUN, int GRANULE, int SURE>
 struct Window {
-  static constexpr int COUNT = SLOTS, IN_RUNS = SLOTS, STEP = GRANULE;
+  static constexpr int COUNT = SLOTS, IN_RUNS = SLOTS, STEP = GRANULE, RUN_ITEMS = RUN;
   static constexpr bool IS_FULL = SURE == SLOTS;
   int start, remaining;
 

@@ -52,11 +52,28 @@ EARLY_LOADS = Knob(
     searched=(False, True),
     doc="Arrays that the kernel never writes are loaded as early as can be, which saves latency and costs registers.",
 )
-_ORDERED = "vectorize", "warp_transpose", "transpose"
-_ORDERED_DOC = "For a tile whose order matters. With `vectorize` each thread moves its own consecutive items."
-LOAD_ALGORITHM, STORE_ALGORITHM = (
-    replace(each, values=dict.fromkeys(_ORDERED, ""), default="vectorize", searched=_ORDERED, doc=_ORDERED_DOC)
-    for each in (transfer.LOAD_ALGORITHM, transfer.STORE_ALGORITHM)
+#: The algorithms of loads and stores that are CUB's.
+TRANSPOSES = "warp_transpose", "transpose"
+#: Those with which a warp copies its items through shared memory as one aligned run. A store has only the first.
+STAGED = "staged", "async"
+_TRANSFER_DOC = (
+    "With `vectorize` each thread moves its own items. The transposes are for a tile whose order matters. With "
+    "`staged` a warp copies its rows through shared memory in aligned vectors, whatever their width."
+)
+_LOADS, _STORES = ("vectorize", *TRANSPOSES, *STAGED), ("vectorize", *TRANSPOSES, STAGED[0])
+LOAD_ALGORITHM = replace(
+    transfer.LOAD_ALGORITHM,
+    values=dict.fromkeys(_LOADS, ""),
+    default="vectorize",
+    searched=("vectorize", *TRANSPOSES, *STAGED[1:]),
+    doc=f"{_TRANSFER_DOC} `async` does so with cp.async, from sm_80 on.",
+)
+STORE_ALGORITHM = replace(
+    transfer.STORE_ALGORITHM,
+    values=dict.fromkeys(_STORES, ""),
+    default="vectorize",
+    searched=_STORES,
+    doc=_TRANSFER_DOC,
 )
 _MODIFIER_DOC = "The PTX cache operator, for the parts of arrays that differ from program to program."
 LOAD_MODIFIER = replace(transfer.LOAD_MODIFIER, doc=_MODIFIER_DOC)

@@ -7,6 +7,7 @@ from tile_support import check, integers, normal, pinned
 
 import coopbench as cb
 from coopbench import tile
+from coopbench.primitives.tile.knobs import STAGED
 
 LANES = {"threads_per_program": 16, "threads_per_block": 32, "items_per_thread": 8, "vector_items": 8}
 BLOCK = {"threads_per_block": 14 if ON_SIMULATOR else 64, "items_per_thread": 16, "vector_items": 8}
@@ -89,3 +90,42 @@ def test_a_long_odd_row_is_read_once_and_in_vectors():
     compiled = cb.compile(log_sum_exp[4096], (np.zeros((4096, 9001), "f2"), np.zeros((4096, 2), "f4")), arch="sm_90")
     assert compiled.source.count("load_x") == 1
     assert "ld.global.v4" in compiled.ptx.replace(".nc", "")
+
+
+@tile.jit
+def running_sums(x, offsets, out):
+    start = offsets[tile.program_id()]
+    part = slice(start, start + min(offsets[tile.program_id() + 1] - start, 40))
+    tile.store(out[part], tile.load(x[part]).cumsum())
+
+
+@tile.jit
+def running_rows(x, out):
+    tile.store(out[tile.program_id()], tile.load(x[tile.program_id()]).cumsum())
+
+
+def staged(kernel, load, threads, items):
+    shape = {"threads_per_program": threads, "threads_per_block": 64, "items_per_thread": items, "vector_items": 1}
+    return pinned(kernel, load_algorithm=load, store_algorithm="staged", **shape)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("load", STAGED)
+@pytest.mark.parametrize(("threads", "items"), [(1, 40), (4, 10), (32, 3), (64, 2)])
+def test_staged_rows_may_adjoin_or_not(load, threads, items):
+    for dtype, width in ("float16", 37), ("uint8", 5), ("int64", 39), ("float32", 1001):
+        x = integers(0, 9, (203, width), dtype)
+        check(staged(running_rows, load, threads, items), len(x), x, np.zeros_like(x))
+    # A segment of over 40 items leaves a gap before the next.
+    offsets = integers(0, 42, 2000).cumsum()
+    x = integers(0, 9, offsets[-1], "int16")
+    check(staged(running_sums, load, threads, items), len(offsets) - 1, x, offsets, np.zeros_like(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arch", "copy"), [("sm_75", "ld.global.v4"), ("sm_80", "cp.async.cg")])
+def test_staged_rows_of_an_odd_width_are_moved_in_vectors(arch, copy):
+    x = np.zeros((4096, 37), "f2")
+    ptx = cb.compile(staged(running_rows, "async", 4, 10)[len(x)], (x, x.copy()), arch=arch).ptx.replace(".nc", "")
+    assert copy in ptx
+    assert "st.global.v4" in ptx

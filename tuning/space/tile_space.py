@@ -229,7 +229,7 @@ class TileSpace:
         for knob in (own.EARLY_LOADS, *_TRANSFERS, *_MODIFIERS, own.REDUCE_ALGORITHM):
             if knob not in kind.idle:
                 # Within one warp, the two transposes are the same.
-                searched = knob.searched[:2] if knob in _TRANSFERS and team.threads <= 32 else knob.searched
+                searched = [each for each in knob.searched if each != "transpose" or team.threads > 32]
                 factors.append(Factor([knob.name], [[value] for value in pins.get(knob.name, searched)]))
         for bound in self._bounds(shape):
             fitting = [

@@ -38,6 +38,7 @@ class Buffers:
         self._team = team
         self._ranges = ranges
         self.used_shared_bytes = 0
+        self._staged_sizes: set[int] = set()
         #: For each buffer, the text of its capacity if it may be too short, and otherwise None.
         self._limits: dict[Memory, str | None] = {}
         self.temporaries: list[Temporary] = []
@@ -46,6 +47,13 @@ class Buffers:
         """An array that a whole block has."""
         self.used_shared_bytes += count
         return self._source.declare(name, f"cuda.shared.array({count}, np.uint8)")
+
+    def find_room_to_stage(self, count: int) -> bool:
+        """The staged loads and stores that take so many bytes all share them."""
+        if count not in self._staged_sizes and self.used_shared_bytes + count <= _SHARED_BYTES:
+            self._staged_sizes.add(count)
+            self.used_shared_bytes += count
+        return count in self._staged_sizes
 
     def declare(self, memory: Memory) -> str | None:
         """Gives the buffer's capacity, if the kernel has to check that it is enough."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.knobs import Knob
+from coopbench.primitives.policy.rules import WARP
+from coopbench.primitives.runtime.views import VECTOR_BYTES
 from coopbench.primitives.tile import knobs, operators
 from coopbench.primitives.tile.graph import alignment, formulas, nodes, skew
 from coopbench.primitives.tile.graph.formulas import cpp_type
@@ -47,13 +49,33 @@ def _vector_items(writer: Writer, line: Line, layout: Layout) -> int:
     return min(skew.widest_run(line), layout.run) if skew.are_in_step(line, layout.anchor, writer.ranges) else 1
 
 
-def _transfer(writer: Writer, line: Line, window: Window) -> str:
+def _is_staged(writer: Writer, knob: Knob, line: Line, layout: Layout) -> bool:
+    """Whether the knob asks for that, each warp's items of the line may be one run, and shared memory has room."""
+    team, size = writer.team, line.memory.dtype.itemsize
+    if writer.knobs[knob.name] not in knobs.STAGED or team.is_interleaved or team.block_threads % WARP or layout.anchor:
+        return False
+    if team.threads < WARP:
+        has_runs = writer.layouts.are_warps_converged and not layout.is_long
+    else:
+        has_runs = team.threads == WARP or team.is_elastic or layout.run == layout.slots
+    is_plain = alignment.is_dense(line) and alignment.natural_alignment(line) == size < VECTOR_BYTES
+    room = team.block_threads // WARP * (WARP * layout.slots * size + VECTOR_BYTES)
+    return has_runs and is_plain and alignment.is_own(line) and writer.buffers.find_room_to_stage(room)
+
+
+def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
     """The C++ class that moves a thread's items of the line."""
-    vector = _vector_items(writer, line, window.layout)
+    team, vector = writer.team, _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
-    if writer.team.is_interleaved and not alignment.is_dense(line):
+    if team.is_interleaved and not alignment.is_dense(line):
         return f"tile::ColumnTransfer<{item_word}>"
-    return f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
+    direct = (
+        f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
+    )
+    if not _is_staged(writer, knob, line, window.layout):
+        return direct
+    copy = f"tile::Copy::{writer.knobs[knob.name].upper()}"
+    return f"tile::StagedTransfer<{min(team.threads, WARP)}, {team.block_threads // WARP}, {copy}, {direct}>"
 
 
 def _transposing(writer: Writer, knob: Knob, line: Line, length: Node) -> str | None:
@@ -61,11 +83,8 @@ def _transposing(writer: Writer, knob: Knob, line: Line, length: Node) -> str | 
     algorithm = str(writer.knobs[knob.name])
     is_blocked = writer.layouts.families[length].is_ordered and writer.layouts.of(length).slots > 1
     takes_every_item = isinstance(line.step, nodes.Constant) and line.step.value == 1
-    if (
-        algorithm == "vectorize"
-        or writer.team.is_interleaved
-        or not (is_blocked and line.memory.view and takes_every_item)
-    ):
+    suits = is_blocked and line.memory.view and takes_every_item and not writer.team.is_interleaved
+    if algorithm not in knobs.TRANSPOSES or not suits:
         return None
     return "transpose" if writer.team.is_warp or writer.team.threads % 32 else algorithm
 
@@ -90,7 +109,8 @@ def load(writer: Writer, line: Line, length: Node) -> str:
         return out
     step = Step(writer, window)
     address = step.address(line, writes=False)
-    method = f"{_transfer(writer, line, window)}::load<{_cpp_modifier(writer, knobs.LOAD_MODIFIER, line)}>"
+    mover = _transfer(writer, knobs.LOAD_ALGORITHM, line, window)
+    method = f"{mover}::load<{_cpp_modifier(writer, knobs.LOAD_MODIFIER, line)}>"
     body = f"{method}(slots, {_window_start(step, address)}, {address.stride}, {step.output(out, dtype)});"
 
     def in_numpy(call: Simulated) -> None:
@@ -144,7 +164,8 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
         fill = f"float wide[slots.COUNT]{{}};\n{fill}\ncoopbench::convert_all(wide, items);"
     else:
         fill = step.for_each(f"items[i] = {step.expressions.name(tile)};")
-    method = f"{_transfer(writer, line, window)}::store<{_cpp_modifier(writer, knobs.STORE_MODIFIER, line)}>"
+    mover = _transfer(writer, knobs.STORE_ALGORITHM, line, window)
+    method = f"{mover}::store<{_cpp_modifier(writer, knobs.STORE_MODIFIER, line)}>"
     body = f"""
         {held} items[slots.COUNT]{{}};
         {fill}

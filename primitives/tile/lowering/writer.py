@@ -18,7 +18,7 @@ from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import INT64, Line, Node
 from coopbench.primitives.tile.graph.program import Program
-from coopbench.primitives.tile.knobs import CLUSTER, REDUCE_ALGORITHM, Team
+from coopbench.primitives.tile.knobs import CLUSTER, REDUCE_ALGORITHM, STAGED, Team
 from coopbench.primitives.wrappers.primitive import ELASTIC
 from coopbench.primitives.wrappers.probe import ProbePolicy
 from coopbench.primitives.wrappers.wrapper import Wrapper
@@ -253,7 +253,9 @@ class Writer:
 
     def policy(self, slots: int) -> Policy:
         """For wrappers whose threads have so many items each."""
-        return replace(self.probe, knobs=_WRAPPERS_DEFAULTS | self.knobs | {ITEMS.name: slots}, _is_tile_given=True)
+        # The wrappers' own loads and stores have no staged algorithm.
+        known = {name: value for name, value in self.knobs.items() if value not in STAGED}
+        return replace(self.probe, knobs=_WRAPPERS_DEFAULTS | known | {ITEMS.name: slots}, _is_tile_given=True)
 
     def wrapper(self, factory: str, dtype: DType, slots: int, *, lanes: int | None = None, **options: Any) -> str:
         """Of the team's own scope, or for logical warps of so many `lanes`. A knob that is not chosen is looked up."""
