@@ -58,3 +58,13 @@ def test_an_operator_that_does_not_commute_takes_odd_rows_in_order(program):
     x = affine_maps(2, width - 3)
     assert_same(with_program("scan", knobs)(x, then, axis=-1), running := running_maps(x, 1))
     assert_same(with_program("reduce", knobs)(x, then, axis=-1), running[:, -1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [1, 9, 33, 77, 1001, 4095, 20_001])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+def test_odd_rows_with_untuned_knobs(dtype, width):
+    x = numbers(dtype, 2051, width)
+    wide = x.astype(np.float64)
+    assert_same(to_host(fresh("reduce")(placed(x, 1), axis=-1, dtype=dtype)), wide.sum(1).astype(int).astype(dtype))
+    assert_same(to_host(fresh("scan")(placed(x, 1), axis=-1, dtype=dtype)), wide.cumsum(1).astype(int).astype(dtype))

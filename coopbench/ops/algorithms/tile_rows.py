@@ -54,8 +54,8 @@ _SIMULATED_THREADS = 4
 _ELASTIC_ALGORITHMS = {
     "reduce_algorithm": ["butterfly"],
     "scan_algorithm": ["warp_scans"],
-    "load_algorithm": ["vectorize", "warp_transpose"],
-    "store_algorithm": ["vectorize", "warp_transpose"],
+    "load_algorithm": ["vectorize", "warp_transpose", *tile_knobs.STAGED],
+    "store_algorithm": ["vectorize", "warp_transpose", *tile_knobs.STAGED],
 }
 
 

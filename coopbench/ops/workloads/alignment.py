@@ -8,8 +8,8 @@ from coopbench.ops.core.row_sizes import TILE_BYTES
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
-from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.rules import WARP
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM, VECTOR
@@ -21,7 +21,9 @@ FEW_ROWS, FEW_ITEMS = 128, 1 << 21
 
 # A shorter row gains too little from a skew to pay for its extra slot, unless its accesses would be very narrow.
 _LEAST_SKEWED, _LEAST_SKEWED_IF_NARROW = 512, 64
-_NARROW_BYTES = 2
+_NARROW_BYTES, _WORD_BYTES = 2, 4
+# A thread of a staged row takes up to this much, and a block of logical warps at least that much.
+_STAGED_BYTES, _STAGED_BLOCK_BYTES = 80, 4096
 # The lanes of a program move at least this many consecutive bytes together, if `_SECTOR_LANES` of them can.
 _COALESCED_BYTES = 64
 _SECTOR_LANES = 8
@@ -47,10 +49,45 @@ def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool)
     aligned = 1 if commutes and has_few_rows(rows[0]) else _aligned_items(rows, wanted)
     if aligned < wanted and capacity(chosen) >= size:
         chosen[ITEMS.name] = math.ceil(size / team_size(chosen))
-    chosen |= _in_any_order(chosen, size, rows, aligned) if commutes else _in_order(chosen, rows, aligned)
+    if aligned < wanted and (staged := _staged(chosen, size, rows, aligned, commutes)):
+        chosen |= staged
+    else:
+        chosen |= _in_any_order(chosen, size, rows, aligned) if commutes else _in_order(chosen, rows, aligned)
     chosen[ITEMS.name] = round_up(chosen[ITEMS.name], chosen[VECTOR.name])
     mode = HELD if capacity(chosen) >= size else IN_PASSES
     return chosen | {ANY_WIDTH: mode + SKEWED if chosen[VECTOR.name] > aligned else mode}
+
+
+def _staged(knobs: Knobs, size: int, rows: Sequence[View], aligned: int, commutes: bool) -> Knobs | None:
+    """If the rows' own accesses would be narrow, each warp copies its rows through shared memory as one aligned run."""
+    sizes = [view.item.size for view in rows]
+    is_narrow = aligned * min(sizes) <= (_NARROW_BYTES if commutes else _LEAST_DIRECT_BYTES // 2)
+    if not is_narrow or (commutes and size >= _LEAST_SKEWED_IF_NARROW) or has_few_rows(rows[0]):
+        return None
+    lanes, threads = knobs.get("lanes", 0), knobs[THREADS.name]
+    if (
+        threads % WARP
+        or knobs.get(CLUSTER.name, 1) > 1
+        or not all(view.item.kind in "biuf" and is_dense(view) for view in rows)
+    ):
+        return None
+    # A staged access has high fixed costs, so fewer threads take more items each.
+    team, items = lanes or threads, knobs[ITEMS.name]
+    is_held = capacity(knobs) >= size
+    while is_held and team > 1 and team.bit_count() == 1 and 2 * items * max(sizes) <= _STAGED_BYTES:
+        team, items = team // 2, math.ceil(size / (team // 2))
+    block = USUAL_BLOCK if BLOCK_OF_WARPS * items * max(sizes) < _STAGED_BLOCK_BYTES else BLOCK_OF_WARPS
+    lanes, threads = (team, block) if team <= WARP else (0, team)
+    if 0 < lanes < WARP and not (is_held and all(view.is_contiguous for view in rows)):
+        return None
+    if not commutes:
+        # Threads whose own items take an odd count of words reach them in different banks.
+        per_word = max(_WORD_BYTES // max(sizes), 1)
+        items = (math.ceil(items / per_word) | 1) * per_word
+    if threads * items * sum(set(sizes)) > TILE_BYTES:
+        return None
+    shape = {"lanes": lanes, THREADS.name: threads, ITEMS.name: items, VECTOR.name: 1, MIN_BLOCKS.name: 0}
+    return {**shape, LOAD_ALGORITHM.name: "async", STORE_ALGORITHM.name: "staged"}
 
 
 def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -> Knobs:
