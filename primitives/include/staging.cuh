@@ -7,7 +7,7 @@
 namespace coopbench::tile {
 
 // How a run gets into shared memory. A GPU that lacks one way takes the one before.
-enum class Copy { STAGED, ASYNC };
+enum class Copy { STAGED, ASYNC, BULK };
 
 // A run of up to BYTES, which a whole warp copies.
 template <class T, int BYTES>
@@ -21,6 +21,9 @@ struct Run {
   // The bytes before `begin` are read too. They are in the array's own allocation, since that is aligned.
   template <Copy COPY, cub::CacheLoadModifier MODIFIER>
   COOPBENCH_INLINE void fetch() const {
+#if __CUDA_ARCH__ >= 900
+    if constexpr (COPY == Copy::BULK) return fetch_in_bulk();
+#endif
 #if __CUDA_ARCH__ >= 800
     if constexpr (COPY != Copy::STAGED) return fetch_async();
 #endif
@@ -29,7 +32,7 @@ struct Run {
       vectors[i] = uint4{};
       if (at + VECTOR <= end) vectors[i] = read<VECTOR, MODIFIER, uint4>(global + at);
     });
-    if (const int at = (end & -VECTOR) + lane * sizeof(T); at < end) item(shared, at) = item(global, at);
+    fetch_tail();
     for_each_vector([&](int i, int at) {
       if (at + VECTOR <= end) *reinterpret_cast<uint4*>(shared + at) = vectors[i];
     });
@@ -58,6 +61,37 @@ struct Run {
 #pragma unroll
     for (int i = 0; i < ROUNDS; ++i) visit(i, (32 * i + lane) * VECTOR);
   }
+
+  COOPBENCH_INLINE void fetch_tail() const {
+    if (const int at = (end & -VECTOR) + lane * sizeof(T); at < end) item(shared, at) = item(global, at);
+  }
+
+#if __CUDA_ARCH__ >= 900
+  // One lane starts the copy of all the whole vectors, and a barrier object counts their bytes as they arrive.
+  COOPBENCH_INLINE void fetch_in_bulk() const {
+    __shared__ unsigned long long barriers[32];
+    const unsigned barrier = __cvta_generic_to_shared(barriers + threadIdx.x / 32), bytes = end & -VECTOR;
+    if (lane == 0) asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" : : "r"(barrier) : "memory");
+    // The copy must come after the lanes' own accesses to both memories, and after the barrier is set up.
+    asm volatile("fence.proxy.async;" : : : "memory");
+    __syncwarp();
+    if (lane == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" : : "r"(barrier), "r"(bytes) : "memory");
+      if (bytes) {
+        const unsigned to = __cvta_generic_to_shared(shared);
+        asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                     : : "r"(to), "l"(__cvta_generic_to_global(global)), "r"(bytes), "r"(barrier) : "memory");
+      }
+    }
+    fetch_tail();
+    for (unsigned has_arrived = 0; !has_arrived;) {
+      asm volatile("{ .reg .pred done; mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0; selp.u32 %0, 1, 0, done; }"
+                   : "=r"(has_arrived) : "r"(barrier) : "memory");
+    }
+    __syncwarp();
+    if (lane == 0) asm volatile("mbarrier.inval.shared::cta.b64 [%0];" : : "r"(barrier) : "memory");
+  }
+#endif
 
 #if __CUDA_ARCH__ >= 800
   // The last copy reads only up to `end`.

@@ -55,7 +55,7 @@ EARLY_LOADS = Knob(
 #: The algorithms of loads and stores that are CUB's.
 TRANSPOSES = "warp_transpose", "transpose"
 #: Those with which a warp copies its items through shared memory as one aligned run. A store has only the first.
-STAGED = "staged", "async"
+STAGED = "staged", "async", "bulk"
 _TRANSFER_DOC = (
     "With `vectorize` each thread moves its own items. The transposes are for a tile whose order matters. With "
     "`staged` a warp copies its rows through shared memory in aligned vectors, whatever their width."
@@ -66,7 +66,7 @@ LOAD_ALGORITHM = replace(
     values=dict.fromkeys(_LOADS, ""),
     default="vectorize",
     searched=("vectorize", *TRANSPOSES, *STAGED[1:]),
-    doc=f"{_TRANSFER_DOC} `async` does so with cp.async, from sm_80 on.",
+    doc=f"{_TRANSFER_DOC} `async` does so with cp.async, from sm_80 on, and `bulk` with one bulk copy, from sm_90 on.",
 )
 STORE_ALGORITHM = replace(
     transfer.STORE_ALGORITHM,

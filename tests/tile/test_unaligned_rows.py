@@ -123,9 +123,11 @@ def test_staged_rows_may_adjoin_or_not(load, threads, items):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("arch", "copy"), [("sm_75", "ld.global.v4"), ("sm_80", "cp.async.cg")])
+@pytest.mark.parametrize(
+    ("arch", "copy"), [("sm_75", "ld.global.v4"), ("sm_80", "cp.async.cg"), ("sm_90", "cp.async.bulk.shared")]
+)
 def test_staged_rows_of_an_odd_width_are_moved_in_vectors(arch, copy):
     x = np.zeros((4096, 37), "f2")
-    ptx = cb.compile(staged(running_rows, "async", 4, 10)[len(x)], (x, x.copy()), arch=arch).ptx.replace(".nc", "")
+    ptx = cb.compile(staged(running_rows, "bulk", 4, 10)[len(x)], (x, x.copy()), arch=arch).ptx.replace(".nc", "")
     assert copy in ptx
     assert "st.global.v4" in ptx
