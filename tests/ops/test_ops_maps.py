@@ -9,9 +9,9 @@ from op_support import LONG, MID, affine_maps, fresh, keys, numbers, running_map
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.algorithms import segments
 from coopbench.ops.core import planner
 from coopbench.ops.reduce import row_plan
+from coopbench.ops.workloads import segments
 
 pytestmark = [
     pytest.mark.kernel,

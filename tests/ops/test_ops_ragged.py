@@ -9,8 +9,8 @@ from op_support import affine_maps, in_order, keys, numbers, running_maps, softm
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
-from coopbench.ops.algorithms import segments
 from coopbench.ops.sort import segment_plan
+from coopbench.ops.workloads import segments
 
 pytestmark = [
     pytest.mark.kernel,

@@ -12,10 +12,10 @@ from op_support import LONG, SORTED, fresh, numbers, to_host, with_knobs
 from support import ON_SIMULATOR, UFUNCS, assert_same
 
 import coopbench as cb
-from coopbench.ops.algorithms import segments
 from coopbench.ops.core import planner
 from coopbench.ops.folds import promotion
 from coopbench.ops.reduce import row_plan
+from coopbench.ops.workloads import segments
 from coopbench.primitives.items.dtypes import parse_dtype
 
 pytestmark = pytest.mark.usefixtures("small_tiles")

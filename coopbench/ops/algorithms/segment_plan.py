@@ -8,29 +8,33 @@ from coopbench.ops.core.rows import backwards
 from coopbench.primitives.block.segmented_scan import tail_bytes
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
+from coopbench.primitives.policy.knobs import thread_count, tile_size
 from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
+from coopbench.results.policy import Policy
 
 from . import segments
 from .item_maps import passed, source_argument
 
 
 class Tiles(NamedTuple):
-    """There is a block for each tile of the `arrays`, and each of its threads has `items`."""
+    """There is a block for each tile of the `arrays`."""
 
     arrays: Sequence[View]
     bounds: View
     firsts: View
     blocks: Size
-    items: int
+    policy: Policy
 
     def state(self, planner: Planner, op: Any, work: ItemType) -> View:
         return planner.plan.state((self.blocks * state_words(tail_bytes(parse_operator(op, work))),))
 
     def launch(self, planner: Planner, make: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         """The kernel's first parameters are `x`, `bounds` and `firsts`."""
-        kernel = planner.kernel(make, segments.THREADS, dtype=self.arrays[0].item, count=self.items, **options)
+        kernel = Kernel(
+            make, thread_count(self.policy.knobs), {"policy": self.policy, "dtype": self.arrays[0].item, **options}
+        )
         x = passed(source_argument(options.get("item_map"), self.arrays))
         planner.launch(kernel, self.blocks, x, self.bounds, self.firsts, *arguments)
 
@@ -54,10 +58,9 @@ def plan_firsts(planner: Planner, length: Size, bounds: View, tile: int) -> View
 
 
 def plan_tiles(
-    planner: Planner, arrays: Sequence[View], offsets: View, work: ItemType, *, is_mirrored: bool = False
+    planner: Planner, policy: Policy, arrays: Sequence[View], offsets: View, *, is_mirrored: bool = False
 ) -> Tiles:
     length = arrays[0].size
-    items = segments.items_per_thread(*(view.item for view in arrays), work)
     bounds = plan_bounds(planner, length, offsets, is_mirrored=is_mirrored)
-    firsts = plan_firsts(planner, length, bounds, segments.THREADS * items)
-    return Tiles(arrays, bounds, firsts, firsts.size - 1, items)
+    firsts = plan_firsts(planner, length, bounds, tile_size(policy.knobs))
+    return Tiles(arrays, bounds, firsts, firsts.size - 1, policy)

@@ -15,17 +15,15 @@ from numba import cuda
 
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import INT64, ItemType
+from coopbench.primitives.policy.knobs import ITEMS, tile_size
 from coopbench.primitives.thread.assertion import assertion
+from coopbench.results.policy import Policy
 
 from .bools import converting_load
-from .item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
+from .item_maps import Arrangement, ItemMap, mapping_loader, plain_loader
 
+#: In a block that checks offsets, or cuts tiles.
 THREADS = 128
-#: A thread has a bit of one word for each of its items. An odd count keeps threads' items in different banks.
-MOST_ITEMS = 31
-# This far ahead, items are on their way into the L2 cache while a block waits for its bounds and the earlier tiles.
-_AHEAD_BYTES = 1 << 22
-_NO_DELAYS = {"delay": "no_delay", "l2_write_latency_ns": 0}
 _BOUNDS_PER_THREAD = 4
 BOUNDS_PER_BLOCK = THREADS * _BOUNDS_PER_THREAD
 _OUTSIDE = "offsets runs outside x. Keep it from 0 to the length of x."
@@ -33,10 +31,6 @@ _FALLING = (
     "offsets falls from one place to the next. Pass the segments' bounds in rising order, from 0 to at most the "
     "length of x. For their lengths, that is 0 and then the running sums."
 )
-
-
-def items_per_thread(*items: ItemType) -> int:
-    return min(max(124 // max(item.size for item in items) - 1, 0) | 1, MOST_ITEMS)
 
 
 @cuda.jit(device=True)
@@ -49,9 +43,9 @@ def segment_end(bounds: Any, segment: int, length: int) -> Any:
 
 def bounds_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch: str | None) -> Any:
     """The kernel fails if the offsets are wrong, so no later one can be led out of bounds by them."""
-    tiles = SegmentTiles(_BOUNDS_PER_THREAD, arch)
-    load = tiles.wrapper("load", INT64, "striped", memory_dtype=dtype, cache_modifier="default")
-    store = tiles.wrapper("store", INT64, "striped", memory_dtype=place, cache_modifier="default")
+    plain: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
+    load = block.load(INT64, THREADS, _BOUNDS_PER_THREAD, "striped", memory_dtype=dtype, **plain)
+    store = block.store(INT64, THREADS, _BOUNDS_PER_THREAD, "striped", memory_dtype=place, **plain)
     check_range = assertion(_OUTSIDE, load.policy)
     check_order = assertion(_FALLING, load.policy)
 
@@ -94,70 +88,86 @@ def cut_tiles(tile: int) -> Any:
     return cut
 
 
-class SegmentTiles:
-    """Makes the wrappers and device functions of a kernel that has a block for each tile."""
+def transfer(factory: Any, policy: Policy, dtype: ItemType, memory_dtype: ItemType) -> Any:
+    """A block's load or store of its tile."""
+    algorithm = "warp_transpose" if policy.knobs[ITEMS.name] > 1 else "direct"
+    return factory(dtype, None, None, algorithm, memory_dtype=memory_dtype, cache_modifier="default", policy=policy)
 
-    def __init__(self, items: int, arch: str | None) -> None:
-        self._items = items
-        self._arch = arch
 
-    def wrapper(self, factory: str, dtype: Any, algorithm: str | None = None, **options: Any) -> Any:
-        plain = {"min_blocks_per_sm": 0, "arch": self._arch}
-        return getattr(block, factory)(dtype, THREADS, self._items, *filter(None, [algorithm]), **plain, **options)
+def tile_locator(policy: Policy, dtype: ItemType) -> Any:
+    """A device function that gives the range of this block's items, and that of the segments which end in its tile.
 
-    def transfer(self, factory: str, dtype: ItemType, memory_dtype: ItemType) -> Any:
-        algorithm = "warp_transpose" if self._items > 1 else "direct"
-        return self.wrapper(factory, dtype, algorithm, memory_dtype=memory_dtype, cache_modifier="default")
+    It asks for later items, which are then on their way while a block waits for its bounds and the earlier tiles.
+    """
+    tile, prefetch = tile_size(policy.knobs), block.prefetch(dtype, policy=policy)
+    ahead = policy.knobs["ahead_kib"] * 1024 // dtype.size
 
-    def loader(self, work: ItemType, dtype: ItemType, item_map: ItemMap | None) -> Loader:
-        if item_map is None:
-            return plain_loader(converting_load(functools.partial(self.transfer, "load"), work, dtype))
-        return mapping_loader(item_map, work, lambda item: self.transfer("load", item, item), Arrangement(THREADS))
-
-    def scan(self, work: ItemType, op: Any, *, exclusive: bool = False) -> Any:
-        return self.wrapper("segmented_look_back_scan", work, "warp_scans", op=op, exclusive=exclusive, **_NO_DELAYS)
-
-    def locator(self, dtype: ItemType) -> Any:
-        """A device function that gives the range of this tile's items, and that of the segments which end in it."""
-        tile = THREADS * self._items
-        prefetch = self.wrapper("prefetch", dtype)
-        ahead = _AHEAD_BYTES // dtype.size
-
-        @cuda.jit(device=True, forceinline=True)
-        def locate(x: Any, firsts: Any) -> tuple[Any, Any, Any, Any]:
-            number = np.int64(cuda.blockIdx.x)
-            first_segment = firsts[number]
-            end_segment = firsts[number + 1]
-            start = number * tile - first_segment
-            end = min((number + 1) * tile - end_segment, x.size)
+    @cuda.jit(device=True, forceinline=True)
+    def locate(x: Any, firsts: Any) -> tuple[Any, Any, Any, Any]:
+        number = np.int64(cuda.blockIdx.x)
+        first_segment = firsts[number]
+        end_segment = firsts[number + 1]
+        start = number * tile - first_segment
+        end = min((number + 1) * tile - end_segment, x.size)
+        if ahead:
             prefetch(x[start + ahead : end + ahead])
-            return start, end, first_segment, end_segment
+        return start, end, first_segment, end_segment
 
-        return locate
+    return locate
 
-    def head_finder(self) -> Any:
-        """A device function that sets `heads` for the thread's items. The whole block calls it."""
-        count = self._items
 
-        @cuda.jit(device=True, forceinline=True)
-        def find_heads(bounds: Any, length: int, tile: Any, heads: Any) -> None:
-            start, end, first_segment, end_segment = tile
-            masks = cuda.shared.array(THREADS, np.uint32)
-            rank = np.int64(cuda.threadIdx.x)
-            masks[rank] = 0
-            cuda.syncthreads()
-            # A segment whose end lies in the tile before may have its successor's head in this one.
-            segment = first_segment - 1 + rank
-            while segment < end_segment:
-                head = segment_end(bounds, segment, length)
-                if start <= head < end:
-                    offset = np.uint32(head - start)
-                    owner = np.uint32(offset // np.uint32(count))
-                    cuda.atomic.or_(masks, owner, np.uint32(1 << offset - owner * count))
-                segment += THREADS
-            cuda.syncthreads()
-            mask = masks[rank]
-            for i in range(count):
-                heads[i] = np.uint32(mask & np.uint32(1 << i)) != 0
+def tile_scanner(
+    policy: Policy, dtype: ItemType, work: ItemType, op: Any, item_map: ItemMap | None, *, exclusive: bool = False
+) -> tuple[Any, Any]:
+    """A loader's `lead`, and a device function that fills `items` with the running results of the block's tile.
 
-        return find_heads
+    That gives what `tile_locator`'s function does.
+    """
+    locate, find_heads, count = tile_locator(policy, dtype), _head_finder(policy), policy.knobs[ITEMS.name]
+    make_load = functools.partial(transfer, block.load, policy)
+    if item_map:
+        threads = policy.knobs["threads_per_block"]
+        lead, pick, load = mapping_loader(item_map, work, lambda item: make_load(item, item), Arrangement(threads))
+    else:
+        lead, pick, load = plain_loader(converting_load(make_load, work, dtype))
+    scan = block.segmented_look_back_scan(work, op=op, exclusive=exclusive, policy=policy)
+
+    @cuda.jit(device=True, inline="always")
+    def scan_tile(x: Any, bounds: Any, firsts: Any, items: Any, state: Any, stamp: int, initial: Any) -> Any:
+        tile = locate(lead(x), firsts)
+        start, end, _, _ = tile
+        heads = cuda.local.array(count, np.bool_)
+        find_heads(bounds, lead(x).size, tile, heads)
+        valid = load(pick(x, slice(start, end)), items, start)
+        scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp, initial=initial)
+        return tile
+
+    return lead, scan_tile
+
+
+def _head_finder(policy: Policy) -> Any:
+    """A device function that sets `heads` for the thread's items. The whole block calls it."""
+    threads, count = policy.knobs["threads_per_block"], policy.knobs[ITEMS.name]
+
+    @cuda.jit(device=True, forceinline=True)
+    def find_heads(bounds: Any, length: int, tile: Any, heads: Any) -> None:
+        start, end, first_segment, end_segment = tile
+        masks = cuda.shared.array(threads, np.uint32)
+        rank = np.int64(cuda.threadIdx.x)
+        masks[rank] = 0
+        cuda.syncthreads()
+        # A segment whose end lies in the tile before may have its successor's head in this one.
+        segment = first_segment - 1 + rank
+        while segment < end_segment:
+            head = segment_end(bounds, segment, length)
+            if start <= head < end:
+                offset = np.uint32(head - start)
+                owner = np.uint32(offset // np.uint32(count))
+                cuda.atomic.or_(masks, owner, np.uint32(1 << offset - owner * count))
+            segment += threads
+        cuda.syncthreads()
+        mask = masks[rank]
+        for i in range(count):
+            heads[i] = np.uint32(mask & np.uint32(1 << i)) != 0
+
+    return find_heads

@@ -66,7 +66,8 @@ def program_policy(
     return planner.policy(workload, _tabled(item), size, goes_by_rows=are_few, rows=rows, commutes=commutes)
 
 
-def column_policy(planner: Planner, workload: Workload, rows: Sequence[View], work: ItemType) -> Policy:
+def any_size_policy(planner: Planner, workload: Workload, rows: Sequence[View], work: ItemType) -> Policy:
+    """For columns or segments. The kernel loads or stores `rows`, and computes in `work`."""
     item = rows[0].item
     return planner.policy(workload, _tabled(item) if item.size in _TABLED_BYTES else UINT64, LONG, rows=rows, work=work)
 

@@ -10,7 +10,7 @@ from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import Shape
 
 from .plan import plan_reduce
-from .tuning import COLUMN_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, SEGMENT_WORKLOAD, WORKLOAD
 
 _HAVE_IDENTITIES = ("+", "*", "&", "|", "^")
 
@@ -74,4 +74,4 @@ def folds_nothing(call: Call) -> bool:
     return not call["offsets"] and bool(call["x"].permuted(axis_numbers(call["x"], call["axis"])).size == 0)
 
 
-OPERATION = fold_operation(reduce, outputs, plan_reduce, (WORKLOAD, COLUMN_WORKLOAD))
+OPERATION = fold_operation(reduce, outputs, plan_reduce, (WORKLOAD, COLUMN_WORKLOAD, SEGMENT_WORKLOAD))

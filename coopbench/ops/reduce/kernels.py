@@ -64,7 +64,7 @@ def reduce_parts(
     tile = group.tile
     locate = group.locator(tile)
     lead, fold_tile = _tile_folder(group, dtype, op, work, item_map, is_striped)
-    write_result = result_writer(group.threads, policy.arch, op, work, initial_kind, place_of)
+    write_result = result_writer(policy, op, work, initial_kind, place_of)
     publish, gather = grid_reduce(policy, op, work)
 
     @cuda.jit
@@ -122,8 +122,7 @@ def _tile_folder(
 
 
 def result_writer(
-    threads: int,
-    arch: str | None,
+    policy: Policy,
     op: Any,
     work: ItemType,
     initial_kind: InitialKind,
@@ -144,7 +143,7 @@ def result_writer(
     # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
     # gives the initial value or the identity alone, which is an empty row's result.
     factory = warp.exclusive_scan if is_empty else warp.inclusive_scan
-    prepend = factory(work, threads, 1, threads_per_warp=1, op=op, arch=arch)
+    prepend = factory(work, None, 1, threads_per_warp=1, op=op, policy=policy)
     read_initial = initial_reader(initial_kind)
     is_total_alone = initial_kind is InitialKind.ABSENT and not is_empty
 

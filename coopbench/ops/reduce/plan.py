@@ -7,12 +7,14 @@ from coopbench.ops.core.axes import axis_numbers
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import memory_order, with_fewest_axes
 from coopbench.ops.folds.fold import Fold, arrays_of, plan_fold
+from coopbench.ops.folds.rows import any_size_policy
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.views import View
 
 from .row_plan import plan_rows
 from .segment_kernel import reduce_segments
+from .tuning import SEGMENT_WORKLOAD
 
 
 def plan_reduce(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -26,7 +28,9 @@ def plan_along(planner: Planner, call: Call, arrays: Sequence[View], out: View, 
         return
     if call["offsets"]:
         out = planner.output_vector(out)
-        tiles = plan_tiles(planner, [*map(planner.input_vector, arrays)], call["offsets"], fold.work)
+        arrays = [*map(planner.input_vector, arrays)]
+        policy = any_size_policy(planner, SEGMENT_WORKLOAD, arrays, fold.work)
+        tiles = plan_tiles(planner, policy, arrays, call["offsets"])
         plan_segments(planner, tiles, out, fold, first_wanted=1)
         return
     folded = axis_numbers(arrays[0], call["axis"])

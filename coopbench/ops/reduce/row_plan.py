@@ -8,7 +8,7 @@ from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import (
-    column_policy,
+    any_size_policy,
     held_type,
     initial_argument,
     long_rows_group,
@@ -105,7 +105,7 @@ def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: F
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:
     """`out` has one item in each column."""
-    policy = column_policy(planner, COLUMN_WORKLOAD, arrays, fold.work)
+    policy = any_size_policy(planner, COLUMN_WORKLOAD, arrays, fold.work)
     length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors * 3 // 2)
     if length is not None:
         plan_totals(planner, plan_parts(planner, policy, arrays, fold, length), out.without_last_axis(), fold)

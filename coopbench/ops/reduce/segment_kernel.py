@@ -7,9 +7,13 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import ItemMap
-from coopbench.ops.algorithms.segments import THREADS, SegmentTiles, segment_end
+from coopbench.ops.algorithms.segments import segment_end, tile_scanner
+from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.folds.fold import InitialKind
-from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.results.arguments import power_of_two
+from coopbench.results.policy import Policy
 
 from .kernels import result_writer
 
@@ -17,53 +21,44 @@ _MOST_SHARED_BYTES = 1 << 15
 
 
 def reduce_segments(
-    dtype: ItemType,
-    work: ItemType,
-    op: Any,
-    initial_kind: InitialKind,
-    item_map: ItemMap | None,
-    count: int,
-    arch: str | None,
+    policy: Policy,
+    dtype: Any,
+    op: Any = "+",
+    work: ItemType | None = None,
+    initial_kind: InitialKind = InitialKind.ABSENT,
+    item_map: ItemMap | None = None,
     place_of: Any = None,
 ) -> Any:
     """`out` gets the results of the segments from `first_wanted` on."""
-    tiles = SegmentTiles(count, arch)
-    locate = tiles.locator(dtype)
-    find_heads = tiles.head_finder()
-    lead, pick, load = tiles.loader(work, dtype, item_map)
-    scan = tiles.scan(work, op)
-    write_totals = _total_writer(op, work, initial_kind, place_of, count, arch)
-    item = work.numpy
+    dtype = parse_dtype(dtype)
+    work = work or widened(dtype)
+    lead, scan_tile = tile_scanner(policy, dtype, work, op, item_map)
+    write_totals = _total_writer(policy, op, work, initial_kind, place_of)
+    count, item = policy.knobs[ITEMS.name], work.numpy
 
     @cuda.jit
     def reduce_tile(
         x: Any, bounds: Any, firsts: Any, out: Any, first_wanted: int, state: Any, stamp: int, initial: Any
     ) -> None:
-        tile = locate(lead(x), firsts)
-        start, end, _, _ = tile
-        heads = cuda.local.array(count, np.bool_)
         items = cuda.local.array(count, item)
-        find_heads(bounds, lead(x).size, tile, heads)
-        valid = load(pick(x, slice(start, end)), items, start)
-        scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp)
+        tile = scan_tile(x, bounds, firsts, items, state, stamp, None)
         write_totals(items, bounds, lead(x).size, tile, out, first_wanted, initial)
 
     return reduce_tile
 
 
-def _total_writer(
-    op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any, count: int, arch: str | None
-) -> Any:
+def _total_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any) -> Any:
     """A device function for the whole block, which writes the results of the segments that end in its tile.
 
-    The running values go through shared memory, to a thread for each segment. Those of large structs take two turns.
+    The running values go through shared memory, to a thread for each segment. Those of large structs take turns.
     """
-    write_result = result_writer(THREADS, arch, op, work, initial_kind, place_of)
-    write_empty = _empty_writer(op, work, initial_kind, place_of, arch)
+    threads, count = policy.knobs[THREADS.name], policy.knobs[ITEMS.name]
+    write_result = result_writer(policy, op, work, initial_kind, place_of)
+    write_empty = _empty_writer(policy, op, work, initial_kind, place_of)
     gives_places = place_of is not None
     item = work.numpy
-    turns = math.ceil(THREADS * count * work.size / _MOST_SHARED_BYTES)
-    threads_per_turn = THREADS // turns
+    turns = power_of_two(math.ceil(threads * count * work.size / _MOST_SHARED_BYTES))
+    threads_per_turn = threads // turns
     items_per_turn = threads_per_turn * count
 
     @cuda.jit(device=True, forceinline=True)
@@ -96,15 +91,15 @@ def _total_writer(
                     write_result(out, place, running[np.uint32(own_end - 1 - start)], initial)
                     if gives_places:
                         out[place] -= own_start
-                segment += THREADS
+                segment += threads
 
     return write_totals
 
 
-def _empty_writer(op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any, arch: str | None) -> Any:
+def _empty_writer(policy: Policy, op: Any, work: ItemType, initial_kind: InitialKind, place_of: Any) -> Any:
     """A device function that writes the initial value, or else the identity, or else zeros. A place is -1."""
     has_value = isinstance(op, str) or initial_kind is not InitialKind.ABSENT or place_of is not None
-    write = result_writer(THREADS, arch, op, work, initial_kind, place_of, is_empty=has_value)
+    write = result_writer(policy, op, work, initial_kind, place_of, is_empty=has_value)
     item = work.numpy
     item_bytes = work.size
 

@@ -11,6 +11,7 @@ from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.restrictions import coalescing, suits_vectors
 from coopbench.ops.workloads.rows import WIDTHS, first_guess, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
+from coopbench.ops.workloads.segments import segment_workload
 from coopbench.ops.workloads.tiles import (
     MOST_SPREAD_ROWS,
     WIDEST_FINE_SIZE,
@@ -33,6 +34,7 @@ from coopbench.results.policy import Knobs, Policy
 
 from .kernels import reduce_tiles
 from .row_kernel import reduced_rows
+from .segment_kernel import reduce_segments
 
 #: A cluster has at most a block for this much of a row.
 LEAST_BLOCK_BYTES = 1 << 15
@@ -104,4 +106,5 @@ WORKLOAD = tile_workload(
     constraints=[_suits_size, uses_all_blocks],
     restrictions=[for_alignment, _for_long_rows],
 )
+SEGMENT_WORKLOAD = segment_workload("segment_reduce", reduce_segments, _SUMS)
 COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

@@ -9,7 +9,7 @@ from coopbench.primitives.policy.knobs import parse_flag
 from coopbench.primitives.runtime.calls import Call
 
 from .plan import plan_scan
-from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def scan(
@@ -50,4 +50,6 @@ def outputs(call: Call) -> list[Output]:
     return [Output(result, (x.size,) if axis is None else x.shape)]
 
 
-OPERATION = fold_operation(scan, outputs, plan_scan, (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, COLUMN_WORKLOAD))
+OPERATION = fold_operation(
+    scan, outputs, plan_scan, (WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, COLUMN_WORKLOAD, SEGMENT_WORKLOAD)
+)

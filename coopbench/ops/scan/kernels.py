@@ -1,10 +1,11 @@
-"""The kernels that scan rows."""
+"""The kernels that scan rows, columns and segments."""
 
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
+from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.item_maps import ItemMap, row_reader
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, totals_of
@@ -12,6 +13,7 @@ from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
 from coopbench.ops.folds.rows import initial_getter, operator_for_tiles, tile_loader
+from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.tile import language as tile
 from coopbench.primitives.tile import operators
@@ -100,3 +102,29 @@ def scan_tiles(
         store(out[at][part * length :], items)
 
     return scan_part
+
+
+def scan_segments(
+    policy: Policy,
+    dtype: Any,
+    op: Any = "+",
+    work: ItemType | None = None,
+    result: ItemType | None = None,
+    initial_kind: InitialKind = InitialKind.ABSENT,
+    item_map: ItemMap | None = None,
+    exclusive: bool = False,
+) -> Any:
+    """A block for each tile of a ragged array, which looks back at those before."""
+    dtype = parse_dtype(dtype)
+    work = work or widened(dtype)
+    _, scan_tile = segments.tile_scanner(policy, dtype, work, op, item_map, exclusive=exclusive)
+    store = segments.transfer(block.store, policy, work, result or dtype)
+    read_initial, count, item = initial_reader(initial_kind), store.items_per_thread, work.numpy
+
+    @cuda.jit
+    def scan_in_tile(x: Any, bounds: Any, firsts: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
+        items = cuda.local.array(count, item)
+        start, end, _, _ = scan_tile(x, bounds, firsts, items, state, stamp, read_initial(initial))
+        store(out[start:end], items)
+
+    return scan_in_tile

@@ -10,7 +10,7 @@ from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import backwards, is_columnar, row_count
 from coopbench.ops.folds.fold import Fold, arrays_of, plan_fold
 from coopbench.ops.folds.rows import (
-    column_policy,
+    any_size_policy,
     held_type,
     initial_argument,
     long_rows_group,
@@ -26,9 +26,8 @@ from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
 
-from .kernels import scan_tiles, scanned_rows
-from .segment_kernel import scan_segments
-from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
+from .kernels import scan_segments, scan_tiles, scanned_rows
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -46,7 +45,8 @@ def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
     *arrays, out = map(backwards, rows) if call["reverse"] else rows
 
     if offsets:
-        tiles = plan_tiles(planner, arrays, offsets, fold.work, is_mirrored=call["reverse"])
+        policy = any_size_policy(planner, SEGMENT_WORKLOAD, arrays, fold.work)
+        tiles = plan_tiles(planner, policy, arrays, offsets, is_mirrored=call["reverse"])
         arguments = out, tiles.state(planner, fold.op, fold.work), NEW_STAMP, fold.initial
         tiles.launch(planner, scan_segments, *arguments, result=out.item, exclusive=exclusive, **fold.options)
     else:
@@ -70,7 +70,7 @@ def _plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, 
 
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, exclusive: bool) -> None:
-    policy = column_policy(planner, COLUMN_WORKLOAD, [*arrays, out], fold.work)
+    policy = any_size_policy(planner, COLUMN_WORKLOAD, [*arrays, out], fold.work)
     # Parts make the array be read twice, so they are only for columns that would leave most of the GPU idle.
     length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors // 2)
     others = initial_argument(fold)

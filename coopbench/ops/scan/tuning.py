@@ -18,6 +18,7 @@ from coopbench.ops.workloads.samples import (
     on_few_items,
     widened_array,
 )
+from coopbench.ops.workloads.segments import segment_workload
 from coopbench.ops.workloads.tiles import (
     MOST_SPREAD_ROWS,
     WIDEST_FINE_SIZE,
@@ -32,7 +33,7 @@ from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
 from coopbench.results.policy import Knobs, Policy
 
-from .kernels import scan_tiles, scanned_rows
+from .kernels import scan_segments, scan_tiles, scanned_rows
 
 # No tile of a long row has fewer items for each word of its state.
 _ITEMS_PER_STATE_WORD = 128
@@ -100,6 +101,7 @@ _LONG_PINS = {
 WORKLOAD = tile_workload(
     "scan", _make, _RUNNING_SUMS, _by_rule, size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE)
 )
+SEGMENT_WORKLOAD = segment_workload("segment_scan", scan_segments, _RUNNING_SUMS)
 COLUMN_WORKLOAD = column_workload("column_scan", _RUNNING_SUMS)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",

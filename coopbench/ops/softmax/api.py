@@ -8,7 +8,7 @@ from coopbench.ops.core.operation import Operation, Output
 from coopbench.primitives.runtime.calls import Call
 
 from .plan import plan_softmax
-from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, WORKLOAD
 
 
 def softmax(x: Any, *, axis: int = -1, offsets: Any = None, out: Any = None, stream: Any = None) -> Any:
@@ -31,5 +31,9 @@ def outputs(call: Call) -> list[Output]:
 
 
 OPERATION = Operation(
-    softmax, outputs, plan_softmax, (WORKLOAD, LONG_WORKLOAD, COLUMN_WORKLOAD), input_names=("x", "offsets")
+    softmax,
+    outputs,
+    plan_softmax,
+    (WORKLOAD, LONG_WORKLOAD, COLUMN_WORKLOAD, SEGMENT_WORKLOAD),
+    input_names=("x", "offsets"),
 )

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, place_in, row_of, totals_of
 from coopbench.ops.core.row_sizes import widened, widest_short_row
@@ -25,11 +24,6 @@ def widest_cluster_row(item: ItemType) -> int:
 def summary_type(item: ItemType) -> ItemType:
     real = widened(item).numpy
     return parse_dtype(np.dtype([("top", real), ("total", real)], align=True))
-
-
-def exponential(item: ItemType) -> Any:
-    """A device function. The quick one is off by up to 1e-5, which a half type cannot show."""
-    return cuda.jit(device=True, fastmath={"afn"} if item != widened(item) else False)(lambda power: math.exp(power))
 
 
 def join_summaries(a: Any, b: Any) -> Any:

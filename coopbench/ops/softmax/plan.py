@@ -12,7 +12,7 @@ from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
-from coopbench.ops.folds.rows import column_policy
+from coopbench.ops.folds.rows import any_size_policy
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_totals
 from coopbench.ops.workloads.columns import part_length
@@ -32,7 +32,7 @@ from .kernels import (
     widest_whole_row,
 )
 from .segment_kernel import apply_summaries, as_summary
-from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, WORKLOAD
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, WORKLOAD
 
 
 def plan_softmax(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -63,7 +63,7 @@ def _plan_rows(planner: Planner, x: View, out: View) -> None:
 
 
 def _plan_columns(planner: Planner, x: View, out: View) -> None:
-    policy = column_policy(planner, COLUMN_WORKLOAD, [x, out], widened(x.item))
+    policy = any_size_policy(planner, COLUMN_WORKLOAD, [x, out], widened(x.item))
     length = part_length(planner, policy, x, least_blocks=planner.multiprocessors)
     if length is None:
         launch_rows(planner, policy, whole_rows, {"work": widened(x.item)}, {"x": x, "out": out})
@@ -82,7 +82,7 @@ def _plan_parts(planner: Planner, policy: Policy, x: View, out: View, length: Si
 
 def _plan_segments(planner: Planner, x: View, offsets: View, out: View) -> None:
     summary = summary_type(x.item)
-    tiles = plan_tiles(planner, [x], offsets, summary)
+    tiles = plan_tiles(planner, any_size_policy(planner, SEGMENT_WORKLOAD, [x], summary), [x], offsets)
     summaries = planner.temporary(summary, (tiles.bounds.size + 1,))
     fold = Fold(join_summaries, summary, item_map=ItemMap(OwnFunction(as_summary), (x.item,)))
     plan_reduce_of_segments(planner, tiles, summaries, fold, first_wanted=0)

@@ -1,15 +1,16 @@
 """The softmax of a ragged array. A reduction summarises each segment, and then each item looks its own up."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.segments import THREADS, SegmentTiles, segment_end
+from coopbench.ops.algorithms.segments import segment_end, tile_locator, transfer
 from coopbench.ops.core.row_sizes import widened
+from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import INT32, ItemType
-
-from .kernels import exponential
+from coopbench.results.policy import Policy
 
 
 def as_summary(item: Any) -> Any:
@@ -17,16 +18,14 @@ def as_summary(item: Any) -> Any:
     return item, np.where(item == np.inf, item - item, 1)
 
 
-def apply_summaries(dtype: ItemType, count: int, arch: str | None) -> Any:
-    tiles = SegmentTiles(count, arch)
+def apply_summaries(policy: Policy, dtype: ItemType) -> Any:
     work = widened(dtype)
-    real = work.numpy.type
-    locate = tiles.locator(dtype)
-    load = tiles.transfer("load", work, dtype)
-    store = tiles.transfer("store", work, dtype)
-    running_max = tiles.wrapper("inclusive_scan", INT32, "warp_scans", op="max")
-    exp = exponential(dtype)
-    tile_items = THREADS * count
+    locate = tile_locator(policy, dtype)
+    load, store = (transfer(factory, policy, work, dtype) for factory in (block.load, block.store))
+    running_max = block.inclusive_scan(INT32, op="max", policy=policy)
+    # The quick one is off by up to 1e-5, which a half type cannot show.
+    exp = cuda.jit(device=True, fastmath={"afn"} if dtype != work else False)(lambda power: math.exp(power))
+    real, threads, count, tile_items = work.numpy.type, load.threads_per_block, load.items_per_thread, load.tile_size
 
     @cuda.jit
     def apply_to_tile(x: Any, bounds: Any, firsts: Any, summaries: Any, out: Any) -> None:
@@ -37,7 +36,7 @@ def apply_summaries(dtype: ItemType, count: int, arch: str | None) -> Any:
         for i in range(count):
             marks[np.uint32(rank * count + i)] = 0
         cuda.syncthreads()
-        for segment in range(first_segment + 1 + rank, end_segment + 1, THREADS):
+        for segment in range(first_segment + 1 + rank, end_segment + 1, threads):
             head = segment_end(bounds, segment - 1, x.size)
             if head < min(end, segment_end(bounds, segment, x.size)):
                 marks[np.uint32(head - start)] = segment - first_segment

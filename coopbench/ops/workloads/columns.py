@@ -4,7 +4,6 @@ A block's programs run side by side, and each has `lanes` threads. The knobs tha
 which those follow, so one winner serves arrays of every shape.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from numpy.random import Generator
 
 from coopbench.ops.algorithms.tile_rows import COLUMNS, address_bits, is_dense, widest_vector
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import LONG, power_of_two_up_to
+from coopbench.ops.core.row_sizes import power_of_two_up_to
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
@@ -151,8 +150,7 @@ def _copy_row(sizes: Any, x: Any, out: Any) -> None:
 
 def column_workload(name: str, task: RowTask, usual: Knobs | None = None, **settings: Any) -> RowWorkload:
     """`task` is that of the workload for rows. `usual` has the untuned knobs that are not those of other operations."""
-    in_numpy = functools.partial(task.in_numpy, **task.options(LONG))
-    of_columns = ColumnTask(task.work, in_numpy, lambda size: {"axis": 0}, task.has_exact_sums)
+    of_columns = ColumnTask(task.work, task.on_rows, lambda size: {"axis": 0}, task.has_exact_sums)
     pin = {THREADS.name: (128, 256, 512), ITEMS.name: (4, 8, 16), MIN_BLOCKS.name: 0}
     space = {"knobs": _KNOBS, "pin": pin, "restrictions": [for_columns]}
     return any_size_workload(name, _make, of_columns, {**_USUAL, **(usual or {})}, **space, **settings)

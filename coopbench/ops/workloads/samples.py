@@ -54,6 +54,10 @@ class RowTask:
         results = self.in_numpy(x[: _period(x.shape[1])], **self.options(size))
         return {name: _repeated(result, len(x)) for name, result in results.items()}
 
+    def on_rows(self, rows: Array) -> Mapping[str, Array]:
+        """For a task whose options do not depend on the size."""
+        return self.in_numpy(rows, **self.options(None))
+
     def run(self, function: Callable[..., Any], x: Any, out: list[Any]) -> Any:
         """Call the operation's function for a benchmark."""
         return function(x, **self.options(None), out=out)

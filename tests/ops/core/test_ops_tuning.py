@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from fake_driver import FakeDriver
 from op_functions import function_on
+from op_support import fresh
 from scripted import ScriptedBuilders, ScriptedGpu
 
 from coopbench.calls.loading import Recorded, description_of
@@ -186,3 +187,28 @@ def test_a_workloads_whole_call_gives_what_its_reference_does(name):
     )
     for found, right in zip(out, expected.values(), strict=True):
         np.testing.assert_allclose(found, right.values, rtol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [f"{kind}_{name}" for kind in ("column", "segment") for name in FOLDS])
+def test_any_configuration_of_columns_or_segments_gives_what_the_reference_does(name):
+    workload, dtype = registry.workloads()[f"ops.{name}"], parse_dtype("float32")
+    case, generator = Case(workload, dtype, LONG, CHECKED_ITEMS), random.Random(0)
+    inputs = {key: array for key, array in case.arrays.items() if key != "out"}
+    for _ in range(3):
+        knobs = {key: generator.choice(values) for key, values in {**workload.knobs, **workload.pin}.items()}
+        knobs = SpaceBuilder(workload, dtype, LONG, TARGET.arch).nearest(knobs)
+        choose = lambda *problem, knobs=knobs: replace(choose_policy(*problem), knobs=knobs)  # noqa: E731
+        function = fresh(registry.operation_of(workload.name).name, choose)
+        found = function(**inputs, **workload.tuned_whole.options(LONG))
+        np.testing.assert_allclose(found, case.expected({})["out"].values, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "in_numpy"),
+    [("reduce", lambda x: [x.sum()]), ("scan", np.cumsum), ("softmax", lambda x: np.exp(x) / np.exp(x).sum())],
+)
+def test_the_reference_of_segments_covers_them_all(name, in_numpy):
+    case = Case(registry.workloads()[f"ops.segment_{name}"], parse_dtype("float32"), LONG, 50_000)
+    segments = np.split(case.arrays["x"], case.arrays["offsets"][1:-1])
+    np.testing.assert_allclose(case.expected({})["out"].values, np.concatenate([*map(in_numpy, segments)]), rtol=1e-5)
