@@ -68,7 +68,7 @@ def rate_chunks(
         chunk = (np.int64(cuda.blockIdx.x) - row * parts) * chunks_per_block + cuda.threadIdx.x // lanes
         keys = cuda.local.array(count, held)
         at = row_index(lead(x), row)
-        load(pick(pick(x, at), slice(chunk * chunk_items, length_of(lead(x), lengths, at))), keys, 0, 1)
+        load(pick(pick(x, at), slice(chunk * chunk_items, length_of(lead(x), lengths, at))), keys, 0)
         items = keys.view(bits)
         best = ordinal_of(items[0])
         for i in range(1, count):
@@ -121,7 +121,7 @@ def gather_chunks(
         length = length_of(lead(x), lengths, at)
         start = chosen[at][first + own_warp] * chunk_items
         keys = cuda.local.array(count, held)
-        load(pick(pick(x, at), slice(start, length)), keys, 0, 1)
+        load(pick(pick(x, at), slice(start, length)), keys, 0)
         items = keys.view(bits)
         to = np.int64(places[own_warp]) * chunk_items + lane
         for i in range(count):
