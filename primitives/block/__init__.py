@@ -6,6 +6,7 @@ from .exchange import exchange
 from .histogram import histogram
 from .look_back import look_back_scan
 from .merge_sort import merge_sort
+from .ordinal import ordinal
 from .prefetch import prefetch
 from .radix_rank import radix_rank
 from .radix_sort import radix_sort
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "look_back_scan",
     "merge_sort",
+    "ordinal",
     "prefetch",
     "radix_rank",
     "radix_sort",

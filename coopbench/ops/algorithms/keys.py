@@ -121,36 +121,6 @@ def _as_it_is(item: Any) -> Any:
     return item
 
 
-def ordered_zero(item: ItemType) -> int:
-    """What `ordered_bits` makes of zero, ascending. A positive key's bits add to it."""
-    if item.kind == "f":
-        return int(np.array(np.inf, item.numpy).view(item.unsigned.numpy))
-    return _sign_bit(item)
-
-
-def ordered_bits(item: ItemType, *, descending: bool) -> Any:
-    """A device function from a key's bits to an unsigned number that orders as NumPy orders the key."""
-    word: Any = np.uint64 if item.size == 8 else np.uint32
-    is_float = item.kind == "f"
-    all_bits = word(2 ** (8 * item.size) - 1)
-    sign = word(_sign_bit(item))
-    flip = all_bits if descending else word(0)
-    zero = word(ordered_zero(item))
-    # Less a negative key's bits, this is `zero` less the key's magnitude.
-    minus_zero = np.uint64(ordered_zero(item) + _sign_bit(item) if is_float else 0).view(np.int64)
-    nan = word(2 * ordered_zero(item) + 1 if is_float else 0)
-
-    @cuda.jit(device=True)
-    def order(bits: Any) -> Any:
-        if not is_float:
-            return word(word(bits) ^ sign ^ flip)
-        # Counted from minus infinity, the two zeros tie, and NaNs of either sign come out above infinity.
-        rank = word(minus_zero - np.int64(bits)) if word(bits) >= sign else word(zero + word(bits))
-        return word(min(rank, nan) ^ flip)
-
-    return order
-
-
 def last_key(item: ItemType, *, descending: bool) -> float:
     """The key that no other comes after."""
     if item == BOOL:
@@ -163,7 +133,3 @@ def last_key(item: ItemType, *, descending: bool) -> float:
 
 def padding_bits(item: ItemType, padding: float) -> Any:
     return np.array(padding, item.numpy).view(item.unsigned.numpy)[()]
-
-
-def _sign_bit(item: ItemType) -> int:
-    return 1 << (8 * item.size - 1) if item.kind in "if" else 0

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.slabs import Slab, slab_loader
 from coopbench.ops.core.rows import row_index, rows_in
@@ -56,7 +55,7 @@ def mark_range(key: ItemType, arch: str | None) -> Any:
     load = run_loader(key, CHUNK_THREADS, arch)
     bits = key.unsigned.numpy
     ordinal = radix_select.ordinal_type(key)
-    ordinal_of = ordered_bits(key, descending=False)
+    ordinal_of = block.ordinal(key, policy=load.policy)
     range_of = radix_select.range_reader(key)
 
     @cuda.jit

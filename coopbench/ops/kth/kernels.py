@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.topk import radix_select
+from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import INT32, INT64, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.results.policy import Policy
@@ -50,7 +50,7 @@ def tile_bisector(group: RowGroup, key: ItemType) -> Any:
     greatest = group.wrapper("reduce", ordinal, op="max")
     add = group.with_knobs({ITEMS.name: _COUNTERS}).wrapper("sum", INT32)
     sum_before = group.wrapper("exclusive_sum", INT32)
-    ordinal_of = ordered_bits(key, descending=False)
+    ordinal_of = block.ordinal(key, policy=least.policy)
     count = group.items
     last_ordinal = ordinal(np.iinfo(ordinal).max)
     one = ordinal(1)
@@ -102,7 +102,7 @@ def find_in_range(key: ItemType, arch: str | None) -> Any:
     count = load.items_per_thread
     bits = key.unsigned.numpy
     ordinal = radix_select.ordinal_type(key)
-    ordinal_of = ordered_bits(key, descending=False)
+    ordinal_of = block.ordinal(key, policy=load.policy)
     range_of = radix_select.range_reader(key)
 
     @cuda.jit

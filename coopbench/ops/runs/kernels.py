@@ -13,7 +13,6 @@ from coopbench.ops.algorithms.compaction import (
     tile_number,
     tile_prefetcher,
 )
-from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import BOOL, INT32, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
@@ -92,7 +91,7 @@ def _head_finder(policy: Policy, key: ItemType) -> Any:
     items = policy.knobs[ITEMS.name]
     if key.kind == "f":
         # Two floats are equal if they tie in a sort.
-        comparable = ordered_bits(key, descending=False)
+        comparable = block.ordinal(key, policy=policy)
     else:
         comparable = cuda.jit(device=True)((lambda bits: bits != 0) if key == BOOL else (lambda bits: bits))
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import ordered_bits
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.results.policy import Policy
 
 from .segment_kernels import BEGIN, LENGTH, PART, SLOT
 
@@ -23,9 +23,9 @@ def sweeps_of(key: ItemType, digit_bits: int) -> int:
     return -(-8 * key.size // digit_bits)
 
 
-def digit_reader(key: ItemType, descending: bool, digit_bits: int) -> Any:
+def digit_reader(key: ItemType, descending: bool, digit_bits: int, policy: Policy) -> Any:
     """A device function from a key's bits and a shift to its digit."""
-    order = ordered_bits(key, descending=descending)
+    order = block.ordinal(key, descending=descending, policy=policy)
     word = np.uint64 if key.size == 8 else np.uint32
     mask = np.uint32((1 << digit_bits) - 1)
 
@@ -78,11 +78,11 @@ def _stretch_counter(
     dtype: ItemType, descending: bool, items_per_thread: int, arch: str | None, digit_bits: int = DIGIT_BITS
 ) -> Any:
     """A device function for the whole block. It counts a tile of `keys` at each `step` from `start` to `end`."""
-    digit_of = digit_reader(dtype, descending, digit_bits)
     bits = dtype.unsigned.numpy
     digits, sweeps = 1 << digit_bits, sweeps_of(dtype, digit_bits)
     knobs: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
     load = block.load(bits, digits, items_per_thread, "striped", **knobs)
+    digit_of = digit_reader(dtype, descending, digit_bits, load.policy)
     tile = load.tile_size
     bins = sweeps * digits
 

@@ -64,7 +64,7 @@ def tile_mover(
     group = RowGroup(policy)
     digit_bits, is_aligned = knobs["digit_bits"], knobs["key_store"] == "aligned"
     digits = 1 << digit_bits
-    digit_of = digit_reader(key, descending, digit_bits)
+    digit_of = digit_reader(key, descending, digit_bits, policy)
     bits = key.unsigned.numpy
     index = place.numpy.type
     rank_digits = group.wrapper("radix_rank", np.uint32, radix_bits=digit_bits, warp_striped=True)

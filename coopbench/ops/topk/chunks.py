@@ -10,9 +10,9 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
-from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.algorithms.keys import length_checker, length_reader, padding_bits
 from coopbench.ops.core.rows import row_index
-from coopbench.primitives import warp
+from coopbench.primitives import block, warp
 from coopbench.primitives.items.dtypes import ItemType
 
 #: The items in a chunk.
@@ -58,7 +58,7 @@ def rate_chunks(
     (lead, pick, load), loaded = _key_loader(key, item_map, padding, RATING_THREADS, count, shape)
     least = warp.reduce(ordinal, RATING_THREADS, 1, op="min", broadcast=False, **shape)
     held, bits = loaded.numpy, key.unsigned.numpy
-    ordinal_of = ordered_bits(key, descending=largest)
+    ordinal_of = block.ordinal(key, descending=largest, policy=least.policy)
     length_of = length_reader(has_lengths)
     check_length = length_checker(has_lengths, least.policy)
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.algorithms.keys import length_checker, length_reader, padding_bits
 from coopbench.ops.algorithms.slabs import Slab, slab_loader, slab_storer
 from coopbench.ops.core.rows import row_index, rows_in
-from coopbench.primitives import warp
+from coopbench.primitives import block, warp
 from coopbench.primitives.items.dtypes import INT32, ItemType
 from coopbench.results.policy import Policy
 
@@ -98,7 +98,7 @@ def rate_column_chunks(
     """`chunks.rate_chunks` with a thread for each chunk."""
     load = run_loader(key, CHUNK_THREADS, arch)
     bits = key.unsigned.numpy
-    ordinal_of = ordered_bits(key, descending=largest)
+    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
     length_of = length_reader(has_lengths)
     check_length = length_checker(has_lengths, load.policy)
     fill = padding_bits(key, padding)
@@ -130,7 +130,7 @@ def count_column_digits(
     load = run_loader(key, COUNTING_THREADS, arch)
     bits = key.unsigned.numpy
     ordinal = radix_select.ordinal_type(key)
-    ordinal_of = ordered_bits(key, descending=largest)
+    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
     range_of = radix_select.range_reader(key)
     next_shift = radix_select.shift_reader(key)
     length_of = length_reader(has_lengths)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import length_checker, length_reader, ordered_bits, padding_bits
+from coopbench.ops.algorithms.keys import length_checker, length_reader, padding_bits
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.primitives import block
 from coopbench.primitives.block.stamps import state_words
@@ -55,7 +55,7 @@ def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float
     load = block.load(key.unsigned, THREADS, _ITEMS, "striped", **_plain(arch), cache_modifier="default")
     bits = key.unsigned.numpy
     ordinal = ordinal_type(key)
-    ordinal_of = ordered_bits(key, descending=largest)
+    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
     range_of = range_reader(key)
     next_shift = shift_reader(key)
     length_of = length_reader(has_lengths)
@@ -157,7 +157,7 @@ def keep_best(
     bits = key.unsigned.numpy
     tally = TALLY.numpy
     ordinal = ordinal_type(key)
-    ordinal_of = ordered_bits(key, descending=largest)
+    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
     range_of = range_reader(key)
     length_of = length_reader(has_lengths)
     fill = padding_bits(key, padding)
