@@ -1,15 +1,16 @@
 """The reduction and the scan of programs that run side by side. graph/columns.py says which do."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from coopbench.primitives.block.reduce import Reduce
 from coopbench.primitives.block.scan import Scan
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.items.structs import DType
-from coopbench.primitives.policy.knobs import thread_count
+from coopbench.primitives.policy.knobs import Knob, thread_count
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.wrappers.operators import OperatorPrimitive, parse_operator
+from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.results.policy import Knobs
 
 
@@ -17,8 +18,10 @@ class _OfColumn(OperatorPrimitive):
     """Its `lanes` are interleaved with those of the block's other programs."""
 
     workload = ""
-    knobs = ()
+    knobs: ClassVar[tuple[Knob, ...]] = ()
     is_interleaved = True
+    objection = Primitive.objection
+    is_duplicate = Primitive.is_duplicate
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         levels = self.threads(knobs)
