@@ -105,7 +105,7 @@ def test_knobs_that_change_no_code_have_one_value():
     assert (len(no_stores["store_modifier"]), len(no_stores["early_loads"])) == (1, 1)
     kernel, make_arguments = CASES["sorts"]
     ordered = space_of(kernel, ROWS, *make_arguments(1024)).space().parameters
-    assert (len(ordered["load_algorithm"]), len(ordered["sort_algorithm"])) == (3, 3)
+    assert (len(ordered["load_algorithm"]), len(ordered["sort_algorithm"])) == (5, 3)
 
 
 def test_a_quick_search_finds_the_best_shape_and_its_best_knobs(tuned, capsys):

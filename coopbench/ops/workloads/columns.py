@@ -58,7 +58,7 @@ def part_length(planner: Planner, policy: Policy, x: View, least_blocks: int) ->
     knobs = policy.knobs
     lanes = knobs["lanes"] or knobs[THREADS.name]
     blocks = ceil_div(row_count(x) // knobs[COLUMNS], knobs[THREADS.name] // lanes)
-    turn = lanes * knobs[ITEMS.name]
+    turn: int = lanes * knobs[ITEMS.name]
     turns = ceil_div(x.shape[-1], turn)
     if (blocks >= least_blocks) | (turns <= _FEW_TURNS):
         return None

@@ -18,6 +18,7 @@ from coopbench.tuning.space.policy_choice import lookup_for
 
 VECTORS = {"lanes": 2, "threads_per_block": 128, "items_per_thread": 16, "vector_items": 4}
 TRANSPOSES = {"load_algorithm": "warp_transpose", "store_algorithm": "warp_transpose"}
+STAGED = {"load_algorithm": "async", "store_algorithm": "staged", "min_blocks_per_sm": 0}
 ROWS = 10_000
 
 
@@ -33,13 +34,19 @@ def store(workload, item, size, knobs):
         (32, True, {}),
         (30, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 2}),
         (31, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 1}),
-        (31, False, {"lanes": 8, "items_per_thread": 4, "vector_items": 1, **TRANSPOSES}),
+        (31, False, {"lanes": 2, "items_per_thread": 17, "vector_items": 1, **STAGED}),
     ],
 )
 def test_a_reduction_has_the_widest_vectors_that_its_rows_allow(width, commutes, changes):
     facts = {"rows": [View.dense(parse_dtype("float32"), (ROWS, width))], "commutes": commutes}
     found = registry.workloads()["ops.reduce"].restricted(VECTORS, Query(32, facts=facts))
     assert found == VECTORS | {"any_width": "held"} | changes
+
+
+def test_short_rows_that_do_not_adjoin_are_transposed_and_not_staged():
+    rows = View.dense(parse_dtype("float32"), (ROWS, 33))._replace(shape=(ROWS, 31))
+    found = registry.workloads()["ops.scan"].restricted(VECTORS, Query(32, facts={"rows": [rows], "commutes": False}))
+    assert found == VECTORS | {"any_width": "held", "lanes": 8, "items_per_thread": 4, "vector_items": 1, **TRANSPOSES}
 
 
 @pytest.mark.parametrize(("misalignment", "vector"), [(0, 4), (4, 1)])

@@ -17,7 +17,7 @@ def test_ordinals_order_and_tie_as_the_keys_do(dtype, descending):
     keys = np.array([limits.min, 0, 0, 1, limits.max] if limits else FLOATS, dtype)
     ordinal = cb.block.ordinal(dtype, len(keys), descending=descending)
 
-    @cuda.jit
+    @cb.jit
     def kernel(keys, bits, numbers):
         thread = cuda.threadIdx.x
         numbers[0, thread] = ordinal(keys[thread])
