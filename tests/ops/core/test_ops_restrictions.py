@@ -78,7 +78,7 @@ def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
         return given[-1]
 
     def with_vectors(workload, dtype, size, target, call):
-        others = {"min_blocks_per_sm": 1, "chunk_doublings": 0, "counted_items": 8}
+        others = {"min_blocks_per_sm": 1, **{name: values[0] for name, values in workload.knobs.items()}}
         vectors = {"load_algorithm": "vectorize", "warp_load_algorithm": "vectorize"}
         return Policy(others | workload.guess(dtype, size) | vectors, "measured")
 
