@@ -125,7 +125,7 @@ class Writer:
         """A scalar as a Python expression, or the local array that has a thread's items of a tile."""
         if node not in self.names:
             if node.length is None and (text := self._in_python(node)):
-                if len(text) <= _LONGEST_EXPRESSION:
+                if len(text) <= _LONGEST_EXPRESSION and not _is_long_division(node):
                     return text
                 self.names[node] = self.source.assign("number" if node.dtype == INT64 else "holds", text)
             else:
@@ -293,3 +293,9 @@ class Writer:
         """A block's collective ends with a barrier."""
         if not self.team.is_warp and self.team.blocks == 1:
             self.barriers.pending = []
+
+
+def _is_long_division(node: Node) -> bool:
+    """The compiler makes branches of one, and so does not see that two are the same."""
+    is_division = isinstance(node, nodes.Apply) and node.function in ("floor_divide", "remainder")
+    return is_division and not isinstance(node.inputs[-1], nodes.Constant)

@@ -87,7 +87,8 @@ def fold(
         if op == "+" and tile.dtype == BOOL and result == INT64:
             total = builder.apply("within", total, tile.length)
         found = Tile(builder.filled(total, one), (one,) * len(tile.shape)) if keeps_axes else Scalar(total)
-    if initial is None:
+    # An initial value that changes no maximum would hide a log-sum-exp from the lowering.
+    if initial is None or (op == "max" and isinstance(initial, float) and initial == -np.inf and result.kind == "f"):
         return found
     return call_ufunc(builder, operators.UFUNCS[op], converted(builder, initial, result), found)
 
