@@ -38,7 +38,8 @@ class Share(NamedTuple):
             return place_in(sizes, tile.program_id()), 0, slice(None)
 
         def in_fixed_part(sizes: Any, x: Any) -> Any:
-            row, number = divmod(tile.program_id(), (x.shape[-1] + length - 1) // length)
+            parts = (x.shape[-1] + length - 1) // length
+            row, number = tile.program_id() // parts, tile.program_id() % parts
             return place_in(sizes, row), number, slice(number * length, number * length + length)
 
         def in_given_part(sizes: Any, x: Any) -> Any:

@@ -40,7 +40,7 @@ def _softmax(t: Any) -> Any:
 
 
 def _summary(t: Any) -> Any:
-    top = tile.reduce(t, "max")
+    top = t.max(initial=-np.inf)
     # A part that is all minus infinity must add nothing to its row, and not NaN.
     return top, np.where(top == -np.inf, 0, np.exp(t - top).sum())
 
@@ -72,10 +72,12 @@ def summarised_parts(work: ItemType, share: Share) -> Any:
 
 def normalised_parts(work: ItemType, share: Share) -> Any:
     locate, read, write = share.locator(), share.loader(0, work.numpy), share.storer()
+    slots = tuple(range(share.rows))
 
     def normalise_part(sizes: Any, x: Any, out: Any, summaries: Any) -> None:
         at, _, part = locate(sizes, x)
-        pairs = [(t, totals_of(summaries, at, slot)[0]) for slot, t in enumerate(read(x, at, part))]
+        own = [totals_of(summaries, at, slot)[0] for slot in slots]
+        pairs = zip(read(x, at, part), own, strict=True)
         write(out, at, part, [np.exp(t - summary["top"]) * (1 / summary["total"]) for t, summary in pairs])
 
     return normalise_part

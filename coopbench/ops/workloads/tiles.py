@@ -37,7 +37,6 @@ from coopbench.primitives.wrappers.wrapper import wrap
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs, Policy
-from coopbench.results.wording import describe_work
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD
 
 from .alignment import for_alignment, has_few_rows
@@ -239,5 +238,5 @@ class _AnySizeWorkload(RowWorkload):
 def any_size_workload(name: str, make: Callable[..., Any], task: RowTask, usual: Knobs, **settings: Any) -> RowWorkload:
     """One policy serves every shape, once its restrictions have fitted it. `usual` are the untuned knobs."""
     one_size = {"sizes": [LONG], "size_of": lambda dtype, width: LONG, "guess": lambda dtype, size: dict(usual)}
-    alone = {"benchmarked": None, "constraints": (), "describe": lambda x: describe_work(x.size, None, None)}
+    alone = {"benchmarked": None, "constraints": ()}
     return row_workload(name, make, task, _AnySizeWorkload, **(one_size | alone | settings))
