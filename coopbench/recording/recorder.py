@@ -15,8 +15,8 @@ from coopbench.primitives.runtime.scalars import INTEGER_TYPES
 from coopbench.primitives.runtime.views import View
 from coopbench.results import calls
 
-#: So many calls of one plan are told apart by their exact sizes. Later ones are grouped by powers of two.
-EXACT_CALLS_PER_PLAN = 64
+#: So many calls of one kind are told apart by their exact sizes. Later ones are grouped by plan and by powers of two.
+EXACT_CALLS_PER_KIND = 64
 #: A process notes no more distinct calls than this.
 MOST_CALLS = 10_000
 #: A call gets a line when it is first made, and at each power of two from this count on.
@@ -49,7 +49,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._by_key: dict[Hashable, _Tally] = {}
         self._by_group: dict[Hashable, _Tally] = {}
-        self._calls_by_plan = Counter[Hashable]()
+        self._calls_by_kind = Counter[Hashable]()
         self._call_count = 0
 
     def note(self, plan: Hashable, details: Hashable, describe: Callable[[], Call], store: Store) -> None:
@@ -68,13 +68,13 @@ class Recorder:
             self._warn_once(error)
 
     def _tally_for(self, plan: Hashable, details: Hashable, call: Call, store: Store) -> _Tally:
-        group = plan, *(size.bit_length() for size in _sizes(call))
-        tally = self._by_group.get(group) if self._calls_by_plan[plan] >= EXACT_CALLS_PER_PLAN else None
+        kind, group = _kind(call), (plan, *(size.bit_length() for size in _sizes(call)))
+        tally = self._by_group.get(group) if self._calls_by_kind[kind] >= EXACT_CALLS_PER_KIND else None
         if tally is None:
             if self._call_count >= MOST_CALLS:
                 raise ValueError(f"this process has made more than {MOST_CALLS:,} distinct calls")
             tally = self._by_group[group] = _Tally(store(call))
-            self._calls_by_plan[plan] += 1
+            self._calls_by_kind[kind] += 1
             self._call_count += 1
         if len(self._by_key) < _KEPT_KEYS:
             self._by_key[plan, details] = tally
@@ -90,6 +90,12 @@ class Recorder:
         except RuntimeWarning:
             # Python was told to turn warnings into errors.
             warnings.showwarning(message, RuntimeWarning, __file__, 0)
+
+
+def _kind(call: Call) -> Hashable:
+    """What stays the same while a shape grows. A plan does not, since each span of sizes has its own."""
+    arrays = [value for value in leaves(call.arguments.values()) if isinstance(value, View)]
+    return call.callee, *((array.item, len(array.shape)) for array in arrays)
 
 
 def _sizes(call: Call) -> Iterator[int]:
