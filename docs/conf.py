@@ -39,9 +39,9 @@ sys.modules["coopbench.block"] = coopbench.block
 sys.modules["coopbench.warp"] = coopbench.warp
 
 
-def readme() -> str:
-    """The README, with its links as seen from docs/."""
-    return (ROOT / "README.md").read_text().replace("](docs/", "](")
+def root_page(name: str) -> str:
+    """The README or the changelog, with its links as seen from docs/."""
+    return (ROOT / name).read_text().replace("](docs/", "](").replace("](CHANGELOG.md)", "](changelog.md)")
 
 
 def example_listings() -> str:
@@ -63,7 +63,9 @@ def complete_page(app: Sphinx, name: str, source: list[str]) -> None:
     """Add a page's generated parts, and point its links to the README and the examples at their pages in the site."""
     (text,) = source
     if name == "index":
-        text = f"{readme()}\n{text}"
+        text = f"{root_page('README.md')}\n{text}"
+    elif name == "changelog":
+        text = root_page("CHANGELOG.md")
     elif name == "examples":
         text += example_listings()
     elif name == "command-line":

@@ -15,7 +15,6 @@ from shipped_points import (
     H200,
     LIBRARIES,
     NAMES,
-    WHOLE,
     Point,
     grouped,
     mean_speed_up,
@@ -178,8 +177,7 @@ def tile_kernels() -> str:
     (structs,) = points("tile_compaction")
     return (
         table(["Kernel", "Rows × width", "Untuned", "Tuned", "Triton", "`torch.compile`"], rows)
-        + f"\n\n{tile_kernels_in_brief()}\n\n"
-        f"A compaction of {structs.structs:,} structs of 32 bytes, as two tile kernels and a scan, takes "
+        + f"\n\nA compaction of {structs.structs:,} structs of 32 bytes, as two tile kernels and a scan, takes "
         f"{structs.cell(UNTUNED)} untuned and {number(structs.us)} tuned.\n"
         f"PyTorch's mask takes {structs.cell('PyTorch')} with its wait."
     )
@@ -268,34 +266,23 @@ def losses() -> str:
 
 
 def twins_in_brief() -> str:
-    def row(point: Point) -> list[str]:
-        name = point.kernel.replace("_", " ").capitalize()
-        return [name, f"{1 / point.speed_up('C++'):.3f}", f"{point.speed_up(DEFAULTS):.1f}×", f"{point.share:.0%}"]
-
-    headings = ["Kernel", "Its time over that of CUDA C++", "Speed-up over CUB's default settings", "Share of memcpy"]
-    return table(headings, map(row, points("twins", compiler="numba-cuda", tile="2048")))
+    kernels = points("twins", compiler="numba-cuda", tile="2048")
+    costs = span((1 / each.speed_up("C++") for each in kernels), "{:.3f}".format)
+    gains = span((each.speed_up(DEFAULTS) for each in kernels), "{:.1f}".format)
+    return (
+        f"**A kernel over the primitives takes {costs} times as long as the same kernel in CUDA C++.** "
+        f"Tuning makes it {gains} times\nas fast as CUB's default settings do."
+    )
 
 
 def operations_in_brief() -> str:
-    def row(name: str, peer: str, operation: str, *sizes: int) -> list[str]:
-        found = [each for size in sizes for each in points("ops.", operation=operation, dtype="float32", size=size)]
-        return [name, peer, ", ".join(number(each.speed_up(peer)) for each in found) + "×"]
-
     shapes = points("random_shapes")
-    rows = [
-        row("Top 32 of 2,048", "PyTorch", "topk", 2048),
-        row("Sort with indices, rows of 512, 2,048 and 8,192", "PyTorch", "argsort", 512, 2048, 8192),
-        row("Sort of keys, rows of 2,048", "CUB DeviceSegmentedSort", "sort", 2048),
-        row("Sort of the keys of a whole array", "CUB DeviceRadixSort", "sort", WHOLE),
-        row("Scan of a whole array, with the same bits in every run", "CUB DeviceScan", "scan", WHOLE),
-    ]
     return (
         f"**The operations are {mean_speed_up(shapes, 'PyTorch')} times as fast as PyTorch,** as a geometric mean over "
         f"{len(shapes)} random shapes in several dtypes.\n"
         f"Top-k is {mean_speed_up(points('real_topk'), *LIBRARIES)} times "
         "as fast as the better of PyTorch and CUB over twelve real shapes. On ragged data, the operations are\n"
-        f"{span(each.speed_up('CUB') for each in points('ragged'))} times as fast as CUB's segmented algorithms.\n\n"
-        + table(["`cb.ops`, float32", "Compared with", "Speed-up"], rows)
+        f"{span(each.speed_up('CUB') for each in points('ragged'))} times as fast as CUB's segmented algorithms."
     )
 
 
