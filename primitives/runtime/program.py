@@ -100,7 +100,11 @@ class Program:
 def _with_memory(
     context: Context, pool: LibraryPool | None, launcher: Launcher, clearing_launcher: Callable[[], Launcher]
 ) -> Queue:
-    """The launcher's `run`, for a plan that needs workspace or look-back state."""
+    """The launcher's `run`, for a plan that needs workspace or look-back state.
+
+    Blocks tag each word of the state with a stamp that is new for each call. So on the default stream, the words that
+    earlier calls left in the reserved state need no clearing.
+    """
     run = launcher.run
     stamps = context.stamps
     lease = context.workspaces.lease
