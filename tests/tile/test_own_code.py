@@ -1,6 +1,7 @@
 """The user's own code within a tile kernel: scalar code, operators of every kind, and a thread's own items."""
 
 import ctypes
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -162,3 +163,20 @@ def test_a_threads_own_code_takes_only_whole_arrays():
     x = integers(-9, 9, (2, 8))
     with pytest.raises(TypeError, match="whole arrays"):
         with_own_step[2](x, integers(1, 9, 4), np.zeros_like(x), True)
+
+
+class Extremes(NamedTuple):
+    least: float
+    most: float
+
+
+def test_a_kernel_makes_a_named_tuple():
+    @tile.jit
+    def spans(x, out):
+        row = tile.program_id()
+        t = tile.load(x[row])
+        found = Extremes(t.min(), most=t.max())
+        out[row] = found.most - found.least
+
+    x = integers(-9, 9, (2, 8))
+    check(spans, 2, x, np.zeros(2, x.dtype))

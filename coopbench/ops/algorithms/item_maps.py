@@ -64,26 +64,26 @@ def mapped_type(dtype: ItemType, item_map: ItemMap | None, work: ItemType) -> It
 
 
 def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
-    """A function for a tile kernel, from its parameter `x`, an index and a slice to the share's tiles of `work`.
+    """A function for a tile kernel, from `sizes`, `x` and `links` to the program's place and its tiles of `work`.
 
     With an item map, `x` is a tuple of arrays.
     """
-    if item_map is None:
-        return share.loader(0, work.numpy)
-    function: Any = as_callable(item_map.giving(work))
-    loads, takes_place = (
-        tuple(share.loader(number, None) for number in range(len(item_map.dtypes))),
-        item_map.takes_place,
-    )
+    dtype = work.numpy
+    function: Any = item_map and as_callable(item_map.giving(work))
 
-    def read_rows(x: Any, at: Any, part: Any) -> Any:
-        of_arrays = [load(each, at, part) for load, each in zip(loads, x, strict=True)]
-        if not takes_place:
-            return [function(*tiles) for tiles in zip(*of_arrays, strict=True)]
-        places = tile.arange(len(of_arrays[0][0])) + (0 if part.start is None else part.start)
-        return [function(*tiles, places) for tiles in zip(*of_arrays, strict=True)]
+    def read(sizes: Any, x: Any, links: Any) -> Any:
+        place = share.locate(sizes, x, links)
+        return place, [t.astype(dtype) for t in share.load(place, x)]
 
-    return read_rows
+    def read_mapped(sizes: Any, x: Any, links: Any) -> Any:
+        place = share.locate(sizes, x[0], links)
+        of_arrays = [share.load(place, each, number) for number, each in enumerate(x)]
+        if item_map and item_map.takes_place:
+            indices = tile.arange(len(of_arrays[0][0])) + (0 if place.part.start is None else place.part.start)
+            return place, [function(*tiles, indices) for tiles in zip(*of_arrays, strict=True)]
+        return place, [function(*tiles) for tiles in zip(*of_arrays, strict=True)]
+
+    return read_mapped if item_map else read
 
 
 def source_argument(item_map: ItemMap | None, arrays: Sequence[View]) -> Any:

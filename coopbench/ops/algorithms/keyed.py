@@ -16,7 +16,7 @@ from coopbench.primitives.runtime.views import View
 
 from .item_maps import ItemMap, row_reader
 from .shares import Share
-from .tile_rows import capacity, launch_rows, part_policy
+from .tile_rows import into_parts, launch_rows, part_policy
 
 PlanCall = Callable[[Planner, Call, Sequence[View]], None]
 
@@ -43,18 +43,17 @@ def plan_map(planner: Planner, x: View, item_map: ItemMap, result: ItemType) -> 
     source, target = planner.input_rows(x.permuted(order), 0), planner.input_rows(mapped, 0)
     policy = part_policy(planner, [source, target])
     options = {"item_map": item_map, "result": result}
-    launch_rows(
-        planner, policy, _mapped_parts, options, {"x": (source,), "out": target}, part_length=capacity(policy.knobs)
-    )
+    rows = {"x": (source,), "out": target}
+    launch_rows(planner, policy, _mapped_parts, options, rows, split=into_parts(policy, source))
     return mapped.permuted([order.index(axis) for axis in axes])
 
 
 def _mapped_parts(item_map: ItemMap, result: ItemType, share: Share) -> Any:
-    locate, read, write = share.locator(), row_reader(share, item_map, result), share.storer()
+    read = row_reader(share, item_map, result)
 
-    def map_part(sizes: Any, x: Any, out: Any) -> None:
-        at, _, part = locate(sizes, out)
-        write(out, at, part, read(x, at, part))
+    def map_part(sizes: Any, x: Any, out: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        share.store(place, out, tiles)
 
     return map_part
 

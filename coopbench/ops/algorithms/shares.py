@@ -1,95 +1,210 @@
-"""What a program of a tile kernel takes, and the functions with which the kernel finds, loads and stores that.
+"""How a tile program is handed its items: a row, a part of one, or a few columns. segments.py adds ragged arrays.
 
-It takes a row, or a part of one. Where the rows are columns in memory, it may take a few neighbouring ones, whose items
-are moved together as words. A kernel is written once for all of these, with a list that has a tile for each row.
+A kernel is written once for all of these. It asks its `Share` where its items are, and to load, scan, reduce and store
+them, with a list that has a tile for each of its rows. All the methods but the properties are in the tile language.
+
+The kernel's parameter `sizes` has the lengths of the batch axes, and `links` has whatever else its share needs.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.tile import language as tile
+from coopbench.primitives.tile import operators
+from coopbench.primitives.wrappers.operators import parse_operator
 
 
-class Share(NamedTuple):
-    """
+class Combiner(NamedTuple):
+    """How a scan or a reduction combines items.
+
     Attributes:
-        fixed_part: If set, the grid has a program for each part of this length.
-        has_given_part: Whether the grid's second axis counts parts, whose length is the last of the kernel's `sizes`.
-        rows: How many a program takes.
-        dtypes: If it takes several, those of the items in the words of each array.
+        op: A name, or the user's own operator.
+        work: The type to compute in.
+        is_exclusive: Whether a scan leaves out each result's own item.
     """
 
-    fixed_part: int | None = None
-    has_given_part: bool = False
-    rows: int = 1
-    dtypes: tuple[ItemType, ...] = ()
+    op: Any
+    work: ItemType
+    is_exclusive: bool = False
 
     @property
-    def is_part(self) -> bool:
-        return bool(self.fixed_part or self.has_given_part)
+    def for_tiles(self) -> Any:
+        """The user's own is compiled by Numba, so that it computes alike in every kernel."""
+        return self.op if self.ufunc else parse_operator(self.op, self.work)
 
-    def locator(self) -> Any:
-        """From `sizes` and an array to the index of the program's rows, and the number and the slice of its part."""
-        length = self.fixed_part
+    @property
+    def ufunc(self) -> Any:
+        """None for the user's own."""
+        return operators.named_ufunc(self.op)
 
-        def in_whole_row(sizes: Any, x: Any) -> Any:
-            return place_in(sizes, tile.program_id()), 0, slice(None)
+    @property
+    def identity(self) -> Any:
+        """None for the user's own."""
+        return operators.identity(self.op, self.work.numpy) if self.ufunc else None
 
-        def in_fixed_part(sizes: Any, x: Any) -> Any:
-            parts = (x.shape[-1] + length - 1) // length
-            row, number = tile.program_id() // parts, tile.program_id() % parts
-            return place_in(sizes, row), number, slice(number * length, number * length + length)
 
-        def in_given_part(sizes: Any, x: Any) -> Any:
-            number = tile.program_id(1)
-            start = number * sizes[-1]
-            return place_in(sizes[:-1], tile.program_id()), number, slice(start, start + sizes[-1])
+class Place(NamedTuple):
+    """Where a program's items are.
 
-        return in_fixed_part if length else in_given_part if self.has_given_part else in_whole_row
+    Attributes:
+        at: The index of its row.
+        part: The slice of that row.
+        number: That of the part in its row.
+    """
 
-    def loader(self, number: int, dtype: Any) -> Any:
-        """From the array of that number, an index and a slice to the tiles. They get `dtype`, unless that is None."""
-        if self.rows == 1:
-            return lambda x, at, part: [tile.load(row_of(x, at)[part], x.dtype if dtype is None else dtype)]
-        item = self.dtypes[number]
-        shifts, bits, own = self._shifts(item), item.unsigned.numpy, item.numpy
-        is_bool, wanted = item.kind == "b", own if dtype is None else dtype
+    at: Any
+    part: Any
+    number: Any
+    links: Any
 
-        def load_words(x: Any, at: Any, part: Any) -> Any:
-            words = tile.load(x[at][part])
-            pieces = [(words >> shift).astype(bits) for shift in shifts]
-            return [(piece != 0 if is_bool else piece.view(own)).astype(wanted) for piece in pieces]
 
-        return load_words
+class Packing(NamedTuple):
+    """How the items of so many neighbouring columns lie in a word."""
 
-    def storer(self) -> Any:
-        """Takes the last of the arrays, an index, a slice and the tiles."""
-        if self.rows == 1:
-            return lambda out, at, part, tiles: tile.store(row_of(out, at)[part], tiles[0])
-        item = self.dtypes[-1]
-        shifts, bits, own, is_bool = self._shifts(item), item.unsigned.numpy, item.numpy, item.kind == "b"
+    item: ItemType
+    columns: int
 
-        def store_words(out: Any, at: Any, part: Any, tiles: Any) -> None:
-            pieces = [t.astype(own) if is_bool else t.astype(own).view(bits) for t in tiles]
-            words = pieces[0].astype(out.dtype)
-            for piece, shift in zip(pieces[1:], shifts[1:], strict=True):
-                words = words | piece.astype(out.dtype) << shift
-            tile.store(out[at][part], words)
+    @property
+    def word(self) -> ItemType:
+        return parse_dtype(np.dtype(f"uint{8 * self.item.size * self.columns}"))
 
-        return store_words
+    @property
+    def shifts(self) -> tuple[Any, ...]:
+        return tuple(self.word.numpy.type(8 * self.item.size * slot) for slot in range(self.columns))
 
-    def _shifts(self, item: ItemType) -> tuple[Any, ...]:
-        word = word_of(item, self.rows).numpy.type
-        return tuple(word(8 * item.size * slot) for slot in range(self.rows))
+    def unpack(self, words: Any) -> Any:
+        pieces = [(words >> shift).astype(self.item.unsigned.numpy) for shift in self.shifts]
+        return [piece != 0 if self.item.kind == "b" else piece.view(self.item.numpy) for piece in pieces]
+
+    def pack(self, tiles: Any) -> Any:
+        own, bits = self.item.numpy, self.item.unsigned.numpy
+        pieces = [t.astype(own) if self.item.kind == "b" else t.astype(own).view(bits) for t in tiles]
+        words = pieces[0].astype(self.word.numpy)
+        for piece, shift in zip(pieces[1:], self.shifts[1:], strict=True):
+            words = words | piece.astype(self.word.numpy) << shift
+        return words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share:
+    """A program takes a whole row.
+
+    Attributes:
+        packings: Where rows are columns in memory, a program may take a few neighbouring ones. It then moves their
+            items together as words, which each array packs in its own way.
+        ahead: If set, a program prefetches the items of the one that comes so many later. That keeps the memory busy
+            where few blocks fit a multiprocessor, or where they wait for each other.
+    """
+
+    packings: tuple[Packing, ...] = ()
+    ahead: int = 0
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        """A number for each of a program's rows."""
+        return tuple(range(self.packings[0].columns if self.packings else 1))
+
+    def locate(self, sizes: Any, x: Any, links: Any) -> Any:
+        """This program's place in `x`, and in any other array of that shape."""
+        program, last = tile.program_id(), tile.num_programs() - 1
+        if self.ahead and program + self.ahead <= last:
+            later = self._place_of(min(program + self.ahead, last), sizes, x, links)
+            tile.prefetch(row_of(x, later.at)[later.part])
+        return self._place_of(program, sizes, x, links)
+
+    def _place_of(self, program: Any, sizes: Any, x: Any, links: Any) -> Any:
+        return Place(place_in(sizes, program), slice(None), 0, links)
+
+    def load(self, place: Any, x: Any, number: int = 0) -> Any:
+        """From the kernel's array of that number. The tiles have its own dtype."""
+        if self.packings:
+            return self.packings[number].unpack(tile.load(x[place.at][place.part]))
+        return [tile.load(row_of(x, place.at)[place.part], x.dtype)]
+
+    def store(self, place: Any, out: Any, tiles: Any) -> None:
+        """To the last of the kernel's arrays."""
+        if self.packings:
+            tile.store(out[place.at][place.part], self.packings[-1].pack(tiles))
+        else:
+            tile.store(row_of(out, place.at)[place.part], tiles[0])
+
+    def scan(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
+        """Calls `write(tiles)` with the running results, from the start of each row."""
+        write(_scanned(tiles, combiner, [initial for _ in tiles]))
+
+    def reduce(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
+        """Calls `write(slot, index, total)` for each row. The index picks among the row's results."""
+        # The folds all come before the first write, so that they share one pass.
+        totals = [tile.reduce(t, combiner.for_tiles, dtype=t.dtype).astype(combiner.work.numpy) for t in tiles]
+        for slot, total in enumerate(totals):
+            if initial is None:
+                write(slot, place.number, total)
+            elif combiner.ufunc:
+                write(slot, place.number, combiner.ufunc(initial, total))
+            else:
+                # Only a wrapper can call the user's own operator.
+                write(slot, slice(None), tile.scan(np.full(1, total), combiner.for_tiles, initial=initial))
+
+    def spread(self, place: Any, totals: Any) -> Any:
+        """From an array with an item for each row, that item for each of the program's tiles."""
+        return [totals_of(totals, place.at, slot)[0] for slot in self.slots]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts(Share):
+    """The grid has a program for each part of this `length`. A reduction gives a result for each part."""
+
+    length: int
+
+    def _place_of(self, program: Any, sizes: Any, x: Any, links: Any) -> Any:
+        parts = (x.shape[-1] + self.length - 1) // self.length
+        row, number = program // parts, program % parts
+        start = number * self.length
+        return Place(place_in(sizes, row), slice(start, start + self.length), number, links)
+
+
+class ColumnLinks(NamedTuple):
+    """For `ColumnParts`.
+
+    Attributes:
+        length: Of a part.
+        running: For a scan, each column's running value at the end of each part.
+    """
+
+    length: Any
+    running: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnParts(Share):
+    """The grid's second axis counts the parts of columns. A reduction gives a result for each part."""
+
+    def _place_of(self, program: Any, sizes: Any, x: Any, links: ColumnLinks) -> Any:
+        number = tile.program_id(1)
+        start = number * links.length
+        return Place(place_in(sizes, program), slice(start, start + links.length), number, links)
+
+    def scan(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
+        starts = [totals_of(place.links.running, place.at, slot)[max(place.number - 1, 0)] for slot in self.slots]
+        if combiner.ufunc:
+            # One path for all the parts takes fewer registers than two.
+            first = combiner.identity if initial is None else initial
+            write(_scanned(tiles, combiner, [np.where(place.number > 0, start, first) for start in starts]))
+        elif place.number > 0:
+            write(_scanned(tiles, combiner, starts))
+        else:
+            write(_scanned(tiles, combiner, [initial for _ in tiles]))
 
 
 WHOLE_ROW = Share()
 
 
-def word_of(item: ItemType, count: int) -> ItemType:
-    return parse_dtype(np.dtype(f"uint{8 * item.size * count}"))
+def _scanned(tiles: Any, combiner: Combiner, starts: Any) -> Any:
+    op, dtype, pairs = combiner.for_tiles, combiner.work.numpy, zip(tiles, starts, strict=True)
+    return [tile.scan(t, op, exclusive=combiner.is_exclusive, initial=start, dtype=dtype) for t, start in pairs]
 
 
 def place_in(batch: Any, row: Any) -> Any:

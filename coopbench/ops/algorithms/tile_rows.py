@@ -5,13 +5,14 @@ describes an example call: one that is larger than any other, and whose arrays a
 need. The kernel is lowered for that, when it is built. Whatever the lowering concludes from the example then holds for
 the real call too.
 
-A kernel's first parameter, `sizes`, has the lengths of the batch axes. It finds its rows as shares.py says.
+A kernel finds its rows as shares.py says.
 """
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import cuda
 
@@ -23,7 +24,7 @@ from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.arguments import leaves, map_leaves
-from coopbench.primitives.runtime.plan import Members
+from coopbench.primitives.runtime.plan import Members, Scalar
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as tile_knobs
@@ -34,7 +35,7 @@ from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, SKEWED, lower_for_any_width
 
-from .shares import WHOLE_ROW, Share, word_of
+from .shares import WHOLE_ROW, ColumnParts, Combiner, Packing, Parts, Share
 
 #: Takes a kernel's options, and gives its function in the tile language.
 Write = Callable[..., Any]
@@ -85,6 +86,28 @@ def widest_vector(item_bytes: int) -> int:
     return max(VECTOR_BYTES // item_bytes, 1) if item_bytes.bit_count() == 1 else 1
 
 
+class Split(NamedTuple):
+    """How rows are handed to programs.
+
+    Attributes:
+        parts: The count of programs for each row.
+        links: The kernel's argument of that name.
+    """
+
+    share: Share = WHOLE_ROW
+    parts: Size = 1
+    links: Any = None
+
+
+WHOLE_ROWS = Split()
+
+
+def into_parts(policy: Policy, x: View) -> Split:
+    """Each part is as long as a program holds."""
+    length = capacity(policy.knobs)
+    return Split(Parts(length=length), ceil_div(x.shape[-1], length))
+
+
 def launch_rows(
     planner: Planner,
     policy: Policy,
@@ -92,51 +115,58 @@ def launch_rows(
     options: Mapping[str, Any],
     rows: Mapping[str, Any],
     others: Mapping[str, Any] | None = None,
-    *,
-    part_length: Size | None = None,
+    split: Split = WHOLE_ROWS,
 ) -> None:
-    """The kernel's parameters are `sizes`, the `rows` and the `others`.
+    """The kernel's parameters are `sizes`, the `rows`, the `others` and `links`.
 
     Args:
         rows: The arrays, or tuples of them, whose rows are the tiles. They have one shape.
-        others: Scalars, vectors, and arrays with the batch axes and an item for each row or part.
-        part_length: If given, each such part of a row has a program. Unless the rows are columns, it is the `capacity`.
+        others: Scalars, vectors, arrays with the batch axes and an item for each row or part, tuples of these, or None.
     """
-    knobs, others = policy.knobs, {name: _as_tuples(each) for name, each in (others or {}).items()}
-    share = _share(knobs, rows, is_part=part_length is not None)
-    if share.rows > 1:
-        rows = {name: map_leaves(functools.partial(_as_words, count=share.rows), each) for name, each in rows.items()}
-        others = {name: _by_slots(each, share.rows) for name, each in others.items()}
+    knobs, share = policy.knobs, _fitted(split.share, policy.knobs, list(leaves(rows.values())))
+    others = {name: _as_tuples(each) for name, each in {**(others or {}), "links": split.links}.items()}
+    if share.packings:
+        columns = knobs[COLUMNS]
+        rows = {name: map_leaves(functools.partial(_as_words, count=columns), each) for name, each in rows.items()}
+        others = {name: map_leaves(functools.partial(_by_slots, count=columns), each) for name, each in others.items()}
     *batch, width = next(leaves(rows.values())).shape
     if knobs.get(ANY_WIDTH, "").endswith(SKEWED):
         rows = {name: map_leaves(_from_aligned_start, each) for name, each in rows.items()}
     described = {"policy": policy, "write": write, "options": {**options, "share": share}}
     described |= _example_call(knobs, share, len(batch), rows, others)
 
-    threads, parts = knobs[THREADS.name], 1 if part_length is None else ceil_div(width, part_length)
-    programs, layers = (product(batch), parts) if share.has_given_part else (product(batch) * parts, 1)
+    threads = knobs[THREADS.name]
+    programs, layers, _ = _grid(share, product(batch), split.parts)
     blocks = ceil_div(programs, threads // (knobs.get("lanes") or threads)) * knobs.get(CLUSTER.name, 1)
-    sizes = (*batch, part_length) if share.has_given_part else tuple(batch)
-    if not share.is_part and planner.target and _is_elastic(knobs, options.get("op", "+")):
+    if split.share is WHOLE_ROW and planner.target and _is_elastic(knobs, options.get("combiner")):
         threads = int(minimum(WARP * ceil_div(width, WARP * knobs[ITEMS.name]), threads))
         described["is_elastic"] = True
-    passed = leaves([sizes, *rows.values(), *others.values()])
+    passed = [each for each in leaves([*batch, *rows.values(), *others.values()]) if each is not None]
     planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, layers, 1, layers=layers)
 
 
-def for_each_part(planner: Planner, x: View, item: ItemType, part_length: Size) -> View:
+def _grid(share: Share, rows: Size, parts: Size) -> Grid:
+    return (rows, parts, 1) if isinstance(share, ColumnParts) else (rows * parts, 1, 1)
+
+
+def for_each_part(planner: Planner, x: View, item: ItemType, parts: Size) -> View:
     """A temporary with an item for each part of each row. It has columns if `x` does."""
-    *batch, width = x.shape
+    batch = x.shape[:-1]
     if not is_columnar(x):
-        return planner.temporary(item, (*batch, ceil_div(width, part_length)))
-    return planner.temporary(item, (ceil_div(width, part_length), *batch)).permuted([*range(1, len(x.shape)), 0])
+        return planner.temporary(item, (*batch, parts))
+    return planner.temporary(item, (parts, *batch)).permuted([*range(1, len(x.shape)), 0])
 
 
-def _share(knobs: Knobs, rows: Mapping[str, Any], *, is_part: bool) -> Share:
-    if COLUMNS not in knobs:
-        return Share(fixed_part=capacity(knobs)) if is_part else WHOLE_ROW
-    dtypes = tuple(view.item for view in leaves(rows.values())) if knobs[COLUMNS] > 1 else ()
-    return Share(has_given_part=is_part, rows=knobs[COLUMNS], dtypes=dtypes)
+def _fitted(share: Share, knobs: Knobs, rows: Sequence[View]) -> Share:
+    """With the packing and the prefetch that the knobs ask for."""
+    columns = knobs.get(COLUMNS, 1)
+    packings = tuple(Packing(view.item, columns) for view in rows) if columns > 1 else ()
+    ahead = ceil_div(knobs.get("ahead_kib", 0) * 1024, capacity(knobs) * rows[0].item.size)
+    return replace(share, packings=packings, ahead=int(ahead))
+
+
+def _is_part(share: Share) -> bool:
+    return isinstance(share, Parts | ColumnParts)
 
 
 def _in_groups(view: View, count: int) -> View:
@@ -147,7 +177,7 @@ def _in_groups(view: View, count: int) -> View:
 
 
 def _as_words(view: View, count: int) -> View:
-    return _in_groups(view, count)._replace(item=word_of(view.item, count))
+    return _in_groups(view, count)._replace(item=Packing(view.item, count).word)
 
 
 def _by_slots(value: Any, count: int) -> Any:
@@ -161,47 +191,51 @@ def _example_call(
     knobs: Knobs, share: Share, batch_axes: int, rows: Mapping[str, Any], others: Mapping[str, Any]
 ) -> dict[str, Any]:
     is_skewed, vector = knobs.get(ANY_WIDTH, "").endswith(SKEWED), knobs[tile_knobs.VECTOR.name]
-    batch, parts = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, _EXAMPLE_PARTS + 1 if share.is_part else 1
-    part = capacity(knobs) * (_EXAMPLE_TURNS if share.has_given_part else 1)
-    if share.is_part:
+    batch, parts = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, _EXAMPLE_PARTS + 1 if _is_part(share) else 1
+    is_of_columns = isinstance(share, ColumnParts)
+    part = capacity(knobs) * (_EXAMPLE_TURNS if is_of_columns else 1)
+    if _is_part(share):
         # The last part may have any length.
-        width = _EXAMPLE_PARTS * part + (vector if share.has_given_part else 1)
+        width = _EXAMPLE_PARTS * part + (vector if is_of_columns else 1)
     else:
         width = capacity(knobs) if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
     def example_rows(view: View) -> View:
         shape = *view.shape[: -batch_axes - 1], *batch, width
-        is_column = COLUMNS in knobs and (share.rows > 1 or not is_dense(view))
+        is_column = COLUMNS in knobs and (bool(share.packings) or not is_dense(view))
         alignment = VECTOR_BYTES if is_skewed else _alignment(view, 1 if is_column else vector)
         example = _example(view, shape, alignment, may_be_dense=not is_column)
         *pitches, stride = example.strides
         return example._replace(strides=(*pitches, 2 * stride)) if is_column else example
 
     def example_other(value: Any) -> Any:
-        if not isinstance(value, View):
+        if isinstance(value, Scalar):
             return value._replace(slot=0)
+        if not isinstance(value, View):
+            # The only plain number is the length of a part.
+            return None if value is None else part
         shape = (*batch, *value.shape[batch_axes:-1], parts) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
         return _example(value, shape, _alignment(value, 1), may_be_dense=False)
 
     example = {
-        "sizes": (*batch, part) if share.has_given_part else batch,
+        "sizes": batch,
         **{name: map_leaves(example_rows, each) for name, each in rows.items()},
         **{name: map_leaves(example_other, each) for name, each in others.items()},
     }
-    grid = (product(batch), parts, 1) if share.has_given_part else (product(batch) * parts, 1, 1)
-    return {"example": example, "grid": grid}
+    return {"example": example, "grid": _grid(share, product(batch), parts)}
 
 
 def _as_tuples(argument: Any) -> Any:
     return tuple(map(_as_tuples, argument.arguments)) if isinstance(argument, Members) else argument
 
 
-def _is_elastic(knobs: Knobs, op: Any) -> bool:
+def _is_elastic(knobs: Knobs, combiner: Combiner | None) -> bool:
     """Whether a block can be launched without the warps that a row leaves idle. The build checks this."""
     is_one_block = not knobs.get("lanes") and knobs.get(CLUSTER.name, 1) == 1
     has_warps = knobs[THREADS.name] > WARP and knobs[THREADS.name] % WARP == 0
     suits = all(knobs.get(name, values[0]) in values for name, values in _ELASTIC_ALGORITHMS.items())
-    return is_one_block and has_warps and suits and isinstance(op, str) and COLUMNS not in knobs
+    is_named = combiner is None or isinstance(combiner.op, str)
+    return is_one_block and has_warps and suits and is_named and COLUMNS not in knobs
 
 
 def part_policy(planner: Planner, rows: Sequence[View]) -> Policy:
@@ -240,13 +274,13 @@ def _example(view: View, shape: Sequence[Size], alignment: int, *, may_be_dense:
 
 def read_example(function: FunctionType, example: Mapping[str, Any], grid: Grid) -> Program:
     """A result may be its input, since each program stores an item only once its threads have loaded that."""
-    return read_kernel(function, example, grid, {})
+    return read_kernel(function, example, grid, {}, checks_only_asserts=True)
 
 
 def dense_example(item: ItemType, rows: int, width: int) -> dict[str, Any]:
     """For a kernel with the parameters `sizes`, `x` and `out`."""
     x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
-    return {"sizes": (rows,), "x": x, "out": x}
+    return {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
 
 
 def lowered_kernel(
@@ -261,7 +295,7 @@ def lowered_kernel(
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
     program, of_tiles = read_example(write(**options), example, grid), Policy(knobs, arch=policy.arch)
     # The length of a part is unknown to the lowering as it is.
-    lowered = (lower if options.get("share", WHOLE_ROW).is_part else lower_for_any_width)(program, of_tiles, cuda)
+    lowered = (lower if _is_part(options.get("share", WHOLE_ROW)) else lower_for_any_width)(program, of_tiles, cuda)
     assert lowered and not lowered.temporaries, f"{program.name} cannot be lowered for any width with {knobs}"
     assert lowered.launched_threads or not is_elastic, f"{program.name} needs all its warps with {knobs}"
     return cuda.jit(lowered.function)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import ItemMap, source_argument
+from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.core.functions import OwnFunction, as_stated, parse_item_function
 from coopbench.ops.core.offsets import check_offsets, offsets_input
 from coopbench.ops.core.operation import FURTHER_ARRAYS, Operation, with_arrays_apart
@@ -169,6 +170,10 @@ class Fold(NamedTuple):
     def options(self) -> dict[str, Any]:
         options = {"op": self.op, "work": self.work, "initial_kind": self.initial_kind, "item_map": self.item_map}
         return options | {"place_of": self.place_of} if self.place_of else options
+
+    @property
+    def combiner(self) -> Combiner:
+        return Combiner(self.op, self.work)
 
     def source(self, arrays: Sequence[View]) -> Any:
         """A kernel's parameter `x`."""

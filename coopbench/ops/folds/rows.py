@@ -22,7 +22,6 @@ from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.knobs import VECTOR
-from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Policy
 from coopbench.tuning.workload.workload import Workload
@@ -102,23 +101,17 @@ def _tabled(item: ItemType) -> ItemType:
 
 
 def initial_argument(fold: Fold) -> dict[str, Any]:
-    """For a tile kernel, which has the parameter only if it reads it."""
+    """For a tile kernel."""
     if fold.initial_kind is InitialKind.ABSENT:
-        return {}
+        return {"initial": None}
     return {"initial": fold.initial.flattened() if isinstance(fold.initial, View) else fold.initial}
 
 
-def initial_getter(kind: InitialKind, work: ItemType) -> Any:
-    """A function for a tile kernel, from its parameter `initial` to a scalar. A struct is the tuple of its fields."""
-    dtype = work.numpy
-    if kind is InitialKind.ARRAY:
-        return lambda initial: initial[0].astype(dtype)
-    return (lambda initial: initial) if work.is_struct else (lambda initial: np.copy(initial).astype(dtype))
-
-
-def operator_for_tiles(op: Any, work: ItemType) -> Any:
-    """The user's own is compiled by Numba, so that it computes alike in every kernel."""
-    return op if isinstance(op, str) else parse_operator(op, work)
+def read_initial(initial: Any, work: ItemType) -> Any:
+    """In a tile kernel, from its parameter `initial` to a scalar or None. A struct is the tuple of its fields."""
+    if np.ndim(initial) == 1:
+        return initial[0].astype(work.numpy)
+    return initial if initial is None or work.is_struct else np.copy(initial).astype(work.numpy)
 
 
 def tile_loader(group: RowGroup, dtype: ItemType, work: ItemType, item_map: ItemMap | None, fill: Any = None) -> Loader:

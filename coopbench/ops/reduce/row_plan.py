@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.item_maps import mapped_type, passed
-from coopbench.ops.algorithms.tile_rows import for_each_part, launch_rows
+from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, for_each_part, launch_rows
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
@@ -17,16 +17,16 @@ from coopbench.ops.folds.rows import (
     untabled_policy,
     widest_item,
 )
-from coopbench.ops.workloads.columns import part_length
+from coopbench.ops.workloads.columns import split_columns
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.plan import NEW_STAMP
-from coopbench.primitives.runtime.symbols import Size, ceil_div
+from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
 from .kernels import reduce_parts, reduce_tiles, tile_total_type
-from .row_kernel import empty_rows, reduced_rows
+from .row_kernel import empty_rows, reduced
 from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 
 #: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
@@ -51,8 +51,7 @@ def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *
         _plan_columns(planner, arrays, out, fold)
     elif width == 0:
         policy = untabled_policy(planner, fold.work, 1, [out], commutes=False)
-        options = {"op": fold.op, "work": fold.work, "initial_kind": fold.initial_kind}
-        launch_rows(planner, policy, empty_rows, options, {"out": out}, initial_argument(fold))
+        launch_rows(planner, policy, empty_rows, {"combiner": fold.combiner}, {"out": out}, initial_argument(fold))
     elif has_totals and (size := next((each for each in SIZES_OF_TOTALS if width <= each), None)):
         _launch_programs(planner, untabled_policy(planner, item, size, arrays, commutes), arrays, out, fold)
     elif suits_programs(x, item) or (commutes and _suits_clusters(planner, x)):
@@ -76,14 +75,15 @@ def _suits_clusters(planner: Planner, x: View) -> bool:
 
 
 def _launch_programs(
-    planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, length: Size | None = None
+    planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, split: Split = WHOLE_ROWS
 ) -> None:
     item = mapped_type(arrays[0].item, fold.item_map, fold.work)
     narrow = tile_total_type(fold.op, item, fold.work)
     is_enough = narrow != fold.work and bool(arrays[0].shape[-1] <= 1 << 31 - 8 * item.size)
-    options = {**fold.options, "narrow": narrow if is_enough else None}
+    options = {"combiner": fold.combiner, "item_map": fold.item_map, "place_of": fold.place_of}
+    options["narrow"] = narrow if is_enough else None
     others = {"out": out, **initial_argument(fold)}
-    launch_rows(planner, policy, reduced_rows, options, {"x": fold.source(arrays)}, others, part_length=length)
+    launch_rows(planner, policy, reduced, options, {"x": fold.source(arrays)}, others, split)
 
 
 def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, item: ItemType) -> None:
@@ -106,15 +106,14 @@ def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: F
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:
     """`out` has one item in each column."""
     policy = any_size_policy(planner, COLUMN_WORKLOAD, arrays, fold.work)
-    length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors * 3 // 2)
-    if length is not None:
-        plan_totals(planner, plan_parts(planner, policy, arrays, fold, length), out.without_last_axis(), fold)
+    if split := split_columns(planner, policy, arrays[0], least_blocks=planner.multiprocessors * 3 // 2):
+        plan_totals(planner, plan_parts(planner, policy, arrays, fold, split), out.without_last_axis(), fold)
     else:
         _launch_programs(planner, policy, arrays, out, fold)
 
 
-def plan_parts(planner: Planner, policy: Policy, arrays: Sequence[View], fold: Fold, length: Size) -> View:
-    """The totals of the columns' parts of that length."""
-    totals = for_each_part(planner, arrays[0], fold.work, length)
-    _launch_programs(planner, policy, arrays, totals, fold.of_parts(), length)
+def plan_parts(planner: Planner, policy: Policy, arrays: Sequence[View], fold: Fold, split: Split) -> View:
+    """The total of each part."""
+    totals = for_each_part(planner, arrays[0], fold.work, split.parts)
+    _launch_programs(planner, policy, arrays, totals, fold.of_parts(), split)
     return totals

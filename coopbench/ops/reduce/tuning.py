@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.random import Generator
 
+from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
@@ -33,7 +34,7 @@ from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.policy import Knobs, Policy
 
 from .kernels import reduce_tiles
-from .row_kernel import reduced_rows
+from .row_kernel import reduced
 from .segment_kernel import reduce_segments
 
 #: A cluster has at most a block for this much of a row.
@@ -62,7 +63,7 @@ def blocks_for_row(rows: Size, row_bytes: Size) -> int:
 
 
 def _sum_of_rows(dtype: ItemType) -> Any:
-    return reduced_rows("+", widened(dtype))
+    return reduced(Combiner("+", widened(dtype)))
 
 
 def _make(policy: Policy, dtype: DType, size: int) -> Any:

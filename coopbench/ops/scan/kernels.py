@@ -2,61 +2,30 @@
 
 from typing import Any
 
-import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.item_maps import ItemMap, row_reader
 from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, totals_of
+from coopbench.ops.algorithms.shares import WHOLE_ROW, Combiner, Share
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
-from coopbench.ops.folds.rows import initial_getter, operator_for_tiles, tile_loader
+from coopbench.ops.folds.rows import read_initial, tile_loader
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
-from coopbench.primitives.tile import language as tile
-from coopbench.primitives.tile import operators
 from coopbench.results.policy import Policy
 
 
-def scanned_rows(
-    op: Any,
-    work: ItemType,
-    initial_kind: InitialKind = InitialKind.ABSENT,
-    item_map: ItemMap | None = None,
-    exclusive: bool = False,
-    share: Share = WHOLE_ROW,
-) -> Any:
-    """A tile kernel. For parts of rows, `running` has each row's running value at the end of each part."""
-    locate, read, write = share.locator(), row_reader(share, item_map, work), share.storer()
-    combine, dtype = operator_for_tiles(op, work), work.numpy
-    has_initial, get_initial = initial_kind is not InitialKind.ABSENT, initial_getter(initial_kind, work)
-    is_part, slots = share.is_part, tuple(range(share.rows))
-    identity = operators.identity(op, dtype) if isinstance(op, str) else None
+def scanned(combiner: Combiner, item_map: ItemMap | None = None, share: Share = WHOLE_ROW) -> Any:
+    read = row_reader(share, item_map, combiner.work)
 
-    def scan_from(starts: Any, x: Any, out: Any, at: Any, part: Any) -> None:
-        pairs = zip(read(x, at, part), starts, strict=True)
-        tiles = [tile.scan(t, combine, exclusive=exclusive, initial=start, dtype=dtype) for t, start in pairs]
-        write(out, at, part, tiles)
+    def scan(sizes: Any, x: Any, out: Any, initial: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        first = read_initial(initial, combiner.work)
+        share.scan(place, tiles, combiner, first, lambda running: share.store(place, out, running))
 
-    def scan_row(sizes: Any, x: Any, out: Any, running: Any = None, initial: Any = None) -> None:
-        at, number, part = locate(sizes, out)
-        first = get_initial(initial) if has_initial else None
-        if not is_part:
-            scan_from([first for _ in slots], x, out, at, part)
-            return
-        starts = [totals_of(running, at, slot)[max(number - 1, 0)] for slot in slots]
-        if identity is not None:
-            # One path for all the parts takes fewer registers than two.
-            starts = [np.where(number > 0, start, first if has_initial else identity) for start in starts]
-            scan_from(starts, x, out, at, part)
-        elif number > 0:
-            scan_from(starts, x, out, at, part)
-        else:
-            scan_from([first for _ in slots], x, out, at, part)
-
-    return scan_row
+    return scan
 
 
 def scan_tiles(
@@ -79,7 +48,7 @@ def scan_tiles(
     scan = group.wrapper("look_back_scan", work, op=op, exclusive=exclusive, repeatable=not is_exact)
     count, length, item = group.items, group.tile, work.numpy
     locate = group.locator(length)
-    read_initial = initial_reader(initial_kind)
+    get_initial = initial_reader(initial_kind)
     fetch_ahead = group.prefetcher(dtype, length)
     fetches_ahead = fetch_ahead is not None
     # The user's own operator must never see padding. A named one may, which saves a flag for each item.
@@ -96,9 +65,9 @@ def scan_tiles(
         items = cuda.local.array(count, item)
         valid = load(pick(pick(x, at), slice(part * length, None)), items, 0)
         if is_padding_harmless:
-            scan(items, items, state[row], part, stamp=stamp, initial=read_initial(initial))
+            scan(items, items, state[row], part, stamp=stamp, initial=get_initial(initial))
         else:
-            scan(items, items, state[row], part, valid=valid, stamp=stamp, initial=read_initial(initial))
+            scan(items, items, state[row], part, valid=valid, stamp=stamp, initial=get_initial(initial))
         store(out[at][part * length :], items)
 
     return scan_part
@@ -119,12 +88,12 @@ def scan_segments(
     work = work or widened(dtype)
     _, scan_tile = segments.tile_scanner(policy, dtype, work, op, item_map, exclusive=exclusive)
     store = segments.transfer(block.store, policy, work, result or dtype)
-    read_initial, count, item = initial_reader(initial_kind), store.items_per_thread, work.numpy
+    get_initial, count, item = initial_reader(initial_kind), store.items_per_thread, work.numpy
 
     @cuda.jit
     def scan_in_tile(x: Any, bounds: Any, firsts: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
         items = cuda.local.array(count, item)
-        start, end, _, _ = scan_tile(x, bounds, firsts, items, state, stamp, read_initial(initial))
+        start, end, _, _ = scan_tile(x, bounds, firsts, items, state, stamp, get_initial(initial))
         store(out[start:end], items)
 
     return scan_in_tile

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.item_maps import passed
 from coopbench.ops.algorithms.segment_plan import plan_tiles
-from coopbench.ops.algorithms.tile_rows import launch_rows
+from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, launch_rows
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import backwards, is_columnar, row_count
@@ -18,15 +18,16 @@ from coopbench.ops.folds.rows import (
     suits_programs,
 )
 from coopbench.ops.reduce.row_plan import plan_parts
-from coopbench.ops.workloads.columns import part_length
+from coopbench.ops.workloads.columns import split_columns
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.wrappers.operators import parse_operator
+from coopbench.results.policy import Policy
 
-from .kernels import scan_segments, scan_tiles, scanned_rows
+from .kernels import scan_segments, scan_tiles, scanned
 from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
 
 
@@ -59,7 +60,7 @@ def _plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, 
     item, options = held_type(arrays, fold.work), {**fold.options, "exclusive": exclusive}
     if suits_programs(x, item):
         policy = program_policy(planner, WORKLOAD, item, [*arrays, out], commutes=False)
-        launch_rows(planner, policy, scanned_rows, options, {"x": source, "out": out}, initial_argument(fold))
+        _launch(planner, policy, arrays, out, fold, WHOLE_ROWS, exclusive=exclusive)
         return
     workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
     group = long_rows_group(planner, item, workload, rows=[*arrays, out])
@@ -72,11 +73,16 @@ def _plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, exclusive: bool) -> None:
     policy = any_size_policy(planner, COLUMN_WORKLOAD, [*arrays, out], fold.work)
     # Parts make the array be read twice, so they are only for columns that would leave most of the GPU idle.
-    length = part_length(planner, policy, arrays[0], least_blocks=planner.multiprocessors // 2)
-    others = initial_argument(fold)
-    if length is not None:
-        totals = plan_parts(planner, policy, arrays, fold, length)
+    if split := split_columns(planner, policy, arrays[0], least_blocks=planner.multiprocessors // 2):
+        totals = plan_parts(planner, policy, arrays, fold, split)
         _plan_columns(planner, [totals], totals, fold.of_totals(), exclusive=False)
-        others = {"running": totals, **others}
-    options, rows = {**fold.options, "exclusive": exclusive}, {"x": fold.source(arrays), "out": out}
-    launch_rows(planner, policy, scanned_rows, options, rows, others, part_length=length)
+        split = split._replace(links=split.links._replace(running=totals))
+    _launch(planner, policy, arrays, out, fold, split or WHOLE_ROWS, exclusive=exclusive)
+
+
+def _launch(
+    planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, split: Split, *, exclusive: bool
+) -> None:
+    options = {"combiner": fold.combiner._replace(is_exclusive=exclusive), "item_map": fold.item_map}
+    rows = {"x": fold.source(arrays), "out": out}
+    launch_rows(planner, policy, scanned, options, rows, initial_argument(fold), split)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.algorithms.tile_rows import capacity, team_size
 from coopbench.ops.core.row_sizes import LONG, widened
 from coopbench.ops.workloads.columns import column_workload
@@ -33,7 +34,7 @@ from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
 from coopbench.results.policy import Knobs, Policy
 
-from .kernels import scan_segments, scan_tiles, scanned_rows
+from .kernels import scan_segments, scan_tiles, scanned
 
 # No tile of a long row has fewer items for each word of its state.
 _ITEMS_PER_STATE_WORD = 128
@@ -61,11 +62,11 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
 
 
 def _make(policy: Policy, dtype: DType) -> Any:
-    return kernel_for_tuner(scanned_rows("+", widened(parse_dtype(dtype))), ScannedTiles, policy, dtype)
+    return kernel_for_tuner(scanned(Combiner("+", widened(parse_dtype(dtype)))), ScannedTiles, policy, dtype)
 
 
 def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    knobs = knobs_by_rule(scanned_rows("+", widened(dtype)), ScannedTiles, dtype, size, rows, target)
+    knobs = knobs_by_rule(scanned(Combiner("+", widened(dtype))), ScannedTiles, dtype, size, rows, target)
     knobs["scan_algorithm"] = "warp_scans"
     team = team_size(knobs)
     if target and rows > MOST_SPREAD_ROWS and team > 1 and knobs[ITEMS.name] * dtype.size < _LEAST_BYTES_PER_THREAD:

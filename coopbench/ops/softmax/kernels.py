@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, place_in, row_of, totals_of
+from coopbench.ops.algorithms.item_maps import row_reader
+from coopbench.ops.algorithms.shares import WHOLE_ROW, Share, totals_of
 from coopbench.ops.core.row_sizes import widened, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.cluster import MAX_BLOCKS
-from coopbench.primitives.tile import language as tile
 
 
 def widest_whole_row(item: ItemType) -> int:
@@ -45,39 +45,33 @@ def _summary(t: Any) -> Any:
     return top, np.where(top == -np.inf, 0, np.exp(t - top).sum())
 
 
-def whole_rows(work: ItemType, rows_ahead: int = 0, share: Share = WHOLE_ROW) -> Any:
-    """A prefetch keeps the memory busy where few blocks fit a multiprocessor, or where they wait for each other."""
-    locate, read, write = share.locator(), share.loader(0, work.numpy), share.storer()
+def whole_rows(work: ItemType, share: Share = WHOLE_ROW) -> Any:
+    read = row_reader(share, None, work)
 
-    def softmax_row(sizes: Any, x: Any, out: Any) -> None:
-        row, last = tile.program_id(), tile.num_programs() - 1
-        if rows_ahead and row + rows_ahead <= last:
-            tile.prefetch(row_of(x, place_in(sizes, min(row + rows_ahead, last))))
-        at, _, part = locate(sizes, x)
-        write(out, at, part, [_softmax(t) for t in read(x, at, part)])
+    def softmax(sizes: Any, x: Any, out: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        share.store(place, out, [_softmax(t) for t in tiles])
 
-    return softmax_row
+    return softmax
 
 
 def summarised_parts(work: ItemType, share: Share) -> Any:
-    locate, read = share.locator(), share.loader(0, work.numpy)
+    read = row_reader(share, None, work)
 
-    def summarise_part(sizes: Any, x: Any, summaries: Any) -> None:
-        at, number, part = locate(sizes, x)
-        for slot, summary in enumerate([_summary(t) for t in read(x, at, part)]):
-            totals_of(summaries, at, slot)[number] = summary
+    def summarise(sizes: Any, x: Any, summaries: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        for slot, summary in enumerate([_summary(t) for t in tiles]):
+            totals_of(summaries, place.at, slot)[place.number] = summary
 
-    return summarise_part
+    return summarise
 
 
 def normalised_parts(work: ItemType, share: Share) -> Any:
-    locate, read, write = share.locator(), share.loader(0, work.numpy), share.storer()
-    slots = tuple(range(share.rows))
+    read = row_reader(share, None, work)
 
-    def normalise_part(sizes: Any, x: Any, out: Any, summaries: Any) -> None:
-        at, _, part = locate(sizes, x)
-        own = [totals_of(summaries, at, slot)[0] for slot in slots]
-        pairs = zip(read(x, at, part), own, strict=True)
-        write(out, at, part, [np.exp(t - summary["top"]) * (1 / summary["total"]) for t, summary in pairs])
+    def normalise(sizes: Any, x: Any, out: Any, summaries: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        pairs = zip(tiles, share.spread(place, summaries), strict=True)
+        share.store(place, out, [np.exp(t - summary["top"]) * (1 / summary["total"]) for t, summary in pairs])
 
-    return normalise_part
+    return normalise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.segment_plan import plan_tiles
-from coopbench.ops.algorithms.tile_rows import capacity, for_each_part, launch_rows, part_policy
+from coopbench.ops.algorithms.tile_rows import Split, for_each_part, into_parts, launch_rows, part_policy
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
@@ -15,10 +15,9 @@ from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import any_size_policy
 from coopbench.ops.reduce.plan import plan_segments as plan_reduce_of_segments
 from coopbench.ops.reduce.row_plan import plan_totals
-from coopbench.ops.workloads.columns import part_length
+from coopbench.ops.workloads.columns import split_columns
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, tile_size_of
 from coopbench.primitives.runtime.calls import Call
-from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
@@ -52,29 +51,27 @@ def _plan_rows(planner: Planner, x: View, out: View) -> None:
     width = x.shape[-1]
     if width > (widest_cluster_row if planner.has_clusters else widest_whole_row)(x.item):
         policy = part_policy(planner, [x, out])
-        _plan_parts(planner, policy, x, out, capacity(policy.knobs))
+        _plan_parts(planner, policy, x, out, into_parts(policy, x))
         return
     workload = WORKLOAD if width <= widest_whole_row(x.item) else LONG_WORKLOAD
     size = tile_size_of(x, widest_cluster_row(x.item))
     are_few = workload is WORKLOAD and bool(row_count(x) <= MOST_SPREAD_ROWS)
     policy = planner.policy(workload, x.item, size, goes_by_rows=are_few, rows=[x, out], commutes=True)
-    rows_ahead = ceil_div(policy.knobs.get("ahead_kib", 0) * 1024, capacity(policy.knobs) * x.item.size)
-    launch_rows(planner, policy, whole_rows, {"work": widened(x.item), "rows_ahead": rows_ahead}, {"x": x, "out": out})
+    launch_rows(planner, policy, whole_rows, {"work": widened(x.item)}, {"x": x, "out": out})
 
 
 def _plan_columns(planner: Planner, x: View, out: View) -> None:
     policy = any_size_policy(planner, COLUMN_WORKLOAD, [x, out], widened(x.item))
-    length = part_length(planner, policy, x, least_blocks=planner.multiprocessors)
-    if length is None:
-        launch_rows(planner, policy, whole_rows, {"work": widened(x.item)}, {"x": x, "out": out})
+    if split := split_columns(planner, policy, x, least_blocks=planner.multiprocessors):
+        _plan_parts(planner, policy, x, out, split)
     else:
-        _plan_parts(planner, policy, x, out, length)
+        launch_rows(planner, policy, whole_rows, {"work": widened(x.item)}, {"x": x, "out": out})
 
 
-def _plan_parts(planner: Planner, policy: Policy, x: View, out: View, length: Size) -> None:
+def _plan_parts(planner: Planner, policy: Policy, x: View, out: View, split: Split) -> None:
     summary = summary_type(x.item)
-    of_parts, of_rows = for_each_part(planner, x, summary, length), planner.temporary(summary, x.shape[:-1])
-    launch = functools.partial(launch_rows, planner, policy, options={"work": widened(x.item)}, part_length=length)
+    of_parts, of_rows = for_each_part(planner, x, summary, split.parts), planner.temporary(summary, x.shape[:-1])
+    launch = functools.partial(launch_rows, planner, policy, options={"work": widened(x.item)}, split=split)
     launch(summarised_parts, rows={"x": x}, others={"summaries": of_parts})
     plan_totals(planner, of_parts, of_rows, Fold(join_summaries, summary))
     launch(normalised_parts, rows={"x": x, "out": out}, others={"summaries": of_rows.with_axis()})

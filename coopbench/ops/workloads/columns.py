@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.algorithms.tile_rows import COLUMNS, address_bits, is_dense, widest_vector
+from coopbench.ops.algorithms.shares import ColumnLinks, ColumnParts
+from coopbench.ops.algorithms.tile_rows import COLUMNS, Split, address_bits, is_dense, widest_vector
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import power_of_two_up_to
 from coopbench.ops.core.rows import row_count
@@ -53,8 +54,8 @@ _BLOCKS_OF_PARTS_PER_MULTIPROCESSOR = 8
 _TUNED_LENGTH = 1000
 
 
-def part_length(planner: Planner, policy: Policy, x: View, least_blocks: int) -> Size | None:
-    """Of the parts that columns are cut into, if they are long and would have fewer than `least_blocks`."""
+def split_columns(planner: Planner, policy: Policy, x: View, least_blocks: int) -> Split | None:
+    """Columns are cut into parts if they are long, and would have fewer than `least_blocks`."""
     knobs = policy.knobs
     lanes = knobs["lanes"] or knobs[THREADS.name]
     blocks = ceil_div(row_count(x) // knobs[COLUMNS], knobs[THREADS.name] // lanes)
@@ -63,7 +64,8 @@ def part_length(planner: Planner, policy: Policy, x: View, least_blocks: int) ->
     if (blocks >= least_blocks) | (turns <= _FEW_TURNS):
         return None
     parts = ceil_div(planner.multiprocessors * _BLOCKS_OF_PARTS_PER_MULTIPROCESSOR, blocks)
-    return turn * maximum(ceil_div(turns, parts), 2)
+    length = turn * maximum(ceil_div(turns, parts), 2)
+    return Split(ColumnParts(), ceil_div(x.shape[-1], length), ColumnLinks(length))
 
 
 def for_columns(knobs: Knobs, rows: Sequence[View], work: ItemType, multiprocessors: int) -> Knobs:

@@ -48,6 +48,7 @@ class Builder:
     Attributes:
         place: The user's line that is being read.
         has_one_chunk: Whether `tile.chunks` gives its whole range at once.
+        checks_only_asserts: Whether the caller vouches for all the kernel's indices and lengths.
     """
 
     #: Reads a call of any function, from a list of its arguments and a dict of its keywords. The reader sets it.
@@ -61,6 +62,7 @@ class Builder:
         self.ranges = Ranges()
         self.chunk = nodes.ChunkLength(dtype=INT64)
         self.has_one_chunk = False
+        self.checks_only_asserts = False
         self.is_in_item_function = False
         self._pure: dict[Hashable, Any] = {}
         self.counts = [nodes.Given(f"programs_{axis}", count, dtype=INT64) for axis, count in enumerate(grid)]
@@ -191,6 +193,8 @@ class Builder:
 
     def require(self, condition: Node, error: type[Exception], message: str, **shown: Node) -> None:
         """Refuse the call if its arguments show that the condition fails. If they cannot tell, the kernel checks it."""
+        if self.checks_only_asserts and error is not AssertionError:
+            return
         path = [each for scope in self.scopes for each in scope.conditions]
         if self.ranges.is_sure(condition) or condition in path or self.recall(("holds", condition)):
             return

@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Mapping, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, cast
 
 from coopbench.primitives.items.dtypes import BOOL
@@ -35,29 +35,35 @@ _OTHER_LANGUAGES = "triton.", "jax."
 
 
 def read_kernel(
-    kernel: FunctionType, arguments: Mapping[str, Any], grid: tuple[Size, Size, Size], overlaps: Overlaps
-) -> Program:
-    """A fault raises the error that NumPy would, and names the user's line.
-
-    Args:
-        arguments: An array is a `View`. A Python bool is itself, and a Python integer is a `Size`. Any other number is
-            a plan's `Scalar` or `Constant`.
-    """
-    program = _read(kernel, arguments, grid, overlaps, has_one_chunk=False)
-    return program if suits_any_chunks(program) else _read(kernel, arguments, grid, overlaps, has_one_chunk=True)
-
-
-def _read(
     kernel: FunctionType,
     arguments: Mapping[str, Any],
     grid: tuple[Size, Size, Size],
     overlaps: Overlaps,
     *,
-    has_one_chunk: bool,
+    checks_only_asserts: bool = False,
+) -> Program:
+    """A fault raises the error that NumPy would, and names the user's line.
+
+    Args:
+        arguments: An array is a `View`. None or a Python bool is itself, and a Python integer is a `Size`. Any other
+            number is a plan's `Scalar` or `Constant`.
+        checks_only_asserts: For a caller that vouches for all the kernel's indices and lengths.
+    """
+    function = syntax.parse(kernel)
+
+    def read(*, has_one_chunk: bool) -> Program:
+        builder = Builder(function.place(function.definition), grid, overlaps)
+        builder.has_one_chunk, builder.checks_only_asserts = has_one_chunk, checks_only_asserts
+        return _read(kernel, builder, arguments, grid)
+
+    program = read(has_one_chunk=False)
+    return program if suits_any_chunks(program) else read(has_one_chunk=True)
+
+
+def _read(
+    kernel: FunctionType, builder: Builder, arguments: Mapping[str, Any], grid: tuple[Size, Size, Size]
 ) -> Program:
     function = syntax.parse(kernel)
-    builder = Builder(function.place(function.definition), grid, overlaps)
-    builder.has_one_chunk = has_one_chunk
     calls = _Calls(builder)
     try:
         given = _Arguments(builder)
@@ -76,7 +82,7 @@ def _read(
     remove_dead_statements(body)
     if not body:
         _refuse_lost_result(function, arrays)
-    return Program(kernel.__name__, body, builder.arguments, builder.names, overlaps, grid, builder.chunk)
+    return Program(kernel.__name__, body, builder.arguments, builder.names, builder.overlaps, grid, builder.chunk)
 
 
 def read_item_function(
@@ -136,7 +142,7 @@ class _Arguments:
         if is_tuple(argument):
             members = (self.value(f"{wanted_name}_{number}", each) for number, each in enumerate(argument))
             return make_tuple(tuple_class(argument), members)
-        if isinstance(argument, bool):
+        if argument is None or isinstance(argument, bool):
             return argument
         if isinstance(argument, plan.Scalar | plan.Constant) and argument.kind.item is None:
             return None
@@ -190,6 +196,9 @@ class _Calls:
             builder.place = place
 
     def _call(self, callee: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        # A user's object could change unseen after its kernel is built, so only the operations' have methods here.
+        if isinstance(callee, MethodType) and callee.__module__.startswith("coopbench.ops."):
+            callee, arguments = callee.__func__, [callee.__self__, *arguments]
         if python := _readable(callee):
             callee = syntax.parse(python)
         if not isinstance(callee, Function):

@@ -137,6 +137,8 @@ def call(builder: Builder, callee: Any, arguments: Sequence[Any], keywords: Mapp
         return reader.read(builder, *reader.first, *arguments, **keywords)
     if callee in _OF_TUPLES and all(isinstance(each, tuple | int) for each in arguments):
         return tuple(callee(*arguments, **keywords))
+    if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
+        return callee(*arguments, **keywords)
     package = (getattr(callee, "__module__", None) or type(callee).__module__).partition(".")[0]
     # A method of a list or a dict may change it, which would happen once and not in each program.
     has_state = isinstance(getattr(callee, "__self__", None), list | dict | set) or mistakes.is_random(callee)
