@@ -24,30 +24,38 @@ class Ordinal(Primitive):
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
 
-    @property
-    def _result(self) -> ItemType:
-        return UINT64 if self.dtype.size == 8 else parse_dtype("uint32")
-
-    @property
-    def _flipped_bits(self) -> int:
-        return (1 << 8 * self.dtype.size) - 1 if self.descending else 0
-
     def call(self, knobs: Knobs, key: Argument) -> CppCall:
         bits = self.dtype.unsigned
         parameter = calls.scalar("key", key, bits if key.dtype and key.dtype.kind == "u" else self.dtype)
-        order = f"coopbench::KeyOrder<{self.dtype.cpp}, false>"
-        body = f"result = {order}::ordinal_of_bits(coopbench::bit_cast<{bits.cpp}>(key[0])) ^ {self._flipped_bits}u;"
-        return CppCall((parameter,), "", body, self._result, storage="cub::NullType")
+        order, flipped = f"coopbench::KeyOrder<{self.dtype.cpp}, false>", flipped_bits(self.dtype, self.descending)
+        body = f"result = {order}::ordinal_of_bits(coopbench::bit_cast<{bits.cpp}>(key[0])) ^ {flipped}u;"
+        return CppCall((parameter,), "", body, ordinal_type(self.dtype), storage="cub::NullType")
 
     def simulate(self, knobs: Knobs, key: Array) -> int:
-        unsigned, sign = self.dtype.unsigned.numpy, 1 << 8 * self.dtype.size - 1
-        bits = int(key.view(unsigned)[0, 0])
-        if self.dtype.kind != "f":
-            return bits ^ (sign if self.dtype.kind == "i" else 0) ^ self._flipped_bits
-        infinity = int(np.array(np.inf, self.dtype.numpy).view(unsigned))
-        if (magnitude := bits & ~sign) > infinity:
-            return 2 * infinity + 1 ^ self._flipped_bits
-        return infinity + (-magnitude if bits & sign else magnitude) ^ self._flipped_bits
+        return int(ordinals_of(key.view(self.dtype.numpy), descending=self.descending)[0, 0])
+
+
+def ordinal_type(key: ItemType) -> ItemType:
+    return UINT64 if key.size == 8 else parse_dtype("uint32")
+
+
+def flipped_bits(key: ItemType, descending: bool) -> int:
+    return (1 << 8 * key.size) - 1 if descending else 0
+
+
+def ordinals_of(keys: Array, *, descending: bool = False) -> Array:
+    """In NumPy."""
+    key = parse_dtype(keys.dtype)
+    number = ordinal_type(key).numpy.type
+    bits, sign = keys.view(key.unsigned.numpy).astype(number), number(1 << 8 * key.size - 1)
+    if key.kind == "f":
+        infinity = number(np.array(np.inf, key.numpy).view(key.unsigned.numpy))
+        magnitudes = np.minimum(bits & ~sign, infinity)
+        rising = np.where(bits & sign, infinity - magnitudes, infinity + magnitudes)
+        rising = np.where(bits & ~sign > infinity, 2 * infinity + 1, rising)
+    else:
+        rising = bits ^ sign if key.kind == "i" else bits
+    return np.asarray(rising ^ number(flipped_bits(key, descending)))
 
 
 def ordinal(

@@ -54,6 +54,8 @@ EARLY_LOADS = Knob(
 )
 #: The algorithms of loads and stores that are CUB's.
 TRANSPOSES = "warp_transpose", "transpose"
+#: One more, which only `cb.ops` asks for. The warps take turns with their shared memory.
+TIMESLICED = "warp_transpose_timesliced"
 #: Those with which a warp copies its items through shared memory as one aligned run. A store has only the first.
 STAGED = "staged", "async", "bulk"
 _TRANSFER_DOC = (
@@ -84,6 +86,9 @@ REDUCE_ALGORITHM = replace(ALGORITHM, default=BUTTERFLY, searched=(BUTTERFLY, "w
 SKIPS_SPARE = "skips_spare"
 #: It does so in groups of whole runs, with at least this many slots.
 SKIPPED_TOGETHER = 4
+
+#: A knob that only `cb.ops` has. With it, the results of a top-k come in any order.
+UNSORTED_TOPK = "unsorted_topk"
 
 SHAPE_KNOBS = PROGRAM_THREADS, THREADS, CLUSTER, ITEMS, VECTOR
 KNOBS = (

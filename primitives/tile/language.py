@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from coopbench.primitives.block.ordinal import ordinals_of
 from coopbench.primitives.items.dtypes import kind_of, parse_dtype
 from coopbench.primitives.wrappers.simulation import stable_order
 
@@ -134,11 +135,22 @@ def sort(keys: Any, *values: Any, descending: bool = False) -> Any:
     return (keys[order], *(each[order] for each in others)) if others else keys[order]
 
 
-def topk(t: Any, k: int, *, largest: bool = True) -> tuple[Tile, Tile]:
-    """The ``k`` best items and their int64 indices, the best first. The earlier of equals wins."""
+def ordinal(t: Any, *, descending: bool = False) -> Tile:
+    """Unsigned numbers that order as `sort` orders the keys, as those of `block.ordinal` do."""
+    return ordinals_of(_one_axis("ordinal", t), descending=descending)
+
+
+def topk(t: Any, k: int, *, largest: bool = True, out: Any = None) -> tuple[Tile, Tile]:
+    """The ``k`` best items and their int64 indices, the best first. The earlier of equals wins.
+
+    They are also stored in ``out``, a tuple of two 1-D arrays, which is quicker than to store them afterwards.
+    """
     if not 0 <= k <= len(t):
         raise ValueError(f"k={k} is not from 0 to the tile's length, {len(t)}.")
     values, indices = sort(t, arange(len(t)), descending=largest)
+    if out is not None:
+        for array, result in zip(out, (values, indices), strict=True):
+            store(array, result[:k])
     return values[:k], indices[:k]
 
 

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 
+from coopbench.primitives.block.sort import ALGORITHM as SORT_ALGORITHM
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.arguments import power_of_two
@@ -59,7 +60,9 @@ def held_length(family: Family, ranges: Ranges) -> Size:
 def team_of(program: Program, chosen: Knobs, *, for_any_width: bool = False) -> knobs.Team:
     survey = Survey.of(program)
     # A program that has a whole block of 32 threads or fewer may still need a block's wrappers, and not a warp's.
-    needs_block = chosen[knobs.PROGRAM_THREADS.name] == chosen[knobs.THREADS.name] and not survey.allows_warps
+    # A block's radix sort is also the faster.
+    wants_block = not survey.allows_warps or chosen.get(SORT_ALGORITHM.name) == "radix"
+    needs_block = chosen[knobs.PROGRAM_THREADS.name] == chosen[knobs.THREADS.name] and wants_block
     return knobs.Team.of(
         chosen, needs_block=needs_block, takes_columns=survey.takes_columns, for_any_width=for_any_width
     )

@@ -16,8 +16,12 @@ def is_axis_dense(line: Line) -> bool:
     return view is None or bool(view.strides[line.picks.index(None)] == view.item.size)
 
 
+def takes_every_item(line: Line) -> bool:
+    return isinstance(line.step, Constant) and bool(line.step.value == 1)
+
+
 def is_dense(line: Line) -> bool:
-    return isinstance(line.step, Constant) and line.step.value == 1 and is_axis_dense(line)
+    return takes_every_item(line) and is_axis_dense(line)
 
 
 def first_alignment(line: Line, ranges: Ranges) -> int:

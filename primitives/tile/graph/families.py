@@ -17,10 +17,12 @@ class Family:
     Attributes:
         lengths: Those of its tiles.
         steps: The statements that make or take its tiles.
+        is_resized: Whether one of its tiles is another with items dropped from its end, or added there.
     """
 
     lengths: list[Node] = field(default_factory=list)
     steps: list[nodes.Statement] = field(default_factory=list)
+    is_resized: bool = False
 
     def having(self, *kinds: type[Node]) -> nodes.Statement | None:
         return next((step for step in self.steps if isinstance(step, kinds)), None)
@@ -29,7 +31,8 @@ class Family:
     def is_ordered(self) -> bool:
         """Whether a step needs each thread's items to be consecutive."""
         has_own_operator = any(isinstance(step, nodes.Reduce) and not isinstance(step.op, str) for step in self.steps)
-        return has_own_operator or bool(self.having(nodes.Scan, nodes.Sort, nodes.TopK, nodes.PerThread))
+        has_ordered_step = bool(self.having(nodes.Scan, nodes.Sort, nodes.TopK, nodes.PerThread))
+        return has_own_operator or has_ordered_step or self.is_resized
 
     @property
     def lines(self) -> list[Line]:
@@ -65,8 +68,10 @@ def find_families(program: Program) -> dict[Node, Family]:
         joined, *others = dict.fromkeys(families.setdefault(length, Family([length])) for length in lengths)
         for other in others:
             joined.lengths += other.lengths
-            joined.steps += other.steps
+            joined.steps = sorted(joined.steps + other.steps, key=lambda step: step.number)
+            joined.is_resized |= other.is_resized
             families |= dict.fromkeys(other.lengths, joined)
+        joined.is_resized |= isinstance(node, nodes.Apply) and node.function == "resized"
         if isinstance(node, nodes.Statement):
             joined.steps.append(node)
         if isinstance(node, nodes.ReduceRows):

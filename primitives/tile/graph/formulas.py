@@ -10,6 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from coopbench.primitives.block.ordinal import ordinals_of
 from coopbench.primitives.items import structs
 from coopbench.primitives.items.dtypes import kind_of, parse_dtype
 from coopbench.primitives.items.structs import DType
@@ -105,11 +106,15 @@ def _differs(node: Apply, first: Any, second: Any) -> Any:
     return one != other
 
 
-#: The functions that are not ufuncs. Each has its C++, in which {T} is the result's type, and its NumPy.
+#: The functions that are not ufuncs. Each has its C++, in which {T} is the result's type and {A} the first
+#: operand's, and its NumPy.
 OWN: dict[str, tuple[str, Callable[..., Any]]] = {
     "identity": ("{a}", lambda node, a: a),
     # The first operand, of which it is known that it lies from 0 to the second.
     "within": ("{a}", lambda node, a, limit: a),
+    # The operand with another length. Any items that it gains have no defined value.
+    "resized": ("{a}", lambda node, a: a),
+    "ordinal": ("coopbench::KeyOrder<{A}, false>::ordinal({a})", lambda node, a: ordinals_of(a)),
     "where": ("tile::where({operands})", lambda node, *operands: np.where(*operands)),
     "cast": ("tile::cast<{T}>({a})", lambda node, a: a.astype(node.dtype)),
     "saturate": ("coopbench::convert<{T}>({a})", lambda node, a: saturated(a, node.dtype)),
@@ -146,6 +151,7 @@ def in_cpp(node: Apply, operands: Sequence[str]) -> str:
         operands=", ".join(operands),
         f="f" if dtype.name in ("float32", "complex64") else "",
         T=cpp_type(node.dtype),
+        A=cpp_type(dtype),
         offsets=", ".join(map(str, offsets)),
     )
 

@@ -49,6 +49,10 @@ class Range(NamedTuple):
         return Range(minimum(self.low, other.low), maximum(self.high, other.high))
 
 
+class UpTo(int):
+    """In place of the length of an array's axis, for a kernel that is to take any length from 1 to this."""
+
+
 def whole_range(dtype: DType) -> Range:
     if dtype.kind not in "iu":
         return Range(0, 1) if dtype.kind == "b" else Range(-1 << 1024, 1 << 1024)
@@ -110,7 +114,7 @@ class Ranges:
             case nodes.Constant():
                 return Range(int(node.value), int(node.value))
             case nodes.Given(size=size) if size is not None:
-                return Range(size, size)
+                return Range(1, int(size)) if isinstance(size, UpTo) else Range(size, size)
             case nodes.ProgramId():
                 return Range(0, self.of(node.count).high - 1)
             case nodes.ChunkLength():

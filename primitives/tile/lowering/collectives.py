@@ -11,7 +11,7 @@ from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.tile import knobs
 from coopbench.primitives.tile.graph import nodes
-from coopbench.primitives.tile.graph.alignment import is_dense
+from coopbench.primitives.tile.graph.alignment import takes_every_item
 from coopbench.primitives.tile.graph.nodes import INT64, Apply, ItemFunction, Line, Memory, Node
 from coopbench.results.arguments import power_of_two
 
@@ -186,12 +186,16 @@ def _copy(writer: Writer, wanted_name: str, tile: Node) -> str:
 
 
 def sort(writer: Writer, node: nodes.Sort) -> str:
+    """Where its results would be transposed to be stored, the wrapper gives them striped instead."""
     window = writer.window(node.length)
     arrays = [_copy(writer, "keys", node.keys)]
     if node.values:
         writer.names[node, "values"] = values = _copy(writer, "values", node.values)
         arrays.append(values)
     options: dict[str, Any] = {"value_dtype": node.values and node.values.dtype, "descending": node.is_descending}
+    options["striped"] = writer.knobs[knobs.STORE_ALGORITHM.name] in knobs.TRANSPOSES and writer.layouts.stripe_after(
+        node
+    )
     try:
         wrapper = writer.wrapper("sort", node.dtype, window.layout.slots, **options)
     except ValueError as error:
@@ -205,7 +209,7 @@ def sort(writer: Writer, node: nodes.Sort) -> str:
 
 def reads_array(writer: Writer, node: nodes.TopK) -> bool:
     """Whether a top-k reads its array by itself, which is quicker than to be handed tile after tile."""
-    return not writer.team.is_warp and node.source is not None and is_dense(node.source)
+    return not writer.team.is_warp and node.source is not None and takes_every_item(node.source)
 
 
 def prepare_topks(writer: Writer) -> None:
@@ -226,6 +230,9 @@ def _topk_wrapper(writer: Writer, node: nodes.TopK) -> str:
     options: dict[str, Any] = {"largest": node.is_largest}
     if not writer.team.is_warp:
         options["k"] = power_of_two(writer.ranges.of(node.keys.length).high)
+        options["sorted"] = not writer.knobs.get(knobs.UNSORTED_TOPK)
+    if writer.team.blocks > 1:
+        options[knobs.CLUSTER.keyword] = writer.team.blocks
     slots = writer.layouts.of(node.value.length).slots
     if reads_array(writer, node):
         slots = min(writer.knobs[knobs.ITEMS.name], max(slots, 4))

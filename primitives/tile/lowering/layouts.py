@@ -25,7 +25,7 @@ from coopbench.results.policy import Knobs
 MOST_SLOTS = 64
 # The compiler itself weighs keeping the results of these against computing them again.
 _QUICK = {"add", "subtract", "multiply", "negative", "absolute", "square", "where", "cast", "identity", "within"}
-_QUICK |= {"field", "pack", "view", "logical_and", "logical_or", "logical_not", "isnan", *COMPARISONS}
+_QUICK |= {"field", "pack", "view", "logical_and", "logical_or", "logical_not", "isnan", "resized", *COMPARISONS}
 
 
 class Layout(NamedTuple):
@@ -100,6 +100,16 @@ class Layouts:
     def is_long(self, node: Node) -> bool:
         return node.length is not None and self.of(node.length).is_long
 
+    def stripe_after(self, sort: nodes.Sort) -> bool:
+        """From the sort on, its family is striped, if all that follows only writes its results out."""
+        assert sort.length
+        family = self.families[sort.length]
+        later = family.steps[family.steps.index(sort) + 1 :]
+        if self._team.is_elastic or not all(_only_moves_results(step, sort) for step in later):
+            return False
+        self._layouts[family] = self._layouts[family]._replace(run=1)
+        return True
+
     def threads_needed(self, ranges: Ranges) -> int:
         """For each block of an elastic team, in whole warps, if the tiles are as long as these `ranges` say."""
         warps: Size = 1
@@ -153,6 +163,13 @@ class Layouts:
             return layout.slots
         is_striped_over_team = self._team.blocks == 1 and not self._team.is_elastic
         return layout.fewer_slots if is_striped_over_team and shortest >= self._team.size * layout.fewer_slots else 0
+
+
+def _only_moves_results(step: nodes.Statement, sort: nodes.Sort) -> bool:
+    """Whether it needs neither consecutive items in each thread, nor any tile from before the sort."""
+    tiles = [each for each in nodes.sources(*step.inputs, through=_is_computed_tile) if each.length]
+    are_new = all(each.number >= sort.number or isinstance(each, nodes.Position) for each in tiles)
+    return are_new and isinstance(step, nodes.SortedValues | nodes.Gather | nodes.Store)
 
 
 def _worth_keeping(program: Program) -> set[Node]:

@@ -81,10 +81,9 @@ def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
 def _transposing(writer: Writer, knob: Knob, line: Line, length: Node) -> str | None:
     """CUB's algorithm, if the line is to go through shared memory so that its accesses are coalesced."""
     algorithm = str(writer.knobs[knob.name])
-    is_blocked = writer.layouts.families[length].is_ordered and writer.layouts.of(length).slots > 1
-    takes_every_item = isinstance(line.step, nodes.Constant) and line.step.value == 1
-    suits = is_blocked and line.memory.view and takes_every_item and not writer.team.is_interleaved
-    if algorithm not in knobs.TRANSPOSES or not suits:
+    is_blocked = writer.layouts.families[length].is_ordered and writer.layouts.of(length).run > 1
+    suits = is_blocked and line.memory.view and alignment.takes_every_item(line) and not writer.team.is_interleaved
+    if algorithm not in (*knobs.TRANSPOSES, knobs.TIMESLICED) or not suits:
         return None
     return "transpose" if writer.team.is_warp or writer.team.threads % 32 else algorithm
 

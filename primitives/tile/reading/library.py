@@ -13,7 +13,7 @@ from coopbench.primitives.tile import language
 from coopbench.primitives.tile.graph.nodes import FLOAT64, INT64
 from coopbench.primitives.tile.interpreter import is_cuda_module
 
-from . import arrays, composites, elementwise, folds, indexing, mistakes, numbers, orders, threads, tiles
+from . import arrays, composites, elementwise, folds, indexing, mistakes, moves, numbers, orders, threads, tiles
 from .builder import Builder
 from .elementwise import call_ufunc
 from .item_functions import vectorized
@@ -66,6 +66,7 @@ _NEVER_CONSTANT: dict[Any, Reader] = {
     language.reduce: Reader(folds.reduce),
     language.scan: Reader(folds.scan),
     language.sort: Reader(orders.sort),
+    language.ordinal: Reader(orders.ordinal),
     language.topk: Reader(orders.topk),
     language.bincount: Reader(orders.bincount),
     language.atomic_add: Reader(arrays.atomic_add),
@@ -94,6 +95,7 @@ _FUNCTIONS: dict[Any, Reader] = {
     np.sort: Reader(orders.numpy_sort, False),
     np.argsort: Reader(orders.numpy_sort, True),
     np.where: Reader(elementwise.where),
+    np.pad: Reader(moves.pad),
     np.flip: Reader(indexing.flipped),
     np.real: Reader(tiles.complex_part, "real"),
     np.imag: Reader(tiles.complex_part, "imag"),

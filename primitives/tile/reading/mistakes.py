@@ -28,7 +28,6 @@ _FOR_FUNCTIONS = {
     "unique": "Sort the tile, and keep its first item and t[1:][t[1:] != t[:-1]].",
     "take_along_axis": "Use t[tile.arange(len(t))[:, None], indices].",
     "linspace": "Scale tile.arange(n).",
-    "pad": "Assign the tile to a slice of np.zeros(n, t.dtype).",
 }
 _FOR_NAMES = {
     "to": "Use t.astype(dtype).",

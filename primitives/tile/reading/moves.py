@@ -13,15 +13,17 @@ import numpy as np
 from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.nodes import Apply, Line, Node
+from coopbench.primitives.tile.survey import LONGEST_HELD
 
 from .builder import Builder
-from .scalars import as_node
-from .slices import index_in, span_in
-from .values import Array, Scalar, Span, Tile, UnsupportedError, describe, dtype_of
+from .scalars import as_index, as_node
+from .slices import index_in, known_difference, span_in
+from .values import Array, Scalar, Span, Tile, UnsupportedError, describe, dtype_of, shape_of
 
 # Functions that cost next to nothing, and so are applied again rather than their results kept.
 _CHEAP = ("cast", "field", "view", "identity", "within")
 _LONGEST_LIST = 64
+_NEGATIVE_PAD = "np.pad cannot add a negative count of items. To drop items, use a slice."
 
 
 def line_of(array: Array) -> Line:
@@ -111,8 +113,36 @@ def part(builder: Builder, tile: Node, span: Span) -> Node:
         whole = Span(line.start, line.step, line.length)
         return load(builder, Line(line.memory, line.picks, *span_in(builder, whole, span)))
 
+    is_prefix = (span.start, span.step) == (builder.constant(0), builder.constant(1))
+    if is_prefix and _is_sorted(tile):
+        return builder.apply("resized", tile, length=span.length)
     index = index_in(builder, span, builder.position(span.length))
     return builder.filled(_moved(builder, tile, index, read), span.length)
+
+
+def _is_sorted(tile: Node) -> bool:
+    """Whether it is a result of a sort, whose threads have the tile whole, and so keep its first items as they are."""
+    while isinstance(tile, Apply) and tile.function in _CHEAP:
+        tile = tile.operands[0]
+    return isinstance(tile, nodes.Sort | nodes.SortedValues)
+
+
+def pad(builder: Builder, array: Any, pad_width: Any, *, constant_values: Any = 0) -> Any:
+    """`np.pad`. Items that are added to the end of a short tile leave the others in their threads."""
+    tile = as_tile(builder, array, "np.pad")
+    widths = pad_width if isinstance(pad_width, tuple | list) else (pad_width, pad_width)
+    if len(widths) != 2 or shape_of(constant_values) or isinstance(constant_values, tuple | list):
+        raise UnsupportedError("np.pad takes counts and one number here, as in np.pad(t, (0, 3), constant_values=1).")
+    before, after = (as_index(builder, each, "pad_width") for each in widths)
+    builder.require(builder.apply("greater_equal", builder.least(before, after), 0), ValueError, _NEGATIVE_PAD)
+    fill, length = as_node(builder, constant_values, tile.dtype), builder.apply("add", tile.length, after)
+    length = known_difference(builder, length, builder.constant(0)) or length
+    has_calls = any(isinstance(each, Apply) and each.function == "call" for each in nodes.sources(tile.node))
+    if before is not builder.constant(0) or has_calls or builder.ranges.of(length).high > LONGEST_HELD:
+        parts = Tile.of(builder.filled(fill, before)), tile, Tile.of(builder.filled(fill, after))
+        return builder.call(np.concatenate, [parts], {})
+    is_own = builder.apply("less", builder.position(length), tile.length)
+    return Tile.of(builder.apply("where", is_own, builder.apply("resized", tile.node, length=length), fill))
 
 
 def _moved(builder: Builder, node: Node, index: Node, read: Callable[[Line], Node]) -> Node:

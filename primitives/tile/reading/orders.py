@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
+from coopbench.primitives.block.ordinal import flipped_bits, ordinal_type
 from coopbench.primitives.block.topk import MAX_K
-from coopbench.primitives.items.dtypes import kind_of
+from coopbench.primitives.items.dtypes import kind_of, parse_dtype
+from coopbench.primitives.tile import language
 from coopbench.primitives.tile.graph import nodes
-from coopbench.primitives.tile.graph.alignment import is_dense
+from coopbench.primitives.tile.graph.alignment import takes_every_item
 from coopbench.primitives.tile.graph.formulas import is_fp8, is_narrow_float
 from coopbench.primitives.tile.graph.nodes import FLOAT32, INT32, INT64, Apply, Line, Node
+from coopbench.primitives.tile.graph.program import may_overlap
 from coopbench.primitives.tile.graph.ranges import whole_range
 
 from . import composites, folds, moves
@@ -15,12 +20,14 @@ from .broadcasting import UNEQUAL
 from .builder import Builder
 from .scalars import as_flag, as_index
 from .syntax import composed
-from .values import Span, Tile, UnsupportedError
+from .values import Array, Span, Tile, UnsupportedError, describe
 
 #: The detail of a "within" whose items all differ.
 DISTINCT = "distinct"
 # The state of a top-k that is handed tiles is a shared array, which has no room for more.
 _MOST_K_FROM_TILES = 2048
+# It holds any place in a tile that can be sorted.
+_PLACE = np.dtype(np.int16)
 
 
 def _keys(builder: Builder, given: Any, what: str) -> Node:
@@ -46,7 +53,7 @@ def _sorted_with(builder: Builder, keys: Node, values: Node | None, is_descendin
 
 def _sorted_with_order(builder: Builder, keys: Node, is_descending: bool) -> tuple[Node, Node]:
     assert keys.length
-    sort, order = _sorted_with(builder, keys, builder.cast(builder.position(keys.length), INT32), is_descending)
+    sort, order = _sorted_with(builder, keys, builder.cast(builder.position(keys.length), _PLACE), is_descending)
     assert order
     return sort, _indices(builder, order, keys.length)
 
@@ -81,16 +88,31 @@ def numpy_sort(
     return (argsort if gives_order else sort)(builder, Tile.of(tile.node))
 
 
-def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile, Tile]:
+def ordinal(builder: Builder, t: Any, *, descending: Any = False) -> Tile:
+    keys = moves.as_tile(builder, t, "tile.ordinal").node
+    key = parse_dtype(keys.dtype)
+    if key.kind not in "biuf" or key.is_fp8:
+        raise TypeError(f"tile.ordinal needs integers, or floats of 16 bits or more; got {key}. Use .astype.")
+    keys = builder.cast(keys, key.unsigned.numpy) if key.kind == "b" else keys
+    rising = builder.apply("ordinal", keys, dtype=ordinal_type(key).numpy)
+    flipped = flipped_bits(key, as_flag(descending, "descending"))
+    return Tile.of(builder.apply("bitwise_xor", rising, flipped) if flipped else rising)
+
+
+def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True, out: Any = None) -> tuple[Tile, Tile]:
     tile, count = moves.as_tile(builder, t, "tile.topk"), as_index(builder, k, "k")
     keys, is_largest = _keys(builder, tile, "tile.topk"), as_flag(largest, "largest")
     message = "k is not from 0 to the tile's length. Use min(k, len(t))."
     builder.require(builder.is_between(count, 0, tile.length), ValueError, message, k=count, length=tile.length)
     count = builder.least(builder.most(count, 0), tile.length)
+    lines = _lines_of_results(builder, out, count)
     if builder.ranges.of(count).high <= MAX_K:
-        is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
-        for_keys = builder.new_buffer("best", keys.dtype, count)
-        for_indices = builder.new_buffer("best_indices", INT32 if is_short else INT64, count)
+        if lines and _can_write_directly(builder, tile.dtype, keys, *lines):
+            (for_keys, for_indices), out = lines, None
+        else:
+            is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
+            for_keys = builder.new_buffer("best", keys.dtype, count)
+            for_indices = builder.new_buffer("best_indices", INT32 if is_short else INT64, count)
         builder.add(nodes.TopK(keys, _source_for_topk(builder, keys, count), for_keys, for_indices, is_largest))
         best, found = moves.load(builder, for_keys), moves.load(builder, for_indices)
     elif builder.ranges.exact(count) is None:
@@ -98,7 +120,31 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True) -> tuple[Tile
     else:
         first = Span(builder.constant(0), builder.constant(1), count)
         best, found = (moves.part(builder, each, first) for each in _sorted_with_order(builder, keys, is_largest))
-    return Tile.of(builder.cast(best, tile.dtype)), Tile.of(_indices(builder, found, tile.length))
+    results = Tile.of(builder.cast(best, tile.dtype)), Tile.of(_indices(builder, found, tile.length))
+    for array, result in zip(out or (), results, strict=False):
+        builder.call(language.store, [array, result], {})
+    return results
+
+
+def _lines_of_results(builder: Builder, out: Any, count: Node) -> list[Line]:
+    if out is None:
+        return []
+    if not isinstance(out, tuple) or len(out) != 2 or not all(isinstance(each, Array) for each in out):
+        raise TypeError(f"out= takes two 1-D arrays, as in out=(values[row], indices[row]); got {describe(out)}.")
+    lines = [moves.line_of(each) for each in out]
+    for line in lines:
+        builder.require_equal_lengths(line.length, count, "an array of out= does not have k items. Slice it.")
+    return [line._replace(length=count) for line in lines]
+
+
+def _can_write_directly(builder: Builder, dtype: Any, keys: Node, for_keys: Line, for_indices: Line) -> bool:
+    """Whether a wrapper takes these arrays, and the results can be read back from them as they were."""
+    has_keys = for_keys.memory.dtype == keys.dtype and not is_fp8(dtype)
+    is_short = builder.ranges.of(keys.length).high <= whole_range(INT32).high if keys.length else False
+    has_indices = for_indices.memory.dtype == INT64 or (for_indices.memory.dtype == INT32 and bool(is_short))
+    take_every_item = for_keys.step is for_indices.step is builder.constant(1)
+    are_apart = not may_overlap(for_keys.memory, for_indices.memory, builder.overlaps)
+    return has_keys and has_indices and take_every_item and are_apart
 
 
 def _source_for_topk(builder: Builder, keys: Node, count: Node) -> Line | None:
@@ -106,7 +152,7 @@ def _source_for_topk(builder: Builder, keys: Node, count: Node) -> Line | None:
     assert keys.length
     # Bools in memory may be any bytes, which the top-k would tell apart.
     line: Line | None = None if keys.dtype == nodes.BOOL else builder.recall(("line", keys))
-    if builder.ranges.of(count).high > _MOST_K_FROM_TILES and not (line and is_dense(line)):
+    if builder.ranges.of(count).high > _MOST_K_FROM_TILES and not (line and takes_every_item(line)):
         line = builder.new_buffer("keys", keys.dtype, keys.length)
         builder.add(nodes.Store(line, keys))
     return line
