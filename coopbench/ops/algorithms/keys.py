@@ -17,6 +17,7 @@ from coopbench.results.policy import Policy
 
 from .item_maps import ItemMap
 from .keyed import key_type, plan_map
+from .row_functions import RowFunction
 
 #: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
 UNUSED_MATRIX = View.dense(INT64, (0, 0))
@@ -61,9 +62,45 @@ class Lengths(NamedTuple):
     def are_given(self) -> bool:
         return self.padding is not None
 
+    @property
+    def rows(self) -> list[View]:
+        """A further argument of a function from `with_lengths`, if it takes one."""
+        return [self.counts.with_axis()] if self.are_given else []
+
 
 #: All of each row's items count.
 WHOLE_ROWS = Lengths(UNUSED_VECTOR, None)
+
+
+def valid_part(x: Any, lengths: Any) -> Any:
+    """In a tile kernel, the items of a row that count. `lengths` is None, or has their count as its one item."""
+    return x if lengths is None else x[: max(np.int64(lengths[0]), 0)]
+
+
+def check_length(x: Any, lengths: Any) -> None:
+    """It comes after a kernel's other work. Any earlier, the compiler could not tell that a warp stays together."""
+    if lengths is not None:
+        assert 0 <= np.int64(lengths[0]) <= len(x), "lengths has a count which is not from 0 to the rows' width."
+
+
+def with_lengths(function: RowFunction, padding: float | None) -> RowFunction:
+    """With a `padding`, the function takes `lengths` last. Results that are missing get that key and the index -1."""
+    if padding is None:
+        return function
+    return RowFunction(_padding_writer, {"inner": function, "padding": padding}, function.knobs)
+
+
+def _padding_writer(inner: RowFunction, padding: float) -> Any:
+    function = inner()
+
+    def order_valid_part(x: Any, keys: Any, indices: Any, values: Any, moved: Any, lengths: Any) -> None:
+        valid = valid_part(x, lengths)
+        function(valid, keys[: len(valid)], indices[: len(valid)], None, None)
+        keys[len(valid) :] = padding
+        indices[len(valid) :] = -1
+        check_length(x, lengths)
+
+    return order_valid_part
 
 
 def length_reader(has_lengths: bool) -> Any:

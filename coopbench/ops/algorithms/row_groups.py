@@ -43,9 +43,7 @@ class RowGroup:
 
     def wrapper(self, factory: str, dtype: Any, **options: Any) -> Any:
         """The wrapper of that name from `cb.warp` or `cb.block`."""
-        if self.lanes:
-            return getattr(warp, factory)(dtype, policy=self.policy, threads_per_warp=self.lanes, **options)
-        return getattr(block, factory)(dtype, policy=self.policy, **options)
+        return group_wrapper(factory, dtype, self.policy, **options)
 
     def load(self, dtype: ItemType, memory_dtype: Any, algorithm: str | None = None) -> Any:
         """The group's load, which converts an array's items to `dtype`."""
@@ -107,6 +105,13 @@ class RowGroup:
 
     def with_knobs(self, changes: dict[str, Any]) -> "RowGroup":
         return RowGroup(replace(self.policy, knobs={**self.policy.knobs, **changes}))
+
+
+def group_wrapper(factory: str, dtype: Any, policy: Policy, **options: Any) -> Any:
+    """The wrapper of that name from `cb.warp` if the policy has lanes, and otherwise from `cb.block`."""
+    if lanes := policy.knobs.get("lanes"):
+        return getattr(warp, factory)(dtype, policy=policy, threads_per_warp=lanes, **options)
+    return getattr(block, factory)(dtype, policy=policy, **options)
 
 
 def group_tile(knobs: Knobs) -> int:

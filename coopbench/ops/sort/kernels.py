@@ -1,98 +1,49 @@
-"""The kernel that sorts short rows."""
+"""The sort of a short row or segment, in the tile language."""
 
 from typing import Any
 
-import numpy as np
-from numba import cuda
-
-from coopbench.ops.algorithms.keys import length_checker, length_reader
-from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.row_sizes import widened
-from coopbench.ops.core.rows import row_index, rows_in
-from coopbench.primitives.items.dtypes import INT64, parse_dtype
+from coopbench.ops.algorithms.row_functions import RowFunction
+from coopbench.ops.algorithms.tile_rows import capacity
+from coopbench.primitives.tile import language as tile
+from coopbench.primitives.tile.knobs import STORE_ALGORITHM
 from coopbench.results.policy import Policy
 
 
-def sort_tiles(
-    policy: Policy,
-    dtype: Any,
-    descending: bool = False,
-    writes_indices: bool = False,
-    moves_values: bool = False,
-    padding: float | None = None,
-) -> Any:
-    """Sorts each row, and writes as many of its first items as `keys` has room for.
+def sorting(policy: Policy, descending: bool) -> RowFunction:
+    # With a transposing store, the sort gives its results striped.
+    options = {"longest": capacity(policy.knobs), "descending": descending}
+    return RowFunction(_row_sorter, options, {STORE_ALGORITHM.name: "transpose"})
 
-    With `padding`, only the first `lengths[row]` items count. The others get that key and the index -1.
-    """
-    group = RowGroup(policy)
-    sort_tile = tile_sorter(group, dtype, descending, writes_indices, moves_values, padding)
-    length_of = length_reader(padding is not None)
-    check_length = length_checker(padding is not None, policy)
-    locate = group.locator(None)
 
-    @cuda.jit
-    def sort_row(x: Any, lengths: Any, keys: Any, indices: Any, values: Any, moved: Any) -> None:
-        row, _, rank = locate(x.shape[-1])
-        if row >= rows_in(x):
+def _row_sorter(longest: int, descending: bool) -> Any:
+    def sort_row(x: Any, keys: Any, indices: Any, values: Any, moved: Any) -> None:
+        """Each result gets as many of the first items as it has room for."""
+        t = tile.load(x[:longest], x.dtype)
+        if indices is None and moved is None:
+            tile.store(keys, tile.sort(t, descending=descending)[: len(keys)])
             return
-        at = row_index(x, row)
-        sort_tile(x[at][: length_of(x, lengths, at)], at, 0, x.shape[-1], rank, keys, indices, values, moved)
-        if rank == 0:
-            check_length(x, lengths, at)
+        t, order = tile.sort(t, tile.arange(len(t), dtype="int16"), descending=descending)
+        if keys is not None:
+            tile.store(keys, t[: len(keys)])
+        if indices is not None:
+            tile.store(indices, order[: len(indices)])
+        if moved is not None:
+            tile.store(moved, values[order[: len(moved)].view("uint16")])
 
     return sort_row
 
 
-def tile_sorter(
-    group: RowGroup,
-    dtype: Any,
-    descending: bool,
-    writes_indices: bool,
-    moves_values: bool,
-    padding: float | None = None,
-) -> Any:
-    """A device function that sorts `src`, padded to `end - begin` items, into that range of the results' row `at`."""
-    key = parse_dtype(dtype)
-    is_indexed = writes_indices or moves_values
-    options = {"value_dtype": np.int16 if is_indexed else None, "descending": descending, "striped": True}
-    load = group.wrapper("load", key)
-    sort = group.wrapper("sort", key, algorithm=group.knobs["method"], **options)
-    store = group.wrapper("store", key, algorithm="striped")
-    store_indices = group.wrapper("store", np.int16, memory_dtype=INT64, algorithm="striped")
-    has_lengths = padding is not None
-    fill = widened(key).numpy.type(padding or 0)
-    count = group.items
-    group_size = group.size
-    item = key.numpy
+def listed_segments(function: Any) -> Any:
+    """The programs take turns with the first `count[0]` segments of `listed`. See algorithms/segments.py."""
 
-    @cuda.jit(device=True, forceinline=True)
-    def sort_tile(
-        src: Any, at: Any, begin: int, end: int, rank: int, keys: Any, indices: Any, values: Any, moved: Any
-    ) -> None:
-        items = cuda.local.array(count, item)
-        origins = cuda.local.array(count, np.int16)
-        length = load(src, items, fill)
-        if is_indexed:
-            for i in range(count):
-                origin = np.int32(rank * count + i)
-                origins[i] = -1 if has_lengths and origin >= length else origin
-            sort(items, origins, valid=end - begin)
-        else:
-            sort(items, valid=end - begin)
-        store(keys[at][begin:end], items)
-        if writes_indices:
-            store_indices(indices[at][begin:end], origins)
-        if moves_values:
-            own_values = values[at][begin:end]
-            own_moved = moved[at][begin:end]
-            for i in range(count):
-                place = np.uint32(i * group_size + rank)
-                if place < own_moved.size:
-                    own_moved[place] = own_values[np.uint16(origins[i])]
+    def run(rows: Any, others: Any) -> None:
+        bounds, listed, count = others
+        place, listed_count = tile.program_id(), count[0]
+        while place < listed_count:
+            segment = max(int(listed[max(place, 0)]), 0)
+            begin = max(int(bounds[max(segment - 1, 0)]), 0) if segment > 0 else 0
+            end = max(int(bounds[segment]), 0) if segment < len(bounds) else rows[0].shape[1]
+            function(*[None if each is None else each[0, begin:end] for each in rows])
+            place += tile.num_programs()
 
-    return sort_tile
-
-
-def argsort_tiles(policy: Policy, dtype: Any) -> Any:
-    return sort_tiles(policy, dtype, writes_indices=True)
+    return run

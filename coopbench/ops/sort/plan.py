@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.keyed import plan_keys
-from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys
-from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys, with_lengths
+from coopbench.ops.algorithms.row_functions import launch_function
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
-from coopbench.ops.core.rows import row_count
 from coopbench.ops.workloads.alignment import has_few_rows
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 
 from .column_plan import plan_long_columns, plan_short_columns
-from .kernels import sort_tiles
+from .kernels import sorting
 from .long_plan import plan_long_rows
 from .segment_plan import plan_segments
 from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD, few_rows_size
@@ -83,9 +82,8 @@ def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths 
     else:
         workload = SMALL_WORKLOAD if _is_small(planner, x) else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
         policy = planner.policy(workload, x.item, size, rows=[x])
-    group = RowGroup(policy)
-    kernel = group.kernel(sort_tiles, dtype=x.item, descending=to.descending, padding=lengths.padding, **to.options)
-    planner.launch(kernel, group.blocks(row_count(x)), x, lengths.counts, *to.arguments(x))
+    function = with_lengths(sorting(policy, to.descending), lengths.padding)
+    launch_function(planner, policy, function, [x, *to.views, *lengths.rows])
 
 
 def has_few_short_rows(planner: Planner, x: View) -> bool:

@@ -1,15 +1,11 @@
-"""The kernels that list a ragged array's segments by size, and that sort the short ones. See algorithms/segments.py."""
+"""The kernels that list the segments by size, and the tiles of the long ones. See algorithms/segments.py."""
 
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.segments import segment_end
-from coopbench.results.policy import Policy
-
-from .kernels import tile_sorter
 
 THREADS = 256
 SEGMENTS_PER_THREAD = 4
@@ -55,30 +51,6 @@ def list_segments(shortest: int, sizes: tuple[int, ...]) -> Any:
                 lists[np.uint64(own_starts[numbers[i]] + places[i])] = first + i * THREADS
 
     return sort_by_size
-
-
-def sort_listed(policy: Policy, dtype: Any, descending: bool, writes_indices: bool, moves_values: bool) -> Any:
-    """The groups take turns with the first `counts[number]` segments of `listed`. The arrays have one row."""
-    group = RowGroup(policy)
-    sort_tile = tile_sorter(group, dtype, descending, writes_indices, moves_values)
-    locate = group.locator(None)
-    groups_per_block = group.threads // group.size
-
-    @cuda.jit
-    def sort_segments(
-        x: Any, bounds: Any, listed: Any, counts: Any, number: int, keys: Any, indices: Any, values: Any, moved: Any
-    ) -> None:
-        length = x.shape[1]
-        place, _, rank = locate(length)
-        count = counts[number]
-        while place < count:
-            segment = np.int64(listed[np.uint64(place)])
-            begin = segment_end(bounds, segment - 1, length)
-            end = segment_end(bounds, segment, length)
-            sort_tile(x[0, begin:end], (0,), begin, end, rank, keys, indices, values, moved)
-            place += cuda.gridDim.x * groups_per_block
-
-    return sort_segments
 
 
 def list_tiles(tile: int) -> Any:

@@ -6,8 +6,9 @@ Only the GPU knows the segments' sizes, so each kernel is launched, with blocks 
 from itertools import accumulate
 
 from coopbench.ops.algorithms.keys import SortedRows
-from coopbench.ops.algorithms.row_groups import RowGroup
+from coopbench.ops.algorithms.row_functions import launch_function
 from coopbench.ops.algorithms.segment_plan import plan_firsts
+from coopbench.ops.algorithms.tile_rows import team_size
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.primitives.items.dtypes import INT32, INT64
 from coopbench.primitives.runtime.plan import Members
@@ -16,7 +17,8 @@ from coopbench.primitives.runtime.views import View
 
 from . import long_plan, tiny_segments
 from .digit_counts import DIGITS, count_segment_digits
-from .segment_kernels import SEGMENTS_PER_THREAD, THREADS, TILE_COLUMNS, list_segments, list_tiles, sort_listed
+from .kernels import listed_segments, sorting
+from .segment_kernels import SEGMENTS_PER_THREAD, THREADS, TILE_COLUMNS, list_segments, list_tiles
 from .sweep_kernels import move_segment_keys
 from .tuning import INDEXED_WORKLOAD, WORKLOAD
 
@@ -47,15 +49,21 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows) -> No
     for number, capacity in enumerate(capacities):
         if capacity == 0:
             return
-        listed = View.dense(lists.item, (capacity,), lists.slot, lists.offset + starts[number] * lists.item.size)
+        listed = _part(lists, starts[number], capacity)
         if number == len(SIZES):
             _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to)
             return
         workload = INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
-        group = RowGroup(planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True))
-        blocks = _enough_blocks(planner, group.threads, group.blocks(capacity))
-        kernel = group.kernel(sort_listed, **meaning)
-        planner.launch(kernel, blocks, x, bounds, listed, counts, number, *to.arguments(x))
+        policy = planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True)
+        threads = policy.knobs["threads_per_block"]
+        per_block = threads // team_size(policy.knobs)
+        programs = _enough_blocks(planner, threads, ceil_div(capacity, per_block)) * per_block
+        arguments = sorting(policy, to.descending), [x, *to.views], bounds, listed, _part(counts, number, 1)
+        launch_function(planner, policy, *arguments, hand=listed_segments, programs=programs)
+
+
+def _part(vector: View, start: Size, length: Size) -> View:
+    return View.dense(vector.item, (length,), vector.slot, vector.offset + start * vector.item.size)
 
 
 def _plan_long(

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numba import cuda
 from numpy.random import Generator
 
-from coopbench.ops.algorithms.row_groups import group_knobs
+from coopbench.ops.algorithms.row_groups import group_knobs, group_wrapper
+from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, threads_for, widest_short_row
 from coopbench.ops.workloads.alignment import FEW_ROWS
-from coopbench.ops.workloads.restrictions import coalescing
+from coopbench.ops.workloads.restrictions import coalescing, suits_vectors
 from coopbench.ops.workloads.rows import LANES, first_guess, fits, long_size, row_workload, size_within
 from coopbench.ops.workloads.samples import (
     FEW_ITEMS,
@@ -28,11 +30,11 @@ from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.key_patterns import mix_in_patterns_by_stretch
 
 from .digit_counts import DIGIT_BITS, sweeps_of
-from .kernels import argsort_tiles, sort_tiles
 from .sweep_kernels import move_keys
 
 # A merge of these counts has few bank conflicts, and wastes little on rows that are a power of two.
@@ -57,10 +59,31 @@ def _small_size(dtype: ItemType, width: int) -> int | None:
     return few_rows_size(size) if size and FEW_ITEMS // size <= FEW_ROWS else size
 
 
-def _for_alignment(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False, are_few: bool = False) -> Knobs:
+def for_alignment(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False, are_few: bool = False) -> Knobs:
+    """A thread loads its items in vectors if the rows suit that, and otherwise its warp transposes them."""
     if are_few and knobs[ITEMS.name] <= _MOST_DIRECT_ITEMS:
         return {}
-    return coalescing(knobs, rows, is_ragged or are_few)
+    is_direct = knobs.get("warp_load_algorithm" if knobs["lanes"] else "load_algorithm") in ("direct", "vectorize")
+    if is_direct and not (is_ragged or are_few) and suits_vectors(knobs, rows):
+        return {VECTOR.name: math.gcd(widest_vector(rows[0].item.size), knobs[ITEMS.name])}
+    return coalescing(knobs, rows, is_ragged=True)
+
+
+@cuda.jit
+def never_launched() -> None:
+    """For a workload that is timed as a whole call. Its function only builds wrappers, which declare the knobs."""
+
+
+def _sort_wrappers(policy: Policy, dtype: DType, value_dtype: Any = None) -> Any:
+    """Those that the tile kernel is lowered onto."""
+    group_wrapper("load", dtype, policy)
+    group_wrapper("sort", dtype, policy, algorithm=policy.knobs["method"], value_dtype=value_dtype, striped=True)
+    group_wrapper("store", dtype, policy, algorithm="striped")
+    return never_launched
+
+
+def _argsort_wrappers(policy: Policy, dtype: DType) -> Any:
+    return _sort_wrappers(policy, dtype, np.int16)
 
 
 def _sorted(rows: Array, return_indices: bool = False) -> dict[str, Array]:
@@ -161,7 +184,7 @@ _short_rows_workload = partial(
     },
     # A warp's radix sort never beats its network.
     constraints=[fits, lambda method, lanes: method != "radix" or not lanes],
-    restrictions=[_for_alignment],
+    restrictions=[for_alignment],
     rtol=0,
 )
 _long_rows_workload = partial(
@@ -187,11 +210,11 @@ _long_rows_workload = partial(
 )
 _indexed_workload = partial(_short_rows_workload, task=_ARGSORT, stands_for=("ops.argsort", "ops.small_sort"))
 
-WORKLOAD = _short_rows_workload("sort", sort_tiles, _SORT, guess=_guess, stands_for=["ops.small_sort"])
-INDEXED_WORKLOAD = _indexed_workload("argsort", argsort_tiles, guess=_guess)
+WORKLOAD = _short_rows_workload("sort", _sort_wrappers, _SORT, guess=_guess, stands_for=["ops.small_sort"])
+INDEXED_WORKLOAD = _indexed_workload("argsort", _argsort_wrappers, guess=_guess)
 SMALL_WORKLOAD = _indexed_workload(
     "small_sort",
-    argsort_tiles,
+    _argsort_wrappers,
     guess=_small_guess,
     dtypes=["float32"],
     sizes=(128, 1024, 8192),
