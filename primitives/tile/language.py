@@ -170,21 +170,25 @@ class PerThreadFunction:
     """What `per_thread` returns."""
 
     make: Callable[..., Any]
-    meaning: Callable[..., Any]
+    meaning: Callable[..., Any] | None
 
-    def __call__(self, t: Any, *arguments: Any) -> Tile:
+    def __call__(self, t: Any, *arguments: Any, **options: Any) -> Tile:
+        if self.meaning is None:
+            raise NotImplementedError(f"{self.make.__name__} has no meaning in NumPy. Give tile.per_thread one.")
         tile = _one_axis("per_thread", t)
-        return np.asarray(self.meaning(tile.copy(), *arguments)).astype(tile.dtype)
+        return np.asarray(self.meaning(tile.copy(), *arguments, **options)).astype(tile.dtype)
 
 
-def per_thread(meaning: Callable[..., Any]) -> Callable[[Callable[..., Any]], PerThreadFunction]:
+def per_thread(meaning: Callable[..., Any] | None) -> Callable[[Callable[..., Any]], PerThreadFunction]:
     """Make a function of a tile from code that works on a thread's own items, and may call any wrapper.
 
     Decorate a function that takes a policy and a dtype, builds its wrappers from those, and returns a device function
     ``step(items, valid, *others)``. That changes ``items``, its thread's part of a blocked tile of ``valid`` items. The
-    others are the call's further arguments: numbers, whole arrays, and the thread's items of equally long tiles.
+    others are the call's further arguments: numbers, None, whole arrays, and the thread's items of equally long tiles.
+    The call's keywords are constants, and go to the decorated function.
 
     Args:
-        meaning: The same function in NumPy, from the call's arguments to the new tile. `interpret` runs it.
+        meaning: The same function in NumPy, from the call's arguments to the new tile. `interpret` runs it, and
+            so does a study's check. With None, the kernel can only be launched.
     """
     return functools.partial(PerThreadFunction, meaning=meaning)

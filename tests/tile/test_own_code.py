@@ -159,6 +159,33 @@ def test_a_threads_own_items_go_through_a_wrapper(width):
     check(with_own_step, 2, x, integers(1, 9, 4), np.zeros_like(x), False)
 
 
+@tile.per_thread(None)
+def running(policy, dtype, *, op):
+    scan = cb.block.inclusive_scan(dtype, op=op, policy=policy)
+
+    @cuda.jit(device=True)
+    def step(items, valid, initial):
+        scan(items, items, valid=valid, initial=initial)
+
+    return step
+
+
+@tile.jit
+def with_options(x, out, is_constant):
+    t = tile.load(x)
+    tile.store(out, running(t, None, op="max" if is_constant else t[0]) + running(t, t[-1], op="+"))
+
+
+def test_a_threads_own_code_takes_none_and_constants_and_needs_no_meaning():
+    x = integers(-9, 9, 20)
+    with_options[1](x, out := np.zeros_like(x), True)
+    np.testing.assert_array_equal(out, np.maximum.accumulate(x) + x[-1] + x.cumsum())
+    with pytest.raises(NotImplementedError, match="running has no meaning in NumPy"):
+        with_options[1].interpret(x, out, True)
+    with pytest.raises(TypeError, match=r"keywords .* are constants"):
+        with_options[1](x, out, False)
+
+
 def test_a_threads_own_code_takes_only_whole_arrays():
     x = integers(-9, 9, (2, 8))
     with pytest.raises(TypeError, match="whole arrays"):

@@ -265,10 +265,11 @@ class TopK(Statement):
 
 @dataclass(eq=False, repr=False)
 class PerThread(Statement):
-    """`make(policy, dtype)` gives a device function. Each argument is a tile, a scalar or a whole array."""
+    """`make(policy, dtype, **options)` gives a device function. It takes tiles, scalars, whole arrays and None."""
 
     make: Callable[..., Any]
-    arguments: tuple[Node | Memory, ...]
+    arguments: tuple[Node | Memory | None, ...]
+    options: dict[str, Any]
 
 
 @dataclass(eq=False, repr=False)

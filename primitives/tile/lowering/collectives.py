@@ -266,11 +266,13 @@ def topk(writer: Writer, node: nodes.TopK) -> Phases:
 
 def per_thread(writer: Writer, node: nodes.PerThread) -> str:
     window = writer.window(node.length)
-    function = node.make(writer.policy(window.layout.slots), node.dtype)
+    function = node.make(writer.policy(window.layout.slots), node.dtype, **node.options)
     if not hasattr(function, "py_func"):
         raise TypeError(f"{node.make.__name__} must return a device function; got {function!r}.\n  {node.place}")
 
-    def passed(argument: Node | Memory) -> str:
+    def passed(argument: Node | Memory | None) -> str:
+        if argument is None:
+            return "None"
         if isinstance(argument, Memory):
             writer.access(Access(argument, "write"))
             return argument.name

@@ -124,15 +124,15 @@ def load(writer: Writer, line: Line, length: Node) -> str:
 
 def prefetch(writer: Writer, line: Line) -> None:
     """Each block of a cluster asks for its share. A line with gaps is left alone."""
-    if not alignment.is_dense(line):
-        return
     step, blocks = Step(writer, None), writer.team.blocks
     address = step.address(line, writes=False)
     step.parameter("count", "scalar", INT64, writer.value(line.length))
     step.parameter("share", "scalar", INT64, "block_rank" if blocks > 1 else "0")
+    first, stride, size = address.first, address.stride, line.memory.dtype.itemsize
     body = f"""
-        const int bytes = coopbench::clamp(count[0] * {address.stride} / {blocks}, {_MOST_PREFETCHED_BYTES});
-        coopbench::prefetch({address.first} + share[0] * bytes, bytes, tid, B);
+        const int bytes = coopbench::clamp(count[0] * {size} / {blocks}, {_MOST_PREFETCHED_BYTES});
+        if ({stride} == {size}) coopbench::prefetch({first} + share[0] * bytes, bytes, tid, B);
+        if ({stride} == -{size}) coopbench::prefetch({first} + {size} - (share[0] + 1) * bytes, bytes, tid, B);
     """
     writer.source.add(step.call(f"prefetch_{line.memory.name}", body, lambda call: None))
 

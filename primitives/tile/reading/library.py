@@ -157,7 +157,8 @@ def _check_arguments(name: str, reader: Reader, arguments: Sequence[Any], keywor
     signature = inspect.signature(reader.first[0] if is_composite else reader.read)
     # A reader takes the builder first, and `composed` takes the function itself.
     parameters = list(signature.parameters.values())[len(reader.first) + (-1 if is_composite else 1) :]
-    if unknown := keywords.keys() - {each.name for each in parameters}:
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    if not takes_any and (unknown := keywords.keys() - {each.name for each in parameters}):
         raise mistakes.of_keyword(name, min(unknown))
     try:
         inspect.Signature(parameters).bind(*arguments, **keywords)

@@ -13,7 +13,7 @@ from . import arrays, moves
 from .broadcasting import UNEQUAL
 from .builder import Builder
 from .scalars import as_node
-from .values import Array, Method, Reader, Scalar, Tile, UnsupportedError, describe, dtype_of
+from .values import Array, Method, Reader, Scalar, Tile, UnsupportedError, describe, dtype_of, is_constant
 
 _WORDS = "int32", "uint32", "int64", "uint64"
 _ATOMIC_DTYPES: dict[str, tuple[str, ...]] = dict.fromkeys(
@@ -58,10 +58,14 @@ def print_once(builder: Builder, *values: Any) -> None:
     builder.add(nodes.Print(tuple(map(printed, values))))
 
 
-def per_thread(builder: Builder, function: PerThreadFunction, t: Any, *others: Any) -> Tile:
+def per_thread(builder: Builder, function: PerThreadFunction, t: Any, *others: Any, **options: Any) -> Tile:
     tile = moves.as_tile(builder, t, "a per_thread function")
+    if not is_constant(tuple(options.values())):
+        raise TypeError("the keywords of a per_thread function are constants. Pass other values by position.")
 
-    def passed(value: Any) -> Node | Memory:
+    def passed(value: Any) -> Node | Memory | None:
+        if value is None:
+            return None
         if is_fp8(dtype_of(value)):
             raise TypeError("a thread's own code cannot compute with FP8. Convert it to float32 first.")
         if isinstance(value, Tile):
@@ -73,7 +77,8 @@ def per_thread(builder: Builder, function: PerThreadFunction, t: Any, *others: A
         return value.memory
 
     arguments = tuple(map(passed, (tile, *others)))
-    return Tile.of(builder.add(nodes.PerThread(function.make, arguments, dtype=tile.dtype, length=tile.length)))
+    step = nodes.PerThread(function.make, arguments, options, dtype=tile.dtype, length=tile.length)
+    return Tile.of(builder.add(step))
 
 
 def _is_whole(builder: Builder, array: Array) -> bool:
