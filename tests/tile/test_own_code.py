@@ -197,13 +197,14 @@ class Extremes(NamedTuple):
     most: float
 
 
-def test_a_kernel_makes_a_named_tuple():
+def test_a_kernel_makes_a_named_tuple_on_either_side_of_a_branch():
     @tile.jit
     def spans(x, out):
         row = tile.program_id()
         t = tile.load(x[row])
-        found = Extremes(t.min(), most=t.max())
+        found = Extremes(t.min(), most=t.max()) if t[0] > 0 else Extremes(t[0], t[-1])
         out[row] = found.most - found.least
 
     x = integers(-9, 9, (2, 8))
+    x[:, 0] = 1, -1
     check(spans, 2, x, np.zeros(2, x.dtype))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from coopbench.primitives.items.structs import DType
+from coopbench.primitives.runtime.arguments import make_tuple
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.formulas import is_narrow_float
 from coopbench.primitives.tile.graph.nodes import INT64, UINT64, Node, Variable
@@ -54,7 +55,7 @@ class Merged:
             return self._declare_numeric(name, values)
         if all(_are_alike_tuples(first, each) for each in values):
             members = [self._declare(name, each) for each in zip(*values, strict=True)]
-            return next((each for each in members if isinstance(each, Unusable)), type(first)(members))
+            return next((each for each in members if isinstance(each, Unusable)), make_tuple(type(first), members))
         if all(_is_same(first, each) for each in values) and self._is_from_before(first):
             return first
         return _unusable(name, values)
@@ -96,7 +97,7 @@ class Merged:
         ]
 
     def _holds(self, merged: Any, value: Any) -> bool:
-        if type(merged) in (tuple, Listed):
+        if isinstance(merged, tuple):
             return _are_alike_tuples(merged, value) and all(map(self._holds, merged, value))
         if not isinstance(merged, Scalar | Tile):
             return isinstance(merged, Unusable) or _is_same(merged, value)
@@ -165,7 +166,9 @@ def _nodes_of(value: Any) -> Iterator[Node]:
 
 
 def _are_alike_tuples(first: Any, second: Any) -> bool:
-    return {type(first), type(second)} <= {tuple, Listed} and len(first) == len(second)
+    kinds = {type(first), type(second)}
+    is_one_kind = kinds <= {tuple, Listed} or (len(kinds) == 1 and isinstance(first, tuple))
+    return is_one_kind and len(first) == len(second)
 
 
 def _is_same(first: Any, second: Any) -> bool:
