@@ -147,8 +147,10 @@ class BranchFinder:
                     attempts += _splits([use.tile for use in policy.uses if use.tile][:1])
                 errors.append(error)
                 continue
-            signature = inspect.signature(getattr(kernel, "py_func", kernel), follow_wrapped=False)
-            return Branch(choice, list(dict.fromkeys(policy.uses)), signature)
+            uses = list(dict.fromkeys(policy.uses))
+            if kernel is None:
+                return Branch(choice, uses)
+            return Branch(choice, uses, inspect.signature(getattr(kernel, "py_func", kernel), follow_wrapped=False))
         if errors:
             raise errors[0]
         return None

@@ -187,7 +187,7 @@ class Workload:
         return knobs
 
     def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> Any:
-        """The kernel for a policy, or the function of several launches."""
+        """The kernel for a policy, or the function of several launches. None if only its `program` builds any."""
         make = make_kernel if self.grid else make_sequence
         return make(self.make, dtype, size, policy)
 

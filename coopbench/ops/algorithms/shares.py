@@ -109,9 +109,9 @@ class Share:
 
     def locate(self, sizes: Any, x: Any, links: Any) -> Any:
         """This program's place in `x`, and in any other array of that shape."""
-        program, last = tile.program_id(), tile.num_programs() - 1
-        if self.ahead and program + self.ahead <= last:
-            later = self._place_of(min(program + self.ahead, last), sizes, x, links)
+        program = tile.program_id()
+        if self.ahead and program + self.ahead < tile.num_programs():
+            later = self._place_of(program + self.ahead, sizes, x, links)
             tile.prefetch(row_of(x, later.at)[later.part])
         return self._place_of(program, sizes, x, links)
 
@@ -158,12 +158,16 @@ class Parts(Share):
     """The grid has a program for each part of this `length`. A reduction gives a result for each part."""
 
     length: int
+    #: Whether the array has one row. That saves a division, and the registers that hold its result.
+    is_one_row: bool = False
 
     def _place_of(self, program: Any, sizes: Any, x: Any, links: Any) -> Any:
-        parts = (x.shape[-1] + self.length - 1) // self.length
-        row, number = program // parts, program % parts
+        # A grid has under 2^31 blocks, and a 64-bit division would cost more than a small part's work.
+        parts = np.maximum(np.uint32((x.shape[-1] + self.length - 1) // self.length), 1)
+        row = np.uint32(0) if self.is_one_row else np.uint32(program) // parts
+        number = int(np.uint32(program) - row * parts)
         start = number * self.length
-        return Place(place_in(sizes, row), slice(start, start + self.length), number, links)
+        return Place(place_in(sizes, int(row)), slice(start, start + self.length), number, links)
 
 
 class ColumnLinks(NamedTuple):

@@ -46,12 +46,15 @@ COLUMNS = "columns_per_program"
 #: A program takes no longer row than this.
 WIDEST_ROW = 1 << 30
 _EXAMPLE_ROW_BITS = 36
-_EXAMPLE_PARTS = 1 << 24
+# A row's parts are counted in 32 bits. With just one more than those hold, the lowering assumes nothing of the count.
+_EXAMPLE_PARTS = 1 << 32
+_EXAMPLE_COLUMN_PARTS = 1 << 24
 _EXAMPLE_TURNS = 1 << 20
 _EXAMPLE_VECTOR_LENGTH = 1 << 62
 # What each thread has of a part.
 _BYTES_OF_PARTS, _MOST_ITEMS_OF_PARTS = 64, 16
 _SIMULATED_THREADS = 4
+_DEFAULT_KNOBS = {knob.name: knob.default for knob in tile_knobs.KNOBS} | {tile_knobs.VECTOR.name: 1}
 _ELASTIC_ALGORITHMS = {
     "reduce_algorithm": ["butterfly"],
     "scan_algorithm": ["warp_scans"],
@@ -190,15 +193,16 @@ def _by_slots(value: Any, count: int) -> Any:
 def _example_call(
     knobs: Knobs, share: Share, batch_axes: int, rows: Mapping[str, Any], others: Mapping[str, Any]
 ) -> dict[str, Any]:
-    is_skewed, vector = knobs.get(ANY_WIDTH, "").endswith(SKEWED), knobs[tile_knobs.VECTOR.name]
-    batch, parts = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, _EXAMPLE_PARTS + 1 if _is_part(share) else 1
-    is_of_columns = isinstance(share, ColumnParts)
-    part = capacity(knobs) * (_EXAMPLE_TURNS if is_of_columns else 1)
-    if _is_part(share):
-        # The last part may have any length.
-        width = _EXAMPLE_PARTS * part + (vector if is_of_columns else 1)
+    is_skewed, vector = knobs.get(ANY_WIDTH, "").endswith(SKEWED), knobs.get(tile_knobs.VECTOR.name, 1)
+    batch, part = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, capacity(knobs)
+    # The last part may have any length.
+    if isinstance(share, ColumnParts):
+        parts, part = _EXAMPLE_COLUMN_PARTS, part * _EXAMPLE_TURNS
+        width = (parts - 1) * part + vector
+    elif isinstance(share, Parts):
+        parts, width = _EXAMPLE_PARTS, (_EXAMPLE_PARTS - 1) * part + 1
     else:
-        width = capacity(knobs) if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
+        parts, width = 1, part if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
     def example_rows(view: View) -> View:
         shape = *view.shape[: -batch_axes - 1], *batch, width
@@ -222,7 +226,8 @@ def _example_call(
         **{name: map_leaves(example_rows, each) for name, each in rows.items()},
         **{name: map_leaves(example_other, each) for name, each in others.items()},
     }
-    return {"example": example, "grid": _grid(share, product(batch), parts)}
+    programs, layers, _ = _grid(share, product(batch), parts)
+    return {"example": example, "grid": (min(programs, _EXAMPLE_VECTOR_LENGTH), layers, 1)}
 
 
 def _as_tuples(argument: Any) -> Any:
@@ -291,7 +296,7 @@ def lowered_kernel(
     grid: Grid,
     is_elastic: bool = False,
 ) -> Any:
-    knobs = {knob.name: knob.default for knob in tile_knobs.KNOBS} | dict(policy.knobs)
+    knobs = _DEFAULT_KNOBS | dict(policy.knobs)
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
     program, of_tiles = read_example(write(**options), example, grid), Policy(knobs, arch=policy.arch)
     # The length of a part is unknown to the lowering as it is.

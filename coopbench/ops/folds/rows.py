@@ -59,16 +59,15 @@ def program_policy(
 ) -> Policy:
     """For a tile kernel that has a program for each row."""
     size = tile_size_of(rows[0])
-    if item.size not in _TABLED_BYTES:
+    if not (tabled := tabled_type(item)):
         return untabled_policy(planner, item, size, rows, commutes)
     are_few = bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
-    return planner.policy(workload, _tabled(item), size, goes_by_rows=are_few, rows=rows, commutes=commutes)
+    return planner.policy(workload, tabled, size, goes_by_rows=are_few, rows=rows, commutes=commutes)
 
 
 def any_size_policy(planner: Planner, workload: Workload, rows: Sequence[View], work: ItemType) -> Policy:
     """For columns or segments. The kernel loads or stores `rows`, and computes in `work`."""
-    item = rows[0].item
-    return planner.policy(workload, _tabled(item) if item.size in _TABLED_BYTES else UINT64, LONG, rows=rows, work=work)
+    return planner.policy(workload, tabled_type(rows[0].item) or UINT64, LONG, rows=rows, work=work)
 
 
 def untabled_policy(planner: Planner, item: ItemType, size: int, rows: Sequence[View], commutes: bool) -> Policy:
@@ -88,15 +87,17 @@ def untabled_policy(planner: Planner, item: ItemType, size: int, rows: Sequence[
 
 def long_rows_group(planner: Planner, item: ItemType, workload: Workload, **facts: Any) -> RowGroup:
     """The block that takes a part of a long row."""
-    if item.size in _TABLED_BYTES:
-        return RowGroup(planner.policy(workload, _tabled(item), LONG, **facts))
+    if tabled := tabled_type(item):
+        return RowGroup(planner.policy(workload, tabled, LONG, **facts))
     items = min(max(_BYTES_PER_THREAD // item.size, 1), _USUAL_ITEMS)
     guess = first_guess(widest_short_row(item.size), items, min_blocks_per_sm=0)
     return RowGroup(Policy(workload.restricted(guess, Query(LONG, facts=facts))))
 
 
-def _tabled(item: ItemType) -> ItemType:
-    """A struct borrows the table of an integer of its width."""
+def tabled_type(item: ItemType) -> ItemType | None:
+    """The type whose table serves an item. A struct borrows that of an integer of its width, if there is one."""
+    if item.size not in _TABLED_BYTES:
+        return None
     return item if item.is_real else item.unsigned
 
 

@@ -6,12 +6,10 @@ from numba import cuda
 
 from coopbench.ops.algorithms import segments
 from coopbench.ops.algorithms.item_maps import ItemMap, row_reader
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.shares import WHOLE_ROW, Combiner, Share
 from coopbench.ops.core.row_sizes import widened
-from coopbench.ops.core.rows import row_index, rows_in
 from coopbench.ops.folds.fold import InitialKind, initial_reader
-from coopbench.ops.folds.rows import read_initial, tile_loader
+from coopbench.ops.folds.rows import read_initial
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.results.policy import Policy
@@ -26,51 +24,6 @@ def scanned(combiner: Combiner, item_map: ItemMap | None = None, share: Share = 
         share.scan(place, tiles, combiner, first, lambda running: share.store(place, out, running))
 
     return scan
-
-
-def scan_tiles(
-    policy: Policy,
-    dtype: Any,
-    op: Any = "+",
-    work: ItemType | None = None,
-    result: ItemType | None = None,
-    initial_kind: InitialKind = InitialKind.ABSENT,
-    item_map: ItemMap | None = None,
-    exclusive: bool = False,
-) -> Any:
-    """A block for each tile of a long row, which looks back at those before."""
-    group = RowGroup(policy)
-    work = work or widened(parse_dtype(dtype))
-    lead, pick, load = tile_loader(group, dtype, work, item_map)
-    store = group.wrapper("store", work, memory_dtype=result or dtype)
-    # Only these operators give the same bits however a fold is bracketed.
-    is_exact = isinstance(op, str) and work.kind in "biu"
-    scan = group.wrapper("look_back_scan", work, op=op, exclusive=exclusive, repeatable=not is_exact)
-    count, length, item = group.items, group.tile, work.numpy
-    locate = group.locator(length)
-    get_initial = initial_reader(initial_kind)
-    fetch_ahead = group.prefetcher(dtype, length)
-    fetches_ahead = fetch_ahead is not None
-    # The user's own operator must never see padding. A named one may, which saves a flag for each item.
-    is_padding_harmless = isinstance(op, str)
-
-    @cuda.jit
-    def scan_part(x: Any, out: Any, state: Any, stamp: int, initial: Any) -> None:
-        row, part, _ = locate(lead(x).shape[-1])
-        if row >= rows_in(lead(x)):
-            return
-        if fetches_ahead:
-            fetch_ahead(lead(x))
-        at = row_index(lead(x), row)
-        items = cuda.local.array(count, item)
-        valid = load(pick(pick(x, at), slice(part * length, None)), items, 0)
-        if is_padding_harmless:
-            scan(items, items, state[row], part, stamp=stamp, initial=get_initial(initial))
-        else:
-            scan(items, items, state[row], part, valid=valid, stamp=stamp, initial=get_initial(initial))
-        store(out[at][part * length :], items)
-
-    return scan_part
 
 
 def scan_segments(

@@ -2,33 +2,32 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.item_maps import passed
+from coopbench.ops.algorithms.chained_parts import chain_parts
 from coopbench.ops.algorithms.segment_plan import plan_tiles
 from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, launch_rows
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.rows import backwards, is_columnar, row_count
+from coopbench.ops.core.row_sizes import LONG
+from coopbench.ops.core.rows import backwards, is_columnar
 from coopbench.ops.folds.fold import Fold, arrays_of, plan_fold
 from coopbench.ops.folds.rows import (
     any_size_policy,
     held_type,
     initial_argument,
-    long_rows_group,
     program_policy,
     suits_programs,
+    tabled_type,
 )
 from coopbench.ops.reduce.row_plan import plan_parts
 from coopbench.ops.workloads.columns import split_columns
-from coopbench.primitives.block.stamps import state_words
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import NEW_STAMP
-from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import View
-from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
-from .kernels import scan_segments, scan_tiles, scanned
-from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD
+from .kernels import scan_segments, scanned
+from .tuning import COLUMN_WORKLOAD, LONG_WORKLOAD, SEGMENT_WORKLOAD, SMALL_LONG_WORKLOAD, WORKLOAD, large_struct_knobs
 
 
 def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
@@ -56,18 +55,19 @@ def plan_scan(planner: Planner, call: Call, results: Sequence[View]) -> None:
 
 
 def _plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, exclusive: bool) -> None:
-    x, source = arrays[0], fold.source(arrays)
-    item, options = held_type(arrays, fold.work), {**fold.options, "exclusive": exclusive}
+    x, item = arrays[0], held_type(arrays, fold.work)
     if suits_programs(x, item):
-        policy = program_policy(planner, WORKLOAD, item, [*arrays, out], commutes=False)
-        _launch(planner, policy, arrays, out, fold, WHOLE_ROWS, exclusive=exclusive)
-        return
-    workload = SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD
-    group = long_rows_group(planner, item, workload, rows=[*arrays, out])
-    count, parts = row_count(x), ceil_div(x.shape[-1], group.tile)
-    state = planner.plan.state((count, parts * state_words(parse_operator(fold.op, fold.work).most_bytes)))
-    kernel = group.kernel(scan_tiles, dtype=x.item, result=out.item, **options)
-    planner.launch(kernel, group.blocks(count, parts), passed(source), out, state, NEW_STAMP, fold.initial)
+        policy, split = program_policy(planner, WORKLOAD, item, [*arrays, out], commutes=False), WHOLE_ROWS
+    else:
+        policy = _long_rows_policy(planner, x, item)
+        split = chain_parts(planner, policy, x, fold.combiner)
+    _launch(planner, policy, arrays, out, fold, split, exclusive=exclusive)
+
+
+def _long_rows_policy(planner: Planner, x: View, item: ItemType) -> Policy:
+    if tabled := tabled_type(item):
+        return planner.policy(SMALL_LONG_WORKLOAD if planner.is_small(x) else LONG_WORKLOAD, tabled, LONG)
+    return Policy(large_struct_knobs(item), arch=planner.arch_name)
 
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, exclusive: bool) -> None:

@@ -3,15 +3,19 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-from numpy.random import Generator
-
 from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.algorithms.tile_rows import capacity, team_size
-from coopbench.ops.core.row_sizes import LONG, widened
+from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
 from coopbench.ops.workloads.columns import column_workload
-from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import LOOK_BACK_GUESS, first_guess, long_size, row_workload, size_within
+from coopbench.ops.workloads.rows import (
+    LOOK_BACK_GUESS,
+    DeclaredWorkload,
+    first_guess,
+    knobs_of,
+    long_size,
+    row_workload,
+    size_within,
+)
 from coopbench.ops.workloads.samples import (
     Array,
     DType,
@@ -28,17 +32,18 @@ from coopbench.ops.workloads.tiles import (
     knobs_by_rule,
     tile_workload,
 )
+from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
+from coopbench.primitives.tile.survey import LONGEST_HELD
 from coopbench.results.policy import Knobs, Policy
 
-from .kernels import scan_segments, scan_tiles, scanned
+from .kernels import scan_segments, scanned
 
-# No tile of a long row has fewer items for each word of its state.
-_ITEMS_PER_STATE_WORD = 128
 _LEAST_BYTES_PER_THREAD = 32
+_STRUCT_BYTES_PER_THREAD, _MOST_STRUCTS_PER_THREAD = 128, 8
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
 
@@ -47,18 +52,18 @@ def _running_sums(rows: Array, axis: int) -> dict[str, Array]:
     return {"out": wide.cumsum(axis, wide.dtype).astype(rows.dtype)}
 
 
-def _long_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """Those of the kernel, and not of the whole call."""
-    arrays = _RUNNING_SUMS.inputs(rng, dtype, size, items)
-    rows, width = arrays["x"].shape
-    return arrays | {"state": np.zeros((rows, width // _ITEMS_PER_STATE_WORD + 2), np.uint64), "stamp": 0, "initial": 0}
-
-
 def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> bool:
     """Large tiles leave fewer blocks waiting for each other."""
     most_items = 320 // max(dtype.itemsize, 4)
     tile = threads_per_block * items_per_thread
-    return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= 45_000 // dtype.itemsize
+    longest = min(45_000 // dtype.itemsize, LONGEST_HELD)
+    return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= longest
+
+
+def large_struct_knobs(item: ItemType) -> Knobs:
+    """For long rows of the items that no table serves."""
+    items = min(max(_STRUCT_BYTES_PER_THREAD // item.size, 1), _MOST_STRUCTS_PER_THREAD)
+    return first_guess(widest_short_row(item.size), items, min_blocks_per_sm=0)
 
 
 def _make(policy: Policy, dtype: DType) -> Any:
@@ -81,12 +86,11 @@ def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Kn
 _RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)
 _long_rows_workload = partial(
     row_workload,
-    make=scan_tiles,
+    make=knobs_of(block.load, block.look_back_scan, block.store),
     task=_RUNNING_SUMS,
-    restrictions=[coalescing],
+    kind=DeclaredWorkload,
     sizes=[LONG],
     size_of=long_size,
-    tuned_whole=None,
 )
 _LONG_PINS = {
     "load_algorithm": _TRANSPOSES,
@@ -107,7 +111,7 @@ COLUMN_WORKLOAD = column_workload("column_scan", _RUNNING_SUMS)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",
     guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),
-    inputs=_long_inputs,
+    stands_for=["ops.small_long_scan"],
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
     constraints=_fits_long,
     pin={"threads_per_block": (64, 128, 192, 256), "min_blocks_per_sm": (0, 4, 6), **_LONG_PINS},
@@ -116,7 +120,7 @@ SMALL_LONG_WORKLOAD = _long_rows_workload(
     "small_long_scan",
     guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **LOOK_BACK_GUESS),
     dtypes=["float32"],
-    inputs=on_few_items(_long_inputs),
+    inputs=on_few_items(_RUNNING_SUMS.inputs),
     knobs={},
     constraints=lambda tile_size, dtype: tile_size * dtype.itemsize <= 45_000,
     pin={"threads_per_block": (128, 256, 512), "items_per_thread": (7, 11, 15), "min_blocks_per_sm": 0, **_LONG_PINS},

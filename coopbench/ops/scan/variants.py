@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from coopbench.ops.core.row_sizes import widened, widest_short_row
+from coopbench.ops.core.row_sizes import widest_short_row
 from coopbench.ops.core.variants import Scope, VariantCall
-from coopbench.ops.folds.rows import MANY_ROWS, VERY_MANY_ROWS
-from coopbench.ops.reduce.variants import at_each_alignment, column_variants, long_tiles, sum_dtypes, tile_variants
+from coopbench.ops.folds.rows import VERY_MANY_ROWS
+from coopbench.ops.reduce.variants import at_each_alignment, column_variants, sum_dtypes, tile_variants
 from coopbench.ops.workloads.tiles import WIDEST_FINE_SIZE, WIDEST_SIZE
-
-from .tuning import LONG_WORKLOAD, SMALL_LONG_WORKLOAD
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
@@ -17,7 +15,5 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
     for dtype in sum_dtypes(item):
         yield from tile_variants(scope, WIDEST_FINE_SIZE, axis=-1, dtype=dtype)
         yield from at_each_alignment(scope, [WIDEST_SIZE], [VERY_MANY_ROWS], axis=-1, dtype=dtype)
-        for workload in SMALL_LONG_WORKLOAD, LONG_WORKLOAD:
-            whole_tiles = [(widest // tile + 1) * tile for tile in long_tiles(scope, workload, item, widened(dtype))]
-            yield from at_each_alignment(scope, whole_tiles, (1, MANY_ROWS - 1), axis=-1, dtype=dtype)
+        yield from at_each_alignment(scope, [widest + 1, scope.many], (1, 2), axis=-1, dtype=dtype)
         yield from column_variants(scope, dtype=dtype)

@@ -11,11 +11,11 @@ from coopbench.ops.core import row_sizes
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
-from coopbench.results.policy import Knobs
+from coopbench.results.policy import Knobs, Policy
 from coopbench.results.wording import describe_work
 from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
-from coopbench.tuning.workload.workload import Workload
+from coopbench.tuning.workload.workload import Workload, names_for
 
 from .restrictions import transposes
 from .samples import Array, DType, RowTask
@@ -80,6 +80,24 @@ class RowWorkload(Workload):
     def used_sizes(self, dtype: ItemType, asked: Iterable[int | None]) -> list[int | None]:
         sizes = (self.size_of(dtype, each) for each in asked if each and self.takes(dtype))
         return [size for size in dict.fromkeys(sizes) if size]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DeclaredWorkload(RowWorkload):
+    """Only whole calls are built and timed, so `make` gives no kernel. It makes the wrappers that have its knobs."""
+
+    def kernel(self, dtype: ItemType, size: int | None, policy: Policy) -> None:
+        self.make(names_for(dtype, size, policy.knobs), policy)
+
+
+def knobs_of(*factories: Callable[..., Any]) -> Callable[[Policy, DType], None]:
+    """The `make` of a `DeclaredWorkload` that has the knobs of these wrappers."""
+
+    def make_wrappers(policy: Policy, dtype: DType) -> None:
+        for factory in factories:
+            factory(dtype, policy=policy)
+
+    return make_wrappers
 
 
 def describe_rows(x: Array, remark: str | None = None) -> str:

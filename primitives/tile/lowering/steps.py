@@ -167,7 +167,8 @@ class Step:
             else:
                 self.give(node, self._writer.value(node))
         name, repeats = self.tiles[node]
-        return f"tile::item({name}, i / {repeats})"
+        is_unpacked = self._parameters[name][1] in self._writer.unpacked
+        return f"{name}[i / {repeats}]" if is_unpacked else f"tile::item({name}, i / {repeats})"
 
     def give(self, node: Node, text: str, repeats: int = 1) -> None:
         """Pass a local array for a tile. Each of its items stands for so many of the window's slots."""

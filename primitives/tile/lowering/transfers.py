@@ -105,6 +105,7 @@ def load(writer: Writer, line: Line, length: Node) -> str:
         part = writer.sliced(line, window.first)
         writer.access(Access(line.memory, "read"))
         writer.source.add(f"{wrapper}({part}, {out})")
+        writer.unpacked.add(out)
         return out
     step = Step(writer, window)
     address = step.address(line, writes=False)
@@ -151,7 +152,9 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
             "algorithm": algorithm,
             "cache_modifier": _modifier(writer, knobs.STORE_MODIFIER, line),
         }
-        wrapper = writer.wrapper("store", carrier(dtype).numpy, window.layout.slots, **options)
+        if (wide := _before_narrowing(tile)) and not formulas.is_fp8(dtype):
+            tile, options["memory_dtype"] = wide, dtype
+        wrapper = writer.wrapper("store", carrier(tile.dtype).numpy, window.layout.slots, **options)
         text = f"{wrapper}({writer.sliced(line, window.first)}, {writer.value(tile)})"
         writer.access(Access(line.memory, "write"))
         writer.source.add(text)

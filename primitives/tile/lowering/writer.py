@@ -77,6 +77,7 @@ class Writer:
     """
     Attributes:
         names: The variable or the local array of each node that is at hand.
+        unpacked: The local arrays that a wrapper has filled item by item. In others, narrow items share registers.
         homes: The buffers that hold long tiles which cannot be computed again.
         needs_all_warps: Whether the kernel must be launched with them, however short its tiles are.
         pass_start: Within a pass over long tiles, the variable that says where its window starts.
@@ -98,6 +99,7 @@ class Writer:
         self.barriers = Barriers(program.overlaps, self.ranges)
         self.buffers = Buffers(self.source, program, team, self.ranges)
         self.names: ChainMap[object, str] = ChainMap()
+        self.unpacked: set[str] = set()
         self.homes: dict[Node, Line] = {}
         self.needs_all_warps = not team.is_elastic
         self.pass_start: str | None = None

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from fake_driver import GPU_BYTES, DeviceArray, FakeDriver
 from op_functions import function_on
+from op_support import with_knobs
 
 import coopbench as cb
 from coopbench.ops import registry
@@ -267,9 +268,9 @@ def test_a_width_is_tuned_under_the_size_that_calls_look_up():
 
 
 @pytest.mark.parametrize(("arch", "instruction"), [(75, "prefetch.global.L2"), (90, "cp.async.bulk.prefetch.L2")])
-def test_a_long_scan_can_ask_for_later_tiles(arch, instruction):
-    workload, item = WORKLOADS["ops.long_scan"], parse_dtype("int32")
-    knobs = SpaceBuilder(workload, item, LONG, Arch(arch)).nearest({"ahead_kib": 4096})
-    kernel = workload.kernel(item, LONG, cb.Policy(knobs, arch=f"sm_{arch}"))
-    signature = "void(int32[:, ::1], int32[:, ::1], uint64[:, ::1], int64, int64)"
-    assert instruction in cb.compile(kernel, signature, arch=f"sm_{arch}").ptx
+def test_a_long_scan_asks_for_later_tiles(compiled_kernels, monkeypatch, arch, instruction):
+    monkeypatch.setattr("coopbench.ops.core.planner.built_kernels", {})
+    x, out = (DeviceArray((LONG,), "int32", address=GPU_BYTES + (number << 36)) for number in (1, 2))
+    function_on(FakeDriver([arch]).runtime(), "scan", with_knobs(ahead_kib=4096))(x, out=out)
+    (kernel,) = compiled_kernels()
+    assert instruction in kernel.ptx
