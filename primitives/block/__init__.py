@@ -3,6 +3,7 @@
 from .adjacent_difference import adjacent_difference
 from .discontinuity import discontinuity
 from .exchange import exchange
+from .grid_reduce import grid_reduce
 from .histogram import histogram
 from .look_back import look_back_scan
 from .merge_sort import merge_sort
@@ -27,6 +28,7 @@ __all__ = [
     "exchange",
     "exclusive_scan",
     "exclusive_sum",
+    "grid_reduce",
     "histogram",
     "inclusive_scan",
     "inclusive_sum",

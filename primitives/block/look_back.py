@@ -102,7 +102,7 @@ class LookBackScan(Scan):
               if (tid == 0) states.SetInclusive(0, Op{{}}({first}, sum));
               return {first};
         """)
-        call = self._call(knobs, parameters, self._with_states(scan, stamp), has_gaps=bool(valid or not start))
+        call = self._call(knobs, parameters, with_states(scan, stamp), has_gaps=bool(valid or not start))
         aliases = f"""{call.aliases}{self._look_back_aliases(knobs, "E", "Op")}
             struct WithLookBack : WithTotal {{ LookBack::TempStorage look_back; }};
         """
@@ -111,27 +111,12 @@ class LookBackScan(Scan):
     def _look_back_parameters(
         self, state: Argument, tile: Argument, stamp: Argument | None, initial: Argument | None
     ) -> list[Parameter]:
-        words = calls.span("state", state, UINT64, writes=True)
-        if words.kind != "span":
-            raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
-        initials = calls.scalars(self.dtype, self.op.works_as, initial=initial)
-        return [words, *calls.counts(tile=tile, stamp=stamp), *initials]
-
-    @staticmethod
-    def _with_states(scan: str, stamp: Argument | None) -> str:
-        """A stale state would give wrong prefixes with no other sign, so it traps."""
-        return f"""
-            States states{{state.data, {"unsigned(stamp[0])" if stamp else 0}}};
-            if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
-            const unsigned long long found = tid == 0 ? states.load(tile[0] * States::WORDS) : 0;
-            {scan}
-            {"states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"}
-        """
+        return [*state_parameters(state, tile, stamp), *calls.scalars(self.dtype, self.op.works_as, initial=initial)]
 
     def _look_back_aliases(self, knobs: Knobs, total: str, op: str) -> str:
         times = [L2_LATENCY] if knobs[DELAY.name] == "no_delay" else [DELAY_NS, L2_LATENCY]
         return f"""
-            using States = coopbench::TileStates<{total}, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;
+            {states_alias(total)}
             using Delay = {DELAY.cpp(knobs)}<{", ".join(knob.cpp(knobs) for knob in times)}>;
             using LookBack = {self._callback}<{total}, {op}, States, Delay>;
         """
@@ -152,6 +137,32 @@ class LookBackScan(Scan):
         states.publish(self.op.accumulate([*start, *items.ravel()[: simulation.count(valid, items.size)]], self.dtype))
         prefix = np.array([start], self.dtype.numpy) if start else None
         return super().simulate(knobs, items, out, valid, prefix)
+
+
+def state_parameters(state: Argument, tile: Argument, stamp: Argument | None) -> list[Parameter]:
+    words = calls.span("state", state, UINT64, writes=True)
+    if words.kind != "span":
+        raise CallError(f"state must be contiguous; got {state.description}. Make it with new_state(tiles).")
+    return [words, *calls.counts(tile=tile, stamp=stamp)]
+
+
+def states_alias(total: str) -> str:
+    return f"using States = coopbench::TileStates<{total}, {stamps.STATUS_BITS}, {stamps.PARTIAL}>;"
+
+
+def with_states(body: str, stamp: Argument | None, *, checks_freshness: bool = True) -> str:
+    """Declares `states` for the body. A stale state would give wrong results with no other sign, so it traps."""
+    opening = f"""
+        States states{{state.data, {"unsigned(stamp[0])" if stamp else 0}}};
+        if (tile[0] < 0 || tile[0] >= (1LL << 31) || (tile[0] + 1) * States::WORDS > state.size) __trap();
+    """
+    if not checks_freshness:
+        return opening + body
+    return f"""{opening}
+        const unsigned long long found = tid == 0 ? states.load(tile[0] * States::WORDS) : 0;
+        {body}
+        {"states.trap_if_stamped(found);" if stamp else "States::trap_unless_zero(found);"}
+    """
 
 
 class SimulatedStates:
@@ -189,9 +200,9 @@ class RepeatableLookBackScan(LookBackScan):
 
 
 class LookBackWrapper(Wrapper):
-    """The wrapper of a look-back scan, which also makes the state that its blocks share."""
+    """The wrapper of a collective that runs on across blocks, which also makes the state that its blocks share."""
 
-    _primitive: LookBackScan
+    _primitive: Any
 
     def new_state(self, tiles: int, stream: Any = 0) -> Any:
         """A device array of zeros. Each launch of a ``@cb.jit`` kernel gets fresh zeros in its place."""

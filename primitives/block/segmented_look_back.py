@@ -10,7 +10,7 @@ from coopbench.primitives.wrappers.wrapper import Options, Threads, wrap_as
 from coopbench.results.policy import Knobs
 
 from . import stamps
-from .look_back import MACROS, LookBackWrapper, RepeatableLookBackScan, SimulatedStates
+from .look_back import MACROS, LookBackWrapper, RepeatableLookBackScan, SimulatedStates, with_states
 from .scan import scan_bytes
 from .segmented_scan import flagged_items, flagged_parameters, simulate_segments, tail_aliases, tail_bytes
 
@@ -60,7 +60,7 @@ class SegmentedLookBackScan(RepeatableLookBackScan):
             using Join = coopbench::JoinTails<Op>;
             {self._look_back_aliases(knobs, "Tail", "Join")}
         """
-        body = self._with_states(scan, stamp)
+        body = with_states(scan, stamp)
         return CppCall(tuple(parameters), aliases, body, functions=self.op.functions, macros=MACROS)
 
     def simulate(  # type: ignore[override]

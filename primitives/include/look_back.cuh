@@ -25,6 +25,28 @@ struct TileStates {
     memcpy(&value, parts, sizeof(T));
   }
 
+  // Waits for the tiles `rank`, `rank + threads` and so on below `tiles`, BATCH at a time, and folds their totals.
+  template <int BATCH, class Op>
+  COOPBENCH_INLINE T fold_share(int tiles, int rank, int threads, T identity, Op op) const {
+    T folded = identity;
+    for (unsigned first = rank; first < tiles;) {
+      T batch = folded;
+      bool is_whole = true;
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        // Past the end, the last tile is read again, so that all the loads can start at once.
+        const unsigned tile = first + i * threads;
+        unsigned status, parts[WORDS];
+        is_whole &= read(min(tile, tiles - 1u), status, parts);
+        T total;
+        memcpy(&total, parts, sizeof(T));
+        if (tile < tiles) batch = op(batch, total);
+      }
+      if (is_whole) folded = batch, first += BATCH * threads;
+    }
+    return folded;
+  }
+
   COOPBENCH_INLINE unsigned long long load(long long index) const {
     unsigned long long word;
     asm volatile("ld.relaxed.gpu.u64 %0, [%1];" : "=l"(word) : "l"(words + index) : "memory");

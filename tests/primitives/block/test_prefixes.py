@@ -7,6 +7,7 @@ import pytest
 from structs import AFFINE, compose
 from support import (
     ON_SIMULATOR,
+    UFUNCS,
     assert_same,
     cuda,
     launch,
@@ -132,6 +133,22 @@ def test_a_repeatable_look_back_gives_the_same_bits_each_time(dtype, delay):
     first, *others = (whole_scan(scan, src) for _ in range(5))
     np.testing.assert_allclose(first, np.cumsum(src, dtype="f8"), rtol=1e-5)
     assert {other.tobytes() for other in others} == {first.tobytes()}
+
+
+@pytest.mark.parametrize("tiles", [1, COUNT // 7])
+@pytest.mark.parametrize(("dtype", "op"), [("int32", "+"), ("int64", "max"), ("uint8", "^"), ("complex128", "+")])
+def test_the_last_block_gets_the_fold_of_every_blocks_total(dtype, op, tiles):
+    across = cb.block.grid_reduce(dtype, 32, 2, op=op)
+    totals, dst = random_items(dtype, tiles), np.zeros(1, dtype)
+
+    @cuda.jit
+    def kernel(totals, dst, state):
+        result = across(totals[cuda.blockIdx.x], state, cuda.blockIdx.x, cuda.gridDim.x)
+        if cuda.blockIdx.x == cuda.gridDim.x - 1 and cuda.threadIdx.x == 0:
+            dst[0] = result
+
+    launch(kernel, tiles, 32, totals, dst, across.new_state(tiles))
+    assert dst[0] == UFUNCS[op].reduce(totals, dtype=dtype)
 
 
 def stamped_sums(dtype):

@@ -80,6 +80,7 @@ def test_bad_dtypes(dtype):
         (lambda: block.topk("f4", 32, 65, k=1), "at most 64 items per thread"),
         (lambda: block.topk("f4", 64, 8, k=4096), "Use 128 or more, or sorted=False"),
         (lambda: block.topk("f8", k=4096, spare_candidates=4096, arch="sm_75"), "at most 65,536"),
+        (lambda: block.grid_reduce("i4", op=lambda a, b: b), "needs a named operator"),
         (lambda: block.look_back_scan("f4", repeatable="yes"), "True or False"),
         (lambda: block.load("i4", arch="hopper"), "sm_80"),
         (lambda: block.load("i4", policy=cb.Policy({"load_algorithm": "x>"})), "not valid"),
