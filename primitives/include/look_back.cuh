@@ -30,17 +30,24 @@ struct TileStates {
   COOPBENCH_INLINE T fold_share(int tiles, int rank, int threads, T identity, Op op) const {
     T folded = identity;
     for (unsigned first = rank; first < tiles;) {
+      unsigned long long loaded[BATCH][WORDS];
+      // With two paths, all the loads start before any is used. With one, the compiler would put some off.
+      if (first + (BATCH - 1) * threads < tiles) {
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) load_words(first + i * threads, loaded[i]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < BATCH; ++i) load_words(min(first + i * threads, tiles - 1u), loaded[i]);
+      }
       T batch = folded;
       bool is_whole = true;
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
-        // Past the end, the last tile is read again, so that all the loads can start at once.
-        const unsigned tile = first + i * threads;
         unsigned status, parts[WORDS];
-        is_whole &= read(min(tile, tiles - 1u), status, parts);
+        is_whole &= unpack(loaded[i], status, parts);
         T total;
         memcpy(&total, parts, sizeof(T));
-        if (tile < tiles) batch = op(batch, total);
+        if (first + i * threads < tiles) batch = op(batch, total);
       }
       if (is_whole) folded = batch, first += BATCH * threads;
     }
@@ -77,15 +84,27 @@ struct TileStates {
     }
   }
 
+  COOPBENCH_INLINE void load_words(long long tile, unsigned long long (&loaded)[WORDS]) const {
+#pragma unroll
+    for (int i = 0; i < WORDS; ++i) loaded[i] = load(tile * WORDS + i);
+  }
+
   COOPBENCH_INLINE bool read(long long tile, StatusWord& status, unsigned (&parts)[WORDS]) const {
+    unsigned long long loaded[WORDS];
+    load_words(tile, loaded);
+    return unpack(loaded, status, parts);
+  }
+
+  // False unless the words hold a whole value with this launch's stamp.
+  COOPBENCH_INLINE bool unpack(
+      const unsigned long long (&loaded)[WORDS], StatusWord& status, unsigned (&parts)[WORDS]) const {
     bool whole = true;
     unsigned tag = 0;
 #pragma unroll
     for (int i = 0; i < WORDS; ++i) {
-      const unsigned long long word = load(tile * WORDS + i);
-      whole &= i == 0 || word >> 32 == tag;
-      tag = word >> 32;
-      parts[i] = unsigned(word);
+      whole &= i == 0 || loaded[i] >> 32 == tag;
+      tag = loaded[i] >> 32;
+      parts[i] = unsigned(loaded[i]);
     }
     status = tag == partial() ? cub::SCAN_TILE_PARTIAL : cub::SCAN_TILE_INCLUSIVE;
     return whole && tag - partial() < 2;

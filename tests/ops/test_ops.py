@@ -11,6 +11,7 @@ from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
 from coopbench.ops.reduce import row_plan as reduce_plan
+from coopbench.ops.workloads import alignment
 from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
@@ -63,6 +64,16 @@ def test_long_rows_of_structs_of_odd_sizes(field, count):
 def no_clusters(monkeypatch):
     """Small arrays' long rows are then folded as large arrays' are."""
     monkeypatch.setattr(reduce_plan, "MOST_CLUSTERED_BYTES", 0)
+
+
+@pytest.mark.parametrize(("dtype", "op", "reference"), [("int16", "min", np.min), ("float32", "+", np.sum)])
+@pytest.mark.parametrize("index", [np.s_[:1, :-1], np.s_[:, 1:], np.s_[1:2, 3:], np.s_[:, :-4], np.s_[:, ::2]], ids=str)
+@pytest.mark.usefixtures("no_clusters")
+def test_the_parts_of_long_rows_start_and_end_at_any_alignment(monkeypatch, dtype, op, reference, index):
+    monkeypatch.setattr(alignment, "FEW_ROWS", 0)
+    x = numbers(dtype, 3, 20_000)
+    x[index][::2, 0] = x[index][1::2, -1] = -50
+    assert_same(fresh("reduce")(cuda.to_device(x)[index], op, axis=-1).copy_to_host(), reference(x[index], axis=1))
 
 
 @pytest.mark.usefixtures("no_clusters")

@@ -53,12 +53,14 @@ class Place(NamedTuple):
         at: The index of its row.
         part: The slice of that row.
         number: That of the part in its row.
+        parts: Their count, if they have one length.
     """
 
     at: Any
     part: Any
     number: Any
     links: Any
+    parts: Any = 1
 
 
 class Packing(NamedTuple):
@@ -167,7 +169,7 @@ class Parts(Share):
         row = np.uint32(0) if self.is_one_row else np.uint32(program) // parts
         number = int(np.uint32(program) - row * parts)
         start = number * self.length
-        return Place(place_in(sizes, int(row)), slice(start, start + self.length), number, links)
+        return Place(place_in(sizes, int(row)), slice(start, start + self.length), number, links, int(parts))
 
 
 class ColumnLinks(NamedTuple):

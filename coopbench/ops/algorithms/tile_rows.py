@@ -33,7 +33,7 @@ from coopbench.primitives.tile.graph.ranges import divisor_of
 from coopbench.primitives.tile.lowering.kernel import lower
 from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.results.policy import Knobs, Policy
-from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, SKEWED, lower_for_any_width
+from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES, SKEWED, lower_for_any_width
 
 from .shares import WHOLE_ROW, ColumnParts, Combiner, Packing, Parts, Share
 
@@ -71,6 +71,10 @@ def team_size(knobs: Knobs) -> int:
 def capacity(knobs: Knobs) -> int:
     """The items that a program holds at once."""
     return team_size(knobs) * int(knobs[ITEMS.name])
+
+
+def is_skewed(knobs: Knobs) -> bool:
+    return bool(knobs.get(ANY_WIDTH, "").endswith(SKEWED))
 
 
 def address_bits(view: View) -> Size:
@@ -133,7 +137,7 @@ def launch_rows(
         rows = {name: map_leaves(functools.partial(_as_words, count=columns), each) for name, each in rows.items()}
         others = {name: map_leaves(functools.partial(_by_slots, count=columns), each) for name, each in others.items()}
     *batch, width = next(leaves(rows.values())).shape
-    if knobs.get(ANY_WIDTH, "").endswith(SKEWED):
+    if is_skewed(knobs):
         rows = {name: map_leaves(_from_aligned_start, each) for name, each in rows.items()}
     described = {"policy": policy, "write": write, "options": {**options, "share": share}}
     described |= _example_call(knobs, share, len(batch), rows, others)
@@ -193,24 +197,27 @@ def _by_slots(value: Any, count: int) -> Any:
 def _example_call(
     knobs: Knobs, share: Share, batch_axes: int, rows: Mapping[str, Any], others: Mapping[str, Any]
 ) -> dict[str, Any]:
-    is_skewed, vector = knobs.get(ANY_WIDTH, "").endswith(SKEWED), knobs.get(tile_knobs.VECTOR.name, 1)
+    vector = knobs.get(tile_knobs.VECTOR.name, 1)
     batch, part = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, capacity(knobs)
-    # The last part may have any length.
     if isinstance(share, ColumnParts):
         parts, part = _EXAMPLE_COLUMN_PARTS, part * _EXAMPLE_TURNS
         width = (parts - 1) * part + vector
     elif isinstance(share, Parts):
-        parts, width = _EXAMPLE_PARTS, (_EXAMPLE_PARTS - 1) * part + 1
+        # The last part may have any length, unless the knobs were fitted to rows that end at a whole vector.
+        parts, has_whole_vectors = _EXAMPLE_PARTS, knobs.get(ANY_WIDTH) == IN_PASSES
+        width = (parts - 1) * part + (vector if has_whole_vectors else 1)
     else:
         parts, width = 1, part if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
     def example_rows(view: View) -> View:
         shape = *view.shape[: -batch_axes - 1], *batch, width
         is_column = COLUMNS in knobs and (bool(share.packings) or not is_dense(view))
-        alignment = VECTOR_BYTES if is_skewed else _alignment(view, 1 if is_column else vector)
+        alignment = VECTOR_BYTES if is_skewed(knobs) else _alignment(view, 1 if is_column else vector)
         example = _example(view, shape, alignment, may_be_dense=not is_column)
         *pitches, stride = example.strides
-        return example._replace(strides=(*pitches, 2 * stride)) if is_column else example
+        if is_skewed(knobs) and isinstance(share, Parts):
+            pitches = [pitch + stride for pitch in pitches]
+        return example._replace(strides=(*pitches, 2 * stride if is_column else stride))
 
     def example_other(value: Any) -> Any:
         if isinstance(value, Scalar):

@@ -1,24 +1,19 @@
 """What the folds of rows share: who takes a row, with which knobs, and how a tile kernel reads its arguments."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from coopbench.ops.algorithms.item_maps import Arrangement, ItemMap, Loader, mapping_loader, plain_loader
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.ops.algorithms.tile_rows import WIDEST_ROW
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
 from coopbench.ops.core.rows import row_count
 from coopbench.ops.workloads.alignment import for_alignment
-from coopbench.ops.workloads.rows import first_guess
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, tile_size_of
 from coopbench.primitives.items.dtypes import UINT64, ItemType
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.knobs import VECTOR
@@ -55,13 +50,13 @@ def suits_programs(x: View, item: ItemType) -> bool:
 
 
 def program_policy(
-    planner: Planner, workload: Workload, item: ItemType, rows: Sequence[View], commutes: bool
+    planner: Planner, workload: Workload, item: ItemType, rows: Sequence[View], commutes: bool, size: int | None = None
 ) -> Policy:
-    """For a tile kernel that has a program for each row."""
-    size = tile_size_of(rows[0])
+    """For a tile kernel that has a program for each row, or at the size `LONG`, for each part of one."""
+    size = size or tile_size_of(rows[0])
     if not (tabled := tabled_type(item)):
         return untabled_policy(planner, item, size, rows, commutes)
-    are_few = bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
+    are_few = size != LONG and bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
     return planner.policy(workload, tabled, size, goes_by_rows=are_few, rows=rows, commutes=commutes)
 
 
@@ -85,15 +80,6 @@ def untabled_policy(planner: Planner, item: ItemType, size: int, rows: Sequence[
     return Policy(for_alignment(knobs, size, rows, commutes), arch=planner.arch_name)
 
 
-def long_rows_group(planner: Planner, item: ItemType, workload: Workload, **facts: Any) -> RowGroup:
-    """The block that takes a part of a long row."""
-    if tabled := tabled_type(item):
-        return RowGroup(planner.policy(workload, tabled, LONG, **facts))
-    items = min(max(_BYTES_PER_THREAD // item.size, 1), _USUAL_ITEMS)
-    guess = first_guess(widest_short_row(item.size), items, min_blocks_per_sm=0)
-    return RowGroup(Policy(workload.restricted(guess, Query(LONG, facts=facts))))
-
-
 def tabled_type(item: ItemType) -> ItemType | None:
     """The type whose table serves an item. A struct borrows that of an integer of its width, if there is one."""
     if item.size not in _TABLED_BYTES:
@@ -113,12 +99,3 @@ def read_initial(initial: Any, work: ItemType) -> Any:
     if np.ndim(initial) == 1:
         return initial[0].astype(work.numpy)
     return initial if initial is None or work.is_struct else np.copy(initial).astype(work.numpy)
-
-
-def tile_loader(group: RowGroup, dtype: ItemType, work: ItemType, item_map: ItemMap | None, fill: Any = None) -> Loader:
-    """For a block's part of a long row. With a `fill`, its items are striped."""
-    algorithm = None if fill is None else "striped"
-    if item_map is None:
-        return plain_loader(group.load(work, dtype, algorithm), fill)
-    make_load = functools.partial(group.wrapper, "load", algorithm=algorithm)
-    return mapping_loader(item_map, work, make_load, Arrangement(group.size, fill is not None), fill)

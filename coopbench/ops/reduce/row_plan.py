@@ -1,31 +1,31 @@
 """The launches that fold rows, or columns."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from coopbench.ops.algorithms.item_maps import mapped_type, passed
-from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, for_each_part, launch_rows
+from coopbench.ops.algorithms.chained_parts import chain_parts
+from coopbench.ops.algorithms.item_maps import mapped_type
+from coopbench.ops.algorithms.shares import Parts
+from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, capacity, for_each_part, into_parts, launch_rows
 from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import (
     any_size_policy,
     held_type,
     initial_argument,
-    long_rows_group,
     program_policy,
     suits_programs,
     untabled_policy,
     widest_item,
 )
 from coopbench.ops.workloads.columns import split_columns
-from coopbench.primitives.block.stamps import state_words
-from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.runtime.plan import NEW_STAMP
-from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.items.dtypes import BOOL, INT32, UINT8, ItemType
+from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
-from .kernels import reduce_parts, reduce_tiles, tile_total_type
 from .row_kernel import empty_rows, reduced
 from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 
@@ -37,6 +37,8 @@ MOST_CLUSTERED_BYTES = 1 << 26
 QUICK_BYTES = 1 << 17
 #: The totals of a row's parts go to a warp if they are no more than the first, and to a block if the second.
 SIZES_OF_TOTALS = 256, 1 << 16
+# Any byte but zero is true, so "any" and "all" need not turn each byte into 0 or 1 first.
+_ON_BYTES_OF_BOOLS = {"max": "|", "|": "|", "min": "min", "&": "min"}
 
 
 def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *, has_totals: bool = False) -> None:
@@ -57,7 +59,7 @@ def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *
     elif suits_programs(x, item) or (commutes and _suits_clusters(planner, x)):
         _launch_programs(planner, program_policy(planner, WORKLOAD, item, arrays, commutes), arrays, out, fold)
     else:
-        _plan_long_rows(planner, arrays, out.without_last_axis(), fold, item)
+        _plan_long_rows(planner, arrays, out, fold, item)
 
 
 def plan_totals(planner: Planner, totals: View, out: View, fold: Fold) -> None:
@@ -78,29 +80,31 @@ def _launch_programs(
     planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, split: Split = WHOLE_ROWS
 ) -> None:
     item = mapped_type(arrays[0].item, fold.item_map, fold.work)
-    narrow = tile_total_type(fold.op, item, fold.work)
-    is_enough = narrow != fold.work and bool(arrays[0].shape[-1] <= 1 << 31 - 8 * item.size)
+    length = split.share.length if isinstance(split.share, Parts) else arrays[0].shape[-1]
     options = {"combiner": fold.combiner, "item_map": fold.item_map, "place_of": fold.place_of}
-    options["narrow"] = narrow if is_enough else None
+    options["narrow"] = _total_type(fold.op, item, fold.work, length)
     others = {"out": out, **initial_argument(fold)}
     launch_rows(planner, policy, reduced, options, {"x": fold.source(arrays)}, others, split)
 
 
+def _total_type(op: Any, item: ItemType, work: ItemType, length: Size) -> ItemType | None:
+    """A type that is quicker than `work`, and enough for the fold of so many items."""
+    # Zeros and ones take fewer instructions as whole registers than as bytes.
+    is_logical = work == BOOL and isinstance(op, str)
+    is_narrow_sum = op == "+" and item.kind in "biu" and item.size <= 2 and work.is_integer and work.size > INT32.size
+    return INT32 if (is_logical or is_narrow_sum) and length <= 1 << 31 - 8 * item.size else None
+
+
 def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, item: ItemType) -> None:
-    x, source = arrays[0], passed(fold.source(arrays))
-    count, commutes = row_count(x), isinstance(fold.op, str)
-    group = long_rows_group(planner, item, WORKLOAD, rows=arrays, commutes=commutes)
-    options = {"dtype": x.item, "is_striped": group.knobs.get("is_striped", False)}
-    parts = ceil_div(x.shape[-1], group.tile)
-    if commutes and (parts <= group.tile) & (count <= FEW_LONG_ROWS):
-        state = planner.plan.state((count, state_words(fold.work.size), parts))
-        kernel = group.kernel(reduce_parts, **options, **fold.options)
-        planner.launch(kernel, count * parts, source, state, out, NEW_STAMP, fold.initial)
-        return
-    totals = planner.temporary(fold.work, (*out.shape, parts))
-    kernel = group.kernel(reduce_tiles, **options, op=fold.op, work=fold.work, item_map=fold.item_map)
-    planner.launch(kernel, group.blocks(count, parts), source, planner.input_rows(totals, len(out.shape)))
-    plan_totals(planner, totals, out, fold)
+    x, commutes = arrays[0], isinstance(fold.op, str)
+    if x.item == fold.work == BOOL and commutes and fold.op in _ON_BYTES_OF_BOOLS and not fold.item_map:
+        arrays, fold = [x.seen_as(UINT8)], fold._replace(op=_ON_BYTES_OF_BOOLS[fold.op], work=UINT8)
+    policy = program_policy(planner, WORKLOAD, item, arrays, commutes, size=LONG)
+    split = into_parts(policy, x)
+    if commutes and (split.parts <= capacity(policy.knobs)) & (row_count(x) <= FEW_LONG_ROWS):
+        _launch_programs(planner, policy, arrays, out, fold, chain_parts(planner, policy, x, fold.combiner))
+    else:
+        plan_totals(planner, plan_parts(planner, policy, arrays, fold, split), out.without_last_axis(), fold)
 
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:

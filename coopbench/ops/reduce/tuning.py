@@ -1,15 +1,15 @@
 """The workload that tunes the reduction, and its reference."""
 
-from collections.abc import Sequence
+import math
 from typing import Any
 
 from numpy.random import Generator
 
 from coopbench.ops.algorithms.shares import Combiner
+from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
-from coopbench.ops.workloads.restrictions import coalescing, suits_vectors
 from coopbench.ops.workloads.rows import WIDTHS, first_guess, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.segments import segment_workload
@@ -29,11 +29,8 @@ from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK
 from coopbench.primitives.runtime.symbols import Size
-from coopbench.primitives.runtime.views import View
-from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.policy import Knobs, Policy
 
-from .kernels import reduce_tiles
 from .row_kernel import reduced
 from .segment_kernel import reduce_segments
 
@@ -66,9 +63,7 @@ def _sum_of_rows(dtype: ItemType) -> Any:
     return reduced(Combiner("+", widened(dtype)))
 
 
-def _make(policy: Policy, dtype: DType, size: int) -> Any:
-    if size == LONG:
-        return reduce_tiles(policy, dtype)
+def _make(policy: Policy, dtype: DType) -> Any:
     return kernel_for_tuner(_sum_of_rows(parse_dtype(dtype)), UnorderedTiles, policy, dtype)
 
 
@@ -88,11 +83,10 @@ def _suits_size(threads_per_block: int, items_per_thread: int, lanes: int, size:
     return (fits if size == LONG else is_sensible)(threads_per_block, items_per_thread, lanes, size, dtype)
 
 
-def _for_long_rows(knobs: Knobs, rows: Sequence[View], commutes: bool) -> Knobs:
-    """Rows that do not suit vectors need no transposing either, if the order of their items does not matter."""
-    if VECTOR.name in knobs:
-        return {}
-    return {**coalescing(knobs, rows), **({"is_striped": True} if commutes and not suits_vectors(knobs, rows) else {})}
+def _suits_parts(items_per_thread: int, vector_items: int, blocks_per_cluster: int, size: int, dtype: DType) -> bool:
+    """The parts of long rows have a block each, and the widest vectors that fit a thread's items."""
+    is_widest = vector_items == math.gcd(items_per_thread, widest_vector(dtype.itemsize))
+    return size != LONG or (is_widest and blocks_per_cluster == 1)
 
 
 _SUMS = RowTask("reduce", _sums, lambda size: {"axis": -1}, has_exact_sums=True)
@@ -104,8 +98,8 @@ WORKLOAD = tile_workload(
     sizes=(*WIDTHS, LONG),
     size_of=lambda dtype, width: size_for(width, WIDEST_FINE_SIZE),
     inputs=_inputs,
-    constraints=[_suits_size, uses_all_blocks],
-    restrictions=[for_alignment, _for_long_rows],
+    constraints=[_suits_size, uses_all_blocks, _suits_parts],
+    restrictions=[for_alignment],
 )
 SEGMENT_WORKLOAD = segment_workload("segment_reduce", reduce_segments, _SUMS)
 COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

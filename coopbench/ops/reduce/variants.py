@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from coopbench.ops.algorithms.tile_rows import widest_vector
+from coopbench.ops.algorithms.tile_rows import capacity, widest_vector
 from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
 from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, at_any_address, powers_of_two, sizes
 from coopbench.ops.folds.promotion import JAX, NUMPY, TORCH
-from coopbench.ops.folds.rows import VERY_MANY_ROWS, held_type, long_rows_group
+from coopbench.ops.folds.rows import VERY_MANY_ROWS, held_type, program_policy
 from coopbench.ops.workloads.alignment import FEW_ROWS
 from coopbench.ops.workloads.columns import MOST_WORD_BYTES
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, WIDEST_SIZE
@@ -92,8 +92,9 @@ def sum_dtypes(item: ItemType) -> list[ItemType]:
 
 def long_tiles(scope: Scope, workload: Workload, item: ItemType, work: ItemType) -> set[int]:
     """The tiles in which long rows of `item` may be folded as `work`."""
-    row = View.dense(item, (1, LONG))
-    return {long_rows_group(planner, held_type([row], work), workload).tile for planner in scope.planners()}
+    rows = [View.dense(item, (1, LONG))]
+    policies = (program_policy(each, workload, held_type(rows, work), rows, True, LONG) for each in scope.planners())
+    return {capacity(policy.knobs) for policy in policies}
 
 
 def column_variants(scope: Scope, **options: Any) -> Iterator[VariantCall]:

@@ -171,7 +171,7 @@ def knobs_by_rule(
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TileRowWorkload(RowWorkload):
-    """At the size `LONG`, if it has that, its kernel is one over the wrappers.
+    """At the size `LONG`, if it has that, a program takes a part of a row.
 
     Attributes:
         by_rule: Takes a dtype, a size, a count of rows and a target, and gives untuned knobs.
@@ -181,8 +181,8 @@ class TileRowWorkload(RowWorkload):
 
     def can_use(self, entry: Entry, query: Query) -> bool:
         """A winner for many rows says little of a few, and one of an earlier release's kernel says nothing."""
-        if query.size == LONG:
-            return entry.problem.size == LONG and VECTOR.name not in entry.knobs
+        if LONG in (query.size, entry.problem.size):
+            return query.size == entry.problem.size
         if VECTOR.name not in entry.knobs:
             return False
         rows, tuned_rows = _rows_of(query), entry.problem.rows or _MANY_ROWS
