@@ -135,9 +135,9 @@ def sort(keys: Any, *values: Any, descending: bool = False) -> Any:
     return (keys[order], *(each[order] for each in others)) if others else keys[order]
 
 
-def ordinal(t: Any, *, descending: bool = False) -> Tile:
-    """Unsigned numbers that order as `sort` orders the keys, as those of `block.ordinal` do."""
-    return ordinals_of(_one_axis("ordinal", t), descending=descending)
+def ordinal(t: Any, *, descending: bool = False) -> Any:
+    """For each key of a tile, or for one key, an unsigned number that orders as `sort` does. See `block.ordinal`."""
+    return ordinals_of(np.asarray(t), descending=descending)[()]
 
 
 def topk(t: Any, k: int, *, largest: bool = True, out: Any = None) -> tuple[Tile, Tile]:

@@ -192,5 +192,5 @@ def _is_reread(family: Family) -> bool:
 def _suits_warp(family: Family, ranges: Ranges) -> bool:
     if family.having(nodes.PerThread):
         return False
-    ks = [ranges.of(step.keys.length).high for step in family.steps if isinstance(step, nodes.TopK)]
+    ks = [ranges.of(step.count).high for step in family.steps if isinstance(step, nodes.TopK)]
     return not ks or (bool(family.longest(ranges) <= _LONGEST_WARP_TOPK) and all(k <= _MOST_WARP_K for k in ks))

@@ -43,6 +43,7 @@ def ordinals(x, rising, falling):
     t = tile.load(x, x.dtype)
     tile.store(rising, tile.ordinal(t))
     tile.store(falling, tile.ordinal(t, descending=True))
+    falling[0] = tile.ordinal(x[0], descending=True)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "bfloat16", "float32", "int64", "float64"])

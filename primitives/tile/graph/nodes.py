@@ -254,10 +254,11 @@ class SortedValues(Statement):
 
 @dataclass(eq=False, repr=False)
 class TopK(Statement):
-    """Writes as many of the best items as `keys` holds. `source` is where the tile can still be read, if anywhere."""
+    """Writes the `count` best items, which fill `keys`. `source` is where the tile can still be read, if anywhere."""
 
     value: Node
     source: Line | None
+    count: Node
     keys: Line
     indices: Line
     is_largest: bool

@@ -6,7 +6,7 @@ The bounds are a planner's symbols, so each conclusion that is drawn from one is
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -50,7 +50,18 @@ class Range(NamedTuple):
 
 
 class UpTo(int):
-    """In place of the length of an array's axis, for a kernel that is to take any length from 1 to this."""
+    """In place of the length of an array's axis, for a kernel that is to take any length from 1 to this.
+
+    Attributes:
+        divisor: A power of two that divides each such length.
+    """
+
+    divisor: int
+
+    def __new__(cls, most: int, divisor: int = 1) -> Self:
+        made = super().__new__(cls, most)
+        made.divisor = divisor
+        return made
 
 
 def whole_range(dtype: DType) -> Range:
@@ -99,6 +110,8 @@ class Ranges:
         """The greatest power of two, up to `VECTOR_BYTES`, that surely divides it."""
         if (value := self.exact(node)) is not None:
             return divisor_of(value)
+        if isinstance(node, nodes.Given) and isinstance(node.size, UpTo):
+            return node.size.divisor
         if isinstance(node, nodes.LoopIndex):
             return min(self.divisor(node.start), self.divisor(node.step))
         if not isinstance(node, Apply) or node.dtype.kind not in "iu":

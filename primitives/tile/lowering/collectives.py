@@ -202,7 +202,12 @@ def sort(writer: Writer, node: nodes.Sort) -> str:
         raise ValueError(
             f"this tile cannot be sorted on the chip: {error} Or use cb.ops.sort.\n  {node.place}"
         ) from None
-    writer.source.add(f"{wrapper}({', '.join(arrays)}{_valid(window)})")
+    call = f"{wrapper}({', '.join(arrays)}{_valid(window)}"
+    if writer.slab:
+        writer.source.add(f"{call}, storage={writer.slab.storage})")
+        writer.source.add("cuda.syncthreads()")
+    else:
+        writer.source.add(f"{call})")
     writer.note_collective()
     return arrays[0]
 
@@ -229,7 +234,7 @@ def _topk_wrapper(writer: Writer, node: nodes.TopK) -> str:
     assert node.value.length
     options: dict[str, Any] = {"largest": node.is_largest}
     if not writer.team.is_warp:
-        options["k"] = power_of_two(writer.ranges.of(node.keys.length).high)
+        options["k"] = power_of_two(writer.ranges.of(node.count).high)
         options["sorted"] = not writer.knobs.get(knobs.UNSORTED_TOPK)
     if writer.team.blocks > 1:
         options[knobs.CLUSTER.keyword] = writer.team.blocks

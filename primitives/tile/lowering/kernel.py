@@ -22,7 +22,7 @@ from coopbench.results.policy import Knobs, Policy
 from .buffers import Temporary
 from .source import carrier, define
 from .statements import StatementWriter
-from .writer import Writer
+from .writer import Slab, Writer
 
 _INDICES = "threadIdx.x", "blockIdx.x", "blockIdx.y", "blockIdx.z"
 
@@ -69,19 +69,29 @@ class Lowered:
         kernel.add_launch(plan, call, self.launched_threads)
 
 
-def lower(program: Program, policy: Policy, cuda: Any, hidden: Mapping[nodes.Node, Size] | None = None) -> Lowered:
+def lower(
+    program: Program,
+    policy: Policy,
+    cuda: Any,
+    hidden: Mapping[nodes.Node, Size] | None = None,
+    *,
+    is_in_slab: bool = False,
+) -> Lowered:
     """`cuda` is the module of the compiler that is to build it. The policy has all of a tile kernel's own knobs.
 
     `hidden` has the values of the nodes that stand for a call's width. They decide the launch, and none of the code.
+    With `is_in_slab`, it is a device function for a kernel that has the arrays in shared memory, as `Slab` says.
     """
     team = team_of(program, policy.knobs, for_any_width=bool(hidden))
     writer = Writer(program, team, policy)
     source = writer.source
+    if is_in_slab:
+        writer.slab = Slab(*map(source.names.new, Slab._fields))
     source.head += _preamble(program, team)
     StatementWriter(writer).write_block(program.body)
     temporaries = writer.buffers.temporaries
     parameters = [*program.arguments, *(f"programs_{axis}" for axis in range(3)), *(each.name for each in temporaries)]
-    text = source.text(source.names.new(program.name), parameters)
+    text = source.text(source.names.new(program.name), [*parameters, *(writer.slab or ())])
     function = define(text, source.scope | {"cuda": cuda})
     function.__name__ = function.__qualname__ = program.name
     # Its accesses are as wide as the arrays' alignment allows, so no finding is to blame the user for them.

@@ -141,7 +141,8 @@ class Layouts:
         """The length of a family's runs, and their anchor if a skew makes them longer."""
         # Neighbouring programs make a column's accesses coalesce, whatever the runs are.
         rows = [line for line in family.lines if not (self._team.is_interleaved and is_column(line, self.ranges))]
-        aligned = min(self._vector, run_items(rows, self.ranges))
+        # So do the programs of one thread, whose items are consecutive anyway.
+        aligned = self._vector if self._team.size == 1 else min(self._vector, run_items(rows, self.ranges))
         anchor = find_anchor(family, self._program, self.ranges) if aligned < self._vector else None
         run = min(self._vector, widest_run(anchor)) if anchor else aligned
         # The items at a skewed tile's two ends need a thread each.

@@ -192,7 +192,8 @@ class Step:
         array = self.parameter("array", "span", dtype, self._writer.array(line), writes=writes)
         (start, start_cpp), (step, step_cpp) = number("start", line.start), number("step", line.step)
         unit = f"{dtype.itemsize}ll" if is_axis_dense(line) else "array.stride"
-        data = "tile::in_global(array.data)" if line.memory.view else "reinterpret_cast<char*>(array.data)"
+        is_global = line.memory.view and not self._writer.slab
+        data = "tile::in_global(array.data)" if is_global else "reinterpret_cast<char*>(array.data)"
         first = f"({data} + {start_cpp} * {unit})"
         return Address(array, start, step, dtype, first, f"({step_cpp} * {unit})")
 

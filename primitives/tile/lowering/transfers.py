@@ -67,7 +67,7 @@ def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
     """The C++ class that moves a thread's items of the line."""
     team, vector = writer.team, _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
-    if team.is_interleaved and not alignment.is_dense(line):
+    if (team.is_interleaved or team.size == 1) and not alignment.is_dense(line):
         return f"tile::ColumnTransfer<{item_word}>"
     direct = (
         f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
@@ -94,6 +94,8 @@ def _window_start(step: Step, address: Address) -> str:
 
 def load(writer: Writer, line: Line, length: Node) -> str:
     """Gives the local array. `length` is the line's, as a node of the tile's family."""
+    if writer.slab and line.memory.argument == 0:
+        return writer.slab.items
     dtype, window = line.memory.dtype, writer.window(length)
     out = writer.new_tile(f"{line.memory.name}_items", dtype, length)
     if algorithm := _transposing(writer, knobs.LOAD_ALGORITHM, line, length):

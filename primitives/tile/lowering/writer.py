@@ -73,6 +73,18 @@ class Window(NamedTuple):
         return self.sure == self.layout.slots
 
 
+class Slab(NamedTuple):
+    """The last two parameters of a program whose arrays are in shared memory.
+
+    Attributes:
+        items: A local array with the thread's consecutive items of the first array, which stands for any load of that.
+        storage: The scratch of its sort, which lies over the arrays of all the block's programs.
+    """
+
+    items: str
+    storage: str
+
+
 class Writer:
     """
     Attributes:
@@ -103,6 +115,7 @@ class Writer:
         self.homes: dict[Node, Line] = {}
         self.needs_all_warps = not team.is_elastic
         self.pass_start: str | None = None
+        self.slab: Slab | None = None
         self._barrier: str | None = None
 
     @contextlib.contextmanager
@@ -163,6 +176,10 @@ class Writer:
                 node.dtype == INT64 and divisor > 0 and int(divisor).bit_count() == 1
             ):
                 return f"{self.operand(dividend)} >> {int(divisor).bit_length() - 1}"
+            case nodes.Apply(operands=(dividend, divisor)) if _is_long_division(node) and self._is_unsigned(node):
+                # Python's rules for negative numbers would take several more instructions.
+                sign = "//" if node.function == "floor_divide" else "%"
+                return f"np.int64(np.uint64({self.value(dividend)}) {sign} np.uint64({self.value(divisor)}))"
             case nodes.Apply():
                 kinds = {each.dtype for each in node.operands[node.function == "where" :]}
                 forms = _IN_PYTHON if kinds == {INT64} else _OF_BOOLS if kinds == {nodes.BOOL} else {}
@@ -175,6 +192,10 @@ class Writer:
                 if node.function in forms and is_safe:
                     return forms[node.function].format(*map(self.operand, node.operands))
         return None
+
+    def _is_unsigned(self, division: nodes.Apply) -> bool:
+        dividend, divisor = map(self.ranges.of, division.operands)
+        return division.dtype == INT64 and bool((dividend.low >= 0) & (divisor.low > 0))
 
     def new_tile(self, wanted_name: str, dtype: DType, length: Node) -> str:
         return self.source.local_array(wanted_name, dtype, self.layouts.of(length).all_slots)
@@ -219,7 +240,9 @@ class Writer:
 
     def sliced(self, line: Line, first: str = "0") -> str:
         """A line whose step is 1, from some item on."""
-        start = self.value(line.start)
+        start, whole = self.value(line.start), f"{line.memory.name}.shape[{line.picks.index(None)}]"
+        if (start, first, self.value(line.length)) == ("0", "0", whole):
+            return self.array(line)
         stop = self.value(line.length) if start == "0" else f"{self.operand(line.start)} + {self.operand(line.length)}"
         skipped = " + ".join(each for each in (self.operand(line.start), first) if each != "0")
         return f"{self.array(line)}[{skipped}:{stop}]"

@@ -137,8 +137,9 @@ def pad(builder: Builder, array: Any, pad_width: Any, *, constant_values: Any = 
     builder.require(builder.apply("greater_equal", builder.least(before, after), 0), ValueError, _NEGATIVE_PAD)
     fill, length = as_node(builder, constant_values, tile.dtype), builder.apply("add", tile.length, after)
     length = known_difference(builder, length, builder.constant(0)) or length
-    has_calls = any(isinstance(each, Apply) and each.function == "call" for each in nodes.sources(tile.node))
-    if before is not builder.constant(0) or has_calls or builder.ranges.of(length).high > LONGEST_HELD:
+    calls = [each.detail for each in nodes.sources(tile.node) if isinstance(each, Apply) and each.function == "call"]
+    may_fail = any(each.may_fail for each in calls)
+    if before is not builder.constant(0) or may_fail or builder.ranges.of(length).high > LONGEST_HELD:
         parts = Tile.of(builder.filled(fill, before)), tile, Tile.of(builder.filled(fill, after))
         return builder.call(np.concatenate, [parts], {})
     is_own = builder.apply("less", builder.position(length), tile.length)

@@ -7,6 +7,7 @@ import numpy as np
 from coopbench.primitives.block.ordinal import flipped_bits, ordinal_type
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.items.dtypes import kind_of, parse_dtype
+from coopbench.primitives.items.structs import DType
 from coopbench.primitives.tile import language
 from coopbench.primitives.tile.graph import nodes
 from coopbench.primitives.tile.graph.alignment import takes_every_item
@@ -18,9 +19,9 @@ from coopbench.primitives.tile.graph.ranges import whole_range
 from . import composites, folds, moves
 from .broadcasting import UNEQUAL
 from .builder import Builder
-from .scalars import as_flag, as_index
+from .scalars import as_flag, as_index, as_node
 from .syntax import composed
-from .values import Array, Span, Tile, UnsupportedError, describe
+from .values import Array, Scalar, Span, Tile, UnsupportedError, describe, shape_of, shaped
 
 #: The detail of a "within" whose items all differ.
 DISTINCT = "distinct"
@@ -88,15 +89,16 @@ def numpy_sort(
     return (argsort if gives_order else sort)(builder, Tile.of(tile.node))
 
 
-def ordinal(builder: Builder, t: Any, *, descending: Any = False) -> Tile:
-    keys = moves.as_tile(builder, t, "tile.ordinal").node
+def ordinal(builder: Builder, t: Any, *, descending: Any = False) -> Scalar | Tile:
+    given = moves.as_operand(builder, t)
+    keys = as_node(builder, given)
     key = parse_dtype(keys.dtype)
     if key.kind not in "biuf" or key.is_fp8:
         raise TypeError(f"tile.ordinal needs integers, or floats of 16 bits or more; got {key}. Use .astype.")
     keys = builder.cast(keys, key.unsigned.numpy) if key.kind == "b" else keys
     rising = builder.apply("ordinal", keys, dtype=ordinal_type(key).numpy)
     flipped = flipped_bits(key, as_flag(descending, "descending"))
-    return Tile.of(builder.apply("bitwise_xor", rising, flipped) if flipped else rising)
+    return shaped(builder.apply("bitwise_xor", rising, flipped) if flipped else rising, shape_of(given))
 
 
 def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True, out: Any = None) -> tuple[Tile, Tile]:
@@ -110,11 +112,10 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True, out: Any = No
         if lines and _can_write_directly(builder, tile.dtype, keys, *lines):
             (for_keys, for_indices), out = lines, None
         else:
-            is_short = builder.ranges.of(tile.length).high <= whole_range(INT32).high
             for_keys = builder.new_buffer("best", keys.dtype, count)
-            for_indices = builder.new_buffer("best_indices", INT32 if is_short else INT64, count)
-        builder.add(nodes.TopK(keys, _source_for_topk(builder, keys, count), for_keys, for_indices, is_largest))
-        best, found = moves.load(builder, for_keys), moves.load(builder, for_indices)
+            for_indices = builder.new_buffer("best_indices", _index_type(builder, keys), count)
+        builder.add(nodes.TopK(keys, _source_for_topk(builder, keys, count), count, for_keys, for_indices, is_largest))
+        best, found = (moves.load(builder, line._replace(length=count)) for line in (for_keys, for_indices))
     elif builder.ranges.exact(count) is None:
         raise UnsupportedError(f"k depends on data, and so needs a bound of at most {MAX_K:,}. Use min(k, 256).")
     else:
@@ -126,6 +127,11 @@ def topk(builder: Builder, t: Any, k: Any, *, largest: Any = True, out: Any = No
     return results
 
 
+def _index_type(builder: Builder, tile: Node) -> DType:
+    assert tile.length
+    return INT32 if builder.ranges.of(tile.length).high <= whole_range(INT32).high else INT64
+
+
 def _lines_of_results(builder: Builder, out: Any, count: Node) -> list[Line]:
     if out is None:
         return []
@@ -134,14 +140,13 @@ def _lines_of_results(builder: Builder, out: Any, count: Node) -> list[Line]:
     lines = [moves.line_of(each) for each in out]
     for line in lines:
         builder.require_equal_lengths(line.length, count, "an array of out= does not have k items. Slice it.")
-    return [line._replace(length=count) for line in lines]
+    return lines
 
 
 def _can_write_directly(builder: Builder, dtype: Any, keys: Node, for_keys: Line, for_indices: Line) -> bool:
     """Whether a wrapper takes these arrays, and the results can be read back from them as they were."""
     has_keys = for_keys.memory.dtype == keys.dtype and not is_fp8(dtype)
-    is_short = builder.ranges.of(keys.length).high <= whole_range(INT32).high if keys.length else False
-    has_indices = for_indices.memory.dtype == INT64 or (for_indices.memory.dtype == INT32 and bool(is_short))
+    has_indices = for_indices.memory.dtype in (INT64, _index_type(builder, keys))
     take_every_item = for_keys.step is for_indices.step is builder.constant(1)
     are_apart = not may_overlap(for_keys.memory, for_indices.memory, builder.overlaps)
     return has_keys and has_indices and take_every_item and are_apart
@@ -178,7 +183,7 @@ def bincount(builder: Builder, t: Any, bins: Any) -> Tile:
     if tile.dtype.kind not in "biu":
         raise TypeError(f"tile.bincount needs bools or integers; got {tile.dtype}. Turn the items into bin numbers.")
     builder.require(builder.apply("greater_equal", count, 0), ValueError, "bins cannot be negative.")
-    counter = INT32 if builder.ranges.of(tile.length).high <= whole_range(INT32).high else INT64
+    counter = _index_type(builder, tile.node)
     line = builder.new_buffer("counts", counter, builder.most(count, 0))
     builder.add(nodes.Store(line, builder.filled(builder.constant(0, counter), line.length)))
     index = builder.cast(tile.node, INT64)
