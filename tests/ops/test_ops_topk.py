@@ -8,7 +8,7 @@ from support import ON_SIMULATOR, assert_same, cuda
 
 import coopbench as cb
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.topk import halving, restrictions
+from coopbench.ops.topk import halving, restrictions, selection
 from coopbench.ops.topk import plan as topk_plan
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("small_tiles")]
@@ -20,10 +20,11 @@ on_gpu = pytest.mark.gpu
 def topk(monkeypatch):
     """Its limits are lowered so that small arrays take each way."""
     if not ON_SIMULATOR:
-        monkeypatch.setattr(topk_plan, "LEAST_SPARED_ITEMS", 20_000)
+        monkeypatch.setattr(selection, "LEAST_SPARED_ITEMS", 20_000)
         return fresh("topk")
-    for name, limit in {"NARROWEST": 96, "MAX_K": 128, "LEAST_SPARED_ITEMS": 1000}.items():
+    for name, limit in {"NARROWEST": 96, "MAX_K": 128}.items():
         monkeypatch.setattr(topk_plan, name, limit)
+    monkeypatch.setattr(selection, "LEAST_SPARED_ITEMS", 1000)
     monkeypatch.setattr(restrictions, "LEAST_BLOCK_ITEMS", 100)
     return fresh("topk", with_knobs(threads_per_block=32, blocks_per_cluster=2))
 
@@ -99,7 +100,8 @@ def by_halving(monkeypatch):
     monkeypatch.setattr(halving, "LEAST_ROWS_PER_MULTIPROCESSOR", 0)
     monkeypatch.setattr(halving, "BUSY_THREADS", 0)
     monkeypatch.setattr(Planner, "is_small", lambda *arguments: False)
-    monkeypatch.setattr(topk_plan, "_is_sorted_sooner", None)
+    for other_way in "sort_plan", "plan_selection", "plan_radix_select":
+        monkeypatch.setattr(topk_plan, other_way, None)
     return fresh("topk")
 
 

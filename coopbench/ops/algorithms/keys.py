@@ -1,4 +1,4 @@
-"""What the sorts and top-k share: the digits of keys, the lengths of rows, and where the results go."""
+"""What the operations that order keys share: the argument `key`, the lengths of rows, and where the results go."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,23 +9,27 @@ from numba import cuda
 from coopbench.ops.core.axes import axis_number
 from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.rows import memory_order
 from coopbench.primitives.items.dtypes import BOOL, INT64, UINT8, ItemType
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 from coopbench.primitives.thread.assertion import assertion
 from coopbench.results.policy import Policy
 
-from .item_maps import ItemMap
-from .keyed import key_type, plan_map
+from .item_maps import ItemMap, row_reader
 from .row_functions import RowFunction
+from .shares import Share
+from .tile_rows import into_parts, launch_rows, part_policy
 
-#: A kernel has a parameter for each optional array. It does not touch those that these stand in for.
-UNUSED_MATRIX = View.dense(INT64, (0, 0))
-UNUSED_VECTOR = View.dense(INT64, (0,))
+#: A kernel over the wrappers gets this for `lengths` that are not given, and does not touch it.
+NO_LENGTHS = View.dense(INT64, (0,))
 
 
 class SortedRows(NamedTuple):
-    """Where rows go once they are in order, and in which. If `values` is set, its items go to `moved`."""
+    """Where rows go once they are in order, and in which. If `values` is set, its items go to `moved`.
+
+    A tile function that orders a row takes that row, and then these four arrays.
+    """
 
     descending: bool
     keys: View | None = None
@@ -47,29 +51,77 @@ class SortedRows(NamedTuple):
         return {"writes_indices": self.indices is not None, "moves_values": self.moved is not None}
 
     def arguments(self, x: View) -> list[View]:
-        """Rows of no items stand in for the arrays that are not wanted."""
+        """For a kernel over the wrappers. Rows of no items stand in for the arrays that are not wanted."""
         unused = View.dense(x.item, (*x.shape[:-1], 0))
         return [view or unused for view in self.views]
 
 
-class Lengths(NamedTuple):
-    """How many of each row's items count. `padding` is the key that stands for the others, which sort last."""
-
-    counts: View
-    padding: float | None
-
-    @property
-    def are_given(self) -> bool:
-        return self.padding is not None
-
-    @property
-    def rows(self) -> list[View]:
-        """A further argument of a function from `with_lengths`, if it takes one."""
-        return [self.counts.with_axis()] if self.are_given else []
+def key_type(call: Call) -> ItemType:
+    item: ItemType = ItemMap(call["key"], (call["x"].item,)).result if call["key"] else call["x"].item
+    return item
 
 
-#: All of each row's items count.
-WHOLE_ROWS = Lengths(UNUSED_VECTOR, None)
+def check_keys(call: Call, operation: str) -> None:
+    axis_number(call["x"], call["axis"])
+    item = key_type(call)
+    if not (item.is_real or item == BOOL) or item.is_fp8:
+        remedy = "Return one from key=." if call["key"] else "Pass key=, a function that gives one for each item."
+        raise ValueError(f"{operation} needs integers or floats; got {item}. {remedy}")
+
+
+def held_as(key: ItemType) -> ItemType:
+    """The kernels order bools as bytes."""
+    return UINT8 if key == BOOL else key
+
+
+def as_words(view: View) -> View:
+    """Values are only moved, so those of one width share a kernel."""
+    return view.seen_as(view.item.unsigned) if view.item.is_real or view.item == BOOL else view
+
+
+def key_map(call: Call) -> ItemMap | None:
+    """None if the items are their own keys. Bools are not, since all true ones must tie, whatever their bytes."""
+    item = call["x"].item
+    return ItemMap(call["key"] or OwnFunction(_as_it_is), (item,)) if call["key"] or item == BOOL else None
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
+
+
+def plan_keys(planner: Planner, x: View, item_map: ItemMap | None) -> View:
+    """The keys of `x`. Any that must be computed go to a temporary, whose axes lie in memory as those of `x` do."""
+    if item_map is None:
+        return x
+    key, axes = held_as(item_map.result), range(len(x.shape))
+    order = memory_order(x, axes)
+    keys = planner.temporary(key, x.permuted(order).shape)
+    if x.size > 0:
+        source, target = planner.input_rows(x.permuted(order), 0), planner.input_rows(keys, 0)
+        policy, rows = part_policy(planner, [source, target]), {"x": (source,), "out": target}
+        options = {"item_map": item_map, "result": key}
+        launch_rows(planner, policy, _mapped_parts, options, rows, split=into_parts(policy, source))
+    return keys.permuted([order.index(axis) for axis in axes])
+
+
+def _mapped_parts(item_map: ItemMap, result: ItemType, share: Share) -> Any:
+    read = row_reader(share, item_map, result)
+
+    def map_part(sizes: Any, x: Any, out: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
+        share.store(place, out, tiles)
+
+    return map_part
+
+
+def last_key(item: ItemType, *, descending: bool) -> float:
+    """The key that no other comes after."""
+    if item == BOOL:
+        return int(not descending)
+    if item.kind == "f":
+        return -math.inf if descending else math.nan
+    limits = np.iinfo(item.numpy)
+    return limits.min if descending else limits.max
 
 
 def valid_part(x: Any, lengths: Any) -> Any:
@@ -83,10 +135,30 @@ def check_length(x: Any, lengths: Any) -> None:
         assert 0 <= np.int64(lengths[0]) <= len(x), "lengths has a count which is not from 0 to the rows' width."
 
 
-def with_lengths(function: RowFunction, padding: float | None) -> RowFunction:
-    """With a `padding`, the function takes `lengths` last. Results that are missing get that key and the index -1."""
-    if padding is None:
-        return function
+def length_functions(has_lengths: bool, policy: Policy) -> tuple[Any, Any]:
+    """For a kernel over the wrappers, two device functions that take an array, its `lengths` and a row's index.
+
+    The first gives the count of the row's valid items, and the second is `check_length`.
+    """
+    if not has_lengths:
+        return cuda.jit(device=True)(lambda x, lengths, at: x.shape[-1]), cuda.jit(device=True)(
+            lambda x, lengths, at: None
+        )
+    check = assertion("lengths has a count which is not from 0 to the rows' width.", policy)
+
+    @cuda.jit(device=True)
+    def length_of(x: Any, lengths: Any, at: Any) -> Any:
+        return min(max(np.int64(lengths[at][0]), 0), x.shape[-1])
+
+    @cuda.jit(device=True)
+    def check_row(x: Any, lengths: Any, at: Any) -> None:
+        check(0 <= np.int64(lengths[at][0]) <= x.shape[-1])
+
+    return length_of, check_row
+
+
+def with_lengths(function: RowFunction, padding: float) -> RowFunction:
+    """A function that orders a row, made to take `lengths` too. Missing results get that key and the index -1."""
     return RowFunction(_padding_writer, {"inner": function, "padding": padding}, function.knobs)
 
 
@@ -101,72 +173,3 @@ def _padding_writer(inner: RowFunction, padding: float) -> Any:
         check_length(x, lengths)
 
     return order_valid_part
-
-
-def length_reader(has_lengths: bool) -> Any:
-    """A device function from an array, its `lengths` and a row's index to the count of the row's items.
-
-    A wrong count is kept within the row, until the function from `length_checker` ends the call for it.
-    """
-
-    @cuda.jit(device=True)
-    def length_of(x: Any, lengths: Any, at: Any) -> Any:
-        if has_lengths:
-            return min(max(np.int64(lengths[at]), 0), x.shape[-1])
-        return x.shape[-1]
-
-    return length_of
-
-
-def length_checker(has_lengths: bool, policy: Policy) -> Any:
-    """A device function like `length_reader`'s, which fails if the count is wrong. `policy` gives the kernel's block.
-
-    The first kernel that reads the lengths calls it, after all its other work. Any earlier, the compiler could not
-    tell that a warp's threads stay together, and its shuffles would take more registers.
-    """
-    if not has_lengths:
-        return cuda.jit(device=True)(lambda x, lengths, at: None)
-    check = assertion("lengths has a count which is not from 0 to the rows' width.", policy)
-
-    @cuda.jit(device=True)
-    def check_length(x: Any, lengths: Any, at: Any) -> None:
-        check(0 <= np.int64(lengths[at]) <= x.shape[-1])
-
-    return check_length
-
-
-def check_keys(call: Call, operation: str) -> None:
-    axis_number(call["x"], call["axis"])
-    item = key_type(call)
-    if not (item.is_real or item == BOOL) or item.is_fp8:
-        remedy = "Return one from key=." if call["key"] else "Pass key=, a function that gives one for each item."
-        raise ValueError(f"{operation} needs integers or floats; got {item}. {remedy}")
-
-
-def as_keys(result: View) -> View:
-    return result.seen_as(UINT8) if result.item == BOOL else result
-
-
-def input_keys(planner: Planner, x: View) -> View:
-    """The kernels order bytes, and all true bools must tie. So bools become zeros and ones, in the same layout."""
-    if x.item != BOOL or x.size == 0:
-        return as_keys(x)
-    return plan_map(planner, x, ItemMap(OwnFunction(_as_it_is), (BOOL,)), UINT8)
-
-
-def _as_it_is(item: Any) -> Any:
-    return item
-
-
-def last_key(item: ItemType, *, descending: bool) -> float:
-    """The key that no other comes after."""
-    if item == BOOL:
-        return int(not descending)
-    if item.kind == "f":
-        return -math.inf if descending else math.nan
-    limits = np.iinfo(item.numpy)
-    return limits.min if descending else limits.max
-
-
-def padding_bits(item: ItemType, padding: float) -> Any:
-    return np.array(padding, item.numpy).view(item.unsigned.numpy)[()]

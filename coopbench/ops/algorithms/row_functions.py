@@ -5,6 +5,7 @@ lowered knowing no length, so one serves them all. A function that must hold a r
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numba import cuda
@@ -14,6 +15,7 @@ from coopbench.ops.core.rows import row_count
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
+from coopbench.primitives.policy.rules import USUAL_BLOCK
 from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as tile_knobs
@@ -27,6 +29,7 @@ from .shares import place_in
 from .tile_rows import is_dense
 
 _ANY_LENGTH = UpTo(1 << 40)
+_SIMULATED_THREADS = 4
 # The knobs that the operations' tables have under other names than a tile kernel's.
 _RENAMED = {"method": "sort_algorithm", "spare": "spare_candidates"}
 
@@ -43,7 +46,7 @@ class RowFunction(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """All that a kernel knows of an array. Each of its rows starts at a multiple of `vector` items."""
+    """All that a kernel knows of an array. Each of its rows starts and ends at a multiple of `vector` items."""
 
     item: ItemType
     axes: int = 1
@@ -54,7 +57,8 @@ class Layout(NamedTuple):
         far = VECTOR_BYTES * self.item.size
         strides = *[far] * (self.axes - 1), self.item.size if self.is_dense else far
         misalignment = self.vector * self.item.size % VECTOR_BYTES if self.item.is_real else 1
-        return View(self.item, (_ANY_LENGTH,) * self.axes, strides, misalignment=misalignment)
+        shape = *[_ANY_LENGTH] * (self.axes - 1), UpTo(_ANY_LENGTH, self.vector)
+        return View(self.item, shape, strides, misalignment=misalignment)
 
 
 def whole_rows(function: Any) -> Any:
@@ -66,22 +70,18 @@ def whole_rows(function: Any) -> Any:
     return run
 
 
-def parts_of_rows(function: Any) -> Any:
-    """The function takes the rows and the number of a part. The only other argument is the count of a row's parts."""
-
+def _parts_of_rows(function: Any) -> Any:
     def run(rows: Any, others: Any) -> None:
         row, part = divmod(tile.program_id(), others[0])
-        function(*_rows_at(rows, row), part)
+        function(*_rows_at(rows, row), *others[1:], part)
 
     return run
 
 
-def parts_of_columns(function: Any) -> Any:
-    """The same, with neighbouring programs in neighbouring columns. The only other argument is the count of those."""
-
+def _parts_of_columns(function: Any) -> Any:
     def run(rows: Any, others: Any) -> None:
         part, row = divmod(tile.program_id(), others[0])
-        function(*_rows_at(rows, row), part)
+        function(*_rows_at(rows, row), *others[1:], part)
 
     return run
 
@@ -124,18 +124,23 @@ def launch_function(
 
 
 def launch_on_parts(
-    planner: Planner, policy: Policy, function: RowFunction, rows: Sequence[View | None], parts: Size
+    planner: Planner, policy: Policy, function: RowFunction, rows: Sequence[View | None], parts: Size, *others: View
 ) -> None:
-    """Programs of one thread take columns, since only so do their accesses coalesce."""
+    """Each row has so many programs, and the function takes the number of its own last.
+
+    Programs of one thread are for columns. Neighbouring ones take neighbouring columns, so their accesses coalesce.
+    """
     assert rows[0]
     count = row_count(rows[0])
-    hand, divisor = (parts_of_columns, count) if policy.knobs["lanes"] == 1 else (parts_of_rows, parts)
-    launch_function(planner, policy, function, rows, divisor, hand=hand, programs=count * parts)
+    hand, divisor = (_parts_of_columns, count) if policy.knobs["lanes"] == 1 else (_parts_of_rows, parts)
+    launch_function(planner, policy, function, rows, divisor, *others, hand=hand, programs=count * parts)
 
 
-def fixed_policy(planner: Planner, threads: int, lanes: int, items: int, **knobs: Any) -> Policy:
+def part_policy(planner: Planner, lanes: int, items: int, vector: int = 1) -> Policy:
     """For a kernel that is not tuned. With no `lanes`, a program has a whole block."""
-    return Policy({THREADS.name: threads, "lanes": lanes, ITEMS.name: items, **knobs}, arch=planner.arch_name)
+    threads = USUAL_BLOCK if planner.target else max(lanes, _SIMULATED_THREADS)
+    knobs = {THREADS.name: threads, "lanes": lanes, ITEMS.name: items, tile_knobs.VECTOR.name: vector}
+    return Policy(knobs, arch=planner.arch_name)
 
 
 def _layout_of(view: View, vector: int) -> Layout:
@@ -157,9 +162,9 @@ def lowered(
     written = function()
     program = read_kernel(hand(written), example, (_ANY_LENGTH, 1, 1), {}, checks_only_asserts=True)
     of_tiles = Policy({**_as_tile_knobs(policy.knobs), **(function.knobs or {})}, arch=policy.arch)
-    found = lower(program, of_tiles, cuda, **options).function
-    found.__name__ = found.__qualname__ = written.__name__
-    return found
+    found = lower(replace(program, name=written.__name__), of_tiles, cuda, **options)
+    assert not found.temporaries, f"{written.__name__} needs a buffer that shared memory has no room for"
+    return found.function
 
 
 def _as_tile_knobs(given: Knobs) -> Knobs:

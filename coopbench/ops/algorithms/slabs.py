@@ -1,77 +1,78 @@
-"""Slabs, through which the kernels that order keys read and write columns.
+"""Hands columns to a tile function that orders a row.
 
-A group holds a whole row, so its own accesses to a column would not coalesce. A block therefore copies a slab of
-neighbouring columns to shared memory, with neighbouring threads on neighbouring addresses. Its groups work on the
-columns there, and their results go back the same way. Warps take a column each, and a whole block takes them in turn.
+Its threads hold a whole row, so their own accesses to a column would not coalesce. A block therefore copies a slab of
+neighbouring columns to shared memory, with neighbouring threads on neighbouring addresses. The function gets the
+columns there, and its results go back the same way. Warps take a column each, and a whole block takes them in turn.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import threads_for
 from coopbench.ops.core.rows import is_columnar, row_count, row_index, rows_in
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import OLDEST, round_up
-from coopbench.primitives.policy.knobs import MIN_BLOCKS, THREADS
-from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.results.policy import Policy
 
-from .row_groups import RowGroup, group_knobs
+from .keys import SortedRows
+from .row_functions import Layout, RowFunction, lowered
+from .row_groups import group_knobs
+from .tile_rows import team_size
 
 #: A few lanes take a row this wide, so a warp reads whole sectors with no slab.
 WIDEST_COLUMN_WITHOUT_SLAB = 64
 #: In a block whose warps, or parts of warps, take a column each.
 SIDE_BY_SIDE_THREADS = 256
-#: A block that takes columns in turn has a slab this wide, if shared memory allows.
-WIDEST_BYTES = 32
-#: A slab is halved so that two blocks fit a multiprocessor, but not to less than this.
-LEAST_SHARING_BYTES = 16
 WARP = 32
+# A block that takes columns in turn has a slab this wide, if shared memory allows.
+_WIDEST_BYTES = 32
+# A slab is halved so that two blocks fit a multiprocessor, but not to less than this.
+_LEAST_SHARING_BYTES = 16
 _ALL_BANKS_BYTES = 128
 # For what the driver and a kernel's smaller wrappers take of a block's shared memory.
 _RESERVED_BYTES = 2048
 # A thread's loads that are on their way at once take this many registers.
 _LOADING_WORDS = 32
+# With a bound on its column, a function may write 32-bit indices.
+_LONGEST = 1 << 30
+_ANY_GRID = 1 << 40, 1, 1
 
 
-class Slab(NamedTuple):
-    """How a block's columns lie in its dynamic shared memory.
+class Room(NamedTuple):
+    """The shared memory that a function needs.
 
     Attributes:
         length: The most items of a column.
-        run: The items of a column that one thread takes. Each run begins `run_pitch` items after the one before.
-        pitch: The bytes from one column to the next.
-        start: The bytes before the first column, which the kernel uses as it likes.
+        run: The consecutive items that each thread takes, or 1 if the function reads its column by itself.
+        results: The most keys, and indices of the type `place`, that it writes over its column.
+        own_bytes: The scratch of its wrappers, but for a sort's.
+        sort_bytes: Gives that of its sort for a policy. It lies over the columns whose keys are in registers.
     """
 
-    threads: int
-    columns: int
     length: int
     run: int
+    results: int
+    place: ItemType
+    own_bytes: int = 0
+    sort_bytes: Callable[[Policy], int] | None = None
+
+
+class _Slab(NamedTuple):
+    """A column's results begin at a multiple of `pitch` bytes, and its keys `start` bytes later."""
+
+    columns: int
     pitch: int
-    start: int = 0
-
-    @property
-    def run_pitch(self) -> int:
-        """An odd count keeps the threads' runs in different banks."""
-        return self.run | 1
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.start + self.columns * self.pitch
-
-    def launch(
-        self, planner: Planner, group: RowGroup, make: Callable[..., Any], *arguments: Any, **options: Any
-    ) -> None:
-        """A block for each slab of the first argument."""
-        blocks = ceil_div(row_count(arguments[0]), self.columns)
-        planner.launch(group.kernel(make, slab=self, **options), blocks, *arguments, shared_bytes=self.shared_bytes)
+    start: int
+    storage_bytes: int
 
 
 def has_long_columns(planner: Planner, view: View) -> bool:
@@ -79,77 +80,154 @@ def has_long_columns(planner: Planner, view: View) -> bool:
     return bool(is_columnar(view) & (view.shape[-1] > WIDEST_COLUMN_WITHOUT_SLAB)) and not planner.is_small(view)
 
 
-def column_group(planner: Planner, key: ItemType, size: int, items: int, **knobs: Any) -> RowGroup:
-    """A group that holds `size` keys, with about `items` for each thread."""
-    group_size = threads_for(size, items)
-    if group_size == 2 * WARP and key.size <= 4:
+def column_policy(planner: Planner, key: ItemType, size: int, items: int, min_blocks: int, **knobs: Any) -> Policy:
+    """For threads that hold `size` keys, with about `items` each. `min_blocks` is for warps that work side by side."""
+    threads = threads_for(size, items)
+    if threads == 2 * WARP and key.size <= 4:
         # Warps work side by side, which is worth twice the items.
-        group_size = WARP
-    shape = group_knobs(size, group_size, SIDE_BY_SIDE_THREADS)
+        threads = WARP
+    shape = group_knobs(size, threads, SIDE_BY_SIDE_THREADS)
     # One block loads its slab while another works.
-    shape[MIN_BLOCKS.name] = 2 if shape["lanes"] else 0
-    return RowGroup(Policy(shape | knobs, arch=planner.arch_name))
+    shape[MIN_BLOCKS.name] = min_blocks if shape["lanes"] else 0
+    return Policy(shape | knobs, arch=planner.arch_name)
 
 
-def widest_slab(
-    planner: Planner,
-    x: View,
-    group: RowGroup,
-    *,
-    length: int,
-    run: int,
-    result_bytes: int = 0,
-    start_for: Callable[[RowGroup, Slab], int] = lambda group, slab: 0,
-) -> tuple[RowGroup, Slab] | None:
-    """The slab, and the group in a block that suits it. None if shared memory does not hold two columns.
+def launch_on_slabs(
+    planner: Planner, policy: Policy, function: RowFunction, room: Room, x: View, to: SortedRows, *last: View | Size
+) -> bool:
+    """False, with nothing planned, if there is no room for two columns. The `last` argument is lengths or a count."""
+    if not (found := _widest_slab(planner, policy, room, x, to)):
+        return False
+    policy, slab = found
+    bits = x.seen_as(x.item.unsigned)
+    results = to._replace(keys=to.keys and to.keys.seen_as(bits.item)).arguments(bits)
+    (given,) = last or (1,)
+    lengths, count = (given, 1) if isinstance(given, View) else (View.dense(bits.item, (*x.shape[:-1], 0)), given)
+    taken = {"key": x.item, "lengths": lengths.item, "extra": "lengths" if lengths is given else "count" * len(last)}
+    options = {"policy": policy, "function": function, "room": room._replace(sort_bytes=None), "slab": slab}
+    kernel = Kernel(
+        _slab_kernel, policy.knobs[THREADS.name], {**options, **taken, **to.options, "writes_keys": bool(to.keys)}
+    )
+    blocks, shared_bytes = ceil_div(row_count(x), slab.columns), slab.start + slab.columns * slab.pitch
+    planner.launch(kernel, blocks, bits, *results, lengths, count, shared_bytes=shared_bytes)
+    return True
 
-    Args:
-        result_bytes: A column has room for at least this much.
-        start_for: Gives the slab's `start`.
-    """
-    arch = planner.target.arch if planner.target else OLDEST
-    column_bytes = max(length // run * (run | 1) * x.item.size, result_bytes)
-    columns = group.threads // group.size if group.lanes else WIDEST_BYTES // x.item.size
+
+def _widest_slab(planner: Planner, policy: Policy, room: Room, x: View, to: SortedRows) -> tuple[Policy, _Slab] | None:
+    """With the policy for a block that suits it."""
+    arch, key, lanes = planner.target.arch if planner.target else OLDEST, x.item, policy.knobs.get("lanes")
+    result_bytes = _key_bytes(room, key) + (room.results * room.place.size if to.is_indexed else 0)
+    # An odd count of items from one thread's run to the next keeps them in different banks.
+    column_bytes = max(room.length // room.run * (room.run | 1) * key.size, result_bytes)
+    columns = policy.knobs[THREADS.name] // lanes if lanes else _WIDEST_BYTES // key.size
     while columns > 1:
-        if group.lanes:
-            group = group.with_knobs({THREADS.name: columns * group.lanes})
-        slab = Slab(group.threads, columns, length, run, column_pitch(column_bytes, columns))
-        sharing_blocks = 2 if columns * x.item.size > LEAST_SHARING_BYTES else 1
-        room = arch.shared_bytes_per_block // sharing_blocks - _RESERVED_BYTES
-        fills_gpu = group.lanes or columns == 2 or row_count(x) >= columns * planner.multiprocessors
-        # The wrappers that `start_for` makes would refuse a block that is far too large.
-        if fills_gpu and slab.shared_bytes <= room:
-            slab = slab._replace(start=round_up(start_for(group, slab), VECTOR_BYTES))
-            if slab.shared_bytes <= room:
-                return group, slab
+        if lanes:
+            policy = replace(policy, knobs={**policy.knobs, THREADS.name: columns * lanes})
+        # The columns begin in different banks, and each at a whole vector.
+        pitch = round_up(column_bytes, _ALL_BANKS_BYTES) + max(_ALL_BANKS_BYTES // columns, VECTOR_BYTES)
+        sharing_blocks = 2 if columns * key.size > _LEAST_SHARING_BYTES else 1
+        spare = arch.shared_bytes_per_block // sharing_blocks - _RESERVED_BYTES - room.own_bytes - columns * pitch
+        fills_gpu = lanes or columns == 2 or row_count(x) >= columns * planner.multiprocessors
+        # A sort's wrapper would refuse a block that is far too large.
+        if fills_gpu and spare >= 0:
+            storage_bytes = room.sort_bytes(policy) if room.sort_bytes else 0
+            start = round_up(max(storage_bytes - (columns if lanes else 1) * pitch, 0), VECTOR_BYTES)
+            if start <= spare:
+                return policy, _Slab(columns, pitch, start, storage_bytes)
         columns //= 2
     return None
 
 
-def column_pitch(column_bytes: int, columns: int) -> int:
-    """The columns begin in different banks, and each at a whole vector."""
-    return round_up(column_bytes, _ALL_BANKS_BYTES) + max(_ALL_BANKS_BYTES // columns, VECTOR_BYTES)
+def _key_bytes(room: Room, key: ItemType) -> int:
+    """A column's results have their keys in this much, and then their indices."""
+    return round_up(room.results * key.size, VECTOR_BYTES)
 
 
-def slab_loader(slab: Slab, item: ItemType) -> Any:
+def _slab_kernel(
+    policy: Policy,
+    function: RowFunction,
+    room: Room,
+    slab: _Slab,
+    key: ItemType,
+    lengths: ItemType,
+    extra: str,
+    writes_keys: bool,
+    writes_indices: bool,
+    moves_values: bool,
+) -> Any:
+    """`x` and `keys` have the keys' bits. `extra` names the function's last argument, if it has one."""
+    is_indexed = writes_indices or moves_values
+
+    def hand(order_row: Any) -> Any:
+        def run(arguments: Any) -> None:
+            x, keys, indices, own_lengths, count = arguments
+            last = (own_lengths,) if extra == "lengths" else (count,) if extra == "count" else ()
+            order_row(x[:_LONGEST], keys if writes_keys else None, indices if is_indexed else None, None, None, *last)
+
+        return run
+
+    layouts = Layout(key), Layout(key), Layout(room.place), Layout(lengths, is_dense=False), int
+    order_column = cuda.jit(device=True, forceinline=True)(
+        lowered(policy, function, hand, {"arguments": layouts}, is_in_slab=True)
+    )
+    threads, team, run = policy.knobs[THREADS.name], team_size(policy.knobs), room.run
+    load_keys, store = _loader(threads, slab, room, key), _storer(threads, slab)
+    item, bits, place = key.numpy, key.unsigned.numpy, room.place.numpy
+    columns, pitch, start, storage_bytes = slab
+    indices_start, slots, side_by_side = _key_bytes(room, key), policy.knobs[ITEMS.name], threads // team
+
+    @cuda.jit
+    def order_slab(x: Any, keys: Any, indices: Any, values: Any, moved: Any, lengths: Any, count: int) -> None:
+        memory = cuda.shared.array(0, np.uint64).view(np.uint8)
+        first_row = np.int64(cuda.blockIdx.x) * columns
+        rank = np.uint32(cuda.threadIdx.x) % team
+        width, wanted = x.shape[-1], max(keys.shape[-1], indices.shape[-1], moved.shape[-1])
+        load_keys(x, first_row, memory[start:].view(bits))
+
+        items = cuda.local.array(slots, item)
+        # With a constant count, the one turn of warps that work side by side needs no loop.
+        turns = 1 if side_by_side == columns else min(columns, rows_in(x) - first_row)
+        for first_column in range(turns):
+            column = first_column + np.uint32(cuda.threadIdx.x) // team % side_by_side
+            own = memory[np.uint32(column * pitch) :]
+            if run == slots:
+                staged, item_bits = own[start:].view(bits), items.view(bits)
+                for i in range(slots):
+                    # A stray NaN in a spare slot would slow a sort down.
+                    loaded = staged[np.uint32(rank * (run | 1) + i)]
+                    item_bits[i] = loaded if np.int32(rank * run + i) < np.int32(width) else 0
+            cuda.syncthreads()
+            arrays = own[start:].view(item)[:width], own.view(item)[:wanted], own[indices_start:].view(place)[:wanted]
+            own_lengths = lengths[row_index(x, min(first_row + column, rows_in(x) - 1))]
+            storage = memory[first_column * pitch : first_column * pitch + storage_bytes]
+            order_column(*arrays, own_lengths, count, *_ANY_GRID, items, storage)
+        cuda.syncthreads()
+
+        if writes_keys:
+            store(keys, first_row, memory.view(bits), None)
+        if writes_indices:
+            store(indices, first_row, memory[indices_start:].view(place), None)
+        if moves_values:
+            store(moved, first_row, memory[indices_start:].view(place), values)
+
+    return order_slab
+
+
+def _loader(threads: int, slab: _Slab, room: Room, key: ItemType) -> Any:
     """A device function that copies the rows of `x` from `first_row` on to `staged`. A barrier follows.
 
     A slab that reaches past the last row gets that row again.
     """
-    find_share = _share_finder(slab)
-    lines = slab.threads // slab.columns
-    batch = min(_LOADING_WORDS // max(item.size // 4, 1), math.ceil(slab.length / lines))
-    pitch = slab.pitch // item.size
-    run = np.uint32(slab.run)
-    gap = slab.run_pitch - slab.run
-    kind = item.numpy
+    columns, lines, pitch = slab.columns, threads // slab.columns, slab.pitch // key.size
+    batch = min(_LOADING_WORDS // max(key.size // 4, 1), math.ceil(room.length / lines))
+    run, gap, bits = np.uint32(room.run), 1 - room.run % 2, key.unsigned.numpy
 
     @cuda.jit(device=True, forceinline=True)
     def load_slab(x: Any, first_row: int, staged: Any) -> None:
-        column, line = find_share(x)
+        column, line = _find_share(x, columns, lines)
         own = x[row_index(x, min(first_row + column, rows_in(x) - 1))]
         last = np.uint32(own.size - 1)
-        held = cuda.local.array(batch, kind)
+        held = cuda.local.array(batch, bits)
         for first in range(0, own.size, batch * lines):
             # Past the end, the last item is read again, so that all the loads can start at once.
             for i in range(batch):
@@ -163,55 +241,33 @@ def slab_loader(slab: Slab, item: ItemType) -> Any:
     return load_slab
 
 
-def slab_storer(slab: Slab, item: ItemType) -> Any:
-    """A device function that fills the rows of `to` from `first_row` on from `staged`, which has no gaps after runs."""
-    find_share = _share_finder(slab)
-    lines = slab.threads // slab.columns
-    pitch = slab.pitch // item.size
+def _storer(threads: int, slab: _Slab) -> Any:
+    """A device function that fills the rows of `to` from `first_row` on from `staged`, or from `values` at those."""
+    columns, lines, pitch = slab.columns, threads // slab.columns, slab.pitch
 
     @cuda.jit(device=True, forceinline=True)
-    def store_slab(to: Any, first_row: int, staged: Any) -> None:
-        column, line = find_share(to)
+    def store_slab(to: Any, first_row: int, staged: Any, values: Any) -> None:
+        column, line = _find_share(to, columns, lines)
         if first_row + column < rows_in(to):
-            own = to[row_index(to, first_row + column)]
+            at = row_index(to, first_row + column)
+            own = to[at]
             for place in range(line, own.size, lines):
-                own[np.uint32(place)] = staged[np.uint32(column * pitch + place)]
+                found = staged[np.uint32(column * (pitch // staged.itemsize) + place)]
+                if values is None:
+                    own[np.uint32(place)] = found
+                else:
+                    own[np.uint32(place)] = values[at][np.uint64(found)]
 
     return store_slab
 
 
-def slab_gatherer(slab: Slab, origin: ItemType) -> Any:
-    """As `slab_storer`, but `staged` has places in the rows of `values`, and `to` gets the items at those."""
-    find_share = _share_finder(slab)
-    lines = slab.threads // slab.columns
-    pitch = slab.pitch // origin.size
-
-    @cuda.jit(device=True, forceinline=True)
-    def gather_slab(to: Any, first_row: int, staged: Any, values: Any) -> None:
-        column, line = find_share(to)
-        if first_row + column < rows_in(to):
-            at = row_index(to, first_row + column)
-            own = to[at]
-            own_values = values[at]
-            for place in range(line, own.size, lines):
-                own[np.uint32(place)] = own_values[np.uint64(staged[np.uint32(column * pitch + place)])]
-
-    return gather_slab
-
-
-def _share_finder(slab: Slab) -> Any:
-    """A device function from an array to this thread's column of the slab, and its first place in that column.
+@cuda.jit(device=True)
+def _find_share(array: Any, columns: int, lines: int) -> tuple[Any, Any]:
+    """This thread's column of the slab, and its first place in that column.
 
     A call's arrays need not all be columns. Neighbouring threads go whichever way this one's items are neighbours.
     """
-    columns = slab.columns
-    lines = slab.threads // slab.columns
-
-    @cuda.jit(device=True, forceinline=True)
-    def find_share(array: Any) -> tuple[Any, Any]:
-        rank = np.uint32(cuda.threadIdx.x)
-        if array.strides[-1] == array.itemsize:
-            return np.int64(rank // lines), np.int64(rank % lines)
-        return np.int64(rank % columns), np.int64(rank // columns)
-
-    return find_share
+    rank = np.uint32(cuda.threadIdx.x)
+    if array.strides[-1] == array.itemsize:
+        return np.int64(rank // lines), np.int64(rank % lines)
+    return np.int64(rank % columns), np.int64(rank // columns)

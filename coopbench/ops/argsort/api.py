@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from coopbench.ops.algorithms.keyed import plan_keys
-from coopbench.ops.algorithms.keys import SortedRows, check_keys
+from coopbench.ops.algorithms.keys import SortedRows, check_keys, key_map, plan_keys
 from coopbench.ops.core.axes import parse_axis
 from coopbench.ops.core.functions import parse_item_function
 from coopbench.ops.core.offsets import check_offsets, offsets_input
@@ -47,7 +46,7 @@ def outputs(call: Call) -> list[Output]:
 def plan_argsort(planner: Planner, call: Call, results: Sequence[View]) -> None:
     """Its kernels are the sort's."""
     to = SortedRows(call["descending"], indices=results[0])
-    plan_along(planner, plan_keys(planner, call), to, call["axis"], call["offsets"])
+    plan_along(planner, call, plan_keys(planner, call["x"], key_map(call)), to)
 
 
 OPERATION = Operation(argsort, outputs, plan_argsort, input_names=("x", "offsets"))

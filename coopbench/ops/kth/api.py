@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from coopbench.ops.algorithms.keyed import taking_key
 from coopbench.ops.algorithms.keys import check_keys
 from coopbench.ops.core.axes import parse_axis, parse_count, with_axis_last
 from coopbench.ops.core.functions import parse_item_function
@@ -36,4 +35,4 @@ def outputs(call: Call) -> list[Output]:
     return [Output(x.item, tuple(batch)), Output(INT64, tuple(batch))]
 
 
-OPERATION = Operation(kth, outputs, taking_key(plan_kth), (WORKLOAD,), count_names=("k",))
+OPERATION = Operation(kth, outputs, plan_kth, (WORKLOAD,), count_names=("k",))

@@ -1,138 +1,106 @@
-"""The kernels that find the item at a place of the stable order. `x` and `keys` have the keys' bits."""
+"""The kernels that find the item at a place of the stable order. `count` is that place plus one."""
 
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.core.rows import row_index, rows_in
+from coopbench.ops.core.rows import row_index
 from coopbench.ops.topk import radix_select
+from coopbench.ops.topk.radix_select import BETTER, LOW, SETTLED
 from coopbench.primitives import block
-from coopbench.primitives.items.dtypes import INT32, INT64, ItemType, parse_dtype
-from coopbench.primitives.policy.knobs import ITEMS
-from coopbench.results.policy import Policy
+from coopbench.primitives.block.ordinal import ordinal_type
+from coopbench.primitives.items.dtypes import INT64, ItemType
+from coopbench.primitives.tile import language as tile
 
-# A thread counts in several sums, so that each addition need not wait for the one before.
-_COUNTERS = 4
-
-
-def bisect_rows(policy: Policy, dtype: Any) -> Any:
-    """A group holds a row in registers."""
-    group = RowGroup(policy)
-    key = parse_dtype(dtype)
-    bits = key.unsigned.numpy
-    load = group.wrapper("load", bits)
-    bisect_tile = tile_bisector(group, key)
-    locate = group.locator(None)
-    count = group.items
-
-    @cuda.jit
-    def find_in_row(x: Any, keys: Any, indices: Any, k: int) -> None:
-        row, _, rank = locate(x.shape[-1])
-        if row >= rows_in(x):
-            return
-        at = row_index(x, row)
-        items = cuda.local.array(count, bits)
-        width = load(x[at], items)
-        bisect_tile(items, width, rank, k, x, at, keys, indices)
-
-    return find_in_row
+#: A thread counts the keys in this much of a long column.
+PART = 64
 
 
-def tile_bisector(group: RowGroup, key: ItemType) -> Any:
-    """A device function that writes the results for the row `at` of `x`, whose keys are the first `width` of `items`.
-
-    Each step halves the range, and counts the keys up to its middle.
-    """
-    ordinal = radix_select.ordinal_type(key)
-    least = group.wrapper("reduce", ordinal, op="min")
-    greatest = group.wrapper("reduce", ordinal, op="max")
-    add = group.with_knobs({ITEMS.name: _COUNTERS}).wrapper("sum", INT32)
-    sum_before = group.wrapper("exclusive_sum", INT32)
-    ordinal_of = block.ordinal(key, policy=least.policy)
-    count = group.items
-    last_ordinal = ordinal(np.iinfo(ordinal).max)
-    one = ordinal(1)
-
-    @cuda.jit(device=True, forceinline=True)
-    def bisect_tile(items: Any, width: int, rank: int, k: int, x: Any, at: Any, keys: Any, indices: Any) -> None:
-        ordinals = cuda.local.array(count, ordinal)
-        first = np.int32(rank * count)
-        for i in range(count):
-            ordinals[i] = ordinal_of(items[i]) if i < np.int32(width - first) else last_ordinal
-
-        low = least(ordinals)
-        high = greatest(ordinals, valid=width)
+def row_bisector(longest: int) -> Any:
+    def bisect_row(x: Any, keys: Any, indices: Any, values: Any, moved: Any, count: Any) -> None:
+        """Each step halves the range of ordinals, and counts the keys up to its middle."""
+        own = tile.ordinal(tile.load(x[:longest], x.dtype))
+        # The steps need no mask for a tile that is full.
+        ordinals = np.pad(own, (0, longest - len(own)), constant_values=np.iinfo(own.dtype).max)
+        low, high = ordinals.min(), own.max()
         # The range has the places from `start` to `end`.
-        start = np.int32(0)
-        end = np.int32(width)
-        counters = cuda.local.array(_COUNTERS, np.int32)
+        start, end, wanted = np.int32(0), np.int32(len(own)), np.int32(count)
         while low < high and end - start > 1:
-            middle = ordinal(low + (ordinal(high - low) >> one))
-            for i in range(_COUNTERS):
-                counters[i] = 0
-            for i in range(count):
-                if ordinals[i] <= middle:
-                    counters[i % _COUNTERS] += 1
-            up_to_middle = add(counters)
-            if up_to_middle > k:
-                high = middle
-                end = up_to_middle
+            middle = low + (high - low >> 1)
+            up_to_middle = (ordinals <= middle).sum(dtype=np.int32)
+            if up_to_middle >= wanted:
+                high, end = middle, up_to_middle
             else:
-                low = ordinal(middle + one)
-                start = up_to_middle
+                low, start = middle + 1, up_to_middle
+        _write_item(_place_of(ordinals - low <= high - low, wanted - start), indices, values, moved)
 
-        within = np.uint64(0)
-        for i in range(count):
-            within |= np.uint64(low <= ordinals[i] <= high) << np.uint64(i)
-        wanted = k - start - sum_before(cuda.popc(within))
-        if 0 <= wanted < cuda.popc(within):
-            column = first + set_bit(within, wanted)
-            keys[at][0] = x[at][column]
-            indices[at][0] = column
+    return bisect_row
 
-    return bisect_tile
+
+def _place_of(mask: Any, count: Any) -> Any:
+    """Where the mask is true for the `count`-th time."""
+    return (mask.cumsum(dtype=np.int32) < count).sum(dtype=np.int32)
+
+
+def _write_item(index: Any, indices: Any, values: Any, moved: Any) -> None:
+    indices[0] = index
+    if moved is not None:
+        moved[0] = values[max(index, 0)]
+
+
+def part_counter() -> Any:
+    def count_in_range(x: Any, progress: Any, counts: Any, part: Any) -> None:
+        counts[part] = _are_in_range(x, progress, part).sum(dtype=np.int32)
+
+    return count_in_range
+
+
+def column_picker() -> Any:
+    def pick_in_column(x: Any, progress: Any, counts: Any, indices: Any, values: Any, moved: Any, count: Any) -> None:
+        wanted = count - progress[BETTER]
+        ends = tile.load(counts).cumsum(dtype=np.int64)
+        part, before = max((ends < wanted).sum(), 0), np.where(ends < wanted, ends, 0).max()
+        _write_item(part * PART + _place_of(_are_in_range(x, progress, part), wanted - before), indices, values, moved)
+
+    return pick_in_column
+
+
+def _are_in_range(x: Any, progress: Any, part: Any) -> Any:
+    ordinals = tile.ordinal(tile.load(x[part * PART : part * PART + PART], x.dtype))
+    return ordinals & progress[SETTLED].astype(ordinals.dtype) == progress[LOW].astype(ordinals.dtype)
 
 
 def find_in_range(key: ItemType, arch: str | None) -> Any:
-    """For long rows whose range the radix passes have narrowed down. There is a block for each tile."""
+    """The last pass of a radix select over long rows. There is a block for each tile, and `x` has the keys' bits."""
     load, count_before = radix_select.tile_wrappers(key, INT64, "+", 0, arch)
-    tile = load.tile_size
-    count = load.items_per_thread
-    bits = key.unsigned.numpy
-    ordinal = radix_select.ordinal_type(key)
+    tile_size, slots = load.tile_size, load.items_per_thread
+    bits, ordinal = key.unsigned.numpy, ordinal_type(key).numpy.type
     ordinal_of = block.ordinal(key, policy=load.policy)
-    range_of = radix_select.range_reader(key)
 
     @cuda.jit
-    def find_in_tile(x: Any, progress: Any, state: Any, keys: Any, indices: Any, k: int, parts: int) -> None:
+    def find_in_tile(
+        x: Any, progress: Any, state: Any, indices: Any, values: Any, moved: Any, count: int, parts: int
+    ) -> None:
         row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
         part = np.int64(cuda.blockIdx.x) - row * parts
         at = row_index(x, row)
-        low, span = range_of(progress[row])
-        items = cuda.local.array(count, bits)
+        low, settled = ordinal(progress[row, LOW]), ordinal(progress[row, SETTLED])
+        items = cuda.local.array(slots, bits)
         # Padding may be in the range, but it comes after the wanted item.
-        load(x[at][part * tile :], items)
+        load(x[at][part * tile_size :], items)
         within = np.uint32(0)
-        for i in range(count):
-            within = np.uint32(within | np.uint32(ordinal(ordinal_of(items[i]) ^ low) <= span) << i)
+        for i in range(slots):
+            within = np.uint32(within | np.uint32(ordinal(ordinal_of(items[i]) & settled) == low) << i)
         before = cuda.local.array(1, np.int64)
         before[0] = cuda.popc(within)
         count_before(before, before, state[row], part)
-        wanted = k - progress[row, radix_select.BETTER] - before[0]
-        if 0 <= wanted < cuda.popc(within):
-            column = part * tile + cuda.threadIdx.x * count + set_bit(np.uint64(within), wanted)
-            keys[at][0] = x[at][column]
-            indices[at][0] = column
+        wanted = count - progress[row, BETTER] - before[0]
+        if 0 < wanted <= cuda.popc(within):
+            for _ in range(wanted - 1):
+                within = np.uint32(within & within - np.uint32(1))
+            index = part * tile_size + cuda.threadIdx.x * slots + cuda.ffs(within) - 1
+            indices[at][0] = index
+            moved[at][0] = values[at][index]
 
     return find_in_tile
-
-
-@cuda.jit(device=True)
-def set_bit(mask: Any, number: int) -> Any:
-    """The position of a mask's set bit of that number, from 0."""
-    for _ in range(number):
-        mask &= mask - np.uint64(1)
-    # The simulator's `ffs` takes only 32 bits.
-    return np.int64(cuda.popc(mask ^ mask - np.uint64(1))) - 1

@@ -1,76 +1,77 @@
-"""The launches of `kth`: one for rows that a group's registers hold, and top-k's radix passes for longer ones."""
+"""The launches of `kth`: one for rows that threads hold in registers, and top-k's radix passes for longer ones."""
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.keyed import plan_keys
-from coopbench.ops.algorithms.keys import input_keys
-from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.slabs import column_group, has_long_columns, widest_slab
+from coopbench.ops.algorithms.keys import SortedRows, as_words, key_map, plan_keys
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, part_policy
+from coopbench.ops.algorithms.slabs import Room, column_policy, has_long_columns, launch_on_slabs
+from coopbench.ops.algorithms.tile_rows import capacity
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.core.rows import row_count
-from coopbench.ops.topk import radix_plan, radix_select
-from coopbench.ops.topk.column_kernels import CHUNK_THREADS
+from coopbench.ops.topk.radix_plan import plan_ranges
+from coopbench.ops.topk.radix_select import KEEPING_THREADS
 from coopbench.primitives.block.stamps import state_words
-from coopbench.primitives.items.dtypes import INT64, UINT64, ItemType
+from coopbench.primitives.items.dtypes import INT32, INT64, UINT8
+from coopbench.primitives.policy.knobs import ITEMS
+from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
 
-from .column_kernels import MASK_ITEMS, PICKING_THREADS, bisect_slabs, mark_range, pick_marked
-from .kernels import bisect_rows, find_in_range
+from .kernels import PART, column_picker, find_in_range, part_counter, row_bisector
 from .tuning import WORKLOAD, widest_held_row
 
-#: For each thread that searches a column.
-COLUMN_ITEMS_PER_THREAD = 32
+_ITEMS_PER_THREAD = 16
+_MOST_PARTS_OF_WARP = 1024
 
 
 def plan_kth(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    k = call["k"]
     if not results[0].size:
         return
-    x = with_axis_last(input_keys(planner, plan_keys(planner, call)), call["axis"])
-    key = x.item
-    keys, indices = (result.with_axis() for result in results)
-    x, keys, indices = planner.rows([x.seen_as(key.unsigned)], [keys.seen_as(key.unsigned), indices])
-    width = x.shape[-1]
-    if has_long_columns(planner, x):
-        plan = _plan_short_columns if width <= widest_short_row(key.size) else _plan_long_columns
-    else:
-        plan = _plan_held_rows if width <= widest_held_row(key) else _plan_long_rows
-    plan(planner, key, x, keys, indices, k)
+    keys, count = plan_keys(planner, call["x"], key_map(call)), call["k"] + 1
+    inputs = [with_axis_last(view, call["axis"]) for view in (keys, as_words(call["x"] if call["key"] else keys))]
+    x, values, moved, indices = planner.rows(inputs, [as_words(results[0]).with_axis(), results[1].with_axis()])
+    to, width = SortedRows(False, None, indices, values, moved), x.shape[-1]
+    is_columnar = has_long_columns(planner, x)
+    if is_columnar and width > widest_short_row(x.item.size):
+        _plan_long_columns(planner, x, to, count)
+    elif width > widest_held_row(x.item):
+        _plan_long_rows(planner, x, to, count)
+    elif not (is_columnar and _plan_short_columns(planner, x, to, count)):
+        policy = planner.policy(WORKLOAD, x.item, size_for(width, widest_held_row(x.item)), rows=[x])
+        launch_function(planner, policy, _bisecting(policy), [x, *to.views], count)
 
 
-def _plan_held_rows(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
-    group = RowGroup(planner.policy(WORKLOAD, key, size_for(x.shape[-1], widest_held_row(key)), rows=[x]))
-    planner.launch(group.kernel(bisect_rows, dtype=key), group.blocks(row_count(x)), x, keys, indices, k)
+def _bisecting(policy: Policy) -> RowFunction:
+    return RowFunction(row_bisector, {"longest": capacity(policy.knobs)})
 
 
-def _plan_long_rows(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
-    ranges = radix_plan.plan_ranges(planner, x.seen_as(key), k + 1, state_words(INT64.size), wants_last_alone=True)
-    kernel = planner.kernel(find_in_range, radix_select.KEEPING_THREADS, key=key)
-    planner.launch(
-        kernel, row_count(x) * ranges.tiles, x, ranges.progress, ranges.state, keys, indices, k, ranges.tiles
-    )
-
-
-def _plan_short_columns(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
-    size = size_for(x.shape[-1], widest_short_row(key.size))
+def _plan_short_columns(planner: Planner, x: View, to: SortedRows, count: Size) -> bool:
+    size = size_for(x.shape[-1], widest_short_row(x.item.size))
     # A warp holds a short column with half the items for each thread, and its slab is then half as large.
-    items = COLUMN_ITEMS_PER_THREAD // 2 if key.size == 8 or size <= 512 else COLUMN_ITEMS_PER_THREAD
-    group = column_group(planner, key, size, items, reduce_algorithm="warp_reductions", scan_algorithm="warp_scans")
-    if found := widest_slab(planner, x, group, length=group.tile, run=group.items):
-        group, slab = found
-        slab.launch(planner, group, bisect_slabs, x, keys, indices, k, key=key)
-    else:
-        _plan_held_rows(planner, key, x, keys, indices, k)
+    items = _ITEMS_PER_THREAD if x.item.size == 8 or size <= 512 else 2 * _ITEMS_PER_THREAD
+    min_blocks = 4 if x.item.size <= 4 and size <= 512 else 2
+    policy = column_policy(planner, x.item, size, items, min_blocks, reduce_algorithm="warp_reductions")
+    room = Room(capacity(policy.knobs), policy.knobs[ITEMS.name], 1, INT32)
+    return launch_on_slabs(planner, policy, _bisecting(policy), room, x, to, count)
 
 
-def _plan_long_columns(planner: Planner, key: ItemType, x: View, keys: View, indices: View, k: Size) -> None:
-    progress = radix_plan.plan_ranges(planner, x.seen_as(key), k + 1, 0, wants_last_alone=True).progress
-    masks = planner.temporary(UINT64, (row_count(x), ceil_div(x.shape[-1], MASK_ITEMS)))
-    kernel = planner.kernel(mark_range, CHUNK_THREADS, key=key)
-    planner.launch(kernel, ceil_div(masks.size, CHUNK_THREADS), x, progress, masks)
-    kernel = planner.kernel(pick_marked, PICKING_THREADS)
-    planner.launch(kernel, row_count(x), x, progress, masks, keys, indices, k)
+def _plan_long_rows(planner: Planner, x: View, to: SortedRows, count: Size) -> None:
+    progress, state, tiles = plan_ranges(planner, x, count, state_words(INT64.size), wants_last_alone=True)
+    kernel, bits = planner.kernel(find_in_range, KEEPING_THREADS, key=x.item), x.seen_as(x.item.unsigned)
+    planner.launch(kernel, row_count(x) * tiles, bits, progress, state, *to.arguments(x)[1:], count, tiles)
+
+
+def _plan_long_columns(planner: Planner, x: View, to: SortedRows, count: Size) -> None:
+    *batch, width = x.shape
+    found = plan_ranges(planner, x, count, 0, wants_last_alone=True).progress
+    progress = View.dense(found.item, (*batch, found.shape[1]), found.slot, found.offset)
+    counts = planner.temporary(UINT8, (*batch, ceil_div(width, PART)))
+    rows = x, progress, counts
+    policy = part_policy(planner, 1, _ITEMS_PER_THREAD)
+    launch_on_parts(planner, policy, RowFunction(part_counter, {}), rows, counts.shape[-1])
+    policy = part_policy(planner, WARP if counts.shape[-1] <= _MOST_PARTS_OF_WARP else 0, _ITEMS_PER_THREAD)
+    launch_function(planner, policy, RowFunction(column_picker, {}), [*rows, *to.views[1:]], count)

@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from coopbench.ops.algorithms.row_groups import group_knobs
+from coopbench.ops.algorithms.row_groups import group_knobs, group_wrapper
 from coopbench.ops.core.row_sizes import threads_for, widest_short_row
-from coopbench.ops.sort.tuning import taken_in_order
-from coopbench.ops.workloads.restrictions import coalescing
-from coopbench.ops.workloads.rows import describe_rows, first_guess, row_workload, size_within
-from coopbench.ops.workloads.samples import Array, RowTask, widened_array
+from coopbench.ops.sort.tuning import for_alignment, never_launched, taken_in_order
+from coopbench.ops.workloads.rows import describe_rows, first_guess, fits, row_workload, size_within
+from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.primitives.items.dtypes import ItemType
-
-from .kernels import bisect_rows
+from coopbench.primitives.tile.survey import LONGEST_HELD
+from coopbench.results.policy import Policy
 
 
 def widest_held_row(key: ItemType) -> int:
@@ -22,6 +21,14 @@ def widest_held_row(key: ItemType) -> int:
 def _at_place(rows: Array, k: int) -> dict[str, Array]:
     taken = taken_in_order(rows, np.argsort(widened_array(rows), kind="stable")[:, k : k + 1])
     return {name: column[:, 0] for name, column in taken.items()}
+
+
+def _wrappers(policy: Policy, dtype: DType) -> Any:
+    """Those that the tile kernel is lowered onto."""
+    group_wrapper("load", dtype, policy)
+    group_wrapper("sum", np.int32, policy)
+    group_wrapper("inclusive_sum", np.int32, policy)
+    return never_launched
 
 
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
@@ -38,15 +45,15 @@ _MEDIANS = RowTask("kth", _at_place, lambda size: {"k": size // 2}, has_patterns
 
 WORKLOAD = row_workload(
     "kth",
-    bisect_rows,
+    _wrappers,
     _MEDIANS,
     guess=_guess,
     dtypes=["float32"],
     sizes=(32, 256, 2048, 16_384),
     size_of=lambda dtype, width: size_within(width, widest_held_row(dtype)),
-    inputs=lambda rng, dtype, size, items: _MEDIANS.inputs(rng, dtype, size, items) | {"k": size // 2},
-    describe=lambda x, k: describe_rows(x, f"k = {k:,}"),
-    restrictions=[coalescing],
+    describe=lambda x: describe_rows(x, f"k = {x.shape[1] // 2:,}"),
+    restrictions=[for_alignment],
+    constraints=[fits, lambda tile_size: tile_size <= LONGEST_HELD],
     benchmarked=None,
     rtol=0,
 )

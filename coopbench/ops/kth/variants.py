@@ -14,4 +14,4 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_held_row(scope.item)
     yield from at_any_address(scope.rows([*size_edges(widest), WIDELY_COUNTED], (1, 2), k=0))
     yield from scope.columns([*sizes(2, widest), widest + 1], slab_counts(scope), k=0)
-    yield from scope.columns([scope.many, WIDELY_COUNTED], powers_of_two(2, MOST_COUNTED_COLUMNS), k=0)
+    yield from scope.columns([widest + 1, scope.many, WIDELY_COUNTED], powers_of_two(2, MOST_COUNTED_COLUMNS), k=0)

@@ -1,57 +1,43 @@
 """The launches that sort columns: short ones in slabs, and long ones as rows in the buffers of the radix passes."""
 
-from coopbench.ops.algorithms.keys import Lengths, SortedRows
-from coopbench.ops.algorithms.row_groups import RowGroup
-from coopbench.ops.algorithms.slabs import WARP, Slab, column_group, column_pitch, has_long_columns, widest_slab
-from coopbench.ops.core.planner import Kernel, Planner
-from coopbench.ops.core.rows import memory_order, row_count
-from coopbench.primitives.runtime.symbols import ceil_div, minimum
-from coopbench.primitives.runtime.views import Shape, View, dense_strides
+import functools
 
-from .column_kernels import ORIGIN, column_sorter, follow_origins, sort_slabs, sorted_key_bytes
+from coopbench.ops.algorithms.keys import SortedRows
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, part_policy
+from coopbench.ops.algorithms.row_groups import group_wrapper
+from coopbench.ops.algorithms.slabs import WARP, Room, column_policy
+from coopbench.ops.algorithms.tile_rows import capacity
+from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.rows import is_columnar, memory_order, row_count
+from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.policy.knobs import ITEMS
+from coopbench.primitives.runtime.symbols import ceil_div
+from coopbench.primitives.runtime.views import Shape, View, dense_strides
+from coopbench.results.policy import Policy
+
+from .kernels import ORIGIN, origin_follower
 from .long_plan import Buffers, place_type, plan_long_rows
 
-#: For each thread that sorts a column, and half as many if that fills no more than a warp.
-ITEMS_PER_THREAD = 16
+# For each thread that sorts a column, and half as many if that fills no more than a warp.
+_ITEMS_PER_THREAD = 16
 # In a longer column, a thread takes twice as many keys of up to four bytes.
 _LONG_COLUMN = 2048
-_FOLLOWING_THREADS = 256
-_FOLLOWED_ITEMS = 4096
+_VECTOR = 4
 
 
-def plan_short_columns(planner: Planner, x: View, to: SortedRows, lengths: Lengths, size: int) -> bool:
-    """False, with nothing planned, if the arrays need no slab or there is no room for one."""
-    if not any(view and has_long_columns(planner, view) for view in (x, to.keys, to.indices, to.moved)):
-        return False
-    key = x.item
-    fewer_items = ITEMS_PER_THREAD // 2
-    items = fewer_items if size <= WARP * fewer_items else ITEMS_PER_THREAD
+def slab_shape(planner: Planner, key: ItemType, size: int, *, is_indexed: bool) -> tuple[Policy, Room]:
+    """For columns of up to `size` keys."""
+    items = _ITEMS_PER_THREAD // 2 if size <= WARP * _ITEMS_PER_THREAD // 2 else _ITEMS_PER_THREAD
     if size > _LONG_COLUMN and key.size <= 4:
         items *= 2
-    group = column_group(planner, key, size, items, multiply_add=True)
+    policy = column_policy(planner, key, size, items, 3 if key.size <= 2 else 2, method="network", multiply_add=True)
+    tile, origin = capacity(policy.knobs), parse_dtype(ORIGIN)
+    sort_bytes = functools.partial(_sort_bytes, key, origin if is_indexed else None)
+    return policy, Room(tile, policy.knobs[ITEMS.name], tile, origin, sort_bytes=sort_bytes)
 
-    def further_scratch_bytes(group: RowGroup, slab: Slab) -> int:
-        freed_bytes = group.threads // group.size * slab.pitch
-        return max(int(column_sorter(group, key, is_indexed=to.is_indexed).storage_bytes) - freed_bytes, 0)
 
-    result_bytes = sorted_key_bytes(group, key) + (group.tile * ORIGIN.size if to.is_indexed else 0)
-    found = widest_slab(
-        planner,
-        x,
-        group,
-        length=group.tile,
-        run=group.items,
-        result_bytes=result_bytes,
-        start_for=further_scratch_bytes,
-    )
-    if not found:
-        return False
-    group, slab = found
-    bits = x.seen_as(key.unsigned)
-    results = to._replace(keys=to.keys and to.keys.seen_as(key.unsigned)).arguments(bits)
-    options = {"key": key, "descending": to.descending, "padding": lengths.padding, **to.options}
-    slab.launch(planner, group, sort_slabs, bits, lengths.counts, *results, **options)
-    return True
+def _sort_bytes(key: ItemType, origin: ItemType | None, policy: Policy) -> int:
+    return int(group_wrapper("sort", key, policy, algorithm="network", value_dtype=origin, striped=True).storage_bytes)
 
 
 def plan_long_columns(planner: Planner, x: View, to: SortedRows) -> None:
@@ -68,8 +54,7 @@ def plan_long_columns(planner: Planner, x: View, to: SortedRows) -> None:
     source = rows if key.size > 1 else spare
     planner.copy(x, _reshaped(source, x.shape))
 
-    place = place_type(shape[1])
-    origins = planner.temporary(place, (min(key.size, 2), *shape) if to.is_indexed else (2, 0, 0))
+    origins = planner.temporary(place_type(shape[1]), (min(key.size, 2), *shape) if to.is_indexed else (2, 0, 0))
     # The last pass reads only the second matrix of origins.
     last_origins = origins.permuted([1, 2]) if to.is_indexed else None
     buffers = Buffers(spare.seen_as(key.unsigned), origins)
@@ -77,15 +62,12 @@ def plan_long_columns(planner: Planner, x: View, to: SortedRows) -> None:
 
     if to.keys:
         planner.copy(_reshaped(rows, x.shape), to.keys)
-    if last_origins:
-        columns = 1 << int((minimum(shape[0], WARP) - 1).bit_length())
-        length = _FOLLOWED_ITEMS // columns
-        slab = Slab(_FOLLOWING_THREADS, columns, length, 1, column_pitch(length * place.size, columns))
-        slabs = ceil_div(shape[0], columns)
-        kernel = Kernel(follow_origins, slab.threads, {"slab": slab, "place": place, **to.options})
-        _, *arrays = to.arguments(x)
-        blocks = slabs * ceil_div(shape[1], length)
-        planner.launch(kernel, blocks, last_origins, *arrays, slabs, shared_bytes=slab.shared_bytes)
+    if last_origins and (result := to.indices or to.moved):
+        lanes, vector = 1 if is_columnar(result) else WARP, _VECTOR if shape[1] % _VECTOR == 0 else 1
+        policy = part_policy(planner, lanes, _ITEMS_PER_THREAD, vector)
+        function = RowFunction(origin_follower, {"length": capacity(policy.knobs)})
+        arrays = _reshaped(last_origins, x.shape), to.indices, to.values, to.moved
+        launch_on_parts(planner, policy, function, arrays, ceil_div(shape[1], capacity(policy.knobs)))
 
 
 def _memory_of(view: View, shape: Shape) -> View | None:

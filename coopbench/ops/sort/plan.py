@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.keyed import plan_keys
-from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, SortedRows, as_keys, input_keys, with_lengths
-from coopbench.ops.algorithms.row_functions import launch_function
+from coopbench.ops.algorithms.keys import SortedRows, as_words, key_map, plan_keys, with_lengths
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function
 from coopbench.ops.algorithms.segment_plan import plan_bounds
-from coopbench.ops.algorithms.slabs import has_long_columns
+from coopbench.ops.algorithms.slabs import has_long_columns, launch_on_slabs
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
 from coopbench.ops.workloads.alignment import has_few_rows
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
 
-from .column_plan import plan_long_columns, plan_short_columns
+from .column_plan import plan_long_columns, slab_shape
 from .kernels import sorting
 from .long_plan import plan_long_rows
 from .segment_plan import plan_segments
@@ -22,32 +22,32 @@ from .tuning import INDEXED_WORKLOAD, SMALL_WORKLOAD, WORKLOAD, few_rows_size
 
 
 def plan_sort(planner: Planner, call: Call, results: Sequence[View]) -> None:
-    keys, along = plan_keys(planner, call), (call["axis"], call["offsets"])
-    to = SortedRows(call["descending"], as_keys(results[0]), results[-1] if call["return_indices"] else None)
+    keys = plan_keys(planner, call["x"], key_map(call))
+    to = SortedRows(call["descending"], indices=results[-1] if call["return_indices"] else None)
     if call["key"]:
         # The items are moved as values are. If there are values too, those take a sort of their own.
-        to = to._replace(keys=None, values=_as_words(call["x"]), moved=_as_words(results[0]))
-        plan_along(planner, keys, to, *along)
+        plan_along(planner, call, keys, to._replace(values=as_words(call["x"]), moved=as_words(results[0])))
         if not call["values"]:
             return
         to = SortedRows(to.descending)
+    else:
+        to = to._replace(keys=results[0].seen_as(keys.item))
     if call["values"]:
-        to = to._replace(values=_as_words(call["values"]), moved=_as_words(results[1]))
-    plan_along(planner, keys, to, *along)
+        to = to._replace(values=as_words(call["values"]), moved=as_words(results[1]))
+    plan_along(planner, call, keys, to)
 
 
-def plan_along(planner: Planner, x: View, to: SortedRows, axis: int, offsets: View | None) -> None:
-    """The arrays are as the user gave them."""
+def plan_along(planner: Planner, call: Call, x: View, to: SortedRows) -> None:
+    """Along the call's axis or its segments. The arrays are as the user gave them."""
     if x.size == 0:
         return
-    x = with_axis_last(input_keys(planner, x), axis)
-    is_short = offsets is None and bool(x.shape[-1] <= widest_short_row(x.item.size))
-    to = SortedRows(to.descending, *(view and with_axis_last(view, axis) for view in to.views))
+    x, *views = (view and with_axis_last(view, call["axis"]) for view in (x, *to.views))
+    is_short = not call["offsets"] and bool(x.shape[-1] <= widest_short_row(x.item.size))
     # A long row of bytes takes one pass, which would overwrite keys that it has yet to read.
     in_place = to.keys is not None and (is_short or x.item.size > 1)
-    x, to = _as_rows(planner, x, to, in_place=in_place)
-    if offsets:
-        plan_segments(planner, x, plan_bounds(planner, x.size, offsets), to)
+    x, to = _as_rows(planner, x, SortedRows(to.descending, *views), in_place=in_place)
+    if call["offsets"]:
+        plan_segments(planner, x, plan_bounds(planner, x.size, call["offsets"]), to)
     else:
         plan_rows(planner, x, to)
 
@@ -72,18 +72,26 @@ def plan_rows(planner: Planner, x: View, to: SortedRows) -> None:
         plan_long_rows(planner, x, to)
 
 
-def plan_short_rows(planner: Planner, x: View, to: SortedRows, lengths: Lengths = WHOLE_ROWS) -> None:
-    """The results may have fewer columns than `x`, and then get each row's first items."""
+def plan_short_rows(
+    planner: Planner, x: View, to: SortedRows, lengths: Sequence[View] = (), padding: float = 0
+) -> None:
+    """The results may be shorter than the rows, and then get their first items. The rest is as for `with_lengths`."""
+
+    def function_for(policy: Policy) -> RowFunction:
+        function = sorting(policy, to.descending)
+        return with_lengths(function, padding) if lengths else function
+
     size = size_for(x.shape[-1], widest_short_row(x.item.size))
-    if plan_short_columns(planner, x, to, lengths, size):
-        return
+    if any(view and has_long_columns(planner, view) for view in (x, to.keys, to.indices, to.moved)):
+        policy, room = slab_shape(planner, x.item, size, is_indexed=to.is_indexed)
+        if launch_on_slabs(planner, policy, function_for(policy), room, x, to, *lengths):
+            return
     if has_few_short_rows(planner, x):
         policy = planner.policy(SMALL_WORKLOAD, x.item, few_rows_size(x.shape[-1]), rows=[x], are_few=True)
     else:
         workload = SMALL_WORKLOAD if _is_small(planner, x) else INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
         policy = planner.policy(workload, x.item, size, rows=[x])
-    function = with_lengths(sorting(policy, to.descending), lengths.padding)
-    launch_function(planner, policy, function, [x, *to.views, *lengths.rows])
+    launch_function(planner, policy, function_for(policy), [x, *to.views, *lengths])
 
 
 def has_few_short_rows(planner: Planner, x: View) -> bool:
@@ -94,8 +102,3 @@ def has_few_short_rows(planner: Planner, x: View) -> bool:
 def _is_small(planner: Planner, x: View) -> bool:
     """A sort is bound by arithmetic, so one tile already keeps a multiprocessor busy."""
     return planner.is_small(x, tiles_per_multiprocessor=1)
-
-
-def _as_words(view: View) -> View:
-    """Values are only moved, so those of one width share a kernel."""
-    return view.seen_as(view.item.unsigned) if view.item.is_real else view

@@ -18,8 +18,9 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
         # Columns too few for slabs may still be too many for the policy of small arrays.
         most_without_slabs = scope.most_small // size - 1
         yield from scope.columns([size], [FEW_ROWS + 1, most_without_slabs, *slab_counts(scope)])
-    # Long columns are sorted as rows, and the indices of up to a warp of them go back together.
-    yield from scope.columns([widest + 1, scope.many, WIDEST_NARROW_ROW + 1], powers_of_two(2, WARP))
+    # Long columns are sorted as rows, whose indices go back in vectors if their length allows.
+    lengths = [length + more for length in (widest, scope.most_small, WIDEST_NARROW_ROW + 1) for more in (1, 4)]
+    yield from scope.columns(lengths, (2, scope.many))
 
 
 def slab_counts(scope: Scope) -> list[int]:

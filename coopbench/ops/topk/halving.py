@@ -6,7 +6,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import ItemMap
-from coopbench.ops.algorithms.keys import length_checker, length_reader
+from coopbench.ops.algorithms.keys import length_functions
 from coopbench.ops.algorithms.tile_rows import is_dense
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import widened
@@ -59,7 +59,7 @@ def list_length(k: Size) -> int:
 
 def for_rows(knobs: Knobs, x: View, size: int, multiprocessors: int, k: Size = TUNED_K) -> Knobs:
     """The lanes that hold a list of `k`, and the chunks that suit the width."""
-    if not knobs["halves"]:
+    if not knobs.get("halves"):
         return {}
     length = list_length(k)
     lanes = min(knobs["lanes"] * max(length // TUNED_K, 1), WARP)
@@ -95,8 +95,7 @@ def select_by_halving(
         topk = warp.array_topk(item, threads_per_warp=lanes, largest=largest, chunk_items=chunk_items, policy=policy)
     rows_per_block = topk.threads_per_block // lanes
     has_lengths = padding is not None
-    length_of = length_reader(has_lengths)
-    check_length = length_checker(has_lengths, topk.policy)
+    length_of, check_length = length_functions(has_lengths, topk.policy)
     missing_key = widened(item).numpy.type(padding or 0)
 
     @cuda.jit

@@ -1,22 +1,25 @@
-"""The launches that narrow down the range of keys in which each row's k-th best lies."""
+"""The launches of a radix select. radix_select.py has the algorithm."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from coopbench.ops.algorithms.keys import WHOLE_ROWS, Lengths, last_key
+from coopbench.ops.algorithms.keys import NO_LENGTHS, SortedRows, as_words, last_key
 from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import row_count
+from coopbench.ops.sort.plan import plan_rows as plan_sort
 from coopbench.primitives.items.dtypes import INT32, INT64, UINT64
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum, minimum
 from coopbench.primitives.runtime.views import View
 
-from . import column_kernels, radix_select
+from . import radix_select
+from .radix_select import BINS, THREADS, Keys
+from .selection import Topk
 
-_COUNTING_BLOCKS_PER_MULTIPROCESSOR = 8
 #: The histograms of this many columns fill the shared memory of the oldest GPUs.
 MOST_COUNTED_COLUMNS = 8
-#: An H100's multiprocessor holds this many blocks with that many histograms.
-COLUMN_BLOCKS_PER_MULTIPROCESSOR = 3
+# An H100's multiprocessor holds this many blocks that count a row, or that many columns.
+_ROW_BLOCKS_PER_MULTIPROCESSOR, _COLUMN_BLOCKS_PER_MULTIPROCESSOR = 8, 3
 
 
 class Ranges(NamedTuple):
@@ -27,50 +30,55 @@ class Ranges(NamedTuple):
     tiles: Size
 
 
+def plan_radix_select(planner: Planner, task: Topk) -> None:
+    x, bits = task.x, task.x.item.unsigned
+    meaning = Keys(x.item, task.largest, bool(task.lengths), task.padding)
+    progress, state, tiles = plan_ranges(planner, x, task.k, radix_select.state_words_per_tile(), meaning, task.lengths)
+    keys, indices = task.keys, task.indices
+    if task.is_sorted:
+        keys, indices = planner.temporary(x.item, keys.shape), planner.temporary(INT64, keys.shape)
+    options = {"keys": meaning, "is_columnar": has_long_columns(planner, x)}
+    kernel = planner.kernel(radix_select.keep_best, radix_select.KEEPING_THREADS, **options)
+    inputs = x.seen_as(bits), *(task.lengths or [NO_LENGTHS]), progress, state
+    planner.launch(kernel, row_count(x) * tiles, *inputs, keys.seen_as(bits), indices, tiles)
+    if task.is_sorted:
+        to = SortedRows(task.largest, task.keys, values=as_words(indices), moved=as_words(task.indices))
+        plan_sort(planner, keys, to)
+
+
 def plan_ranges(
     planner: Planner,
     x: View,
     k: Size,
     words_per_tile: int,
-    lengths: Lengths = WHOLE_ROWS,
+    keys: Keys | None = None,
+    lengths: Sequence[View] = (),
     *,
-    largest: bool = False,
     wants_last_alone: bool = False,
 ) -> Ranges:
-    key = x.item
-    count = row_count(x)
-    width = x.shape[-1]
+    """Narrow down the range in which each row's k-th best key lies. By default the least is the best."""
+    key, count, width = x.item, row_count(x), x.shape[-1]
+    keys = keys or Keys(key, False, False, last_key(key, descending=False))
     tiles = ceil_div(width, radix_select.keeping_tile(key))
-    counter = INT32 if width + radix_select.TILE < 2**31 else INT64
+    counter = INT32 if width + THREADS * radix_select.ITEMS < 2**31 else INT64
     progress, counts, state = planner.zeros(
         (INT64, (count, radix_select.PROGRESS_COLUMNS)),
-        (counter, (count, radix_select.BINS)),
+        (counter, (count, BINS)),
         (UINT64, (count, tiles * words_per_tile)),
     )
 
-    padding = lengths.padding if lengths.are_given else last_key(key, descending=largest)
-    counting = {"key": key, "largest": largest, "has_lengths": lengths.are_given, "padding": padding}
     if has_long_columns(planner, x):
         columns = 1 << int((minimum(count, MOST_COUNTED_COLUMNS) - 1).bit_length())
-        threads = column_kernels.COUNTING_THREADS
-        count_digits = planner.kernel(column_kernels.count_column_digits, threads, **counting, columns=columns)
-        shared_bytes = columns * radix_select.BINS * INT32.size
-        blocks_across = ceil_div(count, columns)
-        most_parts = maximum(planner.multiprocessors * COLUMN_BLOCKS_PER_MULTIPROCESSOR // blocks_across, 1)
-        parts = minimum(ceil_div(width, threads // columns * column_kernels.RUN), most_parts)
+        most_parts = maximum(planner.multiprocessors * _COLUMN_BLOCKS_PER_MULTIPROCESSOR // ceil_div(count, columns), 1)
     else:
-        count_digits = planner.kernel(radix_select.count_digits, radix_select.THREADS, **counting)
-        shared_bytes = 0
-        blocks_across = count
-        most_parts = ceil_div(planner.multiprocessors * _COUNTING_BLOCKS_PER_MULTIPROCESSOR, count)
-        parts = minimum(ceil_div(width, radix_select.TILE), most_parts)
-    narrow = planner.kernel(radix_select.narrow_range, radix_select.THREADS, key=key, wants_last_alone=wants_last_alone)
-    inputs = x.seen_as(key.unsigned), lengths.counts, progress
+        columns, most_parts = 1, ceil_div(planner.multiprocessors * _ROW_BLOCKS_PER_MULTIPROCESSOR, count)
+    parts = minimum(ceil_div(width, THREADS // columns * radix_select.ITEMS), most_parts)
+    count_digits = planner.kernel(radix_select.count_digits, THREADS, keys=keys, columns=columns)
+    narrow = planner.kernel(radix_select.narrow_range, THREADS, key=key, wants_last_alone=wants_last_alone)
+    inputs, blocks = (x.seen_as(key.unsigned), *(lengths or [NO_LENGTHS])), ceil_div(count, columns) * parts
     for rounds_left in reversed(range(radix_select.rounds_for(key))):
         # Each pass begins where the one before ended, with what is still in the L2 cache. The last goes forwards.
-        is_backwards = int(rounds_left % 2 == 0)
-        planner.launch(
-            count_digits, blocks_across * parts, *inputs, counts, parts, is_backwards, shared_bytes=shared_bytes
-        )
+        arguments = *inputs, progress, counts, parts, int(rounds_left % 2 == 0)
+        planner.launch(count_digits, blocks, *arguments, shared_bytes=columns * BINS * INT32.size)
         planner.launch(narrow, count, progress, counts, k)
     return Ranges(progress, state, tiles)

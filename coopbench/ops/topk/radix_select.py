@@ -8,33 +8,45 @@ An item past a row's length counts as the padding key. It comes after every real
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.keys import length_checker, length_reader, padding_bits
+from coopbench.ops.algorithms.keys import length_functions
 from coopbench.ops.core.rows import row_index, rows_in
-from coopbench.primitives import block
+from coopbench.primitives import block, warp
+from coopbench.primitives.block.ordinal import ordinal_type
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT64, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import OLDEST
 from coopbench.primitives.wrappers.operators import parse_operator
 
-THREADS = 256
+THREADS, ITEMS = 256, 16
 _DIGIT_BITS = 11
 BINS = 1 << _DIGIT_BITS
 _BINS_PER_THREAD = BINS // THREADS
-_ITEMS = 16
-TILE = THREADS * _ITEMS
 KEEPING_THREADS = 384
 
-# The columns of a row's progress, which start as zeros. The range is the ordinals whose top `_SETTLED_BITS` are those
-# of `_LOW`, and `BETTER` keys lie below it. `IS_DONE` once all the keys in the range are wanted.
+# The columns of a row's progress, which start as zeros. The range is the ordinals that equal `LOW` in the top bits,
+# which `SETTLED` marks. `BETTER` keys lie below it. `IS_DONE` once all the keys in the range are wanted.
 PROGRESS_COLUMNS = 4
-_LOW, _SETTLED_BITS, BETTER, IS_DONE = range(PROGRESS_COLUMNS)
+LOW, SETTLED, BETTER, IS_DONE = range(PROGRESS_COLUMNS)
 #: How many keys lie below the range, and within it.
 TALLY = parse_dtype(np.dtype([("better", "i8"), ("tied", "i8")], align=True))
+
+
+class Keys(NamedTuple):
+    """What the kernels know of the rows. They get the keys' bits."""
+
+    item: ItemType
+    largest: bool
+    has_lengths: bool
+    padding: float
+
+    @property
+    def fill(self) -> Any:
+        return np.array(self.padding, self.item.numpy).view(self.item.unsigned.numpy)[()]
 
 
 def rounds_for(key: ItemType) -> int:
@@ -50,50 +62,63 @@ def state_words_per_tile() -> int:
     return state_words(parse_operator(_add, TALLY).most_bytes)
 
 
-def count_digits(key: ItemType, largest: bool, has_lengths: bool, padding: float, arch: str | None) -> Any:
-    """Adds to `counts[row, digit]`. A row's `parts` blocks take turns with its tiles."""
-    load = block.load(key.unsigned, THREADS, _ITEMS, "striped", **_plain(arch), cache_modifier="default")
-    bits = key.unsigned.numpy
-    ordinal = ordinal_type(key)
-    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
-    range_of = range_reader(key)
-    next_shift = shift_reader(key)
-    length_of = length_reader(has_lengths)
-    check_length = length_checker(has_lengths, load.policy)
-    fill = padding_bits(key, padding)
+def count_digits(keys: Keys, columns: int, arch: str | None) -> Any:
+    """Adds to `counts[row, digit]`. A row's `parts` blocks take turns with its tiles.
+
+    A block takes so many neighbouring `columns`, or one row. Their histograms are in dynamic shared memory.
+    """
+    options: dict[str, Any] = {"cache_modifier": "default", **_plain(arch)}
+    if columns == 1:
+        load = block.load(keys.item.unsigned, THREADS, ITEMS, "striped", **options)
+    else:
+        load = warp.load(keys.item.unsigned, THREADS, ITEMS, "direct", threads_per_warp=1, **options)
+    bits, ordinal = keys.item.unsigned.numpy, ordinal_type(keys.item).numpy.type
+    ordinal_of = block.ordinal(keys.item, descending=keys.largest, policy=load.policy)
+    length_of, check_length = length_functions(keys.has_lengths, load.policy)
+    key_bits, lines, fill = 8 * keys.item.size, THREADS // columns, keys.fill
+    tile = lines * ITEMS
 
     @cuda.jit
     def count_part(x: Any, lengths: Any, progress: Any, counts: Any, parts: int, is_backwards: int) -> None:
-        histogram = cuda.shared.array(BINS, np.int32)
-        row = np.int64(np.uint32(cuda.blockIdx.x) // np.uint32(parts))
-        if progress[row, IS_DONE]:
+        histograms = cuda.shared.array(0, np.int32)
+        slabs = np.uint32(cuda.gridDim.x) // np.uint32(parts)
+        part = np.int64(np.uint32(cuda.blockIdx.x) // slabs)
+        column = np.int64(np.uint32(cuda.threadIdx.x) % columns)
+        line = np.int64(np.uint32(cuda.threadIdx.x) // columns)
+        row = np.int64(np.uint32(cuda.blockIdx.x) % slabs) * columns + column
+        has_work = row < rows_in(x) and not progress[row, IS_DONE]
+        for turn in range(BINS // lines):
+            histograms[np.uint32(turn * THREADS + cuda.threadIdx.x)] = 0
+        if not cuda.syncthreads_or(np.int32(has_work)):
             return
-        low, span = range_of(progress[row])
-        shift = ordinal(next_shift(progress[row]))
-        for turn in range(_BINS_PER_THREAD):
-            histogram[np.uint32(turn * THREADS + cuda.threadIdx.x)] = 0
+
+        if has_work:
+            at = row_index(x, row)
+            own = x[at][: length_of(x, lengths, at)]
+            low, settled = ordinal(progress[row, LOW]), ordinal(progress[row, SETTLED])
+            shift = ordinal(_next_shift(progress[row], key_bits))
+            items = cuda.local.array(ITEMS, bits)
+            last_start = (x.shape[-1] - 1) // tile * tile
+            start = part * tile
+            while start < x.shape[-1]:
+                first = last_start - start if is_backwards else start
+                if columns == 1:
+                    load(own[first:], items, fill)
+                else:
+                    load(own[first + line :: lines], items, fill)
+                for i in range(ITEMS):
+                    offset = ordinal(ordinal_of(items[i]) ^ low)
+                    if not ordinal(offset & settled):
+                        cuda.atomic.add(histograms, np.uint32(np.int64(offset >> shift) * columns + column), 1)
+                start += parts * tile
         cuda.syncthreads()
 
-        items = cuda.local.array(_ITEMS, bits)
-        at = row_index(x, row)
-        length = length_of(x, lengths, at)
-        last_start = (x.shape[-1] - 1) // TILE * TILE
-        start = (np.int64(cuda.blockIdx.x) - row * parts) * TILE
-        while start < x.shape[-1]:
-            load(x[at][last_start - start if is_backwards else start : length], items, fill)
-            for i in range(_ITEMS):
-                offset = ordinal(ordinal_of(items[i]) ^ low)
-                if offset <= span:
-                    cuda.atomic.add(histogram, np.uint32(offset >> shift), 1)
-            start += parts * TILE
-        cuda.syncthreads()
-
-        for turn in range(_BINS_PER_THREAD):
-            digit = np.uint32(turn * THREADS + cuda.threadIdx.x)
-            if histogram[digit]:
-                cuda.atomic.add(counts, (row, digit), histogram[digit])
-        if cuda.threadIdx.x == 0:
-            check_length(x, lengths, at)
+        for turn in range(BINS // lines):
+            count = histograms[np.uint32(turn * THREADS + cuda.threadIdx.x)]
+            if count:
+                cuda.atomic.add(counts, (row, np.uint32(turn * lines + line)), count)
+        if has_work:
+            check_length(x, lengths, row_index(x, row))
 
     return count_part
 
@@ -104,8 +129,8 @@ def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any
     With `wants_last_alone`, only the k-th key is wanted, so a row is done once no other is in its range.
     """
     sum_before = block.exclusive_sum(INT64, THREADS, _BINS_PER_THREAD, "warp_scans", **_plain(arch))
-    next_shift = shift_reader(key)
     key_bits = 8 * key.size
+    all_bits = np.uint64(2**key_bits - 1)
 
     @cuda.jit
     def narrow_row(progress: Any, counts: Any, k: int) -> None:
@@ -113,7 +138,7 @@ def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any
         if progress[row, IS_DONE]:
             return
         wanted = k - progress[row, BETTER]
-        shift = next_shift(progress[row])
+        shift = np.uint64(_next_shift(progress[row], key_bits))
         own_counts = cuda.local.array(_BINS_PER_THREAD, np.int64)
         before = cuda.local.array(_BINS_PER_THREAD, np.int64)
         first_digit = cuda.threadIdx.x * _BINS_PER_THREAD
@@ -125,8 +150,8 @@ def narrow_range(key: ItemType, wants_last_alone: bool, arch: str | None) -> Any
         sum_before(own_counts, before)
         for i in range(_BINS_PER_THREAD):
             if before[i] < wanted <= before[i] + own_counts[i]:
-                progress[row, _LOW] += np.int64(np.uint64(first_digit + i) << np.uint64(shift))
-                progress[row, _SETTLED_BITS] = key_bits - shift
+                progress[row, LOW] += np.int64(np.uint64(first_digit + i) << shift)
+                progress[row, SETTLED] = np.int64(all_bits >> shift << shift)
                 progress[row, BETTER] += before[i]
                 wanted_in_range = 1 if wants_last_alone else wanted - before[i]
                 progress[row, IS_DONE] = own_counts[i] == wanted_in_range
@@ -147,22 +172,14 @@ def tile_wrappers(key: ItemType, tally: ItemType, op: Any, zero: Any, arch: str 
     return load, scan
 
 
-def keep_best(
-    key: ItemType, largest: bool, has_lengths: bool, padding: float, is_columnar: bool, arch: str | None
-) -> Any:
+def keep_best(keys: Keys, is_columnar: bool, arch: str | None) -> Any:
     """A block for each tile. With `is_columnar`, neighbouring blocks share their columns' sectors in the L2 cache."""
-    load, tally_before = tile_wrappers(key, TALLY, _add, (0, 0), arch)
-    tile = load.tile_size
-    count = load.items_per_thread
-    bits = key.unsigned.numpy
-    tally = TALLY.numpy
-    ordinal = ordinal_type(key)
-    ordinal_of = block.ordinal(key, descending=largest, policy=load.policy)
-    range_of = range_reader(key)
-    length_of = length_reader(has_lengths)
-    fill = padding_bits(key, padding)
-
-    one = np.uint32(1)
+    load, tally_before = tile_wrappers(keys.item, TALLY, _add, (0, 0), arch)
+    tile, count = load.tile_size, load.items_per_thread
+    bits, ordinal, tally = keys.item.unsigned.numpy, ordinal_type(keys.item).numpy.type, TALLY.numpy
+    ordinal_of = block.ordinal(keys.item, descending=keys.largest, policy=load.policy)
+    length_of, _ = length_functions(keys.has_lengths, load.policy)
+    fill, one = keys.fill, np.uint32(1)
 
     @cuda.jit
     def keep_part(x: Any, lengths: Any, progress: Any, state: Any, keys: Any, indices: Any, parts: int) -> None:
@@ -179,7 +196,7 @@ def keep_best(
             part = np.int64(cuda.blockIdx.x) - row * parts
         at = row_index(x, row)
         length = length_of(x, lengths, at)
-        low, span = range_of(progress[row])
+        low, settled = ordinal(progress[row, LOW]), ordinal(progress[row, SETTLED])
         wanted_ties = keys.shape[-1] - progress[row, BETTER]
         items = cuda.local.array(count, bits)
         load(x[at][part * tile : length], items, fill, storage=storage)
@@ -189,7 +206,7 @@ def keep_best(
         tied = np.uint32(0)
         for i in range(count):
             kept = np.uint32(kept | np.uint32(ordinal_of(items[i]) < low) << i)
-            tied = np.uint32(tied | np.uint32(ordinal(ordinal_of(items[i]) ^ low) <= span) << i)
+            tied = np.uint32(tied | np.uint32(ordinal(ordinal_of(items[i]) & settled) == low) << i)
         before = cuda.local.array(1, tally)
         before[0]["better"] = cuda.popc(kept)
         before[0]["tied"] = cuda.popc(tied)
@@ -230,31 +247,7 @@ def _plain(arch: str | None) -> dict[str, Any]:
     return {"min_blocks_per_sm": 0, "arch": arch}
 
 
-def ordinal_type(key: ItemType) -> Any:
-    return np.uint64 if key.size == 8 else np.uint32
-
-
-def shift_reader(key: ItemType) -> Any:
-    """A device function from a row's progress to the count of bits below its next digit."""
-    key_bits = 8 * key.size
-
-    @cuda.jit(device=True)
-    def next_shift(progress: Any) -> Any:
-        return max(key_bits - progress[_SETTLED_BITS] - _DIGIT_BITS, 0)
-
-    return next_shift
-
-
-def range_reader(key: ItemType) -> Any:
-    """A device function from a row's progress to the least ordinal in its range, and how far the greatest is beyond."""
-    ordinal = ordinal_type(key)
-    key_bits = 8 * key.size
-    all_bits = np.uint64(2**key_bits - 1)
-
-    @cuda.jit(device=True)
-    def range_of(progress: Any) -> tuple[Any, Any]:
-        settled_bits = progress[_SETTLED_BITS]
-        span = all_bits >> np.uint64(settled_bits) if settled_bits < key_bits else np.uint64(0)
-        return ordinal(progress[_LOW]), ordinal(span)
-
-    return range_of
+@cuda.jit(device=True)
+def _next_shift(progress: Any, key_bits: int) -> Any:
+    """The count of bits below a row's next digit."""
+    return max(key_bits - cuda.popc(np.uint64(progress[SETTLED])) - _DIGIT_BITS, 0)

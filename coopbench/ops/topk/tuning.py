@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.core.row_sizes import size_for, threads_for, widest_short_row
-from coopbench.ops.sort.tuning import taken_in_order
+from coopbench.ops.sort.tuning import never_launched, taken_in_order
 from coopbench.ops.workloads.rows import RowWorkload, describe_rows, row_workload, size_within
 from coopbench.ops.workloads.samples import (
     Array,
@@ -19,6 +19,7 @@ from coopbench.ops.workloads.samples import (
     random_rows,
     widened_array,
 )
+from coopbench.primitives import block
 from coopbench.primitives.block.topk import MAX_K
 from coopbench.primitives.items.dtypes import INT32, ItemType
 from coopbench.primitives.machine.targets import OLDEST
@@ -28,7 +29,6 @@ from coopbench.primitives.runtime.symbols import Size, maximum
 from coopbench.results.policy import Policy
 
 from . import halving
-from .kernels import select_best
 from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows, for_slabs
 
 #: Short rows are tuned for this k, and their policy serves up to `MOST_SHORT_K`.
@@ -88,12 +88,6 @@ def _inputs(rng: Generator, dtype: DType, width: int, items: int, k: int, has_pa
     return _BEST_K.with_outputs(random_rows(rng, dtype, width, items, has_patterns=has_patterns), k)
 
 
-def _short_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
-    """Those of the kernel, and not of the whole call."""
-    untouched = {"lengths": np.zeros(1, np.int64), "origins": np.zeros((1, 1), np.int64)}
-    return _inputs(rng, dtype, size, items, TUNED_K) | untouched
-
-
 def _few_rows_inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
     return _inputs(rng, dtype, _FEW_ROWS_WIDTH, _FEW_ROWS * _FEW_ROWS_WIDTH, size, has_patterns_in_few_rows(items))
 
@@ -104,20 +98,29 @@ def _halving_inputs(task: RowTask, rng: Generator, dtype: DType, size: int, item
     return task.with_outputs(random_rows(rng, dtype, size, items, has_patterns=True), size)
 
 
-def select_in_many_rows(policy: Policy, dtype: DType) -> Any:
+def block_topk(policy: Policy, key: Any, most_k: int, *, is_sorted: bool = True, is_clustered: bool = False) -> Any:
+    """The wrapper that the tile kernel is lowered onto."""
+    knobs: dict[str, Any] = {"spare_candidates": policy.knobs["spare"], "policy": policy}
+    return block.topk(key, k=most_k, sorted=is_sorted, blocks_per_cluster="auto" if is_clustered else None, **knobs)
+
+
+def _in_many_rows(policy: Policy, dtype: DType) -> Any:
     return halving.select_by_halving(policy, dtype)
 
 
-def select_in_short_rows(policy: Policy, dtype: DType) -> Any:
-    return select_best(policy, dtype, TUNED_K)
+def _in_short_rows(policy: Policy, dtype: DType) -> Any:
+    block_topk(policy, dtype, TUNED_K)
+    return never_launched
 
 
-def select_in_long_rows(policy: Policy, dtype: DType, size: int) -> Any:
-    return select_best(policy, dtype, size)
+def _in_long_rows(policy: Policy, dtype: DType, size: int) -> Any:
+    block_topk(policy, dtype, size)
+    return never_launched
 
 
-def select_in_few_rows(policy: Policy, dtype: DType, size: int) -> Any:
-    return select_best(policy, dtype, size, is_clustered=True)
+def _in_few_rows(policy: Policy, dtype: DType, size: int) -> Any:
+    block_topk(policy, dtype, size, is_clustered=True)
+    return never_launched
 
 
 def _most_items(dtype: ItemType) -> int:
@@ -206,7 +209,7 @@ def _halving_workload(
     task = RowTask("topk", _best, lambda size: {"k": k_for(size)})
     return _topk_workload(
         name,
-        select_in_many_rows,
+        _in_many_rows,
         task,
         dtypes=["float16", "float32"],
         takes=halving.takes,
@@ -242,21 +245,22 @@ LARGE_HALVING_WORKLOAD = _halving_workload(
 )
 WORKLOAD = _topk_workload(
     "topk",
-    select_in_short_rows,
+    _in_short_rows,
+    _BEST_FEW,
     guess=_short_guess,
     dtypes=["float16", "float32", "int32"],
     sizes=(512, 2048, 8192),
     size_of=lambda dtype, width: size_within(width, widest_short_row(dtype.size), NARROWEST),
-    inputs=_short_inputs,
+    inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, size, items, TUNED_K),
     knobs={"spare": (256, 128, 512, 1024)},
     pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
     constraints=[_fits_registers, _suits_short_row],
     restrictions=[for_slabs],
-    reference=_BEST_FEW.reference,
+    stands_for=["ops.halving_topk"],
 )
 LONG_WORKLOAD = _workload_by_k(
     "long_topk",
-    select_in_long_rows,
+    _in_long_rows,
     guess=_long_guess,
     dtypes=["float16", "float32", "int64"],
     sizes=(128, 2048, 4096),
@@ -268,7 +272,7 @@ LONG_WORKLOAD = _workload_by_k(
 )
 FEW_ROWS_WORKLOAD = _clustered_workload(
     "few_rows_topk",
-    select_in_few_rows,
+    _in_few_rows,
     inputs=_few_rows_inputs,
     knobs={"spare": (_USUAL_SPARE, 2048, 1024, 256)},
     constraints=[*_LONG_CONSTRAINTS, _gives_each_block_two_tiles, _keeps_usual_spare],
@@ -276,7 +280,7 @@ FEW_ROWS_WORKLOAD = _clustered_workload(
 # A huge row's four launches rate the row's chunks, select the best of those, gather them, and select among their items.
 CHUNKED_WORKLOAD = _clustered_workload(
     "chunked_topk",
-    select_in_few_rows,
+    _in_few_rows,
     inputs=lambda rng, dtype, size: _inputs(rng, dtype, _HUGE_WIDTH, _HUGE_WIDTH, size),
     knobs={**_SPARE, "chunk_doublings": (0, -1, 1)},
     constraints=_LONG_CONSTRAINTS,

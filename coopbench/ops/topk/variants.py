@@ -11,9 +11,10 @@ from coopbench.primitives.policy.cluster import MAX_BLOCKS
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.views import View
 
-from . import chunks, halving
+from . import halving
 from .radix_plan import MOST_COUNTED_COLUMNS
 from .restrictions import most_clusters
+from .selection import CHUNK_SIZES
 from .tuning import MOST_SHORT_K, NARROWEST, TUNED_K, long_k_size
 
 #: The radix passes count the digits of a row this wide in 64 bits.
@@ -75,10 +76,10 @@ def _long_selections(scope: Scope) -> Iterator[VariantCall]:
     widths = [*octaves, *(width - width // 64 for width in octaves)]
     yield from _along_any_axis(scope, widths, counts, [1, 2, *_LEAST_LONG_KS, *_LONG_K_SIZES])
     # With a small k, the chunks' ratings make a short row of any size.
-    yield from _along_any_axis(scope, sizes(widest + 1, widest * chunks.SIZES[-1]), counts, [2, TUNED_K + 1])
+    yield from _along_any_axis(scope, sizes(widest + 1, widest * CHUNK_SIZES[-1]), counts, [2, TUNED_K + 1])
     # So do the items of the best k chunks, of each size of chunk. Those of a huge row's ratings have other kernels.
     for k in sizes(1, MOST_SHORT_K):
-        widths = [2 * size * size * k * rated for size in chunks.SIZES for rated in (1, *chunks.SIZES[-2:])]
+        widths = [2 * size * size * k * rated for size in CHUNK_SIZES for rated in (1, *CHUNK_SIZES[-2:])]
         yield from _along_any_axis(scope, widths, counts, [k])
 
 

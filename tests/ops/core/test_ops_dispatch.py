@@ -36,7 +36,8 @@ def test_rows_widths_and_k_are_arguments_of_one_plan(driver):
         x = DeviceArray((rows, width))
         topk(x, k, out=(DeviceArray((rows, k)), DeviceArray((rows, k), "i8")))
         launch = driver.launches[-1]
-        indices_shape = launch.words[-4:-2]
+        # The counts of programs along three axes come last.
+        indices_shape = launch.words[-7:-5]
         assert (launch.grid[0], launch.words[4:8], indices_shape) == (
             rows,
             [x.address, rows, width, 4 * width],
