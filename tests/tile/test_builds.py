@@ -73,3 +73,16 @@ def test_a_division_gets_ones_in_place_of_the_zeros_of_spare_slots(width, replac
     compiled = cb.compile(pinned(kernel, threads_per_block=128, items_per_thread=16)[4], arrays, arch="sm_90")
     assert compiled.ptx.count("div.rn.f32") == 16
     assert len(re.findall(r"selp.* 0f3F800000", compiled.ptx)) == 2 * replaced
+
+
+def test_a_loop_that_only_reads_a_buffer_and_writes_its_own_slices_has_its_barrier_before_it():
+    @tile.jit
+    def kernel(x, indices, out):
+        running = tile.load(x).cumsum()
+        for start in range(0, len(out), 64):
+            tile.store(out[start : start + 64], running[tile.load(indices[start : start + 64])])
+
+    source = cb.compile(kernel[1], [normal(1000), np.arange(640), normal(640)], arch="sm_90").source
+    before, within = source.split("for start")
+    assert "barrier()" in before
+    assert "barrier()" not in within

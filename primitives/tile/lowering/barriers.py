@@ -1,6 +1,7 @@
 """Finds where a program's threads must wait for each other, so that memory behaves as if one thread ran the program."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from coopbench.primitives.tile.graph.nodes import Line, Memory
@@ -21,6 +22,19 @@ class Access(NamedTuple):
     by: tuple[Line, Layout] | Literal["leader"] | None = None
 
 
+@dataclass
+class _Loop:
+    """
+    Attributes:
+        earlier: The accesses that were pending when it began.
+        first_made: The count of the accesses before it.
+    """
+
+    earlier: list[Access]
+    first_made: int
+    has_barrier_before: bool = False
+
+
 class Barriers:
     """
     Attributes:
@@ -33,8 +47,20 @@ class Barriers:
         self._ranges = ranges
         self.pending: list[Access] = []
         self.made: list[Access] = []
+        self._loops: list[_Loop] = []
 
-    def is_needed(self, earlier: Iterable[Access], later: Access) -> bool:
+    def is_needed_before(self, access: Access) -> bool:
+        """If it only has to wait for what came before its loop, the barrier goes there instead."""
+        if not self._is_needed(self.pending, access):
+            return False
+        earlier = {id(each) for loop in self._loops[-1:] for each in loop.earlier}
+        within = [each for each in self.pending if id(each) not in earlier]
+        if self._is_needed(within, access):
+            return True
+        self.pending, self._loops[-1].has_barrier_before = within, True
+        return False
+
+    def _is_needed(self, earlier: Iterable[Access], later: Access) -> bool:
         return any(self._may_race(each, later) for each in earlier)
 
     def _may_race(self, first: Access, second: Access) -> bool:
@@ -46,18 +72,22 @@ class Barriers:
         (line, layout), (other, other_layout) = first.by, second.by
         return not (layout.has_arrangement_of(other_layout) and start_alike(line, other, self._overlaps, self._ranges))
 
-    def end_loop(self, first_made: int, keeps_threads: Callable[[Line], bool]) -> bool:
-        """Whether each turn must start with a barrier. The loop's accesses are those from `first_made` on.
+    def start_loop(self) -> None:
+        self._loops.append(_Loop(list(self.pending), len(self.made)))
+
+    def end_loop(self, keeps_threads: Callable[[Line], bool]) -> tuple[bool, bool]:
+        """Whether a barrier must come before the loop, and whether each turn must start with one.
 
         `keeps_threads` tells of a line whether no item of it goes to another thread in another turn.
         """
+        loop = self._loops.pop()
         within = [
             each._replace(by=None) if isinstance(each.by, tuple) and not keeps_threads(each.by[0]) else each
-            for each in self.made[first_made:]
+            for each in self.made[loop.first_made :]
         ]
-        self.made[first_made:] = within
-        self.pending += within
-        return any(self.is_needed(within, each) for each in within)
+        self.made[loop.first_made :] = within
+        self.pending = within if loop.has_barrier_before else loop.earlier + within
+        return loop.has_barrier_before, any(self._is_needed(within, each) for each in within)
 
 
 def start_alike(first: Line, second: Line, overlaps: Overlaps, ranges: Ranges) -> bool:

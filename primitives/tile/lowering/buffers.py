@@ -41,6 +41,8 @@ class Buffers:
         self._staged_sizes: set[int] = set()
         #: For each buffer, the text of its capacity if it may be too short, and otherwise None.
         self._limits: dict[Memory, str | None] = {}
+        #: The items that each buffer in shared memory has room for.
+        self.shared_widths: dict[Memory, int] = {}
         self.temporaries: list[Temporary] = []
 
     def shared_bytes(self, name: str, count: int) -> str:
@@ -70,6 +72,7 @@ class Buffers:
             width = int(_whole_vectors(rounded_size(longest), memory))
             if self.used_shared_bytes + width * bytes_per_item <= _SHARED_BYTES:
                 self.used_shared_bytes += width * bytes_per_item
+                self.shared_widths[memory] = width
                 shape, own = ((team.per_block, width), "[team]") if team.per_block > 1 else (width, "")
                 array = f"cuda.shared.array({shape}, {source.dtype(memory.dtype)}, alignment=16)"
                 source.head.append(f"{memory.name} = {array}{own}")

@@ -226,9 +226,10 @@ class StatementWriter:
         changing |= {each.index for each in within if isinstance(each, nodes.Loop)}
 
         def keeps_threads(line: Line) -> bool:
-            """It is the same line in each turn, or the turn's own chunk."""
-            is_chunk = line.start is index and index.step is writer.program.chunk
-            is_chunk = is_chunk and bool(writer.ranges.of(line.length).high <= writer.layouts.chunk)
+            """It is the same line in each turn, or the turn's own chunk, which ends before the next begins."""
+            ranges = writer.ranges
+            is_chunk = line.start is index and ranges.exact(line.step) == 1
+            is_chunk = is_chunk and bool(ranges.of(line.length).high <= ranges.of(index.step).low)
             placing = [each for each in (*line.picks, line.step, None if is_chunk else line.start) if each]
             return changing.isdisjoint(nodes.sources(*placing))
 

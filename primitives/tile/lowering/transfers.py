@@ -161,6 +161,9 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
         writer.access(Access(line.memory, "write"))
         writer.source.add(text)
         return
+    if _has_room_for_spare_slots(writer, line, tile):
+        slots = window.layout.slots
+        window = Window(window.layout, "0", str(writer.team.threads * slots), sure=slots, fits=True)
     step = Step(writer, window)
     address, held = step.address(line, writes=True), parse_dtype(dtype).cpp
     if wide := _before_narrowing(tile):
@@ -183,6 +186,15 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
     text = step.call(f"store_{line.memory.name}", body, in_numpy)
     writer.access(Access(line.memory, "write", (line, window.layout)))
     writer.source.add(text)
+
+
+def _has_room_for_spare_slots(writer: Writer, line: Line, tile: Node) -> bool:
+    """Whether a tile that is at hand fills a whole buffer, whose slots past its end then need no guards."""
+    assert tile.length
+    layout, memory = writer.layouts.of(tile.length), line.memory
+    is_whole = line.length is memory.length and writer.ranges.exact(line.start) == 0 and alignment.is_dense(line)
+    is_held = tile in writer.names and not layout.is_long and layout.anchor is None
+    return is_whole and is_held and writer.buffers.shared_widths.get(memory, 0) >= writer.team.threads * layout.slots
 
 
 def _before_narrowing(tile: Node) -> Node | None:

@@ -128,13 +128,15 @@ class Writer:
     @contextlib.contextmanager
     def loop(self, header: str, keeps_threads: Callable[[Line], bool] = lambda line: True) -> Iterator[None]:
         """`keeps_threads` is as for `Barriers.end_loop`."""
-        before, first_made = list(self.barriers.pending), len(self.barriers.made)
+        barriers, start = self.barriers, len(self.source.lines)
+        barriers.start_loop()
         with self.block(header):
-            top = len(self.source.lines)
             yield
-            self.barriers.pending = before
-            if self.barriers.end_loop(first_made, keeps_threads):
-                self.barrier(at=top)
+            needs_one_before, needs_one_each_turn = barriers.end_loop(keeps_threads)
+            if needs_one_each_turn:
+                self.barrier(at=start + 1)
+        if needs_one_before:
+            self.barrier(at=start)
 
     def value(self, node: Node) -> str:
         """A scalar as a Python expression, or the local array that has a thread's items of a tile."""
@@ -249,7 +251,7 @@ class Writer:
 
     def access(self, access: Access) -> None:
         """Note an access that the next line makes, after a barrier if it needs one."""
-        if self.barriers.is_needed(self.barriers.pending, access):
+        if self.barriers.is_needed_before(access):
             self.barrier()
         self.barriers.pending.append(access)
         self.barriers.made.append(access)
