@@ -6,7 +6,7 @@ import types
 import numpy as np
 import pytest
 from numba import cuda
-from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, then
+from op_support import AFFINE, LONG, MID, SORTED, fresh, in_order, keys, numbers, then, with_knobs
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
@@ -71,9 +71,10 @@ def no_clusters(monkeypatch):
 @pytest.mark.usefixtures("no_clusters")
 def test_the_parts_of_long_rows_start_and_end_at_any_alignment(monkeypatch, dtype, op, reference, index):
     monkeypatch.setattr(alignment, "FEW_ROWS", 0)
-    x = numbers(dtype, 3, 20_000)
+    x = numbers(dtype, 3, LONG // 8 * 8)
     x[index][::2, 0] = x[index][1::2, -1] = -50
-    assert_same(fresh("reduce")(cuda.to_device(x)[index], op, axis=-1).copy_to_host(), reference(x[index], axis=1))
+    reduce = fresh("reduce", with_knobs(threads_per_block=32, items_per_thread=8))
+    assert_same(reduce(cuda.to_device(x)[index], op, axis=-1).copy_to_host(), reference(x[index], axis=1))
 
 
 @pytest.mark.usefixtures("no_clusters")

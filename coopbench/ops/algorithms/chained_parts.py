@@ -18,7 +18,7 @@ from coopbench.primitives.tile import language as tile
 from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
-from .shares import Combiner, Parts
+from .shares import Combiner, Parts, as_scalar
 from .tile_rows import Split, capacity, is_skewed
 
 _MOST_WORDS_OF_BATCH = 24
@@ -38,7 +38,7 @@ class ChainedParts(Parts):
     batch: int
 
     def scan(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
-        first = None if initial is None else as_scalar(initial, combiner)
+        first = as_scalar(initial, combiner)
         write([_look_back(tiles[0], *place.links, tile.program_id(), place.number, first, combiner=combiner)])
 
     def reduce(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
@@ -59,11 +59,6 @@ def chain_parts(planner: Planner, policy: Policy, x: View, combiner: Combiner) -
     # The lowering skews only rows that it cannot tell to be aligned.
     is_one_row = not is_skewed(policy.knobs) and bool(rows == 1)
     return Split(ChainedParts(length=length, is_one_row=is_one_row, batch=batch), parts, Links(state, NEW_STAMP))
-
-
-def as_scalar(value: Any, combiner: Combiner) -> Any:
-    """In a tile kernel, where a struct may be the tuple of its fields."""
-    return np.full(1, value, combiner.work.numpy)[0]
 
 
 def _words_per_part(combiner: Combiner) -> int:

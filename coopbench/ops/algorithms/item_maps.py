@@ -1,7 +1,7 @@
 """A function that is applied to each item as it is read. It is in the tile language, so it computes as NumPy does."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,13 +86,8 @@ def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
     return read_mapped if item_map else read
 
 
-def source_argument(item_map: ItemMap | None, arrays: Sequence[View]) -> Any:
-    """A kernel's parameter `x`."""
-    return tuple(arrays) if item_map else arrays[0]
-
-
 def passed(source: Any) -> Argument:
-    """A `source_argument`, for a kernel over the wrappers."""
+    """An array or a tuple of them, for a kernel over the wrappers."""
     return source if isinstance(source, View) else Members(tuple, source)
 
 

@@ -1,13 +1,13 @@
 """How the kernels see a ragged array, and tiles that balance its items and its segments.
 
 `bounds` are a checked copy of the call's offsets. Segment `s` ends at `bounds[s]`. So segment 0 has the items before
-the first offset, the user's own count from 1, and one more has the items after the last offset.
+the first offset, the user's own count from 1, and one more has the items after the last offset. `edges` are the bounds
+with 0 before them and the array's length after, so segment `s` starts at `edges[s]`.
 
 For tiles, the items and the segments' ends are merged into one sequence, which is cut into equal pieces. A tile then
 has few items if many segments end in it. This is the merge path of Merrill and Garland's sparse matrix product.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,7 @@ from numba import cuda
 
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import INT64, ItemType
-from coopbench.primitives.policy.knobs import ITEMS, tile_size
 from coopbench.primitives.thread.assertion import assertion
-from coopbench.results.policy import Policy
-
-from .bools import converting_load
-from .item_maps import Arrangement, ItemMap, mapping_loader, plain_loader
 
 #: In a block that checks offsets, or cuts tiles.
 THREADS = 128
@@ -41,7 +36,7 @@ def segment_end(bounds: Any, segment: int, length: int) -> Any:
     return np.int64(bounds[np.uint64(segment)]) if segment < bounds.size else length
 
 
-def bounds_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch: str | None) -> Any:
+def edges_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch: str | None) -> Any:
     """The kernel fails if the offsets are wrong, so no later one can be led out of bounds by them."""
     plain: dict[str, Any] = {"cache_modifier": "default", "min_blocks_per_sm": 0, "arch": arch}
     load = block.load(INT64, THREADS, _BOUNDS_PER_THREAD, "striped", memory_dtype=dtype, **plain)
@@ -50,7 +45,7 @@ def bounds_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch:
     check_order = assertion(_FALLING, load.policy)
 
     @cuda.jit
-    def check_offsets(offsets: Any, length: int, bounds: Any) -> None:
+    def check_offsets(offsets: Any, length: int, edges: Any) -> None:
         start = np.int64(cuda.blockIdx.x) * BOUNDS_PER_BLOCK
         own = cuda.local.array(_BOUNDS_PER_THREAD, np.int64)
         following = cuda.local.array(_BOUNDS_PER_THREAD, np.int64)
@@ -61,7 +56,9 @@ def bounds_of_offsets(dtype: ItemType, place: ItemType, is_mirrored: bool, arch:
             check_order(own[i] <= following[i])
             if is_mirrored:
                 own[i] = length - own[i]
-        store(bounds[start:], own)
+        store(edges[start + 1 : -1], own)
+        if cuda.grid(1) == 0:
+            edges[0], edges[-1] = (length, np.int64(0)) if is_mirrored else (np.int64(0), length)
 
     return check_offsets
 
@@ -86,88 +83,3 @@ def cut_tiles(tile: int) -> Any:
         firsts[number] = min(low, bounds.size + 1)
 
     return cut
-
-
-def transfer(factory: Any, policy: Policy, dtype: ItemType, memory_dtype: ItemType) -> Any:
-    """A block's load or store of its tile."""
-    algorithm = "warp_transpose" if policy.knobs[ITEMS.name] > 1 else "direct"
-    return factory(dtype, None, None, algorithm, memory_dtype=memory_dtype, cache_modifier="default", policy=policy)
-
-
-def tile_locator(policy: Policy, dtype: ItemType) -> Any:
-    """A device function that gives the range of this block's items, and that of the segments which end in its tile.
-
-    It asks for later items, which are then on their way while a block waits for its bounds and the earlier tiles.
-    """
-    tile, prefetch = tile_size(policy.knobs), block.prefetch(dtype, policy=policy)
-    ahead = policy.knobs["ahead_kib"] * 1024 // dtype.size
-
-    @cuda.jit(device=True, forceinline=True)
-    def locate(x: Any, firsts: Any) -> tuple[Any, Any, Any, Any]:
-        number = np.int64(cuda.blockIdx.x)
-        first_segment = firsts[number]
-        end_segment = firsts[number + 1]
-        start = number * tile - first_segment
-        end = min((number + 1) * tile - end_segment, x.size)
-        if ahead:
-            prefetch(x[start + ahead : end + ahead])
-        return start, end, first_segment, end_segment
-
-    return locate
-
-
-def tile_scanner(
-    policy: Policy, dtype: ItemType, work: ItemType, op: Any, item_map: ItemMap | None, *, exclusive: bool = False
-) -> tuple[Any, Any]:
-    """A loader's `lead`, and a device function that fills `items` with the running results of the block's tile.
-
-    That gives what `tile_locator`'s function does.
-    """
-    locate, find_heads, count = tile_locator(policy, dtype), _head_finder(policy), policy.knobs[ITEMS.name]
-    make_load = functools.partial(transfer, block.load, policy)
-    if item_map:
-        threads = policy.knobs["threads_per_block"]
-        lead, pick, load = mapping_loader(item_map, work, lambda item: make_load(item, item), Arrangement(threads))
-    else:
-        lead, pick, load = plain_loader(converting_load(make_load, work, dtype))
-    scan = block.segmented_look_back_scan(work, op=op, exclusive=exclusive, policy=policy)
-
-    @cuda.jit(device=True, inline="always")
-    def scan_tile(x: Any, bounds: Any, firsts: Any, items: Any, state: Any, stamp: int, initial: Any) -> Any:
-        tile = locate(lead(x), firsts)
-        start, end, _, _ = tile
-        heads = cuda.local.array(count, np.bool_)
-        find_heads(bounds, lead(x).size, tile, heads)
-        valid = load(pick(x, slice(start, end)), items, start)
-        scan(items, heads, items, state, cuda.blockIdx.x, valid=valid, stamp=stamp, initial=initial)
-        return tile
-
-    return lead, scan_tile
-
-
-def _head_finder(policy: Policy) -> Any:
-    """A device function that sets `heads` for the thread's items. The whole block calls it."""
-    threads, count = policy.knobs["threads_per_block"], policy.knobs[ITEMS.name]
-
-    @cuda.jit(device=True, forceinline=True)
-    def find_heads(bounds: Any, length: int, tile: Any, heads: Any) -> None:
-        start, end, first_segment, end_segment = tile
-        masks = cuda.shared.array(threads, np.uint32)
-        rank = np.int64(cuda.threadIdx.x)
-        masks[rank] = 0
-        cuda.syncthreads()
-        # A segment whose end lies in the tile before may have its successor's head in this one.
-        segment = first_segment - 1 + rank
-        while segment < end_segment:
-            head = segment_end(bounds, segment, length)
-            if start <= head < end:
-                offset = np.uint32(head - start)
-                owner = np.uint32(offset // np.uint32(count))
-                cuda.atomic.or_(masks, owner, np.uint32(1 << offset - owner * count))
-            segment += threads
-        cuda.syncthreads()
-        mask = masks[rank]
-        for i in range(count):
-            heads[i] = np.uint32(mask & np.uint32(1 << i)) != 0
-
-    return find_heads

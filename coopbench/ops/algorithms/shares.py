@@ -1,4 +1,4 @@
-"""How a tile program is handed its items: a row, a part of one, or a few columns. segments.py adds ragged arrays.
+"""How a tile program is handed its items: a row, a part of one, or a few columns. Other files add further shares.
 
 A kernel is written once for all of these. It asks its `Share` where its items are, and to load, scan, reduce and store
 them, with a list that has a tile for each of its rows. All the methods but the properties are in the tile language.
@@ -7,7 +7,7 @@ The kernel's parameter `sizes` has the lengths of the batch axes, and `links` ha
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class Combiner(NamedTuple):
     def identity(self) -> Any:
         """None for the user's own."""
         return operators.identity(self.op, self.work.numpy) if self.ufunc else None
+
+    @property
+    def of_nothing(self) -> Any:
+        """The result for no items: the identity, or else zeros."""
+        return self.identity if self.ufunc else np.zeros((), self.work.numpy)[()]
 
 
 class Place(NamedTuple):
@@ -103,11 +108,8 @@ class Share:
 
     packings: tuple[Packing, ...] = ()
     ahead: int = 0
-
-    @property
-    def slots(self) -> tuple[int, ...]:
-        """A number for each of a program's rows."""
-        return tuple(range(self.packings[0].columns if self.packings else 1))
+    #: How many parts a row has in the example call that the kernel is lowered for.
+    example_parts: ClassVar[int] = 1
 
     def locate(self, sizes: Any, x: Any, links: Any) -> Any:
         """This program's place in `x`, and in any other array of that shape."""
@@ -150,9 +152,9 @@ class Share:
                 # Only a wrapper can call the user's own operator.
                 write(slot, slice(None), tile.scan(np.full(1, total), combiner.for_tiles, initial=initial))
 
-    def spread(self, place: Any, totals: Any) -> Any:
+    def spread(self, place: Any, tiles: Any, totals: Any) -> Any:
         """From an array with an item for each row, that item for each of the program's tiles."""
-        return [totals_of(totals, place.at, slot)[0] for slot in self.slots]
+        return [totals_of(totals, place.at, slot)[0] for slot, _ in enumerate(tiles)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +164,8 @@ class Parts(Share):
     length: int
     #: Whether the array has one row. That saves a division, and the registers that hold its result.
     is_one_row: bool = False
+    # Parts are counted in 32 bits. With just one more than those hold, the lowering assumes nothing of the count.
+    example_parts: ClassVar[int] = 1 << 32
 
     def _place_of(self, program: Any, sizes: Any, x: Any, links: Any) -> Any:
         # A grid has under 2^31 blocks, and a 64-bit division would cost more than a small part's work.
@@ -188,13 +192,16 @@ class ColumnLinks(NamedTuple):
 class ColumnParts(Share):
     """The grid's second axis counts the parts of columns. A reduction gives a result for each part."""
 
+    example_parts: ClassVar[int] = 1 << 24
+
     def _place_of(self, program: Any, sizes: Any, x: Any, links: ColumnLinks) -> Any:
         number = tile.program_id(1)
         start = number * links.length
         return Place(place_in(sizes, program), slice(start, start + links.length), number, links)
 
     def scan(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
-        starts = [totals_of(place.links.running, place.at, slot)[max(place.number - 1, 0)] for slot in self.slots]
+        before = max(place.number - 1, 0)
+        starts = [totals_of(place.links.running, place.at, slot)[before] for slot, _ in enumerate(tiles)]
         if combiner.ufunc:
             # One path for all the parts takes fewer registers than two.
             first = combiner.identity if initial is None else initial
@@ -211,6 +218,11 @@ WHOLE_ROW = Share()
 def _scanned(tiles: Any, combiner: Combiner, starts: Any) -> Any:
     op, dtype, pairs = combiner.for_tiles, combiner.work.numpy, zip(tiles, starts, strict=True)
     return [tile.scan(t, op, exclusive=combiner.is_exclusive, initial=start, dtype=dtype) for t, start in pairs]
+
+
+def as_scalar(initial: Any, combiner: Combiner) -> Any:
+    """A struct may be given as the tuple of its fields. None stays as it is."""
+    return None if initial is None else np.full(1, initial, combiner.work.numpy)[0]
 
 
 def place_in(batch: Any, row: Any) -> Any:

@@ -46,11 +46,8 @@ COLUMNS = "columns_per_program"
 #: A program takes no longer row than this.
 WIDEST_ROW = 1 << 30
 _EXAMPLE_ROW_BITS = 36
-# A row's parts are counted in 32 bits. With just one more than those hold, the lowering assumes nothing of the count.
-_EXAMPLE_PARTS = 1 << 32
-_EXAMPLE_COLUMN_PARTS = 1 << 24
 _EXAMPLE_TURNS = 1 << 20
-_EXAMPLE_VECTOR_LENGTH = 1 << 62
+_EXAMPLE_VECTOR_LENGTH = 1 << 61
 # What each thread has of a part.
 _BYTES_OF_PARTS, _MOST_ITEMS_OF_PARTS = 64, 16
 _SIMULATED_THREADS = 4
@@ -143,17 +140,14 @@ def launch_rows(
     described |= _example_call(knobs, share, len(batch), rows, others)
 
     threads = knobs[THREADS.name]
-    programs, layers, _ = _grid(share, product(batch), split.parts)
+    count = product(batch)
+    programs, layers = (count, split.parts) if isinstance(share, ColumnParts) else (count * split.parts, 1)
     blocks = ceil_div(programs, threads // (knobs.get("lanes") or threads)) * knobs.get(CLUSTER.name, 1)
     if split.share is WHOLE_ROW and planner.target and _is_elastic(knobs, options.get("combiner")):
         threads = int(minimum(WARP * ceil_div(width, WARP * knobs[ITEMS.name]), threads))
         described["is_elastic"] = True
     passed = [each for each in leaves([*batch, *rows.values(), *others.values()]) if each is not None]
     planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, layers, 1, layers=layers)
-
-
-def _grid(share: Share, rows: Size, parts: Size) -> Grid:
-    return (rows, parts, 1) if isinstance(share, ColumnParts) else (rows * parts, 1, 1)
 
 
 def for_each_part(planner: Planner, x: View, item: ItemType, parts: Size) -> View:
@@ -170,10 +164,6 @@ def _fitted(share: Share, knobs: Knobs, rows: Sequence[View]) -> Share:
     packings = tuple(Packing(view.item, columns) for view in rows) if columns > 1 else ()
     ahead = ceil_div(knobs.get("ahead_kib", 0) * 1024, capacity(knobs) * rows[0].item.size)
     return replace(share, packings=packings, ahead=int(ahead))
-
-
-def _is_part(share: Share) -> bool:
-    return isinstance(share, Parts | ColumnParts)
 
 
 def _in_groups(view: View, count: int) -> View:
@@ -198,16 +188,15 @@ def _example_call(
     knobs: Knobs, share: Share, batch_axes: int, rows: Mapping[str, Any], others: Mapping[str, Any]
 ) -> dict[str, Any]:
     vector = knobs.get(tile_knobs.VECTOR.name, 1)
-    batch, part = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, capacity(knobs)
+    batch, part, parts = (1 << _EXAMPLE_ROW_BITS // batch_axes,) * batch_axes, capacity(knobs), share.example_parts
     if isinstance(share, ColumnParts):
-        parts, part = _EXAMPLE_COLUMN_PARTS, part * _EXAMPLE_TURNS
+        part *= _EXAMPLE_TURNS
         width = (parts - 1) * part + vector
     elif isinstance(share, Parts):
         # The last part may have any length, unless the knobs were fitted to rows that end at a whole vector.
-        parts, has_whole_vectors = _EXAMPLE_PARTS, knobs.get(ANY_WIDTH) == IN_PASSES
-        width = (parts - 1) * part + (vector if has_whole_vectors else 1)
+        width = (parts - 1) * part + (vector if knobs.get(ANY_WIDTH) == IN_PASSES else 1)
     else:
-        parts, width = 1, part if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
+        width = part if knobs[ANY_WIDTH].startswith(HELD) else WIDEST_ROW
 
     def example_rows(view: View) -> View:
         shape = *view.shape[: -batch_axes - 1], *batch, width
@@ -225,7 +214,8 @@ def _example_call(
         if not isinstance(value, View):
             # The only plain number is the length of a part.
             return None if value is None else part
-        shape = (*batch, *value.shape[batch_axes:-1], parts) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
+        last = _EXAMPLE_VECTOR_LENGTH if isinstance(share, Parts) else parts
+        shape = (*batch, *value.shape[batch_axes:-1], last) if len(value.shape) > 1 else (_EXAMPLE_VECTOR_LENGTH,)
         return _example(value, shape, _alignment(value, 1), may_be_dense=False)
 
     example = {
@@ -233,8 +223,7 @@ def _example_call(
         **{name: map_leaves(example_rows, each) for name, each in rows.items()},
         **{name: map_leaves(example_other, each) for name, each in others.items()},
     }
-    programs, layers, _ = _grid(share, product(batch), parts)
-    return {"example": example, "grid": (min(programs, _EXAMPLE_VECTOR_LENGTH), layers, 1)}
+    return {"example": example, "grid": (product(batch), parts if isinstance(share, ColumnParts) else 1, 1)}
 
 
 def _as_tuples(argument: Any) -> Any:
@@ -307,7 +296,9 @@ def lowered_kernel(
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
     program, of_tiles = read_example(write(**options), example, grid), Policy(knobs, arch=policy.arch)
     # The length of a part is unknown to the lowering as it is.
-    lowered = (lower if _is_part(options.get("share", WHOLE_ROW)) else lower_for_any_width)(program, of_tiles, cuda)
+    lowered = (lower if options.get("share", WHOLE_ROW).example_parts > 1 else lower_for_any_width)(
+        program, of_tiles, cuda
+    )
     assert lowered and not lowered.temporaries, f"{program.name} cannot be lowered for any width with {knobs}"
     assert lowered.launched_threads or not is_elastic, f"{program.name} needs all its warps with {knobs}"
     return cuda.jit(lowered.function)

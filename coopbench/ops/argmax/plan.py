@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from coopbench.ops.algorithms.item_maps import ItemMap
+from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.core.axes import axis_numbers
 from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
@@ -33,9 +34,9 @@ def plan_places(planner: Planner, call: Call, results: Sequence[View], *, larges
     item_map = ItemMap(_ranker(x.item, largest, is_packed), (x.item,), takes_place=True)
     if is_packed:
         # A named operator may take the items in any order, which is quicker.
-        fold = Fold("max", UINT64, item_map=item_map, place_of=_packed_place)
+        fold = Fold(Combiner("max", UINT64), item_map=item_map, place_of=_packed_place)
     else:
-        fold = Fold(_better, _RANKED, item_map=item_map, place_of=_place)
+        fold = Fold(Combiner(_better, _RANKED), item_map=item_map, place_of=_place)
     plan_along(planner, call, [x], results[0], fold)
 
 

@@ -3,13 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import cuda
 
-from coopbench.ops.algorithms.item_maps import ItemMap, source_argument
+from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.core.functions import OwnFunction, as_stated, parse_item_function
 from coopbench.ops.core.offsets import check_offsets, offsets_input
@@ -140,73 +138,58 @@ _INPUT_NAMES = "x", *FURTHER_ARRAYS, "initial", "offsets"
 fold_operation = functools.partial(Operation, input_names=_INPUT_NAMES, stated_options=_stated_options)
 
 
-class InitialKind(Enum):
-    """What a kernel's parameter `initial` holds."""
-
-    ABSENT = "absent"
-    VALUE = "value"
-    #: A matrix of one item.
-    ARRAY = "array"
-
-
 class Fold(NamedTuple):
     """What a kernel computes.
 
     Attributes:
-        work: The type to compute in.
-        initial: The kernel's argument of that name.
+        initial: The kernel's argument of that name: a number, a struct's fields, a vector of one item, or None.
         item_map: Makes the items to fold from those of the arrays.
-        place_of: If set, the results are indices, which it gives for totals. Numba and tile kernels can both call it.
+        place_of: If set, the results are indices, which it gives for totals.
     """
 
-    op: Any
-    work: ItemType
-    initial_kind: InitialKind = InitialKind.ABSENT
-    initial: Argument = 0
+    combiner: Combiner
+    initial: Argument | None = None
     item_map: ItemMap | None = None
     place_of: Callable[[Any], Any] | None = None
 
     @property
-    def options(self) -> dict[str, Any]:
-        options = {"op": self.op, "work": self.work, "initial_kind": self.initial_kind, "item_map": self.item_map}
-        return options | {"place_of": self.place_of} if self.place_of else options
+    def work(self) -> ItemType:
+        return self.combiner.work
 
     @property
-    def combiner(self) -> Combiner:
-        return Combiner(self.op, self.work)
+    def commutes(self) -> bool:
+        """Only a named operator is known to."""
+        return isinstance(self.combiner.op, str)
 
     def source(self, arrays: Sequence[View]) -> Any:
         """A kernel's parameter `x`."""
-        return source_argument(self.item_map, arrays)
+        return tuple(arrays) if self.item_map else arrays[0]
 
     def of_parts(self) -> "Fold":
         """For the parts of a row, whose totals are folded again."""
-        return Fold(self.op, self.work, item_map=self.item_map)
+        return Fold(self.combiner._replace(is_exclusive=False), item_map=self.item_map)
 
     def of_totals(self) -> "Fold":
-        return self._replace(item_map=None)
+        """For those totals."""
+        return self._replace(combiner=self.combiner._replace(is_exclusive=False), item_map=None)
 
 
-def plan_fold(planner: Planner, call: Call, result: ItemType) -> Fold:
+def plan_fold(planner: Planner, call: Call, result: ItemType, *, is_exclusive: bool = False) -> Fold:
     op, initial = operator_of(call), call["initial"]
     work = _work_type(op, result)
-    fold = Fold(op, work, item_map=item_map_of(call))
-    if initial is None:
-        return fold
-    if not isinstance(initial, View):
-        return fold._replace(
-            initial_kind=InitialKind.VALUE, initial=converted(planner.plan, initial.slot, work, "initial")
-        )
-    if not _converts(initial.item, result):
-        raise ValueError(f"initial has dtype {initial.item}, and the result has {result}. Convert it, or pass dtype=.")
-    return fold._replace(initial_kind=InitialKind.ARRAY, initial=planner.input_rows(initial, 0))
+    if isinstance(initial, View):
+        if not _converts(initial.item, result):
+            raise ValueError(
+                f"initial has dtype {initial.item}, and the result has {result}. Convert it, or pass dtype=."
+            )
+        initial = planner.input_vector(initial)
+    elif initial is not None:
+        initial = converted(planner.plan, initial.slot, work, "initial")
+    return Fold(Combiner(op, work, is_exclusive), initial, item_map_of(call))
 
 
-def initial_reader(kind: InitialKind) -> Any:
-    """A device function from a kernel's parameter `initial` to what a scan takes as `initial=`."""
-    readers = {
-        InitialKind.ABSENT: lambda initial: None,
-        InitialKind.VALUE: lambda initial: initial,
-        InitialKind.ARRAY: lambda initial: initial[0, 0],
-    }
-    return cuda.jit(device=True)(readers[kind])
+def read_initial(initial: Any, work: ItemType) -> Any:
+    """In a tile kernel, from its parameter `initial` to a scalar or None. A struct is the tuple of its fields."""
+    if np.ndim(initial) == 1:
+        return initial[0].astype(work.numpy)
+    return initial if initial is None or work.is_struct else np.copy(initial).astype(work.numpy)

@@ -1,10 +1,7 @@
-"""What the folds of rows share: who takes a row, with which knobs, and how a tile kernel reads its arguments."""
+"""What the folds of rows share: who takes a row, and with which knobs."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from coopbench.ops.algorithms.tile_rows import WIDEST_ROW
 from coopbench.ops.core.planner import Planner
@@ -20,8 +17,6 @@ from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Policy
 from coopbench.tuning.workload.workload import Workload
-
-from .fold import Fold, InitialKind
 
 #: With this many rows, a GPU is kept busy by a block for each, unless they are so long that the last ones hold it up.
 MANY_ROWS = 2048
@@ -85,17 +80,3 @@ def tabled_type(item: ItemType) -> ItemType | None:
     if item.size not in _TABLED_BYTES:
         return None
     return item if item.is_real else item.unsigned
-
-
-def initial_argument(fold: Fold) -> dict[str, Any]:
-    """For a tile kernel."""
-    if fold.initial_kind is InitialKind.ABSENT:
-        return {"initial": None}
-    return {"initial": fold.initial.flattened() if isinstance(fold.initial, View) else fold.initial}
-
-
-def read_initial(initial: Any, work: ItemType) -> Any:
-    """In a tile kernel, from its parameter `initial` to a scalar or None. A struct is the tuple of its fields."""
-    if np.ndim(initial) == 1:
-        return initial[0].astype(work.numpy)
-    return initial if initial is None or work.is_struct else np.copy(initial).astype(work.numpy)

@@ -1,46 +1,40 @@
-"""How the kernel on segments writes a result."""
+"""The tile kernels of a reduction."""
 
 from typing import Any
 
-from numba import cuda
+import numpy as np
 
-from coopbench.ops.folds.fold import InitialKind, initial_reader
-from coopbench.primitives import warp
+from coopbench.ops.algorithms.item_maps import ItemMap, row_reader
+from coopbench.ops.algorithms.shares import WHOLE_ROW, Combiner, Share, totals_of
+from coopbench.ops.folds.fold import read_initial
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.results.policy import Policy
 
 
-def result_writer(
-    policy: Policy,
-    op: Any,
-    work: ItemType,
-    initial_kind: InitialKind,
+def reduced(
+    combiner: Combiner,
+    item_map: ItemMap | None = None,
     place_of: Any = None,
-    *,
-    is_empty: bool = False,
+    narrow: ItemType | None = None,
+    share: Share = WHOLE_ROW,
 ) -> Any:
-    """A device function that writes a row's result."""
-    if place_of:
-        find_place = cuda.jit(device=True)(place_of)
+    """`narrow` is a type that is enough for the fold of a program's own items."""
+    read = row_reader(share, item_map, narrow or combiner.work)
 
-        @cuda.jit(device=True)
-        def write_place(out: Any, index: Any, total: Any, initial: Any) -> None:
-            out[index] = -1 if is_empty else find_place(total)
+    def reduce(sizes: Any, x: Any, out: Any, initial: Any, links: Any) -> None:
+        place, tiles = read(sizes, x, links)
 
-        return write_place
+        def write(slot: int, index: Any, total: Any, start: Any = 0, is_empty: Any = False) -> None:
+            result = np.where(is_empty, -1, place_of(total) - start) if place_of else total
+            totals_of(out, place.at, slot)[index] = result.astype(out.dtype)
 
-    # A scan by a warp of one thread applies the operator to the initial value and the total. If it is exclusive, it
-    # gives the initial value or the identity alone, which is an empty row's result.
-    factory = warp.exclusive_scan if is_empty else warp.inclusive_scan
-    prepend = factory(work, None, 1, threads_per_warp=1, op=op, policy=policy)
-    read_initial = initial_reader(initial_kind)
-    is_total_alone = initial_kind is InitialKind.ABSENT and not is_empty
+        share.reduce(place, tiles, combiner, read_initial(initial, combiner.work), write)
 
-    @cuda.jit(device=True)
-    def write_result(out: Any, index: Any, total: Any, initial: Any) -> None:
-        if is_total_alone:
-            out[index] = total
-        else:
-            out[index] = prepend(total, initial=read_initial(initial))
+    return reduce
 
-    return write_result
+
+def empty_rows(combiner: Combiner, share: Share) -> Any:
+    def fill(sizes: Any, out: Any, initial: Any, links: Any) -> None:
+        value = combiner.identity if initial is None else read_initial(initial, combiner.work)
+        share.store(share.locate(sizes, out, links), out, [np.full(out.shape[-1], value, combiner.work.numpy)])
+
+    return fill

@@ -5,7 +5,7 @@ from typing import Any
 
 from coopbench.ops.algorithms.chained_parts import chain_parts
 from coopbench.ops.algorithms.item_maps import mapped_type
-from coopbench.ops.algorithms.shares import Parts
+from coopbench.ops.algorithms.shares import Combiner, Parts
 from coopbench.ops.algorithms.tile_rows import WHOLE_ROWS, Split, capacity, for_each_part, into_parts, launch_rows
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import LONG
@@ -14,7 +14,6 @@ from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import (
     any_size_policy,
     held_type,
-    initial_argument,
     program_policy,
     suits_programs,
     untabled_policy,
@@ -26,7 +25,7 @@ from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
 
-from .row_kernel import empty_rows, reduced
+from .kernels import empty_rows, reduced
 from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 
 #: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
@@ -45,7 +44,7 @@ def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *
     """Fold along the arrays' last axis. `out` has their other axes. `has_totals` is for `plan_totals`."""
     *arrays, out = planner.rows(arrays, [out.with_axis()])
     x = arrays[0]
-    width, commutes = x.shape[-1], isinstance(fold.op, str)
+    width, commutes = x.shape[-1], fold.commutes
     # Items that are folded as wider integers take no more room or time to load, so their own policy suits them.
     is_widened = commutes and fold.work.is_integer and (fold.item_map or x.item.kind in "biu")
     item = widest_item(arrays) if is_widened else held_type(arrays, fold.work)
@@ -53,11 +52,11 @@ def plan_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, *
         _plan_columns(planner, arrays, out, fold)
     elif width == 0:
         policy = untabled_policy(planner, fold.work, 1, [out], commutes=False)
-        launch_rows(planner, policy, empty_rows, {"combiner": fold.combiner}, {"out": out}, initial_argument(fold))
+        launch_rows(planner, policy, empty_rows, {"combiner": fold.combiner}, {"out": out}, {"initial": fold.initial})
     elif has_totals and (size := next((each for each in SIZES_OF_TOTALS if width <= each), None)):
-        _launch_programs(planner, untabled_policy(planner, item, size, arrays, commutes), arrays, out, fold)
+        launch_reduce(planner, untabled_policy(planner, item, size, arrays, commutes), arrays, out, fold)
     elif suits_programs(x, item) or (commutes and _suits_clusters(planner, x)):
-        _launch_programs(planner, program_policy(planner, WORKLOAD, item, arrays, commutes), arrays, out, fold)
+        launch_reduce(planner, program_policy(planner, WORKLOAD, item, arrays, commutes), arrays, out, fold)
     else:
         _plan_long_rows(planner, arrays, out, fold, item)
 
@@ -76,14 +75,14 @@ def _suits_clusters(planner: Planner, x: View) -> bool:
     return bool((count * blocks >= planner.multiprocessors) | (row_bytes <= blocks * QUICK_BYTES))
 
 
-def _launch_programs(
+def launch_reduce(
     planner: Planner, policy: Policy, arrays: Sequence[View], out: View, fold: Fold, split: Split = WHOLE_ROWS
 ) -> None:
     item = mapped_type(arrays[0].item, fold.item_map, fold.work)
     length = split.share.length if isinstance(split.share, Parts) else arrays[0].shape[-1]
     options = {"combiner": fold.combiner, "item_map": fold.item_map, "place_of": fold.place_of}
-    options["narrow"] = _total_type(fold.op, item, fold.work, length)
-    others = {"out": out, **initial_argument(fold)}
+    options["narrow"] = _total_type(fold.combiner.op, item, fold.work, length)
+    others = {"out": out, "initial": fold.initial}
     launch_rows(planner, policy, reduced, options, {"x": fold.source(arrays)}, others, split)
 
 
@@ -96,13 +95,13 @@ def _total_type(op: Any, item: ItemType, work: ItemType, length: Size) -> ItemTy
 
 
 def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: Fold, item: ItemType) -> None:
-    x, commutes = arrays[0], isinstance(fold.op, str)
-    if x.item == fold.work == BOOL and commutes and fold.op in _ON_BYTES_OF_BOOLS and not fold.item_map:
-        arrays, fold = [x.seen_as(UINT8)], fold._replace(op=_ON_BYTES_OF_BOOLS[fold.op], work=UINT8)
+    x, commutes = arrays[0], fold.commutes
+    if x.item == fold.work == BOOL and commutes and fold.combiner.op in _ON_BYTES_OF_BOOLS and not fold.item_map:
+        arrays, fold = [x.seen_as(UINT8)], fold._replace(combiner=Combiner(_ON_BYTES_OF_BOOLS[fold.combiner.op], UINT8))
     policy = program_policy(planner, WORKLOAD, item, arrays, commutes, size=LONG)
     split = into_parts(policy, x)
     if commutes and (split.parts <= capacity(policy.knobs)) & (row_count(x) <= FEW_LONG_ROWS):
-        _launch_programs(planner, policy, arrays, out, fold, chain_parts(planner, policy, x, fold.combiner))
+        launch_reduce(planner, policy, arrays, out, fold, chain_parts(planner, policy, x, fold.combiner))
     else:
         plan_totals(planner, plan_parts(planner, policy, arrays, fold, split), out.without_last_axis(), fold)
 
@@ -113,11 +112,11 @@ def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fol
     if split := split_columns(planner, policy, arrays[0], least_blocks=planner.multiprocessors * 3 // 2):
         plan_totals(planner, plan_parts(planner, policy, arrays, fold, split), out.without_last_axis(), fold)
     else:
-        _launch_programs(planner, policy, arrays, out, fold)
+        launch_reduce(planner, policy, arrays, out, fold)
 
 
 def plan_parts(planner: Planner, policy: Policy, arrays: Sequence[View], fold: Fold, split: Split) -> View:
     """The total of each part."""
     totals = for_each_part(planner, arrays[0], fold.work, split.parts)
-    _launch_programs(planner, policy, arrays, totals, fold.of_parts(), split)
+    launch_reduce(planner, policy, arrays, totals, fold.of_parts(), split)
     return totals

@@ -31,8 +31,7 @@ from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.results.policy import Knobs, Policy
 
-from .row_kernel import reduced
-from .segment_kernel import reduce_segments
+from .kernels import reduced
 
 #: A cluster has at most a block for this much of a row.
 LEAST_BLOCK_BYTES = 1 << 15
@@ -101,5 +100,5 @@ WORKLOAD = tile_workload(
     constraints=[_suits_size, uses_all_blocks, _suits_parts],
     restrictions=[for_alignment],
 )
-SEGMENT_WORKLOAD = segment_workload("segment_reduce", reduce_segments, _SUMS)
+SEGMENT_WORKLOAD = segment_workload("segment_reduce", _SUMS)
 COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

@@ -40,7 +40,7 @@ from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
 from coopbench.primitives.tile.survey import LONGEST_HELD
 from coopbench.results.policy import Knobs, Policy
 
-from .kernels import scan_segments, scanned
+from .kernels import scanned
 
 _LEAST_BYTES_PER_THREAD = 32
 _STRUCT_BYTES_PER_THREAD, _MOST_STRUCTS_PER_THREAD = 128, 8
@@ -106,7 +106,7 @@ _LONG_PINS = {
 WORKLOAD = tile_workload(
     "scan", _make, _RUNNING_SUMS, _by_rule, size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE)
 )
-SEGMENT_WORKLOAD = segment_workload("segment_scan", scan_segments, _RUNNING_SUMS)
+SEGMENT_WORKLOAD = segment_workload("segment_scan", _RUNNING_SUMS)
 COLUMN_WORKLOAD = column_workload("column_scan", _RUNNING_SUMS)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",

@@ -1,4 +1,4 @@
-"""The softmax of rows. A summary of some items is their largest, and the sum of their powers relative to that."""
+"""The tile kernels. A summary of some items is their largest, and the sum of their powers relative to that."""
 
 import math
 from typing import Any
@@ -24,6 +24,11 @@ def widest_cluster_row(item: ItemType) -> int:
 def summary_type(item: ItemType) -> ItemType:
     real = widened(item).numpy
     return parse_dtype(np.dtype([("top", real), ("total", real)], align=True))
+
+
+def as_summary(item: Any) -> Any:
+    """An item map. As in a row, infinity makes every result NaN."""
+    return item, np.where(item == np.inf, item - item, 1)
 
 
 def join_summaries(a: Any, b: Any) -> Any:
@@ -71,7 +76,7 @@ def normalised_parts(work: ItemType, share: Share) -> Any:
 
     def normalise(sizes: Any, x: Any, out: Any, summaries: Any, links: Any) -> None:
         place, tiles = read(sizes, x, links)
-        pairs = zip(tiles, share.spread(place, summaries), strict=True)
+        pairs = zip(tiles, share.spread(place, tiles, summaries), strict=True)
         share.store(place, out, [np.exp(t - summary["top"]) * (1 / summary["total"]) for t, summary in pairs])
 
     return normalise

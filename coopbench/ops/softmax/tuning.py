@@ -8,7 +8,6 @@ from numpy.random import Generator
 
 from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import widened
-from coopbench.ops.reduce.segment_kernel import reduce_segments
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import LANES, row_workload, size_within
@@ -104,7 +103,7 @@ WORKLOAD = tile_workload(
     constraints=[is_sensible, uses_all_blocks, _prefetch_can_gain],
     **_SETTINGS,
 )
-SEGMENT_WORKLOAD = segment_workload("segment_softmax", reduce_segments, _SOFTMAX, **_SETTINGS)
+SEGMENT_WORKLOAD = segment_workload("segment_softmax", _SOFTMAX, **_SETTINGS)
 COLUMN_WORKLOAD = column_workload("column_softmax", _SOFTMAX, {"threads_per_sm": 0}, **_SETTINGS)
 LONG_WORKLOAD = row_workload(
     "long_softmax",

@@ -1,17 +1,20 @@
 """The workloads of the kernels on segments, whose tiles hold items and segments' ends alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from coopbench.ops.core.row_sizes import TILE_BYTES, power_of_two_up_to
+from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM
 from coopbench.results.policy import Knobs
 
-from .rows import LOOK_BACK_GUESS, RowWorkload
+from .rows import LOOK_BACK_GUESS, RowWorkload, knobs_of
 from .samples import Array, DType, RowTask, random_rows
 from .tiles import any_size_workload
 
@@ -33,8 +36,12 @@ _LONGEST = 200
 
 
 def for_wide_items(knobs: Knobs, rows: Sequence[View], work: ItemType) -> Knobs:
+    """A tile starts at any item, so it is transposed. A reduction also keeps all of it in shared memory."""
     widest_bytes = max(work.size, *(view.item.size for view in rows))
-    return {ITEMS.name: min(max(_BYTES_PER_THREAD // widest_bytes - 1, 0) | 1, knobs[ITEMS.name], MOST_ITEMS)}
+    items = min(max(_BYTES_PER_THREAD // widest_bytes - 1, 0) | 1, knobs[ITEMS.name], MOST_ITEMS)
+    threads = min(knobs[THREADS.name], power_of_two_up_to(TILE_BYTES // (items * widest_bytes)))
+    transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
+    return {THREADS.name: threads, ITEMS.name: items, **transposes}
 
 
 class SegmentTask(RowTask):
@@ -54,8 +61,8 @@ class SegmentTask(RowTask):
         return {"out": np.tile(np.concatenate(results), len(x) // bounds[-1])}
 
 
-def segment_workload(name: str, make: Callable[..., Any], task: RowTask, **settings: Any) -> RowWorkload:
+def segment_workload(name: str, task: RowTask, **settings: Any) -> RowWorkload:
     """`task` is that of the workload for rows."""
     of_segments = SegmentTask(task.work, task.on_rows, has_exact_sums=task.has_exact_sums)
     space = {"knobs": {"ahead_kib": (4096, 0, 2048, 8192)}, "pin": _PINS, "restrictions": [for_wide_items]}
-    return any_size_workload(name, make, of_segments, _USUAL, **space, **settings)
+    return any_size_workload(name, knobs_of(block.segmented_look_back_scan), of_segments, _USUAL, **space, **settings)

@@ -40,7 +40,7 @@ from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD
 
 from .alignment import for_alignment, has_few_rows
-from .rows import RowWorkload, row_workload
+from .rows import DeclaredWorkload, RowWorkload, row_workload
 from .samples import DType, RowTask
 
 #: Up to this width there are four sizes to an octave, and beyond it one.
@@ -230,7 +230,7 @@ def tile_workload(
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _AnySizeWorkload(RowWorkload):
+class _AnySizeWorkload(DeclaredWorkload):
     def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
         return self.guess(dtype, LONG) if self.guess else None
 
