@@ -83,6 +83,6 @@ def test_a_loop_that_only_reads_a_buffer_and_writes_its_own_slices_has_its_barri
             tile.store(out[start : start + 64], running[tile.load(indices[start : start + 64])])
 
     source = cb.compile(kernel[1], [normal(1000), np.arange(640), normal(640)], arch="sm_90").source
-    before, within = source.split("for start")
+    before, within = re.split(r"\n +for start", source)
     assert "barrier()" in before
     assert "barrier()" not in within
