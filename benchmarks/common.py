@@ -22,8 +22,10 @@ from coopbench.tuning.workload.workload import Workload
 ROUNDS = 101
 _WITHOUT_SHIPPED = """
 import os, pathlib
-from coopbench.results import paths
-paths.SHIPPED_TABLES = paths.SHIPPED_TRIALS = pathlib.Path(os.environ["COOPBENCH_HOME"], "nothing")
+from coopbench.results import archive, paths
+paths.SHIPPED_TABLES = pathlib.Path(os.environ["COOPBENCH_HOME"], "no tables")
+paths.SHIPPED_TRIALS = pathlib.Path(os.environ["COOPBENCH_HOME"], "no trials")
+archive.replace_shipped_files([])
 from coopbench.cli import main
 main()
 """

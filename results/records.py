@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import gzip
+import io
 import json
 import math
 import re
@@ -17,12 +18,15 @@ from typing import Any, Literal
 import msgspec
 
 from . import schema
+from .archive import PackedFile
 from .entries import Knobs, Problem, Source, StoredSource, check_shape
 from .schema import ArchName, Count, FieldError, Name, NonNegative, Positive, PositiveCount, Real, Versions
 
 FORMAT = 1
 _MAX_LINE_BYTES = 4 << 20
 _YEARS = range(1970, 2200)
+
+RecordsFile = Path | PackedFile
 
 #: The entrants of every benchmark: our tuned kernel, that kernel with CUB's default knobs, and the ceiling.
 OURS = "coopbench"
@@ -147,14 +151,14 @@ def file_stem(workload: str) -> str:
     return re.sub(r"[^\w.]", "_", workload, flags=re.ASCII)[:60] + "-"
 
 
-def read_records(path: Path) -> tuple[Study, list[Trial]]:
+def read_records(path: RecordsFile) -> tuple[Study, list[Trial]]:
     """Read a `.jsonl` or `.jsonl.gz` file. A last line with no newline was cut short by a kill, and is left out."""
     with open_records(path, needs_last_newline=True) as (study, rows):
         return study, [Trial(**msgspec.structs.asdict(row)) for row in rows]
 
 
 @contextlib.contextmanager
-def open_records(path: Path, *, needs_last_newline: bool = False) -> Iterator[tuple[Study, Iterator[Any]]]:
+def open_records(path: RecordsFile, *, needs_last_newline: bool = False) -> Iterator[tuple[Study, Iterator[Any]]]:
     """A file's study, and its trials one by one, as light objects that have the fields of a `Trial`.
 
     A last line that is not whole is left out. With `needs_last_newline`, a whole one that has no newline is too.
@@ -168,9 +172,15 @@ def open_records(path: Path, *, needs_last_newline: bool = False) -> Iterator[tu
         raise ValueError(f"cannot read the trial records in {path}: {error}") from None
 
 
-def _numbered_lines(path: Path, needs_last_newline: bool) -> Generator[tuple[int, bytes], None, None]:
+def _open(path: RecordsFile) -> io.BufferedIOBase:
+    if isinstance(path, PackedFile):
+        return io.BytesIO(path.content)
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def _numbered_lines(path: RecordsFile, needs_last_newline: bool) -> Generator[tuple[int, bytes], None, None]:
     """The lines that are not blank."""
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+    with _open(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
             if not line.endswith(b"\n"):
                 if len(line) == _MAX_LINE_BYTES:

@@ -1,20 +1,15 @@
 """Copies the measured tables and trial records of a COOPBENCH_HOME into the package: ship.py HOME"""
 
-import gzip
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from coopbench.results import paths
+from coopbench.results.archive import PackedFile, replace_shipped_files, shipped_files
 from coopbench.results.benchmark_records import BENCH
 from coopbench.results.entries import Problem
 from coopbench.results.records import read_records
 from coopbench.results.tables import LOCK_NAME, read_table, store_entries, table_for
-from coopbench.results.writing import replace_file
-
-
-def _is_ours(problem: Problem) -> bool:
-    """A user's own kernels and recorded calls are not for the package."""
-    return problem.code in (None, "ops", BENCH) and problem.rows is None
 
 
 def main(home: Path) -> None:
@@ -22,31 +17,39 @@ def main(home: Path) -> None:
         if measured := [entry for entry in read_table(table) if entry.gpu and _is_ours(entry.problem)]:
             print(store_entries(measured, table_for(measured[0], paths.SHIPPED_TABLES)))
     (paths.SHIPPED_TABLES / LOCK_NAME).unlink(missing_ok=True)
-    paths.SHIPPED_TRIALS.mkdir(exist_ok=True)
-    for records in sorted((home / "trials").glob("*.jsonl"), key=lambda path: read_records(path)[0].started):
-        study, trials = read_records(records)
-        if study.gpu and _is_ours(study.problem) and any(trial.final or trial.entrant for trial in trials):
-            replace_file(paths.SHIPPED_TRIALS / f"{records.name}.gz", gzip.compress(records.read_bytes(), mtime=0))
-    _drop_outdone_studies()
+    files = {file.name: file for file in (*shipped_files(), *_finished_studies(home))}
+    replace_shipped_files(_not_outdone(files.values()))
 
 
-def _drop_outdone_studies() -> None:
-    """Those that no entry rests on, and that have fewer trials than a later study of the same problem.
+def _is_ours(problem: Problem) -> bool:
+    """A user's own kernels and recorded calls are not for the package."""
+    return problem.code in (None, "ops", BENCH) and problem.rows is None
 
-    Of a benchmark, only the latest is kept.
+
+def _finished_studies(home: Path) -> Iterator[PackedFile]:
+    """The records of a span are left out, since it has two files for each of its many shapes."""
+    for path in (home / "trials").glob("*.jsonl"):
+        study, trials = read_records(path)
+        is_finished = any(trial.final or trial.entrant for trial in trials)
+        if study.gpu and _is_ours(study.problem) and is_finished and not study.span:
+            yield PackedFile(path.name, path.read_bytes())
+
+
+def _not_outdone(files: Iterable[PackedFile]) -> Iterator[PackedFile]:
+    """A study is outdone if no entry rests on it, and a later study of the same problem has more trials.
+
+    A benchmark is outdone by any later one.
     """
     entries = [entry for table in paths.SHIPPED_TABLES.glob("*.json") for entry in read_table(table)]
     cited = {(entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) for entry in entries}
-    records = [(path, *read_records(path)) for path in paths.SHIPPED_TRIALS.iterdir()]
+    records = [(file, *read_records(file)) for file in files]
     most_trials: dict[object, int] = {}
-    for path, study, trials in sorted(records, key=lambda record: record[1].started, reverse=True):
-        key = study.gpu, study.problem, bool(trials[0].entrant)
-        if trials[0].entrant and key in most_trials:
-            path.unlink()
-            continue
+    for file, study, trials in sorted(records, key=lambda record: record[1].started, reverse=True):
+        is_benchmark = bool(trials[0].entrant)
+        key = study.gpu, study.problem, is_benchmark
         is_cited = any((study.gpu, trial.key, trial.time_ms) in cited for trial in trials)
-        if not is_cited and len(trials) < most_trials.get(key, 0):
-            path.unlink()
+        if key not in most_trials or (not is_benchmark and (is_cited or len(trials) >= most_trials[key])):
+            yield file
         most_trials[key] = max(most_trials.get(key, 0), len(trials))
 
 

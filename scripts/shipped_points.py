@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from coopbench.results import paths
+from coopbench.results.archive import shipped_files
 from coopbench.results.records import OURS, Study, Trial, read_records
 from coopbench.results.reports.noise import SLOWER, verdict_on
 
@@ -74,7 +74,7 @@ class Point:
 
 @functools.cache
 def _shipped() -> list[Point]:
-    records = map(read_records, paths.SHIPPED_TRIALS.glob("bench+*"))
+    records = map(read_records, shipped_files("bench+*"))
     return sorted((Point(*each) for each in records), key=lambda point: _in_natural_order(str(point._axes)))
 
 

@@ -22,7 +22,7 @@ import ship
 
 from coopbench.cli.sources import list_studies
 from coopbench.primitives.machine.targets import current_gpu
-from coopbench.results import paths
+from coopbench.results.archive import shipped_files
 from coopbench.results.entries import Problem
 from coopbench.results.records import read_records
 from coopbench.tuning.search.effort import Settings
@@ -62,8 +62,7 @@ def problem_of(job: Job) -> Problem:
 def shipped_trials(gpu: str | None) -> Counter[Problem]:
     """For each problem, the trials of its longest shipped study on that model of GPU."""
     counts: Counter[Problem] = Counter()
-    for path in paths.SHIPPED_TRIALS.iterdir():
-        study, trials = read_records(path)
+    for study, trials in map(read_records, shipped_files()):
         if study.gpu == gpu:
             count = sum(not trial.final and not trial.entrant for trial in trials)
             counts[study.problem] = max(counts[study.problem], count)

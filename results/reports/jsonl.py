@@ -5,14 +5,13 @@ import operator
 import re
 from collections import defaultdict
 from datetime import datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from coopbench.results.records import Study, open_records
+from coopbench.results.records import RecordsFile, Study, open_records
 
 from .columns import FLAG, ITEMS, KNOB, TEXT, THREADS, TRIAL_FIELDS, TYPES, VERSION, check_size, column
 from .points import write_point
@@ -42,7 +41,7 @@ class RecordColumns:
         self._knobs: dict[tuple[str, Any, type], int] = defaultdict(itertools.count().__next__)
         self.trials = 0
 
-    def add(self, path: Path) -> None:
+    def add(self, path: RecordsFile) -> None:
         chunks = []
         length = 0
         with open_records(path) as (study, rows):
@@ -105,7 +104,7 @@ class RecordColumns:
         )
 
 
-def _study_columns(path: Path, study: Study) -> dict[str, Any]:
+def _study_columns(path: RecordsFile, study: Study) -> dict[str, Any]:
     """The values that all of a file's trials share, by column."""
     name = re.sub(r"\.jsonl(\.gz)?\Z", "", path.name, flags=re.IGNORECASE)
     fields = {key: value for key, value in (vars(study) | study.problem._asdict()).items() if key in TYPES}

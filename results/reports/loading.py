@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from coopbench.results import paths
+from coopbench.results.archive import shipped_files
+from coopbench.results.records import RecordsFile
 
 from .columns import KNOB, check_size, column, encoded, in_order, named, numbers
 from .csv_in import read_export
@@ -37,7 +39,7 @@ def load_results(*sources: TrialSource | Iterable[TrialSource]) -> pd.DataFrame:
         >>> fastest = scans.groupby("knob_threads_per_block").time_ms.min()
     """
     if not sources:
-        return _load(own_records() or _files(SHIPPED), skip_damaged=True)
+        return _load(own_records() or shipped_files(), skip_damaged=True)
     listed = [each for source in sources for each in ([source] if isinstance(source, str | os.PathLike) else source)]
     return _load([file for source in listed for file in _files(source)], skip_damaged=False)
 
@@ -47,7 +49,7 @@ def load_sides(names: Iterable[str], records: list[str] | None) -> list[pd.DataF
 
     @functools.cache
     def pool() -> pd.DataFrame:
-        return load_results(records) if records else _load([*own_records(), *_files(SHIPPED)], skip_damaged=True)
+        return load_results(records) if records else _load([*own_records(), *shipped_files()], skip_damaged=True)
 
     return [load_results(name) if _is_source(name) else select(pool(), [name]) for name in names]
 
@@ -65,8 +67,10 @@ def _records_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*.jsonl*") if path.name.endswith(_RECORDS))
 
 
-def _files(source: TrialSource) -> list[Path]:
-    path = paths.SHIPPED_TRIALS if source == SHIPPED else Path(source).expanduser()
+def _files(source: TrialSource) -> Sequence[RecordsFile]:
+    if source == SHIPPED:
+        return shipped_files()
+    path = Path(source).expanduser()
     advice = f"Name a .jsonl or .jsonl.gz file, a folder of them, a .csv from `coopbench report`, or {SHIPPED}."
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. {advice}")
@@ -79,12 +83,12 @@ def _files(source: TrialSource) -> list[Path]:
     return [path]
 
 
-def _load(files: Sequence[Path], *, skip_damaged: bool) -> pd.DataFrame:
+def _load(files: Sequence[RecordsFile], *, skip_damaged: bool) -> pd.DataFrame:
     records = RecordColumns()
     parts = []
     for path in files:
         try:
-            if path.name.lower().endswith(_EXPORTS):
+            if isinstance(path, Path) and path.name.lower().endswith(_EXPORTS):
                 parts.append(read_export(path))
             else:
                 records.add(path)

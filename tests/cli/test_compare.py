@@ -8,6 +8,7 @@ from made_up import entrants, failure, run, trial, tuned, write, write_estimate
 
 import coopbench as cb
 from coopbench.results import paths
+from coopbench.results.archive import PackedFile, replace_shipped_files
 from coopbench.results.reports.columns import rows_of
 
 
@@ -110,7 +111,8 @@ def test_the_exit_status(tmp_path, second, options, status):
 @pytest.fixture
 def pool(home, tmp_path, monkeypatch):
     """Records of this machine, and one in place of the shipped ones, which take a second to load."""
-    monkeypatch.setattr(paths, "SHIPPED_TRIALS", write(tmp_path / "shipped/1.jsonl", tuned()).parent)
+    monkeypatch.setattr(paths, "SHIPPED_TRIALS", tmp_path / "shipped.tar.gz")
+    replace_shipped_files([PackedFile("1.jsonl", write(tmp_path / "shipped/1.jsonl", tuned()).read_bytes())])
     write(home / "trials/1.jsonl", tuned(0.5), gpu="Acme X100 80GB", run="one", versions={"cub": "0.1.0"})
     write(home / "trials/2.jsonl", tuned(0.4), gpu="Acme X200", run="two", versions={"cub": "0.10.0"})
     write(home / "trials/3.jsonl", tuned(), "copy", gpu="Acme X200", run="two", versions={"cub": "0.10.0"})

@@ -13,6 +13,7 @@ from coopbench.cli.sources import list_studies
 from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results import paths
+from coopbench.results.archive import shipped_files
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table, store_entries, table_for
 from coopbench.tuning.space import policy_choice
@@ -57,13 +58,12 @@ def test_every_study_has_a_winner_that_is_used_as_it_was_measured(home, monkeypa
 
 
 def test_every_winner_has_its_record_and_the_records_are_small():
-    files = list(paths.SHIPPED_TRIALS.iterdir())
-    records = map(read_records, files)
+    records = map(read_records, shipped_files())
     timed = {(study.gpu, trial.key, trial.time_ms) for study, trials in records for trial in trials}
     for table in paths.SHIPPED_TABLES.glob("*.json"):
         for entry in read_table(table):
             assert (entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) in timed
-    assert sum(path.stat().st_size for path in files) < 5_000_000
+    assert paths.SHIPPED_TRIALS.stat().st_size < 1_000_000
 
 
 def test_another_card_borrows_from_the_faster_one(home):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.results import paths
+from coopbench.results.archive import shipped_files
 from coopbench.results.entries import Problem
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Study, Trial, file_stem, read_records
@@ -38,10 +39,9 @@ def earlier_studies(problem: Problem, but: Path | None = None) -> PastStudies:
 
 def read_studies(pattern: str, own_count: int, but: Path | None = None) -> PastStudies:
     """The measured studies in the shipped files that match a pattern, and in that many of the user's latest."""
-    shipped_files = sorted(paths.SHIPPED_TRIALS.glob(f"{pattern}.gz"))
     own_files = sorted(paths.trials_dir().glob(pattern), key=lambda path: path.stat().st_mtime)
-    studies = []
-    for path in (*shipped_files, *own_files[-own_count:]):
+    studies = list(map(read_records, shipped_files(pattern)))
+    for path in own_files[-own_count:]:
         # An empty file is one that another process has only just made.
         if path == but or not path.stat().st_size:
             continue

@@ -12,6 +12,7 @@ from support import python
 import coopbench as cb
 from coopbench.primitives.policy.shapes import DEFAULT_TILE
 from coopbench.results import paths
+from coopbench.results.archive import shipped_files
 from coopbench.results.records import read_records
 from coopbench.results.reports import columns, jsonl
 from coopbench.results.reports.roles import COMMON_TILE
@@ -25,7 +26,7 @@ def winners(*sources):
 
 def test_the_shipped_records_stand_in_until_there_is_a_run(home):
     trials = cb.load_results()
-    lines = [each for path in paths.SHIPPED_TRIALS.iterdir() for each in read_records(path)[1]]
+    lines = [each for path in shipped_files() for each in read_records(path)[1]]
     assert len(trials) == len(lines) > 0
     assert trials.time_ms.sum() == pytest.approx(sum(each.time_ms or 0 for each in lines))
     assert cb.gain_over_defaults(trials).gain.median() > 1
