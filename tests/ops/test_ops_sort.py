@@ -12,7 +12,7 @@ from support import ON_SIMULATOR, assert_same, random_items
 import coopbench as cb
 from coopbench.ops import registry
 from coopbench.ops.core import planner, row_sizes
-from coopbench.ops.sort import long_plan, onesweep
+from coopbench.ops.sort import digit_places, long_plan
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch
 from coopbench.tuning.measure.cases import Case
@@ -91,7 +91,7 @@ def test_a_long_sort_looks_back_over_many_tiles(window):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_a_long_sort_counts_the_tiles_that_it_will_not_wait_for(monkeypatch, empty_cache, dtype):
-    monkeypatch.setattr(onesweep, "MOST_POLLS", 1)
+    monkeypatch.setattr(digit_places, "MOST_POLLS", 1)
     x = patterned("any_bits", dtype, 1 << 21).reshape(2, -1)
     check_sort(x, *fresh("sort")(x, return_indices=True))
 
@@ -105,7 +105,7 @@ def test_a_long_sort_does_not_depend_on_the_order_in_which_blocks_start(monkeypa
 
     run = BlockManager.run
     monkeypatch.setattr(BlockManager, "run", run_last_first)
-    monkeypatch.setattr(onesweep, "MOST_POLLS", 2)
+    monkeypatch.setattr(digit_places, "MOST_POLLS", 2)
     sort = fresh("sort", with_knobs(threads_per_block=32, items_per_thread=11, min_blocks_per_sm=0))
     x = patterned("any_bits", "uint16", LONG)[None]
     check_sort(x, *sort(x, return_indices=True))

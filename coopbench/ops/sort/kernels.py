@@ -49,19 +49,3 @@ def origin_follower(length: int) -> Any:
             tile.store(moved[part], values[np.maximum(order, 0)])
 
     return follow_origins
-
-
-def listed_segments(function: Any) -> Any:
-    """The programs take turns with the first `count[0]` segments of `listed`. See algorithms/segments.py."""
-
-    def run(rows: Any, others: Any) -> None:
-        bounds, listed, count = others
-        place, listed_count = tile.program_id(), count[0]
-        while place < listed_count:
-            segment = max(int(listed[max(place, 0)]), 0)
-            begin = max(int(bounds[max(segment - 1, 0)]), 0) if segment > 0 else 0
-            end = max(int(bounds[segment]), 0) if segment < len(bounds) else rows[0].shape[1]
-            function(*[None if each is None else each[0, begin:end] for each in rows])
-            place += tile.num_programs()
-
-    return run

@@ -1,4 +1,4 @@
-"""The kernels that list the segments by size, and the tiles of the long ones. See algorithms/segments.py."""
+"""The kernels that list a ragged array's segments by size, and the long ones' tiles. See algorithms/segments.py."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda
 
 from coopbench.ops.algorithms.segments import segment_end
+from coopbench.primitives.tile import language as tile
 
 THREADS = 256
 SEGMENTS_PER_THREAD = 4
@@ -53,44 +54,35 @@ def list_segments(shortest: int, sizes: tuple[int, ...]) -> Any:
     return sort_by_size
 
 
-def list_tiles(tile: int) -> Any:
-    """Gives each of the first `counts[number]` segments of `listed` a run of rows in `tiles`, and clears its counts.
+def listed_segments(function: Any) -> Any:
+    """The programs take turns with the first `count[0]` segments of `listed`.
 
-    Its slot is its place on the list. `tile_total[0]` counts the rows that have been given out.
+    The function takes a segment of each array. If there are further arguments, it then takes those, the segment's place
+    on the list, and where it begins.
     """
 
-    @cuda.jit
-    def hand_out_tiles(
-        bounds: Any,
-        length: int,
-        listed: Any,
-        counts: Any,
-        number: int,
-        tiles: Any,
-        tile_total: Any,
-        digit_counts: Any,
-        varying: Any,
-    ) -> None:
-        first_tile = cuda.shared.array(1, np.int64)
-        rank = np.int64(cuda.threadIdx.x)
-        for slot in range(cuda.blockIdx.x, counts[number], cuda.gridDim.x):
-            segment = np.int64(listed[slot])
-            begin = segment_end(bounds, segment - 1, length)
-            size = segment_end(bounds, segment, length) - begin
-            parts = (size + tile - 1) // tile
-            if rank == 0:
-                first_tile[0] = cuda.atomic.add(tile_total, 0, parts)
-                varying[slot] = 0
-            for byte in range(digit_counts.shape[1]):
-                for digit in range(rank, digit_counts.shape[2], THREADS):
-                    digit_counts[slot, byte, digit] = 0
-            cuda.syncthreads()
-            for part in range(rank, parts, THREADS):
-                entry = tiles[first_tile[0] + part]
-                entry[SLOT] = slot
-                entry[PART] = part
-                entry[BEGIN] = begin
-                entry[LENGTH] = size
-            cuda.syncthreads()
+    def run(rows: Any, others: Any) -> None:
+        (bounds, listed, count), further = others[:3], others[3:]
+        place, listed_count = tile.program_id(), count[0]
+        while place < listed_count:
+            segment = max(int(listed[max(place, 0)]), 0)
+            begin = max(int(bounds[max(segment - 1, 0)]), 0) if segment > 0 else 0
+            end = max(int(bounds[segment]), 0) if segment < len(bounds) else rows[0].shape[1]
+            segments = [None if each is None else each[0, begin:end] for each in rows]
+            function(*segments, *((*further, max(place, 0), begin) if len(further) else ()))
+            place += tile.num_programs()
 
-    return hand_out_tiles
+    return run
+
+
+def tile_lister(tile_items: int) -> Any:
+    def list_tiles(x: Any, tiles: Any, tile_total: Any, counts: Any, varying: Any, slot: Any, begin: Any) -> None:
+        """Gives a long segment a run of rows in `tiles`, and clears its counts. `tile_total[0]` counts the rows."""
+        parts = (len(x) + tile_items - 1) // tile_items
+        first = max(cuda.atomic.add(tile_total, 0, parts), 0)
+        own = tiles[first : first + parts]
+        own[:, SLOT], own[:, BEGIN], own[:, LENGTH] = slot, begin, len(x)
+        tile.store(own[:, PART], tile.arange(len(own)))
+        counts[slot, :], varying[slot] = 0, 0
+
+    return list_tiles

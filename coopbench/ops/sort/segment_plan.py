@@ -3,23 +3,25 @@
 Only the GPU knows the segments' sizes, so each kernel is launched, with blocks that take turns with whatever there is.
 """
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 from coopbench.ops.algorithms.keys import SortedRows
-from coopbench.ops.algorithms.row_functions import launch_function
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, part_policy
 from coopbench.ops.algorithms.segment_plan import plan_firsts
 from coopbench.ops.algorithms.tile_rows import team_size
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.primitives.items.dtypes import INT32, INT64
+from coopbench.primitives.policy.knobs import thread_count, tile_size
 from coopbench.primitives.runtime.plan import Members
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum
 from coopbench.primitives.runtime.views import View
+from coopbench.results.policy import Policy
 
 from . import long_plan, tiny_segments
 from .digit_counts import DIGITS, count_segment_digits
-from .kernels import listed_segments, sorting
-from .segment_kernels import SEGMENTS_PER_THREAD, THREADS, TILE_COLUMNS, list_segments, list_tiles
-from .sweep_kernels import move_segment_keys
+from .kernels import sorting
+from .segment_kernels import SEGMENTS_PER_THREAD, THREADS, TILE_COLUMNS, list_segments, listed_segments, tile_lister
 from .tuning import INDEXED_WORKLOAD, WORKLOAD
 
 #: Each is a launch, and a segment pays for the whole of its size.
@@ -49,45 +51,47 @@ def plan_segments(planner: Planner, x: View, bounds: View, to: SortedRows) -> No
     for number, capacity in enumerate(capacities):
         if capacity == 0:
             return
-        listed = _part(lists, starts[number], capacity)
+        listing = bounds, _part(lists, starts[number], capacity), _part(counts, number, 1)
         if number == len(SIZES):
-            _plan_long(planner, x, bounds, listed, counts, tile_total, tickets, to)
-            return
-        workload = INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
-        policy = planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True)
-        threads = policy.knobs["threads_per_block"]
-        per_block = threads // team_size(policy.knobs)
-        programs = _enough_blocks(planner, threads, ceil_div(capacity, per_block)) * per_block
-        arguments = sorting(policy, to.descending), [x, *to.views], bounds, listed, _part(counts, number, 1)
-        launch_function(planner, policy, *arguments, hand=listed_segments, programs=programs)
+            _plan_long(planner, x, to, listing, tile_total, tickets)
+        else:
+            workload = INDEXED_WORKLOAD if to.is_indexed else WORKLOAD
+            policy = planner.policy(workload, x.item, SIZES[number], rows=[x], is_ragged=True)
+            _launch_on_listed(planner, policy, sorting(policy, to.descending), [x, *to.views], *listing)
 
 
 def _part(vector: View, start: Size, length: Size) -> View:
     return View.dense(vector.item, (length,), vector.slot, vector.offset + start * vector.item.size)
 
 
-def _plan_long(
-    planner: Planner, x: View, bounds: View, listed: View, counts: View, tile_total: View, tickets: View, to: SortedRows
+def _launch_on_listed(
+    planner: Planner, policy: Policy, function: RowFunction, rows: Sequence[View | None], *others: View
 ) -> None:
-    key = x.item
-    length = x.shape[1]
-    group = long_plan.sweeping_group(planner, x, to, is_ragged=True)
-    place = long_plan.place_type(length)
-    most_tiles = length // group.tile + listed.size
-    tiles = planner.temporary(INT64, (most_tiles, TILE_COLUMNS))
-    digit_counts = planner.temporary(place, (listed.size, key.size, DIGITS))
-    varying = planner.temporary(INT32, (listed.size,))
-    words = planner.temporary(place.unsigned, (1, most_tiles * DIGITS))
-    state = tiles, tile_total, digit_counts, varying
+    """The `others` are those of `listed_segments`."""
+    threads, most = thread_count(policy.knobs), others[1].size
+    per_block = threads // team_size(policy.knobs)
+    programs = _enough_blocks(planner, threads, ceil_div(most, per_block)) * per_block
+    launch_function(planner, policy, function, rows, *others, hand=listed_segments, programs=programs)
 
-    kernel = Kernel(list_tiles, THREADS, {"tile": group.tile})
-    planner.launch(
-        kernel, _enough_blocks(planner, THREADS, listed.size), bounds, length, listed, counts, len(SIZES), *state
-    )
-    kernel = planner.kernel(count_segment_digits, DIGITS, dtype=key, descending=to.descending, segment_tile=group.tile)
-    planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), x.seen_as(key.unsigned), *state, words)
-    blocks = _enough_blocks(planner, group.threads, most_tiles)
-    long_plan.plan_sweeps(planner, group, move_segment_keys, blocks, x, to, [*state, words, tickets])
+
+def _plan_long(
+    planner: Planner, x: View, to: SortedRows, listing: Sequence[View], tile_total: View, tickets: View
+) -> None:
+    key, length, slots = x.item, x.shape[1], listing[1].size
+    policy, place = long_plan.sweeping_policy(planner, x, to, is_ragged=True), long_plan.place_type(length)
+    tile = tile_size(policy.knobs)
+    most_tiles = length // tile + slots
+    tiles = planner.temporary(INT64, (most_tiles, TILE_COLUMNS))
+    counts, varying = planner.temporary(place, (slots, key.size, DIGITS)), planner.temporary(INT32, (slots,))
+    state = counts, varying, planner.temporary(place.unsigned, (1, most_tiles * DIGITS))
+
+    bits, flat_counts = x.seen_as(key.unsigned), planner.input_rows(counts, 1)
+    listing_tiles = part_policy(planner, 0, 1), RowFunction(tile_lister, {"tile_items": tile})
+    _launch_on_listed(planner, *listing_tiles, [bits], *listing, tiles, tile_total, flat_counts, varying)
+    kernel = planner.kernel(count_segment_digits, DIGITS, dtype=key, descending=to.descending, segment_tile=tile)
+    planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), bits, tiles, tile_total, *state)
+    blocks = _enough_blocks(planner, thread_count(policy.knobs), most_tiles)
+    long_plan.plan_sweeps(planner, policy, blocks, x, to, state, tiles, tile_total, tickets)
 
 
 def _enough_blocks(planner: Planner, threads: int, most: Size) -> Size:

@@ -5,45 +5,28 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.row_groups import RowGroup
 from coopbench.primitives.items.dtypes import ItemType
+from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import WARP
+from coopbench.results.policy import Policy
 
-#: The top bits of a look-back word, which a place in a row cannot use.
-STATUS_BITS = 2
+from .digit_places import largest_place
+
 _SECTOR_BYTES = 32
 
 
 def tile_writer(
-    group: RowGroup,
-    digit_of: Any,
-    place: ItemType,
-    *,
-    writes_indices: bool,
-    moves_values: bool = False,
-    is_last: bool = False,
+    policy: Policy, digit_of: Any, place: ItemType, writes_indices: bool, moves_values: bool, *, is_last: bool
 ) -> Any:
     """A device function that writes a tile's keys, which are striped in the order of their ranks, to their places."""
-    count = group.items
-    threads = group.threads
-    tile = group.tile
+    count, threads = policy.knobs[ITEMS.name], policy.knobs[THREADS.name]
     index = place.unsigned.numpy.type
     place_mask = index(largest_place(place))
 
     @cuda.jit(device=True, forceinline=True)
-    def write_tile(
-        items: Any,
-        sources: Any,
-        offsets: Any,
-        shift: int,
-        valid: int,
-        row: int,
-        begin: int,
-        keys: Any,
-        indices: Any,
-        values: Any,
-        moved: Any,
-    ) -> None:
+    def write_tile(items: Any, sources: Any, places: Any, row: int, keys: Any, indices: Any, arrays: Any) -> None:
+        offsets, shift, valid, begin = places
+
         def write(i: int) -> None:
             to = index(begin + offsets[digit_of(items[i], shift)] + i * threads + cuda.threadIdx.x)
             keys[to] = items[i]
@@ -53,10 +36,10 @@ def tile_writer(
             if writes_indices:
                 indices[row, to] = source
             if moves_values:
-                moved[row, to] = values[row, index(begin + source)]
+                arrays.moved[row, to] = arrays.values[row, index(begin + source)]
 
         # A full tile has a loop of its own, since a test for each key would cost a branch and its row's address again.
-        if valid == tile:
+        if valid == count * threads:
             for i in range(count):
                 write(i)
         else:
@@ -67,18 +50,13 @@ def tile_writer(
     return write_tile
 
 
-def largest_place(place: ItemType) -> int:
-    """All the bits of a look-back word but its status."""
-    return (1 << 8 * place.size - STATUS_BITS) - 1
-
-
-def aligned_writer(group: RowGroup, digit_of: Any, key: ItemType, place: ItemType) -> Any:
+def aligned_writer(policy: Policy, digit_of: Any, key: ItemType, place: ItemType) -> Any:
     """A device function that writes keys which lie in shared memory in the order of their ranks.
 
     Each warp takes a run of them, and ends each of its stores with a sector if it can. That makes fewer transactions,
     for more instructions. It is CUB's `RADIX_SORT_STORE_ALIGNED`.
     """
-    run = WARP * group.items
+    run = WARP * policy.knobs[ITEMS.name]
     sector = np.uint32(min(_SECTOR_BYTES // key.size, WARP // 4))
     index = place.unsigned.numpy.type
 

@@ -139,7 +139,7 @@ def _launch_selection(planner: Planner, task: Topk) -> None:
     width, widest = x.shape[-1], widest_short_row(key.size)
     if (width <= widest) & (task.k <= tuning.MOST_SHORT_K):
         # So few candidates are sorted sooner than exactly k of them are selected.
-        most_k, is_sorted = tuning.short_k_size(task.k), True
+        most_k, is_sorted = tuning.TUNED_K if task.k <= tuning.TUNED_K else tuning.MOST_SHORT_K, True
         problem = tuning.WORKLOAD, key, tuning.short_row_size(width, widest, are_few=has_few_short_rows(planner, x))
     else:
         most_k, are_few = tuning.long_k_size(task.k), row_count(x) <= planner.multiprocessors
@@ -153,7 +153,7 @@ def _launch_selection(planner: Planner, task: Topk) -> None:
     policy = planner.policy(*problem, x=x)
     if has_long_columns(planner, x) and width <= widest and policy.knobs.get(CLUSTER.name, 1) == 1:
         in_slabs = planner.policy(*problem, x=x, in_slabs=True)
-        scratch_bytes = tuning.block_topk(in_slabs, key, most_k, is_sorted=is_sorted).storage_bytes
+        scratch_bytes = tuning.block_topk(in_slabs, key, most_k, sorted=is_sorted).storage_bytes
         room = Room(size_for(width, widest), 1, most_k, INT32, scratch_bytes)
         is_static = scratch_bytes <= STATIC_SHARED_BYTES
         if is_static and launch_on_slabs(planner, in_slabs, function, room, x, to, *task.lengths):

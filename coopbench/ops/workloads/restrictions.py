@@ -1,43 +1,28 @@
-"""How a call's rows restrict the knobs of the row kernels. Each restriction gives the knobs that must change.
+"""How a call's rows restrict the loads of the kernels that hold a row to order it."""
 
-Direct and vector accesses are for whole, aligned tiles. On other rows, those knobs stand for accesses that coalesce.
-"""
-
+import math
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.row_groups import group_tile
+from coopbench.ops.algorithms.tile_rows import address_bits, capacity, is_dense, widest_vector
 from coopbench.ops.core.row_sizes import TILE_BYTES
-from coopbench.primitives.runtime.symbols import Size, where
+from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.policy import Knobs
 
-# In a row of this many tiles, a partial one at the end costs little.
-_MANY_TILES = 8
+# A thread loads this many consecutive items of a few rows as soon as its warp could transpose them.
+_MOST_DIRECT_ITEMS = 8
 
 
-def suits_vectors(knobs: Knobs, rows: Sequence[View]) -> bool:
-    """Whether nearly all the tiles of these arrays are whole and aligned. CUB moves any other one item at a time."""
-    tile = group_tile(knobs)
-    suits: Size = True
-    for view in rows:
-        address_bits = view.misalignment
-        for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
-            address_bits |= where(count > 1, pitch, 0)
-        width = view.shape[-1]
-        has_whole_tiles = (width % tile == 0) | (width >= _MANY_TILES * tile)
-        suits &= (address_bits % VECTOR_BYTES == 0) & (view.strides[-1] == view.item.size) & has_whole_tiles
-    return bool(suits)
-
-
-def coalescing(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False) -> Knobs:
-    """Transposes in place of direct and vector accesses, unless the rows suit those. Segments never do."""
-    is_large = group_tile(knobs) * max(view.item.size for view in rows) > TILE_BYTES * 5 // 4
-    changes = {
-        name: transpose
-        for name, transpose in transposes(is_timesliced=is_large).items()
-        if knobs.get(name) in ("direct", "vectorize")
-    }
-    return changes if changes and (is_ragged or not suits_vectors(knobs, rows)) else {}
+def for_loads(knobs: Knobs, rows: Sequence[View], is_ragged: bool = False, are_few: bool = False) -> Knobs:
+    """Direct loads are tuned on whole, aligned tiles, which they move in vectors. Other rows get transposes."""
+    (x,), name = rows, "warp_load_algorithm" if knobs.get("lanes") else "load_algorithm"
+    if knobs.get(name) not in ("direct", "vectorize") or (are_few and knobs[ITEMS.name] <= _MOST_DIRECT_ITEMS):
+        return {}
+    tile = capacity(knobs)
+    if not (is_ragged or are_few) and (x.shape[-1] == tile) & is_dense(x) & (address_bits(x) % VECTOR_BYTES == 0):
+        return {VECTOR.name: math.gcd(widest_vector(x.item.size), knobs[ITEMS.name])}
+    return {name: transposes(is_timesliced=tile * x.item.size > TILE_BYTES * 5 // 4)[name]}
 
 
 def transposes(*, is_timesliced: bool = False) -> dict[str, str]:
