@@ -74,12 +74,15 @@ class Ranking:
         return self._for_kernel(size, call) if self.problem.code else self._by_shape(size, pinned)
 
     def _for_kernel(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
-        """A call's own winner, the rules' entries for it, the nearest winner, and then the others that may serve it."""
+        """What the user tuned for this call comes first, then a shipped rule, and then the winners of other sizes."""
         nearest = self._nearest_winner(size, call)
-        if nearest and call and is_own_winner(own := nearest[0][0], size, call) and not self._has_fitter_rule(own):
+        is_for_this_size = any(entry.problem.size == size and not self._has_fitter_rule(entry) for entry, _ in nearest)
+        if is_for_this_size and call and is_own_winner(nearest[0][0], size, call):
             yield nearest.pop()
-        if self.rules and (call or size):
-            yield from self._from_rules(size, call)
+        yield from self._from_rules([each for each in self.rules if not _is_shipped(each)], size, call)
+        if is_for_this_size and nearest and not _is_shipped(nearest[0]):
+            yield nearest.pop()
+        yield from self._from_rules([each for each in self.rules if _is_shipped(each)], size, call)
         yield from nearest
         for tier in self._tiers:
             serving = (stored for stored in tier if self._serves(stored[0], size, call))
@@ -88,11 +91,13 @@ class Ranking:
     def _has_fitter_rule(self, winner: Entry) -> bool:
         return bool(self.rules) and _target_misfit(self.rules[0][0], self.target) < _target_misfit(winner, self.target)
 
-    def _from_rules(self, size: int | None, call: CallSize | None) -> Iterator[Stored]:
+    def _from_rules(self, rules: list[Stored], size: int | None, call: CallSize | None) -> Iterator[Stored]:
         """A call whose rows are not known counts as having the most that any entry serves."""
-        most_rows = max(entry.max_rows or 1 for entry, _ in self.rules) if call is None else 0
+        if not (rules and (call or size)):
+            return
+        most_rows = max(entry.max_rows or 1 for entry, _ in rules) if call is None else 0
         position = position_of(self.problem, size, call or CallSize.of((most_rows, size)))
-        for entry, path in self.rules:
+        for entry, path in rules:
             if serves(entry, position):
                 # It was tuned for this size as much as for any other in its region.
                 offered = replace(entry, problem=entry.problem._replace(size=size))
@@ -113,12 +118,12 @@ class Ranking:
             best[peers] = min(best.get(peers, math.inf), entry.cost)
 
         def order(stored: Stored) -> tuple[object, ...]:
-            entry, path = stored
+            entry, _ = stored
             distance = _knob_distance(entry, tile, pinned)
             wins = entry.winner and distance == 0 and (tile is not None or entry.problem.size is None)
             return (
                 round(_octaves(entry.tile_size, tile)),
-                (path.parent == paths.SHIPPED_TABLES, entry.problem.size != tile) if wins else (True, 2),
+                (_is_shipped(stored), entry.problem.size != tile) if wins else (True, 2),
                 entry.cost / best[_peers(entry)] * (1 + _TRANSFER_PENALTY * distance),
             )
 
@@ -129,7 +134,7 @@ class Ranking:
         def tie_break(stored: Stored) -> tuple[bool, float]:
             entry, path = stored
             # A table that cannot be written leaves new results to the user's own folder.
-            return not os.access(path.parent, os.W_OK), entry.cost if path.parent == paths.SHIPPED_TABLES else 0
+            return not os.access(path.parent, os.W_OK), entry.cost if _is_shipped(stored) else 0
 
         winners = [(entry, path) for entry, path in found if entry.winner]
         current = [(entry, path) for entry, path in winners if entry.problem.code == self.problem.code]
@@ -176,6 +181,11 @@ def has_call_winners(workload: str) -> bool:
         for _, entries in all_tables(with_shipped=False)
         for entry in entries
     )
+
+
+def _is_shipped(stored: Stored) -> bool:
+    _, table = stored
+    return table.parent == paths.SHIPPED_TABLES
 
 
 def _size_distance(entry: Entry, size: int | None) -> float:

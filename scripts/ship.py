@@ -1,24 +1,30 @@
-"""Copies the measured tables and trial records of a COOPBENCH_HOME into the package: ship.py HOME"""
+"""Copies the measured winners and trial records of a COOPBENCH_HOME into the package: ship.py HOME"""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from coopbench.results import paths
 from coopbench.results.archive import PackedFile, replace_shipped_files, shipped_files
 from coopbench.results.benchmark_records import BENCH
-from coopbench.results.entries import Problem
+from coopbench.results.entries import Entry, Problem
 from coopbench.results.records import read_records
 from coopbench.results.tables import LOCK_NAME, read_table, store_entries, table_for
 
 
 def main(home: Path) -> None:
     for table in sorted((home / "tables").glob("*.json")):
-        if measured := [entry for entry in read_table(table) if entry.gpu and _is_ours(entry.problem)]:
-            print(store_entries(measured, table_for(measured[0], paths.SHIPPED_TABLES)))
-    (paths.SHIPPED_TABLES / LOCK_NAME).unlink(missing_ok=True)
+        # A rule comes from `rules.py` alone, which makes it serve any count of rows.
+        add_entries([each for each in read_table(table) if each.gpu and _is_ours(each.problem) and not each.region])
     files = {file.name: file for file in (*shipped_files(), *_finished_studies(home))}
     replace_shipped_files(_not_outdone(files.values()))
+
+
+def add_entries(entries: Sequence[Entry]) -> None:
+    """Of one GPU."""
+    if entries:
+        print(store_entries(entries, table_for(entries[0], paths.SHIPPED_TABLES)))
+        (paths.SHIPPED_TABLES / LOCK_NAME).unlink()
 
 
 def _is_ours(problem: Problem) -> bool:

@@ -1,7 +1,8 @@
 """Measures this machine's GPU, and adds its table and records to the package.
 
 With no workload named, it runs each study whose shipped record for this model of GPU has too few trials, the
-thinnest first. So it may be stopped, and run again on another day or machine, until none is left.
+thinnest first, and then tunes the rules that are missing. So it may be stopped, and run again on another day or
+machine, until none is left.
 """
 
 import argparse
@@ -15,9 +16,11 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
+import rules
 import ship
 
 from coopbench.cli.sources import list_studies
@@ -38,7 +41,7 @@ TRIALS = 32
 BLOCK_DTYPES = ["int8", "int16", "int32", "float32", "int64"]
 KEY_DTYPES = ["int8", "int16", "float32", "int64"]
 VALUE_DTYPES = ["int8", "int16", "int32", "int64"]
-OPERATION_DTYPES = ["int8", "float16", "float32", "int32", "int64"]
+OPERATION_DTYPES = ["int8", "float16", "bfloat16", "float32", "int32", "int64"]
 # A study leaves cores idle while it makes its data and holds its finals, so several take turns on the GPU.
 _CORES_PER_TUNER = 2
 
@@ -95,12 +98,18 @@ def run_study(number: int, trials: int, done: int, deadline: float) -> str | Non
     return f"{name}: {figures}; {len(outcome.trials)} trials, {failed} failed, {time.monotonic() - started:.0f} s"
 
 
+def _is_named(patterns: Sequence[str], *names: str) -> bool:
+    return any(fnmatch.filter(names, pattern) for pattern in patterns)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help="run only these, such as 'ops.*topk' or 'ops.sort int32 128'")
     parser.add_argument("--trials", type=int, default=TRIALS, help="for each study")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no study after this time")
-    parser.add_argument("--keep", type=Path, help="a folder for the new table and records, which is not deleted")
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the new winners and their records, which is not deleted"
+    )
     options = parser.parse_args()
 
     deadline = time.time() + options.seconds
@@ -109,8 +118,7 @@ def main() -> None:
     done = {}
     for number, job in enumerate(all_studies()):
         workload, _, _ = job
-        names = workload.name, study_name(problem_of(job))
-        is_named = any(fnmatch.filter(names, pattern) for pattern in options.workloads)
+        is_named = _is_named(options.workloads, workload.name, study_name(problem_of(job)))
         is_thin = not options.workloads and shipped[problem_of(job)] < options.trials
         if (is_named or is_thin) and (gpu.arch.has_clusters or not workload.needs_clusters):
             done[number] = 0 if is_named else shipped[problem_of(job)]
@@ -131,6 +139,10 @@ def main() -> None:
                 print(line, flush=True)
                 lines.append(line)
     print(f"Ran {len(lines)} of the {len(done)} studies that were due on {gpu.gpu}.")
+    named_rules = [rule for rule in rules.RULES if _is_named(options.workloads, rule[0], " ".join(rule))]
+    for rule in named_rules if options.workloads else rules.missing_rules(gpu.gpu):
+        if time.time() < deadline:
+            rules.ship_rule(*rule, gpu)
     sys.exit(any(line.startswith("FAILED") for line in lines))
 
 

@@ -112,3 +112,21 @@ def test_a_region_with_a_bound_missing_is_refused(tmp_path):
     path.write_text(json.dumps(table))
     with pytest.raises(TableError, match='"max_rows" is missing'):
         read_table(path)
+
+
+def test_a_shipped_rule_comes_after_what_the_user_tuned_for_that_size(shipped):
+    kind = Problem("ops.scan", "float32", 4, code="ops")
+
+    def first(size, call=None):
+        (found, _), *_ = Ranking(kind, H100).best_first(size, {}, call)
+        return found.shape[0]
+
+    rule = entry(32, (1, 8192, 257, 1 << 40, 1, 1), problem=kind)
+    store_entries([rule, entry(64, problem=kind._replace(size=512))], shipped / "h100.json")
+    assert [first(512), first(1024), first(16_384)] == [32, 32, 64]
+
+    own_rule = entry(128, (4097, 8192, 1, 4096, 1, 1), problem=kind)
+    recorded = entry(160, problem=kind._replace(size=64, rows=1024, width=64), only_near=True)
+    store_entries([entry(96, problem=kind._replace(size=1024)), own_rule, recorded], paths.tables_dir() / "h100.json")
+    assert [first(512), first(896), first(1024), first(8192)] == [32, 32, 96, 128]
+    assert [first(64, CallSize.of((rows, 64))) for rows in (1000, 5000)] == [160, 32]

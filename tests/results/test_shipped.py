@@ -35,6 +35,7 @@ def test_make_tables_has_no_study_left_to_run(make_tables, gpu):
     trials = make_tables.shipped_trials(gpu)
     problems = map(make_tables.problem_of, make_tables.all_studies())
     assert [problem for problem in problems if trials[problem] < make_tables.TRIALS] == []
+    assert make_tables.rules.missing_rules(gpu) == []
 
 
 @pytest.mark.slow
