@@ -78,6 +78,12 @@ template <class T> T __shfl_sync(unsigned, T value, int lane, int width) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance, int width = 32) {
   return __shfl_sync(mask, value, this_lane ^ distance, width);
 }
+inline unsigned __ballot_sync(unsigned mask, bool holds) {
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(__shfl_sync(mask, holds, lane, 32)) << lane;
+  return bits;
+}
+inline int __ffs(unsigned word) { return __builtin_ffs(word); }
 template <class Work> void on_each_lane(int lanes, Work work) {
   std::barrier<> barrier(lanes);
   warp_barrier = &barrier;

@@ -5,7 +5,9 @@ from .discontinuity import discontinuity
 from .exchange import exchange
 from .grid_reduce import grid_reduce
 from .histogram import histogram
+from .load_mask import load_mask
 from .look_back import look_back_scan
+from .look_back_select import look_back_select
 from .merge_sort import merge_sort
 from .ordinal import ordinal
 from .prefetch import prefetch
@@ -33,7 +35,9 @@ __all__ = [
     "inclusive_scan",
     "inclusive_sum",
     "load",
+    "load_mask",
     "look_back_scan",
+    "look_back_select",
     "merge_sort",
     "ordinal",
     "prefetch",

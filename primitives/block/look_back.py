@@ -76,9 +76,7 @@ class LookBackScan(Scan):
     def objection(self, knobs: Knobs) -> str | None:
         x, y, z = block_dim(knobs)
         if x % 32 or y * z > 1:
-            return (
-                f"look_back_scan needs a 1-D block of whole warps; got {knobs['threads_per_block']}. Use 128 threads."
-            )
+            return f"{self.name} needs a 1-D block of whole warps; got {knobs['threads_per_block']}. Use 128 threads."
         return None
 
     def call(  # type: ignore[override]

@@ -40,6 +40,7 @@
 #include "butterfly.cuh"
 #include "cluster.cuh"
 #include "columns.cuh"
+#include "compaction.cuh"
 #include "group.cuh"
 #include "key_order.cuh"
 #include "network.cuh"

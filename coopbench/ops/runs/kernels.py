@@ -5,14 +5,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from coopbench.ops.algorithms.compaction import (
-    POSITION,
-    kept_lister,
-    list_index,
-    list_length,
-    tile_number,
-    tile_prefetcher,
-)
+from coopbench.ops.algorithms.compaction import tile_number, tile_prefetcher
 from coopbench.primitives import block
 from coopbench.primitives.items.dtypes import BOOL, INT32, ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, THREADS, tile_size
@@ -24,40 +17,33 @@ def find_runs(policy: Policy, dtype: Any, fills_offsets: bool = False, total: It
     key = parse_dtype(dtype)
     threads = policy.knobs[THREADS.name]
     tile = tile_size(policy.knobs)
-    list_kept = kept_lister(policy, total)
+    select = block.look_back_select(key.unsigned, count_dtype=total, batch=4, policy=policy)
     stage = _stager(policy, key.unsigned)
     find_heads = _head_finder(policy, key)
     fetch_ahead = tile_prefetcher(policy, key.unsigned)
     bits = key.unsigned.numpy
     staged_length = tile + 1
-    listed = list_length(tile)
 
     @cuda.jit
     def find_in_tile(x: Any, values: Any, offsets: Any, count: Any, state: Any, stamp: int) -> None:
         staged = cuda.shared.array(staged_length, bits)
-        positions = cuda.shared.array(listed, POSITION)
+        before = cuda.local.array(1, np.int64)
         start = tile_number() * tile
         fetch_ahead(x)
         valid = stage(x, start, staged)
-        before, heads = list_kept(find_heads(staged, valid), positions, state, stamp)
-
-        number = np.uint32(cuda.threadIdx.x)
-        while number < heads:
-            position = positions[list_index(number)]
-            values[np.uint64(before + number)] = staged[np.uint32(position + 1)]
-            offsets[np.uint64(before + number)] = start + position
-            number = np.uint32(number + threads)
+        keys, mask = staged[1 : 1 + np.uint32(valid)], find_heads(staged)
+        heads = select(keys, mask, values, state, tile_number(), stamp=stamp, indices=offsets, before=before)
 
         if fills_offsets:
             # Each item that is not a head leaves one offset spare. The tiles fill those from the end backwards.
-            spare_before = start - before
+            spare_before = start - before[0]
             spare = valid - np.int64(heads)
             first_spare = len(offsets) - spare_before - spare
             for index in range(cuda.threadIdx.x, spare, threads):
                 offsets[np.uint64(first_spare + index)] = len(x)
         if cuda.blockIdx.x == cuda.gridDim.x - 1 and cuda.threadIdx.x == 0:
-            offsets[before + heads] = len(x)
-            count[0] = before + heads
+            offsets[before[0] + heads] = len(x)
+            count[0] = before[0] + heads
 
     return find_in_tile
 
@@ -96,7 +82,7 @@ def _head_finder(policy: Policy, key: ItemType) -> Any:
         comparable = cuda.jit(device=True)((lambda bits: bits != 0) if key == BOOL else (lambda bits: bits))
 
     @cuda.jit(device=True)
-    def find_heads(staged: Any, valid: int) -> Any:
+    def find_heads(staged: Any) -> Any:
         first = np.int64(cuda.threadIdx.x) * items
         mask = np.uint32(1 if cuda.blockIdx.x == 0 and cuda.threadIdx.x == 0 else 0)
         previous = comparable(staged[np.uint64(first)])
@@ -104,7 +90,6 @@ def _head_finder(policy: Policy, key: ItemType) -> Any:
             current = comparable(staged[np.uint64(first + i + 1)])
             mask = np.uint32(mask | np.uint32(current != previous) << i)
             previous = current
-        own_valid = min(max(valid - first, 0), items)
-        return np.uint32(mask & np.uint32((1 << own_valid) - 1))
+        return mask
 
     return find_heads

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.algorithms.compaction import POSITION, list_length
 from coopbench.ops.workloads.compaction import compaction_workload, count_and_state
 from coopbench.ops.workloads.rows import LOOK_BACK_GUESS
 from coopbench.ops.workloads.samples import Array, DType
+from coopbench.primitives.block.look_back_select import list_bytes
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
@@ -35,12 +35,12 @@ def _reference(x: Array) -> dict[str, Array]:
 
 
 def _fits_shared_memory(tile_size: int, dtype: DType) -> bool:
-    needed = tile_size * dtype.itemsize + list_length(tile_size) * np.dtype(POSITION).itemsize
+    needed = tile_size * dtype.itemsize + list_bytes(tile_size)
     return needed + _OTHER_SHARED_BYTES <= STATIC_SHARED_BYTES
 
 
 def _guess(dtype: ItemType, size: int) -> dict[str, Any]:
-    shape = {THREADS.name: 256, ITEMS.name: 17 if dtype.size == 8 else 31, MIN_BLOCKS.name: 4}
+    shape = {THREADS.name: 256, ITEMS.name: 17 if dtype.size == 8 else 31, MIN_BLOCKS.name: 0}
     return {**shape, "ahead_kib": 4096, **LOOK_BACK_GUESS}
 
 
@@ -50,6 +50,8 @@ WORKLOAD = compaction_workload(
     # An odd count keeps the threads' items in different banks.
     items_per_thread=(11, 15, 17, 19, 23, 27, 31),
     few_items=7,
+    # Shared memory leaves room for five large blocks. Told to fit fewer, the compiler takes registers that cost one.
+    bounds=(0, 5, 6, 8),
     guess=_guess,
     inputs=_inputs,
     reference=_reference,

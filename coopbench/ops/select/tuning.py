@@ -12,14 +12,12 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 
 from .kernels import select_tiles
-from .masks import PACK
 
 
 def _inputs(rng: Generator, dtype: DType, items: int) -> dict[str, Any]:
     x = np.arange(items, dtype=np.uint32).astype(parse_dtype(dtype).unsigned.numpy)
     flags = rng.integers(0, 2, items, np.uint8)
-    packs = flags[: items - items % PACK.size].view(PACK.numpy)
-    return {"x": x, "flags": flags, "packs": packs, "out": np.empty_like(x), **count_and_state(x)}
+    return {"x": x, "flags": flags, "out": np.empty_like(x), **count_and_state(x)}
 
 
 def _reference(x: Array, flags: Array) -> dict[str, Array]:
@@ -37,6 +35,7 @@ WORKLOAD = compaction_workload(
     select_tiles,
     items_per_thread=(16, 32),
     few_items=8,
+    bounds=(0, 2, 3, 4, 6, 8),
     knobs={"batch": (8, 4, 16)},
     guess=_guess,
     inputs=_inputs,

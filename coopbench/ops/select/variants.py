@@ -9,7 +9,5 @@ from coopbench.primitives.runtime.views import View
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
-    """The arrays of `runs`, with flags that can be read in packs and with flags that cannot."""
     for variant in at_any_address(runs.variants(scope)):
-        for misalignment in 0, 1:
-            yield {**variant, "flags": View.dense(BOOL, variant["x"].shape)._replace(misalignment=misalignment)}
+        yield {**variant, "flags": View.dense(BOOL, variant["x"].shape)}

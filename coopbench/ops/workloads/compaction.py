@@ -14,7 +14,6 @@ from .samples import Array
 
 _LOOK_BACK_PINS = {
     "threads_per_block": (128, 256, 384, 512),
-    "min_blocks_per_sm": (0, 2, 3, 4, 6, 8),
     "scan_algorithm": "warp_scans",
     "delay": ("no_delay", "fixed_delay", "exponential_backon_jitter"),
     "delay_ns": (50, 350),
@@ -29,6 +28,7 @@ def compaction_workload(
     make: Callable[..., Any],
     items_per_thread: Sequence[int],
     few_items: int,
+    bounds: Sequence[int],
     knobs: Mapping[str, Sequence[int]] | None = None,
     **settings: Any,
 ) -> RowWorkload:
@@ -44,7 +44,7 @@ def compaction_workload(
         sizes=[LONG],
         size_of=lambda dtype, length: LONG,
         grid=lambda x, tile_size: math.ceil(len(x) / tile_size),
-        pin={**_LOOK_BACK_PINS, "items_per_thread": items_per_thread},
+        pin={**_LOOK_BACK_PINS, "items_per_thread": items_per_thread, "min_blocks_per_sm": bounds},
         knobs={"ahead_kib": _AHEAD_KIB, **(knobs or {})},
         restrictions=[for_small_arrays],
         **settings,
