@@ -136,7 +136,7 @@ def launch_on_parts(
     launch_function(planner, policy, function, rows, divisor, *others, hand=hand, programs=count * parts)
 
 
-def part_policy(planner: Planner, lanes: int, items: int, vector: int = 1) -> Policy:
+def plain_policy(planner: Planner, lanes: int, items: int, vector: int = 1) -> Policy:
     """For a kernel that is not tuned. With no `lanes`, a program has a whole block."""
     threads = USUAL_BLOCK if planner.target else max(lanes, _SIMULATED_THREADS)
     knobs = {THREADS.name: threads, "lanes": lanes, ITEMS.name: items, tile_knobs.VECTOR.name: vector}

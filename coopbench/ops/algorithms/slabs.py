@@ -171,7 +171,8 @@ def _slab_kernel(
         lowered(policy, function, hand, {"arguments": layouts}, is_in_slab=True)
     )
     threads, team, run = policy.knobs[THREADS.name], team_size(policy.knobs), room.run
-    load_keys, store = _loader(threads, slab, room, key), _storer(threads, slab)
+    load_keys = _loader(threads, slab, room, key)
+    store, gather = (_storer(threads, slab, gathers) for gathers in (False, True))
     item, bits, place = key.numpy, key.unsigned.numpy, room.place.numpy
     columns, pitch, start, storage_bytes = slab
     indices_start, slots, side_by_side = _key_bytes(room, key), policy.knobs[ITEMS.name], threads // team
@@ -208,7 +209,7 @@ def _slab_kernel(
         if writes_indices:
             store(indices, first_row, memory[indices_start:].view(place), None)
         if moves_values:
-            store(moved, first_row, memory[indices_start:].view(place), values)
+            gather(moved, first_row, memory[indices_start:].view(place), values)
 
     return order_slab
 
@@ -241,7 +242,7 @@ def _loader(threads: int, slab: _Slab, room: Room, key: ItemType) -> Any:
     return load_slab
 
 
-def _storer(threads: int, slab: _Slab) -> Any:
+def _storer(threads: int, slab: _Slab, gathers: bool) -> Any:
     """A device function that fills the rows of `to` from `first_row` on from `staged`, or from `values` at those."""
     columns, lines, pitch = slab.columns, threads // slab.columns, slab.pitch
 
@@ -253,10 +254,10 @@ def _storer(threads: int, slab: _Slab) -> Any:
             own = to[at]
             for place in range(line, own.size, lines):
                 found = staged[np.uint32(column * (pitch // staged.itemsize) + place)]
-                if values is None:
-                    own[np.uint32(place)] = found
-                else:
+                if gathers:
                     own[np.uint32(place)] = values[at][np.uint64(found)]
+                else:
+                    own[np.uint32(place)] = found
 
     return store_slab
 

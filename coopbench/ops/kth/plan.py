@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from coopbench.ops.algorithms.keys import SortedRows, as_words, key_map, plan_keys
-from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, part_policy
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, plain_policy
 from coopbench.ops.algorithms.slabs import Room, column_policy, has_long_columns, launch_on_slabs
 from coopbench.ops.algorithms.tile_rows import capacity
 from coopbench.ops.core.axes import with_axis_last
@@ -71,7 +71,7 @@ def _plan_long_columns(planner: Planner, x: View, to: SortedRows, count: Size) -
     progress = View.dense(found.item, (*batch, found.shape[1]), found.slot, found.offset)
     counts = planner.temporary(UINT8, (*batch, ceil_div(width, PART)))
     rows = x, progress, counts
-    policy = part_policy(planner, 1, _ITEMS_PER_THREAD)
+    policy = plain_policy(planner, 1, _ITEMS_PER_THREAD)
     launch_on_parts(planner, policy, RowFunction(part_counter, {}), rows, counts.shape[-1])
-    policy = part_policy(planner, WARP if counts.shape[-1] <= _MOST_PARTS_OF_WARP else 0, _ITEMS_PER_THREAD)
+    policy = plain_policy(planner, WARP if counts.shape[-1] <= _MOST_PARTS_OF_WARP else 0, _ITEMS_PER_THREAD)
     launch_function(planner, policy, RowFunction(column_picker, {}), [*rows, *to.views[1:]], count)

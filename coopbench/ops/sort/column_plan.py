@@ -3,7 +3,7 @@
 import functools
 
 from coopbench.ops.algorithms.keys import SortedRows
-from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, part_policy
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, plain_policy
 from coopbench.ops.algorithms.row_groups import group_wrapper
 from coopbench.ops.algorithms.slabs import WARP, Room, column_policy
 from coopbench.ops.algorithms.tile_rows import capacity
@@ -64,7 +64,7 @@ def plan_long_columns(planner: Planner, x: View, to: SortedRows) -> None:
         planner.copy(_reshaped(rows, x.shape), to.keys)
     if last_origins and (result := to.indices or to.moved):
         lanes, vector = 1 if is_columnar(result) else WARP, _VECTOR if shape[1] % _VECTOR == 0 else 1
-        policy = part_policy(planner, lanes, _ITEMS_PER_THREAD, vector)
+        policy = plain_policy(planner, lanes, _ITEMS_PER_THREAD, vector)
         function = RowFunction(origin_follower, {"length": capacity(policy.knobs)})
         arrays = _reshaped(last_origins, x.shape), to.indices, to.values, to.moved
         launch_on_parts(planner, policy, function, arrays, ceil_div(shape[1], capacity(policy.knobs)))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from coopbench.ops.algorithms.keys import SortedRows
-from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, part_policy
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, plain_policy
 from coopbench.ops.algorithms.segment_plan import plan_firsts
 from coopbench.ops.algorithms.tile_rows import team_size
 from coopbench.ops.core.planner import Kernel, Planner
@@ -86,7 +86,7 @@ def _plan_long(
     state = counts, varying, planner.temporary(place.unsigned, (1, most_tiles * DIGITS))
 
     bits, flat_counts = x.seen_as(key.unsigned), planner.input_rows(counts, 1)
-    listing_tiles = part_policy(planner, 0, 1), RowFunction(tile_lister, {"tile_items": tile})
+    listing_tiles = plain_policy(planner, 0, 1), RowFunction(tile_lister, {"tile_items": tile})
     _launch_on_listed(planner, *listing_tiles, [bits], *listing, tiles, tile_total, flat_counts, varying)
     kernel = planner.kernel(count_segment_digits, DIGITS, dtype=key, descending=to.descending, segment_tile=tile)
     planner.launch(kernel, _enough_blocks(planner, DIGITS, most_tiles), bits, tiles, tile_total, *state)

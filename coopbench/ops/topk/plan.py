@@ -22,7 +22,7 @@ from coopbench.ops.algorithms.keys import (
     last_key,
     plan_keys,
 )
-from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, part_policy
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, plain_policy
 from coopbench.ops.algorithms.segment_plan import plan_bounds
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Kernel, Planner
@@ -120,7 +120,7 @@ def _plan_segments(planner: Planner, call: Call, results: Sequence[View], paddin
 
 
 def _launch_on_results(planner: Planner, function: RowFunction, rows: Sequence[View], *others: View) -> None:
-    policy = part_policy(planner, _COPYING_LANES, RESULTS_PER_PART // _COPYING_LANES)
+    policy = plain_policy(planner, _COPYING_LANES, RESULTS_PER_PART // _COPYING_LANES)
     launch_on_parts(planner, policy, function, rows, ceil_div(rows[0].shape[-1], RESULTS_PER_PART), *others)
 
 

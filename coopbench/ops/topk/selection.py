@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.keys import SortedRows, last_key, with_lengths
-from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, part_policy
+from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, plain_policy
 from coopbench.ops.algorithms.slabs import Room, has_long_columns, launch_on_slabs
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
@@ -117,7 +117,7 @@ def _plan_best_chunks(planner: Planner, task: Topk, chunk_items: int) -> Topk:
     lanes = 1 if has_long_columns(planner, task.x) else max(chunk_items // _RATED_PER_THREAD, _FEWEST_RATING_LANES)
     rate = RowFunction(chunk_rater, {**options, "largest": task.largest})
     launch_on_parts(
-        planner, part_policy(planner, lanes, _RATED_PER_THREAD), rate, [*inputs, ratings], ratings.shape[-1]
+        planner, plain_policy(planner, lanes, _RATED_PER_THREAD), rate, [*inputs, ratings], ratings.shape[-1]
     )
 
     best_ratings, chosen = (planner.temporary(item, task.keys.shape) for item in (key.unsigned, INT64))
@@ -127,7 +127,7 @@ def _plan_best_chunks(planner: Planner, task: Topk, chunk_items: int) -> Topk:
 
     survivors, origins = (planner.temporary(item, (*batch, task.k * chunk_items)) for item in (key, INT64))
     gather = RowFunction(chunk_gatherer, options)
-    policy = part_policy(planner, WARP, _COMPARED_PER_THREAD)
+    policy = plain_policy(planner, WARP, _COMPARED_PER_THREAD)
     launch_on_parts(planner, policy, gather, [*inputs, chosen, survivors, origins], task.k)
     # Sorting puts the padding of short rows last.
     is_sorted = task.is_sorted or bool(task.lengths)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from op_support import AFFINE
 
 from coopbench.calls.building.operation_kernels import kernel_key, launches_of
 from coopbench.ops import registry
@@ -42,6 +43,13 @@ def test_a_few_rows_that_grow_need_few_kernels(name, most):
 def test_many_rows_of_which_little_is_wanted_go_by_halving(dtype, shape, k, halves):
     (launch,) = launches("topk", dtype, shape, k=k)
     assert (launch.kernel.make is select_by_halving) == halves
+
+
+def test_columns_of_structs_follow_their_keys_through_a_slab():
+    keys, values = (View.dense(parse_dtype(dtype), (301, 9000)) for dtype in ("int16", AFFINE))
+    call = registry.operations()["sort"].describe({"x": keys, "values": values, "axis": 0})
+    (launch,) = call.plan(H200).build().launches
+    assert launch.kernel.name.startswith("order_slab")
 
 
 def test_each_key_function_gets_a_kernel_of_its_own_and_no_temporary():
