@@ -37,7 +37,9 @@ def for_few_rows(knobs: Knobs, x: View, size: int, multiprocessors: int) -> Knob
     blocks = knobs.get(CLUSTER.name, 1)
     while blocks > 1 and (count > most_clusters(multiprocessors, blocks)) | (width < blocks * LEAST_BLOCK_ITEMS):
         blocks //= 2
-    return {CLUSTER.name: blocks, **_fewer_threads(knobs, ceil_div(width, blocks), size)}
+    # The least width of each cluster would otherwise have a kernel to itself.
+    block_items = ceil_div(width, blocks) + int(blocks > 1)
+    return {CLUSTER.name: blocks, **_fewer_threads(knobs, block_items, size)}
 
 
 def for_slabs(knobs: Knobs, in_slabs: bool = False) -> Knobs:

@@ -21,7 +21,7 @@ def launches(name, dtype, shape, **options):
 
 @pytest.mark.parametrize(("name", "most"), [("sort", 19), ("topk", 13)])
 def test_a_few_rows_that_grow_need_few_kernels(name, most):
-    widths = {*range(1, 40), *(int(1.07**step) for step in range(181)), *(1 << bits for bits in range(14))}
+    widths = {*range(1, 40), *(int(1.07**step) for step in range(181)), *(1 << bits for bits in range(18))}
     options = {width: {"k": min(width, 50)} if name == "topk" else {} for width in widths}
     keys = {kernel_key(each) for width in widths for each in launches(name, "float32", (8, width), **options[width])}
     assert len(keys) <= most
