@@ -147,7 +147,7 @@ def launch_rows(
         threads = int(minimum(WARP * ceil_div(width, WARP * knobs[ITEMS.name]), threads))
         described["is_elastic"] = True
     passed = [each for each in leaves([*batch, *rows.values(), *others.values()]) if each is not None]
-    planner.launch(Kernel(lowered_kernel, threads, described), blocks, *passed, programs, layers, 1, layers=layers)
+    planner.launch(Kernel(_lowered_kernel, threads, described), blocks, *passed, programs, layers, 1, layers=layers)
 
 
 def for_each_part(planner: Planner, x: View, item: ItemType, parts: Size) -> View:
@@ -278,13 +278,7 @@ def read_example(function: FunctionType, example: Mapping[str, Any], grid: Grid)
     return read_kernel(function, example, grid, {}, checks_only_asserts=True)
 
 
-def dense_example(item: ItemType, rows: int, width: int) -> dict[str, Any]:
-    """For a kernel with the parameters `sizes`, `x` and `out`."""
-    x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
-    return {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
-
-
-def lowered_kernel(
+def _lowered_kernel(
     policy: Policy,
     write: Write,
     options: Mapping[str, Any],
@@ -296,9 +290,7 @@ def lowered_kernel(
     knobs[tile_knobs.PROGRAM_THREADS.name] = knobs.pop("lanes", 0) or knobs[THREADS.name]
     program, of_tiles = read_example(write(**options), example, grid), Policy(knobs, arch=policy.arch)
     # The length of a part is unknown to the lowering as it is.
-    lowered = (lower if options.get("share", WHOLE_ROW).example_parts > 1 else lower_for_any_width)(
-        program, of_tiles, cuda
-    )
+    lowered = (lower if options["share"].example_parts > 1 else lower_for_any_width)(program, of_tiles, cuda)
     assert lowered and not lowered.temporaries, f"{program.name} cannot be lowered for any width with {knobs}"
     assert lowered.launched_threads or not is_elastic, f"{program.name} needs all its warps with {knobs}"
     return cuda.jit(lowered.function)

@@ -18,13 +18,8 @@ from coopbench.primitives.items.dtypes import INT32, UINT64, ItemType, parse_dty
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
 
-_RANKED = parse_dtype(np.dtype([("rank", "u8"), ("place", "i8")], align=True))
+RANKED = parse_dtype(np.dtype([("rank", "u8"), ("place", "i8")], align=True))
 _LAST_PACKED_PLACE = np.uint64(2**32 - 1)
-
-
-def work_types(item: ItemType) -> list[ItemType]:
-    """Those that items of this type may be folded as."""
-    return [UINT64, _RANKED] if item.size <= 4 else [_RANKED]
 
 
 def plan_places(planner: Planner, call: Call, results: Sequence[View], *, largest: bool) -> None:
@@ -36,7 +31,7 @@ def plan_places(planner: Planner, call: Call, results: Sequence[View], *, larges
         # A named operator may take the items in any order, which is quicker.
         fold = Fold(Combiner("max", UINT64), item_map=item_map, place_of=_packed_place)
     else:
-        fold = Fold(Combiner(_better, _RANKED), item_map=item_map, place_of=_place)
+        fold = Fold(Combiner(_better, RANKED), item_map=item_map, place_of=_place)
     plan_along(planner, call, [x], results[0], fold)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from coopbench.ops.core.variants import Scope, VariantCall
-from coopbench.ops.reduce.variants import fold_variants
+from coopbench.ops.reduce.variants import with_items
 
-from .plan import work_types
+from .plan import RANKED
 
 
 def variants(scope: Scope) -> Iterator[VariantCall]:
-    for work in work_types(scope.item):
-        yield from fold_variants(scope, work)
+    for held in scope.item, RANKED:
+        yield from with_items(scope, held)

@@ -22,6 +22,10 @@ from coopbench.tuning.workload.workload import Workload
 MANY_ROWS = 2048
 #: With this many, the last ones do not count.
 VERY_MANY_ROWS = 8192
+#: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
+FEW_LONG_ROWS = 1024
+#: The totals of a row's parts go to a warp if they are no more than the first, and to a block if the second.
+SIZES_OF_TOTALS = 256, 1 << 16
 _TABLED_BYTES = 1, 2, 4, 8
 _BYTES_PER_THREAD = 128
 _USUAL_ITEMS, _MOST_ITEMS = 8, 32

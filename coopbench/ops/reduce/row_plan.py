@@ -12,6 +12,8 @@ from coopbench.ops.core.row_sizes import LONG
 from coopbench.ops.core.rows import is_columnar, row_count
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.folds.rows import (
+    FEW_LONG_ROWS,
+    SIZES_OF_TOTALS,
     any_size_policy,
     held_type,
     program_policy,
@@ -28,14 +30,10 @@ from coopbench.results.policy import Policy
 from .kernels import empty_rows, reduced
 from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 
-#: Up to this many long rows are folded in one launch. A block waits in each, which can cost more than a second launch.
-FEW_LONG_ROWS = 1024
 #: Up to this many bytes, an array's long rows get a block or a cluster each, if that keeps the GPU busy enough.
 MOST_CLUSTERED_BYTES = 1 << 26
 #: A block reads this much in the time that passing totals on through memory would take.
 QUICK_BYTES = 1 << 17
-#: The totals of a row's parts go to a warp if they are no more than the first, and to a block if the second.
-SIZES_OF_TOTALS = 256, 1 << 16
 # Any byte but zero is true, so "any" and "all" need not turn each byte into 0 or 1 first.
 _ON_BYTES_OF_BOOLS = {"max": "|", "|": "|", "min": "min", "&": "min"}
 

@@ -7,29 +7,25 @@ from numpy.random import Generator
 
 from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.algorithms.tile_rows import widest_vector
-from coopbench.ops.core.row_sizes import LONG, size_for, widened, widest_short_row
-from coopbench.ops.workloads.alignment import for_alignment
+from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.ops.workloads.columns import column_workload
-from coopbench.ops.workloads.rows import WIDTHS, first_guess, fits
+from coopbench.ops.workloads.rows import WIDTHS, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.segments import segment_workload
 from coopbench.ops.workloads.tiles import (
     MOST_SPREAD_ROWS,
     WIDEST_FINE_SIZE,
-    UnorderedTiles,
     is_sensible,
-    kernel_for_tuner,
-    knobs_by_rule,
     tile_workload,
     uses_all_blocks,
 )
-from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK
 from coopbench.primitives.runtime.symbols import Size
-from coopbench.results.policy import Knobs, Policy
+from coopbench.results.policy import Knobs
 
 from .kernels import reduced
 
@@ -58,24 +54,13 @@ def blocks_for_row(rows: Size, row_bytes: Size) -> int:
     return blocks
 
 
-def _sum_of_rows(dtype: ItemType) -> Any:
-    return reduced(Combiner("+", widened(dtype)))
-
-
-def _make(policy: Policy, dtype: DType) -> Any:
-    return kernel_for_tuner(_sum_of_rows(parse_dtype(dtype)), UnorderedTiles, policy, dtype)
-
-
-def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    if size == LONG:
-        return first_guess(size)
-    knobs = knobs_by_rule(_sum_of_rows(dtype), UnorderedTiles, dtype, size, rows, target)
-    if target and rows <= MOST_SPREAD_ROWS and size > widest_short_row(dtype.size):
-        # Such a call takes as long as one block needs for its share, so the shares are small.
-        blocks = blocks_for_row(rows, size * dtype.size) if target.arch.has_clusters else 1
-        threads = LARGE_BLOCK if rows * blocks <= _MOST_CLUSTERED_BLOCKS // 4 else USUAL_BLOCK
-        knobs |= {THREADS.name: threads, CLUSTER.name: blocks, ITEMS.name: _BYTES_PER_THREAD // dtype.size}
-    return knobs
+def _for_few_long_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    """Such a call takes as long as one block needs for its share, so the shares are small."""
+    if not target or rows > MOST_SPREAD_ROWS or size <= widest_short_row(dtype.size):
+        return {}
+    blocks = blocks_for_row(rows, size * dtype.size) if target.arch.has_clusters else 1
+    threads = LARGE_BLOCK if rows * blocks <= _MOST_CLUSTERED_BLOCKS // 4 else USUAL_BLOCK
+    return {THREADS.name: threads, CLUSTER.name: blocks, ITEMS.name: _BYTES_PER_THREAD // dtype.size}
 
 
 def _suits_size(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
@@ -91,14 +76,14 @@ def _suits_parts(items_per_thread: int, vector_items: int, blocks_per_cluster: i
 _SUMS = RowTask("reduce", _sums, lambda size: {"axis": -1}, has_exact_sums=True)
 WORKLOAD = tile_workload(
     "reduce",
-    _make,
     _SUMS,
-    _by_rule,
+    lambda work: reduced(Combiner("+", work)),
+    _for_few_long_rows,
+    long_guess={"lanes": 0, THREADS.name: 512, ITEMS.name: 16},
     sizes=(*WIDTHS, LONG),
     size_of=lambda dtype, width: size_for(width, WIDEST_FINE_SIZE),
     inputs=_inputs,
     constraints=[_suits_size, uses_all_blocks, _suits_parts],
-    restrictions=[for_alignment],
 )
 SEGMENT_WORKLOAD = segment_workload("segment_reduce", _SUMS)
 COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

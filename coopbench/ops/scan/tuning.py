@@ -5,45 +5,32 @@ from typing import Any
 
 from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.algorithms.tile_rows import capacity, team_size
-from coopbench.ops.core.row_sizes import LONG, widened, widest_short_row
+from coopbench.ops.core.row_sizes import LONG, power_of_two_up_to, widest_short_row
 from coopbench.ops.workloads.columns import column_workload
+from coopbench.ops.workloads.restrictions import transposes
 from coopbench.ops.workloads.rows import (
     LOOK_BACK_GUESS,
     DeclaredWorkload,
-    first_guess,
     knobs_of,
     long_size,
     row_workload,
     size_within,
 )
-from coopbench.ops.workloads.samples import (
-    Array,
-    DType,
-    RowTask,
-    on_few_items,
-    widened_array,
-)
+from coopbench.ops.workloads.samples import Array, DType, RowTask, on_few_items, widened_array
 from coopbench.ops.workloads.segments import segment_workload
-from coopbench.ops.workloads.tiles import (
-    MOST_SPREAD_ROWS,
-    WIDEST_FINE_SIZE,
-    ScannedTiles,
-    kernel_for_tuner,
-    knobs_by_rule,
-    tile_workload,
-)
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE, ScannedTiles, tile_workload
 from coopbench.primitives import block
-from coopbench.primitives.items.dtypes import ItemType, parse_dtype
+from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, WARP
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.tile.survey import LONGEST_HELD
-from coopbench.results.policy import Knobs, Policy
+from coopbench.results.policy import Knobs
 
 from .kernels import scanned
 
 _LEAST_BYTES_PER_THREAD = 32
-_STRUCT_BYTES_PER_THREAD, _MOST_STRUCTS_PER_THREAD = 128, 8
+_STRUCT_BYTES_PER_THREAD = 128
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
 
@@ -60,27 +47,27 @@ def _fits_long(threads_per_block: int, items_per_thread: int, dtype: DType) -> b
     return most_items // 4 <= items_per_thread <= most_items and 1024 <= tile <= longest
 
 
+def _transposing(threads: int, items: int) -> dict[str, Any]:
+    return {THREADS.name: threads, ITEMS.name: items, **transposes(), **LOOK_BACK_GUESS}
+
+
 def large_struct_knobs(item: ItemType) -> Knobs:
     """For long rows of the items that no table serves."""
-    items = min(max(_STRUCT_BYTES_PER_THREAD // item.size, 1), _MOST_STRUCTS_PER_THREAD)
-    return first_guess(widest_short_row(item.size), items, min_blocks_per_sm=0)
+    tile = widest_short_row(item.size)
+    threads = power_of_two_up_to(tile // max(_STRUCT_BYTES_PER_THREAD // item.size, 1))
+    return _transposing(min(threads, USUAL_BLOCK), tile // min(threads, USUAL_BLOCK))
 
 
-def _make(policy: Policy, dtype: DType) -> Any:
-    return kernel_for_tuner(scanned(Combiner("+", widened(parse_dtype(dtype)))), ScannedTiles, policy, dtype)
-
-
-def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    knobs = knobs_by_rule(scanned(Combiner("+", widened(dtype))), ScannedTiles, dtype, size, rows, target)
-    knobs["scan_algorithm"] = "warp_scans"
+def _with_two_vectors(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    """With only one vector for each thread, rows that do not fill their tile would leave the memory idle."""
+    changes: dict[str, Any] = {"scan_algorithm": "warp_scans"}
     team = team_size(knobs)
     if target and rows > MOST_SPREAD_ROWS and team > 1 and knobs[ITEMS.name] * dtype.size < _LEAST_BYTES_PER_THREAD:
-        # With only one vector for each thread, rows that do not fill their tile would leave the memory idle.
         if capacity(knobs) >= size:
-            knobs["lanes"] = team // 2 if team <= 2 * WARP else 0
-            knobs[THREADS.name] = max(knobs[THREADS.name] // 2, BLOCK_OF_WARPS if knobs["lanes"] else 0)
-        knobs[ITEMS.name] *= 2
-    return knobs
+            changes["lanes"] = team // 2 if team <= 2 * WARP else 0
+            changes[THREADS.name] = max(knobs[THREADS.name] // 2, BLOCK_OF_WARPS if changes["lanes"] else 0)
+        changes[ITEMS.name] = 2 * knobs[ITEMS.name]
+    return changes
 
 
 _RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)
@@ -104,13 +91,18 @@ _LONG_PINS = {
 }
 
 WORKLOAD = tile_workload(
-    "scan", _make, _RUNNING_SUMS, _by_rule, size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE)
+    "scan",
+    _RUNNING_SUMS,
+    lambda work: scanned(Combiner("+", work)),
+    _with_two_vectors,
+    ScannedTiles,
+    size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE),
 )
 SEGMENT_WORKLOAD = segment_workload("segment_scan", _RUNNING_SUMS)
 COLUMN_WORKLOAD = column_workload("column_scan", _RUNNING_SUMS)
 LONG_WORKLOAD = _long_rows_workload(
     "long_scan",
-    guess=lambda dtype, size: first_guess(size, 39, threads_per_block=128, ahead_kib=4096, **LOOK_BACK_GUESS),
+    guess=lambda dtype, size: _transposing(128, 39) | {"ahead_kib": 4096},
     stands_for=["ops.small_long_scan"],
     knobs={"ahead_kib": (0, 2048, 4096, 8192, 12288)},
     constraints=_fits_long,
@@ -118,7 +110,7 @@ LONG_WORKLOAD = _long_rows_workload(
 )
 SMALL_LONG_WORKLOAD = _long_rows_workload(
     "small_long_scan",
-    guess=lambda dtype, size: first_guess(size, 15, threads_per_block=256, **LOOK_BACK_GUESS),
+    guess=lambda dtype, size: _transposing(256, 15),
     dtypes=["float32"],
     inputs=on_few_items(_RUNNING_SUMS.inputs),
     knobs={},

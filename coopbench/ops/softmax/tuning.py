@@ -10,24 +10,16 @@ from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
-from coopbench.ops.workloads.rows import LANES, row_workload, size_within
+from coopbench.ops.workloads.rows import LANES, DeclaredWorkload, knobs_of, row_workload, size_within
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.segments import segment_workload
-from coopbench.ops.workloads.tiles import (
-    MOST_SPREAD_ROWS,
-    UnorderedTiles,
-    is_sensible,
-    kernel_for_tuner,
-    knobs_by_rule,
-    tile_workload,
-    uses_all_blocks,
-)
+from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, UnorderedTiles, is_sensible, tile_workload, uses_all_blocks
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, round_up
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.tile.knobs import VECTOR
-from coopbench.results.policy import Knobs, Policy
+from coopbench.results.policy import Knobs
 
 from .kernels import whole_rows, widest_cluster_row, widest_whole_row
 
@@ -41,14 +33,8 @@ def _normalised(rows: Array) -> dict[str, Array]:
     return {"out": (powers / powers.sum(axis=1, keepdims=True)).astype(rows.dtype)}
 
 
-def _make(policy: Policy, dtype: DType) -> Any:
-    return kernel_for_tuner(whole_rows(widened(parse_dtype(dtype))), UnorderedTiles, policy, dtype)
-
-
-def _by_rule(dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    knobs = knobs_by_rule(whole_rows(widened(dtype)), UnorderedTiles, dtype, size, rows, target)
-    gains = rows > MOST_SPREAD_ROWS and size > _LEAST_PREFETCHED
-    return knobs | {"ahead_kib": _AHEAD_KIB[1] if gains else 0}
+def _with_prefetch(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    return {"ahead_kib": _AHEAD_KIB[1] if rows > MOST_SPREAD_ROWS and size > _LEAST_PREFETCHED else 0}
 
 
 def _prefetch_can_gain(ahead_kib: int, size: int) -> bool:
@@ -94,9 +80,9 @@ _AHEAD_KIB = 0, 2048, 4096, 8192
 _SETTINGS: dict[str, Any] = {"takes": lambda dtype: dtype.kind == "f", "dtypes": ["float16", "float32"], "atol": 1e-7}
 WORKLOAD = tile_workload(
     "softmax",
-    _make,
     _SOFTMAX,
-    _by_rule,
+    whole_rows,
+    _with_prefetch,
     sizes=(32, 128, 1024, 4096, 16384, 32768),
     size_of=lambda dtype, width: size_within(width, widest_whole_row(dtype)),
     knobs={"lanes": LANES, "ahead_kib": _AHEAD_KIB},
@@ -107,8 +93,9 @@ SEGMENT_WORKLOAD = segment_workload("segment_softmax", _SOFTMAX, **_SETTINGS)
 COLUMN_WORKLOAD = column_workload("column_softmax", _SOFTMAX, {"threads_per_sm": 0}, **_SETTINGS)
 LONG_WORKLOAD = row_workload(
     "long_softmax",
-    _make,
+    knobs_of(UnorderedTiles.wrapper),
     _SOFTMAX,
+    DeclaredWorkload,
     guess=_cluster_guess,
     rescale=_rescaled_cluster,
     needs_clusters=True,

@@ -22,16 +22,15 @@ from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
-from coopbench.primitives.tile import language as tile
 from coopbench.primitives.tile.knobs import LOAD_MODIFIER, STORE_MODIFIER, VECTOR
 from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES
 
-from .rows import RowWorkload
+from .rows import RowWorkload, knobs_of
 from .samples import Array, DType, RowTask
-from .tiles import UnorderedTiles, any_size_workload, kernel_for_tuner
+from .tiles import UnorderedTiles, any_size_workload
 
 MOST_THREADS = 512
 MOST_WORD_BYTES = 8
@@ -141,18 +140,11 @@ class _ColumnTiles(UnorderedTiles):
     is_duplicate = Primitive.is_duplicate
 
 
-def _make(policy: Policy, dtype: DType) -> Any:
-    """It only tells the tuner the knobs, since whole calls are timed."""
-    return kernel_for_tuner(_copy_row, _ColumnTiles, policy, dtype)
-
-
-def _copy_row(sizes: Any, x: Any, out: Any) -> None:
-    tile.store(out[tile.program_id()], tile.load(x[tile.program_id()]))
-
-
 def column_workload(name: str, task: RowTask, usual: Knobs | None = None, **settings: Any) -> RowWorkload:
     """`task` is that of the workload for rows. `usual` has the untuned knobs that are not those of other operations."""
     of_columns = ColumnTask(task.work, task.on_rows, lambda size: {"axis": 0}, task.has_exact_sums)
     pin = {THREADS.name: (128, 256, 512), ITEMS.name: (4, 8, 16), MIN_BLOCKS.name: 0}
     space = {"knobs": _KNOBS, "pin": pin, "restrictions": [for_columns]}
-    return any_size_workload(name, _make, of_columns, {**_USUAL, **(usual or {})}, **space, **settings)
+    return any_size_workload(
+        name, knobs_of(_ColumnTiles.wrapper), of_columns, {**_USUAL, **(usual or {})}, **space, **settings
+    )

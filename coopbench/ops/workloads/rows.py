@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from coopbench.ops.algorithms.row_groups import group_knobs, group_tile
-from coopbench.ops.core import row_sizes
+from coopbench.ops.algorithms.row_groups import group_tile
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
@@ -17,7 +16,6 @@ from coopbench.tuning.workload.callbacks import Callback
 from coopbench.tuning.workload.declaration import declare_workload
 from coopbench.tuning.workload.workload import Workload, names_for
 
-from .restrictions import transposes
 from .samples import Array, DType, RowTask
 
 LANES = (0, 32, 16, 8, 4, 2, 1)
@@ -138,16 +136,6 @@ def fits(threads_per_block: int, items_per_thread: int, lanes: int, size: int, d
     if lanes and threads_per_block not in (64, 128, 256):
         return False
     return group_size <= max(size // 2, 1) and size <= tile and tile - group_size < size * 1.25
-
-
-def first_guess(size: int, items: int = 16, **knobs: Any) -> dict[str, Any]:
-    """Knobs for a GPU that no table covers: about `items` for each thread, transposes, and the given `knobs`."""
-    # A short row needs enough lanes for their accesses to coalesce.
-    items = min(items, max(size // 32, 4))
-    tile = row_sizes.MOST_ITEMS if size == LONG else size
-    group_size = 1 << (tile // items // 2).bit_length()
-    shape = group_knobs(items * group_size if size == LONG else size, group_size, 128)
-    return {**shape, **transposes(), **knobs}
 
 
 def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:

@@ -11,13 +11,11 @@ from typing import Any, ClassVar
 
 from coopbench.ops.algorithms.tile_rows import (
     capacity,
-    dense_example,
-    lowered_kernel,
     read_example,
     team_size,
     widest_vector,
 )
-from coopbench.ops.core.row_sizes import LONG, size_for
+from coopbench.ops.core.row_sizes import LONG, size_for, widened
 from coopbench.primitives.block.scan import ALGORITHM as SCAN_ALGORITHM
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, round_up
@@ -25,7 +23,7 @@ from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK, WARP
-from coopbench.primitives.runtime.views import View
+from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as own
 from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
@@ -33,14 +31,13 @@ from coopbench.primitives.tile.rules import Rules
 from coopbench.primitives.tile.survey import Survey
 from coopbench.primitives.wrappers.policies import ROOMIEST
 from coopbench.primitives.wrappers.primitive import Primitive
-from coopbench.primitives.wrappers.wrapper import wrap
+from coopbench.primitives.wrappers.wrapper import Wrapper, wrap
 from coopbench.results.arguments import power_of_two
 from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs, Policy
-from coopbench.tuning.space.any_width import ANY_WIDTH, HELD
 
 from .alignment import for_alignment, has_few_rows
-from .rows import DeclaredWorkload, RowWorkload, row_workload
+from .rows import DeclaredWorkload, RowWorkload, knobs_of, row_workload
 from .samples import DType, RowTask
 
 #: Up to this width there are four sizes to an octave, and beyond it one.
@@ -71,6 +68,10 @@ class UnorderedTiles(Primitive):
 
     name = "tile kernel"
     knobs: ClassVar[tuple[Knob, ...]] = VECTOR, CLUSTER, own.LOAD_MODIFIER, own.STORE_MODIFIER, own.REDUCE_ALGORITHM
+
+    @classmethod
+    def wrapper(cls, dtype: DType, policy: Policy) -> Wrapper:
+        return wrap(cls(parse_dtype(dtype), lanes=policy.knobs.get("lanes") or None), None, None, {"policy": policy})
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
@@ -104,16 +105,6 @@ class ScannedTiles(UnorderedTiles):
     @property
     def knobs_of_blocks(self) -> Sequence[Knob]:
         return (SCAN_ALGORITHM,)
-
-
-def kernel_for_tuner(function: Any, kind: type[UnorderedTiles], policy: Policy, dtype: Any) -> Any:
-    """A workload's `make`, for dense and aligned rows that the policy's tile holds."""
-    item = parse_dtype(dtype)
-    knobs = wrap(kind(item, lanes=policy.knobs.get("lanes") or None), None, None, {"policy": policy}).policy.knobs
-    vector = math.gcd(knobs.get(VECTOR.name, 1), knobs[ITEMS.name], widest_vector(item.size))
-    knobs = {**policy.knobs, **knobs, VECTOR.name: vector, ANY_WIDTH: HELD}
-    example = dense_example(item, _MANY_ROWS, capacity(knobs))
-    return lowered_kernel(Policy(knobs, arch=policy.arch), lambda: function, {}, example, (_MANY_ROWS, 1, 1))
 
 
 def is_sensible(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
@@ -150,13 +141,33 @@ def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
     return shape | {ITEMS.name: min(items, MOST_SLOTS)}
 
 
-def knobs_by_rule(
+#: Takes the knobs of any untuned tile kernel, a dtype, a size, a count of rows and a target, and gives some changes.
+Adjust = Callable[[Knobs, ItemType, int, int, Target | None], Knobs]
+
+
+@functools.lru_cache(maxsize=4096)
+def _untuned(
+    write: Callable[[ItemType], Any],
+    kind: type[UnorderedTiles],
+    adjust: Adjust,
+    item: ItemType,
+    size: int,
+    rows: int,
+    target: Target | None,
+) -> Knobs:
+    knobs = _by_rule(write(widened(item)), kind, item, size, rows, target)
+    return {**knobs, **adjust(knobs, item, size, rows, target)}
+
+
+def _by_rule(
     function: Any, kind: type[UnorderedTiles], item: ItemType, size: int, rows: int, target: Target | None
-) -> dict[str, Any]:
-    """Those of any untuned tile kernel, on dense and aligned rows. The tile `function` takes `x` and `out`."""
+) -> Knobs:
+    """Those of any untuned tile kernel, on dense and aligned rows."""
     # More classes of counts would mean more kernels to compile.
     rows = _USUAL_FEW_ROWS if rows <= MOST_SPREAD_ROWS else _MANY_ROWS
-    example = dense_example(item, rows, round_up(size, min(widest_vector(item.size), power_of_two(size))))
+    width = round_up(size, min(widest_vector(item.size), power_of_two(size)))
+    x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
+    example = {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
     by_rule = Rules(Survey.of(read_example(function, example, (rows, 1, 1))), target).knobs()
     usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs)}
     knobs = {name: by_rule.get(name, default) for name, default in usual.items()}
@@ -170,7 +181,7 @@ def knobs_by_rule(
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TileRowWorkload(RowWorkload):
+class TileRowWorkload(DeclaredWorkload):
     """At the size `LONG`, if it has that, a program takes a part of a row.
 
     Attributes:
@@ -192,7 +203,7 @@ class TileRowWorkload(RowWorkload):
         if query.size in (None, LONG):
             return None
         # Kernels are built ahead for cards with any count of multiprocessors, so only the architecture counts.
-        return _remembered(self.by_rule, dtype, query.size, _rows_of(query), target and Target(target.arch))
+        return self.by_rule(dtype, query.size, _rows_of(query), target and Target(target.arch))
 
     def tile_of(self, knobs: Knobs) -> int:
         return capacity(knobs)
@@ -200,11 +211,6 @@ class TileRowWorkload(RowWorkload):
     def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
         """A search leaves out tiles that are mostly empty, but such a tile does hold its row."""
         return [size, capacity(knobs)] if size and size < capacity(knobs) else [size]
-
-
-@functools.lru_cache(maxsize=4096)
-def _remembered(by_rule: Callable[..., Knobs], *problem: Any) -> Knobs:
-    return by_rule(*problem)
 
 
 def _rows_of(query: Query) -> int:
@@ -217,16 +223,28 @@ def _rows_of(query: Query) -> int:
 
 
 def tile_workload(
-    name: str, make: Callable[..., Any], task: RowTask, by_rule: Callable[..., Knobs], **settings: Any
+    name: str,
+    task: RowTask,
+    write: Callable[[ItemType], Any],
+    adjust: Adjust,
+    kind: type[UnorderedTiles] = UnorderedTiles,
+    long_guess: Knobs | None = None,
+    **settings: Any,
 ) -> RowWorkload:
-    """`settings` are as for `row_workload`."""
+    """`settings` are as for `row_workload`.
+
+    Args:
+        write: Takes the type to compute in, and gives the kernel for whole rows, from which its untuned knobs follow.
+        long_guess: The knobs for the parts of long rows, if it serves those too.
+    """
+    by_rule = functools.partial(_untuned, write, kind, adjust)
     usual = {
-        "guess": lambda dtype, size: by_rule(dtype, size, _MANY_ROWS, Target(ROOMIEST)),
+        "guess": lambda dtype, size: long_guess if size == LONG else by_rule(dtype, size, _MANY_ROWS, Target(ROOMIEST)),
         "constraints": [is_sensible, uses_all_blocks],
         "rescale": rescaled,
         "restrictions": [for_alignment],
     }
-    return row_workload(name, make, task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
+    return row_workload(name, knobs_of(kind.wrapper), task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -14,7 +14,7 @@ from coopbench.calls.loading import description_of
 from coopbench.ops import registry
 from coopbench.ops.core.planner import TooManyBlocksError
 from coopbench.ops.core.row_sizes import LONG
-from coopbench.ops.reduce.variants import sum_dtypes
+from coopbench.ops.folds.variants import sum_dtypes
 from coopbench.primitives.items.dtypes import BOOL, parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.primitives.runtime.overlaps import Overlap
