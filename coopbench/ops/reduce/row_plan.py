@@ -78,8 +78,8 @@ def launch_reduce(
 ) -> None:
     item = mapped_type(arrays[0].item, fold.item_map, fold.work)
     length = split.share.length if isinstance(split.share, Parts) else arrays[0].shape[-1]
-    options = {"combiner": fold.combiner, "item_map": fold.item_map, "place_of": fold.place_of}
-    options["narrow"] = _total_type(fold.combiner.op, item, fold.work, length)
+    narrow = _total_type(fold.combiner.op, item, fold.work, length)
+    options = {"combiner": fold.combiner, "item_map": fold.item_map, "place_of": fold.place_of, "narrow": narrow}
     others = {"out": out, "initial": fold.initial}
     launch_rows(planner, policy, reduced, options, {"x": fold.source(arrays)}, others, split)
 

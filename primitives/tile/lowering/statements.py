@@ -228,8 +228,9 @@ class StatementWriter:
         def keeps_threads(line: Line) -> bool:
             """It is the same line in each turn, or the turn's own chunk, which ends before the next begins."""
             ranges = writer.ranges
+            longest_chunk = ranges.of(index.step).low if index else 0
             is_chunk = line.start is index and ranges.exact(line.step) == 1
-            is_chunk = is_chunk and bool(ranges.of(line.length).high <= ranges.of(index.step).low)
+            is_chunk = bool(is_chunk and ranges.of(line.length).high <= longest_chunk)
             placing = [each for each in (*line.picks, line.step, None if is_chunk else line.start) if each]
             return changing.isdisjoint(nodes.sources(*placing))
 

@@ -194,7 +194,8 @@ def _has_room_for_spare_slots(writer: Writer, line: Line, tile: Node) -> bool:
     layout, memory = writer.layouts.of(tile.length), line.memory
     is_whole = line.length is memory.length and writer.ranges.exact(line.start) == 0 and alignment.is_dense(line)
     is_held = tile in writer.names and not layout.is_long and layout.anchor is None
-    return is_whole and is_held and writer.buffers.shared_widths.get(memory, 0) >= writer.team.threads * layout.slots
+    has_room = writer.buffers.shared_widths.get(memory, 0) >= writer.team.threads * layout.slots
+    return bool(is_whole and is_held and has_room)
 
 
 def _before_narrowing(tile: Node) -> Node | None:

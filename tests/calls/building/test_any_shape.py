@@ -46,7 +46,7 @@ def random_call(generator, operation, item, all_axes):
         return random_call(generator, operation, item, all_axes)
     x = View.dense(item, tuple(shape))._replace(misalignment=generator.choice([0, *range(0, 16, item.size)]))
     k = min(random_length(generator, max(shape[axis].bit_length(), 1)), shape[axis])
-    if operation.name == "kth" and not k:
+    if (operation.name == "kth" and not k) or (operation.name == "argmax" and not shape[axis]):
         return random_call(generator, operation, item, all_axes)
     inputs, options = {
         "topk": ({}, {"k": k, "axis": axis}),
@@ -86,6 +86,7 @@ def check_random_calls(name, dtype, card, all_axes, calls=CALLS):
         ("argsort", "uint8", Target(Arch(80)), True),
         ("kth", "float32", Target(Arch(90)), True),
         ("reduce", "float16", Target(Arch(90), "NVIDIA H100 80GB HBM3"), True),
+        ("argmax", "int64", Target(Arch(90), multiprocessors=132), False),
         ("scan", "int32", Target(Arch(75)), True),
         ("softmax", "float64", Target(Arch(90)), True),
         ("select", "int16", Target(Arch(90)), True),
