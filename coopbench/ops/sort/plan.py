@@ -41,7 +41,7 @@ def plan_along(planner: Planner, call: Call, x: View, to: SortedRows) -> None:
     """Along the call's axis or its segments. The arrays are as the user gave them."""
     if x.size == 0:
         return
-    x, *views = (view and with_axis_last(view, call["axis"]) for view in (x, *to.views))
+    x, views = with_axis_last(x, call["axis"]), [view and with_axis_last(view, call["axis"]) for view in to.views]
     is_short = not call["offsets"] and bool(x.shape[-1] <= widest_short_row(x.item.size))
     # A long row of bytes takes one pass, which would overwrite keys that it has yet to read.
     in_place = to.keys is not None and (is_short or x.item.size > 1)
