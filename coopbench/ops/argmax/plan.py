@@ -11,12 +11,12 @@ from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.core.axes import axis_numbers
 from coopbench.ops.core.functions import OwnFunction
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import widened
 from coopbench.ops.folds.fold import Fold
 from coopbench.ops.reduce.plan import plan_along
-from coopbench.primitives.items.dtypes import INT32, UINT64, ItemType, parse_dtype
+from coopbench.primitives.items.dtypes import UINT64, ItemType, parse_dtype
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import View
+from coopbench.primitives.tile import language as tile
 
 RANKED = parse_dtype(np.dtype([("rank", "u8"), ("place", "i8")], align=True))
 _LAST_PACKED_PLACE = np.uint64(2**32 - 1)
@@ -38,20 +38,12 @@ def plan_places(planner: Planner, call: Call, results: Sequence[View], *, larges
 @functools.cache
 def _ranker(item: ItemType, largest: bool, is_packed: bool) -> OwnFunction:
     """An item map. A rank is an unsigned number, which is the greater the better its item is."""
-    is_float = item.kind == "f"
-    wide = widened(item) if is_float or item.size >= 4 else INT32
-    number, word = wide.numpy.type, wide.unsigned.numpy.type
-    bits = 8 * wide.size
-    sign, all_bits = word(1 << bits - 1 if wide.kind != "u" else 0), word(2**bits - 1)
-    signed = np.dtype(f"int{bits}").type
 
     def rank_of(value: Any) -> Any:
-        if not is_float:
-            return number(value).view(word) ^ (sign if largest else ~sign)
-        # Either sum makes the two zeros one.
-        key = number(0) + number(value) if largest else number(0) - number(value)
-        flips = (key.view(signed) >> bits - 1).view(word) | sign
-        return np.where(key != key, all_bits, key.view(word) ^ flips)
+        if item.kind == "f" and not largest:
+            # A NaN stays the best.
+            return tile.ordinal(-value)
+        return tile.ordinal(value, descending=not largest)
 
     def packed(value: Any, place: Any) -> Any:
         return np.uint64(rank_of(value)) << np.uint64(32) | np.uint64(~np.uint32(place))
