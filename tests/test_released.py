@@ -8,9 +8,12 @@ from support import ROOT, python
 
 import coopbench as cb
 from coopbench.calls.loading import description_of, load_calls
+from coopbench.ops import registry
+from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Arch, Target
 from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
+from coopbench.tuning.space.policy_choice import choose_policy
 
 RELEASED = ROOT / "tests/released"
 
@@ -36,6 +39,19 @@ def test_the_winners_of_users_kernels_still_apply(program, entry):
 def test_the_wrappers_table_still_applies(program):
     (winner,) = (entry for entry in read_table(RELEASED / "home/tables/scripted-gpu.json") if entry.winner)
     assert cb.find_policy("scan", "int32", size=256, arch="sm_90").knobs == winner.knobs
+
+
+@pytest.mark.parametrize("entry", read_table(RELEASED / "operations.json"), ids=lambda entry: entry.problem.workload)
+def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_widths(shipped, home, entry):
+    (home / "tables").mkdir(parents=True)
+    shutil.copy(RELEASED / "operations.json", home / "tables")
+    workload, dtype = registry.workloads()[entry.problem.workload], parse_dtype(entry.problem.dtype)
+    own, narrower = (
+        choose_policy(workload, dtype, size, Target(Arch(90), entry.gpu))
+        for size in (entry.problem.size, entry.problem.size * 3 // 4)
+    )
+    assert own._entry == narrower._entry == entry
+    assert (own.threads_per_block, own.items_per_thread) == entry.shape
 
 
 def test_the_trial_records_open_whole():

@@ -137,7 +137,7 @@ def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
         lanes, threads = 0, min(round_up(team, WARP), LARGE_BLOCK if threads <= LARGE_BLOCK else threads)
     shape = {**knobs, "lanes": lanes, THREADS.name: threads, MIN_BLOCKS.name: 0}
     shape[CLUSTER.name] = 1 if lanes else knobs.get(CLUSTER.name, 1)
-    items = round_up(math.ceil(size / team_size(shape)), knobs[VECTOR.name])
+    items = round_up(math.ceil(size / team_size(shape)), knobs.get(VECTOR.name, VECTOR.default))
     return shape | {ITEMS.name: min(items, MOST_SLOTS)}
 
 
@@ -191,11 +191,9 @@ class TileRowWorkload(DeclaredWorkload):
     by_rule: Callable[[ItemType, int, int, Target | None], Knobs]
 
     def can_use(self, entry: Entry, query: Query) -> bool:
-        """A winner for many rows says little of a few, and one of an earlier release's kernel says nothing."""
+        """A winner for many rows says little of a few."""
         if LONG in (query.size, entry.problem.size):
             return query.size == entry.problem.size
-        if VECTOR.name not in entry.knobs:
-            return False
         rows, tuned_rows = _rows_of(query), entry.problem.rows or _MANY_ROWS
         return bool(entry.region) or (rows <= MOST_SPREAD_ROWS) == (tuned_rows <= MOST_SPREAD_ROWS)
 
