@@ -51,7 +51,7 @@ def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_wid
         for size in (entry.problem.size, entry.problem.size * 3 // 4)
     )
     assert own._entry == narrower._entry == entry
-    assert (own.threads_per_block, own.items_per_thread) == entry.shape
+    assert (own.knobs["threads_per_block"], own.knobs["items_per_thread"]) == entry.shape
 
 
 def test_the_trial_records_open_whole():
