@@ -15,6 +15,8 @@ from .regions import Region
 from .schema import ArchName, Count, FieldError, KnobValues, Name, NonNegative, Positive, PositiveCount, Versions
 
 Knobs = Mapping[str, Any]
+#: Is equal for equal knobs, and can be hashed.
+Key = frozenset[tuple[str, Any]]
 Source = Literal["measured", "estimated", "default"]
 StoredSource = Literal["measured", "estimated"]
 
@@ -22,6 +24,10 @@ StoredSource = Literal["measured", "estimated"]
 SHAPE_KNOBS = ("threads_per_block", "items_per_thread")
 _MAX_SHAPE_KNOB = 1 << 24
 _NOT_STORED = ("problem", "region")
+
+
+def key_of(knobs: Knobs) -> Key:
+    return frozenset(knobs.items())
 
 
 class CallSize(NamedTuple):

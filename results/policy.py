@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .entries import Entry, Knobs, Source
+from .entries import Entry, Knobs, Source, key_of
 
 __all__ = ["Knobs", "Policy", "Source"]
 
@@ -32,4 +32,4 @@ class Policy:
         object.__setattr__(self, "knobs", dict(self.knobs))
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.knobs.items()), self.source))
+        return hash((key_of(self.knobs), self.source))

@@ -19,7 +19,7 @@ import msgspec
 
 from . import schema
 from .archive import PackedFile
-from .entries import Knobs, Problem, Source, StoredSource, check_shape
+from .entries import Key, Knobs, Problem, Source, StoredSource, check_shape, key_of
 from .schema import ArchName, Count, FieldError, Name, NonNegative, Positive, PositiveCount, Real, Versions
 
 FORMAT = 1
@@ -117,9 +117,9 @@ class Trial:
     uncaptured: str | None = None
 
     @property
-    def key(self) -> frozenset[tuple[str, Any]]:
+    def key(self) -> Key:
         """Equal for two trials of one configuration."""
-        return frozenset(self.knobs.items())
+        return key_of(self.knobs)
 
     @property
     def cost(self) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .arguments import alignment_of, kind_of, power_of_two
-from .entries import CallSize, Entry, Problem
+from .entries import CallSize, Entry, Problem, key_of
 from .regions import WIDEST_ACCESS, Place
 
 # The significant bits to which an operation rounds a width, and those in which a kernel's rule switches.
@@ -66,4 +66,4 @@ def rules_in(entries: Iterable[Entry]) -> list[list[Entry]]:
 def configuration_numbers(rule: Sequence[Entry]) -> list[int]:
     """For each entry, a number from 1 up that is the same for equal knobs."""
     numbers: dict[object, int] = {}
-    return [numbers.setdefault(frozenset(entry.knobs.items()), len(numbers) + 1) for entry in rule]
+    return [numbers.setdefault(key_of(entry.knobs), len(numbers) + 1) for entry in rule]

@@ -7,7 +7,7 @@ from pathlib import Path
 from coopbench.results import paths
 from coopbench.results.archive import PackedFile, replace_shipped_files, shipped_files
 from coopbench.results.benchmark_records import BENCH
-from coopbench.results.entries import Entry, Problem
+from coopbench.results.entries import Entry, Problem, key_of
 from coopbench.results.records import read_records
 from coopbench.results.tables import LOCK_NAME, read_table, store_entries, table_for
 
@@ -47,7 +47,7 @@ def _not_outdone(files: Iterable[PackedFile]) -> Iterator[PackedFile]:
     A benchmark is outdone by any later one.
     """
     entries = [entry for table in paths.SHIPPED_TABLES.glob("*.json") for entry in read_table(table)]
-    cited = {(entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) for entry in entries}
+    cited = {(entry.gpu, key_of(entry.knobs), entry.time_ms) for entry in entries}
     records = [(file, *read_records(file)) for file in files]
     most_trials: dict[object, int] = {}
     for file, study, trials in sorted(records, key=lambda record: record[1].started, reverse=True):

@@ -26,7 +26,7 @@ from coopbench.tile.kernel import TileKernel
 from coopbench.tile.planner import KernelMaker
 from coopbench.tile.tuning import job_for
 from coopbench.tuning.measure import interpreted
-from coopbench.tuning.space.tile_shapes import Shape
+from coopbench.tuning.space.tile_shapes import TeamShape
 from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workers.builders import Builders
 from coopbench.tuning.workload.candidate import CaseLayout
@@ -58,16 +58,16 @@ def norm_space(rows, width, kernel=RMS_NORM):
 
 def shapes_in(space):
     listed = space.space()
-    return {Shape.of(listed[row]) for row in listed.where({"min_blocks_per_sm": 0, "load_modifier": "default"})}
+    return {TeamShape.of(listed[row]) for row in listed.where({"min_blocks_per_sm": 0, "load_modifier": "default"})}
 
 
 def test_the_space_has_those_who_suit_the_width():
     narrow, usual, long = (shapes_in(norm_space(*call)) for call in ((1 << 20, 64), (8192, 5120), (8, 131072)))
     assert {shape.threads for shape in narrow} == {1, 2, 4, 8, 16}
     assert {shape.block_threads for shape in narrow} == {32, 64, 128, 256, 512}
-    assert {Shape(640, 640, 1, 8, 8), Shape(128, 128, 1, 40, 8), Shape(256, 256, 1, 8, 8)} <= usual
+    assert {TeamShape(640, 640, 1, 8, 8), TeamShape(128, 128, 1, 40, 8), TeamShape(256, 256, 1, 8, 8)} <= usual
     assert all(shape.blocks == 1 and shape.capacity < 2 * 5120 for shape in usual)
-    assert {Shape(512, 512, 8, 32, 8), Shape(1024, 1024, 1, 16, 8)} <= long
+    assert {TeamShape(512, 512, 8, 32, 8), TeamShape(1024, 1024, 1, 16, 8)} <= long
     assert min(shape.team for shape in long) >= 64
 
 
@@ -110,7 +110,7 @@ def test_knobs_that_change_no_code_have_one_value():
 
 def test_a_quick_search_finds_the_best_shape_and_its_best_knobs(tuned, capsys):
     def cost(knobs):
-        shape = Shape.of(knobs)
+        shape = TeamShape.of(knobs)
         octaves = abs(math.log2(shape.threads / 128)) + abs(math.log2(shape.items / 8)) + (shape.blocks > 1)
         gains = knobs["load_modifier"] == "cs", knobs["reduce_algorithm"] == "raking", shape.vector == 4
         return (1 + octaves / 10) * 0.97 ** sum(gains)

@@ -24,7 +24,7 @@ from coopbench.results.entries import CallSize, Entry
 from coopbench.results.policy import Knobs, Policy
 
 from .hidden_width import can_be_skewed, width_divisor, with_hidden_width
-from .tile_shapes import SPARE_REGISTERS, Shape, registers_for
+from .tile_shapes import SPARE_REGISTERS, TeamShape, registers_for
 
 #: The knob of a kernel for any width. Without it, a kernel's code is fitted to each call's width.
 ANY_WIDTH = "any_width"
@@ -38,7 +38,7 @@ _LONGEST = 1 << 30
 def for_any_width(program: Program, knobs: Knobs) -> dict[str, Any]:
     """The knobs that run this program about as these do, and other widths with the same code."""
     survey = Survey.of(program)
-    mode = IN_PASSES if survey.is_chunked or Shape.of(knobs).capacity < survey.size else HELD
+    mode = IN_PASSES if survey.is_chunked or TeamShape.of(knobs).capacity < survey.size else HELD
     vector = width_divisor(program, knobs[VECTOR.name])
     if min(vector, survey.vector_items) < knobs[VECTOR.name] and can_be_skewed(program):
         hidden = {**knobs, ANY_WIDTH: mode + SKEWED}
@@ -74,7 +74,7 @@ def widened(survey: Survey, knobs: Knobs, arch: Arch) -> dict[str, Any]:
             if register_cap(most, blocks) == register_cap(threads, bound)
         ]
     else:
-        wanted = registers_for(survey, Shape.of(knobs)) + SPARE_REGISTERS
+        wanted = registers_for(survey, TeamShape.of(knobs)) + SPARE_REGISTERS
         bounds = [(most, 0) for most in (MAX_THREADS // 2, MAX_THREADS) if register_cap(most, 1) >= wanted]
     threads, bound = max([(threads, bound), *bounds])
     return {**knobs, PROGRAM_THREADS.name: threads, THREADS.name: threads, MIN_BLOCKS.name: bound}
@@ -98,7 +98,7 @@ def is_held(knobs: Knobs) -> bool:
 def widest_served(survey: Survey, knobs: Knobs) -> int:
     if not is_held(knobs):
         return _LONGEST
-    capacity = Shape.of(knobs).capacity
+    capacity = TeamShape.of(knobs).capacity
     return min(capacity, LONGEST_HELD) if survey.held >= survey.size else capacity
 
 

@@ -32,7 +32,7 @@ _MOST_PASSES_OF_LANES = 4
 SPARE_REGISTERS = 16
 
 
-class Shape(NamedTuple):
+class TeamShape(NamedTuple):
     """The values of a tile kernel's `SHAPE_KNOBS`, in their order."""
 
     threads: int
@@ -42,7 +42,7 @@ class Shape(NamedTuple):
     vector: int
 
     @classmethod
-    def of(cls, knobs: Knobs) -> "Shape":
+    def of(cls, knobs: Knobs) -> "TeamShape":
         return cls(*(knobs[name] for name in SHAPE_NAMES))
 
     @property
@@ -58,7 +58,9 @@ class Shape(NamedTuple):
         return self.team * round_up(self.items, self.vector)
 
 
-def sensible_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shape, arch: Arch) -> list[Shape]:
+def sensible_shapes(
+    survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: TeamShape, arch: Arch
+) -> list[TeamShape]:
     """The likeliest first. Each pinned value is among them, even if it makes no sense here."""
     valid = [
         shape
@@ -74,7 +76,7 @@ def sensible_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: 
     return list(dict.fromkeys(shapes))
 
 
-def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shape) -> Iterator[Shape]:
+def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: TeamShape) -> Iterator[TeamShape]:
     usual = survey.usual_vector
     likely = {untuned.vector, survey.vector_items, survey.skewed_vector, usual, max(usual // 2, 1)}
     vectors = pins.get(VECTOR.name) or sorted(likely)
@@ -87,10 +89,10 @@ def _all_shapes(survey: Survey, pins: Mapping[str, Sequence[Any]], untuned: Shap
                 tight = round_up(math.ceil(survey.size / (threads * blocks)), vector)
                 fewer = [items for items in _ITEMS_OF_PASSES if vector <= items < tight]
                 for items in pins.get(ITEMS.name) or [*fewer, *[tight] * (tight <= MOST_SLOTS)]:
-                    yield Shape(threads, block_threads, blocks, items, vector)
+                    yield TeamShape(threads, block_threads, blocks, items, vector)
 
 
-def _is_sensible(survey: Survey, shape: Shape) -> bool:
+def _is_sensible(survey: Survey, shape: TeamShape) -> bool:
     size, is_round = survey.size, shape.threads.bit_count() == 1
     if shape.block_threads < WARP or registers_for(survey, shape) > register_cap(shape.block_threads, 1):
         return False
@@ -109,12 +111,12 @@ def _is_sensible(survey: Survey, shape: Shape) -> bool:
     return shape.team >= min(size // shape.items, _BUSY_THREADS // survey.programs, 1024) // 16
 
 
-def registers_for(survey: Survey, shape: Shape) -> int:
+def registers_for(survey: Survey, shape: TeamShape) -> int:
     """The fewest with which a thread can hold its items of one tile."""
     return shape.items * max(survey.item_bytes, 2) // 4 + SPARE_REGISTERS
 
 
-def _doubt(survey: Survey, shape: Shape, untuned: Shape) -> float:
+def _doubt(survey: Survey, shape: TeamShape, untuned: TeamShape) -> float:
     """How unlikely it is to be the best, in about the octaves by which its items differ from the untuned ones."""
     doubt = abs(math.log2(shape.items / untuned.items)) / 2 + 0.6 * (shape.vector != untuned.vector)
     if survey.takes_columns:
@@ -132,7 +134,7 @@ def _doubt(survey: Survey, shape: Shape, untuned: Shape) -> float:
     return doubt + max(idle_octaves, 0) / 2 + 0.6 * (shape.blocks > 1 and untuned.blocks == 1)
 
 
-def spread_out(survey: Survey, shapes: Sequence[Shape], count: int) -> list[Shape]:
+def spread_out(survey: Survey, shapes: Sequence[TeamShape], count: int) -> list[TeamShape]:
     """Some likely shapes that are unlike each other, and unlike the first, which is the untuned one."""
     places = np.log2([(each.team, each.items, each.blocks, each.block_threads, each.vector) for each in shapes])
     places *= 1, 1 / 2, 1 / 2, 1 / 4, 1 / 2

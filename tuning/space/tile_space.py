@@ -23,7 +23,7 @@ from coopbench.tuning.workload.tile_workload import TileWorkload
 from .any_width import for_any_width, is_held, lower_for_any_width, widened
 from .configurations import Space
 from .listing import Factor, Product, group_wrappers, list_products, size_of
-from .tile_shapes import Shape, registers_for, sensible_shapes, spread_out
+from .tile_shapes import TeamShape, registers_for, sensible_shapes, spread_out
 
 # The registers that a launch bound may leave to a thread. Each lets more warps share a multiprocessor than the next.
 _REGISTER_CAPS = 32, 40, 48, 64, 80, 128
@@ -95,7 +95,7 @@ class TileSpace:
 
     def add_shape_of(self, knobs: Knobs) -> None:
         """Make the space have the configurations of this shape too, which is valid but may not be tight."""
-        if (shape := Shape.of(knobs)) not in self._products:
+        if (shape := TeamShape.of(knobs)) not in self._products:
             products = [product for product in self._products_of(shape) if size_of(product)]
             if products and all(name in self._knobs for factor in products[0] for name in factor.names):
                 self._products[shape] = products
@@ -124,7 +124,7 @@ class TileSpace:
         """What to try first: shapes that are well spread, with other knobs like the untuned ones."""
         return list(map(self._at_shape, spread_out(self.survey, list(self._products), count)))
 
-    def _at_shape(self, shape: Shape) -> Knobs:
+    def _at_shape(self, shape: TeamShape) -> Knobs:
         """Of each of the shape's factors, the option that is most like the untuned one."""
         item_bytes = self.survey.item_bytes
         # A thread's consecutive items are worth moving directly if they make only a few whole vectors.
@@ -139,7 +139,7 @@ class TileSpace:
     def _complete(self, knobs: Knobs) -> dict[str, Any]:
         """The same code, with a value for each of the space's knobs. Those that do nothing have their one value."""
         lowered = self._lower(knobs)
-        idle = self._kind_of(Shape.of(knobs)).idle
+        idle = self._kind_of(TeamShape.of(knobs)).idle
         used = {knob.name for knob in own.KNOBS if knob not in idle}
         used |= {knob.name for use in lowered.uses for knob in use.free}
         return {
@@ -155,7 +155,7 @@ class TileSpace:
     def _lower(self, knobs: Knobs) -> Lowered:
         return lower(self._program, Policy(knobs, arch=self._target.arch.name), self._cuda)
 
-    def _lay_out(self, shape: Shape) -> tuple[int, own.Team, tuple[Layout, ...]]:
+    def _lay_out(self, shape: TeamShape) -> tuple[int, own.Team, tuple[Layout, ...]]:
         """The length of a chunk, the team, and each family's layout. Between them they decide the shape's code."""
         team = team_of(self._program, shape.knobs)
         layouts = Layouts(self._program, team, shape.knobs)
@@ -163,12 +163,12 @@ class TileSpace:
         return layouts.chunk, team, tuple(of_families.values())
 
     @functools.cached_property
-    def _products(self) -> dict[Shape, list[Product]]:
+    def _products(self) -> dict[TeamShape, list[Product]]:
         """For each shape whose code is unlike that of the likelier ones."""
-        products: dict[Shape, list[Product]] = {}
+        products: dict[TeamShape, list[Product]] = {}
         seen = set()
         count, has_chunks = 0, self.workload.has_chunks
-        for shape in sensible_shapes(self.survey, self.workload.pin, Shape.of(self._untuned), self._target.arch):
+        for shape in sensible_shapes(self.survey, self.workload.pin, TeamShape.of(self._untuned), self._target.arch):
             try:
                 chunk, *layouts = self._layouts(shape)
                 if (code := (has_chunks and chunk, *layouts)) in seen:
@@ -183,7 +183,7 @@ class TileSpace:
                 break
         return products
 
-    def _kind_of(self, shape: Shape) -> _Kind:
+    def _kind_of(self, shape: TeamShape) -> _Kind:
         _, team, layouts = self._layouts(shape)
         key = team.is_warp, team.is_interleaved, team.blocks > 1, *((each.is_long, each.slots > 1) for each in layouts)
         if key not in self._kinds:
@@ -211,7 +211,7 @@ class TileSpace:
         """Whether such a step moves a part of an array that differs from program to program."""
         return any(isinstance(each, step) and alignment.is_own(each.line) for each in self._program.statements())
 
-    def _products_of(self, shape: Shape) -> Iterator[Product]:
+    def _products_of(self, shape: TeamShape) -> Iterator[Product]:
         """A product for each launch bound, with the wrappers' options whose scratch allows it."""
         arch, pins = self._target.arch, self.workload.pin
         _, team, layouts = self._layouts(shape)
@@ -238,11 +238,11 @@ class TileSpace:
             ]
             yield [*factors, Factor([MIN_BLOCKS.name], [[bound]]), *fitting]
 
-    def _fit(self, shape: Shape, scratch_bytes: int = 0) -> int:
+    def _fit(self, shape: TeamShape, scratch_bytes: int = 0) -> int:
         """How many of the shape's blocks a multiprocessor has room for."""
         return self._target.arch.resident_blocks(shape.block_threads, 0, scratch_bytes)
 
-    def _bounds(self, shape: Shape) -> list[int]:
+    def _bounds(self, shape: TeamShape) -> list[int]:
         """None, and the tightest launch bounds that differ in effect and leave room for a thread's items."""
         most = self._fit(shape)
         if pinned := self.workload.pin.get(MIN_BLOCKS.name):

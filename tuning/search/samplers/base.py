@@ -17,6 +17,7 @@ from optuna.samplers import BaseSampler
 from optuna.study import Study
 from optuna.trial import FrozenTrial, TrialState
 
+from coopbench.results.entries import key_of
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.space.configurations import Rows, Space
@@ -103,11 +104,11 @@ class SpaceSampler(BaseSampler):
     def ask(self) -> Knobs:
         """Through Optuna's ask and tell."""
         trial = self._study.ask(self.distributions)
-        self._asked[frozenset(trial.params.items())] = trial
+        self._asked[key_of(trial.params)] = trial
         return trial.params
 
     def tell(self, knobs: Knobs, result: Trial) -> None:
-        trial = self._asked.pop(frozenset(knobs.items()))
+        trial = self._asked.pop(key_of(knobs))
         if result.status == "ok":
             self._study.tell(trial, result.cost)
         else:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from coopbench.results.entries import Key, key_of
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.results.regions import Region
@@ -14,7 +15,7 @@ from coopbench.tuning.search.loss_model import Array
 from coopbench.tuning.search.rule_choice import RuleChooser, leaders, likely_leaders
 from coopbench.tuning.workload.span import Span
 
-from .sampled_shape import Key, SampledShape, key_of
+from .sampled_shape import SampledShape
 from .serving import Serving
 
 Rule = Sequence[tuple[Region, Knobs]]

@@ -9,7 +9,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution
 
 from coopbench.results.benchmark_records import AFTER, BEFORE, BEST, problem_at, recordable_point, save_point
-from coopbench.results.entries import Entry
+from coopbench.results.entries import Entry, Key, key_of
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.results.regions import Region
@@ -23,7 +23,7 @@ from coopbench.tuning.workload.tile_workload import TileWorkload
 
 from .choice import Conclusion
 from .outcome import ShapeResult, SpanOutcome
-from .sampled_shape import Key, SampledShape, key_of
+from .sampled_shape import SampledShape
 
 
 def conclude(

@@ -14,6 +14,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
 
+from coopbench.results.entries import Key, key_of
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.measure.gpu_worker import CardLostError
@@ -29,7 +30,7 @@ from .choice import choose_rule, worth_survey
 from .conclusion import conclude
 from .outcome import SpanOutcome
 from .proposals import Proposer
-from .sampled_shape import Key, SampledShape, key_of
+from .sampled_shape import SampledShape
 from .serving import Serving
 from .timing import SpanTimer, Trials
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coopbench.primitives.tile.knobs import ITEMS, PROGRAM_THREADS, SKIPS_SPARE
+from coopbench.results.entries import Key, key_of
 from coopbench.results.policy import Knobs
 from coopbench.results.records import Trial
 from coopbench.tuning.search.effort import Settings
@@ -26,7 +27,7 @@ from coopbench.tuning.space.tile_space import TileSpace
 from coopbench.tuning.workload.span import Span
 
 from .choice import leaders_at
-from .sampled_shape import Key, SampledShape, key_of
+from .sampled_shape import SampledShape
 from .serving import Serving
 
 # A configuration that does not serve one of a part's shapes counts as this many times slower there than before.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coopbench.results.policy import Knobs
+from coopbench.results.entries import Key
 from coopbench.results.records import Trial
 from coopbench.results.regions import Place
 from coopbench.results.rules import is_own_winner
@@ -16,9 +16,6 @@ from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.shape import Shape
 from coopbench.tuning.workload.span import Sample, Span
 
-#: Is equal for equal knobs.
-Key = frozenset[tuple[str, object]]
-
 # In a continuous span, a configuration is timed at dozens of shapes, whose errors average out. A long call's time
 # varies least. A listed call has only its own timings to go by.
 _BRIEF_STOP_RULE = StopRule(least=3, most=3, error=0, seconds=0, is_brief=True)
@@ -26,10 +23,6 @@ _LONG_CALLS_STOP_RULE = replace(_BRIEF_STOP_RULE, least=1, most=1)
 _LISTED_CALLS_STOP_RULE = replace(_BRIEF_STOP_RULE, least=5, most=15, error=0.003, seconds=0.01)
 _LONG_CALL_MS = 0.1
 _FINALS_STOP_RULE = StopRule(least=11, most=61, error=0.002, seconds=0.02)
-
-
-def key_of(knobs: Knobs) -> Key:
-    return frozenset(knobs.items())
 
 
 class SampledShape(Shape):

@@ -8,14 +8,15 @@ from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import WARP
+from coopbench.results.entries import Key, key_of
 from coopbench.results.policy import Knobs
 from coopbench.tuning.search.loss_model import Configuration
 from coopbench.tuning.space.any_width import ANY_WIDTH, RuledTunable, least_alignment, relatives, widest_served
 from coopbench.tuning.space.policy_choice import can_serve
-from coopbench.tuning.space.tile_shapes import Shape as TileShape
+from coopbench.tuning.space.tile_shapes import TeamShape
 from coopbench.tuning.space.tile_space import TileSpace
 
-from .sampled_shape import Key, SampledShape, key_of
+from .sampled_shape import SampledShape
 
 # The octaves of width around the shape that a configuration was proposed for, within which it is timed. Beyond the
 # first it stands no chance. The second is for one that other widths would compile anew.
@@ -92,7 +93,7 @@ class Serving:
         first = tried[0]
         if isinstance(first.space_builder, TileSpace):
             limits = widest_served(first.space_builder.survey, knobs), least_alignment(knobs)
-            shape = TileShape.of(knobs)
+            shape = TeamShape.of(knobs)
             least_threads = WARP * shape.blocks if self._is_elastic(first, knobs) else shape.team
             return Configuration(knobs, shape.capacity, shape.capacity // shape.team, least_threads, *limits)
         # Only a longer row that passed `to_check` shows that a kernel over wrappers loops.
