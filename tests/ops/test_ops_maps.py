@@ -155,6 +155,12 @@ X = np.ones((2, 3), np.float32)
         (lambda: cb.ops.scan(X, map=3), "map=3 is not a function"),
         (lambda: cb.ops.scan(X, map=weighted), "weighted takes"),
         (lambda: cb.ops.reduce(X, map=lambda item: (item, item)), "pass a dtype= with a field for each"),
+        (lambda: cb.ops.sort(X, key=lambda item: (item, item)), "Return one number. Only a map="),
+        (lambda: cb.ops.sort(X, key=lambda item: None), "returns None. Return a number"),
+        (
+            lambda: cb.ops.reduce(X, lambda a, b: a, map=lambda item: (item,), dtype=np.dtype("f4,f4")),
+            "a tuple of 1. Return one value for each of f0, f1",
+        ),
         (lambda: cb.ops.scan(X, reverse=1), "reverse=1 is not valid"),
         (lambda: cb.ops.argmax(X[:, :0], axis=1), "there are no items"),
         (lambda: cb.ops.argmax(X, axis=(0, 1)), "is not one axis"),

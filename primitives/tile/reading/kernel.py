@@ -98,12 +98,18 @@ def read_item_function(
         found = builder.call(
             function, [converted(builder, item, FLOAT32) if wide else item for item, wide in pairs], {}
         )
-        if isinstance(found, tuple) and result and len(found) == len(result.names or ()):
+        if found is None:
+            raise TypeError("the function returns None. Return a number.")
+        if isinstance(found, tuple):
+            if not result or not result.names:
+                raise TypeError(
+                    f"the function returns {describe(found)}. Return one number. Only a map= may return several, if "
+                    "you pass a dtype= with a field for each."
+                )
+            if len(found) != len(result.names):
+                fields = ", ".join(result.names)
+                raise TypeError(f"the function returns a tuple of {len(found)}. Return one value for each of {fields}.")
             return as_node(builder, found, result)
-        if found is None or isinstance(found, tuple):
-            raise TypeError(
-                f"the function returns {describe(found)}. Return one number, or pass a dtype= with a field for each."
-            )
         return builder.cast(own := as_node(builder, found), result or own.dtype)
 
     try:
