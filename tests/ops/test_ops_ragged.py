@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numba import cuda
-from op_support import affine_maps, in_order, keys, numbers, running_maps, softmax_of, then
+from op_support import affine_maps, fresh, in_order, keys, numbers, running_maps, softmax_of, then
 from support import ON_SIMULATOR, assert_same
 
 import coopbench as cb
@@ -67,6 +67,14 @@ def test_sums(dtype):
         totals = np.array([part.sum() for part in own_segments(exact, offsets)])
         assert_same(cb.ops.reduce(x, offsets=offsets), totals.astype(dtype))
         assert_same(cb.ops.scan(x, offsets=offsets), each_segment(np.cumsum, exact, offsets).astype(dtype))
+
+
+def test_sums_cross_tiles_whose_threads_have_several_items(monkeypatch):
+    """The ends of the short segments leave spare slots in the tile in which the long one starts."""
+    monkeypatch.setattr(segments, "MOST_ITEMS", 3)
+    x, offsets = numbers("int64", 900), np.array([0, 2, 5, 890, 900])
+    assert fresh("reduce")(x, offsets=offsets).tolist() == [part.sum() for part in own_segments(x, offsets)]
+    assert_same(fresh("scan")(x, offsets=offsets), each_segment(np.cumsum, x, offsets))
 
 
 def test_each_segment_starts_from_the_initial_value():

@@ -123,7 +123,8 @@ def split_segments(
 ) -> Split:
     """For an array of that length."""
     knobs, operator = policy.knobs, parse_operator(combiner.op, combiner.work)
-    is_harmless = operator.ignores_zeros and not has_map and knobs[ITEMS.name] > 1
+    # Only a GPU leaves zeros in the spare slots. The simulator puts junk there.
+    is_harmless = operator.ignores_zeros and not has_map and planner.target is not None
     share = SegmentTiles(
         length=capacity(knobs), threads=knobs[THREADS.name], skipped=skipped, is_padding_harmless=is_harmless
     )
