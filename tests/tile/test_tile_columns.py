@@ -61,6 +61,20 @@ def test_an_operator_that_does_not_commute_takes_a_column_in_order(team, length)
 
 
 @tile.jit
+def weigh_rows_too(x, sums, rows, weights, out):
+    number = tile.program_id()
+    sums[number] = tile.load(x[:, number]).sum()
+    tile.store(out[number], tile.load(rows[number]) * tile.load(weights[::2]))
+
+
+@pytest.mark.gpu
+def test_odd_rows_beside_columns_take_a_line_with_gaps():
+    x, rows, weights = (integers(-9, 9, shape, "float32") for shape in ((301, COLUMNS), (COLUMNS, 37), 74))
+    sums = np.zeros(COLUMNS, "float32")
+    check(side_by_side(weigh_rows_too, "bands"), COLUMNS, x, sums, rows, weights, np.zeros_like(rows))
+
+
+@tile.jit
 def centre(x, out):
     t = tile.load(x[:, tile.program_id()])
     tile.store(out[:, tile.program_id()], t - t.mean())

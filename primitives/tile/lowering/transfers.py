@@ -67,7 +67,8 @@ def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
     """The C++ class that moves a thread's items of the line."""
     team, vector = writer.team, _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
-    if (team.is_interleaved or team.size == 1) and not alignment.is_dense(line):
+    # A column's transfer steps from slot to slot, and so cannot reach the ends of a skewed tile.
+    if (team.is_interleaved or team.size == 1) and not alignment.is_dense(line) and not window.layout.anchor:
         return f"tile::ColumnTransfer<{item_word}>"
     direct = (
         f"tile::Transfer<{vector}, {vector * line.memory.dtype.itemsize if vector > 1 else item_word}, {item_word}>"
