@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -171,6 +171,7 @@ class CppCall:
         macros: What must be defined before CUB is included.
         functions: The user's functions that it calls.
         blocks_per_cluster: How many blocks must make it together.
+        staging_bytes: The shared memory that its body declares, beside the scratch. Calls with equal counts share it.
     """
 
     parameters: tuple[Parameter, ...]
@@ -181,6 +182,8 @@ class CppCall:
     macros: tuple[str, ...] = ()
     functions: tuple[ExternFunction, ...] = ()
     blocks_per_cluster: int = 1
+    # The body decides it, so it is left out of the symbol.
+    staging_bytes: int = field(default=0, repr=False)
 
     @property
     def own_storage(self) -> Parameter | None:

@@ -110,6 +110,7 @@ class KernelLink(ABC):
         """The dynamic shared memory that a launch must give the wrappers."""
         sizes, has_own_dynamic = self._own_shared_arrays()
         own_bytes = sum(round_up(size, codegen.SCRATCH_ALIGNMENT) for size in sizes)
+        own_bytes += sum({shim.call.staging_bytes for shim in self._shims})
         return needs.dynamic_scratch_bytes(self._sites, own_bytes, has_own_dynamic, arch)
 
     def check_launch(self, kernel_name: str, grid: Sequence[int], block: Sequence[int]) -> None:

@@ -131,3 +131,13 @@ def test_staged_rows_of_an_odd_width_are_moved_in_vectors(arch, copy):
     ptx = cb.compile(staged(running_rows, "bulk", 4, 10)[len(x)], (x, x.copy()), arch=arch).ptx.replace(".nc", "")
     assert copy in ptx
     assert "st.global.v4" in ptx
+
+
+@pytest.mark.slow
+def test_the_scratch_becomes_dynamic_if_staged_rows_leave_it_no_room():
+    x = np.zeros((3, 7001), "f4")
+    shape = {"threads_per_block": 256, "items_per_thread": 28, "vector_items": 1}
+    kernel = pinned(running_rows, load_algorithm="async", store_algorithm="warp_transpose", **shape)
+    compiled = cb.compile(kernel[len(x)], (x, x.copy()), arch="sm_90")
+    assert "cp.async.cg" in compiled.ptx
+    assert compiled.dynamic_shared_bytes >= x[0].nbytes

@@ -120,6 +120,7 @@ class Step:
     Attributes:
         scalars: The parameter of each scalar that it is given.
         tiles: The parameter of each tile that it is given, and for how many slots each item of that stands.
+        staging_bytes: The shared memory that it moves items through.
     """
 
     def __init__(self, writer: Writer, window: Window | None, computed: Node | None = None) -> None:
@@ -131,6 +132,7 @@ class Step:
         self.scalars: dict[Node, str] = {}
         self.tiles: dict[Node, tuple[str, int]] = {}
         self.positions: list[Node] = []
+        self.staging_bytes = 0
 
     def parameter(
         self,
@@ -233,7 +235,8 @@ class Step:
             lines.insert(0, f"const tile::{slots};")
         parameters, texts = zip(*self._parameters.values(), strict=True) if self._parameters else ((), ())
         aliases = "\n".join([NAMESPACE, *self.expressions.definitions.values()])
-        call = CppCall(parameters, aliases, "\n".join(lines), result and carrier(result), "cub::NullType")
+        returned, body = result and carrier(result), "\n".join(lines)
+        call = CppCall(parameters, aliases, body, returned, "cub::NullType", staging_bytes=self.staging_bytes)
         simulate = functools.partial(_simulate, self, self._writer.team, in_numpy, result)
         return f"{self._writer.step(name, call, simulate)}({', '.join(texts)})"
 

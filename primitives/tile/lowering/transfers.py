@@ -49,6 +49,11 @@ def _vector_items(writer: Writer, line: Line, layout: Layout) -> int:
     return min(skew.widest_run(line), layout.run) if skew.are_in_step(line, layout.anchor, writer.ranges) else 1
 
 
+def _staging_bytes(writer: Writer, line: Line, layout: Layout) -> int:
+    """Each warp has room for its items at any alignment."""
+    return writer.team.block_threads // WARP * (WARP * layout.slots * line.memory.dtype.itemsize + VECTOR_BYTES)
+
+
 def _is_staged(writer: Writer, knob: Knob, line: Line, layout: Layout) -> bool:
     """Whether the knob asks for that, each warp's items of the line may be one run, and shared memory has room."""
     team, size = writer.team, line.memory.dtype.itemsize
@@ -59,12 +64,12 @@ def _is_staged(writer: Writer, knob: Knob, line: Line, layout: Layout) -> bool:
     else:
         has_runs = team.threads == WARP or team.is_elastic or layout.run == layout.slots
     is_plain = alignment.is_dense(line) and alignment.natural_alignment(line) == size < VECTOR_BYTES
-    room = team.block_threads // WARP * (WARP * layout.slots * size + VECTOR_BYTES)
+    room = _staging_bytes(writer, line, layout)
     return has_runs and is_plain and alignment.is_own(line) and writer.buffers.find_room_to_stage(room)
 
 
-def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
-    """The C++ class that moves a thread's items of the line."""
+def _transfer(writer: Writer, knob: Knob, line: Line, window: Window, step: Step) -> str:
+    """The C++ class with which the step moves a thread's items of the line."""
     team, vector = writer.team, _vector_items(writer, line, window.layout)
     item_word = alignment.item_alignment(line, writer.ranges)
     # A column's transfer steps from slot to slot, and so cannot reach the ends of a skewed tile.
@@ -75,6 +80,7 @@ def _transfer(writer: Writer, knob: Knob, line: Line, window: Window) -> str:
     )
     if not _is_staged(writer, knob, line, window.layout):
         return direct
+    step.staging_bytes = _staging_bytes(writer, line, window.layout)
     copy = f"tile::Copy::{writer.knobs[knob.name].upper()}"
     return f"tile::StagedTransfer<{min(team.threads, WARP)}, {team.block_threads // WARP}, {copy}, {direct}>"
 
@@ -112,7 +118,7 @@ def load(writer: Writer, line: Line, length: Node) -> str:
         return out
     step = Step(writer, window)
     address = step.address(line, writes=False)
-    mover = _transfer(writer, knobs.LOAD_ALGORITHM, line, window)
+    mover = _transfer(writer, knobs.LOAD_ALGORITHM, line, window, step)
     method = f"{mover}::load<{_cpp_modifier(writer, knobs.LOAD_MODIFIER, line)}>"
     body = f"{method}(slots, {_window_start(step, address)}, {address.stride}, {step.output(out, dtype)});"
 
@@ -172,7 +178,7 @@ def store(writer: Writer, line: Line, tile: Node) -> None:
         fill = f"float wide[slots.COUNT]{{}};\n{fill}\ncoopbench::convert_all(wide, items);"
     else:
         fill = step.for_each(f"items[i] = {step.expressions.name(tile)};")
-    mover = _transfer(writer, knobs.STORE_ALGORITHM, line, window)
+    mover = _transfer(writer, knobs.STORE_ALGORITHM, line, window, step)
     method = f"{mover}::store<{_cpp_modifier(writer, knobs.STORE_MODIFIER, line)}>"
     body = f"""
         {held} items[slots.COUNT]{{}};
