@@ -41,6 +41,7 @@ def test_the_wrappers_table_still_applies(program):
     assert cb.find_policy("scan", "int32", size=256, arch="sm_90").knobs == winner.knobs
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("entry", read_table(RELEASED / "operations.json"), ids=lambda entry: entry.problem.workload)
 def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_widths(shipped, home, entry):
     (home / "tables").mkdir(parents=True)
@@ -52,6 +53,8 @@ def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_wid
     )
     assert own._entry == narrower._entry == entry
     assert (own.knobs["threads_per_block"], own.knobs["items_per_thread"]) == entry.shape
+    if entry.problem.workload in ("ops.reduce", "ops.scan", "ops.softmax"):
+        assert own.knobs["vector_items"] * dtype.size == 16
 
 
 def test_the_trial_records_open_whole():

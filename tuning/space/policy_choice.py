@@ -75,7 +75,7 @@ class _TunableKernel:
         if entry.region:
             # Other knobs than a rule's own were never timed.
             return self._workload.restricted(entry.knobs, query) if self.allows(entry.knobs, query) else None
-        tuned_size, wanted = entry.problem.size, entry.knobs
+        tuned_size, wanted = entry.problem.size, self._workload.knobs_in(entry)
         if self._workload.rescale and query.size and tuned_size and query.size != tuned_size:
             wanted = self._workload.rescale(wanted, tuned_size, query.size)
         return self._workload.restricted(self._remembered(query, tuned_size, wanted), query)

@@ -171,6 +171,10 @@ class Workload:
         """Knobs can serve a call of this size if they are valid at any of these."""
         return [size]
 
+    def knobs_in(self, entry: Entry) -> Knobs:
+        """What a stored winner asks for. Any knob that this leaves out gets its default."""
+        return entry.knobs
+
     def can_use(self, entry: Entry, query: Query) -> bool:
         """Whether a stored winner says anything about the knobs for such a call."""
         return True

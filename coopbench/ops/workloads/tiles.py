@@ -137,7 +137,7 @@ def rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
         lanes, threads = 0, min(round_up(team, WARP), LARGE_BLOCK if threads <= LARGE_BLOCK else threads)
     shape = {**knobs, "lanes": lanes, THREADS.name: threads, MIN_BLOCKS.name: 0}
     shape[CLUSTER.name] = 1 if lanes else knobs.get(CLUSTER.name, 1)
-    items = round_up(math.ceil(size / team_size(shape)), knobs.get(VECTOR.name, VECTOR.default))
+    items = round_up(math.ceil(size / team_size(shape)), knobs[VECTOR.name])
     return shape | {ITEMS.name: min(items, MOST_SLOTS)}
 
 
@@ -189,6 +189,10 @@ class TileRowWorkload(DeclaredWorkload):
     """
 
     by_rule: Callable[[ItemType, int, int, Target | None], Knobs]
+
+    def knobs_in(self, entry: Entry) -> Knobs:
+        """A winner that names no vector length gets the widest for its items."""
+        return {VECTOR.name: widest_vector(entry.problem.item_bytes), **entry.knobs}
 
     def can_use(self, entry: Entry, query: Query) -> bool:
         """A winner for many rows says little of a few."""

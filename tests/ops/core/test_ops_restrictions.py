@@ -59,16 +59,6 @@ def test_the_lookup_is_asked_about_alignment_and_says_what_it_changed(shipped, m
     assert ("4, not 1" in policy.match) == bool(misalignment)
 
 
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["reduce", "scan", "softmax"])
-def test_a_winner_of_an_earlier_releases_kernel_is_passed_over_quietly(shipped, name):
-    workload, item = registry.workloads()[f"ops.{name}"], parse_dtype("float32")
-    untuned = lookup_for(workload, item, card(90)).policy(Query(32))
-    earlier = {"lanes": 2, "threads_per_block": 96, "items_per_thread": 16, "warp_load_algorithm": "vectorize"}
-    store(workload, item, 32, earlier)
-    assert lookup_for(workload, item, card(90)).policy(Query(32)).knobs == untuned.knobs
-
-
 def test_no_plan_alters_a_policy_that_it_looked_up(monkeypatch):
     given, launched = [], []
     look_up = Planner.policy

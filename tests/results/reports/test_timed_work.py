@@ -40,8 +40,8 @@ def test_a_study_is_reported_with_its_real_inputs(name):
             expected += f": {len(data):,} {'rows' if len(data) > 1 else 'row'} of {data.shape[1]:,}"
         if "topk" in name:
             expected += f", k = {case.arrays['keys'].shape[1]:,}"
-        elif "k" in case.arguments:
-            expected += f", k = {case.arguments['k']:,}"
+        elif name == "ops.kth":
+            expected += f", k = {size // 2:,}"
         elif "counts" in case.arrays:
             expected += ": 256 bins"
         assert reported(name, size, case.items, work=workload.describe_work(case.arguments)) == expected
