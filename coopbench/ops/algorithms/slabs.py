@@ -174,6 +174,8 @@ def _slab_kernel(
     load_keys = _loader(threads, slab, room, key)
     store, gather = (_storer(threads, slab, gathers) for gathers in (False, True))
     item, bits, place = key.numpy, key.unsigned.numpy, room.place.numpy
+    # Numba would make a float64 of a choice between a uint64 and a plain 0, and so round the keys.
+    no_bits = bits.type(0)
     columns, pitch, start, storage_bytes = slab
     indices_start, slots, side_by_side = _key_bytes(room, key), policy.knobs[ITEMS.name], threads // team
 
@@ -196,7 +198,7 @@ def _slab_kernel(
                 for i in range(slots):
                     # A stray NaN in a spare slot would slow a sort down.
                     loaded = staged[np.uint32(rank * (run | 1) + i)]
-                    item_bits[i] = loaded if np.int32(rank * run + i) < np.int32(width) else 0
+                    item_bits[i] = loaded if np.int32(rank * run + i) < np.int32(width) else no_bits
             cuda.syncthreads()
             arrays = own[start:].view(item)[:width], own.view(item)[:wanted], own[indices_start:].view(place)[:wanted]
             own_lengths = lengths[row_index(x, min(first_row + column, rows_in(x) - 1))]

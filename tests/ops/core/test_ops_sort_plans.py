@@ -1,5 +1,7 @@
 """Which kernels the sorts and top-k launch."""
 
+import re
+
 import numpy as np
 import pytest
 from op_support import AFFINE
@@ -58,3 +60,19 @@ def test_each_key_function_gets_a_kernel_of_its_own_and_no_temporary():
     plans = [call.plan(H200).build() for call in calls]
     assert [(len(plan.launches), plan.workspace_bytes) for plan in plans] == [(1, 0), (1, 0)]
     assert plans[0].launches[0].kernel.cubin.image != plans[1].launches[0].kernel.cubin.image
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("sort", (70, 20_000), {"axis": 0}),
+        ("kth", (70, 20_000), {"axis": 0, "k": 3}),
+        ("sort", (1, 20_000), {}),
+        ("topk", (1, 20_000), {"k": 5000, "sorted": False}),
+    ],
+)
+def test_keys_of_64_bits_are_never_rounded_to_floats(name, shape, options):
+    """Numba makes a float64 where a uint64 meets a signed integer. The simulator does not, and so cannot show that."""
+    call = registry.operations()[name].describe({"x": View.dense(parse_dtype("int64"), shape), **options})
+    for kernel in {launch.kernel for launch in call.plan(H200).build().launches}:
+        assert not re.search(r"\bcvt\S*\.f64", kernel.gather_evidence().ptx), kernel.name
