@@ -49,8 +49,9 @@ def test_a_tensor_from_a_side_stream_is_waited_for(torch):
     assert [total.item() for total in totals] == [2000, 2000]
 
 
-def test_a_tensor_operation_is_captured_in_a_graph(torch):
-    x, graph = torch.ones(100_000, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
+@pytest.mark.parametrize("length", [100_000, 2**24])
+def test_a_tensor_operation_is_captured_in_a_graph(torch, length):
+    x, graph = torch.ones(length, dtype=torch.int32, device="cuda"), torch.cuda.CUDAGraph()
     cb.ops.scan(x), cb.ops.reduce(x)
     with torch.cuda.graph(graph):
         result, total = cb.ops.scan(x), cb.ops.reduce(x)
@@ -76,6 +77,7 @@ def test_a_tensor_of_more_than_two_to_the_31_items(torch):
     assert cb.ops.reduce(x).item() == len(x) + 8
     assert cb.ops.scan(x, dtype=x.dtype)[-1].item() == (len(x) + 8) % 256
     assert cb.ops.topk(x, 2)[1].tolist() == [len(x) - 3, 0]
+    assert cb.ops.argmax(x).item() == len(x) - 3
 
 
 def test_a_tensor_of_more_than_two_to_the_31_items_is_sorted(torch):
