@@ -78,7 +78,8 @@ template <class T> T __shfl_sync(unsigned, T value, int lane, int width) {
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance, int width = 32) {
   return __shfl_sync(mask, value, this_lane ^ distance, width);
 }
-inline unsigned __ballot_sync(unsigned mask, bool holds) {
+// As a template, this gives way to the vote that a test of whole blocks defines.
+template <class = void> unsigned __ballot_sync(unsigned mask, bool holds) {
   unsigned bits = 0;
   for (int lane = 0; lane < 32; ++lane) bits |= unsigned(__shfl_sync(mask, holds, lane, 32)) << lane;
   return bits;
