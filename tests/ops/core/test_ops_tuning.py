@@ -144,10 +144,6 @@ def test_a_workloads_candidate_launches_what_a_call_on_its_rows_does(name, size,
     assert len(seen) > 1
 
 
-def made_up_time(image):
-    return 1 + zlib.crc32(image) % 1000 / 100
-
-
 @pytest.mark.usefixtures("home", "unbuilt")
 @pytest.mark.parametrize("shape", [(1835, 2365), (43_086, 111)], ids=str)
 def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_after(shape):
@@ -159,17 +155,21 @@ def test_the_gain_that_is_reported_is_that_of_the_call_before_over_the_call_afte
         def build(self, recipe, knobs, abandoned):
             return builders.build(recipe, knobs)
 
-    def time_now():
+    def image_now():
         ((_, image, _, _),) = run_with(call, choose_policy)
-        return made_up_time(image)
+        return image
+
+    def made_up_time(image):
+        """What ran before is the slowest, so that there is always a winner."""
+        return 12 if image == before else 1 + zlib.crc32(image) % 1000 / 100
 
     call = call_of("scan", "bfloat16", shape, axis=-1)
-    before = time_now()
+    before = image_now()
     (group,), _ = recorded_spans([Recorded(call, 1)], TARGET)
     with Tuner(TARGET, builders=InThisProcess(1), gpu=ByKernel(made_up_time, lambda image: None)) as tuner:
         outcome = tuner.tune(*group.job, Settings(trials=12), lambda trial, share: None)
     (winner,) = outcome.entries
-    assert winner.gain_over_previous == pytest.approx(before / time_now(), abs=1e-3)
+    assert winner.gain_over_previous == pytest.approx(made_up_time(before) / made_up_time(image_now()), abs=1e-3)
     assert winner.gain_over_previous > 1
 
 
