@@ -127,4 +127,4 @@ def test_a_profiler_shows_short_names():
         step()
     names = {event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA}
     assert {"copy_128x4", "copy_64x8"} <= names
-    assert any(re.fullmatch(r"scan_\w+_\d+x\d+", name) for name in names), names
+    assert any(re.fullmatch(r"scan_\d+x\d+", name) for name in names), names
