@@ -133,6 +133,37 @@ struct StagedTransfer {
 
   template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
   static COOPBENCH_INLINE void store(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
+    constexpr bool has_whole_vectors = Direct::WORD_BYTES >= 8 && Slots::STEP % Direct::VECTOR_ITEMS == 0;
+    if constexpr (LANES == 32 && Slots::RUN_ITEMS == N && has_whole_vectors) store_aligned<MODIFIER>(slots, first, items);
+    else store_as_run<MODIFIER>(slots, first, stride, items);
+  }
+
+ private:
+  // Each thread has a few consecutive vectors. The lanes exchange them, so that each store writes whole sectors.
+  template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void store_aligned(const Slots& slots, char* first, const T (&items)[N]) {
+    constexpr int BYTES = Direct::WORD_BYTES, VECTOR = Direct::VECTOR_ITEMS, COUNT = N / VECTOR, PER_LINE = 128 / BYTES;
+    static_assert(BYTES == VECTOR * sizeof(T));
+    auto* shared = reinterpret_cast<Word<BYTES>*>(staging_memory<WARPS, Run<T, 32 * N * sizeof(T)>::ROOM>());
+    // Threads with an even count of vectors would meet in the banks, so each line of those gets an order of its own.
+    const auto place = [](unsigned vector) { return COUNT % 2 ? vector : vector ^ vector / PER_LINE % PER_LINE; };
+    const int lane = threadIdx.x % 32, shift = lane * (VECTOR - N);
+    Word<BYTES> vectors[COUNT];
+    memcpy(vectors, items, sizeof(vectors));
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) shared[place(lane * COUNT + i)] = vectors[i];
+    __syncwarp();
+    char* own = first + (slots.start + shift) * int(sizeof(T));
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+      const Word<BYTES> vector = shared[place(32 * i + lane)];
+      if (Slots::IS_FULL || shift + 32 * i * VECTOR < slots.remaining) write<BYTES, MODIFIER>(own + 32 * i * BYTES, vector);
+    }
+    __syncwarp();
+  }
+
+  template <cub::CacheStoreModifier MODIFIER, class Slots, class T, int N>
+  static COOPBENCH_INLINE void store_as_run(const Slots& slots, char* first, long long stride, const T (&items)[N]) {
     Run<T, 32 * N * sizeof(T)> run;
     int own;
     if (!find_run(slots, first, run, own)) return Direct::template store<MODIFIER>(slots, first, stride, items);
@@ -148,7 +179,6 @@ struct StagedTransfer {
     __syncwarp();
   }
 
- private:
   // False unless the warp has all its programs, and their rows adjoin. `own` gets where the thread's first slot lies.
   template <class Slots, class T, int BYTES>
   static COOPBENCH_INLINE bool find_run(const Slots& slots, char* first, Run<T, BYTES>& run, int& own) {

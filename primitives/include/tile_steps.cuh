@@ -130,6 +130,8 @@ COOPBENCH_INLINE void write_contested(char* address, const T& value) {
 // Single items, which the ends of a tile may need, are aligned to ITEM_WORD bytes.
 template <int VECTOR, int WORD, int ITEM_WORD>
 struct Transfer {
+  static constexpr int VECTOR_ITEMS = VECTOR, WORD_BYTES = WORD;
+
   template <cub::CacheLoadModifier MODIFIER, class Slots, class T, int N>
   static COOPBENCH_INLINE void load(const Slots& slots, const char* first, long long stride, T (&items)[N]) {
     using Vector = Words<Word<WORD>, VECTOR * sizeof(T) / WORD>;

@@ -98,7 +98,28 @@ void number_rows(char* x, char* out, long long rows, long long width, long long 
     Staged::template store<0>(slots, out + start, sizeof(T), items);
   });
 }
+
+// The same for a row that starts and ends at whole vectors, which only the store stages.
+template <class T, int VECTOR, int N>
+void number_aligned_row(char* x, char* out, long long width) {
+  using Direct = tile::Transfer<VECTOR, VECTOR * sizeof(T), sizeof(T)>;
+  on_block(64, [](int) { return false; }, [&](int rank) {
+    const tile::Window<64, N, N, VECTOR, 0> slots(rank, width);
+    T items[N];
+    Direct::template load<0>(slots, x, sizeof(T), items);
+    for (int i = 0; i < N; ++i) items[i] += slots.position(i);
+    tile::StagedTransfer<32, 2, tile::Copy::STAGED, Direct>::template store<0>(slots, out, sizeof(T), items);
+  });
+}
 """
+ALIGNED = [
+    ("uint16", 8, 16),
+    ("uint16", 4, 12),
+    ("uint16", 4, 8),
+    ("uint32", 4, 4),
+    ("uint32", 4, 24),
+    ("uint64", 2, 6),
+]
 FOLDS = [(1, 8), (4, 4), (8, 8), (32, 2), (64, 2), (4, 32), (2, 64), (4, 6)]
 STAGINGS = [
     ("uint8", 1, 9),
@@ -121,6 +142,11 @@ def on_host():
         f'extern "C" void number_{dtype}_{threads}(char* x, char* out, long rows, long width, long pitch)'
         f"{{ number_rows<{dtype}_t, {threads}, {items}>(x, out, rows, width, pitch); }}"
         for dtype, threads, items in STAGINGS
+    ]
+    functions += [
+        f'extern "C" void aligned_{dtype}_{items}(char* x, char* out, long width)'
+        f"{{ number_aligned_row<{dtype}_t, {vector}, {items}>(x, out, width); }}"
+        for dtype, vector, items in ALIGNED
     ]
     return compile_for_host(["items.cuh"], "\n".join([CUDA_INTRINSICS, BLOCK_IN_CPP, *functions]))
 
@@ -151,3 +177,12 @@ def test_staged_rows_are_moved_whole_and_no_further(on_host, dtype, threads, ite
             expected[1, first_out:][: rows * pitch].reshape(rows, pitch)[:, :width] = x + np.arange(width)
             on_host(f"number_{dtype}_{threads}", memory[0, first:], memory[1, first_out:], rows, width, pitch)
             np.testing.assert_array_equal(memory, expected)
+
+
+@pytest.mark.parametrize(("dtype", "vector", "items"), ALIGNED)
+def test_aligned_rows_are_stored_whole_and_no_further(on_host, dtype, vector, items):
+    x, places = np.random.default_rng(0).integers(1, 100, 64 * items).astype(dtype), np.arange(64 * items)
+    for width in (*range(0, len(x), 7 * vector), len(x) // 2, len(x)):
+        out = np.zeros_like(x)
+        on_host(f"aligned_{dtype}_{items}", x, out, width)
+        np.testing.assert_array_equal(out, np.where(places < width, x + places.astype(dtype), 0))

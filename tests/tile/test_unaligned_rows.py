@@ -122,6 +122,17 @@ def test_staged_rows_may_adjoin_or_not(load, threads, items):
     check(staged(running_sums, load, threads, items), len(offsets) - 1, x, offsets, np.zeros_like(x))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("threads", "items"), [(32, 24), (128, 16), (96, 8)])
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64"])
+def test_aligned_rows_are_staged_in_vectors(threads, items, dtype):
+    shape = {"threads_per_program": threads, "items_per_thread": items, "vector_items": 8}
+    kernel = pinned(running_rows, load_algorithm="vectorize", store_algorithm="staged", **shape)
+    for width in 8, 500, threads * items, 5000:
+        x = integers(0, 9, (37, width), dtype)
+        check(kernel, len(x), x, np.zeros_like(x))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "copy"), [("sm_75", "ld.global.v4"), ("sm_80", "cp.async.cg"), ("sm_90", "cp.async.bulk.shared")]

@@ -24,12 +24,15 @@ from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
+from coopbench.primitives.tile.knobs import STORE_ALGORITHM
 from coopbench.primitives.tile.survey import LONGEST_HELD
 from coopbench.results.policy import Knobs
 
 from .kernels import scanned
 
 _LEAST_BYTES_PER_THREAD = 32
+# A thread's own vector fills half of a sector. Where more threads store theirs at once, that costs a fifth of the speed.
+_MOST_THREADS_OF_DIRECT_STORES = 64
 _STRUCT_BYTES_PER_THREAD = 128
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
@@ -58,7 +61,7 @@ def large_struct_knobs(item: ItemType) -> Knobs:
     return _transposing(min(threads, USUAL_BLOCK), tile // min(threads, USUAL_BLOCK))
 
 
-def _with_two_vectors(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+def _for_many_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
     """With only one vector for each thread, rows that do not fill their tile would leave the memory idle."""
     changes: dict[str, Any] = {"scan_algorithm": "warp_scans"}
     team = team_size(knobs)
@@ -67,6 +70,8 @@ def _with_two_vectors(knobs: Knobs, dtype: ItemType, size: int, rows: int, targe
             changes["lanes"] = team // 2 if team <= 2 * WARP else 0
             changes[THREADS.name] = max(knobs[THREADS.name] // 2, BLOCK_OF_WARPS if changes["lanes"] else 0)
         changes[ITEMS.name] = 2 * knobs[ITEMS.name]
+    if target and rows > MOST_SPREAD_ROWS and team_size({**knobs, **changes}) > _MOST_THREADS_OF_DIRECT_STORES:
+        changes[STORE_ALGORITHM.name] = "staged"
     return changes
 
 
@@ -94,7 +99,7 @@ WORKLOAD = tile_workload(
     "scan",
     _RUNNING_SUMS,
     lambda work: scanned(Combiner("+", work)),
-    _with_two_vectors,
+    _for_many_rows,
     ScannedTiles,
     size_of=lambda dtype, width: size_within(width, WIDEST_FINE_SIZE),
 )

@@ -95,7 +95,7 @@ def _in_any_order(knobs: Knobs, size: int, rows: Sequence[View], aligned: int) -
     if aligned == vector:
         return {}
     access_bytes = aligned * min(view.item.size for view in rows)
-    is_narrow = access_bytes <= _NARROW_BYTES and not has_few_rows(rows[0])
+    is_narrow = access_bytes <= _WORD_BYTES and not has_few_rows(rows[0])
     if size < (_LEAST_SKEWED_IF_NARROW if is_narrow else _LEAST_SKEWED) or not _are_in_step(rows):
         return {**_with_lanes(knobs, min(_COALESCED_BYTES // access_bytes, _SECTOR_LANES), 1), VECTOR.name: aligned}
 
