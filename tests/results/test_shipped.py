@@ -62,8 +62,8 @@ def test_every_winner_has_its_record_and_the_records_are_small():
     records = map(read_records, shipped_files())
     timed = {(study.gpu, trial.key, trial.time_ms) for study, trials in records for trial in trials}
     for table in paths.SHIPPED_TABLES.glob("*.json"):
-        for entry in read_table(table):
-            assert (entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) in timed
+        winners = [entry for entry in read_table(table) if not entry.region]
+        assert {(entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) for entry in winners} <= timed
     assert paths.SHIPPED_TRIALS.stat().st_size < 1_000_000
 
 

@@ -31,7 +31,7 @@ from coopbench.results.policy import Knobs
 from .kernels import scanned
 
 _LEAST_BYTES_PER_THREAD = 32
-# A thread's own vector fills half of a sector. Where more threads store theirs at once, that costs a fifth of the speed.
+# A thread's own vector fills half of a sector. If more threads store theirs at once, that costs a fifth of the speed.
 _MOST_THREADS_OF_DIRECT_STORES = 64
 _STRUCT_BYTES_PER_THREAD = 128
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
