@@ -24,7 +24,7 @@ import rules
 import ship
 
 from coopbench.cli.sources import list_studies
-from coopbench.primitives.machine.targets import current_gpu
+from coopbench.primitives.machine.targets import Arch, current_gpu
 from coopbench.results.archive import shipped_files
 from coopbench.results.entries import Problem
 from coopbench.results.records import read_records
@@ -72,6 +72,12 @@ def shipped_trials(gpu: str | None) -> Counter[Problem]:
     return counts
 
 
+def is_exhausted(job: Job, done: int, arch: Arch) -> bool:
+    """Whether so many trials have tried all there is."""
+    workload, dtype, size = job
+    return done > 0 and len(SpaceBuilder(workload, dtype, workload.studied_size(dtype, size), arch).space()) <= done
+
+
 @functools.cache
 def _tuner() -> Tuner:
     """Each process of the pool has one. Its workers end with it."""
@@ -81,11 +87,9 @@ def _tuner() -> Tuner:
 def run_study(number: int, trials: int, done: int, deadline: float) -> str | None:
     """A line on the result. None if the time is up, or if the `done` trials have tried all there is."""
     workload, dtype, size = job = all_studies()[number]
-    if time.time() > deadline:
+    if time.time() > deadline or is_exhausted(job, done, current_gpu().arch):
         return None
     size = workload.studied_size(dtype, size)
-    if done and len(SpaceBuilder(workload, dtype, size, current_gpu().arch).space()) <= done:
-        return None
     name = study_name(problem_of(job))
     started = time.monotonic()
     try:

@@ -33,8 +33,9 @@ def make_tables(monkeypatch):
 @pytest.mark.parametrize("gpu", GPUS)
 def test_make_tables_has_no_study_left_to_run(make_tables, gpu):
     trials = make_tables.shipped_trials(gpu)
-    problems = map(make_tables.problem_of, make_tables.all_studies())
-    assert [problem for problem in problems if trials[problem] < make_tables.TRIALS] == []
+    for job in make_tables.all_studies():
+        done = trials[problem := make_tables.problem_of(job)]
+        assert done >= make_tables.TRIALS or make_tables.is_exhausted(job, done, Arch(90)), problem
     assert make_tables.rules.missing_rules(gpu) == []
 
 
