@@ -14,7 +14,7 @@ from coopbench.ops import registry
 from coopbench.ops.core import planner, row_sizes
 from coopbench.ops.sort import digit_places, long_plan
 from coopbench.primitives.items.dtypes import parse_dtype
-from coopbench.primitives.machine.targets import Arch
+from coopbench.primitives.machine.targets import Arch, find_target
 from coopbench.tuning.measure.cases import Case
 from coopbench.tuning.space.builder import SpaceBuilder
 from coopbench.tuning.space.policy_choice import choose_policy
@@ -130,6 +130,8 @@ def with_sweeps(**knobs):
     ("dtype", "digit_bits", "key_store"), [("float32", 7, "direct"), ("int64", 10, "direct"), ("int32", 8, "aligned")]
 )
 def test_a_long_sort_with_other_digits_or_stores(dtype, digit_bits, key_store):
+    if digit_bits == 10 and (target := find_target()) and target.arch.shared_bytes_per_block < 80_000:
+        pytest.skip("so many digits need more shared memory")
     x = random_items(dtype, 1300 if ON_SIMULATOR else LONG)[None]
     x[:, ::3] *= -1
     sort = fresh("sort", with_sweeps(digit_bits=digit_bits, key_store=key_store))
