@@ -78,7 +78,7 @@ site: install
 tables: install
 	$(BIN)/python scripts/tables.py $(STUDIES)
 
-BENCHMARKS ?= operations real_shapes sweep axes ragged compaction collectives tiles \
+BENCHMARKS ?= operations operation_widths real_shapes sweep axes ragged compaction collectives tiles \
   tile_speed tile_examples untuned_wrappers versus_triton recorded_program
 
 # Runs those on this machine's GPU, adds the records to the package, and writes the chart and the figures from them.

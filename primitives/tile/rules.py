@@ -31,7 +31,7 @@ _LEAST_SKEWED = 512
 # Very few programs each get a cluster of so many blocks.
 _SPREAD_BLOCKS = 8
 # Up to these lengths, its barriers cost more than it gains. The second is for a tile that is only reduced.
-_LONGEST_UNSPREAD, _LONGEST_UNSPREAD_REDUCED = 8192, 16_384
+LONGEST_UNSPREAD, _LONGEST_UNSPREAD_REDUCED = 8192, 16_384
 # The simulator has a thread of the host for each of the GPU's.
 _SIMULATED_THREADS = 4
 
@@ -153,7 +153,7 @@ class Rules:
         if not (may_spread and are_very_few):
             return False
         is_only_reduced = survey.is_reduced and not survey.is_reread
-        longest_unspread = _LONGEST_UNSPREAD_REDUCED if is_only_reduced else _LONGEST_UNSPREAD
+        longest_unspread = _LONGEST_UNSPREAD_REDUCED if is_only_reduced else LONGEST_UNSPREAD
         return longest_unspread < survey.size <= threads * _MOST_USUAL_ITEMS
 
     def _in_passes(self, *, wants_most_threads: bool) -> _Team:

@@ -27,7 +27,7 @@ from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as own
 from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.primitives.tile.lowering.layouts import MOST_SLOTS
-from coopbench.primitives.tile.rules import Rules
+from coopbench.primitives.tile.rules import LONGEST_UNSPREAD, Rules
 from coopbench.primitives.tile.survey import Survey
 from coopbench.primitives.wrappers.policies import ROOMIEST
 from coopbench.primitives.wrappers.primitive import Primitive
@@ -47,7 +47,7 @@ _LEAST_COARSE_SIZE = 8
 WIDEST_SIZE = 1 << 20
 #: Up to this many rows leave much of a GPU idle, and so get more threads each.
 MOST_SPREAD_ROWS = 256
-_USUAL_FEW_ROWS, _MANY_ROWS = 128, 1 << 20
+_MOST_CLUSTERED_ROWS, _USUAL_FEW_ROWS, _MANY_ROWS = 32, 128, 1 << 20
 # A GPU starts about a block in a nanosecond, in which its memory moves this much.
 _LEAST_BLOCK_BYTES = 4096
 _ITEMS_OF_PASSES = 4, 8, 16, 32, 64
@@ -164,7 +164,10 @@ def _by_rule(
 ) -> Knobs:
     """Those of any untuned tile kernel, on dense and aligned rows."""
     # More classes of counts would mean more kernels to compile.
-    rows = _USUAL_FEW_ROWS if rows <= MOST_SPREAD_ROWS else _MANY_ROWS
+    if rows <= _MOST_CLUSTERED_ROWS and size > LONGEST_UNSPREAD:
+        rows = _MOST_CLUSTERED_ROWS
+    else:
+        rows = _USUAL_FEW_ROWS if rows <= MOST_SPREAD_ROWS else _MANY_ROWS
     width = round_up(size, min(widest_vector(item.size), power_of_two(size)))
     x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
     example = {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
