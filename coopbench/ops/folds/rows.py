@@ -49,14 +49,20 @@ def suits_programs(x: View, item: ItemType) -> bool:
 
 
 def program_policy(
-    planner: Planner, workload: Workload, item: ItemType, rows: Sequence[View], commutes: bool, size: int | None = None
+    planner: Planner,
+    workload: Workload,
+    item: ItemType,
+    rows: Sequence[View],
+    commutes: bool,
+    size: int | None = None,
+    **facts: bool,
 ) -> Policy:
     """For a tile kernel that has a program for each row, or at the size `LONG`, for each part of one."""
     size = size or tile_size_of(rows[0])
     if not (tabled := tabled_type(item)):
         return untabled_policy(planner, item, size, rows, commutes)
     are_few = size != LONG and bool(row_count(rows[0]) <= MOST_SPREAD_ROWS)
-    return planner.policy(workload, tabled, size, goes_by_rows=are_few, rows=rows, commutes=commutes)
+    return planner.policy(workload, tabled, size, goes_by_rows=are_few, rows=rows, commutes=commutes, **facts)
 
 
 def any_size_policy(planner: Planner, workload: Workload, rows: Sequence[View], work: ItemType) -> Policy:

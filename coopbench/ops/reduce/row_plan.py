@@ -1,7 +1,6 @@
 """The launches that fold rows, or columns."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from coopbench.ops.algorithms.chained_parts import chain_parts
@@ -24,8 +23,6 @@ from coopbench.ops.folds.rows import (
 )
 from coopbench.ops.workloads.columns import split_columns
 from coopbench.primitives.items.dtypes import BOOL, INT32, UINT8, ItemType
-from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.rules import USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Policy
@@ -37,7 +34,6 @@ from .tuning import COLUMN_WORKLOAD, WORKLOAD, blocks_for_row
 MOST_CLUSTERED_BYTES = 1 << 26
 #: A block reads this much in the time that passing totals on through memory would take.
 QUICK_BYTES = 1 << 17
-_MOST_RANKED_ITEMS = 32
 # Any byte but zero is true, so "any" and "all" need not turn each byte into 0 or 1 first.
 _ON_BYTES_OF_BOOLS = {"max": "|", "|": "|", "min": "min", "&": "min"}
 
@@ -100,22 +96,13 @@ def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: F
     x, commutes = arrays[0], fold.commutes
     if x.item == fold.work == BOOL and commutes and fold.combiner.op in _ON_BYTES_OF_BOOLS and not fold.item_map:
         arrays, fold = [x.seen_as(UINT8)], fold._replace(combiner=Combiner(_ON_BYTES_OF_BOOLS[fold.combiner.op], UINT8))
-    policy = program_policy(planner, WORKLOAD, item, arrays, commutes, size=LONG)
-    if fold.item_map and fold.item_map.takes_place:
-        policy = _with_fewer_threads(policy)
+    ranks = bool(fold.item_map and fold.item_map.takes_place)
+    policy = program_policy(planner, WORKLOAD, item, arrays, commutes, size=LONG, ranks=ranks)
     split = into_parts(policy, x)
     if commutes and (split.parts <= capacity(policy.knobs)) & (row_count(x) <= FEW_LONG_ROWS):
         launch_reduce(planner, policy, arrays, out, fold, chain_parts(planner, policy, x, fold.combiner))
     else:
         plan_totals(planner, plan_parts(planner, policy, arrays, fold, split), out.without_last_axis(), fold)
-
-
-def _with_fewer_threads(policy: Policy) -> Policy:
-    """To rank items takes about as long as to read them, so each thread takes more of them to bear its fixed costs."""
-    threads, items = policy.knobs[THREADS.name], policy.knobs[ITEMS.name]
-    if threads % (2 * WARP) or threads < USUAL_BLOCK or 2 * items > _MOST_RANKED_ITEMS:
-        return policy
-    return replace(policy, knobs={**policy.knobs, THREADS.name: threads // 2, ITEMS.name: 2 * items})
 
 
 def _plan_columns(planner: Planner, arrays: Sequence[View], out: View, fold: Fold) -> None:

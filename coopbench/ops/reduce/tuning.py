@@ -8,6 +8,7 @@ from numpy.random import Generator
 from coopbench.ops.algorithms.shares import Combiner
 from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
+from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import WIDTHS, fits
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
@@ -23,7 +24,7 @@ from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
-from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK
+from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.results.policy import Knobs
 
@@ -34,6 +35,7 @@ LEAST_BLOCK_BYTES = 1 << 15
 # Rows get clusters until they have about four blocks for each multiprocessor of a large GPU.
 _MOST_CLUSTERED_BLOCKS = 512
 _BYTES_PER_THREAD = 64
+_MOST_RANKED_ITEMS = 32
 # A shorter row could go to one cluster. It is prime, so its last tile is partial.
 _LEAST_LONG_ITEMS = 2_000_003
 
@@ -63,6 +65,13 @@ def _for_few_long_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, targ
     return {THREADS.name: threads, CLUSTER.name: blocks, ITEMS.name: _BYTES_PER_THREAD // dtype.size}
 
 
+def _for_ranking(knobs: Knobs, ranks: bool = False) -> Knobs:
+    """An argmax takes as long to rank items as to read them, so each thread takes more to bear its fixed costs."""
+    threads, items = knobs[THREADS.name], 2 * knobs[ITEMS.name]
+    suits = ranks and threads >= USUAL_BLOCK and threads % (2 * WARP) == 0 and items <= _MOST_RANKED_ITEMS
+    return {THREADS.name: threads // 2, ITEMS.name: items} if suits else {}
+
+
 def _suits_size(threads_per_block: int, items_per_thread: int, lanes: int, size: int, dtype: DType) -> bool:
     return (fits if size == LONG else is_sensible)(threads_per_block, items_per_thread, lanes, size, dtype)
 
@@ -84,6 +93,7 @@ WORKLOAD = tile_workload(
     size_of=lambda dtype, width: size_for(width, WIDEST_FINE_SIZE),
     inputs=_inputs,
     constraints=[_suits_size, uses_all_blocks, _suits_parts],
+    restrictions=[_for_ranking, for_alignment],
 )
 SEGMENT_WORKLOAD = segment_workload("segment_reduce", _SUMS)
 COLUMN_WORKLOAD = column_workload("column_reduce", _SUMS)

@@ -8,6 +8,7 @@ from test_ops_cards import KINDS, card, random_call
 
 from coopbench.ops import registry
 from coopbench.ops.core.planner import Planner
+from coopbench.ops.core.row_sizes import LONG
 from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.runtime.views import View
@@ -41,6 +42,14 @@ def test_a_reduction_has_the_widest_vectors_that_its_rows_allow(width, commutes,
     facts = {"rows": [View.dense(parse_dtype("float32"), (ROWS, width))], "commutes": commutes}
     found = registry.workloads()["ops.reduce"].restricted(VECTORS, Query(32, facts=facts))
     assert found == VECTORS | {"any_width": "held"} | changes
+
+
+@pytest.mark.parametrize(("ranks", "shape"), [(False, (512, 16)), (True, (256, 32))])
+def test_each_thread_of_a_long_argmax_takes_more_items(ranks, shape):
+    knobs = VECTORS | {"lanes": 0, "threads_per_block": 512}
+    facts = {"rows": [View.dense(parse_dtype("float32"), (1, 1 << 26))], "commutes": True, "ranks": ranks}
+    found = registry.workloads()["ops.reduce"].restricted(knobs, Query(LONG, facts=facts))
+    assert (found["threads_per_block"], found["items_per_thread"]) == shape
 
 
 def test_short_rows_that_do_not_adjoin_are_transposed_and_not_staged():
