@@ -1,10 +1,11 @@
 """The workloads that tune the scan of short rows and of long ones, and their reference."""
 
+import math
 from functools import partial
 from typing import Any
 
 from coopbench.ops.algorithms.shares import Combiner
-from coopbench.ops.algorithms.tile_rows import capacity, team_size
+from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, power_of_two_up_to, widest_short_row
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.restrictions import transposes
@@ -30,9 +31,9 @@ from coopbench.results.policy import Knobs
 
 from .kernels import scanned
 
-_LEAST_BYTES_PER_THREAD = 32
-# A thread's own vector fills half of a sector. If more threads store theirs at once, that costs a fifth of the speed.
-_MOST_THREADS_OF_DIRECT_STORES = 64
+# What a thread has of a row.
+_USUAL_VECTORS, _MOST_VECTORS, _MOST_HELD_ITEMS = 2, 4, 32
+_HOLDING_TEAMS = WARP, 64, 128, 256, 384
 _STRUCT_BYTES_PER_THREAD = 128
 _TRANSPOSES = ("warp_transpose", "warp_transpose_timesliced")
 
@@ -62,17 +63,20 @@ def large_struct_knobs(item: ItemType) -> Knobs:
 
 
 def _for_many_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    """With only one vector for each thread, rows that do not fill their tile would leave the memory idle."""
+    """The threads hold their row if they can, since a last pass that is nearly empty takes as long as a full one."""
     changes: dict[str, Any] = {"scan_algorithm": "warp_scans"}
-    team = team_size(knobs)
-    if target and rows > MOST_SPREAD_ROWS and team > 1 and knobs[ITEMS.name] * dtype.size < _LEAST_BYTES_PER_THREAD:
-        if capacity(knobs) >= size:
-            changes["lanes"] = team // 2 if team <= 2 * WARP else 0
-            changes[THREADS.name] = max(knobs[THREADS.name] // 2, BLOCK_OF_WARPS if changes["lanes"] else 0)
-        changes[ITEMS.name] = 2 * knobs[ITEMS.name]
-    if target and rows > MOST_SPREAD_ROWS and team_size({**knobs, **changes}) > _MOST_THREADS_OF_DIRECT_STORES:
-        changes[STORE_ALGORITHM.name] = "staged"
-    return changes
+    vector = widest_vector(dtype.size)
+    vectors = math.ceil(size / vector)
+    if not target or rows <= MOST_SPREAD_ROWS or (knobs["lanes"] and vectors <= WARP * _USUAL_VECTORS):
+        return changes
+
+    most_vectors = min(_MOST_VECTORS, _MOST_HELD_ITEMS // vector)
+    holders = [threads for threads in _HOLDING_TEAMS if vectors <= threads * most_vectors]
+    threads = holders[0] if holders else USUAL_BLOCK
+    own_vectors = math.ceil(vectors / threads) if holders else max(knobs[ITEMS.name] // vector, _USUAL_VECTORS)
+    changes |= {"lanes": WARP if threads == WARP else 0, THREADS.name: BLOCK_OF_WARPS if threads == WARP else threads}
+    # A thread's own vector fills half of a sector. Stored as it is by many threads, it costs a fifth of the speed.
+    return changes | {ITEMS.name: own_vectors * vector, STORE_ALGORITHM.name: "staged"}
 
 
 _RUNNING_SUMS = RowTask("scan", _running_sums, lambda size: {"axis": -1}, has_exact_sums=True)

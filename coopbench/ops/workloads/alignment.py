@@ -21,7 +21,7 @@ FEW_ROWS, FEW_ITEMS = 128, 1 << 21
 
 # A shorter row gains too little from a skew to pay for its extra slot, unless its accesses would be very narrow.
 _LEAST_SKEWED, _LEAST_SKEWED_IF_NARROW = 512, 64
-_NARROW_BYTES, _WORD_BYTES = 2, 4
+_WORD_BYTES = 4
 # A thread of a staged row takes up to this much, and a block of logical warps at least that much.
 _STAGED_BYTES, _STAGED_BLOCK_BYTES = 80, 4096
 # The lanes of a program move at least this many consecutive bytes together, if `_SECTOR_LANES` of them can.
@@ -61,8 +61,10 @@ def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool)
 def _staged(knobs: Knobs, size: int, rows: Sequence[View], aligned: int, commutes: bool) -> Knobs | None:
     """If the rows' own accesses would be narrow, each warp copies its rows through shared memory as one aligned run."""
     sizes = [view.item.size for view in rows]
-    is_narrow = aligned * min(sizes) <= (_NARROW_BYTES if commutes else _LEAST_DIRECT_BYTES // 2)
-    if not is_narrow or (commutes and size >= _LEAST_SKEWED_IF_NARROW) or has_few_rows(rows[0]):
+    is_narrow = aligned * min(sizes) <= _WORD_BYTES
+    # Items whose order does not matter have other ways: to go two in a word, or to be skewed.
+    has_other_way = commutes and (aligned > 1 or size >= _LEAST_SKEWED_IF_NARROW)
+    if not is_narrow or has_other_way or has_few_rows(rows[0]):
         return None
     lanes, threads = knobs.get("lanes", 0), knobs[THREADS.name]
     if (

@@ -22,7 +22,7 @@ from coopbench.primitives.machine.targets import Target, round_up
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
 from coopbench.primitives.policy.lookup import Query
-from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK, WARP
+from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, LARGE_BLOCK, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile import knobs as own
 from coopbench.primitives.tile.knobs import VECTOR
@@ -50,6 +50,7 @@ MOST_SPREAD_ROWS = 256
 _MOST_CLUSTERED_ROWS, _USUAL_FEW_ROWS, _MANY_ROWS = 32, 128, 1 << 20
 # A GPU starts about a block in a nanosecond, in which its memory moves this much.
 _LEAST_BLOCK_BYTES = 4096
+_LANES_OF_A_LINE = 8
 _ITEMS_OF_PASSES = 4, 8, 16, 32, 64
 _MOST_PASSES_OF_LANES = 4
 
@@ -171,16 +172,28 @@ def _by_rule(
     width = round_up(size, min(widest_vector(item.size), power_of_two(size)))
     x = View(item, (rows, width), (VECTOR_BYTES * item.size, item.size))
     example = {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
-    by_rule = Rules(Survey.of(read_example(function, example, (rows, 1, 1))), target).knobs()
+    survey = Survey.of(read_example(function, example, (rows, 1, 1)))
+    by_rule = Rules(survey, target).knobs()
     usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs)}
     knobs = {name: by_rule.get(name, default) for name, default in usual.items()}
 
     threads = by_rule[own.PROGRAM_THREADS.name]
     knobs["lanes"] = threads if threads <= WARP else 0
     if knobs["lanes"] and target and rows == _MANY_ROWS:
-        least_threads = power_of_two(threads * _LEAST_BLOCK_BYTES // (size * item.size))
-        knobs[THREADS.name] = max(knobs[THREADS.name], min(least_threads, LARGE_BLOCK))
+        knobs |= _for_narrow_rows(threads, item, size, is_stored=survey.is_ordered or survey.is_reread)
     return knobs
+
+
+def _for_narrow_rows(lanes: int, item: ItemType, size: int, *, is_stored: bool) -> Knobs:
+    """A lane needs two vectors under way to keep the memory busy. With enough lanes, each access fills a cache line."""
+    vector = widest_vector(item.size)
+    vectors = math.ceil(size / vector)
+    lanes = min(max(lanes, _LANES_OF_A_LINE), power_of_two(math.ceil(vectors / 2)))
+    if is_stored and vectors == 2:
+        # One lane's stores would each fill half of a sector.
+        lanes = 2
+    threads = min(max(power_of_two(lanes * _LEAST_BLOCK_BYTES // (size * item.size)), BLOCK_OF_WARPS), LARGE_BLOCK)
+    return {"lanes": lanes, THREADS.name: threads, ITEMS.name: math.ceil(vectors / lanes) * vector}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
