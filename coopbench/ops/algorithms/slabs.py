@@ -26,7 +26,7 @@ from coopbench.results.policy import Policy
 from .keys import SortedRows
 from .row_functions import Layout, RowFunction, lowered
 from .row_groups import group_knobs
-from .tile_rows import team_size
+from .tile_rows import capacity, team_size
 
 #: A few lanes take a row this wide, so a warp reads whole sectors with no slab.
 WIDEST_COLUMN_WITHOUT_SLAB = 64
@@ -51,18 +51,12 @@ class Room(NamedTuple):
     """The shared memory that a function needs.
 
     Attributes:
-        length: The most items of a column.
-        run: The consecutive items that each thread takes, or 1 if the function reads its column by itself.
         results: The most keys, and indices of the type `place`, that it writes over its column.
-        own_bytes: The scratch of its wrappers, but for a sort's.
-        sort_bytes: Gives that of its sort for a policy. It lies over the columns whose keys are in registers.
+        sort_bytes: Gives the scratch of its sort for a policy. It lies over the columns whose keys are in registers.
     """
 
-    length: int
-    run: int
     results: int
     place: ItemType
-    own_bytes: int = 0
     sort_bytes: Callable[[Policy], int] | None = None
 
 
@@ -118,7 +112,7 @@ def _widest_slab(planner: Planner, policy: Policy, room: Room, x: View, to: Sort
     arch, key, lanes = planner.target.arch if planner.target else OLDEST, x.item, policy.knobs.get("lanes")
     result_bytes = _key_bytes(room, key) + (room.results * room.place.size if to.is_indexed else 0)
     # An odd count of items from one thread's run to the next keeps them in different banks.
-    column_bytes = max(room.length // room.run * (room.run | 1) * key.size, result_bytes)
+    column_bytes = max(team_size(policy.knobs) * (policy.knobs[ITEMS.name] | 1) * key.size, result_bytes)
     columns = policy.knobs[THREADS.name] // lanes if lanes else _WIDEST_BYTES // key.size
     while columns > 1:
         if lanes:
@@ -126,7 +120,7 @@ def _widest_slab(planner: Planner, policy: Policy, room: Room, x: View, to: Sort
         # The columns begin in different banks, and each at a whole vector.
         pitch = round_up(column_bytes, _ALL_BANKS_BYTES) + max(_ALL_BANKS_BYTES // columns, VECTOR_BYTES)
         sharing_blocks = 2 if columns * key.size > _LEAST_SHARING_BYTES else 1
-        spare = arch.shared_bytes_per_block // sharing_blocks - _RESERVED_BYTES - room.own_bytes - columns * pitch
+        spare = arch.shared_bytes_per_block // sharing_blocks - _RESERVED_BYTES - columns * pitch
         fills_gpu = lanes or columns == 2 or row_count(x) >= columns * planner.multiprocessors
         # A sort's wrapper would refuse a block that is far too large.
         if fills_gpu and spare >= 0:
@@ -170,8 +164,8 @@ def _slab_kernel(
     order_column = cuda.jit(device=True, forceinline=True)(
         lowered(policy, function, hand, {"arguments": layouts}, is_in_slab=True)
     )
-    threads, team, run = policy.knobs[THREADS.name], team_size(policy.knobs), room.run
-    load_keys = _loader(threads, slab, room, key)
+    threads, team = policy.knobs[THREADS.name], team_size(policy.knobs)
+    load_keys = _loader(policy, slab, key)
     store, gather = (_storer(threads, slab, gathers) for gathers in (False, True))
     item, bits, place = key.numpy, key.unsigned.numpy, room.place.numpy
     # Numba would make a float64 of a choice between a uint64 and a plain 0, and so round the keys.
@@ -193,12 +187,11 @@ def _slab_kernel(
         for first_column in range(turns):
             column = first_column + np.uint32(cuda.threadIdx.x) // team % side_by_side
             own = memory[np.uint32(column * pitch) :]
-            if run == slots:
-                staged, item_bits = own[start:].view(bits), items.view(bits)
-                for i in range(slots):
-                    # A stray NaN in a spare slot would slow a sort down.
-                    loaded = staged[np.uint32(rank * (run | 1) + i)]
-                    item_bits[i] = loaded if np.int32(rank * run + i) < np.int32(width) else no_bits
+            staged, item_bits = own[start:].view(bits), items.view(bits)
+            for i in range(slots):
+                # A stray NaN in a spare slot would slow a sort down.
+                loaded = staged[np.uint32(rank * (slots | 1) + i)]
+                item_bits[i] = loaded if np.int32(rank * slots + i) < np.int32(width) else no_bits
             cuda.syncthreads()
             arrays = own[start:].view(item)[:width], own.view(item)[:wanted], own[indices_start:].view(place)[:wanted]
             own_lengths = lengths[row_index(x, min(first_row + column, rows_in(x) - 1))]
@@ -216,14 +209,19 @@ def _slab_kernel(
     return order_slab
 
 
-def _loader(threads: int, slab: _Slab, room: Room, key: ItemType) -> Any:
+def _loader(policy: Policy, slab: _Slab, key: ItemType) -> Any:
     """A device function that copies the rows of `x` from `first_row` on to `staged`. A barrier follows.
 
     A slab that reaches past the last row gets that row again.
     """
-    columns, lines, pitch = slab.columns, threads // slab.columns, slab.pitch // key.size
-    batch = min(_LOADING_WORDS // max(key.size // 4, 1), math.ceil(room.length / lines))
-    run, gap, bits = np.uint32(room.run), 1 - room.run % 2, key.unsigned.numpy
+    columns, lines, pitch = slab.columns, policy.knobs[THREADS.name] // slab.columns, slab.pitch // key.size
+    length, items = capacity(policy.knobs), policy.knobs[ITEMS.name]
+    batch = min(_LOADING_WORDS // max(key.size // 4, 1), math.ceil(length / lines))
+    run, gap, bits = np.uint32(items), 1 - items % 2, key.unsigned.numpy
+    has_whole_batches = length % (batch * lines) == 0
+    # After so many of a thread's items, it is at the same place in a run. The later ones then need no division.
+    period = math.lcm(lines, items) // lines
+    period_pitch = period * lines + period * lines // items * gap
 
     @cuda.jit(device=True, forceinline=True)
     def load_slab(x: Any, first_row: int, staged: Any) -> None:
@@ -236,9 +234,10 @@ def _loader(threads: int, slab: _Slab, room: Room, key: ItemType) -> Any:
             for i in range(batch):
                 held[i] = own[min(np.uint32(first + line + i * lines), last)]
             for i in range(batch):
-                place = np.uint32(first + line + i * lines)
-                if place <= last:
-                    staged[np.uint32(column * pitch + place + np.uint32(place // run) * gap)] = held[i]
+                place = np.uint32(first + line + i % period * lines)
+                at = np.uint32(column * pitch + place + np.uint32(place // run) * gap)
+                if has_whole_batches or np.uint32(first + line + i * lines) < length:
+                    staged[np.uint64(at) + np.uint64(i // period * period_pitch)] = held[i]
         cuda.syncthreads()
 
     return load_slab

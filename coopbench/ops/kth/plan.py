@@ -14,7 +14,6 @@ from coopbench.ops.topk.radix_plan import plan_ranges
 from coopbench.ops.topk.radix_select import KEEPING_THREADS
 from coopbench.primitives.block.stamps import state_words
 from coopbench.primitives.items.dtypes import INT32, INT64, UINT8
-from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size, ceil_div
@@ -55,8 +54,7 @@ def _plan_short_columns(planner: Planner, x: View, to: SortedRows, count: Size) 
     items = _ITEMS_PER_THREAD if x.item.size == 8 or size <= 512 else 2 * _ITEMS_PER_THREAD
     min_blocks = 4 if x.item.size <= 4 and size <= 512 else 2
     policy = column_policy(planner, x.item, size, items, min_blocks, reduce_algorithm="warp_reductions")
-    room = Room(capacity(policy.knobs), policy.knobs[ITEMS.name], 1, INT32)
-    return launch_on_slabs(planner, policy, _bisecting(policy), room, x, to, count)
+    return launch_on_slabs(planner, policy, _bisecting(policy), Room(1, INT32), x, to, count)
 
 
 def _plan_long_rows(planner: Planner, x: View, to: SortedRows, count: Size) -> None:

@@ -10,7 +10,6 @@ from coopbench.ops.algorithms.tile_rows import capacity
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.rows import is_columnar, memory_order, row_count
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
-from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.runtime.symbols import ceil_div
 from coopbench.primitives.runtime.views import Shape, View, dense_strides
 from coopbench.results.policy import Policy
@@ -31,9 +30,9 @@ def slab_shape(planner: Planner, key: ItemType, size: int, *, is_indexed: bool) 
     if size > _LONG_COLUMN and key.size <= 4:
         items *= 2
     policy = column_policy(planner, key, size, items, 3 if key.size <= 2 else 2, method="network", multiply_add=True)
-    tile, origin = capacity(policy.knobs), parse_dtype(ORIGIN)
+    origin = parse_dtype(ORIGIN)
     sort_bytes = functools.partial(_sort_bytes, key, origin if is_indexed else None)
-    return policy, Room(tile, policy.knobs[ITEMS.name], tile, origin, sort_bytes=sort_bytes)
+    return policy, Room(capacity(policy.knobs), origin, sort_bytes)
 
 
 def _sort_bytes(key: ItemType, origin: ItemType | None, policy: Policy) -> int:

@@ -4,6 +4,7 @@
 - Otherwise, a short row of which much is wanted is sorted.
 - Up to `MAX_K` items are selected by blocks. See selection.py.
 - More items are selected by radix passes over the whole array, and then sorted. See radix_select.py.
+- Columns are transposed first, unless their way reads them well.
 - Segments are sorted, and their first items are taken.
 """
 
@@ -24,6 +25,7 @@ from coopbench.ops.algorithms.keys import (
 )
 from coopbench.ops.algorithms.row_functions import RowFunction, launch_on_parts, plain_policy
 from coopbench.ops.algorithms.segment_plan import plan_bounds
+from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.axes import with_axis_last
 from coopbench.ops.core.planner import Kernel, Planner
 from coopbench.ops.core.row_sizes import size_for, widest_short_row
@@ -73,17 +75,27 @@ def _plan_best_keys(planner: Planner, task: Topk) -> None:
         task = task._replace(x=plan_keys(planner, task.x, task.item_map), item_map=None)
     width = task.x.shape[-1]
     wants_much = (width < NARROWEST) | (task.k * (4 if task.is_sorted else 2) > width)
+    is_for_sort = (width <= widest_short_row(task.x.item.size)) & wants_much
+    if has_long_columns(planner, task.x) and _needs_rows(planner, task, is_for_sort=bool(is_for_sort)):
+        task = task._replace(x=planner.dense_input(task.x))
     if task.item_map:
         plan_selection(planner, task)
     elif policy := _halving_policy(planner, task):
         _launch_halving(planner, policy, task)
-    elif (width <= widest_short_row(task.x.item.size)) & wants_much:
+    elif is_for_sort:
         to = SortedRows(task.largest, task.keys, task.indices)
         sort_plan.plan_short_rows(planner, task.x, to, task.lengths, task.padding)
     elif task.k <= MAX_K:
         plan_selection(planner, task)
     else:
         plan_radix_select(planner, task)
+
+
+def _needs_rows(planner: Planner, task: Topk, *, is_for_sort: bool) -> bool:
+    """Whether columns are worth a transposed copy. A sort, the radix passes and the rating of chunks read them well."""
+    if is_for_sort:
+        return halving.suits(planner, View.dense(task.x.item, task.x.shape), task.k)
+    return bool(task.k <= MAX_K) and not chunk_size(planner, task)
 
 
 def _halving_policy(planner: Planner, task: Topk) -> Policy | None:

@@ -42,11 +42,6 @@ def for_few_rows(knobs: Knobs, x: View, size: int, multiprocessors: int) -> Knob
     return {CLUSTER.name: blocks, **_fewer_threads(knobs, block_items, size)}
 
 
-def for_slabs(knobs: Knobs, in_slabs: bool = False) -> Knobs:
-    """A slab decides how many blocks fit, so a cap on registers would gain nothing."""
-    return {MIN_BLOCKS.name: 0} if in_slabs else {}
-
-
 def most_clusters(multiprocessors: int, blocks: int) -> int:
     """How many run at once. A cluster lies within one part of the GPU, so large ones leave multiprocessors over."""
     left_over = multiprocessors // _MULTIPROCESSORS_PER_LEFT_OVER if blocks > 2 else 0

@@ -1,7 +1,7 @@
 """The launches that select up to `MAX_K` items of each row, by blocks.
 
 A row gets one block, or a cluster if the rows are few. If even those leave most of the GPU idle, each row is first
-narrowed down to its best chunks. Short columns go through slabs, and long ones by their chunks whenever k is small.
+narrowed down to its best chunks. So are long columns, whenever k is small.
 """
 
 from typing import NamedTuple
@@ -9,15 +9,14 @@ from typing import NamedTuple
 from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.keys import SortedRows, last_key, with_lengths
 from coopbench.ops.algorithms.row_functions import RowFunction, launch_function, launch_on_parts, plain_policy
-from coopbench.ops.algorithms.slabs import Room, has_long_columns, launch_on_slabs
+from coopbench.ops.algorithms.slabs import has_long_columns
 from coopbench.ops.core.planner import Planner
-from coopbench.ops.core.row_sizes import size_for, widest_short_row
+from coopbench.ops.core.row_sizes import widest_short_row
 from coopbench.ops.core.rows import row_count
 from coopbench.ops.sort.plan import has_few_short_rows
 from coopbench.ops.workloads.rows import RowWorkload
 from coopbench.primitives.block.topk import MAX_LENGTH
-from coopbench.primitives.items.dtypes import INT32, INT64, ItemType
-from coopbench.primitives.machine.targets import STATIC_SHARED_BYTES
+from coopbench.primitives.items.dtypes import INT64, ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size, ceil_div
@@ -95,7 +94,7 @@ def _balanced_chunk(task: Topk) -> int:
 
 
 def _narrows_columns(planner: Planner, task: Topk) -> bool:
-    """Columns too long for a slab are read coalesced only while their chunks are rated."""
+    """A long column is read coalesced while its chunks are rated, and little is then left of it."""
     width = task.x.shape[-1]
     if not has_long_columns(planner, task.x) or width <= widest_short_row(task.keys.item.size):
         return False
@@ -150,12 +149,4 @@ def _launch_selection(planner: Planner, task: Topk) -> None:
     if task.origins:
         to = to._replace(indices=None, values=task.origins, moved=task.indices)
 
-    policy = planner.policy(*problem, x=x)
-    if has_long_columns(planner, x) and width <= widest and policy.knobs.get(CLUSTER.name, 1) == 1:
-        in_slabs = planner.policy(*problem, x=x, in_slabs=True)
-        scratch_bytes = tuning.block_topk(in_slabs, key, most_k, sorted=is_sorted).storage_bytes
-        room = Room(size_for(width, widest), 1, most_k, INT32, scratch_bytes)
-        is_static = scratch_bytes <= STATIC_SHARED_BYTES
-        if is_static and launch_on_slabs(planner, in_slabs, function, room, x, to, *task.lengths):
-            return
-    launch_function(planner, policy, function, [x, *to.views, *task.lengths])
+    launch_function(planner, planner.policy(*problem, x=x), function, [x, *to.views, *task.lengths])

@@ -23,7 +23,7 @@ from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Policy
 
 from . import halving
-from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows, for_slabs
+from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows
 
 #: Short rows are tuned for this k, and their policy serves up to `MOST_SHORT_K`.
 TUNED_K, MOST_SHORT_K = 32, 64
@@ -142,7 +142,7 @@ _in_clusters = partial(
     guess=_cluster_guess,
     dtypes=["float16", "float32"],
     sizes=(128, 2048),
-    restrictions=[for_few_rows, for_slabs],
+    restrictions=[for_few_rows],
 )
 WORKLOAD = _workload(
     "topk",
@@ -155,7 +155,6 @@ WORKLOAD = _workload(
     knobs={"spare": (256, 128, 512, 1024)},
     pin={THREADS.name: (32, 64, 96, 128, 192, 256, 512), ITEMS.name: (4, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64)},
     constraints=[_fits_registers, lambda tile_size, size: size / 4 <= tile_size <= size * 1.5],
-    restrictions=[for_slabs],
     # A candidate lacks the knob `halves`, and so keeps its study's many rows from going by halving.
     stands_for=["ops.halving_topk"],
 )
@@ -166,7 +165,7 @@ LONG_WORKLOAD = _by_k(
     dtypes=["float16", "float32", "int64"],
     sizes=(128, 2048, 4096),
     inputs=lambda rng, dtype, size, items: _inputs(rng, dtype, _MANY_ROWS_WIDTH, items, size),
-    restrictions=[for_many_rows, for_slabs],
+    restrictions=[for_many_rows],
     stands_for=["ops.few_rows_topk"],
 )
 FEW_ROWS_WORKLOAD = _in_clusters(

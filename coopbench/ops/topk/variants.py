@@ -51,7 +51,7 @@ def _halvings(scope: Scope) -> Iterator[VariantCall]:
     for k in 1, *powers_of_two(halving.SHORTEST_LIST, halving.MOST_K):
         # The least k that gets a list also suits the narrowest rows.
         least_k = k // 2 + 1
-        yield from scope.rows(sizes(least_k, halving.WIDEST_FOR_SMALL_K), counts, k=least_k)
+        yield from _along_any_axis(scope, sizes(least_k, halving.WIDEST_FOR_SMALL_K), counts, [least_k])
     # The most rows that are sorted where more would go by halving.
     for width in range(halving.SHORTEST_LIST, halving.TUNED_K + 1):
         yield from at_any_address(scope.rows([width], [scope.most_small // width], k=width))
@@ -59,11 +59,10 @@ def _halvings(scope: Scope) -> Iterator[VariantCall]:
 
 def _short_selections(scope: Scope) -> Iterator[VariantCall]:
     widest = widest_short_row(scope.item.size)
-    slab_counts = 2 * scope.card.multiprocessors, *sort.slab_counts(scope)
     for k in *_SHORT_KS, *_LEAST_LONG_KS:
         widths = [width for width in sizes(NARROWEST, widest) if width >= 4 * k]
         yield from scope.rows(widths, (1, FEW_ROWS + 1), k=k)
-        yield from scope.columns(widths, slab_counts, k=k)
+        yield from scope.columns(widths, (FEW_ROWS + 1, scope.many), k=k)
         yield from _along_any_axis(scope, powers_of_two(4 * k, widest), _row_counts(scope), [k])
 
 

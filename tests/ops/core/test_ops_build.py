@@ -122,7 +122,7 @@ def ordered_along_columns(name, shape, *, is_transposed=False, arch=90):
 
 
 @pytest.mark.parametrize(("arch", "length"), [(75, 1000), (90, 100), (90, 4096)])
-@pytest.mark.parametrize("name", ["sort", "topk", "kth"])
+@pytest.mark.parametrize("name", ["sort", "kth"])
 def test_short_columns_are_ordered_by_one_launch_with_a_block_for_several(compiled_kernels, name, arch, length):
     driver = ordered_along_columns(name, (3, length, 8192), arch=arch)
     (launch,) = driver.launches
@@ -131,6 +131,14 @@ def test_short_columns_are_ordered_by_one_launch_with_a_block_for_several(compil
     assert launch.grid[0] <= 3 * 8192 // 4
     assert 0 < launch.shared_bytes <= Arch(arch).shared_bytes_per_block - compiled.shared_bytes
     assert not re.search(r"\bcall\b|\.local", compiled.ptx)
+
+
+@pytest.mark.parametrize("length", [100, 4096])
+def test_a_top_k_of_short_columns_is_that_of_their_transposed_copy(length):
+    shape = 3, length, 8192
+    driver = ordered_along_columns("topk", shape)
+    assert len(driver.launches) == 2
+    assert driver.workspace_bytes == 4 * np.prod(shape)
 
 
 @pytest.mark.parametrize("name", ["topk", "kth"])
