@@ -33,6 +33,8 @@ LEAST_ROWS_PER_MULTIPROCESSOR = 12
 #: Rows get more lanes until they give each multiprocessor this many threads.
 BUSY_THREADS = 1024
 SHORTEST_LIST = 8
+# A list of 4-byte keys has words of 8 bytes. For a k of some dozens, a block is then faster at any wider row.
+_WIDEST_FOR_WIDE_LISTS = 768
 # With longer chunks, a warp's loads would each touch too many lines of the cache.
 _MOST_CHUNK_BYTES = 64
 # A thread has all its chunks in registers at once.
@@ -49,8 +51,10 @@ def suits(planner: Planner, x: View, k: Size) -> bool:
     narrowest = where(k <= TUNED_K, SHORTEST_LIST, 2 * MOST_SMALL_K)
     is_small_k = (k <= MOST_SMALL_K) & (width <= WIDEST_FOR_SMALL_K) & (width >= narrowest)
     is_large_k = (k <= MOST_K) & (width <= WIDEST_FOR_LARGE_K) & (width >= 4 * maximum(k, 2 * MOST_SMALL_K))
+    beats_block = x.item.size < 4 or (k <= TUNED_K) | (k > 2 * MOST_SMALL_K) | (width <= _WIDEST_FOR_WIDE_LISTS)
     has_many_rows = row_count(x) >= LEAST_ROWS_PER_MULTIPROCESSOR * planner.multiprocessors
-    return takes(x.item) and bool((is_small_k | is_large_k) & has_many_rows & is_dense(x)) and not planner.is_small(x)
+    has_shape = (is_small_k | is_large_k) & beats_block & has_many_rows & is_dense(x)
+    return takes(x.item) and bool(has_shape) and not planner.is_small(x)
 
 
 def list_length(k: Size) -> int:
