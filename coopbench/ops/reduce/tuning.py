@@ -26,6 +26,8 @@ from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
 from coopbench.primitives.policy.rules import LARGE_BLOCK, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import VECTOR_BYTES
+from coopbench.primitives.tile.knobs import LOAD_MODIFIER
 from coopbench.results.policy import Knobs
 
 from .kernels import reduced
@@ -56,10 +58,13 @@ def blocks_for_row(rows: Size, row_bytes: Size) -> int:
     return blocks
 
 
-def _for_few_long_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
-    """Such a call takes as long as one block needs for its share, so the shares are small."""
+def _for_extreme_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
+    if rows > MOST_SPREAD_ROWS and size * dtype.size <= VECTOR_BYTES:
+        # Beside so many results, streaming loads are faster.
+        return {LOAD_MODIFIER.name: "cs"}
     if not target or rows > MOST_SPREAD_ROWS or size <= widest_short_row(dtype.size):
         return {}
+    # A call on a few long rows takes as long as one block needs for its share, so the shares are small.
     blocks = blocks_for_row(rows, size * dtype.size) if target.arch.has_clusters else 1
     threads = LARGE_BLOCK if rows * blocks <= _MOST_CLUSTERED_BLOCKS // 4 else USUAL_BLOCK
     return {THREADS.name: threads, CLUSTER.name: blocks, ITEMS.name: _BYTES_PER_THREAD // dtype.size}
@@ -87,7 +92,7 @@ WORKLOAD = tile_workload(
     "reduce",
     _SUMS,
     lambda work: reduced(Combiner("+", work)),
-    _for_few_long_rows,
+    _for_extreme_rows,
     long_guess={"lanes": 0, THREADS.name: 512, ITEMS.name: 16},
     sizes=(*WIDTHS, LONG),
     size_of=lambda dtype, width: size_for(width, WIDEST_FINE_SIZE),

@@ -13,6 +13,7 @@ from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM, VECTOR
+from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Knobs
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES, SKEWED
 
@@ -64,7 +65,7 @@ def _staged(knobs: Knobs, size: int, rows: Sequence[View], aligned: int, commute
     is_narrow = aligned * min(sizes) <= _WORD_BYTES
     # Items whose order does not matter have other ways: to go two in a word, or to be skewed.
     has_other_way = commutes and (aligned > 1 or size >= _LEAST_SKEWED_IF_NARROW)
-    if not is_narrow or has_other_way or has_few_rows(rows[0]):
+    if not is_narrow or has_other_way or size == 1 or has_few_rows(rows[0]):
         return None
     lanes, threads = knobs.get("lanes", 0), knobs[THREADS.name]
     if (
@@ -112,11 +113,15 @@ def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
     """Each thread has consecutive items. They go through shared memory, unless they make a few wide accesses."""
     item_bytes = min(view.item.size for view in rows)
     widest_bytes = max(view.item.size for view in rows)
+    if knobs.get("lanes") and capacity(knobs) <= min(WARP, knobs[THREADS.name]) and has_few_rows(rows[0]):
+        # A lane for each item needs no transpose.
+        return {"lanes": power_of_two(capacity(knobs)), ITEMS.name: 1, VECTOR.name: 1}
     if all(map(is_dense, rows)) and knobs[ITEMS.name] * widest_bytes <= _MOST_DIRECT_BYTES:
         if aligned == knobs[VECTOR.name]:
             return {}
         spread = _with_lanes(knobs, WARP, 2 * aligned)
-        if aligned * item_bytes >= _LEAST_DIRECT_BYTES and spread[ITEMS.name] < 4 * aligned:
+        suits_store = knobs.get(STORE_ALGORITHM.name) == "staged" or spread[ITEMS.name] < 4 * aligned
+        if aligned * item_bytes >= _LEAST_DIRECT_BYTES and suits_store:
             return {**spread, VECTOR.name: aligned}
     transposes = dict.fromkeys((LOAD_ALGORITHM.name, STORE_ALGORITHM.name), "warp_transpose")
     spread = _with_lanes(knobs, _SECTOR_LANES, 1)

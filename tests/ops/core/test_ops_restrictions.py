@@ -34,7 +34,7 @@ def store(workload, item, size, knobs):
     [
         (32, True, {}),
         (30, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 2}),
-        (31, True, {"lanes": 8, "items_per_thread": 4, "vector_items": 1}),
+        (31, True, {"lanes": 2, "items_per_thread": 16, "vector_items": 1, **STAGED}),
         (31, False, {"lanes": 2, "items_per_thread": 17, "vector_items": 1, **STAGED}),
     ],
 )
