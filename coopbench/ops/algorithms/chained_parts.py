@@ -18,7 +18,7 @@ from coopbench.primitives.tile import language as tile
 from coopbench.primitives.wrappers.operators import parse_operator
 from coopbench.results.policy import Policy
 
-from .shares import Combiner, Parts, as_scalar
+from .shares import Combiner, Parts, as_scalar, total_of
 from .tile_rows import Split, capacity, is_skewed
 
 _MOST_WORDS_OF_BATCH = 24
@@ -43,7 +43,7 @@ class ChainedParts(Parts):
 
     def reduce(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
         """For a named operator. The program with a row's last part folds all the parts' totals."""
-        own = np.full(1, tile.reduce(tiles[0], combiner.op, dtype=tiles[0].dtype), combiner.work.numpy)
+        own = np.full(1, total_of(tiles[0], combiner))
         where = tile.program_id(), place.number, place.parts
         total = _across_parts(own, *place.links, *where, combiner=combiner, batch=self.batch)
         if place.number == place.parts - 1:

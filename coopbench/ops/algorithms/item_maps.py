@@ -22,12 +22,12 @@ class ItemMap(NamedTuple):
     Attributes:
         function: The user's own, or the name of a ufunc.
         dtypes: Those of the arrays, of each of which it takes an item.
-        takes_place: Whether it also takes the items' index in their row.
+        best: For a function that ranks items, "max" or "min". It then also takes their index in their row.
     """
 
     function: OwnFunction | str
     dtypes: tuple[ItemType, ...]
-    takes_place: bool = False
+    best: str | None = None
 
     @property
     def result(self) -> ItemType:
@@ -40,8 +40,8 @@ class ItemMap(NamedTuple):
 
 @functools.lru_cache(_KEPT_FUNCTIONS)
 def _read(item_map: ItemMap, result: ItemType | None) -> ItemFunction:
-    function, items, takes_place = item_map
-    dtypes = [item.numpy for item in (*items, *[INT64] * takes_place)]
+    function, items, best = item_map
+    dtypes = [item.numpy for item in (*items, *[INT64] * bool(best))]
     callee = getattr(np, function) if isinstance(function, str) else function.function
     return read_item_function(callee, dtypes, result.numpy if result else None, widens_halves=result is not None)
 
@@ -54,7 +54,7 @@ def mapped_type(dtype: ItemType, item_map: ItemMap | None, work: ItemType) -> It
 def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
     """A function for a tile kernel, from `sizes`, `x` and `links` to the program's place and its tiles of `work`.
 
-    With an item map, `x` is a tuple of arrays.
+    With an item map, `x` is a tuple of arrays. One that ranks items may give a scalar in place of a tile: its total.
     """
     dtype = work.numpy
     function: Any = item_map and as_callable(item_map.giving(work))
@@ -66,9 +66,17 @@ def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
     def read_mapped(sizes: Any, x: Any, links: Any) -> Any:
         place = share.locate(sizes, x[0], links)
         of_arrays = [share.load(place, each, number) for number, each in enumerate(x)]
-        if item_map and item_map.takes_place:
-            indices = tile.arange(len(of_arrays[0][0])) + (0 if place.part.start is None else place.part.start)
-            return place, [function(*tiles, indices) for tiles in zip(*of_arrays, strict=True)]
         return place, [function(*tiles) for tiles in zip(*of_arrays, strict=True)]
 
+    def read_ranked(sizes: Any, x: Any, links: Any) -> Any:
+        place = share.locate(sizes, x[0], links)
+        tiles, start = share.load(place, x[0]), 0 if place.part.start is None else place.part.start
+        if not share.holds_part_of_row:
+            return place, [function(t, tile.arange(len(t)) + start) for t in tiles]
+        # To find the best item and rank only that takes half the instructions of ranking them all.
+        return place, [function(extreme(t), find(t) + start) for t in tiles]
+
+    if item_map and item_map.best:
+        extreme, find = getattr(np, item_map.best), getattr(np, f"arg{item_map.best}")
+        return read_ranked
     return read_mapped if item_map else read

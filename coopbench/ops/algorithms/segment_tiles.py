@@ -62,6 +62,7 @@ class SegmentTiles(Parts):
     skipped: int
     is_padding_harmless: bool
     example_parts: ClassVar[int] = 1 << 44
+    holds_part_of_row: ClassVar[bool] = False
 
     def locate(self, sizes: Any, x: Any, links: Links) -> Any:
         number = tile.program_id()

@@ -110,6 +110,8 @@ class Share:
     ahead: int = 0
     #: How many parts a row has in the example call that the kernel is lowered for.
     example_parts: ClassVar[int] = 1
+    #: Whether a program's items are all in its registers at once, and all from one row.
+    holds_part_of_row: ClassVar[bool] = False
 
     def locate(self, sizes: Any, x: Any, links: Any) -> Any:
         """This program's place in `x`, and in any other array of that shape."""
@@ -142,7 +144,7 @@ class Share:
     def reduce(self, place: Any, tiles: Any, combiner: Combiner, initial: Any, write: Any) -> None:
         """Calls `write(slot, index, total)` for each row. The index picks among the row's results."""
         # The folds all come before the first write, so that they share one pass.
-        totals = [tile.reduce(t, combiner.for_tiles, dtype=t.dtype).astype(combiner.work.numpy) for t in tiles]
+        totals = [total_of(t, combiner) for t in tiles]
         for slot, total in enumerate(totals):
             if initial is None:
                 write(slot, place.number, total)
@@ -166,6 +168,7 @@ class Parts(Share):
     is_one_row: bool = False
     # Parts are counted in 32 bits. With just one more than those hold, the lowering assumes nothing of the count.
     example_parts: ClassVar[int] = 1 << 32
+    holds_part_of_row: ClassVar[bool] = True
 
     def _place_of(self, program: Any, sizes: Any, x: Any, links: Any) -> Any:
         # A grid has under 2^31 blocks, and a 64-bit division would cost more than a small part's work.
@@ -213,6 +216,11 @@ class ColumnParts(Share):
 
 
 WHOLE_ROW = Share()
+
+
+def total_of(t: Any, combiner: Combiner) -> Any:
+    """Of a tile, or of a scalar that stands for one."""
+    return (tile.reduce(t, combiner.for_tiles, dtype=t.dtype) if t.ndim else t).astype(combiner.work.numpy)
 
 
 def _scanned(tiles: Any, combiner: Combiner, starts: Any) -> Any:

@@ -26,7 +26,7 @@ def plan_places(planner: Planner, call: Call, results: Sequence[View], *, larges
     x = call["x"]
     length = x.size if call["offsets"] else x.permuted(axis_numbers(x, call["axis"])).size
     is_packed = x.item.size <= 4 and bool(length <= int(_LAST_PACKED_PLACE))
-    item_map = ItemMap(_ranker(x.item, largest, is_packed), (x.item,), takes_place=True)
+    item_map = ItemMap(_ranker(x.item, largest, is_packed), (x.item,), best="max" if largest else "min")
     if is_packed:
         # A named operator may take the items in any order, which is quicker.
         fold = Fold(Combiner("max", UINT64), item_map=item_map, place_of=_packed_place)

@@ -96,7 +96,7 @@ def _plan_long_rows(planner: Planner, arrays: Sequence[View], out: View, fold: F
     x, commutes = arrays[0], fold.commutes
     if x.item == fold.work == BOOL and commutes and fold.combiner.op in _ON_BYTES_OF_BOOLS and not fold.item_map:
         arrays, fold = [x.seen_as(UINT8)], fold._replace(combiner=Combiner(_ON_BYTES_OF_BOOLS[fold.combiner.op], UINT8))
-    ranks = bool(fold.item_map and fold.item_map.takes_place)
+    ranks = bool(fold.item_map and fold.item_map.best)
     policy = program_policy(planner, WORKLOAD, item, arrays, commutes, size=LONG, ranks=ranks)
     split = into_parts(policy, x)
     if commutes and (split.parts <= capacity(policy.knobs)) & (row_count(x) <= FEW_LONG_ROWS):
