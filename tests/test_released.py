@@ -43,7 +43,7 @@ def test_the_wrappers_table_still_applies(program):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("entry", read_table(RELEASED / "operations.json"), ids=lambda entry: entry.problem.workload)
-def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_widths(shipped, home, entry):
+def test_the_winners_of_operations_still_apply(shipped, home, entry):
     (home / "tables").mkdir(parents=True)
     shutil.copy(RELEASED / "operations.json", home / "tables")
     workload, dtype = registry.workloads()[entry.problem.workload], parse_dtype(entry.problem.dtype)
@@ -51,10 +51,12 @@ def test_the_winners_of_operations_still_apply_and_lend_their_knobs_to_other_wid
         choose_policy(workload, dtype, size, Target(Arch(90), entry.gpu))
         for size in (entry.problem.size, entry.problem.size * 3 // 4)
     )
-    assert own._entry == narrower._entry == entry
+    assert own._entry == entry
     assert (own.knobs["threads_per_block"], own.knobs["items_per_thread"]) == entry.shape
     if entry.problem.workload in ("ops.reduce", "ops.scan", "ops.softmax"):
         assert own.knobs["vector_items"] * dtype.size == 16
+    else:
+        assert narrower._entry == entry
 
 
 def test_the_trial_records_open_whole():

@@ -87,12 +87,12 @@ def test_a_sort_of_pairs_has_a_winner_for_each_two_widths(home, name):
 
 
 @pytest.mark.parametrize(("gpu", "dtype"), [("Another", "float16"), (GPUS[0], "bfloat16")])
-def test_tuning_short_rows_does_not_take_the_shipped_winners_from_long_ones(home, gpu, dtype):
+def test_a_winner_for_rows_of_a_fold_serves_only_its_own_size(home, gpu, dtype):
     target = Target(Arch(90), gpu)
     ((workload, item, _),) = list_studies(["ops.reduce"], [dtype], [128])
     shipped = choose_policy(workload, item, 128, target)._entry
     own = replace(shipped, gpu=gpu, problem=workload.problem(item, 128))
     store_entries([own], table_for(own, paths.tables_dir()))
     used = {size: choose_policy(workload, item, size, target)._entry for size in (64, 128, 256, 512, 8192, LONG)}
-    assert [size for size, entry in used.items() if entry == own] == [64, 128, 256]
+    assert [size for size, entry in used.items() if entry == own] == [128]
     assert [used[size].problem.size for size in (512, 8192, LONG)] == [512, 8192, LONG]

@@ -211,11 +211,18 @@ class TileRowWorkload(DeclaredWorkload):
         return {VECTOR.name: widest_vector(entry.problem.item_bytes), **entry.knobs}
 
     def can_use(self, entry: Entry, query: Query) -> bool:
-        """A winner for many rows says little of a few."""
-        if LONG in (query.size, entry.problem.size):
-            return query.size == entry.problem.size
-        rows, tuned_rows = _rows_of(query), entry.problem.rows or _MANY_ROWS
-        return bool(entry.region) or (rows <= MOST_SPREAD_ROWS) == (tuned_rows <= MOST_SPREAD_ROWS)
+        """A study's winner is one of many that tie at the memory's speed, and at other sizes it may be far slower.
+
+        Nor does a winner for many rows say much of a few.
+        """
+        tuned, are_few = entry.problem, _rows_of(query) <= MOST_SPREAD_ROWS
+        if LONG in (query.size, tuned.size):
+            return query.size == tuned.size
+        if entry.region:
+            return True
+        if tuned.rows:
+            return are_few == (tuned.rows <= MOST_SPREAD_ROWS)
+        return query.size == tuned.size and not are_few
 
     def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
         if query.size in (None, LONG):

@@ -33,7 +33,8 @@ def test_a_few_rows_that_grow_need_few_kernels(name, most):
     ("dtype", "shape", "k", "halves"),
     [
         ("bfloat16", (1 << 20, 40), 16, True),
-        ("float32", (2236, 30_000), 16, True),
+        ("bfloat16", (2236, 30_000), 16, True),
+        ("float32", (65_536, 1000), 32, False),
         ("float32", (4096, 4096), 512, True),
         ("float32", (4096, 4096), 513, False),
         ("float32", (1 << 20, 33), 32, False),
