@@ -34,9 +34,10 @@ def as_summary(item: Any) -> Any:
 def join_summaries(a: Any, b: Any) -> Any:
     if a.top == b.top:
         return a.top, a.total + b.total
+    scale = math.exp(-abs(a.top - b.top))
     if a.top > b.top:
-        return a.top, a.total + b.total * math.exp(b.top - a.top)
-    return b.top, b.total + a.total * math.exp(a.top - b.top)
+        return a.top, a.total + b.total * scale
+    return b.top, b.total + a.total * scale
 
 
 def _softmax(t: Any) -> Any:
