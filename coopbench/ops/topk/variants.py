@@ -45,9 +45,9 @@ def variants(scope: Scope) -> Iterator[VariantCall]:
 
 
 def _halvings(scope: Scope) -> Iterator[VariantCall]:
-    """At the most rows that get each count of lanes, and with more."""
+    """At the greatest even count of rows that gets each count of lanes, and with more."""
     busy_threads = halving.BUSY_THREADS * scope.card.multiprocessors
-    counts = [*(busy_threads // lanes - 1 for lanes in powers_of_two(2, WARP // 2)), scope.many]
+    counts = [*(busy_threads // lanes - 2 for lanes in powers_of_two(2, WARP // 2)), scope.many]
     for k in 1, *powers_of_two(halving.SHORTEST_LIST, halving.MOST_K):
         # The least k that gets a list also suits the narrowest rows.
         least_k = k // 2 + 1
