@@ -71,7 +71,7 @@ def hold_finals(
 
         for index, finalists in finalists_of_contest.items():
             timed = [finals[trial.key] for trial in finalists if finals[trial.key].status == "ok"]
-            for trial in _rank_finalists(timed, contests[index].incumbent, cost):
+            for trial in _rank_finalists(timed, contests[index], cost):
                 verified = verify(trial)
                 finals[trial.key] = verified
                 if verified.status == "ok":
@@ -94,14 +94,15 @@ def _choose_finalists(contenders: Sequence[Trial], incumbent: Trial | None, cost
     return finalists
 
 
-def _rank_finalists(timed: Sequence[Trial], incumbent: Trial | None, cost: Cost) -> list[Trial]:
-    """Best first, except that the incumbent comes before all that do not beat it by more than the noise."""
-    ranked = sorted(timed, key=cost)
+def _rank_finalists(timed: Sequence[Trial], contest: Contest, cost: Cost) -> list[Trial]:
+    """Best first, except that the incumbent comes before all that do not beat it by the noise and the least gain."""
+    ranked, incumbent = sorted(timed, key=cost), contest.incumbent
     timed_incumbent = next((trial for trial in timed if incumbent and trial.knobs == incumbent.knobs), None)
     if timed_incumbent is None:
         return ranked
     challengers = [trial for trial in ranked if trial is not timed_incumbent]
-    better = [trial for trial in challengers if clearly_beats(trial, timed_incumbent, cost)]
+    fast_enough = [trial for trial in challengers if cost(trial) * contest.least_gain <= cost(timed_incumbent)]
+    better = [trial for trial in fast_enough if clearly_beats(trial, timed_incumbent, cost)]
     others = [trial for trial in challengers if trial not in better]
     return [*better, timed_incumbent, *others]
 

@@ -74,10 +74,12 @@ class Contest:
     Attributes:
         contenders: The successful trials that may win, best first.
         incumbent: The trial of the configuration that a lookup gave before this study, if that succeeded.
+        least_gain: The incumbent stays unless another is this many times as fast.
     """
 
     contenders: Sequence[Trial]
     incumbent: Trial | None
+    least_gain: float = 1
 
 
 @dataclass(frozen=True)

@@ -159,8 +159,12 @@ class WinnerStudy(StudyDriver):
         if depends_on_atomics(self._workload, trials):
             ranked = [trial for trial in ranked if trial.knobs == self._defaults]
             self._notes.append(f"{ATOMICS_WARNING}, so the untuned knobs stay")
+        # A winner that was tuned on a real call serves only calls like it.
+        least_gain = 1 if self._workload.call else self._workload.least_gain
         contests = [
-            Contest([trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent))
+            Contest(
+                [trial for trial in ranked if self._suits_size(trial, size)], find_trial(ranked, incumbent), least_gain
+            )
             for size, incumbent in zip(self._sizes, self._incumbents, strict=True)
         ]
         verdict = self._runner.decide(contests, baseline=find_trial(ranked, self._defaults))

@@ -66,6 +66,7 @@ class Workload:
         rescale: Takes knobs, the size that they were tuned for and another, and gives knobs for that other.
         restrictions: How a call's arrays restrict the knobs. Each takes the knobs, and by name the facts that it needs,
             and gives the knobs that must change.
+        least_gain: What a study's winner must gain to replace the knobs that calls got before.
         needs_clusters: Whether the kernel is used only on GPUs that have thread-block clusters.
         describe: Says, from the inputs, what a time is for. Records keep its text.
         cub_tuning: The algorithm of CUB whose tuning guides an estimate, where the wrappers would not tell.
@@ -93,6 +94,7 @@ class Workload:
     guess: Callable[[ItemType, Any], Knobs] | None = None
     rescale: Callable[[Knobs, int, int], Knobs] | None = None
     restrictions: Sequence[Callback] = ()
+    least_gain: float = 1
     needs_clusters: bool = False
     describe: Callback | None = None
     cub_tuning: str | None = None

@@ -38,6 +38,7 @@ LEAST_BLOCK_BYTES = 1 << 15
 _MOST_CLUSTERED_BLOCKS = 512
 _BYTES_PER_THREAD = 64
 _MOST_RANKED_ITEMS = 32
+_THREADS_OF_VECTOR_ROWS = 192
 # A shorter row could go to one cluster. It is prime, so its last tile is partial.
 _LEAST_LONG_ITEMS = 2_000_003
 
@@ -60,8 +61,9 @@ def blocks_for_row(rows: Size, row_bytes: Size) -> int:
 
 def _for_extreme_rows(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
     if rows > MOST_SPREAD_ROWS and size * dtype.size <= VECTOR_BYTES:
-        # Beside so many results, streaming loads are faster.
-        return {LOAD_MODIFIER.name: "cs"}
+        # Each thread has only one load under way, so a block that ends must soon be replaced.
+        threads = _THREADS_OF_VECTOR_ROWS if size * dtype.size == VECTOR_BYTES else knobs[THREADS.name]
+        return {THREADS.name: threads, LOAD_MODIFIER.name: "cs"}
     if not target or rows > MOST_SPREAD_ROWS or size <= widest_short_row(dtype.size):
         return {}
     # A call on a few long rows takes as long as one block needs for its share, so the shares are small.

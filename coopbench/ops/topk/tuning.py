@@ -41,6 +41,7 @@ _HUGE_WIDTH = 1 << 24
 _USUAL_SPARE = 4096
 # More than a selection needs beside its candidates.
 _OTHER_SCRATCH_BYTES = 8192
+_WIDEST_FOR_4_LANES, _WIDEST_FOR_8_LANES, _WIDEST_FOR_SHORT_CHUNKS = 320, 1280, 16_384
 # Enough for a GPU of 256 multiprocessors.
 _LEAST_HALVED_ROWS, _LEAST_HALVED_ITEMS = 256 * halving.LEAST_ROWS_PER_MULTIPROCESSOR, 1 << 22
 
@@ -205,8 +206,18 @@ def _by_halving(
         constraints=[],
         restrictions=[halving.for_rows],
         rescale=None,
+        is_like_study=lambda query: True,
         **settings,
     )
+
+
+def _halving_guess(dtype: ItemType, size: int) -> dict[str, Any]:
+    """Wider rows get more lanes and shorter chunks, whose loads then touch fewer lines of the cache."""
+    lanes = 4 if size <= _WIDEST_FOR_4_LANES else 8 if size <= _WIDEST_FOR_8_LANES else 16
+    has_short_chunks = lanes > 4 if dtype.size == 4 else lanes > 8 and size <= _WIDEST_FOR_SHORT_CHUNKS
+    # A block selects 4-byte keys at nearly the memory's speed, once a row fills its tile.
+    halves = dtype.size < 4 or size < _USUAL_SHORT_TILE
+    return {**_HALVING, "halves": halves, "lanes": lanes, "chunk_doublings": -1 if has_short_chunks else 0}
 
 
 _HALVING = {THREADS.name: 64, "multiply_add": True}
@@ -216,9 +227,7 @@ HALVING_WORKLOAD = _by_halving(
     (halving.TUNED_K, halving.WIDEST_FOR_SMALL_K),
     lanes=(4, 2, 8, 16),
     sizes=(64, 512, 2048, 8192),
-    # A block selects 4-byte keys at nearly the memory's speed from a width of 2,048 on. Halving reads its best chunks
-    # a second time, so it can match that only once they are a small part of the row.
-    guess=lambda dtype, size: {**_HALVING, "halves": dtype.size < 4 or not 2048 <= size <= 5120},
+    guess=_halving_guess,
 )
 LARGE_HALVING_WORKLOAD = _by_halving(
     "large_halving_topk",

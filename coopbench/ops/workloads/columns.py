@@ -1,7 +1,7 @@
 """The workloads of the tile kernels on columns, and how their knobs are fitted to an array's sizes.
 
 A block's programs run side by side, and each has `lanes` threads. The knobs that are tuned are bounds and aims, from
-which those follow, so one winner serves arrays of every shape.
+which those follow, so one policy can serve arrays of every shape.
 """
 
 import math
@@ -19,6 +19,7 @@ from coopbench.ops.core.row_sizes import power_of_two_up_to
 from coopbench.ops.core.rows import row_count
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
+from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
@@ -50,7 +51,8 @@ _SHARED_BYTES = 8192
 # Parts need further launches. They pay if a thread would otherwise take more turns than this.
 _FEW_TURNS = 8
 _BLOCKS_OF_PARTS_PER_MULTIPROCESSOR = 8
-_TUNED_LENGTH = 1000
+# A study has columns of this length. Its winner serves arrays with at least so many columns, of at least that length.
+_TUNED_LENGTH, _LEAST_MANY_COLUMNS, _LEAST_LONG_COLUMN = 1000, 1 << 15, 512
 
 
 def split_columns(planner: Planner, policy: Policy, x: View, least_blocks: int) -> Split | None:
@@ -114,6 +116,11 @@ def _vector_of_rows(rows: Sequence[View], items: int) -> int:
     return vector if are_aligned else 1
 
 
+def _has_many_long_columns(query: Query) -> bool:
+    rows = query.facts.get("rows")
+    return not rows or bool((row_count(rows[0]) >= _LEAST_MANY_COLUMNS) & (rows[0].shape[-1] >= _LEAST_LONG_COLUMN))
+
+
 class ColumnTask(RowTask):
     """The same call along the columns of a matrix. `in_numpy` still takes rows."""
 
@@ -131,7 +138,12 @@ class ColumnTask(RowTask):
         return RowTask(self.work, self.in_numpy, has_exact_sums=self.has_exact_sums)
 
 
-_USUAL = {THREADS.name: 256, ITEMS.name: 16, **{name: values[0] for name, values in _KNOBS.items()}}
+_USUAL = {
+    THREADS.name: 256,
+    ITEMS.name: 16,
+    **{knob.name: knob.default for knob in (MIN_BLOCKS, LOAD_MODIFIER, STORE_MODIFIER)},
+    **{name: values[0] for name, values in _KNOBS.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -144,7 +156,7 @@ def column_workload(name: str, task: RowTask, usual: Knobs | None = None, **sett
     """`task` is that of the workload for rows. `usual` has the untuned knobs that are not those of other operations."""
     of_columns = ColumnTask(task.work, task.on_rows, lambda size: {"axis": 0}, task.has_exact_sums)
     pin = {THREADS.name: (128, 256, 512), ITEMS.name: (4, 8, 16), MIN_BLOCKS.name: 0}
-    space = {"knobs": _KNOBS, "pin": pin, "restrictions": [for_columns]}
+    space = {"knobs": _KNOBS, "pin": pin, "restrictions": [for_columns], "is_like_study": _has_many_long_columns}
     return any_size_workload(
         name, knobs_of(_ColumnTiles.wrapper), of_columns, {**_USUAL, **(usual or {})}, **space, **settings
     )

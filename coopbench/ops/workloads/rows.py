@@ -10,6 +10,8 @@ from coopbench.ops.algorithms.row_groups import group_tile
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.policy.lookup import Query
+from coopbench.results.entries import Entry
 from coopbench.results.policy import Knobs, Policy
 from coopbench.results.wording import describe_work
 from coopbench.tuning.workload.callbacks import Callback
@@ -23,6 +25,9 @@ DTYPES = ("float16", "float32", "int32", "int64")
 WIDTHS = (32, 128, 512, 2048, 8192)
 #: The knobs that won the long scan on an H100. They are the guess for any kernel whose blocks look back.
 LOOK_BACK_GUESS = {"scan_algorithm": "warp_scans", "delay": "no_delay", "l2_write_latency_ns": 0}
+#: Where the untuned knobs are good at every shape, others must gain this much. Most that gain less are ties at the
+#: memory's speed, and some of those lose a fifth on a view.
+LEAST_GAIN = 1.03
 # A thread's fixed costs are small beside this many items, and it runs short of registers with more than that many.
 _ENOUGH_ITEMS = 16
 _MANY_ITEMS = 32
@@ -53,6 +58,8 @@ class RowWorkload(Workload):
         takes: Whether the operation takes a dtype.
         size_of: From a dtype and a row's width, or for some a `k`, to the size under which calls look the kernel up.
             It gives None if they use another kernel.
+        is_like_study: Is set if the untuned knobs are good at every shape, where a winner may be far slower at
+            other shapes than its study's. A winner then serves only its own size, and the calls that this accepts.
     """
 
     benchmarked: RowTask | None = None
@@ -62,10 +69,17 @@ class RowWorkload(Workload):
     size_of: Callable[[ItemType, int], int | None] = lambda dtype, width: size_within(
         width, widest_short_row(dtype.size)
     )
+    is_like_study: Callable[[Query], bool] | None = None
 
     # There is one of each, and plans look their policies up by it.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def can_use(self, entry: Entry, query: Query) -> bool:
+        was_tuned_on_calls = entry.region or entry.problem.rows
+        if was_tuned_on_calls or not self.is_like_study:
+            return True
+        return query.size == entry.problem.size and self.is_like_study(query)
 
     def tile_of(self, knobs: Knobs) -> int:
         return group_tile(knobs)
@@ -118,6 +132,7 @@ def row_workload(
     declared = declare_workload(make, **{key: settings.pop(key) for key in of_autotune})
     # With a fixed `code`, the shipped winners outlast changes to the kernel.
     fields: dict[str, Any] = vars(declared) | settings | {"name": f"ops.{name}", "code": "ops"}
+    fields["least_gain"] = LEAST_GAIN if settings.get("is_like_study") else 1
     fields["describe"] = Callback("describe", settings["describe"])
     fields["restrictions"] = [Callback("a restriction", each, skip=1) for each in settings["restrictions"]]
     return kind(**fields)

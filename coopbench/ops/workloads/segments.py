@@ -21,7 +21,8 @@ from .tiles import any_size_workload
 #: A thread has a bit of one word for each of its items. An odd count keeps threads' items in different banks.
 MOST_ITEMS = 31
 _BYTES_PER_THREAD = 124
-_USUAL = {THREADS.name: 128, ITEMS.name: MOST_ITEMS, MIN_BLOCKS.name: 0, "ahead_kib": 4096, **LOOK_BACK_GUESS}
+_USUAL_SHAPE = {THREADS.name: 128, ITEMS.name: MOST_ITEMS, MIN_BLOCKS.name: 0}
+_USUAL = {**_USUAL_SHAPE, **LOOK_BACK_GUESS, "delay_ns": 350, "ahead_kib": 4096}
 _PINS = {
     THREADS.name: (64, 128, 256),
     ITEMS.name: (11, 15, 23, MOST_ITEMS),

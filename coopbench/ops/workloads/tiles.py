@@ -50,6 +50,7 @@ MOST_SPREAD_ROWS = 256
 _MOST_CLUSTERED_ROWS, _USUAL_FEW_ROWS, _MANY_ROWS = 32, 128, 1 << 20
 # A GPU starts about a block in a nanosecond, in which its memory moves this much.
 _LEAST_BLOCK_BYTES = 4096
+# With so many lanes, each access fills a line of the cache.
 _LANES_OF_A_LINE = 8
 _ITEMS_OF_PASSES = 4, 8, 16, 32, 64
 _MOST_PASSES_OF_LANES = 4
@@ -180,15 +181,17 @@ def _by_rule(
     threads = by_rule[own.PROGRAM_THREADS.name]
     knobs["lanes"] = threads if threads <= WARP else 0
     if knobs["lanes"] and target and rows == _MANY_ROWS:
-        knobs |= _for_narrow_rows(threads, item, size, is_stored=survey.is_ordered or survey.is_reread)
+        # A scan's lane stores its own consecutive items, so it should have few.
+        most_lanes = WARP if survey.is_ordered else max(threads, _LANES_OF_A_LINE)
+        knobs |= _for_narrow_rows(most_lanes, item, size, is_stored=survey.is_ordered or survey.is_reread)
     return knobs
 
 
-def _for_narrow_rows(lanes: int, item: ItemType, size: int, *, is_stored: bool) -> Knobs:
-    """A lane needs two vectors under way to keep the memory busy. With enough lanes, each access fills a cache line."""
+def _for_narrow_rows(most_lanes: int, item: ItemType, size: int, *, is_stored: bool) -> Knobs:
+    """A lane needs two vectors under way to keep the memory busy."""
     vector = widest_vector(item.size)
     vectors = math.ceil(size / vector)
-    lanes = min(max(lanes, _LANES_OF_A_LINE), power_of_two(math.ceil(vectors / 2)))
+    lanes = min(most_lanes, power_of_two(math.ceil(vectors / 2)))
     if is_stored and vectors == 2:
         # One lane's stores would each fill half of a sector.
         lanes = 2
@@ -211,18 +214,13 @@ class TileRowWorkload(DeclaredWorkload):
         return {VECTOR.name: widest_vector(entry.problem.item_bytes), **entry.knobs}
 
     def can_use(self, entry: Entry, query: Query) -> bool:
-        """A study's winner is one of many that tie at the memory's speed, and at other sizes it may be far slower.
-
-        Nor does a winner for many rows say much of a few.
-        """
-        tuned, are_few = entry.problem, _rows_of(query) <= MOST_SPREAD_ROWS
+        """A winner for many rows says little of a few, nor one for whole rows of parts."""
+        tuned = entry.problem
         if LONG in (query.size, tuned.size):
             return query.size == tuned.size
-        if entry.region:
-            return True
-        if tuned.rows:
-            return are_few == (tuned.rows <= MOST_SPREAD_ROWS)
-        return query.size == tuned.size and not are_few
+        if tuned.rows and not entry.region:
+            return _has_many_rows(query) == (tuned.rows > MOST_SPREAD_ROWS)
+        return super().can_use(entry, query)
 
     def untuned_knobs(self, dtype: ItemType, query: Query, target: Target | None) -> Knobs | None:
         if query.size in (None, LONG):
@@ -236,6 +234,10 @@ class TileRowWorkload(DeclaredWorkload):
     def sizes_to_judge_at(self, knobs: Knobs, size: int | None) -> Sequence[int | None]:
         """A search leaves out tiles that are mostly empty, but such a tile does hold its row."""
         return [size, capacity(knobs)] if size and size < capacity(knobs) else [size]
+
+
+def _has_many_rows(query: Query) -> bool:
+    return _rows_of(query) > MOST_SPREAD_ROWS
 
 
 def _rows_of(query: Query) -> int:
@@ -268,6 +270,7 @@ def tile_workload(
         "constraints": [is_sensible, uses_all_blocks],
         "rescale": rescaled,
         "restrictions": [for_alignment],
+        "is_like_study": _has_many_rows,
     }
     return row_workload(name, knobs_of(kind.wrapper), task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
 

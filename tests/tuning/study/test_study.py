@@ -252,6 +252,13 @@ def test_a_lucky_sample_does_not_unseat_the_incumbent():
     assert [winner(lambda n: 0.85 if n == 2 else 1) for _ in range(50)] == [2] * 50
 
 
+@pytest.mark.parametrize(("challengers_ms", "winner"), [(0.99, 0), (0.96, 1)])
+def test_the_incumbent_stays_unless_another_has_the_least_gain(challengers_ms, winner):
+    trials = [Trial(knobs={"n": 0}, time_ms=1), Trial(knobs={"n": 1}, time_ms=challengers_ms)]
+    verdict = hold_finals([Contest(trials, trials[0], least_gain=1.03)], None, lambda timed: timed, lambda t: t)
+    assert verdict.winners[0].knobs["n"] == winner
+
+
 def test_the_finals_go_on_past_leaders_that_are_wrong():
     trials = [Trial(knobs={"n": n}, time_ms=1 + n) for n in range(12)]
     verdict = hold_finals(
