@@ -4,9 +4,14 @@ The winners must be shipped first, since a rule is measured against them, and th
 """
 
 import itertools
+import math
+import multiprocessing
 import os
+import random
 import tempfile
 import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
 
 import ship
@@ -15,40 +20,45 @@ from coopbench.calls.samples import Member, Sampler, by_rule, span_jobs
 from coopbench.calls.sizes import members_of, source_of
 from coopbench.calls.tuning import run_spans
 from coopbench.ops import registry
+from coopbench.ops.algorithms.tile_rows import widest_vector
+from coopbench.ops.core.row_sizes import size_for
+from coopbench.ops.workloads.rows import LEAST_GAIN
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
-from coopbench.primitives.machine.targets import Target
-from coopbench.results import paths
+from coopbench.primitives.machine.targets import Target, current_gpu
 from coopbench.results.entries import Entry
-from coopbench.results.tables import read_table
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.fleet import Fleet
-from coopbench.tuning.workload.axes import sample_points
+from coopbench.tuning.workload.axes import SampledPoint
 
 #: Each workload and dtype that gets a rule.
 RULES = list(itertools.product(["ops.reduce", "ops.scan", "ops.softmax"], ["bfloat16", "float32"]))
-WIDTHS = range(8, 32_769)
-_SECONDS, _POINTS, _MOST_KERNELS = 45, 200, 12
-# Each sample has this much input, which is more than a GPU's cache holds.
-_SAMPLE_BYTES = 1 << 26
+#: Wider rows run at the memory's speed with almost any knobs.
+WIDTHS = range(8, 257)
+_SECONDS, _MOST_KERNELS = 90, 12
+# A study's first half is mostly the host's work, so two take turns on the GPU. A third's data would not fit 80 GB.
+_STUDIES_AT_ONCE = 2
+# Each sample reads and writes this much in all, which is over twice what a GPU's cache holds.
+_SAMPLE_BYTES = 1 << 27
 # A shipped rule goes by the width alone. A call's plan then holds for any count of rows, and so does a build ahead.
 _MOST_ROWS = 1 << 40
 
 
-def missing_rules(gpu: str | None) -> list[tuple[str, str]]:
-    entries = [entry for table in paths.SHIPPED_TABLES.glob("*.json") for entry in read_table(table)]
-    shipped = {(entry.problem.workload, entry.problem.dtype) for entry in entries if entry.region and entry.gpu == gpu}
-    return [each for each in RULES if each not in shipped]
+def sampled_widths(dtype: ItemType) -> list[int]:
+    """One for each size and alignment. Those decide a call's kernel, so a rule serves none that was not timed."""
+    vector = widest_vector(dtype.size)
+    return list({(size_for(width, WIDTHS[-1]), math.gcd(width, vector)): width for width in WIDTHS}.values())
 
 
-def samples_of(workload: str, dtype: ItemType, gpu: Target, point_count: int) -> list[Member]:
+def samples_of(workload: str, dtype: ItemType, gpu: Target) -> list[Member]:
     """Calls of many widths and one size in bytes, which all count as having the same rows."""
-    points = [
-        point._replace(values={**point.values, "rows": _SAMPLE_BYTES // dtype.size // point.values["size"]})
-        for point in sample_points({"size": WIDTHS}, point_count)
-    ]
+    items = _SAMPLE_BYTES // dtype.size // (1 if workload == "ops.reduce" else 2)
+    widths = sampled_widths(dtype)
+    # The search takes the first samples, so those must be spread over the span.
+    random.Random(0).shuffle(widths)
+    points = [SampledPoint({"size": width, "rows": items // width}, stretch=0) for width in widths]
     members = members_of(source_of(registry.workloads()[workload]), dtype, points, Sampler(gpu))
-    return [_with_most_rows(member) for member in members if member.position.problem.workload == workload]
+    return list(map(_with_most_rows, members))
 
 
 def _with_most_rows(member: Member) -> Member:
@@ -56,17 +66,26 @@ def _with_most_rows(member: Member) -> Member:
     return member._replace(position=member.position._replace(place=place), cost_ms=1)
 
 
-def tune_rule(workload: str, dtype: str, fleet: Fleet, settings: Settings, point_count: int = _POINTS) -> list[Entry]:
-    """The entries to ship. They leave out calls of a few rows, which get their knobs by their count of rows."""
+def tune_rule(workload: str, dtype: str, fleet: Fleet, settings: Settings) -> list[Entry]:
+    """The regions that are worth shipping. They leave out calls of a few rows, whose knobs go by their count."""
     started = time.monotonic()
-    groups = by_rule(samples_of(workload, parse_dtype(dtype), fleet.cards[0], point_count))
-    # Rows that are too long for one program are a group of their own, with a size that is not their width.
-    by_width = [members for members in groups if members[0].position.problem.size is None]
-    (outcome,) = run_spans(span_jobs(by_width, _MOST_KERNELS), fleet, settings, started)
-    return [replace(entry, min_rows=MOST_SPREAD_ROWS + 1, example=None) for entry in outcome.entries]
+    groups = by_rule(samples_of(workload, parse_dtype(dtype), fleet.cards[0]))
+    (outcome,) = run_spans(span_jobs(groups, _MOST_KERNELS), fleet, settings, started)
+    gaining = [entry for entry in outcome.entries if (entry.gain_over_previous or 0) >= LEAST_GAIN]
+    return [replace(entry, min_rows=MOST_SPREAD_ROWS + 1, example=None) for entry in gaining]
 
 
-def ship_rule(workload: str, dtype: str, gpu: Target) -> None:
+def _tune_on_this_gpu(workload: str, dtype: str, deadline: float) -> list[Entry]:
+    if time.time() > deadline:
+        print(f"No time was left for the rule '{workload} {dtype}'. Name it to tune it.")
+        return []
     with tempfile.TemporaryDirectory() as home:
         os.environ["COOPBENCH_HOME"] = home
-        ship.add_entries(tune_rule(workload, dtype, Fleet([gpu]), Settings(time_budget=_SECONDS)))
+        return tune_rule(workload, dtype, Fleet([current_gpu()]), Settings(time_budget=_SECONDS))
+
+
+def ship_rules(rules: Sequence[tuple[str, str]], deadline: float) -> None:
+    """None is started after the deadline."""
+    with ProcessPoolExecutor(_STUDIES_AT_ONCE, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for future in as_completed([pool.submit(_tune_on_this_gpu, *rule, deadline) for rule in rules]):
+            ship.add_entries(future.result())

@@ -1,8 +1,8 @@
 """Measures this machine's GPU, and adds its table and records to the package.
 
 With no workload named, it runs each study whose shipped record for this model of GPU has too few trials, the
-thinnest first, and then tunes the rules that are missing. So it may be stopped, and run again on another day or
-machine, until none is left.
+thinnest first. So it may be stopped, and run again on another day or machine, until none is left. Last, it tunes the
+rules that are named, or whose workload and dtype it has just studied.
 """
 
 import argparse
@@ -143,10 +143,9 @@ def main() -> None:
                 print(line, flush=True)
                 lines.append(line)
     print(f"Ran {len(lines)} of the {len(done)} studies that were due on {gpu.gpu}.")
-    named_rules = [rule for rule in rules.RULES if _is_named(options.workloads, rule[0], " ".join(rule))]
-    for rule in named_rules if options.workloads else rules.missing_rules(gpu.gpu):
-        if time.time() < deadline:
-            rules.ship_rule(*rule, gpu)
+    studied = {(workload.name, dtype.name) for workload, dtype, _ in (all_studies()[number] for number in done)}
+    due_rules = [rule for rule in rules.RULES if rule in studied or _is_named(options.workloads, " ".join(rule))]
+    rules.ship_rules(due_rules, deadline)
     sys.exit(any(line.startswith("FAILED") for line in lines))
 
 

@@ -158,7 +158,9 @@ def test_the_filter_matches_whole_keys_and_says_when_nothing_does(shipped_tab):
     assert {row["Size"] for row in plain} == {"2048"}
 
     search(tab, "softm")
-    assert {row["Workload"] for row in rows(tab, "winners")} == {"ops.softmax", "ops.long_softmax"}
+    assert {row["Workload"] for row in rows(tab, "winners")} == {
+        f"ops.{way}softmax" for way in ("", "long_", "column_", "segment_")
+    }
 
     search(tab, "V100")
     assert tab.inner_text("#matches") == "Nothing matches"

@@ -46,7 +46,8 @@ def test_the_page_of_an_estimate_has_the_tables_winners(tab, home):
 
 def test_the_winners_are_those_that_calls_use(shipped_tab, compare_page):
     tab = shipped_tab
-    entries = [entry for path in paths.SHIPPED_TABLES.glob("*.json") for entry in read_table(path) if entry.winner]
+    entries = [entry for path in paths.SHIPPED_TABLES.glob("*.json") for entry in read_table(path)]
+    entries = [entry for entry in entries if entry.winner and not entry.region]
     stored = [
         (each.gpu, each.problem.workload, f"{each.time_ms:#.4g}", "{} × {}".format(*each.shape)) for each in entries
     ]

@@ -7,7 +7,7 @@ import pytest
 from fake_driver import DeviceArray, FakeDriver
 from made_up import tuned, write
 from op_functions import function_on
-from spans import TARGET, KnobBuilders, ShapesGpu, scripted_fleet
+from spans import KnobBuilders, ShapesGpu, scripted_fleet
 
 import coopbench as cb
 from coopbench.results import paths
@@ -38,16 +38,13 @@ def test_a_shipped_study_is_read_as_it_was_written_until_a_longer_one_outdoes_it
 @pytest.mark.slow
 def test_a_shipped_rule_serves_its_widths_at_any_count_of_many_rows(script, tmp_path, monkeypatch):
     rules = script("rules")
-    monkeypatch.setattr(rules, "WIDTHS", range(600, 2001))
+    monkeypatch.setattr(rules, "WIDTHS", range(641, 2049))
     monkeypatch.setattr(rules, "_SAMPLE_BYTES", 1 << 22)
     gpu = ShapesGpu(lambda knobs, *_: 1 if knobs["threads_per_block"] == 512 else 2)
     with monkeypatch.context() as tuning:
         tuning.setenv("COOPBENCH_HOME", str(tmp_path / "tuning"))
-        entries = rules.tune_rule(
-            "ops.softmax", "float32", scripted_fleet(gpu, KnobBuilders()), Settings(trials=40), 30
-        )
+        entries = rules.tune_rule("ops.softmax", "float32", scripted_fleet(gpu, KnobBuilders()), Settings(trials=40))
     script("ship").add_entries(entries)
-    assert ("ops.softmax", "float32") not in rules.missing_rules(TARGET.gpu)
 
     driver = FakeDriver()
     softmax = function_on(driver.runtime(), "softmax")
