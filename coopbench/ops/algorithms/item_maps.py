@@ -73,7 +73,7 @@ def row_reader(share: Share, item_map: ItemMap | None, work: ItemType) -> Any:
         tiles, start = share.load(place, x[0]), 0 if place.part.start is None else place.part.start
         if not share.holds_part_of_row:
             return place, [function(t, tile.arange(len(t)) + start) for t in tiles]
-        # To find the best item and rank only that takes half the instructions of ranking them all.
+        # To find the best item and rank only that takes fewer instructions than to rank them all.
         return place, [function(extreme(t), find(t) + start) for t in tiles]
 
     if item_map and item_map.best:
