@@ -37,11 +37,13 @@ class CallSize(NamedTuple):
         rows: The count of rows of the call's first array, rounded up to a power of two.
         width: The length of that array's last axis, rounded likewise.
         arguments: For a user's kernel, the types and shapes of all its arguments.
+        alignment: For an operation, the items that the array's rows are aligned to. Only a rule goes by it.
     """
 
     rows: int
     width: int
     arguments: str | None = None
+    alignment: int | None = None
 
     @classmethod
     def of(cls, shape: Sequence[Any], arguments: str | None = None) -> "CallSize":
@@ -75,6 +77,9 @@ class Problem(NamedTuple):
     rows: PositiveCount | None = None
     width: PositiveCount | None = None
     arguments: Name | None = None
+
+    def of_call(self, call: CallSize) -> "Problem":
+        return self._replace(rows=call.rows, width=call.width, arguments=call.arguments)
 
     def is_like(self, other: "Problem") -> bool:
         """Whether both are one workload. A user's kernel may have the name of a built-in one."""

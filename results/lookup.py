@@ -174,11 +174,18 @@ class Ranking:
         return not entry.only_near or (has_its_dtype and call is not None and call.is_near(problem))
 
 
-def has_call_winners(workload: str) -> bool:
-    """Whether the user has tuned a built-in workload on real calls."""
+def goes_by_call(problem: Problem) -> bool:
+    """Whether a built-in workload's knobs may depend on more of a call than the problem's dtype and size."""
+
+    def tells_calls_apart(entry: Entry, table: Path) -> bool:
+        if not _is_shipped((entry, table)):
+            return bool(entry.problem.rows or entry.region)
+        is_its_dtype = entry.problem.dtype == problem.dtype
+        return bool(entry.region and is_its_dtype and entry.region.holds_width(problem.size or 1))
+
     return any(
-        (entry.problem.rows or entry.region) and entry.problem.workload == workload
-        for _, entries in all_tables(with_shipped=False)
+        entry.problem.workload == problem.workload and tells_calls_apart(entry, table)
+        for table, entries in all_tables(like=problem)
         for entry in entries
     )
 

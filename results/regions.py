@@ -39,9 +39,12 @@ class Region(NamedTuple):
         of_width = rounded_down(min(widths), width_bits) + 1, rounded_up(max(widths), width_bits)
         return cls(*of_width, min(rows) // 2 + 1, max(rows), min(alignments), max(alignments))
 
+    def holds_width(self, width: int) -> bool:
+        return self.min_width <= width <= self.max_width
+
     def holds(self, place: Place) -> bool:
         return (
-            self.min_width <= place.width <= self.max_width
+            self.holds_width(place.width)
             and self.min_rows <= place.rows <= self.max_rows
             and self.min_alignment <= place.alignment <= self.max_alignment
         )

@@ -29,14 +29,18 @@ def position_of(problem: Problem, size: int | None, call: CallSize) -> Position:
     is_operation = problem.code == "ops"
     is_width = size is not None and (not is_operation or power_of_two(size) == call.width)
     width = size if size and is_width else call.width
-    # An operation fits its knobs to the alignment itself.
-    widest = 1 if is_operation else max(power_of_two(WIDEST_ACCESS // problem.item_bytes + 1) // 2, 1)
-    alignment = alignment_of(call.arguments or "") or min(width & -width, widest)
+    alignment = call.alignment or alignment_of(call.arguments or "") or width_alignment(width, problem.item_bytes)
     kind = problem._replace(
         size=None if is_width else size, rows=None, width=None, arguments=call.arguments and kind_of(call.arguments)
     )
     bits = 1 if not is_width else _OPERATIONS_BITS if is_operation else _KERNELS_BITS
     return Position(kind, Place(width, call.rows, alignment), bits)
+
+
+def width_alignment(width: int, item_bytes: int) -> int:
+    """The items that the rows of a contiguous array are aligned to, if it starts at a whole vector."""
+    widest = max(power_of_two(WIDEST_ACCESS // item_bytes + 1) // 2, 1)
+    return min(width & -width, widest)
 
 
 def serves(entry: Entry, position: Position) -> bool:

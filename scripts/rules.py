@@ -20,8 +20,8 @@ from coopbench.calls.samples import Member, Sampler, by_rule, span_jobs
 from coopbench.calls.sizes import members_of, source_of
 from coopbench.calls.tuning import run_spans
 from coopbench.ops import registry
-from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import size_for
+from coopbench.ops.core.rows import widest_vector
 from coopbench.ops.workloads.rows import LEAST_GAIN
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from coopbench.kernels.autotune import Autotuned
 from coopbench.ops.core.operation import Operation
+from coopbench.ops.core.rows import call_size_of
 from coopbench.ops.core.whole_calls import WholeCallPlanner
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.plan import Scalar
-from coopbench.results.entries import CallSize, Problem
+from coopbench.results.entries import Problem
 from coopbench.results.policy import Policy
 from coopbench.results.rules import Position, position_of
 from coopbench.results.wording import counted
@@ -102,7 +103,7 @@ class Sampler:
         if isinstance(stated.get("count"), Scalar):
             # The call waits for its count, and has only the address of the case's array.
             options["count"] = None
-        real_call = ServedCalls(description_of(call), CallSize.of(x.shape))
+        real_call = ServedCalls(description_of(call), call_size_of(x))
         for (workload, dtype, size), policy in looked_up.items():
             entry = policy._entry
             time_ms = max(entry.cost * int(x.size), _LAUNCH_MS) if entry and entry.time_ms else guessed_ms(call)

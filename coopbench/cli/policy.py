@@ -15,7 +15,9 @@ from coopbench.primitives.items.dtypes import parse_dtype
 from coopbench.primitives.machine.targets import Target, lookup_target
 from coopbench.results import paths
 from coopbench.results.entries import CallSize, Entry, combine
+from coopbench.results.lookup import goes_by_call
 from coopbench.results.policy import Policy
+from coopbench.results.rules import width_alignment
 from coopbench.results.tables import all_tables, read_table, store_entries
 from coopbench.results.writing import replace_file
 from coopbench.tile.kernel import TileKernel
@@ -27,6 +29,9 @@ from coopbench.workloads.header import cpp_header
 from .sources import HELP, find_workloads, sizes_for
 
 app = typer.Typer(help="Inspect, merge and export policy tables.", no_args_is_help=True)
+
+# The rows of an operation's call, if neither the user nor a rule of theirs names a count.
+_MANY_ROWS = 1 << 20
 
 Tables = Annotated[
     list[Path] | None,
@@ -153,7 +158,10 @@ def show(
     sizes = [size] if size else found.sizes
     if not (used := list(sizes_for(found, item, sizes) if found.code == "ops" else sizes)):
         raise ValueError(f"no call uses {found.name} for {item} in rows of that width. Try another of ops.*.")
-    call = CallSize.of((row_count, size or used[0] or 1)) if row_count else None
+    width = size or used[0] or 1
+    if found.code == "ops" and size and not row_count and goes_by_call(found.problem(item, used[0])):
+        row_count = max((entry.max_rows or 1 for rule, _ in rules for entry in rule), default=_MANY_ROWS)
+    call = CallSize.of((row_count, width))._replace(alignment=width_alignment(width, item.size)) if row_count else None
     policy = choose_policy(found, item, used[0], target, call)
     if as_json:
         print(json.dumps({name: getattr(policy, name) for name in ("knobs", "source", "match", "arch", "table")}))
@@ -178,7 +186,7 @@ def _show_rules(
     def is_asked(entry: Entry) -> bool:
         region = entry.region
         assert region
-        has_size = not size or region.min_width <= size <= region.max_width
+        has_size = not size or region.holds_width(size)
         return has_size and (not rows or region.min_rows <= rows <= region.max_rows)
 
     if as_json:

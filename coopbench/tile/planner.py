@@ -107,8 +107,8 @@ class Planner(KernelMaker):
         arguments = describe_arguments(call.arguments.values(), with_lengths=False)
         arguments += _variant_note(call, program) + width_note(program) + alignment_note(survey)
         name = self.definition.function.__name__
-        of_call = CallSize(survey.programs, survey.size, arguments)._asdict()
-        return Problem(name, item.name, item.size, size=survey.size, code=self._code, **of_call)
+        problem = Problem(name, item.name, item.size, size=survey.size, code=self._code)
+        return problem.of_call(CallSize(survey.programs, survey.size, arguments))
 
     def policy(self, call: TileCall, program: Program, target: Target | None, *, uses_winners: bool = True) -> Policy:
         definition, problem = self.definition, self.problem(call, program)

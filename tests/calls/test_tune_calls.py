@@ -96,7 +96,7 @@ def test_the_calls_of_one_kernel_and_dtype_are_one_span_and_the_costliest_come_f
     (floats, integers), notes = spans_in(calls_file)
     assert (floats.name, integers.name) == ("ops.reduce float32", "ops.reduce int32")
     assert [tuple(each.point.values()) for each in floats.samples] == [(40, 100), (12_000, 112), (20, 100), (9000, 100)]
-    assert floats.places == [(128, 64, 1), (112, 16_384, 1), (128, 32, 1), (112, 16_384, 1)]
+    assert floats.places == [(128, 64, 4), (112, 16_384, 4), (128, 32, 4), (112, 16_384, 4)]
     assert not floats.hulls
     assert sorted(note.split(": ")[1][:14] for note in notes) == ["their speed de", "they are empty"]
 
@@ -177,7 +177,7 @@ def test_a_call_that_fails_does_not_keep_the_others_from_being_tuned(gather, cal
     assert "gather(x=float32[100, 20], ...) is left as it was: what it runs now failed" in capsys.readouterr().err
 
 
-def test_an_operations_winner_serves_calls_of_its_size_and_dtype_alone(calls_file, home):
+def test_an_operations_winner_serves_calls_of_its_size_alignment_and_dtype_alone(calls_file, home):
     driver = FakeDriver()
     reduce = on(driver, "reduce")
 
@@ -193,12 +193,12 @@ def test_an_operations_winner_serves_calls_of_its_size_and_dtype_alone(calls_fil
 
     recorded = calls_file.with_name("one.jsonl")
     recorded.write_bytes(calls_file.read_bytes())
-    others = [(9000, 100), (3000, 128), (3000, 100, "int32")]
+    others = [(9000, 100), (3000, 128), (3000, 99), (3000, 100, "int32")]
     before = [launched(*call) for call in others]
     tune_calls(
         recorded, scripted_fleet(AnyOther(lambda is_shipped: 1 + is_shipped, lambda _: None)), Settings(trials=2)
     )
-    assert launched(3000, 100)[0] == launched(2500, 99)[0] != shipped[0]
+    assert launched(3000, 100)[0] == launched(2500, 104)[0] != shipped[0]
     assert [launched(*call) for call in others] == before
     # benchmarks/recorded_program.py reads a call's gain from this record.
     ((study, trials),) = map(read_records, home.glob("trials/bench+*.jsonl"))

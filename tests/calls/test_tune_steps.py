@@ -12,7 +12,7 @@ import numpy as np
 import optuna
 import pandas as pd
 import pytest
-from fake_driver import DeviceArray, FakeDriver
+from fake_driver import DeviceArray, FakeDriver, new_address
 from host_gpu import use_host_memory
 from op_functions import function_on
 from optuna.storages.journal import JournalFileBackend, JournalStorage
@@ -295,6 +295,35 @@ def test_an_operations_configuration_serves_narrower_rows_with_the_same_kernel(h
         step(width)
     launches = driver.launches[before:]
     assert max(launch.block[0] for launch in launches) == 128 and len({launch.function for launch in launches}) <= 2
+
+
+def best_threads(width):
+    """On a made-up GPU, for float32 rows."""
+    return 128 if width % 4 else 512
+
+
+def time_by_alignment(knobs, rows, width):
+    return 1 if knobs["threads_per_block"] == best_threads(width) else 2
+
+
+@pytest.mark.slow
+def test_an_operations_rule_gives_aligned_and_unaligned_rows_their_own_winners(home, scripted, driver):
+    softmax = function_on(driver.runtime(), "softmax")
+    scripted(time_by_alignment)
+
+    def step(width, offset=0):
+        x = DeviceArray((300, width), address=new_address() + offset)
+        softmax(x, out=x)
+        return driver.launches[-1].block[0] if driver.launches else None
+
+    cb.tune(step, {"width": range(1025, 2049)}, trials=60)
+    widths = [1100, 1101, 1102, 1500, 1501, 1999, 2000]
+    assert list(map(step, widths)) == list(map(best_threads, widths))
+    assert step(2000, offset=4) == best_threads(1999)
+
+    for width in 1999, 2000:
+        shown = run_cli("policy", "show", "ops.softmax", "--arch", TARGET.arch.name, "--size", width, "--json")
+        assert json.loads(shown.stdout)["knobs"]["threads_per_block"] == best_threads(width)
 
 
 def test_each_call_of_a_step_is_tuned_and_only_the_last_is_left_unlaunched(kernels, scripted, driver, monkeypatch):

@@ -26,7 +26,7 @@ def entry(threads, region=None, gpu="H100", problem=KIND, **fields):
 
 def winner(threads, rows, width, **fields):
     call = CallSize.of((rows, width), f"float32[{rows}, {width}]")
-    return entry(threads, problem=KIND._replace(size=width, **call._asdict()), **fields)
+    return entry(threads, problem=KIND._replace(size=width).of_call(call), **fields)
 
 
 def offered(rows, width, dtype="float32", target=H100):
@@ -121,11 +121,11 @@ def test_a_shipped_rule_comes_after_what_the_user_tuned_for_that_size(shipped):
         (found, _), *_ = Ranking(kind, H100).best_first(size, {}, call)
         return found.shape[0]
 
-    rule = entry(32, (1, 8192, 257, 1 << 40, 1, 1), problem=kind)
+    rule = entry(32, (1, 8192, 257, 1 << 40, 1, 4), problem=kind)
     store_entries([rule, entry(64, problem=kind._replace(size=512))], shipped / "h100.json")
     assert [first(512), first(1024), first(16_384)] == [32, 32, 64]
 
-    own_rule = entry(128, (4097, 8192, 1, 4096, 1, 1), problem=kind)
+    own_rule = entry(128, (4097, 8192, 1, 4096, 1, 4), problem=kind)
     recorded = entry(160, problem=kind._replace(size=64, rows=1024, width=64), only_near=True)
     store_entries([entry(96, problem=kind._replace(size=1024)), own_rule, recorded], paths.tables_dir() / "h100.json")
     assert [first(512), first(896), first(1024), first(8192)] == [32, 32, 96, 128]

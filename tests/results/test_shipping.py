@@ -36,11 +36,11 @@ def test_a_shipped_study_is_read_as_it_was_written_until_a_longer_one_outdoes_it
 
 
 @pytest.mark.slow
-def test_a_shipped_rule_serves_its_widths_at_any_count_of_many_rows(script, tmp_path, monkeypatch):
+def test_a_shipped_rule_serves_its_widths_and_alignments_at_any_count_of_many_rows(script, tmp_path, monkeypatch):
     rules = script("rules")
     monkeypatch.setattr(rules, "WIDTHS", range(641, 2049))
     monkeypatch.setattr(rules, "_SAMPLE_BYTES", 1 << 22)
-    gpu = ShapesGpu(lambda knobs, *_: 1 if knobs["threads_per_block"] == 512 else 2)
+    gpu = ShapesGpu(lambda knobs, rows, width: 1 if knobs["threads_per_block"] == (64 if width % 4 else 512) else 2)
     with monkeypatch.context() as tuning:
         tuning.setenv("COOPBENCH_HOME", str(tmp_path / "tuning"))
         entries = rules.tune_rule("ops.softmax", "float32", scripted_fleet(gpu, KnobBuilders()), Settings(trials=40))
@@ -53,5 +53,6 @@ def test_a_shipped_rule_serves_its_widths_at_any_count_of_many_rows(script, tmp_
         softmax(x := DeviceArray((rows, width)), out=x)
         return driver.launches[-1].block[0]
 
-    assert {threads(rows, width) for rows in (257, 5000, 1 << 20) for width in (777, 1024, 2000)} == {512}
+    for rows in 257, 5000, 1 << 20:
+        assert [threads(rows, width) for width in (776, 777, 1024, 1998, 2000)] == [512, 64, 512, 64, 512]
     assert threads(8, 1024) != 512

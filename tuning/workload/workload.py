@@ -128,8 +128,8 @@ class Workload:
         if self.collective:
             return self.collective(dtype).problem()._replace(size=size)
         code = self.code or fingerprint(self.make.function)
-        of_call = self.call.size._asdict() if self.call else {}
-        return Problem(self.name, dtype.name, dtype.size, size=size, code=code, **of_call)
+        problem = Problem(self.name, dtype.name, dtype.size, size=size, code=code)
+        return problem.of_call(self.call.size) if self.call else problem
 
     def describe_work(self, arguments: Mapping[str, Any]) -> str | None:
         """For a record's `work`. A real call has a description of its own."""

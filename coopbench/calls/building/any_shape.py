@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from coopbench.ops.core.operation import Operation
-from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, aligned_to, powers_of_two
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.machine.targets import OLDEST, Target
+from coopbench.primitives.machine.targets import OLDEST, Target, round_up
 from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results.arguments import power_of_two
@@ -48,14 +48,16 @@ def _tuned_calls() -> set[CallSize]:
     for _, entries in all_tables(with_shipped=False):
         for entry in (each for each in entries if each.problem.code == "ops"):
             if region := entry.region:
-                calls |= {CallSize.of(corner) for corner in itertools.product(region[2:4], region[:2])}
+                corners = map(CallSize.of, itertools.product(region[2:4], region[:2]))
+                alignments = powers_of_two(region.min_alignment, region.max_alignment)
+                calls |= {corner._replace(alignment=each) for corner in corners for each in alignments}
             elif entry.problem.rows and entry.problem.width:
                 calls.add(CallSize(entry.problem.rows, entry.problem.width))
     return calls
 
 
 def _at_tuned_sizes(variant: VariantCall, tuned_calls: set[CallSize]) -> Iterator[VariantCall]:
-    """The variant, and the same at the other sizes that decide which of the user's winners a call gets.
+    """The variant, and the same at the other sizes and alignments that decide which of the user's winners a call gets.
 
     A call gets the winner of a call whose lengths round as its own do, or else the nearest by its count of items.
     """
@@ -71,9 +73,12 @@ def _at_tuned_sizes(variant: VariantCall, tuned_calls: set[CallSize]) -> Iterato
         shapes += [(call.rows, call.width) for call in tuned_calls]
         shapes += [(call.rows // 2 + 1, call.width // 2 + 1) for call in tuned_calls]
     arrays = {name: value for name, value in variant.items() if isinstance(value, View)}
-    for shape in shapes:
+    alignments = None, *sorted({call.alignment for call in tuned_calls if call.alignment})
+    for (*others, last), alignment in itertools.product(dict.fromkeys(shapes), alignments):
+        shape = *others, round_up(last, alignment or 1)
         if math.prod(shape) * x.item.size <= MOST_BYTES and variant.get("k", 0) <= shape[1]:
-            yield {**variant, **{name: _resized(array, shape) for name, array in arrays.items()}}
+            resized = {name: _resized(array, shape) for name, array in arrays.items()}
+            yield {**variant, **resized, "x": aligned_to(resized["x"], alignment)}
 
 
 def _resized(array: View, shape: Shape) -> View:

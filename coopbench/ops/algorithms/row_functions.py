@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from coopbench.ops.core.planner import Kernel, Planner
-from coopbench.ops.core.rows import row_count
+from coopbench.ops.core.rows import is_dense, row_count
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, THREADS
@@ -26,7 +26,6 @@ from coopbench.primitives.tile.reading.kernel import read_kernel
 from coopbench.results.policy import Knobs, Policy
 
 from .shares import place_in
-from .tile_rows import is_dense
 
 _ANY_LENGTH = UpTo(1 << 40)
 _SIMULATED_THREADS = 4

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from coopbench.ops.core.planner import Kernel, Planner
-from coopbench.ops.core.rows import is_columnar
+from coopbench.ops.core.rows import address_bits, is_columnar, is_dense, widest_vector
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
@@ -72,22 +72,6 @@ def capacity(knobs: Knobs) -> int:
 
 def is_skewed(knobs: Knobs) -> bool:
     return bool(knobs.get(ANY_WIDTH, "").endswith(SKEWED))
-
-
-def address_bits(view: View) -> Size:
-    """A number that has the low zero bits which the addresses of all the rows have."""
-    bits = view.misalignment
-    for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
-        bits |= where(count > 1, pitch, 0)
-    return bits
-
-
-def is_dense(view: View) -> Size:
-    return view.strides[-1] == view.item.size
-
-
-def widest_vector(item_bytes: int) -> int:
-    return max(VECTOR_BYTES // item_bytes, 1) if item_bytes.bit_count() == 1 else 1
 
 
 class Split(NamedTuple):

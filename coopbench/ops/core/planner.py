@@ -17,13 +17,13 @@ from coopbench.primitives.runtime.plan import WORKSPACE, Argument, Launch, Plan,
 from coopbench.primitives.runtime.symbols import Size, ceil_div, minimum, product
 from coopbench.primitives.runtime.views import Shape, View
 from coopbench.results.entries import CallSize
-from coopbench.results.lookup import has_call_winners
+from coopbench.results.lookup import goes_by_call
 from coopbench.results.policy import Policy
 from coopbench.tuning.space.policy_choice import ChoosePolicy, LookupFor
 from coopbench.tuning.workload.workload import Workload
 
 from . import copy
-from .rows import MOST_BATCH_AXES, memory_order, with_fewest_axes, with_fewest_batch_axes
+from .rows import MOST_BATCH_AXES, call_size_of, memory_order, with_fewest_axes, with_fewest_batch_axes
 
 _MAX_BLOCKS = 2**31 - 1
 #: About the tile of a policy for small arrays.
@@ -129,7 +129,11 @@ class Planner:
         should ask only where the answer changes the knobs. With `goes_by_rows`, the lookup is told the call's size.
         """
         # Asking for the call's size ties the plan to it, so that is done only where the knobs may depend on it.
-        call = CallSize.of(self._x.shape) if goes_by_rows or has_call_winners(workload.name) else None
+        call: CallSize | None
+        if goes_by_call(workload.problem(dtype, size)):
+            call = call_size_of(self._x)
+        else:
+            call = CallSize.of(self._x.shape) if goes_by_rows else None
         if facts:
             facts["multiprocessors"] = self.multiprocessors
         query = Query(size, call, facts=facts)

@@ -3,6 +3,7 @@
 All the arrays of a launch have the same batch axes, so one index picks a row out of each.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from numba import cuda
 
 from coopbench.primitives.runtime.symbols import Size, maximum, product, where
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.results.entries import CallSize
 
 #: The kernels take up to this many.
 MOST_BATCH_AXES = 4
@@ -29,6 +31,41 @@ def is_columnar(x: View) -> Size:
     for length, pitch in zip(x.shape[:-1], x.strides, strict=False):
         is_closer |= (length > 1) & (_distance(pitch) < stride)
     return is_closer & (x.shape[-1] > 1)
+
+
+def address_bits(view: View) -> Size:
+    """A number that has the low zero bits which the addresses of all the rows have."""
+    bits = view.misalignment
+    for count, pitch in zip(view.shape[:-1], view.strides, strict=False):
+        bits |= where(count > 1, pitch, 0)
+    return bits
+
+
+def is_dense(view: View) -> Size:
+    return view.strides[-1] == view.item.size
+
+
+def widest_vector(item_bytes: int) -> int:
+    return max(VECTOR_BYTES // item_bytes, 1) if item_bytes.bit_count() == 1 else 1
+
+
+def aligned_items(rows: Sequence[View], most: int) -> int:
+    """The most items at a multiple of which all the rows start and end."""
+
+    def are_aligned(items: int) -> Size:
+        aligned = rows[0].shape[-1] % items == 0
+        for view in rows:
+            aligned &= is_dense(view) & (address_bits(view) % math.gcd(items * view.item.size, VECTOR_BYTES) == 0)
+        return aligned
+
+    while most > 1 and not are_aligned(most):
+        most //= 2
+    return most
+
+
+def call_size_of(x: View) -> CallSize:
+    """What tables tell an operation's calls on `x` apart by."""
+    return CallSize.of(x.shape)._replace(alignment=aligned_items([x], widest_vector(x.item.size)) if x.shape else 1)
 
 
 def backwards(view: View) -> View:

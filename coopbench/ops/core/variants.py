@@ -54,8 +54,9 @@ class Scope:
 
     def planners(self) -> Iterator[Planner]:
         """Between them, these look up each policy that a call can get. They are for thresholds that depend on one."""
-        for shape in (1, LONG), *((call.rows, call.width) for call in self.tuned_calls):
-            yield Planner(Plan(self.card, 1), View.dense(self.item, shape), {}, lookup_for)
+        for call in CallSize(1, LONG), *self.tuned_calls:
+            x = aligned_to(View.dense(self.item, (call.rows, call.width)), call.alignment)
+            yield Planner(Plan(self.card, 1), x, {}, lookup_for)
 
     def rows(self, widths: Iterable[int], counts: Iterable[int] = (1,), **options: Any) -> Iterator[VariantCall]:
         """Calls on matrices with each count of rows of each width."""
@@ -82,6 +83,11 @@ def at_any_address(variants: Iterable[VariantCall]) -> Iterator[VariantCall]:
         x = variant["x"]
         yield variant
         yield {**variant, "x": x._replace(misalignment=min(x.item.size, VECTOR_BYTES // 2))}
+
+
+def aligned_to(x: View, items: int | None) -> View:
+    """At an address that is a multiple of so many items, and of no more. With None, it stays where it is."""
+    return x._replace(misalignment=items * x.item.size % VECTOR_BYTES) if items else x
 
 
 def sizes(narrowest: int, widest: int) -> list[int]:

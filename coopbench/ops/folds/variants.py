@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, widest_short_row
-from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, powers_of_two, sizes
+from coopbench.ops.core.rows import widest_vector
+from coopbench.ops.core.variants import MOST_BYTES, Scope, VariantCall, aligned_to, powers_of_two, sizes
 from coopbench.ops.workloads.alignment import FEW_ROWS
 from coopbench.ops.workloads.columns import MOST_WORD_BYTES
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, WIDEST_FINE_SIZE
@@ -47,14 +47,13 @@ def of_totals(scope: Scope, part_lengths: Iterable[int], **options: Any) -> Iter
 def _at_each_alignment(
     scope: Scope, of_sizes: Iterable[int], counts: Iterable[int], **options: Any
 ) -> Iterator[VariantCall]:
-    item_bytes = scope.item.size
-    steps = powers_of_two(1, widest_vector(item_bytes))
+    steps = powers_of_two(1, widest_vector(scope.item.size))
     for size in of_sizes:
         widths = {size + 1, *(size // step * step - less for step in steps for less in (0, step))}
         for variant in scope.rows(sorted(width for width in widths if width > 0), counts, axis=-1, **options):
             yield variant
             for step in steps[:-1]:
-                yield {**variant, "x": variant["x"]._replace(misalignment=step * item_bytes)}
+                yield {**variant, "x": aligned_to(variant["x"], step)}
 
 
 def _of_columns(scope: Scope, **options: Any) -> Iterator[VariantCall]:
@@ -67,7 +66,7 @@ def _of_columns(scope: Scope, **options: Any) -> Iterator[VariantCall]:
         # The totals of an odd count of columns have no words either.
         yield {**variant, "x": View.dense(item, (matrices, length, max(count - 1, 2)))}
         for columns in in_words:
-            yield {**variant, "x": x._replace(misalignment=columns * item.size % VECTOR_BYTES)}
+            yield {**variant, "x": aligned_to(x, columns)}
             if matrices > 1 and columns > 1:
                 # In matrices that are one word wide, the words of a column have no gaps.
                 yield {**variant, "x": View.dense(item, (count, length, columns))}

@@ -6,8 +6,8 @@ from typing import Any
 from numpy.random import Generator
 
 from coopbench.ops.algorithms.shares import Combiner
-from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, size_for, widest_short_row
+from coopbench.ops.core.rows import widest_vector
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import WIDTHS, fits

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from coopbench.ops.algorithms.shares import Combiner
-from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import LONG, power_of_two_up_to, widest_short_row
+from coopbench.ops.core.rows import widest_vector
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.restrictions import transposes
 from coopbench.ops.workloads.rows import (

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from coopbench.ops.algorithms.tile_rows import widest_vector
 from coopbench.ops.core.row_sizes import widened
+from coopbench.ops.core.rows import widest_vector
 from coopbench.ops.workloads.alignment import for_alignment
 from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import LANES, DeclaredWorkload, knobs_of, row_workload, size_within

@@ -7,10 +7,9 @@ from numba import cuda
 
 from coopbench.ops.algorithms.item_maps import ItemMap
 from coopbench.ops.algorithms.keys import length_functions
-from coopbench.ops.algorithms.tile_rows import is_dense
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import widened
-from coopbench.ops.core.rows import row_count, row_index, rows_in
+from coopbench.ops.core.rows import is_dense, row_count, row_index, rows_in
 from coopbench.primitives import warp
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.policy.knobs import ITEMS

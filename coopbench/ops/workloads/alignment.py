@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.tile_rows import address_bits, capacity, is_dense, team_size, widest_vector
+from coopbench.ops.algorithms.tile_rows import capacity, team_size
 from coopbench.ops.core.row_sizes import TILE_BYTES
-from coopbench.ops.core.rows import row_count
+from coopbench.ops.core.rows import aligned_items, is_dense, row_count, widest_vector
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.cluster import CLUSTER
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.policy.rules import BLOCK_OF_WARPS, USUAL_BLOCK, WARP
 from coopbench.primitives.runtime.symbols import Size
-from coopbench.primitives.runtime.views import VECTOR_BYTES, View
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.knobs import LOAD_ALGORITHM, STORE_ALGORITHM, VECTOR
 from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Knobs
@@ -47,7 +47,7 @@ def for_alignment(knobs: Knobs, size: int, rows: Sequence[View], commutes: bool)
         chosen[CLUSTER.name] = 1
 
     # A few rows all get the kernel that needs no alignment, which is as quick for them.
-    aligned = 1 if commutes and has_few_rows(rows[0]) else _aligned_items(rows, wanted)
+    aligned = 1 if commutes and has_few_rows(rows[0]) else aligned_items(rows, wanted)
     if aligned < wanted and capacity(chosen) >= size:
         chosen[ITEMS.name] = math.ceil(size / team_size(chosen))
     if aligned < wanted and (staged := _staged(chosen, size, rows, aligned, commutes)):
@@ -127,20 +127,6 @@ def _in_order(knobs: Knobs, rows: Sequence[View], aligned: int) -> Knobs:
     spread = _with_lanes(knobs, _SECTOR_LANES, 1)
     most_items = max(TILE_BYTES // (spread[THREADS.name] * widest_bytes), 1)
     return {**spread, **transposes, ITEMS.name: min(spread[ITEMS.name], most_items), VECTOR.name: 1}
-
-
-def _aligned_items(rows: Sequence[View], most: int) -> int:
-    """The most items at a multiple of which all the rows start and end."""
-
-    def are_aligned(items: int) -> Size:
-        aligned = rows[0].shape[-1] % items == 0
-        for view in rows:
-            aligned &= is_dense(view) & (address_bits(view) % math.gcd(items * view.item.size, VECTOR_BYTES) == 0)
-        return aligned
-
-    while most > 1 and not are_aligned(most):
-        most //= 2
-    return most
 
 
 def _are_in_step(rows: Sequence[View]) -> bool:

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.random import Generator
 
 from coopbench.ops.algorithms.shares import ColumnLinks, ColumnParts
-from coopbench.ops.algorithms.tile_rows import COLUMNS, Split, address_bits, is_dense, widest_vector
+from coopbench.ops.algorithms.tile_rows import COLUMNS, Split
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import power_of_two_up_to
-from coopbench.ops.core.rows import row_count
+from coopbench.ops.core.rows import address_bits, is_dense, row_count, widest_vector
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
 from coopbench.primitives.policy.lookup import Query

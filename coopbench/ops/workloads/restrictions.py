@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from coopbench.ops.algorithms.tile_rows import address_bits, capacity, is_dense, widest_vector
+from coopbench.ops.algorithms.tile_rows import capacity
 from coopbench.ops.core.row_sizes import TILE_BYTES
+from coopbench.ops.core.rows import address_bits, is_dense, widest_vector
 from coopbench.primitives.policy.knobs import ITEMS
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.knobs import VECTOR

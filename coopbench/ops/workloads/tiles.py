@@ -9,13 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from coopbench.ops.algorithms.tile_rows import (
-    capacity,
-    read_example,
-    team_size,
-    widest_vector,
-)
+from coopbench.ops.algorithms.tile_rows import capacity, read_example, team_size
 from coopbench.ops.core.row_sizes import LONG, size_for, widened
+from coopbench.ops.core.rows import widest_vector
 from coopbench.primitives.block.scan import ALGORITHM as SCAN_ALGORITHM
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, round_up

@@ -21,7 +21,9 @@ from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.views import View
 from coopbench.results import paths
 from coopbench.results.entries import Entry
+from coopbench.results.regions import Region
 from coopbench.results.tables import store_entries, table_for
+from coopbench.tuning.space.policy_choice import choose_policy
 
 pytestmark = pytest.mark.slow
 
@@ -105,26 +107,34 @@ def test_the_columns_of_a_top_k_need_no_other_kernel_on_one_small_card():
     assert len(used) > len(declared) / 10
 
 
+def store_winner(problem, card, knobs, **region):
+    measured = {"source": "measured", "arch": "sm_90", "gpu": card.gpu, "versions": {}, "items": 1, "time_ms": 1.0}
+    entry = Entry(problem=problem, knobs=knobs, winner=True, **measured, **region)
+    store_entries([entry], table_for(entry, paths.tables_dir()))
+
+
 @pytest.mark.parametrize(("name", "workload"), [("reduce", "ops.reduce"), ("runs", "ops.runs")])
 def test_the_kernels_of_winners_that_were_tuned_on_real_calls_are_declared_too(home, name, workload):
     card = Target(Arch(90), "A card of the user's", multiprocessors=132)
     untuned, _ = check_random_calls(name, "float16", card, False, calls=0)
     problem = registry.workloads()[workload].problem(parse_dtype("float16"), LONG)
     for rows, width, items in (1, 1 << 14, 11), (64, 1 << 16, 15), (4, 1 << 28, 19):
-        entry = Entry(
-            problem=problem._replace(rows=rows, width=width),
-            knobs={"threads_per_block": 128, "items_per_thread": items},
-            winner=True,
-            source="measured",
-            arch="sm_90",
-            gpu=card.gpu,
-            versions={},
-            items=rows * width,
-            time_ms=1.0,
-        )
-        store_entries([entry], table_for(entry, paths.tables_dir()))
+        knobs = {"threads_per_block": 128, "items_per_thread": items}
+        store_winner(problem._replace(rows=rows, width=width), card, knobs)
     _, used = check_random_calls(name, "float16", card, False)
     assert used - untuned
+
+
+def test_the_kernels_of_a_rule_are_declared_at_each_alignment(home):
+    card = Target(Arch(90), "A card of the user's", multiprocessors=132)
+    untuned, _ = check_random_calls("runs", "float16", card, False, calls=0)
+    workload, item = registry.workloads()["ops.runs"], parse_dtype("float16")
+    usual = choose_policy(workload, item, LONG, card).knobs
+    for alignment, items in (1, 11), (2, 15), (4, 19), (8, 23):
+        region = Region(1, 1 << 40, 1, 1 << 40, alignment, alignment)
+        store_winner(workload.problem(item, LONG), card, {**usual, "items_per_thread": items}, **region._asdict())
+    _, used = check_random_calls("runs", "float16", card, False)
+    assert len(used - untuned) >= 4
 
 
 def test_each_operation_declares_its_variants_and_says_which_dtypes_it_takes():
