@@ -13,7 +13,14 @@ from coopbench.ops.workloads.columns import column_workload
 from coopbench.ops.workloads.rows import LANES, DeclaredWorkload, knobs_of, row_workload, size_within
 from coopbench.ops.workloads.samples import Array, DType, RowTask, widened_array
 from coopbench.ops.workloads.segments import segment_workload
-from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS, UnorderedTiles, is_sensible, tile_workload, uses_all_blocks
+from coopbench.ops.workloads.tiles import (
+    MOST_SPREAD_ROWS,
+    CacheModifiers,
+    UnorderedTiles,
+    is_sensible,
+    tile_workload,
+    uses_all_blocks,
+)
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, round_up
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
@@ -93,7 +100,7 @@ SEGMENT_WORKLOAD = segment_workload("segment_softmax", _SOFTMAX, **_SETTINGS)
 COLUMN_WORKLOAD = column_workload("column_softmax", _SOFTMAX, {"threads_per_sm": 0}, **_SETTINGS)
 LONG_WORKLOAD = row_workload(
     "long_softmax",
-    knobs_of(UnorderedTiles.wrapper),
+    knobs_of(UnorderedTiles.wrapper, CacheModifiers.wrapper),
     _SOFTMAX,
     DeclaredWorkload,
     guess=_cluster_guess,

@@ -6,8 +6,7 @@ which those follow, so one policy can serve arrays of every shape.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -18,20 +17,19 @@ from coopbench.ops.core.planner import Planner
 from coopbench.ops.core.row_sizes import power_of_two_up_to
 from coopbench.ops.core.rows import address_bits, is_dense, row_count, widest_vector
 from coopbench.primitives.items.dtypes import ItemType
-from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS, Knob
+from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.policy.lookup import Query
 from coopbench.primitives.policy.rules import WARP
 from coopbench.primitives.runtime.symbols import Size, ceil_div, maximum
 from coopbench.primitives.runtime.views import VECTOR_BYTES, View
 from coopbench.primitives.tile.knobs import LOAD_MODIFIER, STORE_MODIFIER, VECTOR
-from coopbench.primitives.wrappers.primitive import Primitive
 from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.space.any_width import ANY_WIDTH, HELD, IN_PASSES
 
 from .rows import RowWorkload, knobs_of
 from .samples import Array, DType, RowTask
-from .tiles import UnorderedTiles, any_size_workload
+from .tiles import CacheModifiers, any_size_workload
 
 MOST_THREADS = 512
 MOST_WORD_BYTES = 8
@@ -146,17 +144,11 @@ _USUAL = {
 }
 
 
-@dataclass(frozen=True)
-class _ColumnTiles(UnorderedTiles):
-    knobs: ClassVar[tuple[Knob, ...]] = LOAD_MODIFIER, STORE_MODIFIER
-    is_duplicate = Primitive.is_duplicate
-
-
 def column_workload(name: str, task: RowTask, usual: Knobs | None = None, **settings: Any) -> RowWorkload:
     """`task` is that of the workload for rows. `usual` has the untuned knobs that are not those of other operations."""
     of_columns = ColumnTask(task.work, task.on_rows, lambda size: {"axis": 0}, task.has_exact_sums)
     pin = {THREADS.name: (128, 256, 512), ITEMS.name: (4, 8, 16), MIN_BLOCKS.name: 0}
     space = {"knobs": _KNOBS, "pin": pin, "restrictions": [for_columns], "is_like_study": _has_many_long_columns}
     return any_size_workload(
-        name, knobs_of(_ColumnTiles.wrapper), of_columns, {**_USUAL, **(usual or {})}, **space, **settings
+        name, knobs_of(CacheModifiers.wrapper), of_columns, {**_USUAL, **(usual or {})}, **space, **settings
     )

@@ -61,11 +61,10 @@ def tile_size_of(x: View, widest_fine_size: int = WIDEST_FINE_SIZE) -> int:
 
 
 @dataclass(frozen=True)
-class UnorderedTiles(Primitive):
-    """Tells the tuner a tile kernel's knobs, as a wrapper does its own. No kernel calls it."""
+class _TileKnobs(Primitive):
+    """Tells the tuner some of a tile kernel's knobs, as a wrapper does its own. No kernel calls it."""
 
     name = "tile kernel"
-    knobs: ClassVar[tuple[Knob, ...]] = VECTOR, CLUSTER, own.LOAD_MODIFIER, own.STORE_MODIFIER, own.REDUCE_ALGORITHM
 
     @classmethod
     def wrapper(cls, dtype: DType, policy: Policy) -> Wrapper:
@@ -73,6 +72,18 @@ class UnorderedTiles(Primitive):
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         return 0
+
+
+@dataclass(frozen=True)
+class CacheModifiers(_TileKnobs):
+    """These suit any values of the other knobs. They stand apart, so that a space need not check each pairing."""
+
+    knobs: ClassVar[tuple[Knob, ...]] = own.LOAD_MODIFIER, own.STORE_MODIFIER
+
+
+@dataclass(frozen=True)
+class UnorderedTiles(_TileKnobs):
+    knobs: ClassVar[tuple[Knob, ...]] = VECTOR, CLUSTER, own.REDUCE_ALGORITHM
 
     def is_duplicate(self, knobs: Knobs) -> bool:
         vector, widest = knobs[VECTOR.name], widest_vector(self.dtype.size)
@@ -87,14 +98,7 @@ class UnorderedTiles(Primitive):
 
 @dataclass(frozen=True)
 class ScannedTiles(UnorderedTiles):
-    knobs: ClassVar[tuple[Knob, ...]] = (
-        VECTOR,
-        own.LOAD_ALGORITHM,
-        own.STORE_ALGORITHM,
-        own.LOAD_MODIFIER,
-        own.STORE_MODIFIER,
-        SCAN_ALGORITHM,
-    )
+    knobs: ClassVar[tuple[Knob, ...]] = VECTOR, own.LOAD_ALGORITHM, own.STORE_ALGORITHM, SCAN_ALGORITHM
 
     def scratch_bytes(self, knobs: Knobs) -> int:
         is_direct = knobs[own.LOAD_ALGORITHM.name] == knobs[own.STORE_ALGORITHM.name] == "vectorize"
@@ -171,7 +175,7 @@ def _by_rule(
     example = {"sizes": (rows,), "x": x, "out": x, "initial": None, "links": None}
     survey = Survey.of(read_example(function, example, (rows, 1, 1)))
     by_rule = Rules(survey, target).knobs()
-    usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs)}
+    usual = {knob.name: knob.default for knob in (THREADS, ITEMS, MIN_BLOCKS, *kind.knobs, *CacheModifiers.knobs)}
     knobs = {name: by_rule.get(name, default) for name, default in usual.items()}
 
     threads = by_rule[own.PROGRAM_THREADS.name]
@@ -268,7 +272,8 @@ def tile_workload(
         "restrictions": [for_alignment],
         "is_like_study": _has_many_rows,
     }
-    return row_workload(name, knobs_of(kind.wrapper), task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
+    make = knobs_of(kind.wrapper, CacheModifiers.wrapper)
+    return row_workload(name, make, task, TileRowWorkload, by_rule=by_rule, **(usual | settings))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
