@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 from fake_driver import DeviceArray, FakeDriver, new_address
 from host_gpu import use_host_memory
+from numba import cuda
 from op_functions import function_on
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from spans import TARGET, KnobBuilders, ShapesGpu, row_kernels_time, scripted_fleet, use_stand_ins
@@ -23,6 +24,7 @@ import coopbench as cb
 from coopbench.calls import steps
 from coopbench.cli import tune as tune_command
 from coopbench.kernels.autotune import Autotuned
+from coopbench.results.records import read_records
 from coopbench.results.tables import read_table
 from coopbench.tile import kernel as tile_kernel
 from coopbench.tuning.search.estimator.evidence import workload_records
@@ -324,6 +326,21 @@ def test_an_operations_rule_gives_aligned_and_unaligned_rows_their_own_winners(h
     for width in 1999, 2000:
         shown = run_cli("policy", "show", "ops.softmax", "--arch", TARGET.arch.name, "--size", width, "--json")
         assert json.loads(shown.stdout)["knobs"]["threads_per_block"] == best_threads(width)
+
+
+@pytest.mark.gpu
+def test_an_unsorted_top_k_is_tuned_though_its_order_depends_on_the_knobs(home):
+    x = np.random.default_rng(0).integers(1 << 62, size=(20, 50_001))
+    on_gpu = cuda.to_device(x)
+
+    def step(k):
+        return cb.ops.topk(on_gpu, k, sorted=False)
+
+    frame = cb.tune(step, {"k": [40]}, trials=6, jobs=4)
+    assert frame.before_ms.notna().all()
+    trials = [trial for path in home.glob("trials/ops.*") for trial in read_records(path)[1]]
+    assert len(trials) > 6 and {trial.status for trial in trials} == {"ok"}
+    assert np.array_equal(np.sort(step(40).values.copy_to_host()), np.sort(x)[:, -40:])
 
 
 def test_each_call_of_a_step_is_tuned_and_only_the_last_is_left_unlaunched(kernels, scripted, driver, monkeypatch):

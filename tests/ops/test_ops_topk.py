@@ -1,5 +1,7 @@
 """`cb.ops.topk` against NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from op_support import MID, fresh, in_order, keys, to_host, with_knobs
@@ -7,6 +9,7 @@ from patterns import KEY_TYPES, PATTERNS, patterned
 from support import ON_SIMULATOR, assert_same, cuda
 
 import coopbench as cb
+from coopbench.ops import registry
 from coopbench.ops.core.planner import Planner
 from coopbench.ops.topk import halving, restrictions, selection
 from coopbench.ops.topk import plan as topk_plan
@@ -92,6 +95,17 @@ def test_rows_that_are_narrowed_down_need_no_array_of_their_keys(topk, monkeypat
         best = in_order([abs(row[:length])], largest)[0][:k]
         assert places.tolist() == [*best, -1][:k]
         assert_same(items[: len(best)], row[best])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_what_a_study_checks_of_an_unsorted_call_is_in_the_order_of_the_indices(axis):
+    x = np.random.default_rng(0).standard_normal((3, 300)).astype("float32")
+    best = np.sort(np.argsort(-x)[:, :5])
+    operation = replace(registry.operations()["topk"], plan=topk_plan.plan_in_order_of_indices)
+    lay_out = np.asarray if axis else np.transpose
+    found = registry.new_caller(operation).function(cuda.to_device(lay_out(x).copy()), 5, axis=axis, sorted=False)
+    assert_same(found.indices.copy_to_host(), lay_out(best))
+    assert_same(found.values.copy_to_host(), lay_out(np.take_along_axis(x, best, 1)))
 
 
 @pytest.fixture

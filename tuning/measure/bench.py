@@ -55,8 +55,11 @@ class Bench(Checker):
         return self.find_flips(action)
 
     def launcher(self, candidate: CandidateProgram) -> Action:
-        """The candidate on this case's data, as a program of the runtime that will launch it for the user."""
-        return functools.partial(self._load(candidate), DEFAULT_STREAM)
+        """The candidate on this case's data, as a program of the runtime that will launch it for the user.
+
+        Its outputs are then ready to be checked.
+        """
+        return functools.partial(self._load(candidate.to_check or candidate), DEFAULT_STREAM)
 
     def check(
         self, candidate: CandidateProgram, untuned: CandidateProgram | None = None, trusts_flips: bool = False

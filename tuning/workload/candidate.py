@@ -17,10 +17,15 @@ class CaseLayout(NamedTuple):
 
 
 class CandidateProgram(NamedTuple):
-    """A plan for one case, whose sizes are all known. Among its `words`, an array's name stands for its address."""
+    """A plan for one case, whose sizes are all known. Among its `words`, an array's name stands for its address.
+
+    Attributes:
+        to_check: If the order of its outputs is unspecified: its launches, and then some that fix that order.
+    """
 
     plan: Plan
     words: tuple[str | int, ...]
+    to_check: "CandidateProgram | None" = None
 
     @property
     def written(self) -> list[str]:

@@ -27,7 +27,8 @@ from .results import ValuesAndIndices
 Parsed = tuple[dict[str, Any], tuple[Any, ...], tuple[Hashable, ...], Any, Any]
 #: The names of a call's inputs, its options, and its overlaps.
 CallKind = tuple[tuple[str, ...], tuple[Hashable, ...], tuple[Overlap, ...]]
-
+#: Adds the launches that fill a call's results.
+AddLaunches = Callable[[Planner, Call, Sequence[View]], None]
 
 #: If `x` is a tuple of arrays, the first is the input "x", and the others have these names.
 FURTHER_ARRAYS = tuple(f"x{number}" for number in range(1, 8))
@@ -62,11 +63,12 @@ class Operation:
     Attributes:
         parse: It has the public function's name, parameters and docstring, and checks its arguments.
         outputs: Gives the results' types and shapes. It refuses a call that cannot work.
-        plan: Adds the launches that fill the results.
         input_names: The parameters that take arrays, or numbers that change from call to call with no new plan.
         count_names: The integers that change from call to call, and that a plan may depend on. All other
             parameters are options, which the kernels are compiled for.
         stated_options: Gives those options of a call that a user would state otherwise than `parse` has them.
+        plan_to_check: For a call whose results come in an unspecified order, it gives a `plan` that also puts them
+            into a fixed one. A study compares those.
         pair: The named tuple of a call that has two results.
         lookup_for: Gives each kernel's lookup. Whoever plans many calls keeps those.
         choose_policy: Stands in for the tables, as a study's candidate does.
@@ -74,11 +76,12 @@ class Operation:
 
     parse: Callable[..., Any]
     outputs: Callable[[Call], Sequence[Output]]
-    plan: Callable[[Planner, Call, Sequence[View]], None]
+    plan: AddLaunches
     workloads: tuple[Workload, ...] = ()
     input_names: tuple[str, ...] = ("x",)
     count_names: tuple[str, ...] = ()
     stated_options: Callable[[Call], Mapping[str, Any]] = lambda call: {}
+    plan_to_check: Callable[[Call], AddLaunches | None] = lambda call: None
     pair: type = ValuesAndIndices
     lookup_for: policy_choice.LookupFor = policy_choice.lookup_for
     choose_policy: policy_choice.ChoosePolicy | None = None

@@ -1,11 +1,12 @@
 """Plans a whole call of an operation with a candidate's policy, so that the tuner can check and time all of it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from coopbench.primitives.items.dtypes import ItemType
 from coopbench.primitives.machine.targets import Target
+from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.overlaps import Overlap
 from coopbench.primitives.runtime.plan import Constant
 from coopbench.primitives.runtime.scalars import decode
@@ -51,13 +52,22 @@ class WholeCallPlanner:
         outputs = [name for name in case.arrays if name not in inputs]
         arguments = {**inputs, **self.options(size)}
         out = [cast(View, case.arguments[name]) for name in outputs]
-        call = replace(self.operation, choose_policy=choose).describe(arguments, out, self.overlaps)
-        plan = call.plan(target).build()
-
+        operation = replace(self.operation, choose_policy=choose)
+        call = operation.describe(arguments, out, self.overlaps)
         names = [*inputs, *outputs]
-        words: list[str | int] = [0 if isinstance(case.arguments[name], Constant) else name for name in names]
-        for slot, encode in plan.conversions:
-            value = case.arguments[names[slot]]
-            words += encode(decode(*value)) if isinstance(value, Constant) else [names[slot]]
-        plan.conversions = []
-        return CandidateProgram(plan, tuple(words))
+        program = _program(call, names, case, target)
+        if in_fixed_order := operation.plan_to_check(call):
+            to_check = replace(call, callee=replace(operation, plan=in_fixed_order))
+            return program._replace(to_check=_program(to_check, names, case, target))
+        return program
+
+
+def _program(call: Call, names: Sequence[str], case: CaseLayout, target: Target) -> CandidateProgram:
+    """`names` has the case's name for the argument in each slot."""
+    plan = call.plan(target).build()
+    words: list[str | int] = [0 if isinstance(case.arguments[name], Constant) else name for name in names]
+    for slot, encode in plan.conversions:
+        value = case.arguments[names[slot]]
+        words += encode(decode(*value)) if isinstance(value, Constant) else [names[slot]]
+    plan.conversions = []
+    return CandidateProgram(plan, tuple(words))

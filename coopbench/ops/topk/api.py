@@ -13,7 +13,7 @@ from coopbench.primitives.runtime.calls import Call
 from coopbench.primitives.runtime.symbols import Size
 from coopbench.primitives.runtime.views import Shape, View
 
-from .plan import plan_topk
+from .plan import plan_in_order_of_indices, plan_topk
 from .tuning import WORKLOADS
 
 
@@ -105,4 +105,12 @@ def _check_lengths(rows: Shape, lengths: View) -> None:
         )
 
 
-OPERATION = Operation(topk, outputs, plan_topk, WORKLOADS, input_names=("x", "lengths", "offsets"), count_names=("k",))
+OPERATION = Operation(
+    topk,
+    outputs,
+    plan_topk,
+    WORKLOADS,
+    input_names=("x", "lengths", "offsets"),
+    count_names=("k",),
+    plan_to_check=lambda call: None if call["sorted"] or call["offsets"] else plan_in_order_of_indices,
+)

@@ -69,6 +69,15 @@ def plan_topk(planner: Planner, call: Call, results: Sequence[View]) -> None:
         _launch_on_results(planner, RowFunction(item_gatherer, {"padding": _zero(items)}), [items, indices, x])
 
 
+def plan_in_order_of_indices(planner: Planner, call: Call, results: Sequence[View]) -> None:
+    """The results then come in an order that no knob changes, even if the call leaves them unsorted."""
+    plan_topk(planner, call, results)
+    planner.finish()
+    items, indices = map(planner.dense_input, results)
+    to = SortedRows(descending=False, keys=results[1], values=as_words(items), moved=as_words(results[0]))
+    sort_plan.plan_along(planner, call, indices, to)
+
+
 def _plan_best_keys(planner: Planner, task: Topk) -> None:
     """The first result gets keys, whether or not the items are their own."""
     if task.item_map and not (task.k <= MAX_K and chunk_size(planner, task)):
