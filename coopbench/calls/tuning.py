@@ -30,7 +30,7 @@ from .samples import Member, Sampler, SpanJob, by_rule, guessed_ms, room_on_host
 MAX_CALLS = 2000
 _MOST_SAMPLES = 128
 _MOST_LISTED_WIDTHS = 24
-#: A study needs this long to build and time one round of candidates, so it gets no less.
+#: A study needs about this long to build and time one round of candidates, so it gets no less.
 LEAST_STUDY_S = 4.0
 
 

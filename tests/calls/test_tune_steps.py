@@ -21,7 +21,7 @@ from spans import TARGET, KnobBuilders, ShapesGpu, row_kernels_time, scripted_fl
 from support import ROOT, python, run_cli
 
 import coopbench as cb
-from coopbench.calls import steps
+from coopbench.calls import steps, tuning
 from coopbench.cli import tune as tune_command
 from coopbench.kernels.autotune import Autotuned
 from coopbench.results.records import read_records
@@ -341,6 +341,13 @@ def test_an_unsorted_top_k_is_tuned_though_its_order_depends_on_the_knobs(home):
     trials = [trial for path in home.glob("trials/ops.*") for trial in read_records(path)[1]]
     assert len(trials) > 6 and {trial.status for trial in trials} == {"ok"}
     assert np.array_equal(np.sort(step(40).values.copy_to_host()), np.sort(x)[:, -40:])
+
+
+def test_a_study_whose_start_takes_all_its_time_still_tries_a_round_of_candidates(kernels, scripted, monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_STUDY_S", 0.001)
+    found = scripted(lambda *_: 1)
+    cb.tune(lambda rows: kernels["centre"][rows](*matrices(rows, 1000)), {"rows": [8]}, time_budget=0.001)
+    assert len({repr(knobs) for knobs, *_ in found.gpu.timings}) >= found.builders.jobs
 
 
 def test_each_call_of_a_step_is_tuned_and_only_the_last_is_left_unlaunched(kernels, scripted, driver, monkeypatch):

@@ -123,7 +123,10 @@ class RuleStudy(StudyDriver):
         """Its seconds are for the whole study."""
         span, settings = self._span, self._settings
         budget = settings.budget(self._jobs, measured=True)
-        if settings.time_budget or settings.trials:
+        if settings.time_budget:
+            # The start alone may take a short budget. The builders all work at once, so one round adds little to it.
+            return replace(budget, min_trials=self._jobs)
+        if settings.trials:
             return budget
         return budget.for_samples(len(span.samples)) if span.hulls else budget.for_shapes(len(set(span.places)))
 
