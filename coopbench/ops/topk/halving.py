@@ -21,6 +21,7 @@ from coopbench.primitives.wrappers.wrapper import wrap
 from coopbench.results.policy import Knobs, Policy
 
 from .keyed_topk import KeyedTopK
+from .restrictions import NARROWEST
 
 #: The knob `lanes` is for this k.
 TUNED_K = 16
@@ -29,6 +30,8 @@ MOST_SMALL_K, WIDEST_FOR_SMALL_K = 32, 1 << 15
 MOST_K, WIDEST_FOR_LARGE_K = 512, 1 << 13
 #: With fewer rows for each multiprocessor, a block for each row is done sooner than a warp is.
 LEAST_ROWS_PER_MULTIPROCESSOR = 12
+# A block is quick on rows of under this many items for each byte of a key. Halving needs so many times the rows there.
+_QUICK_ITEMS_PER_BYTE, _QUICK_ROWS_FACTOR = 512, 6
 #: Rows get more lanes until they give each multiprocessor this many threads.
 BUSY_THREADS = 1024
 SHORTEST_LIST = 8
@@ -44,16 +47,23 @@ def takes(key: ItemType) -> bool:
     return key.is_real and not key.is_fp8 and key.size <= 4
 
 
-def suits(planner: Planner, x: View, k: Size) -> bool:
-    """Where most of a row is wanted, a sort of all of it is less work."""
+def suits(planner: Planner, x: View, k: Size, *, has_key: bool = False) -> bool:
+    """Where most of a row is wanted, a sort of all of it is less work. A block would need the keys in a temporary."""
     width = x.shape[-1]
     narrowest = where(k <= TUNED_K, SHORTEST_LIST, 2 * MOST_SMALL_K)
     is_small_k = (k <= MOST_SMALL_K) & (width <= WIDEST_FOR_SMALL_K) & (width >= narrowest)
     is_large_k = (k <= MOST_K) & (width <= WIDEST_FOR_LARGE_K) & (width >= 4 * maximum(k, 2 * MOST_SMALL_K))
     beats_block = x.item.size < 4 or (k <= TUNED_K) | (k > 2 * MOST_SMALL_K) | (width <= _WIDEST_FOR_WIDE_LISTS)
-    has_many_rows = row_count(x) >= LEAST_ROWS_PER_MULTIPROCESSOR * planner.multiprocessors
+    fewest_rows = LEAST_ROWS_PER_MULTIPROCESSOR if has_key else least_rows(x.item, width, k)
+    has_many_rows = row_count(x) >= fewest_rows * planner.multiprocessors
     has_shape = (is_small_k | is_large_k) & beats_block & has_many_rows & is_dense(x)
     return takes(x.item) and bool(has_shape) and not planner.is_small(x)
+
+
+def least_rows(key: ItemType, width: Size, k: Size) -> Size:
+    """For each multiprocessor."""
+    suits_block = (k <= MOST_SMALL_K) & (width >= NARROWEST) & (width < _QUICK_ITEMS_PER_BYTE * key.size)
+    return LEAST_ROWS_PER_MULTIPROCESSOR * where(suits_block, _QUICK_ROWS_FACTOR, 1)
 
 
 def list_length(k: Size) -> int:

@@ -41,8 +41,9 @@ from coopbench.results.policy import Policy
 from . import halving
 from .kernels import RESULTS_PER_PART, first_taker, item_gatherer
 from .radix_plan import plan_radix_select
+from .restrictions import NARROWEST
 from .selection import Topk, chunk_size, plan_selection
-from .tuning import HALVING_WORKLOAD, LARGE_HALVING_WORKLOAD, NARROWEST
+from .tuning import HALVING_WORKLOAD, LARGE_HALVING_WORKLOAD
 
 _COPYING_LANES = 8
 
@@ -108,7 +109,7 @@ def _needs_rows(planner: Planner, task: Topk, *, is_for_sort: bool) -> bool:
 
 
 def _halving_policy(planner: Planner, task: Topk) -> Policy | None:
-    if not halving.suits(planner, task.x, task.k):
+    if not halving.suits(planner, task.x, task.k, has_key=task.item_map is not None):
         return None
     workload = HALVING_WORKLOAD if task.k <= halving.MOST_SMALL_K else LARGE_HALVING_WORKLOAD
     size = size_for(maximum(task.x.shape[-1], halving.TUNED_K), halving.WIDEST_FOR_SMALL_K)

@@ -7,6 +7,8 @@ from coopbench.primitives.runtime.symbols import Size, ceil_div
 from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs
 
+#: Narrower rows are sorted sooner than a block selects in them.
+NARROWEST = 192
 #: A cluster's blocks wait for each other, which pays only if each has this many items.
 LEAST_BLOCK_ITEMS = 8192
 #: The final sort has at most this many results for each thread.

@@ -14,7 +14,7 @@ from coopbench.ops.workloads.rows import DeclaredWorkload, RowWorkload, describe
 from coopbench.ops.workloads.samples import Array, DType, RowTask, has_patterns_in_few_rows, random_rows, widened_array
 from coopbench.primitives import block
 from coopbench.primitives.block.topk import MAX_K
-from coopbench.primitives.items.dtypes import INT32, ItemType
+from coopbench.primitives.items.dtypes import INT32, ItemType, parse_dtype
 from coopbench.primitives.machine.targets import OLDEST
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
@@ -23,12 +23,10 @@ from coopbench.results.arguments import power_of_two
 from coopbench.results.policy import Policy
 
 from . import halving
-from .restrictions import RESULTS_PER_THREAD, for_few_rows, for_many_rows
+from .restrictions import NARROWEST, RESULTS_PER_THREAD, for_few_rows, for_many_rows
 
 #: Short rows are tuned for this k, and their policy serves up to `MOST_SHORT_K`.
 TUNED_K, MOST_SHORT_K = 32, 64
-#: Narrower rows are sorted sooner.
-NARROWEST = 192
 _USUAL_SHORT_TILE = 2048
 _LEAST_LONG_K = 128
 # A vocabulary's size. It is odd, so rows begin at every alignment.
@@ -42,8 +40,7 @@ _USUAL_SPARE = 4096
 # More than a selection needs beside its candidates.
 _OTHER_SCRATCH_BYTES = 8192
 _WIDEST_FOR_4_LANES, _WIDEST_FOR_8_LANES, _WIDEST_FOR_SHORT_CHUNKS = 320, 1280, 16_384
-# Enough for a GPU of 256 multiprocessors.
-_LEAST_HALVED_ROWS, _LEAST_HALVED_ITEMS = 256 * halving.LEAST_ROWS_PER_MULTIPROCESSOR, 1 << 22
+_MOST_MULTIPROCESSORS, _LEAST_HALVED_ITEMS = 256, 1 << 22
 
 
 def short_row_size(width: Size, widest: int, *, are_few: bool) -> int:
@@ -190,6 +187,11 @@ def _by_halving(
 ) -> RowWorkload:
     """The call's k decides the items for each thread. Even the check has enough rows for it to go by halving."""
     task, (narrowest, widest) = _task(k_for), widths
+
+    def inputs(rng: Generator, dtype: DType, size: int, items: int) -> dict[str, Any]:
+        rows = _MOST_MULTIPROCESSORS * int(halving.least_rows(parse_dtype(dtype), size, k_for(size)))
+        return task.inputs(rng, dtype, size, max(items, _LEAST_HALVED_ITEMS, rows * size))
+
     return _workload(
         name,
         lambda policy, dtype: halving.select_by_halving(policy, dtype),
@@ -198,9 +200,7 @@ def _by_halving(
         takes=halving.takes,
         benchmarked=_task(lambda size: k_for(narrowest)),
         size_of=lambda dtype, width: size_within(width, widest, narrowest),
-        inputs=lambda rng, dtype, size, items: task.inputs(
-            rng, dtype, size, max(items, _LEAST_HALVED_ITEMS, _LEAST_HALVED_ROWS * size)
-        ),
+        inputs=inputs,
         knobs={"halves": (True, False), "chunk_doublings": (0, -1, 1), "lanes": lanes},
         pin={THREADS.name: (64, 128), ITEMS.name: (4,), MIN_BLOCKS.name: (0,)},
         constraints=[],

@@ -13,9 +13,9 @@ from coopbench.primitives.runtime.views import View
 
 from . import halving
 from .radix_plan import MOST_COUNTED_COLUMNS
-from .restrictions import most_clusters
+from .restrictions import NARROWEST, most_clusters
 from .selection import CHUNK_SIZES
-from .tuning import MOST_SHORT_K, NARROWEST, TUNED_K, long_k_size
+from .tuning import MOST_SHORT_K, TUNED_K, long_k_size
 
 #: The radix passes count the digits of a row this wide in 64 bits.
 WIDELY_COUNTED = 1 << 31
