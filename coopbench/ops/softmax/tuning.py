@@ -1,6 +1,7 @@
 """The workloads that tune the softmax in a block and in a cluster, and their reference."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, round_up
 from coopbench.primitives.policy.cluster import CLUSTER, MAX_BLOCKS
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
+from coopbench.primitives.runtime.views import View
 from coopbench.primitives.tile.knobs import VECTOR
 from coopbench.results.policy import Knobs
 
@@ -32,6 +34,8 @@ from .kernels import whole_rows, widest_cluster_row, widest_whole_row
 
 # From this width on, so few blocks fit a multiprocessor that their loads leave gaps, which a prefetch can fill.
 _LEAST_PREFETCHED = 8192
+# A large GPU holds an array of up to this size in its registers at once, so a prefetch would only repeat its loads.
+_MOST_HELD_BYTES = 1 << 24
 _MOST_BYTES_PER_THREAD = 256
 
 
@@ -42,6 +46,11 @@ def _normalised(rows: Array) -> dict[str, Array]:
 
 def _with_prefetch(knobs: Knobs, dtype: ItemType, size: int, rows: int, target: Target | None) -> Knobs:
     return {"ahead_kib": _AHEAD_KIB[1] if rows > MOST_SPREAD_ROWS and size > _LEAST_PREFETCHED else 0}
+
+
+def _for_small_arrays(knobs: Knobs, rows: Sequence[View]) -> Knobs:
+    x, _ = rows
+    return {"ahead_kib": 0} if knobs.get("ahead_kib") and x.size * x.item.size <= _MOST_HELD_BYTES else {}
 
 
 def _prefetch_can_gain(ahead_kib: int, size: int) -> bool:
@@ -94,6 +103,7 @@ WORKLOAD = tile_workload(
     size_of=lambda dtype, width: size_within(width, widest_whole_row(dtype)),
     knobs={"lanes": LANES, "ahead_kib": _AHEAD_KIB},
     constraints=[is_sensible, uses_all_blocks, _prefetch_can_gain],
+    restrictions=[_for_small_arrays, for_alignment],
     **_SETTINGS,
 )
 SEGMENT_WORKLOAD = segment_workload("segment_softmax", _SOFTMAX, **_SETTINGS)
@@ -118,6 +128,6 @@ LONG_WORKLOAD = row_workload(
         "store_modifier": ("default", "cs"),
     },
     constraints=[_fits_registers, _cluster_holds_row, _has_whole_vectors],
-    restrictions=[for_alignment],
+    restrictions=[_for_small_arrays, for_alignment],
     **_SETTINGS,
 )
