@@ -1,6 +1,7 @@
 """The workloads that tune the sorts of short rows and the whole sort of a long row, and their references."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.random import Generator
 
 from coopbench.ops.algorithms.row_groups import group_knobs, group_wrapper
 from coopbench.ops.core.row_sizes import LONG, threads_for, widest_short_row
+from coopbench.ops.core.rows import row_count
 from coopbench.ops.workloads.alignment import FEW_ROWS
 from coopbench.ops.workloads.restrictions import for_loads, transposes
 from coopbench.ops.workloads.rows import LANES, DeclaredWorkload, fits, long_size, row_workload, size_within
@@ -26,6 +28,7 @@ from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import round_up
 from coopbench.primitives.policy.knobs import ITEMS, MIN_BLOCKS, THREADS
 from coopbench.primitives.runtime.symbols import Size
+from coopbench.primitives.runtime.views import View
 from coopbench.results.policy import Knobs, Policy
 from coopbench.tuning.workload.key_patterns import mix_in_patterns_by_stretch
 
@@ -38,6 +41,9 @@ _FEW_ROWS_SIZES = 8, 32, 128, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 
 # No tile of a long row has fewer keys for each of its look-back words.
 _KEYS_PER_WORD = 2
 _THREADS_FOR_WARPS = 64
+_SPREAD_LANES = 8
+#: Up to this many rows leave a GPU idle even with `_SPREAD_LANES` each.
+MOST_TINY_ROWS = 4096
 
 
 def few_rows_size(width: Size) -> int:
@@ -89,6 +95,14 @@ def _small_rescaled(knobs: Knobs, tuned_size: int, size: int) -> dict[str, Any]:
     return {**knobs, **group_knobs(size, min(threads, max(THREADS.searched)), _THREADS_FOR_WARPS), MIN_BLOCKS.name: 0}
 
 
+def _for_tiny_rows(knobs: Knobs, rows: Sequence[View]) -> Knobs:
+    """Each exchange among lanes takes a step for every row in their warp, so a warp should have few rows."""
+    lanes = knobs["lanes"]
+    if 1 < lanes < _SPREAD_LANES and row_count(rows[0]) <= MOST_TINY_ROWS:
+        return {"lanes": _SPREAD_LANES, ITEMS.name: math.ceil(knobs[ITEMS.name] * lanes / _SPREAD_LANES)}
+    return {}
+
+
 _short_rows = partial(
     row_workload,
     kind=DeclaredWorkload,
@@ -124,6 +138,7 @@ SMALL_WORKLOAD = _indexed_rows(
     inputs=_small_inputs,
     size_of=_small_size,
     rescale=_small_rescaled,
+    restrictions=[_for_tiny_rows, for_loads],
 )
 
 
