@@ -45,6 +45,10 @@ class Serving:
             hidden = home.space_builder.for_any_width(knobs)
             # A pin may ask for wider vectors than the width allows.
             return hidden if hidden and self.serves(home, hidden) else None
+        if home.workload.code and not self.serves(home, knobs):
+            # An operation's untuned knobs may lie outside its space, and a lookup takes no such knobs from a rule.
+            nearest = home.space_builder.nearest(knobs)
+            return nearest if self.serves(home, nearest) else None
         return knobs
 
     def relatives(self, home: SampledShape, knobs: Knobs) -> list[Knobs]:
