@@ -65,8 +65,7 @@ class HeatMap:
                 cause = next((f". {causes[each]}" for each in failed if each in causes), "")
                 findings.append(f"{len(failed):,} of {counted(len(trials), 'trial')} failed{cause}")
             is_winner = winner is not None and winner[THREADS] in threads[row] and winner[ITEMS] in items[column]
-            description = f"{self.rows[row]} × {self.columns[column]}: {'; '.join(findings)}"
-            self.cells[row][column] = HeatCell(label, description, shade, bool(failed), is_winner)
+            self.cells[row][column] = HeatCell(label, "; ".join(findings), shade, bool(failed), is_winner)
 
 
 def _standing(cost: float, ranked: list[float], *, is_measured: bool) -> tuple[str, int | None, list[str]]:
@@ -76,7 +75,7 @@ def _standing(cost: float, ranked: list[float], *, is_measured: bool) -> tuple[s
     if is_measured:
         behind = cost / ranked[0] - 1
         shade = bisect.bisect_left(SHADES, behind)
-        return f"{cost:#.3g}", shade, [f"{cost:.4g} ms, {behind:+.0%}"]
+        return f"{cost:#.3g}", shade, [f"{behind:+.0%}"]
     rank = bisect.bisect_left(ranked, cost)
     shade = rank * (len(SHADES) + 1) // len(ranked)
     return f"#{rank + 1}", shade, [f"estimated rank {rank + 1}"]
@@ -85,7 +84,8 @@ def _standing(cost: float, ranked: list[float], *, is_measured: bool) -> tuple[s
 class Convergence:
     """Two or more times of a study on a logarithmic axis, against the trial's number.
 
-    Positions are percentages of the chart's width and height, and `best`, `dots` and `failures` are SVG paths.
+    `best`, `dots` and `failures` are SVG paths, whose x counts the trials from 0. All other positions are percentages
+    of the chart's width and height.
 
     Attributes:
         near_after: The number of trials after which the search was within `NEAR` of its best.
@@ -98,22 +98,22 @@ class Convergence:
         low = best[-1]
         high = max(np.quantile(each[timed], 0.95), best[timed[0]], default_ms or 0, low * 1.05)
 
-        def x(trial: Any) -> str:
-            return f"{100 * trial / (len(each) - 1):.3g}"
-
-        def y(time: Any) -> str:
+        def y(time: Any) -> int:
             height = math.log(time / low) / math.log(high / low)
-            return f"{round(100 * (1 - min(1, max(0, height))), 1):g}"
+            return round(100 * (1 - min(1, max(0, height))))
+
+        self.last = last = len(each) - 1
 
         _, first_at_each_best = np.unique(-best[timed], return_index=True)
         first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)
         failed = np.flatnonzero(np.isnan(search.cost[~search.is_final]))
-        stairs = "".join(f"H{x(step)}V{y(best[step])}" for step in steps)
-        self.best = f"M{x(first)} {y(best[first])}{stairs}H100"
-        self.dots = "".join(f"M{x(trial)} {y(each[trial])}h0" for trial in _thinned(timed, _MOST_DOTS))
-        self.failures = "".join(f"M{x(trial)} -9v5" for trial in _thinned(failed, _MOST_DOTS))
+        stairs = "".join(f"H{step}V{y(best[step])}" for step in steps)
+        self.best = f"M{first} {y(best[first])}{stairs}H{last}"
+        self.dots = "".join(f"M{trial} {y(each[trial])}h0" for trial in _thinned(timed, _MOST_DOTS))
+        self.failures = "".join(f"M{trial} -9v5" for trial in _thinned(failed, _MOST_DOTS))
         self.time_ticks = [(y(time), f"{time:#.3g}") for time in np.geomspace(low, high, _TIME_TICKS)]
-        self.trial_ticks = [(x(trial), trial + 1) for trial in _thinned(np.arange(len(each)), _TRIAL_TICKS)]
+        labelled = _thinned(np.arange(len(each)), _TRIAL_TICKS).tolist()
+        self.trial_ticks = [(round(100 * trial / last), trial + 1) for trial in labelled]
         self.defaults = y(default_ms) if default_ms else None
         self.trials = len(each)
         self.near_after = int(np.argmax(best <= low * (1 + NEAR))) + 1

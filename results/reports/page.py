@@ -44,12 +44,13 @@ def report_page(document: Document, trials: pd.DataFrame, winners: Sequence[Row]
 
 
 def _compact(html: str) -> str:
-    """Leave out the end tags and quotes that HTML makes optional, which are a tenth of a page of many studies.
+    """Leave out the end tags, line ends and quotes that HTML makes optional, a tenth of a page of many studies.
 
     Users' text cannot match, since its quotes and brackets have been escaped.
     """
     without_end_tags = re.sub(r"</(t[dhr]|d[dt])>\n?", "", html)
-    return re.sub(r'="([\w.%-]+)"(?=[ >])', r"=\1", without_end_tags)
+    without_line_ends = re.sub(r"(</(?:div|figure|h[34]|p|table)>)\n+", r"\1", without_end_tags)
+    return re.sub(r'="([\w.%+-]+)"(?=[ >])', r"=\1", without_line_ends)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ from .winners import described_winners, study_winners, usual_knobs
 _MOST_LEADERS = 5
 _MOST_FAILURES = 20
 # The size of the page follows the number of trials that it draws. Charts thin out those of a longer study.
-_MOST_TRIALS_DRAWN = 40_000
+_MOST_TRIALS_DRAWN = 48_000
 _MOST_DRAWN_OF_A_STUDY = 1000
 
 

@@ -175,7 +175,7 @@ def test_two_effects_divide_the_variance_and_chance_gets_none(tmp_path):
 def test_a_wide_space_shares_columns_and_keeps_its_best(tmp_path):
     trials = cb.load_results(write(tmp_path / "a.jsonl", [trial(32, items, 1 / items) for items in range(1, 200)]))
     heat = HeatMap(next(searches(trials, ["a"])), None, {}, is_measured=True)
-    assert (len(heat.columns), heat.cells[0][47].description) == (48, "32 × 196-199: 0.005025 ms, +0%")
+    assert (len(heat.columns), heat.columns[47], *heat.cells[0][47][:2]) == (48, "196-199", "0.00503", "+0%")
 
 
 def test_the_page_says_what_it_leaves_out(tmp_path, monkeypatch):

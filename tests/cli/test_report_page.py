@@ -113,13 +113,15 @@ def test_every_winner_links_to_charts_of_that_winner(shipped_tab):
         """rows => rows.map(row => {
             const study = document.querySelector(row.querySelector("a").hash);
             const knobs = row.querySelector("[data-label=Knobs]").textContent.trim();
-            return [knobs, study.querySelector(".winner code").textContent, study.querySelector("td.won").title];
+            const won = study.querySelector("td.won");
+            const headings = [won.parentElement.cells[0], won.closest("table").rows[0].cells[won.cellIndex]];
+            return [knobs, study.querySelector(".winner code").textContent, headings.map(each => each.textContent)];
         })"""
     )
     assert len(pairs) == len(cb.best_per_key(cb.load_results("shipped")))
-    for in_row, in_study, marked_cell in pairs:
+    for in_row, in_study, (threads, items) in pairs:
         assert in_study == in_row
-        assert in_row.split()[:3] == marked_cell.partition(":")[0].split()
+        assert in_row.split()[:3] == [threads, "×", items]
 
 
 @pytest.mark.slow
@@ -270,7 +272,7 @@ def test_the_page_on_a_phone(tab, shipped_page):
     assert is_below_the_bar(study.locator("h3"))
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     assert study.locator(".heat th").count() > 30
-    label_heights = study.locator(".heat th[scope], svg text").evaluate_all(
+    label_heights = study.locator(".heat th:not(:empty), svg text").evaluate_all(
         """labels => labels.map(label => {
             const range = new Range();
             range.selectNodeContents(label);
@@ -283,6 +285,7 @@ def test_the_page_on_a_phone(tab, shipped_page):
     assert 0 < winner.bounding_box()["x"] < PHONE["width"] - 40
     line_counts = study.locator(".legend span").evaluate_all("spans => spans.map(span => span.offsetHeight / 20)")
     assert max(line_counts) < 1.5
+    assert {"Behind the fastest by up to", "best so far"} <= {*study.locator(".legend span").all_inner_texts()}
 
 
 def test_a_comparison_can_show_only_what_got_worse(tab, tmp_path):

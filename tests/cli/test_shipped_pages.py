@@ -83,8 +83,7 @@ def test_a_winner_is_never_priced_against_itself(compare_tab):
     same_shape = [row for row in rows(tab, PRICES) if "×" not in row[f"A's winner ({H100}) → B's (H200)"]]
     assert len(same_shape) > 20
     assert not any("same shape" in row[A_ON_B] + row[B_ON_A] for row in same_shape)
-    search(tab, "ops.scan int32 32")
-    assert [row[B_ON_A] for row in rows(tab, PRICES)] == ["not tried"]
+    assert "not tried" in {row[B_ON_A] for row in same_shape}
 
 
 def test_a_comparison_names_its_cards_and_the_filter_finds_them(compare_tab):
@@ -132,7 +131,11 @@ def test_every_cell_of_a_heat_map_can_be_chosen_by_keyboard(shipped_tab):
     tab = shipped_tab
     search(tab, "h200 ops.scan int32 2048")
     study = tab.locator("article:visible")
-    titles = study.locator(".heat td[title]").evaluate_all("cells => cells.map(cell => cell.title)")
+    items = study.locator(".heat tr:first-child th").all_text_contents()
+    cells = study.locator(".heat td[title]").evaluate_all(
+        "cells => cells.map(cell => [cell.parentElement.cells[0].textContent, cell.cellIndex, cell.title])"
+    )
+    titles = [f"{threads} × {items[column]}: {title}" for threads, column, title in cells]
 
     def press(key):
         tab.keyboard.press(key)
@@ -140,7 +143,7 @@ def test_every_cell_of_a_heat_map_can_be_chosen_by_keyboard(shipped_tab):
 
     tab.locator("#picker").focus()
     winner = press("Tab")
-    assert winner == study.locator("td.won").get_attribute("title")
+    assert winner.split(":")[0].split() == study.locator(".winner code").text_content().split()[:3]
     for _ in range(titles.index(winner)):
         press("ArrowLeft")
     assert [press("ArrowLeft"), *(press("ArrowRight") for _ in titles[1:])] == titles

@@ -48,6 +48,9 @@ class StudySection {
     this.shown = article;
     article.classList.add("shown");
     this.picker.value = article.id;
+    for (const slot of article.querySelectorAll("[data-copy]")) {
+      slot.replaceWith(...document.getElementById(slot.dataset.copy).cloneNode(true).children);
+    }
     const cells = [...article.querySelectorAll(HEAT_CELL)];
     const start = article.querySelector("td.chosen") ?? article.querySelector("td.won") ?? cells[0];
     if (!start) return;
@@ -65,7 +68,9 @@ function choose(cell) {
     each.classList.toggle("chosen", each === cell);
     each.tabIndex = each === cell ? 0 : -1;
   }
-  figure.querySelector(".readout").textContent = cell.title;
+  const threads = cell.parentElement.cells[0].textContent;
+  const items = cell.closest("table").rows[0].cells[cell.cellIndex].textContent;
+  figure.querySelector(".readout").textContent = `${threads} × ${items}: ${cell.title}`;
 }
 
 /** Left and right go through all the cells in reading order. Up and down go to the nearest one of the next row. */
