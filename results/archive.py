@@ -2,8 +2,8 @@
 
 import fnmatch
 import functools
-import gzip
 import io
+import lzma
 import tarfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -37,7 +37,9 @@ def replace_shipped_files(files: Iterable[PackedFile]) -> None:
             member = tarfile.TarInfo(file.name)
             member.size = len(file.content)
             archive.addfile(member, io.BytesIO(file.content))
-    replace_file(paths.SHIPPED_TRIALS, gzip.compress(packed.getvalue(), mtime=0))
+    replace_file(
+        paths.SHIPPED_TRIALS, lzma.compress(packed.getvalue(), preset=lzma.PRESET_DEFAULT | lzma.PRESET_EXTREME)
+    )
     _read.cache_clear()
 
 

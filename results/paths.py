@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 SHIPPED_TABLES = Path(__file__).parent / "tables"
-SHIPPED_TRIALS = Path(__file__).parent / "trials.tar.gz"
+SHIPPED_TRIALS = Path(__file__).parent / "trials.tar.xz"
 UNWRITABLE_HOME_ADVICE = "Tuning keeps its files there. Set COOPBENCH_HOME to a folder that you can write to."
 
 

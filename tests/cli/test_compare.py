@@ -111,7 +111,7 @@ def test_the_exit_status(tmp_path, second, options, status):
 @pytest.fixture
 def pool(home, tmp_path, monkeypatch):
     """Records of this machine, and one in place of the shipped ones, which take a second to load."""
-    monkeypatch.setattr(paths, "SHIPPED_TRIALS", tmp_path / "shipped.tar.gz")
+    monkeypatch.setattr(paths, "SHIPPED_TRIALS", tmp_path / "shipped.tar.xz")
     replace_shipped_files([PackedFile("1.jsonl", write(tmp_path / "shipped/1.jsonl", tuned()).read_bytes())])
     write(home / "trials/1.jsonl", tuned(0.5), gpu="Acme X100 80GB", run="one", versions={"cub": "0.1.0"})
     write(home / "trials/2.jsonl", tuned(0.4), gpu="Acme X200", run="two", versions={"cub": "0.10.0"})

@@ -18,7 +18,7 @@ from coopbench.tuning.search.effort import Settings
 @pytest.fixture
 def script(shipped, tmp_path, monkeypatch):
     """Imports a script, which then ships to a package that has no tables or records."""
-    monkeypatch.setattr(paths, "SHIPPED_TRIALS", tmp_path / "trials.tar.gz")
+    monkeypatch.setattr(paths, "SHIPPED_TRIALS", tmp_path / "trials.tar.xz")
     replace_shipped_files([])
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts")
     return importlib.import_module
