@@ -78,6 +78,8 @@ def test_a_real_shortage_is_the_librarys_own_error(torch, cupy):
     x, out = torch.zeros(64 * MIB, dtype=torch.int32, device="cuda"), cupy.zeros(64 * MIB, "i8")
     as_tensor, as_cupys = torch.as_tensor(out, device="cuda"), cupy.asarray(x)
     pool, total = cupy.get_default_memory_pool(), torch.cuda.mem_get_info()[1]
+    # Other tests' garbage would count towards the limits, and make room once it is collected.
+    gc.collect()
     torch.cuda.empty_cache(), pool.free_all_blocks()
     try:
         torch.cuda.set_per_process_memory_fraction(torch.cuda.memory_reserved() / total)
