@@ -83,7 +83,8 @@ def test_a_winner_is_never_priced_against_itself(compare_tab):
     same_shape = [row for row in rows(tab, PRICES) if "×" not in row[f"A's winner ({H100}) → B's (H200)"]]
     assert len(same_shape) > 20
     assert not any("same shape" in row[A_ON_B] + row[B_ON_A] for row in same_shape)
-    assert "not tried" in {row[B_ON_A] for row in same_shape}
+    search(tab, "large_topk int8 2048")
+    assert [row[B_ON_A] for row in rows(tab, PRICES)] == ["not tried"]
 
 
 def test_a_comparison_names_its_cards_and_the_filter_finds_them(compare_tab):

@@ -82,7 +82,7 @@ def test_every_winner_has_its_record_and_the_records_are_small():
     for table in paths.SHIPPED_TABLES.glob("*.json"):
         winners = [entry for entry in read_table(table) if not entry.region]
         assert {(entry.gpu, frozenset(entry.knobs.items()), entry.time_ms) for entry in winners} <= timed
-    assert paths.SHIPPED_TRIALS.stat().st_size < 1_200_000
+    assert paths.SHIPPED_TRIALS.stat().st_size < 1_000_000
 
 
 def test_another_card_borrows_from_the_faster_one(home):
