@@ -37,9 +37,8 @@ def replace_shipped_files(files: Iterable[PackedFile]) -> None:
             member = tarfile.TarInfo(file.name)
             member.size = len(file.content)
             archive.addfile(member, io.BytesIO(file.content))
-    replace_file(
-        paths.SHIPPED_TRIALS, lzma.compress(packed.getvalue(), preset=lzma.PRESET_DEFAULT | lzma.PRESET_EXTREME)
-    )
+    compressed = lzma.compress(packed.getvalue(), preset=lzma.PRESET_DEFAULT | lzma.PRESET_EXTREME)
+    replace_file(paths.SHIPPED_TRIALS, compressed)
     _read.cache_clear()
 
 

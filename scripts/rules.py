@@ -4,7 +4,6 @@ The winners must be shipped first, since a rule is measured against them, and th
 """
 
 import itertools
-import math
 import multiprocessing
 import os
 import random
@@ -21,12 +20,12 @@ from coopbench.calls.sizes import members_of, source_of
 from coopbench.calls.tuning import run_spans
 from coopbench.ops import registry
 from coopbench.ops.core.row_sizes import size_for
-from coopbench.ops.core.rows import widest_vector
 from coopbench.ops.workloads.rows import LEAST_GAIN
 from coopbench.ops.workloads.tiles import MOST_SPREAD_ROWS
 from coopbench.primitives.items.dtypes import ItemType, parse_dtype
 from coopbench.primitives.machine.targets import Target, current_gpu
 from coopbench.results.entries import Entry
+from coopbench.results.rules import width_alignment
 from coopbench.tuning.search.effort import Settings
 from coopbench.tuning.study.fleet import Fleet
 from coopbench.tuning.workload.axes import SampledPoint
@@ -40,14 +39,14 @@ _SECONDS, _MOST_KERNELS = 90, 12
 _STUDIES_AT_ONCE = 2
 # Each sample reads and writes this much in all, which is over twice what a GPU's cache holds.
 _SAMPLE_BYTES = 1 << 27
-# A shipped rule goes by the width alone. A call's plan then holds for any count of rows, and so does a build ahead.
+# A shipped rule has no limit on the count of rows, so a build ahead needs no further kernels for larger counts.
 _MOST_ROWS = 1 << 40
 
 
 def sampled_widths(dtype: ItemType) -> list[int]:
     """One for each size and alignment. Those decide a call's kernel, so a rule serves none that was not timed."""
-    vector = widest_vector(dtype.size)
-    return list({(size_for(width, WIDTHS[-1]), math.gcd(width, vector)): width for width in WIDTHS}.values())
+    by_kernel = {(size_for(width, WIDTHS[-1]), width_alignment(width, dtype.size)): width for width in WIDTHS}
+    return list(by_kernel.values())
 
 
 def samples_of(workload: str, dtype: ItemType, gpu: Target) -> list[Member]:

@@ -95,14 +95,13 @@ class Convergence:
         each = search.progress
         best = np.fmin.accumulate(each)
         timed = np.flatnonzero(~np.isnan(each))
+        last = len(each) - 1
         low = best[-1]
         high = max(np.quantile(each[timed], 0.95), best[timed[0]], default_ms or 0, low * 1.05)
 
         def y(time: Any) -> int:
             height = math.log(time / low) / math.log(high / low)
             return round(100 * (1 - min(1, max(0, height))))
-
-        self.last = last = len(each) - 1
 
         _, first_at_each_best = np.unique(-best[timed], return_index=True)
         first, *steps = _thinned(timed[first_at_each_best], _MOST_STEPS)

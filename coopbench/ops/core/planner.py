@@ -128,7 +128,7 @@ class Planner:
         Lengths among the facts are symbols, and each question about one ties the plan to its answer. So a restriction
         should ask only where the answer changes the knobs. With `goes_by_rows`, the lookup is told the call's size.
         """
-        # Asking for the call's size ties the plan to it, so that is done only where the knobs may depend on it.
+        # Asking for the call's size or alignment ties the plan to it, so that is done only where it may matter.
         call: CallSize | None
         if goes_by_call(workload.problem(dtype, size)):
             call = call_size_of(self._x)

@@ -64,7 +64,7 @@ def aligned_items(rows: Sequence[View], most: int) -> int:
 
 
 def call_size_of(x: View) -> CallSize:
-    """What tables tell an operation's calls on `x` apart by."""
+    """The rows, width and alignment under which a call on `x` looks up its knobs."""
     return CallSize.of(x.shape)._replace(alignment=aligned_items([x], widest_vector(x.item.size)) if x.shape else 1)
 
 

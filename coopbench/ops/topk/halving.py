@@ -30,8 +30,10 @@ MOST_SMALL_K, WIDEST_FOR_SMALL_K = 32, 1 << 15
 MOST_K, WIDEST_FOR_LARGE_K = 512, 1 << 13
 #: With fewer rows for each multiprocessor, a block for each row is done sooner than a warp is.
 LEAST_ROWS_PER_MULTIPROCESSOR = 12
-# A block is quick on rows of under this many items for each byte of a key. Halving needs so many times the rows there.
-_QUICK_ITEMS_PER_BYTE, _QUICK_ROWS_FACTOR = 512, 6
+# A block selects quickly in a row that has fewer items than this for each byte of a key.
+_QUICK_ITEMS_PER_BYTE = 512
+# At such widths, halving needs this many times its usual least count of rows to win.
+_QUICK_ROWS_FACTOR = 6
 #: Rows get more lanes until they give each multiprocessor this many threads.
 BUSY_THREADS = 1024
 SHORTEST_LIST = 8
@@ -48,7 +50,10 @@ def takes(key: ItemType) -> bool:
 
 
 def suits(planner: Planner, x: View, k: Size, *, has_key: bool = False) -> bool:
-    """Where most of a row is wanted, a sort of all of it is less work. A block would need the keys in a temporary."""
+    """Whether halving is the fastest way. Where most of a row is wanted, a sort of all of it is less work.
+
+    A call that `has_key` goes by halving with fewer rows, since a block would need its keys in a temporary.
+    """
     width = x.shape[-1]
     narrowest = where(k <= TUNED_K, SHORTEST_LIST, 2 * MOST_SMALL_K)
     is_small_k = (k <= MOST_SMALL_K) & (width <= WIDEST_FOR_SMALL_K) & (width >= narrowest)
@@ -61,7 +66,7 @@ def suits(planner: Planner, x: View, k: Size, *, has_key: bool = False) -> bool:
 
 
 def least_rows(key: ItemType, width: Size, k: Size) -> Size:
-    """For each multiprocessor."""
+    """The rows for each multiprocessor from which halving beats a block for each row."""
     suits_block = (k <= MOST_SMALL_K) & (width >= NARROWEST) & (width < _QUICK_ITEMS_PER_BYTE * key.size)
     return LEAST_ROWS_PER_MULTIPROCESSOR * where(suits_block, _QUICK_ROWS_FACTOR, 1)
 

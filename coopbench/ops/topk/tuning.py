@@ -40,6 +40,7 @@ _USUAL_SPARE = 4096
 # More than a selection needs beside its candidates.
 _OTHER_SCRATCH_BYTES = 8192
 _WIDEST_FOR_4_LANES, _WIDEST_FOR_8_LANES, _WIDEST_FOR_SHORT_CHUNKS = 320, 1280, 16_384
+# A study of halving has rows enough for a GPU of this many multiprocessors, and at least that many items.
 _MOST_MULTIPROCESSORS, _LEAST_HALVED_ITEMS = 256, 1 << 22
 
 
